@@ -1,0 +1,1 @@
+"""What every layer shares: messages, settings and errors."""

@@ -1,0 +1,122 @@
+"""What the loop observes. Plain data in SI units and REP 103 frames, valid or not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[np.float64]
+Numbers: TypeAlias = Sequence[float] | Array
+
+
+@dataclass(frozen=True)
+class Joints:
+    """Joint readings, matched to wheels by name. Each array is optional."""
+
+    time: float
+    names: Sequence[str]
+    position: Numbers | None = None
+    velocity: Numbers | None = None
+    effort: Numbers | None = None
+
+
+@dataclass(frozen=True)
+class Imu:
+    """Angular velocity and specific force, which reads +9.81 m/s² upwards at rest (REP 145)."""
+
+    time: float
+    gyro: Numbers
+    accel: Numbers
+
+
+@dataclass(frozen=True)
+class Pose:
+    """The robot's pose from a localiser, in the frame of the references."""
+
+    time: float
+    x: float
+    y: float
+    yaw: float
+
+
+@dataclass(frozen=True)
+class Command:
+    """A command that another controller sent to the base, laid out like `Decision.command`."""
+
+    time: float
+    values: Numbers
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """Poses to pass through, at times on the loop's clock.
+
+    With `time=None` it is an untimed path, driven at `control.cruise_speed`.
+    With `yaw=None` the robot faces along the path.
+    """
+
+    time: Numbers | None
+    x: Numbers
+    y: Numbers
+    yaw: Numbers | None = None
+
+
+@dataclass(frozen=True)
+class Twist:
+    """A forward speed and a yaw rate to hold."""
+
+    time: float
+    linear: float
+    angular: float
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A pose to drive to."""
+
+    time: float
+    x: float
+    y: float
+    yaw: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One physical parameter, as the data show it."""
+
+    value: float
+    std: float
+    unit: str
+    identified: bool
+    """False when the data did not determine the value."""
+    at_least: float | None = None
+    """A lower bound that the data prove even so: friction has one before any wheel slides."""
+
+
+@dataclass(frozen=True)
+class PredictionError:
+    """How far the model's last one-second prediction ended from where the robot did."""
+
+    time: float
+    position: float
+    heading: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What adaptation found in its latest window."""
+
+    time: float
+    parameters: Mapping[str, Estimate]
+    last_layer: Array | None = None
+    """The residual network's adapted last layer, flattened."""
+    prediction_error: PredictionError | None = None
+
+
+Reading: TypeAlias = Joints | Imu | Pose | Command
+Reference: TypeAlias = Trajectory | Twist | Goal
+Message: TypeAlias = Reading | Reference | Calibration

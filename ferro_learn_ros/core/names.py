@@ -1,0 +1,28 @@
+"""The modes and regimes. Each compares equal to its name, and prints as it."""
+
+from enum import Enum
+
+
+class _Name(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Mode(_Name):
+    """Who is in control."""
+
+    SHADOW = "shadow"
+    ACTIVE = "active"
+    DEGRADED = "degraded"
+    STOPPED = "stopped"
+
+
+class Regime(_Name):
+    """How the robot meets the ground."""
+
+    GRIP = "grip"
+    SLIP = "slip"
+    STUCK = "stuck"
+    CONTACT = "contact"
+    AIRBORNE = "airborne"
+    UNKNOWN = "unknown"

@@ -1,0 +1,176 @@
+"""Every setting, declared once. Validation, ROS parameters and the reference page follow."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+
+def _setting(default: Any, description: str, *, live: bool = False, **limits: Any) -> Any:
+    """Declare a setting. A `live` one may change while the robot drives."""
+    return Field(default, description=description, json_schema_extra={"live": live}, **limits)
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class RobotSettings(_Section):
+    """The machine, as drawn."""
+
+    drive: Literal["differential", "skid_steer"] = _setting(..., "The wheel layout.")
+    left_wheel_names: tuple[str, ...] = _setting(
+        ..., "Joints of the left wheels, front to rear.", min_length=1, max_length=8
+    )
+    right_wheel_names: tuple[str, ...] = _setting(
+        ..., "Joints of the right wheels, front to rear.", min_length=1, max_length=8
+    )
+    wheel_radius: float = _setting(..., "m. Refined only when there is a pose.", ge=0.005, le=2)
+    wheel_separation: float = _setting(
+        ..., "m, as drawn. The effective value is estimated.", ge=0.02, le=10
+    )
+    wheelbase: float | None = _setting(
+        None, "m, first axle to last. Not for a differential drive.", ge=0.02, le=20
+    )
+    mass: float | None = _setting(
+        None, "kg, a first guess. Only torque control needs it.", ge=0.05, le=1e5
+    )
+    max_torque: float | None = _setting(
+        None, "N·m per wheel. Only torque control needs it.", gt=0, le=1e6
+    )
+    wheel_inertia: float | None = _setting(
+        None, "kg·m² per wheel, rotor included. If unknown, it blurs the mass.", gt=0, le=1e4
+    )
+    joint_velocity_unit: Literal["rad/s", "m/s"] = _setting(
+        "rad/s", "The unit in which the base reports wheel velocity."
+    )
+
+    @property
+    def wheel_names(self) -> tuple[str, ...]:
+        """The wheels in the order that models and decisions use: left, then right."""
+        return self.left_wheel_names + self.right_wheel_names
+
+    @model_validator(mode="after")
+    def _check_layout(self) -> RobotSettings:
+        per_side = len(self.left_wheel_names)
+        if per_side != len(self.right_wheel_names):
+            raise ValueError("left_wheel_names and right_wheel_names must be equally long")
+        if len(set(self.wheel_names)) != 2 * per_side:
+            raise ValueError("a joint is named twice; give each wheel its own joint")
+        if self.drive == "differential" and per_side != 1:
+            raise ValueError("a differential drive has one wheel a side; use drive: skid_steer")
+        if self.drive == "skid_steer" and per_side > 1 and self.wheelbase is None:
+            raise ValueError("a skid steer needs wheelbase, from its first axle to its last")
+        return self
+
+
+class CommandSettings(_Section):
+    """What is sent to the base."""
+
+    interface: Literal["effort", "none"] = _setting("none", "With `none`, it only observes.")
+    topic: str = _setting("effort_controller/commands", "Where commands are published.")
+    joints: tuple[str, ...] = _setting(
+        (), "The order of the effort array. By default left wheels, then right."
+    )
+    delay: float | None = _setting(
+        None, "s from a tick until its command acts. One tick by default.", live=True, ge=0, le=0.5
+    )
+
+
+class TopicSettings(_Section):
+    """Where readings come from."""
+
+    joint_states: str = _setting("joint_states", "`sensor_msgs/JointState`.")
+    imu: str = _setting("imu", "`sensor_msgs/Imu`.")
+    pose: str = _setting("", "`nav_msgs/Odometry` from a localiser; never the base's own odometry.")
+    cmd_vel_stamped: bool = _setting(
+        True, "Whether `ferro_learn/cmd_vel` is a `TwistStamped` or a `Twist`."
+    )
+
+
+class FrameSettings(_Section):
+    """Frame names in published messages (REP 105)."""
+
+    world: str = _setting("odom", "The frame of the pose, the references and the plan.")
+    base: str = _setting("base_link", "The robot's frame, midway between its wheels.")
+
+
+class ControlSettings(_Section):
+    """The MPC."""
+
+    rate: float = _setting(100.0, "Hz.", ge=20, le=200)
+    bandwidth: float = _setting(
+        6.0, "rad/s. Higher tracks more tightly, with rougher torques.", live=True, ge=1, le=15
+    )
+    cruise_speed: float = _setting(
+        0.5, "m/s along untimed paths and to goals.", live=True, gt=0, le=30
+    )
+    acceleration: float = _setting(
+        1.0, "m/s² along untimed paths and to goals.", live=True, gt=0, le=20
+    )
+    estimate_disturbance: bool = _setting(
+        True, "Estimate and cancel forces that the model lacks.", live=True
+    )
+    model: str = _setting("", "A bundle's folder, from `ferro-learn fit`.")
+
+
+class AdaptSettings(_Section):
+    """Rolling-window calibration."""
+
+    enabled: bool = _setting(True, "Whether the controller uses what is learned.", live=True)
+    window: float = _setting(3.0, "s of driving that each update refits.", live=True, ge=1, le=30)
+    memory: float = _setting(
+        60.0, "s over which older driving fades.", live=True, ge=1, le=86400
+    )
+
+
+class SafetySettings(_Section):
+    """Limits that nothing learned can change."""
+
+    max_speed: float = _setting(2.0, "m/s.", live=True, gt=0, le=30)
+    max_yaw_rate: float = _setting(2.0, "rad/s.", live=True, gt=0, le=20)
+    min_friction: float = _setting(0.15, "The least grip that braking assumes.", ge=0.02, le=2)
+    sensor_timeout: float = _setting(
+        0.25, "s without wheel data after which the robot stops.", live=True, ge=0.02, le=2
+    )
+
+
+class ColumnSettings(_Section):
+    """Column names, only for CSV and HDF5 logs."""
+
+    time: str = _setting("time", "Seconds.")
+    gyro: tuple[str, ...] = _setting((), "x, y, z.")
+    accel: tuple[str, ...] = _setting((), "x, y, z.")
+    wheel_velocity: tuple[str, ...] = _setting((), "Left, then right: one a wheel, or one a side.")
+    wheel_effort: tuple[str, ...] = _setting((), "Left, then right: one a wheel, or one a side.")
+    pose: tuple[str, ...] = _setting((), "x, y, yaw from a localiser.")
+
+
+class Settings(_Section):
+    """A robot file."""
+
+    robot: RobotSettings
+    command: CommandSettings = CommandSettings()
+    topics: TopicSettings = TopicSettings()
+    frames: FrameSettings = FrameSettings()
+    control: ControlSettings = ControlSettings()
+    adapt: AdaptSettings = AdaptSettings()
+    safety: SafetySettings = SafetySettings()
+    columns: ColumnSettings = ColumnSettings()
+
+    @property
+    def command_joints(self) -> tuple[str, ...]:
+        """The joints of the effort array, in order."""
+        return self.command.joints or self.robot.wheel_names
+
+    @model_validator(mode="after")
+    def _check_command(self) -> Settings:
+        if sorted(self.command_joints) != sorted(self.robot.wheel_names):
+            wheels = ", ".join(self.robot.wheel_names)
+            raise ValueError(f"command.joints must name each wheel once: {wheels}")
+        if self.command.interface == "effort":
+            for name in ("mass", "max_torque"):
+                if getattr(self.robot, name) is None:
+                    raise ValueError(f"command.interface: effort needs robot.{name}; add it")
+        return self

@@ -1,0 +1,63 @@
+"""What a tick returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ferro_learn_ros.core.messages import Array, Estimate, PredictionError
+from ferro_learn_ros.core.names import Mode, Regime
+
+
+@dataclass(frozen=True)
+class State:
+    """The pose in the world frame, and the velocity in the robot's."""
+
+    x: float
+    y: float
+    yaw: float
+    vx: float
+    vy: float
+    yaw_rate: float
+    std: Array
+    """The standard deviations of those six."""
+
+
+@dataclass(frozen=True)
+class Wheels:
+    """One entry a wheel, in the order of `robot.wheel_names`."""
+
+    speed: Array
+    """rad/s."""
+    torque: Array
+    """N·m, measured or else commanded; NaN when neither is known."""
+    slip: Array
+    """m/s of tread over the ground, beyond what turning scrubs."""
+    slipping: tuple[bool, ...]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The command for this tick, and all that led to it."""
+
+    time: float
+    command: Array | None
+    """Torques in the order of `command.joints`; None when nothing is to be sent."""
+    mode: Mode
+    reason: str
+    """Why the loop is in this mode."""
+    regime: Regime
+    state: State
+    wheels: Wheels
+    contact: tuple[float, float]
+    """The unexplained acceleration during a contact, m/s² in the robot's frame; else zeros."""
+    parameters: Mapping[str, Estimate]
+    applied: Mapping[str, float]
+    """The values that the controller uses, which follow identified estimates at a limited rate."""
+    prediction_error: PredictionError | None
+    plan: Array | None
+    """Predicted (x, y, yaw) rows over the horizon, while the MPC drives."""
+    target: Array | None
+    """The reference's (x, y, yaw) rows over the same horizon."""
+    dropped: Mapping[str, int]
+    """Messages dropped as invalid so far, by kind."""
