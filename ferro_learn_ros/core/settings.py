@@ -134,6 +134,9 @@ class SafetySettings(_Section):
     sensor_timeout: float = _setting(
         0.25, "s without wheel data after which the robot stops.", live=True, ge=0.02, le=2
     )
+    watchdog_timeout: float = _setting(
+        0.075, "s of silence from `control` after which the watchdog brakes.", ge=0.03, le=5
+    )
 
 
 class ColumnSettings(_Section):

@@ -1,0 +1,1 @@
+"""Thin ROS 2 adapters around the runtime. Only this package imports rclpy."""

@@ -1,0 +1,27 @@
+"""Which nodes make up each system. The launch files and `ferro-learn run` both read this."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    """One process. `name` is its node, its executable and its module in this package."""
+
+    name: str
+    parameters: Mapping[str, bool] = field(default_factory=dict)
+    """Passed after the robot file."""
+    essential: bool = False
+    """Whether the whole system ends when this node does."""
+
+
+ROBOT = (NodeSpec("watchdog"), NodeSpec("control", essential=True), NodeSpec("adapt"))
+SIM = (*ROBOT, NodeSpec("sim", essential=True))
+REPLAY = (
+    NodeSpec("control", {"replay": True}, essential=True),
+    NodeSpec("adapt", {"replay": True}),
+    NodeSpec("player"),
+)
+NAMES = frozenset(node.name for node in (*SIM, *REPLAY))

@@ -1,0 +1,4 @@
+# A sign of life, which control and the watchdog send to each other.
+
+bool commanding  # The sender is using the command topic, and has yet to send its last zero
+float64 timeout  # s of silence after which the sender is to be taken for dead; 0 as it leaves

@@ -1,0 +1,4 @@
+# The robot's physical parameters.
+
+std_msgs/Header header
+Parameter[] parameters
