@@ -51,6 +51,17 @@ class RobotSettings(_Section):
         """The wheels in the order that models and decisions use: left, then right."""
         return self.left_wheel_names + self.right_wheel_names
 
+    @property
+    def mass_guess(self) -> float:
+        """The stated mass, or else one that is typical of a robot this wide."""
+        return self.mass or 120 * self.wheel_separation**2
+
+    @property
+    def wheel_inertia_guess(self) -> float:
+        """The stated wheel inertia, or else one that adds 6% to the mass being accelerated."""
+        typical = 0.06 * self.mass_guess * self.wheel_radius**2 / len(self.wheel_names)
+        return self.wheel_inertia or typical
+
     @model_validator(mode="after")
     def _check_layout(self) -> RobotSettings:
         per_side = len(self.left_wheel_names)
@@ -166,6 +177,11 @@ class Settings(_Section):
     def command_joints(self) -> tuple[str, ...]:
         """The joints of the effort array, in order."""
         return self.command.joints or self.robot.wheel_names
+
+    @property
+    def command_delay(self) -> float:
+        """Seconds from a tick until its command acts."""
+        return 1 / self.control.rate if self.command.delay is None else self.command.delay
 
     @model_validator(mode="after")
     def _check_command(self) -> Settings:

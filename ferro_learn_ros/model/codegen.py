@@ -1,0 +1,70 @@
+"""Turns a CasADi function into machine code, kept in the user's cache folder."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+import casadi as ca
+
+# The code is straight-line arithmetic: -O2 takes three times as long to build and is no faster.
+_FLAGS = ("-O1", "-fno-math-errno", "-fPIC", "-shared")
+
+_log = logging.getLogger(__name__)
+
+
+def cache_folder() -> Path:
+    """Return where compiled functions are kept. Deleting it only costs a rebuild."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ferro_learn"
+
+
+def compile_function(function: ca.Function) -> ca.Function | None:
+    """Return `function` as compiled C; or None, with a warning, if it cannot be built."""
+    generator = ca.CodeGenerator("generated.c")
+    generator.add(function)
+    source = generator.dump()
+    key = hashlib.sha256(f"{source}{_FLAGS}{platform.machine()}".encode()).hexdigest()[:20]
+    library = cache_folder() / f"{function.name()}-{key}.so"
+    try:
+        if not _is_whole(library):
+            _build(source, library)
+        return ca.external(function.name(), str(library))
+    except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
+        _log.warning(
+            "The solver could not be compiled (%s), so it runs interpreted, at 50 Hz at most. "
+            "Install a C compiler, or name one in CC, and make sure that %s is writable.",
+            error,
+            library.parent,
+        )
+        return None
+
+
+def _is_whole(library: Path) -> bool:
+    """Check a cached library, because loading one that a power cut truncated kills the process."""
+    try:
+        return library.with_suffix(".sha256").read_bytes() == _checksum(library)
+    except OSError:
+        return False
+
+
+def _checksum(library: Path) -> bytes:
+    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
+
+
+def _build(source: str, library: Path) -> None:
+    library.parent.mkdir(parents=True, exist_ok=True)
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    # Built aside and then renamed, so that processes which start together do not collide.
+    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+        code, built = Path(folder, "generated.c"), Path(folder, "generated.so")
+        code.write_text(source)
+        command = [*compiler, *_FLAGS, str(code), "-o", str(built), "-lm"]
+        subprocess.run(command, check=True, capture_output=True)
+        library.with_suffix(".sha256").write_bytes(_checksum(built))
+        built.replace(library)

@@ -1,0 +1,146 @@
+"""A wheeled robot as a rigid body on torque-driven wheels, for any wheel layout.
+
+The state is the pose (x, y, yaw) and then the velocity: the twist and each wheel's speed. With
+mass matrix M and each tyre's slip s = G·velocity,
+
+    M·d(velocity)/dt = applied - Σ Gᵀ·c·s,    c = μ·load / √(|s|² + ε²).
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import casadi as ca
+
+from ferro_learn_ros.core.physics import GRAVITY
+from ferro_learn_ros.core.settings import RobotSettings
+from ferro_learn_ros.model.system import Parameter, System, Variable
+from ferro_learn_ros.templates.drives import DRIVES
+
+POSE, TWIST, WHEELS, VELOCITY = slice(0, 3), slice(3, 6), slice(6, None), slice(3, None)
+
+CREEP = 0.02
+"""ε, m/s: the slip over which a tyre's force builds, and the speed over which a resistance does."""
+
+# Tyres are too stiff for an explicit step. Ours treats them as dampers, whose rates each pass
+# takes from the last one's result. It cannot gain energy, whatever the step's length.
+_PASSES = 3
+
+
+class Vehicle:
+    """The symbols of one robot's model, from which estimators and controllers build functions."""
+
+    def __init__(self, robot: RobotSettings) -> None:
+        self.drive = DRIVES[robot.drive](robot)
+        self.wheel_count = count = len(robot.wheel_names)
+        self.size = robot.wheel_separation
+        parameters = (*_parameters(robot), *self.drive.parameters())
+
+        self.state = ca.SX.sym("state", 6 + count)
+        self.torque = ca.SX.sym("torque", count)
+        self.values = ca.SX.sym("values", len(parameters))
+        self.wrench = ca.SX.sym("wrench", 2)
+        self.p = p = {each.name: self.values[i] for i, each in enumerate(parameters)}
+
+        self.velocity, self.twist = self.state[VELOCITY], self.state[TWIST]
+        self.treads = p["wheel_radius"] * self.state[WHEELS]
+        self.slips = self.drive.slips(self.twist, self.treads, p)
+        self.slip_maps = [ca.jacobian(slip, self.velocity) for slip in self.slips]
+        self.load = p["mass"] * GRAVITY / count
+        self.inertia = ca.vertcat(p["mass"], p["mass"], p["yaw_inertia"], *[p["wheel_inertia"]] * count)
+        self.applied = self._applied()
+        self.force = self.applied - self._tyre_damping(self.velocity) @ self.velocity
+        self.system = self._system(robot, parameters)
+
+    def function(self, name: str, arguments: list[ca.SX], results: list[ca.SX]) -> ca.Function:
+        """Return a function of `arguments` with dense results, as a `Kernel` needs."""
+        return ca.Function(name, arguments, [ca.densify(each) for each in results], {"cse": True})
+
+    def _applied(self) -> ca.SX:
+        """Return every generalised force but the tyres'."""
+        p, (vx, vy, yaw_rate) = self.p, ca.vertsplit(self.twist)
+        body = p["mass"] * ca.vertcat(yaw_rate * vy - GRAVITY * p["slope"], -yaw_rate * vx, 0)
+        dry = p["joint_friction"] + p["rolling_resistance"] * self.load * p["wheel_radius"]
+        turning = self.treads / ca.sqrt(self.treads**2 + (3 * CREEP) ** 2)
+        wheels = self.torque - p["joint_damping"] * self.state[WHEELS] - dry * turning
+        return ca.vertcat(body + ca.vertcat(self.wrench[0], 0, self.wrench[1]), wheels)
+
+    def _tyre_damping(self, velocity: ca.SX) -> ca.SX:
+        """Return Σ Gᵀ·c·G, with each c taken at `velocity`."""
+        limit = self.p["friction"] * self.load
+        return sum(
+            limit * self.p[f"grip_{i}"] / ca.sqrt(ca.sumsqr(g @ velocity) + CREEP**2) * (g.T @ g)
+            for i, g in enumerate(self.slip_maps)
+        )
+
+    def _system(self, robot: RobotSettings, parameters: tuple[Parameter, ...]) -> System:
+        dt = ca.SX.sym("dt")
+        momentum = self.inertia * self.velocity + dt * self.applied
+        velocity = self.velocity
+        for _ in range(_PASSES):
+            velocity = solve(ca.diag(self.inertia) + dt * self._tyre_damping(velocity), momentum)
+        after = ca.vertcat(advance(self.state[POSE], (self.twist + velocity[:3]) / 2, dt), velocity)
+        rate = ca.vertcat(_to_world(self.twist, self.state[2]), self.force / self.inertia)
+
+        mass = parameters[0].value
+        traction = mass * robot.wheel_radius / self.wheel_count
+        body = {"x": "m", "y": "m", "yaw": "rad", "vx": "m/s", "vy": "m/s", "yaw_rate": "rad/s"}
+        arguments = [self.state, self.torque, self.values, self.wrench]
+        return System(
+            states=(
+                *(Variable(name, unit) for name, unit in body.items()),
+                *(Variable(name, "rad/s", 1 / robot.wheel_radius) for name in robot.wheel_names),
+            ),
+            inputs=tuple(Variable(name, "N·m", traction) for name in robot.wheel_names),
+            parameters=parameters,
+            disturbances=(Variable("force", "N", mass), Variable("moment", "N·m", mass * self.size / 2)),
+            dynamics=self.function("dynamics", arguments, [rate]),
+            step=self.function("step", [*arguments, dt], [after]),
+        )
+
+
+def solve(matrix: ca.SX, vector: ca.SX) -> ca.SX:
+    """Solve a positive definite system symbolically, keeping its sparsity."""
+    return ca.ldl_solve(vector, *ca.ldl(ca.triu2symm(ca.triu(matrix))))
+
+
+def advance(pose: ca.SX, twist: ca.SX, dt: ca.SX) -> ca.SX:
+    """Return `pose` after moving at `twist` for `dt`, by the midpoint rule."""
+    return pose + dt * _to_world(twist, pose[2] + dt * twist[2] / 2)
+
+
+def _to_world(twist: ca.SX, yaw: ca.SX) -> ca.SX:
+    cos, sin = ca.cos(yaw), ca.sin(yaw)
+    return ca.vertcat(cos * twist[0] - sin * twist[1], sin * twist[0] + cos * twist[1], twist[2])
+
+
+def _parameters(robot: RobotSettings) -> list[Parameter]:
+    """Return first guesses that scale with the robot, and wide doubts about them."""
+    count, radius, track = len(robot.wheel_names), robot.wheel_radius, robot.wheel_separation
+    mass = robot.mass_guess
+    yaw_inertia = mass * (track**2 + 1.5 * (robot.wheelbase or 0.8 * track) ** 2) / 12
+    spin = robot.wheel_inertia_guess
+    holding = mass * radius / count  # N·m on each wheel for 1 m/s²
+
+    def scale(name: str, unit: str, value: float, doubt: float, accuracy: float) -> Parameter:
+        return Parameter(name, unit, value, doubt * value, value / 5, value * 10, accuracy)
+
+    def loss(name: str, unit: str, typical: float) -> Parameter:
+        return Parameter(name, unit, typical / 3, typical, 0.0, 20 * typical, accuracy=0.15)
+
+    return [
+        scale("mass", "kg", mass, 0.5 if robot.mass else 2.0, accuracy=0.015),
+        scale("yaw_inertia", "kg·m²", yaw_inertia, 0.7, accuracy=0.1),
+        Parameter("friction", "", 0.7, std=0.4, lower=0.03, upper=2.0, accuracy=0.04),
+        Parameter("wheel_radius", "m", radius, 0.02 * radius, 0.8 * radius, 1.2 * radius, 0.003),
+        loss("rolling_resistance", "", 0.015),
+        loss("joint_damping", "N·m·s/rad", 0.15 * holding * radius),
+        loss("joint_friction", "N·m", 0.15 * holding),
+        replace(
+            scale("wheel_inertia", "kg·m²", spin, 0.1 if robot.wheel_inertia else 1.0, 0.1),
+            lower=spin / 10,
+        ),
+        Parameter("slope", "rad", 0.0, std=0.003, lower=-0.5, upper=0.5),
+        # Each tyre's share of `friction`, for ground that differs from wheel to wheel.
+        *(Parameter(f"grip_{i}", "", 1.0) for i in range(count)),
+    ]
