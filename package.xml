@@ -31,6 +31,7 @@
 
   <exec_depend>casadi-pip</exec_depend>
   <exec_depend>python3-h5py</exec_depend>
+  <exec_depend>python3-jinja2</exec_depend>
   <exec_depend>python3-matplotlib</exec_depend>
   <exec_depend>python3-mujoco-pip</exec_depend>
   <exec_depend>python3-numpy</exec_depend>

@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from xml.etree import ElementTree
 
-from setuptools import Extension, setup
+from setuptools import Distribution, Extension, setup
 from setuptools.command.build_ext import build_ext
 
 PACKAGE = "ferro_learn_ros"
@@ -69,9 +69,10 @@ class BuildMessages(build_ext):
             # A new file, as writing over a loaded library crashes the nodes that use it.
             (package / module.name).unlink(missing_ok=True)
             shutil.copy(module, package)
-        self.distribution.data_files = [
-            entry for name in ("include", "lib", "share") for entry in data_files(stage / name, name)
-        ]
+        # In place, because the command that installs data may already hold this list.
+        self.distribution.data_files.clear()
+        for name in ("include", "lib", "share"):
+            self.distribution.data_files.extend(data_files(stage / name, name))
 
     def get_outputs(self) -> list[str]:
         return []
@@ -98,11 +99,18 @@ class BuildMessages(build_ext):
             subprocess.run(["cmake", *arguments], env=environment, check=True)
 
 
+class DistributionWithData(Distribution):
+    """Editable installs ask `has_data`, which setuptools lacks, and so would skip our libraries."""
+
+    has_data = Distribution.has_data_files
+
+
 missing = missing_tool()
 if missing:
     sys.stderr.write(f"{PACKAGE}: installing without ROS messages, which need {missing}.\n")
 
 setup(
+    distclass=DistributionWithData,
     version=ElementTree.parse(SOURCE / "package.xml").findtext("version"),
     # The extension only marks the wheel as binary, and makes setuptools call BuildMessages.
     ext_modules=[] if missing else [Extension(f"{PACKAGE}.msg", sources=[])],
