@@ -9,12 +9,12 @@ std_msgs/Header header
 string mode
 string reason  # Why the loop is in this mode
 
-bool compiled      # False when there is no C compiler, and the solver is interpreted
-float64 rate       # Hz that the loop aims for
-float64 tick_time  # s of CPU time in the longest tick since the last status
+bool compiled         # False when there is no C compiler, and the solver is interpreted
+float64 rate          # Hz that the loop aims for
+float64[] tick_times  # s of CPU time in each tick since the last status
 uint64 ticks
-uint64 late_ticks  # Ticks that began over half a period late
-uint64 dropped     # Input messages dropped as invalid
+uint64 late_ticks     # Ticks that began over half a period late
+uint64 dropped        # Input messages dropped as invalid
 
 # How far the last one-second prediction ended from the robot; NaN before the first.
 float64 position_error  # m
