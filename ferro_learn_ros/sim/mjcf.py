@@ -1,0 +1,92 @@
+"""Writes a robot and its scene as a MuJoCo model.
+
+Each wheel and caster rolls on a plane of its own, a tile, which `World` keeps tangent to the floor
+beneath it. That gives bumps and patches on an endless floor, with no edges to trip over.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ferro_learn_ros.sim.robots import Robot
+from ferro_learn_ros.sim.scene import Scene, Wall
+
+TIMESTEP = 0.002
+GRAVITY = 9.81
+
+_WHEELS_MASS_SHARE = 0.12
+_ROTOR_INERTIA_SHARE = 0.5
+# Contacts that stiffen gradually act as tyres. MuJoCo's default ones hop whenever they slide.
+_TYRE = 'solimp="0 .95 .003"'
+# Sprung, so that the wheels carry nearly all the weight.
+_CASTER = 'solimp="0 .95 .012" friction=".01 .01"'
+_WALL_HALF_SIZE = (0.5, 5.0)  # m, through and along
+
+
+def mjcf(robot: Robot, scene: Scene) -> str:
+    """Return the XML. The body's origin is midway between the wheels, at axle height."""
+    radius = robot.wheel_radius
+    wheel_mass = _WHEELS_MASS_SHARE * robot.mass / len(robot.wheels)
+    spin_inertia = (1 - _ROTOR_INERTIA_SHARE) * robot.wheel_inertia
+    half_length = robot.wheelbase / 2 + 1.2 * radius  # the bumper meets a wall before the wheels
+    half_width = 0.4 * robot.wheel_separation
+
+    wheels = "".join(
+        f"""<body pos="{x} {y} 0">
+          <joint name="{name}" axis="0 1 0" damping="{robot.joint_damping}"
+                 frictionloss="{robot.joint_friction}"
+                 armature="{robot.wheel_inertia - spin_inertia}"/>
+          <inertial pos="0 0 0" mass="{wheel_mass}"
+                    diaginertia="{spin_inertia} {spin_inertia} {spin_inertia}"/>
+          <geom name="foot{i}" size="{radius}" contype="1"/>
+        </body>"""
+        for i, (name, (x, y)) in enumerate(robot.wheels.items())
+    )
+    casters = "".join(
+        f'<geom name="foot{i}" size="{radius / 2}" pos="{x} {y} {-radius / 2}" mass="0"'
+        ' contype="1"/>'
+        for i, (x, y) in enumerate(robot.casters, len(robot.wheels))
+    )
+    contacts = [_TYRE] * len(robot.wheels) + [_CASTER] * len(robot.casters)
+    tiles = "".join(
+        f'<body mocap="true"><geom name="tile{i}" type="plane" size="0 0 1"/></body>'
+        for i in range(len(contacts))
+    )
+    pairs = "".join(
+        f'<pair name="pair{i}" geom1="tile{i}" geom2="foot{i}" {contact}/>'
+        for i, contact in enumerate(contacts)
+    )
+    return f"""<mujoco>
+      <compiler angle="radian"/>
+      <option timestep="{TIMESTEP}" cone="elliptic"
+              gravity="{-GRAVITY * math.sin(scene.slope)} 0 {-GRAVITY * math.cos(scene.slope)}"/>
+      <default><geom contype="0" conaffinity="0"/></default>
+      <worldbody>
+        <body name="chassis" pos="0 0 {radius}">
+          <freejoint/>
+          <geom type="box" size="{half_length} {half_width} {radius / 2}" contype="1"
+                mass="{(1 - _WHEELS_MASS_SHARE) * robot.mass}"/>
+          <body name="payload" pos="0 0 {radius}">
+            <geom type="box" size="{half_width} {half_width} {radius / 2}" mass="1"/>
+          </body>
+          {wheels}{casters}
+        </body>
+        {tiles}
+        <body name="hand" mocap="true"/>
+        {"".join(map(_wall, scene.walls))}
+      </worldbody>
+      <contact>{pairs}</contact>
+      <equality>
+        <weld body1="hand" body2="chassis" relpose="0 0 0 1 0 0 0" solimp=".99 .99 .001"
+              active="false"/>
+      </equality>
+    </mujoco>"""
+
+
+def _wall(wall: Wall) -> str:
+    depth, length = _WALL_HALF_SIZE
+    x, y = wall.x + depth * math.cos(wall.yaw), wall.y + depth * math.sin(wall.yaw)
+    return (
+        f'<geom type="box" size="{depth} {length} {wall.height}" pos="{x} {y} 0"'
+        f' euler="0 0 {wall.yaw}" conaffinity="1" friction=".8" priority="1" {_TYRE}/>'
+    )

@@ -1,0 +1,176 @@
+"""Puts a world behind its sensors and motors, and closes the loop around a controller."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array, Message, Numbers, Reading
+from ferro_learn_ros.sim.courses import Course
+from ferro_learn_ros.sim.mjcf import TIMESTEP
+from ferro_learn_ros.sim.robots import Robot
+from ferro_learn_ros.sim.scene import Scene
+from ferro_learn_ros.sim.sensors import Instruments, Sensors
+from ferro_learn_ros.sim.world import Truth, World
+
+_LONGEST_STRIDE = 5  # physics steps between looks at the events and the floor
+
+
+class Simulation:
+    """A robot as software meets it: torques go in, and messages come out.
+
+    Its clock reads `start` at first. Events and `Truth.time` count from there.
+    """
+
+    def __init__(
+        self,
+        robot: Robot,
+        scene: Scene = Scene(),
+        sensors: Sensors = Sensors(),
+        *,
+        seed: int = 0,
+        delay: float = 0.01,
+        start: float = 0.0,
+    ) -> None:
+        rng = np.random.default_rng(seed)
+        self._world = World(robot, scene, rng)
+        self._instruments = Instruments(self._world, sensors, rng)
+        self.gyro_bias = float(self._instruments.gyro_bias[2])
+        """The true one about z, for scoring."""
+        self._delay, self._start = _steps(delay), start
+        self._commands: deque[tuple[int, Array]] = deque()
+        self._in_transit: list[tuple[int, int, Reading]] = []
+        self._order = itertools.count()
+
+    @property
+    def time(self) -> float:
+        """What its clock reads."""
+        return self._start + self._world.time
+
+    def command(self, torques: Numbers) -> None:
+        """Send torques, in the order of `robot.wheels`. They act after the delay, until the next."""
+        world, values = self._world, np.asarray(torques, dtype=float)
+        if values.shape != world.torques.shape or not np.isfinite(values).all():
+            raise ValueError(f"a command is {len(world.torques)} finite torques, not {torques}")
+        limit = world.robot.max_torque
+        self._commands.append((world.steps + self._delay, values.clip(-limit, limit)))
+
+    def advance(self, until: float) -> list[Reading]:
+        """Run until the clock reads `until`, and return the messages that arrived meanwhile."""
+        world, commands, in_transit = self._world, self._commands, self._in_transit
+        end = _steps(until - self._start)
+        while world.steps < end:
+            while commands and commands[0][0] <= world.steps:
+                world.torques = commands.popleft()[1]
+            stops = [end, world.steps + _LONGEST_STRIDE, *self._instruments.due_steps()]
+            if commands:
+                stops.append(commands[0][0])
+            world.step(min(stops) - world.steps)
+            for latency, reading in self._instruments.read(self.time):
+                arrival = world.steps + _steps(latency)
+                heapq.heappush(in_transit, (arrival, next(self._order), reading))
+        arrived = []
+        while in_transit and in_transit[0][0] <= world.steps:
+            arrived.append(heapq.heappop(in_transit)[2])
+        return arrived
+
+    def truth(self) -> Truth:
+        """Return the true state, for scoring."""
+        return self._world.truth()
+
+
+def _steps(seconds: float) -> int:
+    return round(seconds / TIMESTEP)
+
+
+class _Commanding(Protocol):
+    @property
+    def command(self) -> Array | None: ...
+
+
+_D = TypeVar("_D", bound=_Commanding)
+_D_co = TypeVar("_D_co", bound=_Commanding, covariant=True)
+
+
+class Controller(Protocol[_D_co]):
+    """A `Loop`, or anything like one."""
+
+    def observe(self, message: Message) -> None:
+        """Take a message."""
+
+    def tick(self, now: float) -> _D_co:
+        """Return something whose `command` is torques, or None to send nothing."""
+
+
+@dataclass
+class Run(Generic[_D]):
+    """What happened on a course. All lists but `messages` have one entry a tick."""
+
+    course: Course
+    gyro_bias: float
+    decisions: list[_D] = field(default_factory=list)
+    truth: list[Truth] = field(default_factory=list)
+    tick_seconds: list[float] = field(default_factory=list)
+    """The CPU time that the controller took to observe and to decide."""
+    messages: list[tuple[float, Message]] = field(default_factory=list)
+    """All that the controller was sent, each after its time of arrival."""
+
+    def true(self, name: str) -> Array:
+        """Return one field of `Truth`, over all ticks."""
+        return np.array([getattr(truth, name) for truth in self.truth])
+
+    @property
+    def errors(self) -> Array:
+        """Metres from where the robot was to where it should have been at that time."""
+        x, y = self.course.position(self.true("time")).T
+        errors: Array = np.hypot(self.true("x") - x, self.true("y") - y)
+        return errors
+
+    @property
+    def rms(self) -> float:
+        """The RMS of `errors`."""
+        return float(np.sqrt(np.mean(self.errors**2)))
+
+
+def drive(
+    controller: Controller[_D],
+    robot: Robot,
+    course: Course,
+    sensors: Sensors = Sensors(),
+    *,
+    seed: int = 0,
+    rate: float = 100.0,
+    duration: float | None = None,
+    before_tick: Callable[[Truth], None] | None = None,
+) -> Run[_D]:
+    """Send the course's reference, then tick at `rate` Hz with one tick of command delay.
+
+    Arm the controller first. `before_tick` is not timed: use it to send other references, to run
+    adaptation apart, or to tell a baseline the truth.
+    """
+    simulation = Simulation(robot, course.scene, sensors, seed=seed, delay=1 / rate)
+    run: Run[_D] = Run(course, simulation.gyro_bias, messages=[(0.0, course.reference)])
+    controller.observe(course.reference)
+    for tick in range(1, round((course.duration if duration is None else duration) * rate) + 1):
+        messages = simulation.advance(tick / rate)
+        now, truth = simulation.time, simulation.truth()
+        if before_tick is not None:
+            before_tick(truth)
+        started = time.thread_time()
+        for message in messages:
+            controller.observe(message)
+        decision = controller.tick(now)
+        run.tick_seconds.append(time.thread_time() - started)
+        if decision.command is not None:
+            simulation.command(decision.command)
+        run.decisions.append(decision)
+        run.truth.append(truth)
+        run.messages += [(now, message) for message in messages]
+    return run

@@ -1,0 +1,218 @@
+"""The physics: steps a robot through a scene, and tells the truth about it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.sim.mjcf import TIMESTEP, mjcf
+from ferro_learn_ros.sim.robots import Robot
+from ferro_learn_ros.sim.scene import Friction, Hold, Lift, Payload, Push, Scene
+
+_SETTLE_STEPS = 250  # the robot sinks into its tyres before time starts
+_LIFT_TIME = 0.4  # s to pick the robot up, or to put it down
+_NO_PAYLOAD = 1e-6  # kg; MuJoCo wants every body to have some mass
+_BUMP_WAVELENGTHS = np.geomspace(0.12, 1.0, 16)  # m, from paving stones to an uneven slab
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What really happens, for scoring only. Arrays have one entry a wheel."""
+
+    time: float
+    x: float
+    y: float
+    yaw: float
+    vx: float
+    vy: float
+    yaw_rate: float
+    mass: float
+    yaw_inertia: float
+    friction: Array
+    """Of the floor under each wheel."""
+    wheel_radius: Array
+    """The rolling radius. A loaded tyre's is about a millimetre less than drawn."""
+    wheel_speed: Array
+    """rad/s."""
+    slip: Array
+    """m/s of tread over the ground, along the wheel. Positive when it spins."""
+    side_slip: Array
+    """m/s across the wheel."""
+    load: Array
+    """N pressing on the floor; 0 when the wheel does not touch it."""
+    traction: Array
+    """N along the floor, which cannot exceed friction times load."""
+    contact: bool
+    """Whether a wall, a push or a hand acts on the robot."""
+
+
+class World:
+    """One robot in MuJoCo. Torques are in the order of `robot.wheels`."""
+
+    def __init__(self, robot: Robot, scene: Scene, rng: np.random.Generator) -> None:
+        self.robot, self._scene = robot, scene
+        self._model = model = mujoco.MjModel.from_xml_string(mjcf(robot, scene))
+        self._data = data = mujoco.MjData(model)
+        self.position: Array = data.qpos[:3]
+        self.velocity: Array = data.qvel[:3]
+        """In the floor's frame."""
+        self.angular_velocity: Array = data.qvel[3:6]
+        """In the robot's frame."""
+        self.wheel_angles: Array = data.qpos[7:]
+        self.wheel_speeds: Array = data.qvel[6:]
+        self.gravity: Array = model.opt.gravity
+        self.torques: Array = np.zeros(len(robot.wheels))
+        """What the motors are told to give."""
+        self.steps = 0
+
+        self._wheels = np.array(list(robot.wheels.values()))
+        feet = range(len(robot.wheels) + len(robot.casters))
+        self._feet = [model.geom(f"foot{i}").id for i in feet]
+        self._tiles = {model.geom(f"tile{i}").id: i for i in feet}
+        self._pairs = [model.pair(f"pair{i}").id for i in range(len(robot.wheels))]
+        self._chassis = model.body("chassis").id
+        self._inertia_per_kg = model.body("payload").inertia.copy()
+        self._events = sorted(scene.events, key=lambda event: event.time)
+        self._friction = np.zeros(len(robot.wheels))
+        self._hand_height = 0.0
+        self._touched = False
+
+        count = len(_BUMP_WAVELENGTHS)
+        directions, self._bump_phases = rng.uniform(0, 2 * np.pi, (2, count))
+        wavenumbers = 2 * np.pi / _BUMP_WAVELENGTHS
+        self._bump_waves = wavenumbers * np.array([np.cos(directions), np.sin(directions)])
+        self._bump_height = scene.roughness * math.sqrt(2 / count)
+
+        self._carry(_NO_PAYLOAD)
+        mujoco.mj_forward(model, data)
+        self._lay_floor(scene.friction)
+        mujoco.mj_step(model, data, _SETTLE_STEPS)
+        data.qpos[:2] = data.qvel[:] = 0.0
+
+    @property
+    def time(self) -> float:
+        """Seconds since the start."""
+        return round(self.steps * TIMESTEP, 9)
+
+    @property
+    def rotation(self) -> Array:
+        """From the robot's frame to the floor's."""
+        matrix = np.empty(9)
+        mujoco.mju_quat2Mat(matrix, self._data.qpos[3:7])
+        return matrix.reshape(3, 3)
+
+    @property
+    def pose(self) -> tuple[float, float, float]:
+        """x, y and yaw."""
+        x, y, _, qw, qx, qy, qz = self._data.qpos[:7].tolist()
+        return x, y, math.atan2(2 * (qw * qz + qx * qy), 1 - 2 * (qy * qy + qz * qz))
+
+    def step(self, count: int) -> None:
+        """Take a few physics steps, through which torques, events and the floor are held."""
+        self._play_events()
+        delivered = self.torques
+        if math.isfinite(self.robot.no_load_speed):
+            fade = np.maximum(0.0, 1 - np.abs(self.wheel_speeds) / self.robot.no_load_speed)
+            delivered = np.where(delivered * self.wheel_speeds > 0, fade * delivered, delivered)
+        self._data.qfrc_applied[6:] = delivered
+        mujoco.mj_step(self._model, self._data, count)
+        self.steps += count
+
+    def truth(self) -> Truth:
+        """Return the true state."""
+        data, count = self._data, len(self._wheels)
+        load, traction, force = np.zeros(count), np.zeros(count), np.zeros(6)
+        radius, contact = np.full(count, self.robot.wheel_radius), self._touched
+        sunk = data.contact.dist.tolist()
+        for index, (geom, _) in enumerate(data.contact.geom.tolist()):
+            foot = self._tiles.get(geom)
+            if foot is None:
+                contact = True
+            elif foot < count:
+                mujoco.mj_contactForce(self._model, data, index, force)
+                load[foot], traction[foot] = force[0], math.hypot(force[1], force[2])
+                radius[foot] += sunk[index] / 2  # MuJoCo's contact point is midway in the overlap
+        vx, vy, _ = (self.velocity @ self.rotation).tolist()
+        roll_rate, pitch_rate, yaw_rate = self.angular_velocity.tolist()
+        x, y = self._wheels.T
+        return Truth(
+            self.time,
+            *self.pose,
+            vx=vx,
+            vy=vy,
+            yaw_rate=yaw_rate,
+            mass=self.robot.mass + self._payload,
+            yaw_inertia=self._yaw_inertia,
+            friction=self._friction.copy(),
+            wheel_radius=radius,
+            wheel_speed=self.wheel_speeds.copy(),
+            slip=radius * (self.wheel_speeds + pitch_rate) - (vx - yaw_rate * y),
+            side_slip=vy + radius * roll_rate + yaw_rate * x,
+            load=load,
+            traction=traction,
+            contact=contact,
+        )
+
+    def _play_events(self) -> None:
+        now, payload, friction = self.time, _NO_PAYLOAD, self._scene.friction
+        force, hand = np.zeros(3), None
+        for event in self._events:
+            if now < event.time:
+                break
+            if isinstance(event, Payload):
+                payload = max(event.mass, _NO_PAYLOAD)
+            elif isinstance(event, Friction):
+                friction = event.value
+            elif now >= event.time + event.duration:
+                continue
+            elif isinstance(event, Push):
+                force += self.rotation[:, :2] @ event.force
+            else:
+                hand = event
+        self._touched = hand is not None or bool(force.any())
+        if self.robot.drag:
+            force -= self.robot.drag * np.linalg.norm(self.velocity) * self.velocity
+        self._data.xfrc_applied[self._chassis, :3] = force
+        if payload != self._payload:
+            self._carry(payload)
+        self._grasp(hand)
+        self._lay_floor(friction)
+
+    def _carry(self, mass: float) -> None:
+        model, scratch = self._model, mujoco.MjData(self._model)
+        model.body("payload").mass = self._payload = mass
+        model.body("payload").inertia = mass * self._inertia_per_kg
+        mujoco.mj_setConst(model, scratch)
+        self._yaw_inertia = float(scratch.crb[self._chassis, 2])
+
+    def _grasp(self, event: Hold | Lift | None) -> None:
+        data = self._data
+        if event is not None and not data.eq_active[0]:
+            data.mocap_pos[-1], data.mocap_quat[-1] = self.position, data.qpos[3:7]
+            self._hand_height = float(self.position[2])
+        data.eq_active[0] = event is not None
+        if isinstance(event, Lift):
+            since = self.time - event.time
+            raised = min(1.0, min(since, event.duration - since) / _LIFT_TIME)
+            height = event.height * math.sin(raised * math.pi / 2) ** 2
+            data.mocap_pos[-1, 2] = self._hand_height + height
+
+    def _lay_floor(self, friction: float) -> None:
+        """Give each tile the friction, height and tilt of the floor under its wheel."""
+        data, count = self._data, len(self._wheels)
+        feet = data.geom_xpos[self._feet, :2]
+        self._friction[:] = friction
+        for patch in self._scene.patches:
+            inside = np.linalg.norm(feet[:count] - (patch.x, patch.y), axis=1) < patch.radius
+            self._friction[inside] = patch.friction
+        self._model.pair_friction[self._pairs, :2] = self._friction[:, None]
+        if self._bump_height:
+            phases = feet @ self._bump_waves + self._bump_phases
+            gradient = self._bump_height * np.cos(phases) @ self._bump_waves.T
+            data.mocap_pos[:-1, :2] = feet
+            data.mocap_pos[:-1, 2] = self._bump_height * np.sin(phases).sum(axis=1)
+            data.mocap_quat[:-1, 1:3] = gradient[:, ::-1] * (0.5, -0.5)  # small angles
