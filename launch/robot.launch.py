@@ -1,0 +1,8 @@
+"""Runs on a robot, which is only observed until `ferro_learn/arm` is called."""
+
+from ferro_learn_ros.nodes.launching import describe
+from ferro_learn_ros.nodes.table import ROBOT
+
+
+def generate_launch_description():
+    return describe(ROBOT)
