@@ -9,9 +9,9 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import xml.etree.ElementTree as ET
 from importlib import metadata
 from pathlib import Path
-from xml.etree import ElementTree
 
 from setuptools import Distribution, Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -111,7 +111,7 @@ if missing:
 
 setup(
     distclass=DistributionWithData,
-    version=ElementTree.parse(SOURCE / "package.xml").findtext("version"),
+    version=ET.parse(SOURCE / "package.xml").findtext("version"),
     # The extension only marks the wheel as binary, and makes setuptools call BuildMessages.
     ext_modules=[] if missing else [Extension(f"{PACKAGE}.msg", sources=[])],
     cmdclass={} if missing else {"build_ext": BuildMessages},
