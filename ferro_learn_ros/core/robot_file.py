@@ -2,34 +2,58 @@
 
 from __future__ import annotations
 
+import difflib
+import reprlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
 
-from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.core.yaml_file import read_yaml
+
+SECTIONS: dict[str, Any] = {name: field.annotation for name, field in Settings.model_fields.items()}
+FIELDS: dict[str, FieldInfo] = {
+    f"{section}.{name}": field
+    for section, model in SECTIONS.items()
+    for name, field in model.model_fields.items()
+}
+"""Every setting, by dotted key."""
+
+_WRAPPER = ".ros__parameters."
+_ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
+"""Parameters that every ROS node has, and so any parameter file may hold."""
 
 
 def load_settings(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Settings:
     """Read a robot file. `overrides` maps dotted keys, such as `adapt.window`, to values."""
-    tree = yaml.safe_load(Path(path).read_text())
-    tree = tree.get("/**", {}).get("ros__parameters", tree)
-    return settings_from({**flatten(tree), **(overrides or {})}, str(path))
+    values = _unwrap(read_yaml(Path(path)), str(path))
+    if not overrides:
+        return settings_from(values, str(path))
+    return settings_from({**values, **overrides}, f"{path}, with {', '.join(overrides)} set")
 
 
 def settings_from(values: Mapping[str, Any], source: str) -> Settings:
     """Validate dotted keys and their values. `source` names their origin in errors."""
-    tree: dict[str, dict[str, Any]] = {}
+    tree: dict[str, dict[str, Any]] = {"robot": {}}
     for key, value in values.items():
+        if key in SECTIONS and value is None:  # a section with every line commented out
+            continue
+        if key not in FIELDS:
+            raise InputError(f"{source}: {_unknown(key)}")
+        if isinstance(value, bool) and FIELDS[key].annotation is not bool:
+            value = str(value).lower()  # or pydantic would take true for 1.0
         section, _, name = key.partition(".")
         tree.setdefault(section, {})[name] = value
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:
-        raise InputError(f"{source}: {error}") from None
+        raise InputError(f"{source}: {_explain(error.errors())}") from None
 
 
 def flatten(tree: Mapping[str, Any] | BaseModel, prefix: str = "") -> dict[str, Any]:
@@ -41,3 +65,75 @@ def flatten(tree: Mapping[str, Any] | BaseModel, prefix: str = "") -> dict[str, 
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def dump_settings(settings: Settings) -> str:
+    """Return a ROS parameter file. Nulls and empty lists, which ROS cannot type, are left out."""
+    tree = {
+        section: {name: value for name, value in values.items() if value not in (None, [])}
+        for section, values in settings.model_dump(mode="json").items()
+    }
+    return yaml.safe_dump({"/**": {"ros__parameters": tree}}, sort_keys=False)
+
+
+def _unwrap(values: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """Take off `/**: ros__parameters:`, and leave other nodes' parameters alone."""
+    wrapped = any(_WRAPPER in key for key in values)
+    ours: dict[str, Any] = {}
+    for full_key, value in values.items():
+        node, _, key = full_key.rpartition(_WRAPPER)
+        section = key.partition(".")[0]
+        if not node and (wrapped or "**" in section or "ros_" in key):
+            raise InputError(
+                f"{source}: {full_key[:80]!r} is not under '/**:' and 'ros__parameters:'. "
+                "Check their spelling (two underscores) and the indentation."
+            )
+        if node and not node.endswith("**"):
+            if key in FIELDS:
+                raise InputError(
+                    f"{source}: {key} is under the node name {node[:80]!r}, which does not match "
+                    "all of the nodes that need it. Put the settings under '/**:'."
+                )
+        elif key in ours:
+            raise InputError(f"{source}: {key} is given for several namespaces. Keep one robot.")
+        elif section not in _ROS_OWN:
+            ours[key] = value
+    return ours
+
+
+def _unknown(key: str) -> str:
+    if key in SECTIONS:
+        return f"'{key}' is a section. Indent 'key: value' lines under it, with a space after ':'."
+    if parent := next((known for known in FIELDS if key.startswith(f"{known}.")), None):
+        return f"{parent} takes a value, not keys. Check the indentation of the lines after it."
+    section, _, name = key[:200].lower().rpartition(".")
+    same_name = [known for known in FIELDS if known.endswith(f".{name}")]
+    siblings = [known.partition(".")[2] for known in FIELDS if known.startswith(f"{section}.")]
+    near = same_name or [f"{section}.{n}" for n in difflib.get_close_matches(name, siblings, n=1)]
+    if near:
+        hint = f"Did you mean '{near[0]}'?"
+    elif siblings:
+        hint = f"Choose from: {', '.join(siblings)}."
+    else:
+        hint = suggest(key[:200].lower().partition(".")[0], SECTIONS)
+    return f"{key[:80]!r} is not a setting. {hint}"
+
+
+def _explain(errors: list[ErrorDetails]) -> str:
+    def key_of(error: ErrorDetails) -> str:
+        return ".".join(map(str, error["loc"][:2]))
+
+    if missing := [key_of(error) for error in errors if error["type"] == "missing"]:
+        return f"add {', '.join(missing)}, which the robot file must give."
+    error = errors[0]
+    key, given = key_of(error), error["input"]
+    if error["type"] == "value_error":
+        return f"{key + ': ' if key else ''}{error['ctx']['error']}."
+    if given is None:
+        return f"{key} has no value. Give it one, or remove the line."
+    mend = error["msg"].replace("Input should", "It must").replace("Tuple should", "It must")
+    if error["type"] == "tuple_type":
+        mend = "It must be a list, such as [a, b]"
+    elif error["type"] in ("float_parsing", "float_type"):
+        mend = "It must be a number, with a decimal point and no unit"
+    return f"{key} is {reprlib.repr(given)}. {mend.replace(' after validation', '')}."

@@ -1,0 +1,1 @@
+"""The `ferro-learn` command. Its modules import little, so that `--help` is quick."""

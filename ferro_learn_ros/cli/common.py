@@ -1,0 +1,64 @@
+"""What every command shares: options, the terminal and the printing of results."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.workflows import wording
+
+Robot = Annotated[Path, typer.Option("--robot", metavar="ROBOT", help="The robot file.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+
+# Markup is off because names from users' files pass through these.
+console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+"""For progress and errors."""
+results = Console(markup=False, emoji=False, highlight=False)
+"""For results; unused under `--json`."""
+
+_EXTRA_MODULES = {"ros": ("rclpy",), "sim": ("mujoco",), "learn": ("jax", "optax", "onnx")}
+_SEVERITY_STYLES = {"info": "cyan", "warning": "yellow", "error": "bold red"}
+
+
+def require(*extras: str) -> None:
+    """Refuse to go on without these extras, and say how to install them."""
+    missing = [extra for extra in extras if not all(map(find_spec, _EXTRA_MODULES[extra]))]
+    if missing:
+        hint = " On a robot, source your ROS installation instead." if "ros" in missing else ""
+        raise InputError(
+            f"This command needs more packages. In the source folder, run: "
+            f"pip install '.[{','.join(missing)}]'.{hint}"
+        )
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    """Print strict JSON, with null for NaN and infinity."""
+    strict = json.loads(json.dumps(result, default=str), parse_constant=lambda _: None)
+    typer.echo(json.dumps(strict))
+
+
+def print_summary(summary: Mapping[str, Any], findings: Iterable[Finding] = ()) -> None:
+    """Print a recording's summary for people."""
+    table = Table.grid(padding=(0, 2))
+    for name, estimate in summary["parameters"].items():
+        style = "bold" if estimate["identified"] else "dim"
+        table.add_row(name, wording.estimate_text(estimate), style=style)
+    table.add_row()
+    for title, score in wording.scores(summary).items():
+        table.add_row(title, score)
+    regimes = wording.regime_seconds(summary).items()
+    table.add_row("Regimes", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in regimes))
+    results.print("Parameters at the end, with 95% intervals:", table, sep="\n")
+    for finding in findings:
+        label = (f"\n{finding.severity} {finding.code}: ", _SEVERITY_STYLES[finding.severity])
+        results.print(Text.assemble(label, finding.message))

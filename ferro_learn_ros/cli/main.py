@@ -1,0 +1,42 @@
+"""The entry point. Exit status: 0 done; 1 ran, but the result is not good; 2 input refused."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import asdict
+
+import typer
+
+from ferro_learn_ros.cli.common import console, print_json
+from ferro_learn_ros.cli.replay import replay
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.findings import Finding
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (replay,):
+    app.command()(command)
+
+
+@app.callback()
+def _about() -> None:
+    """Adaptive MPC that mends a wheeled robot's model while it drives."""
+
+
+def main() -> None:
+    """Run the command line."""
+    try:
+        app(prog_name="ferro-learn")
+    except InputError as error:
+        console.print(f"ferro-learn: {error}", soft_wrap=True)
+        if "--json" in sys.argv:
+            print_json({"findings": [asdict(Finding(error.code, "error", str(error)))]})
+        sys.exit(2)
+    except OSError as error:  # a full disk, say: no fault of the input's, and no bug of ours
+        console.print(f"ferro-learn: {error}", soft_wrap=True)
+        sys.exit(1)

@@ -1,0 +1,98 @@
+"""`ferro-learn replay`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Table
+
+from ferro_learn_ros.cli.common import Json, Robot, console, print_json, print_summary, results
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.workflows import wording
+from ferro_learn_ros.workflows.output import new_folder
+
+if TYPE_CHECKING:
+    from ferro_learn_ros.logs import Log
+    from ferro_learn_ros.workflows.replay import Result, Trial
+
+
+def replay(
+    log: Annotated[
+        Path,
+        typer.Argument(metavar="LOG", help="A bag, a CSV or HDF5 file, or a folder of CSV files."),
+    ],
+    robot: Robot,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write an HTML report in this folder.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Override a setting. Several values, as in adapt.window=2,5, are compared.",
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run the online loop over a log. Needs no ROS, and never commands a robot."""
+    from ferro_learn_ros.workflows.replay import open_logs, plan_trials
+
+    trials = plan_trials(robot, assignments or [])
+    if out and log.is_dir() and out.resolve().is_relative_to(log.resolve()):
+        raise InputError(f"{out}: is inside the log, which is never changed. Change --out.")
+    with console.status("Reading the log"):
+        logs = open_logs(log, trials)
+    report = new_folder(out) / "report.html" if out else None
+    ranked = sorted(_replay_all(logs, trials), key=lambda result: result.score)
+    best = ranked[0]
+    if report:
+        from ferro_learn_ros.workflows.report import write_report
+
+        changes = "".join(f", {key}={value}" for key, value in best.trial.changes.items())
+        runs = [result.recording for result in ranked]
+        title = f"Replay of {log.resolve().name}"
+        write_report(report, title, runs, best.findings, f"With {robot.name}{changes}")
+    if as_json:
+        summary = best.summary()
+        if len(ranked) > 1:
+            summary["comparison"] = [{"set": run.trial.changes, **run.summary()} for run in ranked]
+        print_json({**summary, "report": report} if report else summary)
+    else:
+        if len(ranked) > 1:
+            _print_comparison(ranked)
+        print_summary(best.summary(), best.findings)
+        if report:
+            results.print(f"\nReport: {report}", soft_wrap=True)
+    if any(finding.severity == "error" for finding in best.findings):
+        raise typer.Exit(1)
+
+
+def _replay_all(logs: Sequence[Log], trials: Sequence[Trial]) -> list[Result]:
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+
+    from ferro_learn_ros.workflows.replay import replay as replay_log
+
+    columns = ("Replaying", BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=sum(log.duration for log in logs))
+        return [
+            replay_log(log, trial, partial(bar.advance, task))
+            for log, trial in zip(logs, trials, strict=True)
+        ]
+
+
+def _print_comparison(ranked: Sequence[Result]) -> None:
+    scores = [wording.scores(result.summary()) for result in ranked]
+    if not scores[0]:
+        results.print("This log gives no prediction to compare the settings by.")
+    else:
+        table = Table("Best first", *scores[0], box=None, pad_edge=False)
+        for result, row in zip(ranked, scores, strict=True):
+            table.add_row(result.trial.name, *(row.get(title, "none") for title in scores[0]))
+        results.print(table)
+    results.print(f"\nWith {ranked[0].trial.name}:")

@@ -1,0 +1,98 @@
+"""Writes the loop's messages as a ROS 2 bag, without ROS."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rosbags.interfaces import Connection
+from rosbags.rosbag2 import StoragePlugin, Writer
+from rosbags.typesys import Stores, get_typestore
+
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import Array, Imu, Joints, Numbers, Pose, Reading
+from ferro_learn_ros.core.settings import Settings
+
+
+class BagWriter:
+    """An MCAP bag in a new folder, on the robot file's topics. Use it in a `with` block."""
+
+    def __init__(self, folder: str | Path, settings: Settings) -> None:
+        if Path(folder).exists():
+            raise InputError(f"{folder} exists already. Choose a new folder for the bag.")
+        self._settings = settings
+        self._store = get_typestore(Stores.ROS2_JAZZY)
+        self._writer = Writer(Path(folder), version=8, storage_plugin=StoragePlugin.MCAP)
+        self._connections: dict[str, Connection] = {}
+
+    def __enter__(self) -> BagWriter:
+        self._writer.open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writer.close()  # after an error too: that is the run which people want to replay
+
+    def write(self, message: Reading, arrival: float | None = None) -> None:
+        """Add a message that arrived at `arrival`, by default at its own time."""
+        topic, ros = self._to_ros(message)
+        if topic not in self._connections:
+            self._connections[topic] = self._writer.add_connection(
+                "/" + topic.lstrip("/"), ros.__msgtype__, typestore=self._store
+            )
+        self._writer.write(
+            self._connections[topic],
+            round((message.time if arrival is None else arrival) * 1e9),
+            self._store.serialize_cdr(ros, ros.__msgtype__),
+        )
+
+    def _to_ros(self, message: Reading) -> tuple[str, Any]:
+        topics, frames, new = self._settings.topics, self._settings.frames, self._new
+        if isinstance(message, Joints):
+            arrays = map(_array, (message.position, message.velocity, message.effort))
+            header = self._header(message.time, "")
+            names = list(message.names)
+            return topics.joint_states, new("sensor_msgs/JointState", header, names, *arrays)
+        if isinstance(message, Imu):
+            return topics.imu, new(
+                "sensor_msgs/Imu",
+                self._header(message.time, frames.base),
+                new("geometry_msgs/Quaternion", 0.0, 0.0, 0.0, 1.0),
+                _array([-1.0] + [0.0] * 8),  # REP 145: there is no orientation
+                new("geometry_msgs/Vector3", *message.gyro),
+                np.zeros(9),
+                new("geometry_msgs/Vector3", *message.accel),
+                np.zeros(9),
+            )
+        if isinstance(message, Pose):
+            half = message.yaw / 2
+            pose = new(
+                "geometry_msgs/Pose",
+                new("geometry_msgs/Point", message.x, message.y, 0.0),
+                new("geometry_msgs/Quaternion", 0.0, 0.0, math.sin(half), math.cos(half)),
+            )
+            zero = new("geometry_msgs/Vector3", 0.0, 0.0, 0.0)
+            twist = new("geometry_msgs/Twist", zero, zero)
+            return topics.pose or "pose", new(
+                "nav_msgs/Odometry",
+                self._header(message.time, frames.world),
+                frames.base,
+                new("geometry_msgs/PoseWithCovariance", pose, np.zeros(36)),
+                new("geometry_msgs/TwistWithCovariance", twist, np.zeros(36)),
+            )
+        layout = new("std_msgs/MultiArrayLayout", [], 0)
+        efforts = new("std_msgs/Float64MultiArray", layout, _array(message.values))
+        return self._settings.command.topic, efforts
+
+    def _header(self, time: float, frame: str) -> Any:
+        stamp = self._new("builtin_interfaces/Time", *divmod(round(time * 1e9), 10**9))
+        return self._new("std_msgs/Header", stamp, frame)
+
+    def _new(self, name: str, *fields: Any) -> Any:
+        message_class: Any = self._store.types[name.replace("/", "/msg/")]
+        return message_class(*fields)
+
+
+def _array(values: Numbers | None) -> Array:
+    return np.array([] if values is None else values, dtype=np.float64)

@@ -1,0 +1,87 @@
+"""The one type that every kind of log becomes."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Joints, Reading
+from ferro_learn_ros.logs.clock import JUMP_AHEAD, Stopwatch, align, sensor_offsets
+from ferro_learn_ros.logs.spool import Spool
+
+
+class Log:
+    """A robot's readings. Iterate, as often as needed, for `(arrival, message)` in that order.
+
+    Arrivals and stamps are on the wheels' clock, and go back only where that clock jumped.
+    """
+
+    start: float
+    duration: float
+    """s, not counting jumps in time."""
+    counts: Counter[type]
+    """Messages, by class."""
+    findings: list[Finding]
+
+    def __init__(
+        self,
+        path: Path,
+        spool: Spool,
+        sources: Collection[str],
+        findings: list[Finding],
+        span: tuple[float, float] | None = None,
+    ) -> None:
+        """`span` is the first and last arrival on any topic, used here or not."""
+        self.path = path
+        self._spool, self._sources = spool, sources
+        self._offsets = sensor_offsets(spool.read(sources))
+        self.counts = Counter()
+        self._first_arrival = self._last_arrival = math.nan
+        timeline = align(self._surveyed(), self._offsets)
+        first = next(timeline, None)
+        if first is None:
+            raise InputError(f"{path}: holds no wheel readings. Record while the base is running.")
+        watch = Stopwatch(first[0])
+        for now, _ in timeline:
+            watch.advance(now)
+        before = after = 0.0
+        if span and not watch.jumps:
+            margins = (self._first_arrival - span[0], span[1] - self._last_arrival)
+            before, after = (margin if margin < JUMP_AHEAD else 0.0 for margin in margins)
+        self.start = first[0] - before
+        self.duration = before + watch.elapsed + after
+        self.findings = [*findings, *self._findings(watch.jumps)]
+
+    def __iter__(self) -> Iterator[tuple[float, Reading]]:
+        return align(self._spool.read(self._sources), self._offsets)
+
+    def _surveyed(self) -> Iterator[tuple[float, Reading]]:
+        for arrival, message in self._spool.read(self._sources):
+            if isinstance(message, Joints) and not self.counts[Joints]:
+                self._first_arrival = arrival
+            self._last_arrival = arrival
+            self.counts[type(message)] += 1
+            yield arrival, message
+
+    def _findings(self, jumps: int) -> Iterator[Finding]:
+        if jumps:
+            message = (
+                f"Time jumps {'once' if jumps == 1 else f'{jumps} times'}, as in a looped bag or "
+                "after a clock is set. The pieces are replayed one after another."
+            )
+            yield Finding("time_jump", "warning", message)
+        for kind, offset in self._offsets.items():
+            message = (
+                f"{kind.__name__} stamps are {abs(offset):.2f} s "
+                f"{'ahead of' if offset > 0 else 'behind'} the wheels', and were shifted to "
+                "match. Synchronise the robot's clocks, for example with chrony."
+            )
+            yield Finding("clock_offset", "warning", message)
+        for source in self._sources:
+            if count := self._spool.unreadable[source]:
+                message = f"{source}: messages left out for damage or a stray time: {count}."
+                yield Finding("messages_dropped", "warning", message)

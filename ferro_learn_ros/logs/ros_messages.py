@@ -1,0 +1,58 @@
+"""ROS messages to the loop's, by their fields alone, so that rclpy's and rosbags' both serve."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ferro_learn_ros.core.messages import Command, Imu, Joints, Pose
+
+
+def seconds(stamp: Any) -> float:
+    """Convert a `builtin_interfaces/Time`."""
+    return float(stamp.sec + stamp.nanosec * 1e-9)
+
+
+def yaw_of(q: Any) -> float:
+    """Return a quaternion's heading, whatever its length; NaN for the zero quaternion."""
+    if not (q.w or q.x or q.y or q.z):
+        return math.nan
+    return math.atan2(2 * (q.w * q.z + q.x * q.y), q.w * q.w + q.x * q.x - q.y * q.y - q.z * q.z)
+
+
+def joints(message: Any, arrival: float) -> Joints:
+    """Convert a `sensor_msgs/JointState`. An empty array is an absent one."""
+    return Joints(
+        time=_time(message, arrival),
+        names=list(message.name),
+        position=_floats(message.position) or None,
+        velocity=_floats(message.velocity) or None,
+        effort=_floats(message.effort) or None,
+    )
+
+
+def imu(message: Any, arrival: float) -> Imu:
+    """Convert a `sensor_msgs/Imu`. Its orientation and covariances are too often wrong to use."""
+    gyro, accel = message.angular_velocity, message.linear_acceleration
+    return Imu(_time(message, arrival), [gyro.x, gyro.y, gyro.z], [accel.x, accel.y, accel.z])
+
+
+def pose(message: Any, arrival: float) -> Pose:
+    """Convert a `nav_msgs/Odometry`, a `PoseWithCovarianceStamped` or a `PoseStamped`."""
+    inner = getattr(message.pose, "pose", message.pose)
+    time = _time(message, arrival)
+    return Pose(time, inner.position.x, inner.position.y, yaw_of(inner.orientation))
+
+
+def command(message: Any, arrival: float) -> Command:
+    """Convert a `std_msgs/Float64MultiArray`, which has no stamp."""
+    return Command(arrival, _floats(message.data))
+
+
+def _time(message: Any, arrival: float) -> float:
+    """Some drivers never fill in the stamp."""
+    return seconds(message.header.stamp) or arrival
+
+
+def _floats(values: Any) -> list[float]:
+    return [float(value) for value in values]

@@ -1,0 +1,70 @@
+"""Sorts a log's messages by arrival on disk, so that memory stays flat however long it is."""
+
+from __future__ import annotations
+
+import json
+import math
+import sqlite3
+import weakref
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from ferro_learn_ros.core.messages import Command, Imu, Joints, Pose, Reading
+from ferro_learn_ros.logs.clock import JUMP_BACK
+
+_KINDS: tuple[type[Reading], ...] = (Joints, Imu, Pose, Command)
+
+
+@dataclass
+class _Source:
+    """A topic or a table. Its newest message waits, for only the next can show it to be a stray."""
+
+    waiting: tuple[float, Reading]
+    previous: float = -math.inf
+    lap: int = 0
+    """How often its time has jumped back. Sorting by lap first keeps a looped log's runs apart."""
+
+
+class Spool:
+    """A private temporary database, which disappears with this object."""
+
+    def __init__(self) -> None:
+        self.unreadable: Counter[str] = Counter()
+        """Messages left out, by source."""
+        self._sources: dict[str, _Source] = {}
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.execute("CREATE TABLE log (lap, arrival, source, kind, fields)")
+        self._database.execute("CREATE INDEX by_arrival ON log (lap, arrival)")
+        weakref.finalize(self, self._database.close)
+
+    def add(self, name: str, arrival: float, message: Reading) -> None:
+        """Add the next message of the source `name`."""
+        if not math.isfinite(arrival):
+            self.unreadable[name] += 1
+        elif source := self._sources.get(name):
+            before, between = source.previous, source.waiting[0]
+            neighbours_agree = -math.inf < before <= arrival
+            if neighbours_agree and not before - JUMP_BACK <= between <= arrival + JUMP_BACK:
+                self.unreadable[name] += 1
+            else:
+                self._store(name, source)
+            source.waiting = (arrival, message)
+        else:
+            self._sources[name] = _Source((arrival, message))
+
+    def read(self, names: Collection[str]) -> Iterator[tuple[float, Reading]]:
+        """Yield the messages of these sources with their arrivals, in order."""
+        while self._sources:
+            self._store(*self._sources.popitem())
+        query = "SELECT arrival, source, kind, fields FROM log ORDER BY lap, arrival, rowid"
+        for arrival, name, kind, fields in self._database.execute(query):
+            if name in names:
+                yield arrival, _KINDS[kind](**json.loads(fields))
+
+    def _store(self, name: str, source: _Source) -> None:
+        arrival, message = source.waiting
+        source.lap += arrival < source.previous - JUMP_BACK
+        source.previous = arrival
+        row = (source.lap, arrival, name, _KINDS.index(type(message)), json.dumps(vars(message)))
+        self._database.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?)", row)

@@ -1,0 +1,251 @@
+"""Draws runs. The first run is the subject, and the others are there to be compared with it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import cycle
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from ferro_learn_ros.core.messages import Array, Estimate, Numbers
+from ferro_learn_ros.workflows.recording import Frame, Recording
+from ferro_learn_ros.workflows.wording import Z_95
+
+INK, MUTED, RULE = "#1b2430", "#667085", "#e4e7ec"
+RUN_COLOURS = ("#1665d8", "#e8710a", "#0f9d76", "#a347ba", "#c5283d", "#8a6d1d")
+REGIME_COLOURS = {
+    "grip": "#b7e0cb",
+    "slip": "#f2a413",
+    "stuck": "#a347ba",
+    "contact": "#d92d20",
+    "airborne": "#38b6e0",
+    "unknown": "#d0d5dd",
+}
+WIDTH = 11.0
+"""Inches."""
+_NO_ESTIMATE = Estimate(math.nan, math.nan, "", identified=False)
+_HEADLINE = ("mass", "friction", "wheel_separation")
+"""The parameters that an overview shows first."""
+
+
+def overview(runs: Sequence[Recording]) -> Figure:
+    """Draw the paths beside the error, the two most telling parameters and the regimes."""
+    run = runs[0]
+    names = sorted(identified_parameters(run), key=lambda name: (*_HEADLINE, name).index(name))[:2]
+    has_error = any(np.isfinite(_error(run)[1]))
+    heights = [1.0] * (has_error + len(names)) + [0.2]
+    figure = Figure(figsize=(WIDTH, 5.4), dpi=150, layout="constrained")
+    grid = figure.add_gridspec(max(len(heights), 2), 2, wspace=0.04, height_ratios=_tall(heights))
+    _paths(figure.add_subplot(grid[:, 0]), runs)
+    panels = [figure.add_subplot(grid[row, 1]) for row in range(len(heights))]
+    if has_error:
+        _errors(panels[0], runs)
+    for axes, name in zip(panels[has_error:], names, strict=False):
+        _parameter(axes, run, name)
+    _regimes(panels[-1], run)
+    for axes in panels:
+        _time_axis(axes, run, labels=axes is panels[-1], name_marks=axes is panels[0])
+    return figure
+
+
+def parameters(run: Recording) -> Figure | None:
+    """Draw every parameter that was identified at some time, or has a known truth."""
+    names = identified_parameters(run)
+    if not names:
+        return None
+    columns = min(len(names), 2)
+    rows = math.ceil(len(names) / columns)
+    figure = Figure(figsize=(WIDTH, 0.4 + 1.9 * rows), layout="constrained")
+    for index, name in enumerate(names):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        _parameter(axes, run, name)
+        _time_axis(axes, run, labels=index >= len(names) - columns, name_marks=index < columns)
+    return figure
+
+
+def tick_times(run: Recording) -> Figure | None:
+    """Draw how many ticks took longer than each time, which shows the tail that matters."""
+    times = np.array(sorted(time for time in run.tick_ms if time > 0))
+    if not times.size:
+        return None
+    counts = np.array([run.tick_ms[time] for time in times])
+    figure = Figure(figsize=(WIDTH, 2.2), layout="constrained")
+    axes = figure.add_subplot(xscale="log", yscale="log")
+    slower = 100 * np.cumsum(counts[::-1])[::-1] / counts.sum()
+    axes.step(times, slower, color=RUN_COLOURS[0], linewidth=1.6)
+    _style(axes, "Ticks that took this long or longer, %")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axis.set_minor_formatter(NullFormatter())
+    axes.set_xlabel("ms", color=MUTED, fontsize=9)
+    return figure
+
+
+def identified_parameters(run: Recording) -> list[str]:
+    """Return the parameters that are worth a plot."""
+    return [
+        name
+        for name in run.parameters
+        if any(
+            frame.parameters.get(name, _NO_ESTIMATE).identified
+            or name in (frame.true_parameters or ())
+            for frame in run.frames
+        )
+    ]
+
+
+def _tall(heights: list[float]) -> list[float]:
+    """Keep the regimes' strip thin when it stands alone."""
+    return heights if len(heights) > 1 else [*heights, 2.0]
+
+
+def _paths(axes: Axes, runs: Sequence[Recording]) -> None:
+    def draw(run: Recording, pick: Callable[[Frame], Numbers | None], **style: object) -> None:
+        poses = [pick(frame) for frame in run.frames]
+        if any(pose is not None for pose in poses):
+            points = np.array([(math.nan,) * 2 if pose is None else pose[:2] for pose in poses])
+            axes.plot(*points.T, **style)  # type: ignore[arg-type]
+
+    subject = runs[0]
+    draw(subject, lambda frame: frame.target, color=RULE, linewidth=6, label="reference", zorder=1)
+    for index, (run, colour) in enumerate(zip(runs, cycle(RUN_COLOURS))):
+        draw(
+            run, _actual, color=colour, linewidth=1.5, label=_text(run.name), zorder=3 - index / 99
+        )
+    if any(frame.true_pose is not None for frame in subject.frames):
+        dotted = {"color": INK, "linewidth": 0.9, "linestyle": (0, (1, 3)), "zorder": 4}
+        draw(subject, lambda frame: frame.pose, label="its own estimate", **dotted)
+    if subject.frames:
+        axes.plot(*_actual(subject.frames[0])[:2], "o", color=INK, markersize=5, zorder=5)
+        _legend(axes, below=True)
+    axes.set_aspect("equal", adjustable="datalim")
+    _style(axes, "Path, m")
+
+
+def _actual(frame: Frame) -> Numbers:
+    return frame.pose if frame.true_pose is None else frame.true_pose
+
+
+def _error(run: Recording) -> tuple[str, Array]:
+    """Tracking where there was a reference; in a replay there is only prediction."""
+    tracking = np.array([frame.tracking_error for frame in run.frames])
+    if any(np.isfinite(tracking)):
+        return "Tracking error, cm", 100 * tracking
+    errors = [frame.prediction_error for frame in run.frames]
+    positions = np.array([error.position if error else math.nan for error in errors])
+    return "Position error 1 s ahead, cm", 100 * positions
+
+
+def _errors(axes: Axes, runs: Sequence[Recording]) -> None:
+    for index, (run, colour) in enumerate(zip(runs, cycle(RUN_COLOURS))):
+        axes.plot(_times(run), _error(run)[1], color=colour, linewidth=1.3, zorder=3 - index / 99)
+    axes.set_ylim(bottom=0)
+    _style(axes, _error(runs[0])[0])
+
+
+def _parameter(axes: Axes, run: Recording, name: str) -> None:
+    times, colour = _times(run), RUN_COLOURS[0]
+    estimates = [frame.parameters.get(name, _NO_ESTIMATE) for frame in run.frames]
+    known = np.array([estimate.identified for estimate in estimates])
+    value = np.array([estimate.value for estimate in estimates])
+    margin = Z_95 * np.array([estimate.std for estimate in estimates])
+    bound = np.array([e.at_least if e.at_least and not e.identified else np.nan for e in estimates])
+    truth = np.array([(frame.true_parameters or {}).get(name, np.nan) for frame in run.frames])
+    shown = np.where(known, value, np.nan)
+    axes.fill_between(times, shown - margin, shown + margin, color=colour, alpha=0.18, linewidth=0)
+    axes.plot(times, shown, color=colour, linewidth=1.6, zorder=3)
+    if any(np.isfinite(truth)):
+        axes.plot(times, truth, color=INK, linewidth=1, linestyle=(0, (4, 2)), label="truth")
+    if any(np.isfinite(bound)):
+        axes.plot(times, bound, color=colour, linewidth=1.2, linestyle=":", label="at least")
+    if not known.all():
+        axes.fill_between(
+            times,
+            0,
+            1,
+            where=list(~known),
+            transform=axes.get_xaxis_transform(),
+            color="#eef0f3",
+            linewidth=0,
+            zorder=0,
+            label="not identified",
+        )
+    unit = estimates[-1].unit
+    title = name.replace("_", " ").capitalize()
+    _style(axes, title if unit in ("", "1") else f"{title}, {unit}")
+    _legend(axes)
+
+
+def _regimes(axes: Axes, run: Recording) -> None:
+    handles = []
+    for regime, colour in REGIME_COLOURS.items():
+        if spans := [(s.start, s.end - s.start) for s in run.regimes if s.regime == regime]:
+            # An outline keeps a bump of a few ticks visible.
+            outline = 0 if regime in ("grip", "unknown") else 0.6
+            axes.broken_barh(spans, (0, 1), color=colour, linewidth=outline, zorder=2 + outline)
+            handles.append(Patch(color=colour, label=regime))
+    _style(axes, "Regime")
+    axes.set(yticks=[], ylim=(0, 1))
+    axes.grid(visible=False)
+    _legend(axes, handles)
+
+
+def _time_axis(axes: Axes, run: Recording, *, labels: bool, name_marks: bool) -> None:
+    axes.set_xlim(0, run.duration or 1)
+    axes.tick_params(labelbottom=labels)
+    if labels:
+        axes.set_xlabel("Time, s", color=MUTED, fontsize=9)
+    for time, label in run.marks:
+        axes.axvline(time - run.start, color=MUTED, linewidth=0.7, zorder=4)
+        if name_marks:
+            axes.annotate(
+                _text(label),
+                (time - run.start, 1),
+                xycoords=axes.get_xaxis_transform(),
+                xytext=(4, -2),
+                textcoords="offset points",
+                verticalalignment="top",
+                color=INK,
+                fontsize=8.5,
+            )
+
+
+def _legend(axes: Axes, patches: Sequence[Patch] = (), *, below: bool = False) -> None:
+    """Put the legend outside the axes, where it can hide no data."""
+    if handles := list(patches) or axes.get_legend_handles_labels()[0]:
+        axes.legend(
+            handles=handles,
+            loc="upper center" if below else "lower right",
+            bbox_to_anchor=(0.5, -0.06) if below else (1, 1),
+            ncol=2 if below else len(handles),
+            frameon=False,
+            fontsize=9 if below else 8,
+            labelcolor=INK if below else MUTED,
+            handlelength=1.5,
+            columnspacing=1.1,
+            borderaxespad=0,
+        ).set_in_layout(below)
+
+
+def _style(axes: Axes, title: str) -> None:
+    axes.set_title(_text(title), loc="left", color=INK, fontsize=10, fontweight="bold")
+    axes.grid(color=RULE, linewidth=0.6)
+    axes.set_axisbelow(True)
+    axes.tick_params(which="both", colors=MUTED, labelsize=8.5, length=0)
+    for spine in axes.spines.values():
+        spine.set_visible(False)
+
+
+def _times(run: Recording) -> Array:
+    return np.array([frame.time - run.start for frame in run.frames])
+
+
+def _text(text: str) -> str:
+    """Keep matplotlib from reading `$` as mathematics, and a leading `_` as "no legend"."""
+    return (" " * text.startswith("_") + text).replace("$", r"\$")

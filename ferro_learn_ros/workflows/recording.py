@@ -1,0 +1,172 @@
+"""What one run leaves for its report, in memory that does not grow with its length."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ferro_learn_ros.core.messages import Estimate, Numbers, PredictionError
+
+if TYPE_CHECKING:
+    from ferro_learn_ros.runtime.decision import Decision
+
+MAX_FRAMES = 4000
+"""Kept for the plots, which are about 1,000 pixels wide. Scores use every frame."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One tick. Poses are (x, y, yaw)."""
+
+    time: float
+    pose: Numbers
+    regime: str
+    parameters: Mapping[str, Estimate]
+    target: Numbers | None = None
+    tick_seconds: float | None = None
+    prediction_error: PredictionError | None = None
+    true_pose: Numbers | None = None
+    true_parameters: Mapping[str, float] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        decision: Decision,
+        tick_seconds: float | None = None,
+        true_pose: Numbers | None = None,
+        true_parameters: Mapping[str, float] | None = None,
+    ) -> Frame:
+        """Take what a report shows from a decision."""
+        return cls(
+            decision.time,
+            (decision.state.x, decision.state.y, decision.state.yaw),
+            str(decision.regime),
+            dict(decision.parameters),
+            None if decision.target is None else decision.target[0].tolist(),
+            tick_seconds,
+            decision.prediction_error,
+            true_pose,
+            true_parameters,
+        )
+
+    @property
+    def tracking_error(self) -> float:
+        """m from the reference: of the true pose where it is known. NaN without a reference."""
+        if self.target is None:
+            return math.nan
+        pose = self.pose if self.true_pose is None else self.true_pose
+        return math.hypot(pose[0] - self.target[0], pose[1] - self.target[1])
+
+
+@dataclass
+class Spell:
+    """A stretch of time in one regime."""
+
+    start: float
+    end: float
+    regime: str
+
+
+class Recording:
+    """Collects a run. Times count from `start`, by default the first frame's."""
+
+    def __init__(self, name: str, start: float | None = None) -> None:
+        self.name = name
+        self.start = math.nan if start is None else start
+        self.frames: list[Frame] = []
+        """Evenly thinned to at most `MAX_FRAMES`, and ending with the latest."""
+        self.regimes: list[Spell] = []
+        self.marks: list[tuple[float, str]] = []
+        self.tick_ms: Counter[float] = Counter()
+        """How many ticks took each time, to three digits."""
+        self._count, self._stride = 0, 1
+        self._last_prediction: PredictionError | None = None
+        self._squares: dict[str, tuple[float, int]] = {}
+
+    def add(self, frame: Frame) -> None:
+        """Add the next tick."""
+        if math.isnan(self.start):
+            self.start = frame.time
+        self._keep(frame)
+        elapsed = frame.time - self.start
+        if self.regimes:
+            self.regimes[-1].end = elapsed
+        if not self.regimes or self.regimes[-1].regime != frame.regime:
+            self.regimes.append(Spell(elapsed, elapsed, str(frame.regime)))
+        if frame.tick_seconds is not None:
+            self.tick_ms[float(f"{frame.tick_seconds * 1e3:.3g}")] += 1
+        self._score("tracking", frame.tracking_error)
+        if frame.prediction_error and frame.prediction_error != self._last_prediction:
+            self._last_prediction = frame.prediction_error  # later decisions repeat it
+            self._score("position", frame.prediction_error.position)
+            self._score("heading", frame.prediction_error.heading)
+
+    def mark(self, time: float, label: str) -> None:
+        """Note an event, on the frames' clock."""
+        self.marks.append((time, label))
+
+    @property
+    def duration(self) -> float:
+        """s."""
+        return self.regimes[-1].end if self.regimes else 0.0
+
+    @property
+    def parameters(self) -> Mapping[str, Estimate]:
+        """The last estimates."""
+        return self.frames[-1].parameters if self.frames else {}
+
+    def summary(self) -> dict[str, Any]:
+        """Return the results as plain data for JSON, with None in place of NaN and infinity."""
+        summary: dict[str, Any] = {
+            "duration": self.duration,
+            "parameters": {name: _described(value) for name, value in self.parameters.items()},
+            "regimes": [asdict(spell) for spell in self.regimes],
+        }
+        rms = {name: math.sqrt(total / count) for name, (total, count) in self._squares.items()}
+        if "tracking" in rms:
+            summary["tracking_rms"] = rms.pop("tracking")
+        if rms:
+            summary["prediction_error"] = {name: rms.get(name) for name in ("position", "heading")}
+        if self.tick_ms:
+            times = sorted(self.tick_ms)
+            ranks = np.cumsum([self.tick_ms[time] for time in times])
+            shares = {"median": 0.5, "p99": 0.99, "max": 1.0}
+            summary["tick_ms"] = {
+                name: times[int(np.searchsorted(ranks, share * ranks[-1]))]
+                for name, share in shares.items()
+            }
+        return summary
+
+    def _keep(self, frame: Frame) -> None:
+        if self.frames and (self._count - 1) % self._stride:
+            self.frames.pop()  # it was kept only for being the latest
+        if len(self.frames) >= MAX_FRAMES:
+            self.frames = self.frames[::2]
+            self._stride *= 2
+        self.frames.append(frame)
+        self._count += 1
+
+    def _score(self, name: str, error: float) -> None:
+        if math.isfinite(error * error):
+            total, count = self._squares.get(name, (0.0, 0))
+            self._squares[name] = (total + error * error, count + 1)
+
+
+def _described(estimate: Estimate) -> dict[str, Any]:
+    def finite(value: float) -> float | None:
+        return float(value) if math.isfinite(value) else None
+
+    described = {
+        "value": finite(estimate.value),
+        "std": finite(estimate.std),
+        "unit": estimate.unit,
+        "identified": bool(estimate.identified),
+    }
+    if estimate.at_least is not None:
+        described["at_least"] = finite(estimate.at_least)
+    return described

@@ -1,0 +1,47 @@
+"""Results in words, alike in the terminal and in the report."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+Z_95 = 1.96
+"""Standard deviations on each side of a 95% interval."""
+
+
+def estimate_text(estimate: Mapping[str, Any]) -> str:
+    """Spell one of a summary's parameters, with no more digits than its interval supports."""
+    value, std = estimate["value"], estimate["std"]
+    unit = "" if estimate["unit"] in ("", "1") else f" {estimate['unit']}"
+    if not estimate["identified"] or value is None:
+        bound = estimate.get("at_least")
+        return f"not identified; at least {bound:.2g}{unit}" if bound else "not identified"
+    if not std:
+        return f"{value:.4g}{unit}"
+    digits = min(max(1 - math.floor(math.log10(Z_95 * std)), 0), 9)
+    return f"{value:.{digits}f} ± {Z_95 * std:.{digits}f}{unit}"
+
+
+def regime_seconds(summary: Mapping[str, Any]) -> dict[str, float]:
+    """Return the time spent in each regime, longest first."""
+    totals: dict[str, float] = defaultdict(float)
+    for spell in summary["regimes"]:
+        totals[spell["regime"]] += spell["end"] - spell["start"]
+    return dict(sorted(totals.items(), key=lambda item: -item[1]))
+
+
+def scores(summary: Mapping[str, Any]) -> dict[str, str]:
+    """Spell those of a summary's scores that it has, by their titles."""
+    prediction = summary.get("prediction_error", {})
+    rows = (
+        ("Tracking error, RMS", summary.get("tracking_rms"), 100, "cm"),
+        ("Position error 1 s ahead", prediction.get("position"), 100, "cm"),
+        ("Heading error 1 s ahead", prediction.get("heading"), 180 / math.pi, "°"),
+    )
+    return {
+        title: f"{value * scale:.2f} {unit}".replace(" °", "°")
+        for title, value, scale, unit in rows
+        if value is not None
+    }
