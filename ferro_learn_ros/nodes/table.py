@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,19 @@ class NodeSpec:
 
 
 ROBOT = (NodeSpec("watchdog"), NodeSpec("control", essential=True), NodeSpec("adapt"))
-SIM = (*ROBOT, NodeSpec("sim", essential=True))
+SIM = tuple(
+    replace(node, parameters={"simulated": True})
+    for node in (*ROBOT, NodeSpec("sim", essential=True))
+)
 REPLAY = (
     NodeSpec("control", {"replay": True}, essential=True),
     NodeSpec("adapt", {"replay": True}),
     NodeSpec("player"),
 )
 NAMES = frozenset(node.name for node in (*SIM, *REPLAY))
+
+MESSAGES_MISSING = (
+    "The messages of ferro_learn_ros are not built. In a ROS workspace, run `colcon build`, source "
+    "install/setup.bash and start from outside the source folder. Without ROS, install C and C++ "
+    "compilers and Python's headers, then run `pip install '.[ros]'` in the source folder again."
+)

@@ -1,0 +1,47 @@
+"""`ferro-learn run`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from ferro_learn_ros.cli.common import Json, Robot, console, print_json, require
+from ferro_learn_ros.core.errors import InputError
+
+_POLL = 0.05  # s
+
+
+def run(
+    robot: Robot,
+    armed: Annotated[
+        bool, typer.Option("--armed", help="Drive as soon as there is a reference to follow.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Start control, adapt and the watchdog. Until it is armed, the robot is only observed."""
+    from ferro_learn_ros.core.robot_file import load_settings
+    from ferro_learn_ros.nodes.group import NodeGroup, stop_requests
+    from ferro_learn_ros.nodes.table import ROBOT
+
+    settings = load_settings(robot)
+    if armed and settings.command.interface == "none":
+        raise InputError(f"{robot}: --armed needs a command.interface other than none.")
+    require("ros")
+    ended: dict[str, int] = {}
+    with (
+        stop_requests() as requests,
+        NodeGroup(ROBOT, settings, {"armed": armed}, output=sys.stderr) as nodes,
+    ):
+        while not requests and not nodes.essential & ended.keys():
+            for name, status in nodes.ended().items() - ended.items():
+                ended[name] = status
+                console.print(f"The node {name} has ended, with status {status}.")
+            time.sleep(_POLL)
+        console.print("Ending the nodes. The watchdog stays until the robot rests.")
+    if as_json:
+        print_json({"exit_status": nodes.ended()})
+    if failures := [status for status in ended.values() if status]:
+        raise typer.Exit(2 if 2 in failures else 1)

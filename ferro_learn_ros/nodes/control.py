@@ -1,0 +1,205 @@
+"""The `control` node: feeds the loop, ticks it, and sends its commands while it may."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import time
+from typing import Any
+
+from std_srvs.srv import SetBool
+
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.nodes import convert
+from ferro_learn_ros.nodes.braking import Base
+from ferro_learn_ros.nodes.inbox import Inbox
+from ferro_learn_ros.nodes.inputs import EmergencyStop, References, Sensors
+from ferro_learn_ros.nodes.interfaces import Calibration, Samples
+from ferro_learn_ros.nodes.lifecycle import Managed
+from ferro_learn_ros.nodes.link import Link
+from ferro_learn_ros.nodes.outputs import INTERPRETED, Outputs
+from ferro_learn_ros.nodes.pacer import Every, Pacer
+from ferro_learn_ros.nodes.process import serve
+from ferro_learn_ros.runtime import Loop
+
+LONGEST_WAIT = 0.015
+"""s. Heartbeats go out at least this often, however slow the ticks: half the least timeout."""
+SIM_TIME_WAIT = 0.001
+"""s. A simulated clock moves only between waits."""
+SAMPLE_PERIOD = 0.1
+"""s between batches of samples for `adapt`."""
+DISCOVERY = 1.0
+"""s that a request to arm waits for a watchdog that may have only just started."""
+NO_WATCHDOG = "the watchdog is not running, or cannot hear us"
+
+
+class Control(Managed):
+    """Observes until armed. Whatever ends it, the robot is braked first."""
+
+    def __init__(self) -> None:
+        super().__init__("control")
+        node, settings = self.node, self.configuration.settings
+        options = self.configuration.options
+        self._loop: Loop | None = None
+        self._pacer = Pacer(settings.control.rate)
+        self._armed = False
+        self._arm_when_ready = options.armed
+
+        self._sensors = Sensors(node, settings)
+        self._references = References(node, settings)
+        self._emergency_stop = EmergencyStop(node)
+        self._outputs = Outputs(node, settings)
+        self._link = Link(node, "control", "watchdog", settings.safety.watchdog_timeout)
+        self._base: Base | None = None
+        if settings.command.interface != "none":
+            self._base = Base(node, settings, self._sensors.joint_states)
+
+        self._calibrations = Inbox(node, Calibration, f"{options.private_prefix}/calibration", 1)
+        self._samples = node.create_publisher(Samples, f"{options.private_prefix}/samples", 10)
+        self._samples_due = Every(SAMPLE_PERIOD)
+        if not options.replay:  # Beside a real robot, a second service could take its disarming.
+            node.create_service(SetBool, "ferro_learn/arm", self._on_arm)
+        self.configuration.on_change = self._reconfigure
+        self.start()
+
+    def configure(self) -> None:
+        self.node.get_logger().info("Loading the solver; the first run on a robot compiles it.")
+        self._loop = loop = Loop(self.configuration.settings, adapt_inline=False)
+        if not loop.compiled:
+            self.node.get_logger().warning(INTERPRETED.format(rate=loop.rate))
+        gc.freeze()
+
+    def clean_up(self) -> None:
+        self._loop = None
+
+    def activate(self) -> None:
+        assert self._loop is not None
+        self._pacer = Pacer(self._loop.rate)
+        self._references.take(self._now(), "")  # A wish from before is nobody's wish now.
+        super().activate()
+
+    def deactivate(self, reason: str) -> None:
+        super().deactivate(reason)
+        if sys.exc_info()[1] is not None:
+            reason = f"control failed: {sys.exc_info()[1]!r}"
+        link = self._link
+        try:
+            if self._base and link.commanding and not self._watchdog_brakes():
+                self._base.brake_to_rest(keep_alive=lambda: link.beat(commanding=True))
+                link.beat(commanding=False)  # Not reached on failure: the watchdog takes over.
+        finally:
+            self._stop(reason)
+        link.commanding = False
+        self._outputs.announce_stop(self._now(), reason)
+
+    def step(self) -> None:
+        loop = self._loop
+        if loop is None or not self.active:
+            self._guard()
+            time.sleep(LONGEST_WAIT)
+            return
+        longest = SIM_TIME_WAIT if self.node.get_clock().ros_time_is_active else LONGEST_WAIT
+        self._sensors.joint_states.wait(min(self._pacer.remaining(self._now()), longest))
+        now = self._now()
+        for arrival in self._sensors.collect_joints(now):
+            self._pacer.heard(arrival)
+        self._guard()
+        if now > 0 and self._pacer.remaining(now) <= 0:  # A simulated clock is 0 until it starts.
+            self._tick(loop, now)
+
+    def _tick(self, loop: Loop, now: float) -> None:
+        started = time.thread_time()
+        self._pacer.tick(now)
+        for reading in self._sensors.take(now, commanding=self._link.commanding):
+            loop.observe(reading)
+        for reference in self._references.take(now, self._sensors.pose_frame):
+            loop.observe(reference)
+            self._outputs.markers.show(reference)
+        decision = loop.tick(now)
+        self._send(decision.command)
+        seconds = time.thread_time() - started
+
+        for message in self._calibrations.take():
+            loop.observe(convert.read_calibration(message))
+        if self._samples_due(now) and len(rows := loop.drain_samples()):
+            self._samples.publish(Samples(width=rows.shape[1], values=rows.ravel().tolist()))
+        self._outputs.publish(decision, seconds, loop, self._pacer, self._references.dropped)
+
+    def _send(self, command: Any) -> None:
+        link = self._link
+        if self._base is None or link.lapsed():  # Frozen in mid-tick: this command is stale.
+            return
+        commanding = command is not None and (self._armed or link.commanding)
+        if commanding != link.commanding:
+            link.beat(commanding)  # The watchdog knows before the first torque leaves.
+        if commanding and not self._watchdog_brakes():
+            self._base.send(command)
+
+    def _guard(self) -> None:
+        """Stop if anything forbids driving, then tell the watchdog that we live."""
+        lapsed = self._link.lapsed()
+        objection = self._objection()
+        if self._armed and (lapsed or objection):
+            self._stop("control stalled for over safety.watchdog_timeout" if lapsed else objection)
+        if self._arm_when_ready and self.active and objection != NO_WATCHDOG:
+            self._arm(objection)
+        if self._base:
+            self._link.beat(self._link.commanding)
+
+    def _objection(self) -> str:
+        """Return why the robot may not be driven now, or nothing."""
+        watchdog_alive = self._link.listen() > 0
+        if self._emergency_stop.poll():
+            return "the emergency stop is engaged"
+        if self._base is None:
+            return "command.interface is none"
+        if not self.active:
+            return "the control node is not active"
+        if not watchdog_alive:
+            return NO_WATCHDOG
+        return "the watchdog is braking" if self._link.peer_commanding else ""
+
+    def _watchdog_brakes(self) -> bool:
+        return self._link.listen() > 0 and self._link.peer_commanding
+
+    def _on_arm(self, request: Any, response: Any) -> Any:
+        if not request.data:
+            self._stop("disarmed")
+            response.success, response.message = True, "Disarmed."
+            return response
+        deadline = time.monotonic() + (0.0 if self._link.commanding else DISCOVERY)
+        while (objection := self._objection()) == NO_WATCHDOG and time.monotonic() < deadline:
+            self._link.beat(commanding=False)
+            time.sleep(LONGEST_WAIT)
+        response.success, response.message = not objection, self._arm(objection)
+        return response
+
+    def _arm(self, objection: str) -> str:
+        self._arm_when_ready = False
+        if objection or self._loop is None:
+            self.node.get_logger().warning(refusal := f"Not armed: {objection}.")
+            return refusal
+        self._loop.arm()
+        self._armed = True
+        self.node.get_logger().info("Armed.")
+        return "Armed."
+
+    def _stop(self, reason: str) -> None:
+        was_armed, self._armed, self._arm_when_ready = self._armed, False, False
+        if was_armed and self._loop:
+            self._loop.stop(reason)
+
+    def _reconfigure(self, settings: Settings) -> None:
+        if self._loop:
+            self._loop.reconfigure(settings)
+
+    def _now(self) -> float:
+        return float(self.node.get_clock().now().nanoseconds) * 1e-9
+
+
+def main() -> None:
+    serve(Control)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Between the loop's plain data and ROS messages. `logs.ros_messages` reads the sensors' ones."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from builtin_interfaces.msg import Time
+from geometry_msgs.msg import PoseStamped
+from nav_msgs.msg import Odometry, Path
+from std_msgs.msg import Header
+
+from ferro_learn_ros.core.messages import Calibration, Estimate, PredictionError, Trajectory
+from ferro_learn_ros.nodes import interfaces
+
+
+def header(time: float, frame: str = "") -> Any:
+    sec, nanosec = divmod(round(time * 1e9), 10**9)
+    return Header(stamp=Time(sec=sec, nanosec=nanosec), frame_id=frame)
+
+
+def place(pose: Any, x: float, y: float, yaw: float) -> None:
+    """Fill in a `geometry_msgs/Pose`."""
+    pose.position.x, pose.position.y = float(x), float(y)
+    pose.orientation.z, pose.orientation.w = math.sin(yaw / 2), math.cos(yaw / 2)
+
+
+def odometry(stamp: Any, base: str, x: float, y: float, yaw: float) -> Any:
+    message = Odometry(header=stamp, child_frame_id=base)
+    place(message.pose.pose, x, y, yaw)
+    return message
+
+
+def path(stamp: Any, poses: Iterable[tuple[Any, Iterable[float]]]) -> Any:
+    """Return a `Path` through poses, each given as a header and (x, y, yaw)."""
+    message = Path(header=stamp)
+    for pose_header, pose in poses:
+        stamped = PoseStamped(header=pose_header)
+        place(stamped.pose, *pose)
+        message.poses.append(stamped)
+    return message
+
+
+def read_path(data: bytes) -> tuple[str, Trajectory]:
+    """Return the frame and the trajectory in a serialised `Path`.
+
+    rclpy would build six objects a pose, and hold up the loop for several ticks on a long path.
+    """
+    order = "<" if data[1] & 1 else ">"
+    body = memoryview(data)[4:]  # CDR aligns each field to its size, counting from here.
+    stamp_and_length, pose = struct.Struct(f"{order}iII"), struct.Struct(f"{order}7d")
+    *_, length = stamp_and_length.unpack_from(body)
+    frame = bytes(body[12 : 12 + length]).rstrip(b"\0").decode(errors="replace")
+    at = (12 + length + 3) & ~3
+    (count,) = struct.unpack_from(f"{order}I", body, at)
+    at += 4
+    rows = []
+    for _ in range(count):
+        sec, nanosec, length = stamp_and_length.unpack_from(body, at)
+        at = (at + 12 + length + 7) & ~7
+        rows.append((sec + 1e-9 * nanosec, *pose.unpack_from(body, at)))
+        at += pose.size
+    time, x, y, _, qx, qy, qz, qw = np.array(rows, dtype=float).reshape(-1, 8).T
+    with np.errstate(all="ignore"):  # NaN and huge numbers are for the loop to judge.
+        yaw = np.arctan2(2 * (qw * qz + qx * qy), qw**2 + qx**2 - qy**2 - qz**2)
+    timed = bool((time != time[:1]).any())
+    # Many planners leave every orientation at its default, which is no wish to face along x.
+    # A timed one along x may mean it, though: that is how a robot is told to reverse.
+    oriented = bool(qz.any() or (timed and qw.all() and not np.ptp(y)))
+    return frame, Trajectory(time if timed else None, x, y, yaw if oriented else None)
+
+
+def parameters(estimates: Mapping[str, Estimate], applied: Mapping[str, float]) -> list[Any]:
+    return [
+        interfaces.Parameter(
+            name=name,
+            unit=estimate.unit,
+            value=float(estimate.value),
+            std=float(estimate.std),
+            identified=bool(estimate.identified),
+            at_least=math.nan if estimate.at_least is None else float(estimate.at_least),
+            applied=float(applied.get(name, math.nan)),
+        )
+        for name, estimate in estimates.items()
+    ]
+
+
+def read_parameters(messages: Iterable[Any]) -> dict[str, Estimate]:
+    return {
+        p.name: Estimate(
+            p.value, p.std, p.unit, p.identified, None if math.isnan(p.at_least) else p.at_least
+        )
+        for p in messages
+    }
+
+
+def calibration(found: Calibration) -> Any:
+    error = found.prediction_error or PredictionError(math.nan, math.nan, math.nan)
+    return interfaces.Calibration(
+        time=float(found.time),
+        parameters=parameters(found.parameters, {}),
+        last_layer=[] if found.last_layer is None else found.last_layer.tolist(),
+        prediction_time=float(error.time),
+        position_error=float(error.position),
+        heading_error=float(error.heading),
+    )
+
+
+def read_calibration(message: Any) -> Calibration:
+    error = PredictionError(message.prediction_time, message.position_error, message.heading_error)
+    return Calibration(
+        message.time,
+        read_parameters(message.parameters),
+        np.array(message.last_layer) if len(message.last_layer) else None,
+        None if math.isnan(error.time) else error,
+    )

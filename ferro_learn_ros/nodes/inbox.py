@@ -1,0 +1,72 @@
+"""Subscriptions that are read when the loop is ready for them.
+
+rclpy's executor rebuilds its wait set around every message, which costs as much as a solve, and
+hands over one message at a time, so a backlog can form. An inbox gives all that waits, at once.
+"""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from rclpy.callback_groups import CallbackGroup
+from rclpy.impl.implementation_singleton import rclpy_implementation
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+SENSOR = QoSProfile(depth=50, reliability=ReliabilityPolicy.BEST_EFFORT)
+"""Best effort matches every publisher (REP 2003). The depth is a 1 kHz sensor's, at 20 Hz."""
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+class _Unserved(CallbackGroup):
+    """Hides its subscriptions from the executor."""
+
+    def can_execute(self, entity: Any) -> bool:  # noqa: ARG002
+        return False
+
+
+class Inbox:
+    """One topic's waiting messages. With `raw`, they are left as bytes."""
+
+    def __init__(
+        self, node: Node, kind: Any, topic: str, qos: QoSProfile | int, *, raw: bool = False
+    ) -> None:
+        self._node = node
+        self._subscription = node.create_subscription(
+            kind, topic, lambda _: None, qos, callback_group=_Unserved(), raw=raw
+        )
+        self._depth = self._subscription.qos_profile.depth
+        self._wait_set: Any = None
+
+    def take(self) -> list[Any]:
+        """Return the waiting messages, oldest first."""
+        return [message for message, _ in self._take()]
+
+    def take_timed(self, now: float) -> list[tuple[Any, float]]:
+        """Return them with their times of arrival, on the clock that now reads `now`."""
+        timed = []
+        wall = time.time_ns()
+        for message, info in self._take():
+            received = info["received_timestamp"] or wall  # Not every middleware records it.
+            timed.append((message, now - max(wall - received, 0) * 1e-9))
+        return timed
+
+    def wait(self, seconds: float) -> None:
+        """Sleep until a message waits, but no longer than `seconds`."""
+        if self._wait_set is None:
+            context: Any = self._node.context.handle
+            self._wait_set = rclpy_implementation.WaitSet(1, 0, 0, 0, 0, 0, context)
+        self._wait_set.clear_entities()
+        self._wait_set.add_subscription(self._subscription.handle)
+        self._wait_set.wait(max(round(seconds * 1e9), 0))
+
+    def _take(self) -> list[tuple[Any, Any]]:
+        subscription: Any = self._subscription
+        taken = []
+        for _ in range(self._depth):  # Bounded, or a flood would keep us here for ever.
+            item = subscription.handle.take_message(subscription.msg_type, subscription.raw)
+            if item is None:
+                break
+            taken.append(item)
+        return taken

@@ -1,0 +1,23 @@
+"""The package's own messages, or a word on how to build them."""
+
+from __future__ import annotations
+
+import sys
+
+from ferro_learn_ros.nodes.table import MESSAGES_MISSING
+
+try:
+    from ferro_learn_ros.msg import (
+        Calibration,
+        Heartbeat,
+        Parameter,
+        Parameters,
+        Regime,
+        Samples,
+        Status,
+    )
+except ImportError as error:
+    sys.stderr.write(f"{MESSAGES_MISSING} ({error})\n")
+    raise SystemExit(2) from None
+
+__all__ = ["Calibration", "Heartbeat", "Parameter", "Parameters", "Regime", "Samples", "Status"]

@@ -1,0 +1,48 @@
+"""The heartbeats by which `control` and the watchdog hand the command topic to each other."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from rclpy.node import Node
+
+from ferro_learn_ros.nodes.inbox import Inbox
+from ferro_learn_ros.nodes.interfaces import Heartbeat
+
+MIN_INTERVAL = 0.005
+"""s. More frequent heartbeats, when they say nothing new, only cost time."""
+
+
+class Link:
+    """One end of the pair. All times are monotonic: a paused simulation is not a dead process."""
+
+    def __init__(self, node: Node, name: str, peer: str, timeout: float) -> None:
+        self.timeout = timeout
+        """s of our silence that the peer is to put up with."""
+        self.commanding = False
+        """What our last heartbeat said."""
+        self.peer_commanding = False
+        """What the peer's last heartbeat said."""
+        self._sent = self._peer_deadline = -math.inf
+        self._publisher = node.create_publisher(Heartbeat, f"ferro_learn/_{name}/heartbeat", 1)
+        self._inbox = Inbox(node, Heartbeat, f"ferro_learn/_{peer}/heartbeat", 1)
+
+    def beat(self, commanding: bool) -> None:
+        """Send a heartbeat."""
+        now = time.monotonic()
+        if commanding != self.commanding or now - self._sent > MIN_INTERVAL:
+            self._publisher.publish(Heartbeat(commanding=commanding, timeout=self.timeout))
+            self.commanding, self._sent = commanding, now
+
+    def lapsed(self) -> bool:
+        """Whether we were silent for so long, while commanding, that the peer may have acted."""
+        return self.commanding and time.monotonic() - self._sent > self.timeout
+
+    def listen(self) -> float:
+        """Read the peer's heartbeats. Return the seconds until it counts as dead, if positive."""
+        now = time.monotonic()  # Read first: a pause of our own must not count against the peer.
+        for heartbeat, arrival in self._inbox.take_timed(now):
+            self.peer_commanding = heartbeat.commanding
+            self._peer_deadline = arrival + heartbeat.timeout
+        return self._peer_deadline - now

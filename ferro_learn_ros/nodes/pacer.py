@@ -1,0 +1,71 @@
+"""Decides when the next tick is due."""
+
+from __future__ import annotations
+
+import math
+
+IN_STEP = 0.1
+"""Wheel data within this fraction of the control rate set the pace themselves."""
+PATIENCE = 1.4
+"""Periods to wait for such data before ticking without them."""
+LATE = 1.5
+"""Periods after the last tick from which a tick counts as late."""
+SMOOTHING = 0.02
+"""Weight of one interval in the wheel data's mean spacing: jitter averages out over 50."""
+
+
+class Pacer:
+    """Ticks as wheel data arrive, if they come at the control rate; else on a steady grid.
+
+    A free-running timer would act on readings that are half a period old, on average.
+    """
+
+    def __init__(self, rate: float) -> None:
+        self.period = 1.0 / rate
+        self.ticks = 0
+        self.late_ticks = 0
+        self._due = self._ticked = self._heard = -math.inf
+        self._spacing = self.period
+
+    def heard(self, arrival: float) -> None:
+        """Note the arrival of wheel data."""
+        interval = min(abs(arrival - self._heard), 2 * self.period)  # One gap is not a new rate.
+        self._spacing += SMOOTHING * (interval - self._spacing)
+        self._heard = arrival
+        if self._in_step(arrival) and arrival - self._ticked > self.period / 2:
+            self._due = min(self._due, arrival)
+
+    def remaining(self, now: float) -> float:
+        """Return the seconds until the next tick; zero or less when it is due."""
+        return self._due - now if now >= self._ticked else 0.0  # The clock may jump back.
+
+    def tick(self, now: float) -> None:
+        """Note that a tick begins."""
+        self.ticks += 1
+        if LATE * self.period < now - self._ticked < math.inf:
+            self.late_ticks += 1
+        if self._in_step(now):
+            self._due = now + PATIENCE * self.period
+        elif abs(now - self._due) < self.period / 2:
+            self._due += self.period
+        else:  # Missed ticks are not made up for.
+            self._due = now + self.period
+        self._ticked = now
+
+    def _in_step(self, now: float) -> bool:
+        fresh = abs(now - self._heard) < self.period
+        return fresh and abs(self._spacing / self.period - 1) < IN_STEP
+
+
+class Every:
+    """A callable that is true at most once a period, on a clock that may jump back."""
+
+    def __init__(self, period: float) -> None:
+        self._period, self._last = period, -math.inf
+
+    def __call__(self, now: float) -> bool:
+        # A tick that comes a hair early must not put the next one off by a whole tick.
+        if 0 <= now - self._last < 0.95 * self._period:
+            return False
+        self._last = now
+        return True

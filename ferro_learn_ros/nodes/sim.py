@@ -1,0 +1,142 @@
+"""The `sim` node: a MuJoCo robot that runs in real time behind a real robot's topics."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+from nav_msgs.msg import Odometry, Path
+from rclpy.node import Node
+from std_msgs.msg import Float64MultiArray
+
+from ferro_learn_ros.core.errors import InputError, suggest
+from ferro_learn_ros.core.messages import Estimate, Joints, Reading
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.nodes import convert
+from ferro_learn_ros.nodes.feed import Feed
+from ferro_learn_ros.nodes.inbox import LATCHED, Inbox
+from ferro_learn_ros.nodes.interfaces import Parameters
+from ferro_learn_ros.nodes.pacer import Every
+from ferro_learn_ros.nodes.parameters import Configuration
+from ferro_learn_ros.nodes.process import serve
+from ferro_learn_ros.sim import COURSES, ROBOTS, Robot, Scene, Sensors, Simulation
+
+FREE = "none"
+"""The course that leaves the driving to goals and velocity commands."""
+PERIOD = 1 / Sensors().joint_rate
+LEAD = 0.5
+"""s from making the reference to starting the course: time to build, send and read it."""
+TRUTH_PERIOD = 0.1
+"""s between messages with the true parameters."""
+
+
+class Sim:
+    """Waits for `control`, sends it the course, and runs until it is ended."""
+
+    def __init__(self) -> None:
+        self.node = node = Node("sim", automatically_declare_parameters_from_overrides=True)
+        configuration = Configuration(node)
+        self._settings = settings = configuration.settings
+        self._robot = robot_of(settings)
+        name = configuration.options.course
+        if name not in (*COURSES, FREE):
+            raise InputError(f"There is no course '{name}'. {suggest(name, (*COURSES, FREE))}")
+        self._course = None if name == FREE else COURSES[name](self._robot)
+        self._order = [settings.command_joints.index(name) for name in settings.robot.wheel_names]
+        self._simulation: Simulation | None = None
+        self._start = 0.0
+
+        self._feed = Feed(node, settings)
+        self._commands = Inbox(node, Float64MultiArray, settings.command.topic, 10)
+        self._reference = node.create_publisher(Path, "ferro_learn/trajectory", LATCHED)
+        self._true_pose = node.create_publisher(Odometry, "truth/odom", 10)
+        self._true_parameters = node.create_publisher(Parameters, "truth/parameters", 10)
+        self._truth_due = Every(TRUTH_PERIOD)
+
+    def step(self) -> None:
+        if self._simulation:
+            self._advance(self._simulation)
+        elif self._reference.get_subscription_count() and self._feed.awaited():
+            self._simulation = self._begin()
+        else:
+            time.sleep(PERIOD)
+
+    def finish(self) -> None:
+        """A simulated robot ends with its process."""
+
+    def _begin(self) -> Simulation:
+        self._start = start = self._feed.now() + LEAD
+        scene = self._course.scene if self._course else Scene()
+        simulation = Simulation(self._robot, scene, delay=self._settings.command_delay, start=start)
+        if self._course:
+            course, frame = self._course.trajectory(start), self._settings.frames.world
+            rows = np.column_stack(np.array([course.time, course.x, course.y, course.yaw])).tolist()
+            poses = ((convert.header(when, frame), pose) for when, *pose in rows)
+            self._reference.publish(convert.path(convert.header(start, frame), poses))
+        return simulation
+
+    def _advance(self, simulation: Simulation) -> None:
+        time.sleep(PERIOD - (self._feed.now() - self._start) % PERIOD)
+        now = self._feed.now()
+        until = self._start + PERIOD * math.floor((now - self._start) / PERIOD)
+        readings: list[Reading] = []
+        for message, arrival in self._commands.take_timed(now):
+            readings += simulation.advance(min(arrival, until))
+            torques = np.array(message.data)
+            if len(torques) == len(self._order) and np.isfinite(torques).all():
+                simulation.command(torques[self._order])
+        readings += simulation.advance(until)
+        names = self._settings.robot.wheel_names
+        named = [replace(r, names=names) if isinstance(r, Joints) else r for r in readings]
+        self._feed.publish(now, named)
+        if until >= self._start:
+            self._publish_truth(simulation)
+
+    def _publish_truth(self, simulation: Simulation) -> None:
+        truth, frames = simulation.truth(), self._settings.frames
+        stamp = convert.header(simulation.time, frames.world)
+        self._true_pose.publish(convert.odometry(stamp, frames.base, truth.x, truth.y, truth.yaw))
+        if self._truth_due(simulation.time):
+            values = {
+                "mass": Estimate(truth.mass, 0.0, "kg", True),
+                "yaw_inertia": Estimate(truth.yaw_inertia, 0.0, "kg·m²", True),
+                "friction": Estimate(float(truth.friction.mean()), 0.0, "", True),
+            }
+            message = Parameters(header=stamp, parameters=convert.parameters(values, {}))
+            self._true_parameters.publish(message)
+
+
+def robot_of(settings: Settings) -> Robot:
+    """Return the built-in robot that a robot file describes, or else one just as it is written."""
+    drawn = settings.robot
+    for robot in ROBOTS.values():
+        if robot.settings().robot == drawn:
+            return robot
+    wheels = len(drawn.wheel_names)
+    if not (drawn.mass and drawn.max_torque) or wheels > 4 or drawn.joint_velocity_unit != "rad/s":
+        raise InputError(
+            "The simulator needs robot.mass and robot.max_torque, two or four wheels, and "
+            "robot.joint_velocity_unit: rad/s."
+        )
+    return Robot(
+        drive="differential" if wheels == 2 else "skid_steer",
+        mass=drawn.mass,
+        guessed_mass=drawn.mass,
+        wheel_radius=drawn.wheel_radius,
+        wheel_separation=drawn.wheel_separation,
+        wheelbase=drawn.wheelbase or drawn.wheel_separation,
+        max_torque=drawn.max_torque,
+        wheel_inertia=drawn.wheel_inertia_guess,
+        joint_damping=0.0,
+        joint_friction=0.0,
+    )
+
+
+def main() -> None:
+    serve(Sim)
+
+
+if __name__ == "__main__":
+    main()
