@@ -11,7 +11,7 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array, Trajectory
 from ferro_learn_ros.sim.mjcf import GRAVITY
 from ferro_learn_ros.sim.robots import Robot
-from ferro_learn_ros.sim.scene import Friction, Payload, Scene
+from ferro_learn_ros.sim.scene import FLAT, Friction, Payload, Scene
 
 ICE = 0.2
 EASY = 0.8  # m/s², the peak acceleration of everyday driving
@@ -32,7 +32,7 @@ class Course:
     """A timed reference, which starts at the origin at time 0, and its scene."""
 
     reference: Trajectory
-    scene: Scene = Scene()
+    scene: Scene = FLAT
 
     @property
     def duration(self) -> float:
@@ -76,7 +76,8 @@ def stop_and_go(robot: Robot, peak: float = EASY, dashes: int = 5) -> Trajectory
 
 
 def _times(driving: float) -> Array:
-    return np.arange(math.ceil((driving + 2 * _REST) / _SAMPLE_TIME) + 1) * _SAMPLE_TIME
+    count = math.ceil((driving + 2 * _REST) / _SAMPLE_TIME)
+    return np.linspace(0, count * _SAMPLE_TIME, count + 1, dtype=np.float64)
 
 
 def _ease(time: Array, ramp: float) -> Array:

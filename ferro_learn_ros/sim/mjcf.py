@@ -30,6 +30,7 @@ def mjcf(robot: Robot, scene: Scene) -> str:
     spin_inertia = (1 - _ROTOR_INERTIA_SHARE) * robot.wheel_inertia
     half_length = robot.wheelbase / 2 + 1.2 * radius  # the bumper meets a wall before the wheels
     half_width = 0.4 * robot.wheel_separation
+    hull = f"{half_length} {half_width} {radius / 2}"
 
     wheels = "".join(
         f"""<body pos="{x} {y} 0">
@@ -64,7 +65,8 @@ def mjcf(robot: Robot, scene: Scene) -> str:
       <worldbody>
         <body name="chassis" pos="0 0 {radius}">
           <freejoint/>
-          <geom type="box" size="{half_length} {half_width} {radius / 2}" contype="1"
+          <geom type="box" size="{hull}" contype="1" mass="0"/>
+          <geom type="box" size="{hull}" pos="0 0 {robot.mass_height - radius}"
                 mass="{(1 - _WHEELS_MASS_SHARE) * robot.mass}"/>
           <body name="payload" pos="0 0 {radius}">
             <geom type="box" size="{half_width} {half_width} {radius / 2}" mass="1"/>

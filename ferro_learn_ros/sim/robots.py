@@ -28,6 +28,8 @@ class Robot:
     wheel_separation: float
     wheelbase: float
     """m between the axles; on a differential drive, between the two casters."""
+    mass_height: float
+    """m from the floor to the chassis's centre of mass. It shifts load under acceleration."""
     max_torque: float
     wheel_inertia: float
     """kg·m² per wheel, rotor included."""
@@ -94,6 +96,7 @@ ROBOTS = {
         wheel_radius=0.13,
         wheel_separation=0.52,
         wheelbase=0.40,
+        mass_height=0.13,
         max_torque=14.0,
         wheel_inertia=0.03,
         joint_damping=0.02,
@@ -106,6 +109,7 @@ ROBOTS = {
         wheel_radius=0.06,
         wheel_separation=0.28,
         wheelbase=0.18,
+        mass_height=0.06,
         max_torque=1.4,
         wheel_inertia=0.0015,
         joint_damping=0.001,
@@ -117,7 +121,8 @@ ROBOTS = {
         guessed_mass=10.5,
         wheel_radius=0.085,
         wheel_separation=0.38,
-        wheelbase=0.40,
+        wheelbase=0.50,
+        mass_height=0.045,
         max_torque=5.0,
         wheel_inertia=0.008,
         joint_damping=0.006,

@@ -16,8 +16,8 @@ from ferro_learn_ros.core.messages import Array, Message, Numbers, Reading
 from ferro_learn_ros.sim.courses import Course
 from ferro_learn_ros.sim.mjcf import TIMESTEP
 from ferro_learn_ros.sim.robots import Robot
-from ferro_learn_ros.sim.scene import Scene
-from ferro_learn_ros.sim.sensors import Instruments, Sensors
+from ferro_learn_ros.sim.scene import FLAT, Scene
+from ferro_learn_ros.sim.sensors import TYPICAL, Instruments, Sensors
 from ferro_learn_ros.sim.world import Truth, World
 
 _LONGEST_STRIDE = 5  # physics steps between looks at the events and the floor
@@ -32,8 +32,8 @@ class Simulation:
     def __init__(
         self,
         robot: Robot,
-        scene: Scene = Scene(),
-        sensors: Sensors = Sensors(),
+        scene: Scene = FLAT,
+        sensors: Sensors = TYPICAL,
         *,
         seed: int = 0,
         delay: float = 0.01,
@@ -55,7 +55,7 @@ class Simulation:
         return self._start + self._world.time
 
     def command(self, torques: Numbers) -> None:
-        """Send torques, in the order of `robot.wheels`. They act after the delay, until the next."""
+        """Send torques, in the order of `robot.wheels`. They act from the delay to the next."""
         world, values = self._world, np.asarray(torques, dtype=float)
         if values.shape != world.torques.shape or not np.isfinite(values).all():
             raise ValueError(f"a command is {len(world.torques)} finite torques, not {torques}")
@@ -143,7 +143,7 @@ def drive(
     controller: Controller[_D],
     robot: Robot,
     course: Course,
-    sensors: Sensors = Sensors(),
+    sensors: Sensors = TYPICAL,
     *,
     seed: int = 0,
     rate: float = 100.0,

@@ -83,3 +83,6 @@ class Scene:
     events: tuple[Event, ...] = ()
     patches: tuple[Patch, ...] = ()
     walls: tuple[Wall, ...] = ()
+
+
+FLAT = Scene()

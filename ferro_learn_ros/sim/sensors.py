@@ -39,6 +39,9 @@ class Sensors:
     yaw_noise: float = 0.003
 
 
+TYPICAL = Sensors()
+
+
 @dataclass
 class _Channel:
     read: Callable[[float, float], Reading]

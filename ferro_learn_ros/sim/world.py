@@ -127,8 +127,9 @@ class World:
         data, count = self._data, len(self._wheels)
         load, traction, force = np.zeros(count), np.zeros(count), np.zeros(6)
         radius, contact = np.full(count, self.robot.wheel_radius), self._touched
-        sunk = data.contact.dist.tolist()
-        for index, (geom, _) in enumerate(data.contact.geom.tolist()):
+        contacts = data.contact
+        sunk = contacts.dist.tolist()
+        for index, (geom, _) in enumerate(contacts.geom.tolist()):
             foot = self._tiles.get(geom)
             if foot is None:
                 contact = True
