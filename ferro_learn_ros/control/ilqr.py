@@ -52,7 +52,9 @@ def build_iteration(problem: Problem) -> ca.Function:
     best = [inputs, reached, ca.sum2(costs)]
     forward = stage.forward().mapaccum(horizon)
     for size in _STEP_SIZES:
-        ahead, tried, costs = forward(start, states, inputs, policy, data, shared, lower, upper, size)
+        ahead, tried, costs = forward(
+            start, states, inputs, policy, data, shared, lower, upper, size
+        )
         better = ca.sum2(costs) < best[2]
         trial = [tried, ahead, ca.sum2(costs)]
         best = [ca.if_else(better, new, old) for new, old in zip(trial, best, strict=True)]

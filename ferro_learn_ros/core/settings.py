@@ -193,3 +193,14 @@ class Settings(_Section):
                 if getattr(self.robot, name) is None:
                     raise ValueError(f"command.interface: effort needs robot.{name}; add it")
         return self
+
+
+def fixed_changes(old: Settings, new: Settings) -> list[str]:
+    """Return the keys that differ, but may not change while the robot drives."""
+    return [
+        f"{name}.{key}"
+        for name, section in old
+        for key, field in type(section).model_fields.items()
+        if not field.json_schema_extra["live"]
+        and getattr(section, key) != getattr(getattr(new, name), key)
+    ]

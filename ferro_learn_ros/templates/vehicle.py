@@ -14,6 +14,7 @@ import casadi as ca
 
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import RobotSettings
+from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.model.system import Parameter, System, Variable
 from ferro_learn_ros.templates.drives import DRIVES
 
@@ -30,7 +31,7 @@ _PASSES = 3
 class Vehicle:
     """The symbols of one robot's model, from which estimators and controllers build functions."""
 
-    def __init__(self, robot: RobotSettings) -> None:
+    def __init__(self, robot: RobotSettings, network: Network | None = None) -> None:
         self.drive = DRIVES[robot.drive](robot)
         self.wheel_count = count = len(robot.wheel_names)
         self.size = robot.wheel_separation
@@ -47,14 +48,39 @@ class Vehicle:
         self.slips = self.drive.slips(self.twist, self.treads, p)
         self.slip_maps = [ca.jacobian(slip, self.velocity) for slip in self.slips]
         self.load = p["mass"] * GRAVITY / count
-        self.inertia = ca.vertcat(p["mass"], p["mass"], p["yaw_inertia"], *[p["wheel_inertia"]] * count)
+        self.inertia = ca.vertcat(
+            p["mass"], p["mass"], p["yaw_inertia"], *[p["wheel_inertia"]] * count
+        )
         self.applied = self._applied()
         self.force = self.applied - self._tyre_damping(self.velocity) @ self.velocity
         self.system = self._system(robot, parameters)
 
+        self.network = network
+        self.weights = ca.SX.sym("weights", len(network.weights) if network else 0)
+        self.features = ca.vertcat(self.twist[0], self.twist[2], self.torque)
+        """What the residual network sees."""
+        self.learned = (
+            network.function()(self.features, self.weights) if network else ca.SX.zeros(2)
+        )
+        """The residual network's wrench."""
+        self.model = ca.vertcat(self.values, self.wrench, self.weights)
+        """All that can change while the robot drives, as one vector."""
+        dt = ca.SX.sym("dt")
+        after = self.system.step(
+            self.state, self.torque, self.values, self.wrench + self.learned, dt
+        )
+        self.step = self.function("step", [self.state, self.torque, self.model, dt], [after])
+        """(state, torque, model, dt) -> the next state, by physics, residual and disturbance."""
+
     def function(self, name: str, arguments: list[ca.SX], results: list[ca.SX]) -> ca.Function:
         """Return a function of `arguments` with dense results, as a `Kernel` needs."""
         return ca.Function(name, arguments, [ca.densify(each) for each in results], {"cse": True})
+
+    def rolling_directions(self) -> ca.SX:
+        """Return the velocities of driving at 1 m/s and of turning at 1 rad/s, as columns."""
+        twists = [ca.SX([1, 0, 0]), ca.SX([0, 0, 1])]
+        radius = self.p["wheel_radius"]
+        return ca.horzcat(*(ca.vertcat(t, self.drive.treads(t, self.p) / radius) for t in twists))
 
     def _applied(self) -> ca.SX:
         """Return every generalised force but the tyres'."""
@@ -93,7 +119,10 @@ class Vehicle:
             ),
             inputs=tuple(Variable(name, "N·m", traction) for name in robot.wheel_names),
             parameters=parameters,
-            disturbances=(Variable("force", "N", mass), Variable("moment", "N·m", mass * self.size / 2)),
+            disturbances=(
+                Variable("force", "N", mass),
+                Variable("moment", "N·m", mass * self.size / 2),
+            ),
             dynamics=self.function("dynamics", arguments, [rate]),
             step=self.function("step", [*arguments, dt], [after]),
         )

@@ -1,0 +1,109 @@
+"""What the robot should do next, in one form, whatever it was asked."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array, Twist
+from ferro_learn_ros.core.settings import SafetySettings
+
+
+@dataclass(frozen=True)
+class Target:
+    """Poses (x, y, yaw) and twists (vx, vy, yaw rate), one row for each time asked."""
+
+    poses: Array
+    twists: Array
+    holds_pose: bool = True
+    """False when only the twists matter."""
+
+
+class Reference(Protocol):
+    """Anything that the controllers can follow."""
+
+    def target(self, times: Array, pose: Array) -> Target:
+        """Return the target at `times`, for a robot that will be at `pose` at the first."""
+
+
+class Timed:
+    """Poses at set times, joined by cubic pieces. Before and after them it stands still."""
+
+    def __init__(self, times: Array, poses: Array) -> None:
+        if len(times) == 1:
+            times, poses = np.append(times, times[0] + 1), np.vstack([poses, poses])
+        self._times, self._spans = times, np.diff(times)
+        change = np.diff(poses, axis=0)
+        slopes = np.gradient(poses, times, axis=0)
+        # A curve through a pause would otherwise overshoot it.
+        paused = np.flatnonzero(~change.any(axis=1))
+        slopes[paused] = slopes[paused + 1] = 0.0
+        first, last = slopes[:-1] * self._spans[:, None], slopes[1:] * self._spans[:, None]
+        cubic = [poses[:-1], first, 3 * change - 2 * first - last, first + last - 2 * change]
+        self._cubics = np.stack(cubic)
+
+    def target(self, times: Array, pose: Array) -> Target:  # noqa: ARG002
+        """Return the poses and twists at `times`."""
+        inside = np.minimum(np.maximum(times, self._times[0]), self._times[-1])
+        piece = np.maximum(np.searchsorted(self._times, inside) - 1, 0)
+        span = self._spans[piece]
+        s = ((inside - self._times[piece]) / span)[:, None]
+        a, b, c, d = self._cubics[:, piece]
+        poses = a + s * (b + s * (c + s * d))
+        rates = (b + s * (2 * c + 3 * s * d)) * ((inside == times) / span)[:, None]
+        cos, sin = np.cos(poses[:, 2]), np.sin(poses[:, 2])
+        dx, dy, turn = rates.T
+        return Target(poses, np.array([cos * dx + sin * dy, cos * dy - sin * dx, turn]).T)
+
+
+class Waiting:
+    """A timed motion on a clock of its own, which slows when the robot falls behind."""
+
+    _PATIENCE = (0.1, 0.3)
+    """m of lag at which the clock starts to slow, and at which it stands."""
+
+    def __init__(self, motion: Timed, lever: float) -> None:
+        self._motion, self._lever = motion, lever
+        self._phase, self._pace = 0.0, 1.0
+        self._last: float | None = None
+
+    def target(self, times: Array, pose: Array) -> Target:
+        """Advance the clock, and return the motion from there."""
+        if self._last is not None:
+            self._phase += self._pace * (times[0] - self._last)
+        self._last = float(times[0])
+        target = self._motion.target(self._phase + times - times[0], pose)
+        dx, dy, turn = (target.poses[0] - pose).tolist()
+        yaw = target.poses[0, 2]
+        vx, _, yaw_rate = target.twists[0].tolist()
+        # Only lag along the way counts: waiting cannot mend an error to the side.
+        ahead = (dx * math.cos(yaw) + dy * math.sin(yaw)) * vx
+        ahead += self._lever**2 * math.remainder(turn, math.tau) * yaw_rate
+        lag = ahead / (math.hypot(vx, self._lever * yaw_rate) + 1e-3)
+        self._pace = float(np.interp(lag, self._PATIENCE, (1.0, 0.0)))
+        return target
+
+
+class Steady:
+    """A velocity command. Beyond the limits it is scaled down whole, which keeps its curve."""
+
+    TIMEOUT = 0.5
+    """s after which it is stale."""
+
+    def __init__(self, twist: Twist, limits: SafetySettings) -> None:
+        excess = max(
+            1, abs(twist.linear) / limits.max_speed, abs(twist.angular) / limits.max_yaw_rate
+        )
+        self._twist = np.array([twist.linear, 0.0, twist.angular]) / excess
+
+    def target(self, times: Array, pose: Array) -> Target:
+        """Return the twist, and the arc that it would drive."""
+        ahead = times - times[0]
+        turn = self._twist[2] * ahead
+        chord = self._twist[0] * ahead * np.sinc(turn / math.tau)
+        heading = pose[2] + turn / 2
+        poses = pose + np.array([chord * np.cos(heading), chord * np.sin(heading), turn]).T
+        return Target(poses, np.tile(self._twist, (len(times), 1)), holds_pose=False)

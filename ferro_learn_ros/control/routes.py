@@ -1,0 +1,147 @@
+"""Gives a heading and a timing to paths and goals that come without."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ferro_learn_ros.control.references import Timed, Waiting
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import wrap
+from ferro_learn_ros.core.settings import Settings
+
+_ARRIVED = 0.01
+"""m. Closer than this, a point is not worth turning towards."""
+_NEAR = 1.0
+"""m. The robot reverses to a goal only within this distance, as it may be blind behind."""
+_CORNER = 1.0
+"""rad. At a sharper bend the robot stops and turns on the spot."""
+_SPACING = 0.02
+"""m between the points that are timed."""
+_MOST_POINTS = 20_000
+_SMOOTHING = 5
+"""Points either side over which a bend is rounded, such as a grid planner's steps."""
+
+
+def headings(points: Array, fallback: float = 0.0) -> Array:
+    """Return the direction of travel at each point, unwrapped, and held through pauses."""
+    steps = np.gradient(points, axis=0) if len(points) > 1 else np.zeros((1, 2))
+    moving = np.flatnonzero(np.hypot(*steps.T) > 1e-6)
+    if not len(moving):
+        return np.full(len(points), fallback)
+    angles = np.unwrap(np.arctan2(steps[moving, 1], steps[moving, 0]))
+    return np.interp(np.arange(len(points)), moving, angles)
+
+
+def to_goal(pose: Array, goal: Array, settings: Settings) -> Waiting:
+    """Turn towards the goal, drive straight to it, and turn to its heading."""
+    dx, dy = goal[:2] - pose[:2]
+    bearing = math.atan2(dy, dx)
+    turning = abs(wrap(bearing - pose[2])) + abs(wrap(goal[2] - bearing))
+    backwards = math.hypot(dx, dy) < _NEAR and turning > math.pi
+    legs = [(np.array([pose[:2], goal[:2]]), backwards)] if math.hypot(dx, dy) > _ARRIVED else []
+    return _drive(pose, legs, float(goal[2]), settings)
+
+
+def along_path(pose: Array, points: Array, yaws: Array | None, settings: Settings) -> Waiting:
+    """Join a path where it is nearest, and follow it to its end.
+
+    `yaws` give the final heading. They also ask for reversing, if they all lie along the path.
+    """
+    backwards = np.zeros(len(points), dtype=bool)
+    if yaws is not None and len(points) > 1:
+        steps = np.diff(points, axis=0)
+        along = np.cos(yaws[:-1]) * steps[:, 0] + np.sin(yaws[:-1]) * steps[:, 1]
+        # Planners that give no heading leave it at zero, which must not be read as reversing.
+        if yaws[:-1].any() and np.abs(along).sum() > 0.9 * np.hypot(*steps.T).sum():
+            backwards[1:] = along < 0
+
+    first = _next_point(pose[:2], points)
+    points, backwards = np.vstack([pose[:2], points[first:]]), backwards[first:]
+    distinct = np.hypot(*np.diff(points, axis=0).T) > 1e-6
+    points, backwards = points[np.append(True, distinct)], backwards[distinct]
+    steps = np.diff(points, axis=0)
+    bends = np.abs(np.diff(np.unwrap(np.arctan2(steps[:, 1], steps[:, 0]))))
+    ends = [0, *(1 + np.flatnonzero((bends > _CORNER) | np.diff(backwards))), len(steps)]
+    legs = [
+        (points[a : b + 1], backwards[a]) for a, b in zip(ends, ends[1:], strict=False) if b > a
+    ]
+    return _drive(pose, legs, None if yaws is None else float(yaws[-1]), settings)
+
+
+def _next_point(position: Array, points: Array) -> int:
+    """Return the first point to head for: the end of the nearest piece, the earliest if tied."""
+    if len(points) == 1:
+        return 0
+    steps, offsets = np.diff(points, axis=0), position - points[:-1]
+    share = np.sum(steps * offsets, axis=1) / (np.sum(steps**2, axis=1) + 1e-12)
+    distances = np.hypot(*(offsets - np.clip(share, 0, 1)[:, None] * steps).T)
+    nearest = int(np.argmax(distances < distances.min() + 5 * _ARRIVED))
+    if nearest == 0 and share[0] <= 0 and distances[0] > 10 * _ARRIVED:
+        return 0
+    # Aim a little ahead, so that a small offset is merged rather than turned for.
+    far = np.hypot(*(points[nearest + 1 :] - position).T) > min(4 * distances[nearest], 0.5) + 0.1
+    return nearest + 1 + int(np.argmax(far)) if far.any() else nearest + 1
+
+
+def _drive(
+    pose: Array, legs: list[tuple[Array, bool]], final_yaw: float | None, settings: Settings
+) -> Waiting:
+    """Time each leg from rest to rest, with a turn on the spot before it and after the last."""
+    lever = settings.robot.wheel_separation / 2
+    length = sum(np.hypot(*np.diff(points, axis=0).T).sum() for points, _ in legs)
+    spacing = max(_SPACING, length / _MOST_POINTS)
+    pieces = [pose[None]]
+
+    def turn_to(yaw: float) -> None:
+        x, y, now = pieces[-1][-1]
+        count = 3 + int(abs(wrap(yaw - now)) * lever / _SPACING)
+        pieces.append(np.linspace([x, y, now], [x, y, now + wrap(yaw - now)], count))
+
+    for points, backwards in legs:
+        even = _resample(points, spacing)
+        yaws = headings(even) + math.pi * backwards
+        turn_to(yaws[0])
+        pieces.append(np.column_stack([even, yaws - yaws[0] + pieces[-1][-1, 2]]))
+    if final_yaw is not None:
+        turn_to(final_yaw)
+
+    spans = [_spans(piece, lever, settings) for piece in pieces[1:]]
+    times = np.cumsum(np.concatenate([[0.0], *spans]))
+    poses = np.vstack([pose, *(piece[1:] for piece in pieces[1:])])
+    return Waiting(Timed(times, poses), lever)
+
+
+def _resample(points: Array, spacing: float) -> Array:
+    distance = np.append(0.0, np.cumsum(np.hypot(*np.diff(points, axis=0).T)))
+    places = np.linspace(0, distance[-1], 3 + int(distance[-1] / spacing))
+    even = np.column_stack([np.interp(places, distance, axis) for axis in points.T])
+    padded = np.pad(even, ((_SMOOTHING, _SMOOTHING), (0, 0)), "reflect", reflect_type="odd")
+    window = np.hanning(2 * _SMOOTHING + 1) / _SMOOTHING
+    return np.column_stack([np.convolve(axis, window, "valid") for axis in padded.T])
+
+
+def _spans(poses: Array, lever: float, settings: Settings) -> Array:
+    """Return the time from each pose to the next: the quickest from rest to rest within limits."""
+    control, safety = settings.control, settings.safety
+    steps = np.diff(poses, axis=0)
+    length, turn = np.hypot(*steps[:, :2].T), np.abs(steps[:, 2])
+    travel = length + lever * turn + 1e-9  # of the outer wheel
+    # Some speed is kept in hand for corrections.
+    least = np.maximum.reduce(
+        [
+            length / min(control.cruise_speed, 0.95 * safety.max_speed),
+            turn / min(control.cruise_speed / lever, 0.8 * safety.max_yaw_rate),
+            np.sqrt(length * turn / control.acceleration),
+        ]
+    )
+    top = travel / (least + 1e-9)
+    squares = np.concatenate([[0.0], np.minimum(top[:-1], top[1:]) ** 2, [0.0]])
+    # v² may change by 2·a·s at most: the lower envelope, taken forwards and backwards.
+    ramp = 2 * control.acceleration * np.append(0.0, np.cumsum(travel))
+    squares = np.minimum.accumulate(squares - ramp) + ramp
+    squares = np.minimum.accumulate((squares + ramp)[::-1])[::-1] - ramp
+    speeds = np.sqrt(np.maximum(squares, 0.0))
+    spans: Array = np.maximum(2 * travel / (speeds[:-1] + speeds[1:] + 1e-6), 1e-4)
+    return spans

@@ -1,0 +1,1 @@
+"""From readings to the state, the regime and the parameters."""

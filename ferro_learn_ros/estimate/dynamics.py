@@ -1,0 +1,127 @@
+"""Calibrates mass, inertia, friction and resistances from the balance of momentum.
+
+Over a stretch, the change in momentum must equal the impulse of the model's forces along the
+measured states. Nothing is simulated, so the stiff tyres cannot amplify noise. A tyre that grips
+transmits whatever it must: its force is projected out, and it says nothing about friction.
+"""
+
+from __future__ import annotations
+
+import math
+
+import casadi as ca
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import GRAVITY
+from ferro_learn_ros.estimate.calibrator import RollingCalibrator, Segment
+from ferro_learn_ros.estimate.samples import POINTS, Stretch
+from ferro_learn_ros.estimate.traction import SLIDING_SPEED, traction_function
+from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.templates.vehicle import TWIST, VELOCITY, WHEELS, Vehicle, solve
+
+_RESISTANCES = ("rolling_resistance", "joint_damping", "joint_friction", "slope")
+_NAMES = ("mass", "yaw_inertia", "wheel_inertia", "friction", *_RESISTANCES)
+_JUMPS = (
+    {"mass": 0.7, "yaw_inertia": 0.5},  # a payload
+    {"friction": 1.0, "rolling_resistance": 0.5},  # other ground
+    {"slope": 20.0},
+)
+
+_LEAST_ACCELERATION = 0.15
+"""m/s². Below this, feedback's answer to noise is as large as the signal, and fakes a mass."""
+_LEAST_SPEED = 0.1
+"""m/s of tread. Slower, static friction may hold any force."""
+# How much more a tyre's force is doubted than the rest of the model, in units of the robot's mass.
+_GRIPPING_DOUBT, _SLIDING_DOUBT = 1e3, 1.0
+
+
+class DynamicCalibration:
+    """Needs the wheels' torques, measured or commanded."""
+
+    def __init__(self, vehicle: Vehicle) -> None:
+        system = vehicle.system
+        self._size = vehicle.size
+        self._traction = Kernel(traction_function(vehicle).map(POINTS))
+        parameters = [system.parameters[system.index(name)] for name in _NAMES]
+        self.calibrator = RollingCalibrator(parameters, _residual(vehicle), _JUMPS)
+        self.least_friction = 0.0
+        """What the tyres have delivered since they last slid."""
+
+    def segment(self, stretch: Stretch, values: Array, wrenches: Array) -> Segment | None:
+        """Return what a stretch shows. `wrenches` is the residual network's part, by interval."""
+        states, duration = stretch.states, stretch.duration
+        treads = states[:, WHEELS] * stretch.radius
+        if np.isnan(stretch.inputs).any() or np.abs(treads).mean(axis=1).min() < _LEAST_SPEED:
+            return None
+        if not (stretch.gyro or stretch.gripping):
+            return None
+        spin_up = (states[-1, WHEELS] - states[0, WHEELS]) / duration
+        force, _, direction, speed = self._traction(
+            states, stretch.inputs.mean(axis=0), spin_up, values
+        )
+        sliding = speed.min(axis=0) > SLIDING_SPEED + 2 * stretch.speed_std
+        sliding &= (np.ptp(direction, axis=0) < 0.7) & stretch.gyro
+        noise = 0.002 + 0.3 * stretch.speed_std + 0.001 * stretch.vibration
+        self._prove_friction(force.mean(axis=0), sliding, noise / duration)
+
+        surge, _, turn = np.abs(states[-1, TWIST] - states[0, TWIST]) / duration
+        enough = _LEAST_ACCELERATION + 2 * noise / duration
+        scrubbing = speed.max() > SLIDING_SPEED / 2
+        shown = {
+            "mass": surge > enough,
+            "yaw_inertia": turn * self._size / 2 > enough and (sliding.all() or not scrubbing),
+            "wheel_inertia": np.abs(spin_up).max() * stretch.radius > enough,
+            "friction": sliding.any(),
+        }
+        excites = frozenset(name for name in _NAMES if shown.get(name, True))
+        doubt = np.where(sliding, _SLIDING_DOUBT, _GRIPPING_DOUBT)
+        parts = [
+            values,
+            [duration],
+            doubt,
+            states.ravel(),
+            stretch.inputs.ravel(),
+            wrenches.ravel(),
+        ]
+        return Segment(stretch.time, np.concatenate(parts), noise, 2 + int(sliding.sum()), excites)
+
+    def _prove_friction(self, force: Array, sliding: Array, noise: float) -> None:
+        used = float(np.abs(force).mean())
+        if sliding.any():
+            self.least_friction = 0.0
+            return
+        # Less a margin for a mass and a wheel inertia that are not yet known.
+        self.least_friction = max(self.least_friction, 0.9 * used - 2 * noise / GRAVITY)
+        if self.least_friction > 1.1 * self.calibrator.values["friction"]:
+            self.calibrator.reopen("friction", 1.3 * self.least_friction)
+
+
+def _residual(vehicle: Vehicle) -> ca.Function:
+    """Return (estimated values, segment data) -> the velocity that the model leaves unexplained."""
+    system, count = vehicle.system, vehicle.wheel_count
+    duration, doubt = ca.SX.sym("duration"), ca.SX.sym("doubt", count)
+    states = ca.SX.sym("states", len(system.states), POINTS)
+    inputs = ca.SX.sym("inputs", count, POINTS - 1)
+    wrenches = ca.SX.sym("wrenches", len(system.disturbances), POINTS - 1)
+
+    middles = (states[:, 1:] + states[:, :-1]) / 2
+    rates = system.dynamics.map(POINTS - 1)(middles, inputs, vehicle.values, wrenches)
+    unexplained = states[:, -1] - states[:, 0] - duration * ca.sum2(rates) / (POINTS - 1)
+    # Dividing by the inertia again puts the noise on the measured side, where it causes no bias.
+    mass = system.disturbances[0].scale
+    tyres = sum(mass * doubt[i] * (g.T @ g) for i, g in enumerate(vehicle.slip_maps))
+    velocity = solve(ca.diag(vehicle.inertia) + tyres, vehicle.inertia * unexplained[VELOCITY])
+    share = vehicle.p["wheel_radius"] / math.sqrt(count)
+    errors = velocity * ca.vertcat(1, 1, vehicle.size / 2, *[share] * count) / math.sqrt(2)
+
+    estimated, known = (
+        ca.SX.sym("estimated", len(_NAMES)),
+        ca.SX.sym("known", len(system.parameters)),
+    )
+    values = ca.SX(known)
+    values[[system.index(name) for name in _NAMES]] = estimated
+    data = ca.veccat(known, duration, doubt, states, inputs, wrenches)
+    return ca.Function(
+        "residual", [estimated, data], [ca.substitute(errors, vehicle.values, values)]
+    )

@@ -1,0 +1,19 @@
+"""The online loop, and the messages that it takes."""
+
+from ferro_learn_ros.core.messages import Command, Goal, Imu, Joints, Pose, Trajectory, Twist
+from ferro_learn_ros.runtime.adapter import Adapter
+from ferro_learn_ros.runtime.decision import Decision
+from ferro_learn_ros.runtime.loop import Loop
+
+__all__ = [
+    "Adapter",
+    "Command",
+    "Decision",
+    "Goal",
+    "Imu",
+    "Joints",
+    "Loop",
+    "Pose",
+    "Trajectory",
+    "Twist",
+]

@@ -1,0 +1,92 @@
+"""The model that the controller uses. Estimated is not applied: see `Belief.advance`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
+from ferro_learn_ros.estimate.disturbance import DisturbanceObserver
+from ferro_learn_ros.estimate.traction import GripTracker
+from ferro_learn_ros.templates.vehicle import Vehicle
+
+_RATE = 2.0
+"""First doubts per second by which an applied value may move."""
+
+
+class Belief:
+    """Applied parameters, each tyre's grip, the disturbance and the residual's weights."""
+
+    def __init__(self, vehicle: Vehicle) -> None:
+        system = self._system = vehicle.system
+        self._network = vehicle.network
+        self._nominal = system.values()
+        self._wanted = self._nominal.copy()
+        self._rates = _RATE * np.array([each.std for each in system.parameters])
+        self._friction, self._radius = system.index("friction"), system.index("wheel_radius")
+        self._grips = [system.index(f"grip_{i}") for i in range(vehicle.wheel_count)]
+        self._trained = self._network.weights if self._network else np.zeros(0)
+        self._adapted = self._weights = self._trained
+
+        self.values = self._nominal.copy()
+        self.grip = GripTracker(vehicle.wheel_count, self.friction)
+        self.disturbance = DisturbanceObserver(vehicle)
+        self.estimates = {
+            each.name: Estimate(each.value, each.std, each.unit, identified=False)
+            for each in system.parameters
+            if each.std
+        }
+        self._reported = {name: system.index(name) for name in self.estimates}
+        self.prediction_error: PredictionError | None = None
+
+    @property
+    def friction(self) -> float:
+        """The applied friction, before each tyre's own share."""
+        return float(self.values[self._friction])
+
+    def applied(self) -> dict[str, float]:
+        """Return the values in use."""
+        values = self.values.tolist()
+        return {name: values[index] for name, index in self._reported.items()}
+
+    def model(self) -> Array:
+        """Return the vector that the vehicle's `step` takes."""
+        return np.concatenate([self.values, self.disturbance.wrench, self._weights])
+
+    def impose(self, values: Mapping[str, float]) -> None:
+        """Take values as known, at once."""
+        for name, value in values.items():
+            index = self._system.index(name)
+            self._nominal[index] = self._wanted[index] = self.values[index] = value
+
+    def accept(self, calibration: Calibration) -> None:
+        """Take new estimates, or raise ValueError and change nothing if any is unusable."""
+        estimates = {n: e for n, e in calibration.parameters.items() if n in self._reported}
+        layer = calibration.last_layer
+        if not all(math.isfinite(each.value + each.std) for each in estimates.values()):
+            raise ValueError("an estimate is not finite")
+        if self._network and layer is not None:
+            if np.shape(layer) != self._network.last_layer.shape or not np.isfinite(layer).all():
+                raise ValueError("the last layer does not fit the network")
+            self._adapted = self._network.with_last_layer(np.asarray(layer)).weights
+        self.estimates = self.estimates | estimates
+        self.prediction_error = calibration.prediction_error
+        for name, estimate in estimates.items():
+            index = self._reported[name]
+            bounds = self._system.parameters[index]
+            wanted = estimate.value if estimate.identified else self._wanted[index]
+            wanted = max(wanted, bounds.lower, estimate.at_least or bounds.lower)
+            self._wanted[index] = min(wanted, bounds.upper)
+
+    def advance(self, dt: float, radius: float, *, adapting: bool) -> None:
+        """Move towards the estimates: only identified ones, inside their bounds, at a set rate."""
+        step = self._rates * dt
+        change = (self._wanted if adapting else self._nominal) - self.values
+        self.values += np.minimum(np.maximum(change, -step), step)
+        self.values[self._radius] = radius
+        if not adapting:
+            self.grip.friction[:] = self.friction
+        self.values[self._grips] = self.grip.friction / self.friction
+        self._weights = self._adapted if adapting else self._trained

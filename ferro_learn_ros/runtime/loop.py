@@ -1,0 +1,214 @@
+"""The whole online loop. It knows no ROS and no clock, so a bag reproduces a field fault."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import Array, Calibration, Message, Reading, Trajectory
+from ferro_learn_ros.core.robot_file import load_settings
+from ferro_learn_ros.core.settings import Settings, fixed_changes
+from ferro_learn_ros.runtime.adapter import Adapter
+from ferro_learn_ros.runtime.belief import Belief
+from ferro_learn_ros.runtime.commands import CommandHistory
+from ferro_learn_ros.runtime.decision import Decision, State, Wheels
+from ferro_learn_ros.runtime.driver import Driver
+from ferro_learn_ros.runtime.intake import LARGEST_TIME, Intake
+from ferro_learn_ros.runtime.mission import Mission
+from ferro_learn_ros.runtime.perception import Perception
+from ferro_learn_ros.runtime.supervisor import Supervisor
+from ferro_learn_ros.templates.vehicle import POSE, WHEELS, Vehicle
+
+_INTERPRETED_RATE = 50.0
+_ADAPT_PERIOD = 0.1
+"""s between inline updates."""
+_TIME_JUMP = 0.02
+"""s. A clock that steps back further has been reset."""
+_LONGEST_PREDICTION = 0.5
+"""s beyond the newest reading for which the model may stand in for the sensors."""
+
+
+class Loop:
+    """Call `observe` with every message, and `tick` at `rate`."""
+
+    def __init__(self, settings: Settings, *, adapt_inline: bool = True) -> None:
+        """With `adapt_inline=False`, pass `drain_samples` to an `Adapter` and observe its result."""
+        self._settings = settings
+        vehicle = Vehicle(settings.robot)
+        self._intake = Intake(settings)
+        self._belief = Belief(vehicle)
+        self._commands = CommandHistory(vehicle)
+        self._perception = Perception(vehicle, self._belief, self._commands)
+        self._mission = Mission()
+        self._supervisor = Supervisor()
+        self._driver = None if settings.command.interface == "none" else Driver(vehicle, settings)
+        self._adapter = Adapter(settings) if adapt_inline else None
+        self._order = [settings.robot.wheel_names.index(name) for name in settings.command_joints]
+        self._samples: deque[Array] = deque(maxlen=2000)
+        self._now: float | None = None
+        self._unadapted = 0.0
+        self._placed = False
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Loop:
+        """Make a loop from a robot file."""
+        return cls(load_settings(path))
+
+    @property
+    def settings(self) -> Settings:
+        """The settings in force."""
+        return self._settings
+
+    @property
+    def compiled(self) -> bool:
+        """False when the solver runs interpreted, for want of a compiler."""
+        return self._driver is None or self._driver.mpc.compiled
+
+    @property
+    def rate(self) -> float:
+        """Hz at which to tick."""
+        rate = self._settings.control.rate
+        return rate if self.compiled else min(rate, _INTERPRETED_RATE)
+
+    def reconfigure(self, settings: Settings) -> None:
+        """Take new values of the live settings."""
+        if fixed := fixed_changes(self._settings, settings):
+            raise InputError(f"{fixed[0]} cannot change while running. Edit the file and restart.")
+        self._settings = settings
+        if self._adapter:
+            self._adapter.reconfigure(settings)
+
+    def impose(self, values: Mapping[str, float]) -> None:
+        """Replace first guesses by values known from elsewhere, such as a weighed payload."""
+        self._belief.impose(values)
+
+    def arm(self) -> None:
+        """Take control once there are readings and a reference."""
+        self._supervisor.arm()
+
+    def stop(self, reason: str = "disarmed") -> None:
+        """Brake to rest over the next ticks. Driving again takes `arm` and a new reference."""
+        if self._supervisor.armed:
+            self._mission.clear()
+        self._supervisor.stop(reason)
+
+    def observe(self, message: Message) -> None:
+        """Take a message. One that makes no sense is dropped and counted."""
+        if isinstance(message, Reading):
+            self._intake.add(message)
+            return
+        try:
+            if isinstance(message, Calibration):
+                self._belief.accept(message)
+                return
+            start = self._mission.set(message)
+        except (ValueError, TypeError, OverflowError):
+            self._intake.drop(message)
+            return
+        motion = self._perception.motion
+        if isinstance(message, Trajectory) and start is not None and not self._placed:
+            if not motion.located:
+                motion.place(*start)
+            self._placed = True
+
+    def tick(self, now: float) -> Decision:
+        """Estimate from what was observed since the last tick, and decide."""
+        now, dt = self._advance_clock(now)
+        sample = self._perception.update(self._intake.take(now), self._settings)
+        if sample is not None:
+            self._samples.append(sample.row())
+        self._unadapted += dt
+        if self._adapter and self._unadapted > 0.95 * _ADAPT_PERIOD:
+            self._unadapted = 0.0
+            self.observe(self._adapter.update(self.drain_samples()))
+        radius = self._perception.motion.radius
+        self._belief.advance(dt, radius, adapting=self._settings.adapt.enabled)
+
+        was_armed = self._supervisor.armed
+        self._supervisor.check(self._fault(now), self._mission.idle(now))
+        torques = self._drive(now, dt)
+        if was_armed and not self._supervisor.armed:
+            self._mission.clear()
+        return self._decision(now, torques)
+
+    def drain_samples(self) -> Array:
+        """Return the rows that adaptation has not yet been given."""
+        rows = np.array(self._samples) if self._samples else np.zeros((0, 0))
+        self._samples.clear()
+        return rows
+
+    def _advance_clock(self, now: float) -> tuple[float, float]:
+        last = self._now
+        if not abs(now) < LARGEST_TIME:
+            self.stop("the clock is not a valid time")
+            return last or 0.0, 1 / self.rate
+        self._now = now = float(now)
+        if last is not None and now < last - _TIME_JUMP:
+            self.stop("time jumped back")
+            self._intake.restart()
+            self._perception.restart()
+            self._commands.clear()
+            last = None
+        return now, 1 / self.rate if last is None else min(max(now - last, 0.0), 0.1)
+
+    def _fault(self, now: float) -> str | None:
+        """Return why the robot cannot be driven, if so."""
+        if self._driver is None:
+            return "command.interface is none"
+        times = self._perception.wheel_times
+        if now - times.min() > self._settings.safety.sensor_timeout:
+            name = self._settings.robot.wheel_names[int(times.argmin())]
+            return f"there are no current readings of the wheel '{name}'"
+        return None
+
+    def _drive(self, now: float, dt: float) -> Array | None:
+        driver, motion, settings = self._driver, self._perception.motion, self._settings
+        if driver is None or self._supervisor.mode == "shadow":
+            return None
+        # The command is made for the state in which it will find the robot.
+        acts, model = now + settings.command_delay, self._belief.model()
+        known = now if motion.time is None else motion.time
+        state = self._commands.predict(motion.state(), known, acts, model)
+        torques: Array | None
+        if self._supervisor.driving:
+            self._placed = True
+            reference = self._mission.reference(state[POSE], settings)
+            torques, failure = driver.follow(acts, dt, state, reference, model, settings)
+            self._supervisor.report(failure, dt)
+        else:
+            torques = driver.halt(dt, state)
+        if torques is not None:
+            self._commands.add(acts, torques)
+        return torques
+
+    def _decision(self, now: float, torques: Array | None) -> Decision:
+        perception, belief, driver = self._perception, self._belief, self._driver
+        motion, detector = perception.motion, perception.detector
+        state = motion.state()
+        x, y, yaw, vx, vy, yaw_rate = state[:6].tolist()
+        age = 0.0 if motion.time is None else min(now - motion.time, _LONGEST_PREDICTION)
+        cos, sin = age * math.cos(yaw), age * math.sin(yaw)
+        pose = x + cos * vx - sin * vy, y + sin * vx + cos * vy, yaw + age * yaw_rate
+        return Decision(
+            time=now,
+            command=None if torques is None else torques[self._order],
+            mode=self._supervisor.mode,
+            reason=self._supervisor.reason,
+            regime=perception.regime(now),
+            state=State(*pose, vx, vy, yaw_rate, np.sqrt(motion.covariance.diagonal()[:6])),
+            wheels=Wheels(
+                state[WHEELS], perception.torques, motion.slip, tuple(detector.slipping.tolist())
+            ),
+            contact=detector.contact,
+            parameters=belief.estimates | perception.estimates(),
+            applied=belief.applied(),
+            prediction_error=belief.prediction_error,
+            plan=driver.plan if driver else None,
+            target=driver.target if driver else None,
+            dropped=dict(self._intake.dropped),
+        )

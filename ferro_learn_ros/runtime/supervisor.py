@@ -1,0 +1,66 @@
+"""Decides who is in control. It knows no model, and nothing that is learned can reach it.
+
+    shadow ── armed and ready ──> active <──> degraded
+                                    │  ^          │
+                                    v  │          │
+                                   stopped <──────┘
+
+A fault disarms, so the robot then stays stopped until it is armed again. A reference that merely
+ran out does not: a navigator falls silent between goals.
+"""
+
+from __future__ import annotations
+
+from ferro_learn_ros.core.names import Mode
+
+_LONGEST_DEGRADED = 2.0
+"""s on the fallback controller, after which the MPC is not coming back."""
+
+
+class Supervisor:
+    """The mode, and the reason for it."""
+
+    def __init__(self) -> None:
+        self.mode, self.reason = Mode.SHADOW, "not armed"
+        self.armed = False
+        self._degraded_for = 0.0
+
+    @property
+    def driving(self) -> bool:
+        """Whether a controller should follow the reference."""
+        return self.mode in (Mode.ACTIVE, Mode.DEGRADED)
+
+    def arm(self) -> None:
+        """Allow driving, as soon as all is ready."""
+        self.armed = True
+
+    def stop(self, reason: str) -> None:
+        """Disarm, and stop if it was ever in control."""
+        if self.armed:
+            self.mode = Mode.SHADOW if self.mode is Mode.SHADOW else Mode.STOPPED
+            self.reason = reason
+        self.armed = False
+
+    def check(self, fault: str | None, idle: str | None) -> None:
+        """Take this tick's health: why the robot cannot drive, and why it has nothing to do."""
+        if not self.armed:
+            return
+        if fault and self.driving:
+            self.stop(fault)
+        elif obstacle := fault or idle:
+            self.mode = Mode.STOPPED if self.driving else self.mode
+            self.reason = f"armed, but {obstacle}"
+        elif not self.driving:
+            self.mode, self.reason = Mode.ACTIVE, "following the reference"
+            self._degraded_for = 0.0
+
+    def report(self, failure: str | None, dt: float) -> None:
+        """Take this tick's outcome of the MPC: None, or why the fallback had to drive."""
+        # Failures are forgiven slowly, so that one on every other tick also ends in a stop.
+        self._degraded_for = max(0.0, self._degraded_for + (dt if failure else -dt / 4))
+        if self._degraded_for > _LONGEST_DEGRADED:
+            self.stop(f"{failure}, and did not recover")
+        elif failure:
+            self.mode, self.reason = Mode.DEGRADED, failure
+        elif self.mode is Mode.DEGRADED:
+            self.mode, self.reason = Mode.ACTIVE, "the MPC recovered"
