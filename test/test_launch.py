@@ -1,0 +1,125 @@
+"""The launch files, run by the real `launch` and `launch_ros`."""
+
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from ferro_learn_ros.core.messages import Imu, Joints
+from ferro_learn_ros.core.robot_file import load_settings
+from ferro_learn_ros.core.share import share_folder
+from ferro_learn_ros.logs.bag_writer import BagWriter
+from ferro_learn_ros.nodes.loopback import private_namespace
+
+# `launch` itself proves nothing: from the top folder, our launch/ imports under that name.
+pytest.importorskip("ros2launch", reason="launch comes with a ROS distribution, and not from PyPI")
+rclpy = pytest.importorskip("rclpy")
+messages = pytest.importorskip("ferro_learn_ros.msg")
+Odometry = pytest.importorskip("nav_msgs.msg").Odometry
+
+ROBOT_FILE = share_folder() / "config" / "sim.yaml"
+COMMON = {"namespace", "use_sim_time", "params_file", "autostart", "log_level", "rviz"}
+PATIENCE = 120.0  # s, enough to compile the solver on a slow machine
+
+
+def command(name, **arguments):
+    file = share_folder() / "launch" / f"{name}.launch.py"
+    main = "import sys, ros2cli.cli; sys.exit(ros2cli.cli.main())"
+    return [sys.executable, "-c", main, "launch", file, *map(":=".join, arguments.items())]
+
+
+@pytest.fixture(autouse=True)
+def _outside_the_source(tmp_path, monkeypatch):
+    """Also put a pip install, which has no setup.bash, on ament's path."""
+    monkeypatch.chdir(tmp_path)
+    prefixes = filter(None, [os.environ.get("AMENT_PREFIX_PATH"), sys.prefix])
+    monkeypatch.setenv("AMENT_PREFIX_PATH", os.pathsep.join(prefixes))
+
+
+@pytest.fixture
+def node():
+    context = rclpy.Context()
+    rclpy.init(context=context)
+    yield rclpy.create_node("onlooker", namespace=private_namespace(), context=context)
+    rclpy.shutdown(context=context)
+
+
+@contextmanager
+def launched(name, node, **arguments):
+    """Launch in the node's namespace, and afterwards check that Ctrl-C ends it all cleanly."""
+    line = command(name, namespace=node.get_namespace(), **arguments)
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        try:
+            yield
+        finally:
+            process.send_signal(signal.SIGINT)
+            output = process.communicate(timeout=PATIENCE)[0].decode()
+            sys.stdout.write(output)
+    assert process.returncode == 0
+    assert output.count("process has finished cleanly") == output.count("process started") > 0
+
+
+def await_message(node, kind, topic, wanted):
+    executor = rclpy.executors.SingleThreadedExecutor(context=node.context)
+    executor.add_node(node)
+    seen = []
+    node.create_subscription(kind, topic, seen.append, 10)
+    deadline = time.monotonic() + PATIENCE
+    while not (seen and wanted(seen[-1])):
+        assert time.monotonic() < deadline, f"the last message on {topic}: {seen[-1:]}"
+        executor.spin_once(timeout_sec=0.1)
+    return seen[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "own"), [("robot", set()), ("sim", {"armed", "course"}), ("replay", {"bag"})]
+)
+def test_arguments(name, own):
+    module = runpy.run_path(str(share_folder() / "launch" / f"{name}.launch.py"))
+    arguments = module["generate_launch_description"]().get_launch_arguments()
+    assert {argument.name for argument in arguments} == COMMON | own
+
+
+def test_a_missing_robot_file_starts_nothing():
+    line = command("robot", params_file="absent.yaml")
+    result = subprocess.run(line, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    assert result.returncode != 0
+    assert "no file 'absent.yaml'" in result.stdout + result.stderr
+    assert "process started" not in result.stdout
+
+
+def test_a_robot_is_only_observed(node):
+    with launched("robot", node, params_file=str(ROBOT_FILE)):
+        status = await_message(node, messages.Status, "ferro_learn/status", lambda s: s.ticks > 20)
+    assert status.mode == "shadow"
+
+
+def test_the_simulated_robot_drives(node):
+    with launched("sim", node):
+        await_message(node, Odometry, "truth/odom", lambda o: abs(o.pose.pose.position.x) > 0.5)
+        status = await_message(node, messages.Status, "ferro_learn/status", lambda _: True)
+    assert status.mode == "active"
+
+
+def test_a_replay_follows_the_bag_and_cannot_command(node):
+    settings, speed = load_settings(ROBOT_FILE), 0.5
+    wheels = [speed / settings.robot.wheel_radius] * 4
+    with BagWriter("2024", settings) as bag:  # A name that YAML would take for a number.
+        for now in (100 + tick / 100 for tick in range(2000)):
+            bag.write(Joints(time=now, names=settings.robot.wheel_names, velocity=wheels))
+            bag.write(Imu(time=now, gyro=(0.0, 0.0, 0.0), accel=(0.0, 0.0, 9.81)))
+    robot_file = ROBOT_FILE.read_text().replace("pose: localizer/odom", 'pose: ""')
+    Path("robot.yaml").write_text(robot_file)
+
+    with launched("replay", node, params_file="robot.yaml", bag="2024"):
+        odom = await_message(
+            node, Odometry, "ferro_learn/odom", lambda o: o.pose.pose.position.x > 0.5
+        )
+        assert node.count_publishers(settings.command.topic) == 0
+    assert odom.twist.twist.linear.x == pytest.approx(speed, rel=0.1)
