@@ -26,7 +26,7 @@ _LINE_PERIOD = 2.0
 def demo(
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Leave the bag and the report in this folder.")
-    ] = Path("out/demo"),
+    ] = Path("demo"),
     as_json: Json = False,
 ) -> None:
     """Drive a simulated robot on real ROS 2 nodes, through a payload and onto ice."""

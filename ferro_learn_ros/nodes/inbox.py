@@ -19,7 +19,7 @@ SENSOR = QoSProfile(depth=50, reliability=ReliabilityPolicy.BEST_EFFORT)
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
-class _Unserved(CallbackGroup):
+class _Unserved(CallbackGroup):  # type: ignore[misc]
     """Hides its subscriptions from the executor."""
 
     def can_execute(self, entity: Any) -> bool:  # noqa: ARG002
@@ -59,7 +59,7 @@ class Inbox:
             self._wait_set = rclpy_implementation.WaitSet(1, 0, 0, 0, 0, 0, context)
         self._wait_set.clear_entities()
         self._wait_set.add_subscription(self._subscription.handle)
-        self._wait_set.wait(max(round(seconds * 1e9), 0))
+        self._wait_set.wait(round(max(seconds, 0.0) * 1e9))
 
     def _take(self) -> list[tuple[Any, Any]]:
         subscription: Any = self._subscription

@@ -48,7 +48,7 @@ class Managed(ABC):
             self.deactivate("the node is shutting down")
 
 
-class _Node(LifecycleNode):
+class _Node(LifecycleNode):  # type: ignore[misc]
     def __init__(self, name: str, worker: Managed) -> None:
         super().__init__(name, automatically_declare_parameters_from_overrides=True)
         self._worker = worker

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -59,7 +59,7 @@ class Observer:
             return Inbox(node, kind, topic, _DEEP)
 
         self._reference = Inbox(node, Path, "ferro_learn/trajectory", LATCHED, raw=True)
-        self._readings = [
+        self._readings: list[tuple[Inbox, Callable[[Any, float], Reading]]] = [
             (inbox(JointState, settings.topics.joint_states), ros_messages.joints),
             (inbox(Imu, settings.topics.imu), ros_messages.imu),
             (inbox(Odometry, settings.topics.pose), ros_messages.pose),

@@ -72,7 +72,7 @@ class Sim:
         simulation = Simulation(self._robot, scene, delay=self._settings.command_delay, start=start)
         if self._course:
             course, frame = self._course.trajectory(start), self._settings.frames.world
-            rows = np.column_stack(np.array([course.time, course.x, course.y, course.yaw])).tolist()
+            rows = np.array([course.time, course.x, course.y, course.yaw]).T.tolist()
             poses = ((convert.header(when, frame), pose) for when, *pose in rows)
             self._reference.publish(convert.path(convert.header(start, frame), poses))
         return simulation
@@ -127,6 +127,7 @@ def robot_of(settings: Settings) -> Robot:
         wheel_radius=drawn.wheel_radius,
         wheel_separation=drawn.wheel_separation,
         wheelbase=drawn.wheelbase or drawn.wheel_separation,
+        mass_height=drawn.wheel_radius,
         max_torque=drawn.max_torque,
         wheel_inertia=drawn.wheel_inertia_guess,
         joint_damping=0.0,

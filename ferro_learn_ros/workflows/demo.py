@@ -34,7 +34,7 @@ POLL = 0.1
 """s between looks at the nodes."""
 STARTUP_LIMIT = 60.0
 """s after which nodes that have not found each other never will."""
-# A desktop pauses its programs for longer than a robot's computer may, and nothing here can be hurt.
+# A desktop pauses programs for longer than a robot's computer may, and nothing here can be hurt.
 _PATIENT = {"safety.watchdog_timeout": 1.0, "safety.sensor_timeout": 1.0}
 _T = TypeVar("_T")
 

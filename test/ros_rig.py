@@ -1,0 +1,164 @@
+"""Real nodes around a MuJoCo robot, and a user's view of them over DDS."""
+
+import math
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+import pytest
+
+pytest.importorskip("rclpy", reason="needs ROS 2: pip install '.[ros]'")
+pytest.importorskip("ferro_learn_ros.msg", reason="the package's messages are not built")
+
+from geometry_msgs.msg import TwistStamped
+from lifecycle_msgs.srv import ChangeState
+from nav_msgs.msg import Odometry
+from rclpy.executors import SingleThreadedExecutor
+from std_msgs.msg import Float64MultiArray
+from std_srvs.srv import SetBool
+
+from ferro_learn_ros.core.robot_file import dump_settings
+from ferro_learn_ros.msg import Status
+from ferro_learn_ros.nodes.group import start_node
+from ferro_learn_ros.nodes.inbox import Inbox
+
+PATIENCE = 90.0  # s; only a failing test waits this long
+SPEED = 1.0  # m/s
+# Generous, so that a busy machine is not taken for a fault. bench/dds.py measures the defaults.
+TIMEOUTS = {"safety.watchdog_timeout": 0.6, "safety.sensor_timeout": 1.0}
+
+
+class Rig:
+    def __init__(self, node, settings, folder):
+        self.node, self.settings = node, settings
+        self.robot_file, self.log_file = folder / "robot.yaml", folder / "nodes.log"
+        self.robot_file.write_text(dump_settings(settings))
+        self.processes = {}
+        self.seen = defaultdict(list)
+        self.speed_wish = None
+        self._inboxes, self._clients = {}, {}
+        self._executor = SingleThreadedExecutor(context=node.context)
+        self._executor.add_node(node)
+        self._twist = node.create_publisher(TwistStamped, "ferro_learn/cmd_vel", 1)
+        self.commands = self.listen(Float64MultiArray, settings.command.topic)
+        self.statuses = self.listen(Status, "ferro_learn/status")
+        self.truth = self.listen(Odometry, "truth/odom")
+
+    def start(self, name, *parameters, script=None):
+        arguments = ["--params-file", str(self.robot_file)]
+        arguments += ["-r", f"__ns:={self.node.get_namespace()}"]
+        for parameter in parameters:
+            arguments += ["-p", parameter]
+        with self.log_file.open("a") as log:
+            if script:
+                command = [sys.executable, "-c", script, "--ros-args", *arguments]
+                self.processes[name] = subprocess.Popen(command, stdout=log, stderr=log)
+            else:
+                self.processes[name] = start_node(name, arguments, log)
+
+    def alive(self, name):
+        return name in self.processes and self.processes[name].poll() is None
+
+    def end(self, name, how=signal.SIGTERM):
+        self.processes[name].send_signal(how)
+        self.until(lambda: not self.alive(name), f"{name} to end")
+        return self.processes[name].returncode
+
+    def close(self):
+        for process in self.processes.values():
+            process.send_signal(signal.SIGCONT)
+            process.terminate()
+        for process in self.processes.values():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+            process.kill()
+            process.wait()
+        self._executor.shutdown()
+
+    def listen(self, kind, topic, qos=1000):
+        if topic not in self._inboxes:
+            self._inboxes[topic] = Inbox(self.node, kind, topic, qos)
+        return self.seen[topic]
+
+    def until(self, condition, what):
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            for topic, inbox in self._inboxes.items():
+                self.seen[topic] += inbox.take()
+            if result := condition():
+                return result
+            log = self.log_file.read_text()[-3000:] if self.log_file.exists() else ""
+            assert time.monotonic() < deadline, f"Gave up waiting for {what}.\n{log}"
+            if self.speed_wish is not None:
+                message = TwistStamped()  # Its stamp is zero, so its arrival stands in.
+                message.twist.linear.x = self.speed_wish
+                self._twist.publish(message)
+            self._executor.spin_once(timeout_sec=0.02)
+
+    def more(self, messages, count=1):
+        """Wait for `count` new messages, and return the last."""
+        self.until(lambda: True, "the inboxes")
+        target = len(messages) + count
+        self.until(lambda: len(messages) >= target, f"{count} more messages")
+        return messages[-1]
+
+    def call(self, kind, name, **fields):
+        """Call a service, again if the reply is lost because discovery was still under way."""
+        if name not in self._clients:
+            self._clients[name] = self.node.create_client(kind, name)
+        client, futures = self._clients[name], []
+
+        def answered():
+            if client.service_is_ready() and (not futures or time.monotonic() > futures[-1][0]):
+                futures.append((time.monotonic() + 5, client.call_async(kind.Request(**fields))))
+            return next((future for _, future in futures if future.done()), None)
+
+        return self.until(answered, name).result()
+
+    def arm(self, value=True):
+        return self.call(SetBool, "ferro_learn/arm", data=value)
+
+    def transition(self, label, node="control"):
+        transition = ChangeState.Request().transition
+        transition.label = label
+        return self.call(ChangeState, f"{node}/change_state", transition=transition).success
+
+    def mode(self, mode):
+        self.until(lambda: self.more(self.statuses).mode == mode, f"mode {mode}")
+        return self.statuses[-1]
+
+    def speed(self):
+        if len(self.truth) < 6:
+            return 0.0
+        a, b = (self.truth[i] for i in (-6, -1))
+        seconds = b.header.stamp.sec - a.header.stamp.sec
+        seconds += 1e-9 * (b.header.stamp.nanosec - a.header.stamp.nanosec)
+        p, q = a.pose.pose.position, b.pose.pose.position
+        return math.hypot(p.x - q.x, p.y - q.y) / max(seconds, 0.01)
+
+    def drive(self):
+        """Arm, and return once the robot is under way."""
+        self.more(self.statuses)
+        self.until(lambda: self.arm().success, "arming")
+        self.speed_wish = SPEED
+        self.until(lambda: self.speed() > 0.8 * SPEED, "the robot to gain speed")
+        self.commands.clear()
+
+    def assert_braked(self):
+        """The robot rests, torque stopped it, and the last command is zero."""
+
+        def done():
+            count = len(self.commands)
+            self.more(self.truth, 30)
+            resting = self.speed() < 0.03
+            return resting and len(self.commands) == count
+
+        self.until(done, "the robot to rest and the commands to end")
+        self.speed_wish = None
+        assert list(self.commands[-1].data) == [0.0] * len(self.settings.command_joints)
+        # Coasting takes no impulse. Stopping 30 kg from 0.8 m/s takes 24 N·s, less the drag.
+        backwards = sum(min(sum(command.data), 0.0) for command in self.commands)
+        assert -backwards / self.settings.robot.wheel_radius / self.settings.control.rate > 6.0

@@ -1,0 +1,252 @@
+"""The nodes' topics, parameters and commands, as a user meets them."""
+
+import math
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import yaml
+from ros_rig import TIMEOUTS, Rig
+
+# isort: split
+from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import PoseStamped
+from nav_msgs.msg import Odometry, Path
+from rcl_interfaces.srv import SetParameters
+from rclpy.parameter import Parameter
+from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
+from visualization_msgs.msg import Marker, MarkerArray
+
+from ferro_learn_ros.core.messages import Joints
+from ferro_learn_ros.core.share import share_folder
+from ferro_learn_ros.logs.bag_writer import BagWriter
+from ferro_learn_ros.msg import Parameters, Regime
+from ferro_learn_ros.nodes import convert
+from ferro_learn_ros.nodes.group import start_node
+from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
+from ferro_learn_ros.nodes.observer import guest_node
+
+sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
+SETTINGS = sim.DEMO_ROBOT.settings(TIMEOUTS)
+RVIZ_TYPES = {
+    "MarkerArray": MarkerArray,
+    "Path": Path,
+    "Odometry": Odometry,
+    "SetGoal": PoseStamped,
+}
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    """All four nodes on simulated time; `adapt` is left to a lifecycle manager."""
+    with guest_node("test", private_namespace()) as node:
+        rig = Rig(node, SETTINGS, tmp_path_factory.mktemp("ros"))
+        try:
+            for name in ("watchdog", "control", "sim"):
+                rig.start(name, "use_sim_time:=true", "course:=none", "control.rate:=100")
+            rig.start("adapt", "use_sim_time:=true", "autostart:=false")
+            assert rig.transition("configure", "adapt")
+            assert rig.transition("activate", "adapt")
+            rig.more(rig.truth)
+            yield rig
+        finally:
+            rig.close()
+
+
+@pytest.fixture
+def bare_rig(tmp_path):
+    with guest_node("bare", private_namespace()) as node:
+        rig = Rig(node, SETTINGS, tmp_path)
+        try:
+            yield rig
+        finally:
+            rig.close()
+
+
+def send(rig, kind, topic, message):
+    publisher = rig.node.create_publisher(kind, topic, 1)
+    rig.until(publisher.get_subscription_count, f"a subscriber to {topic}")
+    publisher.publish(message)
+
+
+def distance(rig, x, y):
+    position = rig.truth[-1].pose.pose.position
+    return math.hypot(position.x - x, position.y - y)
+
+
+def set_parameter(rig, node, name, value):
+    parameters = [Parameter(name, value=value).to_parameter_msg()]
+    return rig.call(SetParameters, f"{node}/set_parameters", parameters=parameters).results[0]
+
+
+def test_follows_an_unstamped_path_at_a_speed_set_live_and_learns_the_mass(rig):
+    assert set_parameter(rig, "control", "control.cruise_speed", 1).successful  # int for a float
+    assert set_parameter(rig, "control", "control.acceleration", 2.0).successful
+    published = rig.listen(Parameters, "ferro_learn/parameters")
+    rig.until(lambda: rig.arm().success, "arming")
+    stamp = convert.header(5.0, "odom")  # Nav2 gives every pose the same one.
+    poses = ((stamp, (0.05 * step, 0.0, 0.0)) for step in range(41))
+    send(rig, Path, "ferro_learn/trajectory", convert.path(stamp, poses))
+    rig.until(lambda: rig.speed() > 0.8, "more than the default cruise speed")
+    rig.until(lambda: distance(rig, 2.0, 0.0) < 0.1, "the path's end")
+
+    def mass():
+        return convert.read_parameters(rig.more(published).parameters)["mass"]
+
+    rig.until(lambda: mass().identified, "adapt to identify the mass")
+    assert mass().value == pytest.approx(sim.DEMO_ROBOT.mass, rel=0.15)
+
+
+def test_drives_to_a_goal_but_drops_one_in_another_frame(rig):
+    rig.until(lambda: rig.arm().success, "arming")
+    dropped = rig.more(rig.statuses).dropped
+    goal = PoseStamped(header=convert.header(0.0, "camera"))
+    convert.place(goal.pose, 2.8, 0.0, 0.0)
+    send(rig, PoseStamped, "goal_pose", goal)
+    rig.until(lambda: rig.statuses[-1].dropped > dropped, "the goal to be dropped")
+    assert "frames.world" in rig.log_file.read_text()
+    goal.header.frame_id = "odom"
+    send(rig, PoseStamped, "goal_pose", goal)
+    rig.until(lambda: distance(rig, 2.8, 0.0) < 0.1, "the goal")
+
+
+@pytest.mark.parametrize(
+    ("node", "name", "value", "accepted"),
+    [
+        ("control", "safety.max_speed", "15e-1", True),
+        ("control", "safety.max_speed", -1.0, False),
+        ("control", "safety.max_speed", math.nan, False),
+        ("control", "robot.mass", 40.0, False),
+        ("control", "adapt.window", 4.0, False),  # It would do nothing there.
+        ("adapt", "adapt.window", 4.0, True),
+    ],
+)
+def test_only_valid_live_settings_can_be_set(rig, node, name, value, accepted):
+    result = set_parameter(rig, node, name, value)
+    assert result.successful == accepted
+    assert accepted or name in result.reason
+
+
+def test_the_rviz_file_matches_what_the_nodes_publish(rig):
+    config = yaml.safe_load((share_folder() / "config" / "ferro_learn.rviz").read_text())
+    manager = config["Visualization Manager"]
+    fixed_frame = manager["Global Options"]["Fixed Frame"]
+    checked = set()
+    for display in manager["Displays"] + manager["Tools"]:
+        if not (topic := display.get("Topic")):
+            continue
+        name = display["Class"].rpartition("/")[2]
+        kind, node = RVIZ_TYPES[name], rig.node
+        ask = node.get_publishers_info_by_topic
+        if name == "SetGoal":
+            ask = node.get_subscriptions_info_by_topic
+        ends = ask(node.resolve_topic_name(topic["Value"]))
+        (end,) = [end for end in ends if end.node_name == "control"]
+        assert end.topic_type == f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"
+        qos = end.qos_profile
+        assert qos.reliability == ReliabilityPolicy[topic["Reliability Policy"].upper()]
+        assert qos.durability == DurabilityPolicy[topic["Durability Policy"].upper()]
+        checked.add(name)
+        if name == "SetGoal":
+            continue
+        message = rig.more(rig.listen(kind, topic["Value"]))
+        # With no TF, rviz can place only what is in its fixed frame.
+        parts = getattr(message, "markers", [message, *getattr(message, "poses", [])])
+        assert {part.header.frame_id for part in parts} == {fixed_frame}
+        if kind is MarkerArray:
+            assert {marker.ns for marker in parts} == set(display["Namespaces"])
+            assert all(marker.scale.x > 0 and marker.color.a > 0 for marker in parts)
+            (text,) = [marker.text for marker in parts if marker.type == Marker.TEXT_VIEW_FACING]
+            assert "mass" in text
+    assert checked == set(RVIZ_TYPES)
+
+
+def test_odometry_and_regime_agree_with_the_simulator(rig):
+    odometry = rig.more(rig.listen(Odometry, "ferro_learn/odom"))
+    position = odometry.pose.pose.position
+    assert distance(rig, position.x, position.y) < 0.3
+    assert odometry.header.stamp.sec < 3600  # simulated time
+    assert 0 < odometry.pose.covariance[0] < 0.1 < odometry.pose.covariance[14]
+    regime = rig.more(rig.listen(Regime, "ferro_learn/regime"))
+    assert tuple(regime.wheel_names) == SETTINGS.robot.wheel_names
+
+
+def test_without_a_compiler_it_runs_slower_and_says_so(bare_rig, monkeypatch, tmp_path):
+    monkeypatch.setenv("CC", str(tmp_path / "no_compiler"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    reports = bare_rig.listen(DiagnosticArray, "/diagnostics")
+    bare_rig.start("control")
+    status = bare_rig.more(bare_rig.statuses)
+    assert (status.compiled, status.rate) == (False, 50.0)
+
+    def ours():
+        every = (report for array in reports for report in array.status)
+        return [report for report in every if report.hardware_id == bare_rig.node.get_namespace()]
+
+    assert "interpreted" in bare_rig.until(ours, "diagnostics")[0].message
+    assert "interpreted" in bare_rig.log_file.read_text()
+
+
+def test_a_replay_cannot_command_whatever_the_robot_file_says(bare_rig, tmp_path):
+    rig, names = bare_rig, SETTINGS.robot.wheel_names
+    with BagWriter(tmp_path / "bag", SETTINGS) as bag:
+        for step in range(1000):
+            bag.write(Joints(100 + step / 50, names, velocity=[5.0] * 4))
+    odometry = rig.listen(Odometry, "ferro_learn/odom")
+    rig.speed_wish = 1.0
+    rig.start("control", "replay:=true", "armed:=true")
+    rig.start("player", f"bag:={tmp_path / 'bag'}")
+    speed = pytest.approx(5.0 * SETTINGS.robot.wheel_radius, rel=0.1)
+    rig.until(lambda: odometry and odometry[-1].twist.twist.linear.x == speed, "the bag's speed")
+    assert rig.statuses[-1].mode == "shadow"
+    for topic in (SETTINGS.command.topic, SETTINGS.topics.joint_states):
+        assert rig.node.count_publishers(rig.node.resolve_topic_name(topic)) == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("max_speed", "max_sped", "safety.max_speed"),
+        ("/**", "controller", "addressed to /controller"),
+        ("joint_states: joint_states", "joint_states: joint states", "topics.joint_states"),
+        ("ros__parameters", "ros_parameters", "parameter file"),
+    ],
+)
+def test_a_bad_parameter_file_is_refused(tmp_path, old, new, said):
+    text = (share_folder() / "config" / "sim.yaml").read_text()
+    (tmp_path / "robot.yaml").write_text(text.replace(old, new))
+    with (tmp_path / "log").open("w") as log:
+        node = start_node("watchdog", ["--params-file", str(tmp_path / "robot.yaml")], log)
+    try:
+        assert node.wait(90) == 2
+    finally:
+        node.kill()
+    output = (tmp_path / "log").read_text()
+    assert said in output
+    assert "Traceback" not in output
+
+
+def test_run_arms_and_on_ctrl_c_brakes_and_leaves_no_process(tmp_path, monkeypatch):
+    for name, value in loopback_environment().items():  # `run` has no namespace to hide in.
+        monkeypatch.setenv(name, value)
+    with guest_node("user", "/") as node:
+        rig = Rig(node, SETTINGS, tmp_path)
+        main = "from ferro_learn_ros.cli.main import main; main()"
+        command = [sys.executable, "-c", main, "run", "--robot", str(rig.robot_file), "--armed"]
+        with rig.log_file.open("a") as log:
+            run = subprocess.Popen(command, stderr=log, start_new_session=True)
+        rig.processes["run"] = run
+        try:
+            rig.start("sim", "course:=none")
+            rig.speed_wish = 1.0
+            rig.until(lambda: rig.speed() > 0.8, "the robot to gain speed")
+            rig.commands.clear()
+            os.killpg(run.pid, signal.SIGINT)
+            rig.assert_braked()
+            assert run.wait(90) == 0
+            with pytest.raises(ProcessLookupError):
+                os.killpg(run.pid, 0)
+        finally:
+            rig.close()

@@ -1,0 +1,136 @@
+"""Whatever happens to the processes, the simulated robot is braked and left with no torque."""
+
+import signal
+
+import pytest
+from ros_rig import TIMEOUTS, Rig
+
+# isort: split
+from std_msgs.msg import Bool
+
+from ferro_learn_ros.nodes.inbox import LATCHED
+from ferro_learn_ros.nodes.loopback import private_namespace
+from ferro_learn_ros.nodes.observer import guest_node
+
+sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
+
+FAILS_ON_SIGUSR1 = """
+import signal
+from ferro_learn_ros.nodes import control
+signal.signal(signal.SIGUSR1, lambda *_: setattr(control.Loop, "tick", None))
+control.main()
+"""
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    # The effort array's order differs from the wheels', so a brake that mixed them up would spin.
+    joints = {"command.joints": ["rf_joint", "lf_joint", "rr_joint", "lr_joint"]}
+    with guest_node("test", private_namespace()) as node:
+        rig = Rig(node, sim.DEMO_ROBOT.settings(TIMEOUTS | joints), tmp_path_factory.mktemp("ros"))
+        try:
+            rig.start("sim", "course:=none")
+            yield rig
+        finally:
+            rig.close()
+
+
+@pytest.fixture
+def rig(world):
+    """The robot, with a watchdog and a control node, started anew if the last test ended them."""
+    world.speed_wish = None
+    if not world.alive("watchdog"):
+        world.start("watchdog")
+    if not world.alive("control"):
+        world.start("control", script=FAILS_ON_SIGUSR1)
+    return world
+
+
+def test_sends_nothing_until_armed(rig):
+    rig.speed_wish = 1.0
+    rig.more(rig.truth, 50)
+    assert rig.more(rig.statuses).mode == "shadow"
+    assert rig.commands == []
+
+
+def test_disarming_brakes(rig):
+    rig.drive()
+    assert rig.arm(False).success
+    rig.assert_braked()
+    assert "Mode stopped: disarmed" in rig.log_file.read_text()
+
+
+def test_emergency_stop_brakes_and_holds_until_released(rig):
+    button = rig.node.create_publisher(Bool, "ferro_learn/emergency_stop", LATCHED)
+    rig.drive()
+    button.publish(Bool(data=True))
+    rig.assert_braked()
+    assert "emergency stop" in rig.mode("stopped").reason
+    refusal = rig.arm()
+    assert not refusal.success
+    assert "emergency stop" in refusal.message
+    button.publish(Bool(data=False))
+    assert rig.more(rig.statuses, 3).mode == "stopped"
+    rig.until(lambda: rig.arm().success, "arming after the release")
+
+
+def test_deactivating_brakes_and_disarms(rig):
+    rig.drive()
+    assert rig.transition("deactivate")
+    rig.assert_braked()
+    assert not rig.arm().success
+    assert rig.transition("activate")
+    rig.commands.clear()
+    rig.speed_wish = 1.0
+    assert rig.more(rig.statuses, 3).mode == "stopped"
+    assert rig.commands == []
+
+
+def test_a_frozen_control_is_relieved_and_must_be_armed_again(rig):
+    rig.drive()
+    rig.processes["control"].send_signal(signal.SIGSTOP)
+    rig.assert_braked()
+    rig.speed_wish = 1.0
+    rig.processes["control"].send_signal(signal.SIGCONT)
+    assert "stalled" in rig.mode("stopped").reason
+    assert rig.more(rig.statuses, 5).mode == "stopped"
+    assert rig.speed() < 0.03
+    assert not any(rig.commands[-1].data)
+
+
+def test_lost_wheel_data_end_in_zero_torque(rig):
+    rig.drive()
+    rig.processes["sim"].send_signal(signal.SIGSTOP)
+    try:
+        rig.mode("stopped")
+        rig.until(lambda: not any(rig.commands[-1].data), "zero torque")
+    finally:
+        rig.processes["sim"].send_signal(signal.SIGCONT)
+    rig.more(rig.truth, 10)
+
+
+def test_without_the_watchdog_it_stops_and_will_not_arm(rig):
+    rig.drive()
+    rig.end("watchdog", signal.SIGKILL)
+    rig.assert_braked()
+    refusal = rig.arm()
+    assert not refusal.success
+    assert "watchdog" in refusal.message
+
+
+@pytest.mark.parametrize(
+    ("how", "status"), [(signal.SIGINT, 0), (signal.SIGTERM, 0), (signal.SIGUSR1, 1)], ids=str
+)
+def test_control_brakes_by_itself_as_it_ends(rig, how, status):
+    rig.drive()
+    takeovers = rig.log_file.read_text().count("fell silent")
+    assert rig.end("control", how) == status
+    rig.assert_braked()
+    assert rig.log_file.read_text().count("fell silent") == takeovers
+
+
+def test_the_watchdog_outlasts_its_own_termination_to_brake_for_a_killed_control(rig):
+    rig.drive()
+    rig.processes["control"].kill()
+    assert rig.end("watchdog") == 0
+    rig.assert_braked()
