@@ -49,16 +49,17 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 def print_summary(summary: Mapping[str, Any], findings: Iterable[Finding] = ()) -> None:
     """Print a recording's summary for people."""
+    known, unknown = wording.estimates(summary)
+    regimes = wording.regime_seconds(summary).items()
     table = Table.grid(padding=(0, 2))
-    for name, estimate in summary["parameters"].items():
-        style = "bold" if estimate["identified"] else "dim"
-        table.add_row(name, wording.estimate_text(estimate), style=style)
-    table.add_row()
+    for name, text in known.items():
+        table.add_row(name, text + " (95%)" * ("±" in text), style="bold")
+    if unknown:
+        table.add_row("Not identified", ", ".join(unknown))
     for title, score in wording.scores(summary).items():
         table.add_row(title, score)
-    regimes = wording.regime_seconds(summary).items()
     table.add_row("Regimes", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in regimes))
-    results.print("Parameters at the end, with 95% intervals:", table, sep="\n")
+    results.print(table)
     for finding in findings:
         label = (f"\n{finding.severity} {finding.code}: ", _SEVERITY_STYLES[finding.severity])
         results.print(Text.assemble(label, finding.message))

@@ -8,7 +8,9 @@ from dataclasses import asdict
 import typer
 
 from ferro_learn_ros.cli.common import console, print_json
+from ferro_learn_ros.cli.demo import demo
 from ferro_learn_ros.cli.replay import replay
+from ferro_learn_ros.cli.run import run
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 
@@ -19,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (replay,):
+for command in (demo, run, replay):
     app.command()(command)
 
 

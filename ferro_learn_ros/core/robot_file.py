@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import json
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
@@ -46,10 +46,9 @@ def settings_from(values: Mapping[str, Any], source: str) -> Settings:
             continue
         if key not in FIELDS:
             raise InputError(f"{source}: {_unknown(key)}")
-        if isinstance(value, bool) and FIELDS[key].annotation is not bool:
-            value = str(value).lower()  # or pydantic would take true for 1.0
         section, _, name = key.partition(".")
-        tree.setdefault(section, {})[name] = value
+        # As text, or pydantic would take true for the number 1.
+        tree.setdefault(section, {})[name] = str(value) if isinstance(value, bool) else value
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:
@@ -69,11 +68,16 @@ def flatten(tree: Mapping[str, Any] | BaseModel, prefix: str = "") -> dict[str, 
 
 def dump_settings(settings: Settings) -> str:
     """Return a ROS parameter file. Nulls and empty lists, which ROS cannot type, are left out."""
-    tree = {
-        section: {name: value for name, value in values.items() if value not in (None, [])}
-        for section, values in settings.model_dump(mode="json").items()
-    }
-    return yaml.safe_dump({"/**": {"ros__parameters": tree}}, sort_keys=False)
+    lines = ["/**:", "  ros__parameters:"]
+    for section, values in settings.model_dump(mode="json").items():
+        lines.append(f"    {section}:")
+        lines += [
+            # As JSON, which quotes all text: ROS takes a bare `y` for true.
+            f"      {name}: {json.dumps(value, ensure_ascii=False)}"
+            for name, value in values.items()
+            if value not in (None, [])
+        ]
+    return "\n".join(lines) + "\n"
 
 
 def _unwrap(values: Mapping[str, Any], source: str) -> dict[str, Any]:

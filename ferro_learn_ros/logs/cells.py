@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from datetime import datetime, timezone
 
 from dateutil import parser
 
-_MISSING = frozenset(("", "-", "na", "n/a", "#n/a", "null", "none"))
-_TYPOGRAPHY = str.maketrans("\u2212\u2013", "--", " \u00a0\u202f'\u2019")
+_MISSING = frozenset(("", "-", "na", "n/a", "null", "none"))
+_SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?")
+_TYPOGRAPHY = str.maketrans("\u2212\u2013", "--", " '\u2019")
 _GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 """1,234 and 1.234 are each about one in some countries, and about a thousand in others."""
 _NUMBER = {
@@ -39,7 +41,7 @@ def number(cell: str, mark: str | None) -> float:
         except ValueError:
             pass
     text = _tidy(cell)
-    if text.casefold() in _MISSING:
+    if text.casefold() in _MISSING or _SHEET_ERROR.fullmatch(text):
         return math.nan
     if text.casefold().lstrip("+-") in ("nan", "inf"):
         return float(text)
@@ -54,8 +56,17 @@ def number(cell: str, mark: str | None) -> float:
     raise ValueError("is not a number; correct it or empty the cell")
 
 
+def is_number(cell: str) -> bool:
+    """Say whether a cell is a number, a date or a mark for a missing one."""
+    try:
+        number(cell, ".")
+    except ValueError:
+        return False
+    return True
+
+
 def _tidy(cell: str) -> str:
-    return cell.strip().translate(_TYPOGRAPHY)
+    return unicodedata.normalize("NFKC", cell).strip().translate(_TYPOGRAPHY)
 
 
 def _seconds(text: str) -> float:
@@ -69,4 +80,4 @@ def _seconds(text: str) -> float:
         raise ValueError("is neither a number nor a date; correct it") from None
     if len(dates) > 1:
         raise ValueError("may be day/month or month/day; write dates as YYYY-MM-DD, or as seconds")
-    return dates.pop()
+    return float(dates.pop())

@@ -116,7 +116,7 @@ def _table_with(columns: Sequence[str], key: str, tables: list[Table], path: Pat
 
 
 def _check_time(table: Table, time: str) -> None:
-    times = [row[0] for row in islice(table.rows([time]), 200)]
+    times = [stamp for (stamp,) in islice(table.rows([time]), 200) if math.isfinite(stamp)]
     steps = [after - before for before, after in pairwise(times) if after != before]
     if steps and median(steps) < 0:
         raise InputError(f"{table.path}: '{time}' runs backwards. Sort the rows, oldest first.")

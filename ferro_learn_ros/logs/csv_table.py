@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import csv
-import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.text import encoding_of
-from ferro_learn_ros.logs.cells import decimal_mark, number
+from ferro_learn_ros.logs.cells import decimal_mark, is_number, number
 from ferro_learn_ros.logs.table import Table, plain_name
 
 _HEAD = 200
@@ -41,7 +40,7 @@ class CsvTable(Table):
         self._header_line, self._delimiter, header = self._find_header(head, time)
         super().__init__(path, path.stem, header)
         self._time = self._index(time)
-        body = self._split(head[self._header_line :])
+        body = (_cells(line, self._delimiter) for line in head[self._header_line :])
         self._mark = decimal_mark(cell for row in body for cell in row)
 
     def _find_header(self, head: list[str], time: str) -> tuple[int, str, list[str]]:
@@ -70,7 +69,6 @@ class CsvTable(Table):
         return line_number, delimiter, header
 
     def _rows(self, indices: list[int]) -> Iterator[list[float]]:
-        width = max(index for index, name in enumerate(self.columns) if name) + 1
         started = False
         short_line = None
         for line_number, cells in self._body():
@@ -83,7 +81,7 @@ class CsvTable(Table):
             started = True
             if any(cell.strip() for cell in cells[len(self.columns) :]):
                 raise self._ragged(line_number)
-            if len(cells) < width and len(cells) <= max(indices):
+            if len(cells) <= max(indices):
                 short_line = line_number
                 continue
             yield [self._number(cells, index, line_number) for index in indices]
@@ -97,7 +95,6 @@ class CsvTable(Table):
             (line.replace("\0", "") for line in islice(self._lines(), self._header_line, None)),
             delimiter=self._delimiter,
             skipinitialspace=True,
-            strict=False,
         )
         try:
             for cells in reader:
@@ -111,14 +108,12 @@ class CsvTable(Table):
 
     def _is_remark(self, cells: list[str]) -> bool:
         """A comment, a row of units, a repeated header or a total: no row of samples."""
-        if cells[0].lstrip().startswith(("#", "//")) and not cells[0].startswith("#N/A"):
+        if cells[0].startswith(("#", "//")) and not is_number(cells[0]):
             return True
         time = cells[self._time] if self._time < len(cells) else cells[0]
-        try:
-            return math.isnan(number(time, self._mark or "."))
-        except ValueError:
-            # Digits among other cells mean a mistyped time, which `_number` reports.
-            return not re.search(r"\d", time) or not any(cell.strip() for cell in cells[1:])
+        if re.search(r"\d", time):  # if it is mistyped, `_number` says so
+            return not any(cell.strip() for cell in cells[1:]) and not is_number(time)
+        return not all(map(is_number, cells))
 
     def _check_units(self, cells: list[str], indices: list[int], line_number: int) -> None:
         for index in indices:
@@ -143,9 +138,6 @@ class CsvTable(Table):
             f"{self.path}, line {line_number}: does not have the header's {len(self.columns)} "
             "cells. Mend the line; decimal commas need semicolons between cells."
         )
-
-    def _split(self, lines: Iterable[str]) -> Iterator[list[str]]:
-        return (_cells(line, self._delimiter) for line in lines)
 
     def _lines(self) -> Iterator[str]:
         with self.path.open("rb") as stream:

@@ -50,19 +50,9 @@ def hdf5_tables(path: Path, time: str) -> list[Table]:
     groups: dict[str, dict[str, _Column]] = defaultdict(dict)
 
     def visit(name: str, item: Any) -> None:
-        if not isinstance(item, h5py.Dataset) or not item.shape:
-            return
-        group, _, leaf = name.rpartition("/")
-        length, numeric = item.shape[0], item.dtype.kind in "fiu"
-        if item.ndim == 1 and item.dtype.names:
-            for field in item.dtype.names:
-                if item.dtype[field].kind in "fiu":
-                    groups[name][field] = _Column(name, (field,), length)
-        elif numeric and item.shape[1:] in ((), (1,)):
-            groups[group][leaf] = _Column(name, (0,) * (item.ndim - 1), length)
-        elif numeric and item.ndim == 2 and item.shape[1] <= _MAX_WIDTH:
-            for index in range(item.shape[1]):
-                groups[group][f"{leaf}[{index}]"] = _Column(name, (index,), length)
+        if isinstance(item, h5py.Dataset) and item.shape:
+            for group, key, selector in _columns_of(name, item):
+                groups[group][key] = _Column(name, selector, item.shape[0])
 
     with h5py.File(path, "r", locking=False) as file:
         file.visititems(visit)
@@ -81,3 +71,18 @@ def hdf5_tables(path: Path, time: str) -> list[Table]:
                 f"{path}: has no time column '{time}'. Name one of {listing(table.columns)}."
             )
     return tables
+
+
+def _columns_of(name: str, dataset: Any) -> Iterator[tuple[str, str, tuple[int | str, ...]]]:
+    """Yield the table, name and selector of each numeric column."""
+    group, _, leaf = name.rpartition("/")
+    numeric = dataset.dtype.kind in "fiu"
+    if dataset.ndim == 1 and dataset.dtype.names:
+        for field in dataset.dtype.names:
+            if dataset.dtype[field].kind in "fiu":
+                yield name, field, (field,)
+    elif numeric and dataset.shape[1:] in ((), (1,)):
+        yield group, leaf, (0,) * (dataset.ndim - 1)
+    elif numeric and dataset.ndim == 2 and dataset.shape[1] <= _MAX_WIDTH:
+        for index in range(dataset.shape[1]):
+            yield group, f"{leaf}[{index}]", (index,)

@@ -20,7 +20,7 @@ _SI_UNIT = re.compile(r"\s*[(\[](s|sec|seconds|m|rad|(m|rad)/s(\^?2|²)?|n[ ·*]
 def plain_name(name: str) -> str:
     """Return a column's name without letter case, spacing, a comment mark or an SI unit."""
     name = _SI_UNIT.sub("", name.casefold().strip().lstrip("#%\ufeff").strip())
-    return re.sub(r"[\s_-]+", "_", name)
+    return re.sub(r"[\s_-]+", "", name)
 
 
 class Table(ABC):

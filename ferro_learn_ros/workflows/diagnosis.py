@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Command, Imu, Joints, Numbers, Pose
-from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.logs import Log
+from ferro_learn_ros.logs.clock import JUMP_BACK
 from ferro_learn_ros.runtime import Decision
 
 _HOW_TO_EXCITE = {
@@ -30,9 +32,58 @@ _MIN_TURN = 6.0
 """rad that the wheels must have turned before their velocity is judged."""
 
 
-def diagnose(log: Log, settings: Settings, last: Decision) -> Iterator[Finding]:
+@dataclass(frozen=True)
+class WheelSurvey:
+    """What a log's joint states really hold."""
+
+    has_effort: bool
+    unit: str
+    """Of their velocity: the robot file's, unless their positions prove another."""
+    findings: list[Finding]
+
+
+def survey_wheels(log: Log, robot: RobotSettings) -> WheelSurvey:
+    """Compare the angle that the wheels' positions show with the one that their velocities do."""
+    has_effort, by_position, by_velocity = False, 0.0, 0.0
+    previous: dict[str, tuple[float, float]] = {}
+    for message in (message for _, message in log if isinstance(message, Joints)):
+        for index, name in enumerate(message.names):
+            if name not in robot.wheel_names:
+                continue
+            has_effort |= abs(_entry(message.effort, index)) > 0
+            position = _entry(message.position, index)
+            time_before, position_before = previous.get(name, (math.nan, math.nan))
+            step, turn = message.time - time_before, abs(position - position_before)
+            previous[name] = (message.time, position)
+            if 0 < step < JUMP_BACK and turn < math.pi:  # more is a wrap or a reset
+                speed = abs(_entry(message.velocity, index))
+                by_position += turn
+                by_velocity += speed * step if math.isfinite(speed) else 0.0
+    return WheelSurvey(has_effort, *_judge_velocity(by_position, by_velocity, robot))
+
+
+def _judge_velocity(
+    by_position: float, by_velocity: float, robot: RobotSettings
+) -> tuple[str, list[Finding]]:
+    declared = robot.joint_velocity_unit
+    if by_position < _MIN_TURN:
+        return declared, []
+    if not by_velocity:
+        advice = "The wheels report no velocity, so it was taken from their positions."
+        return declared, [Finding("velocity_missing", "info", advice)]
+    expected = {"rad/s": by_position, "m/s": by_position * robot.wheel_radius}
+    shown = [unit for unit in expected if abs(by_velocity / expected[unit] - 1) < _UNIT_TOLERANCE]
+    if not shown or declared in shown:
+        return declared, []
+    advice = (
+        f"The wheels' positions show that their velocity is in {shown[0]}, and it was read so. "
+        f"Before driving, set robot.joint_velocity_unit: {shown[0]}."
+    )
+    return shown[0], [Finding("joint_velocity_unit", "warning", advice)]
+
+
+def diagnose(log: Log, wheels: WheelSurvey, last: Decision) -> Iterator[Finding]:
     """Yield the findings on a log, given the loop's last decision on it."""
-    wheels = _WheelSurvey(log, settings)
     out_of_reach = set() if log.counts[Pose] else {"wheel_radius"}
     if not log.counts[Imu]:
         out_of_reach |= {"gyro_bias"} if log.counts[Pose] else set(last.parameters)
@@ -51,7 +102,6 @@ def diagnose(log: Log, settings: Settings, last: Decision) -> Iterator[Finding]:
             "The wheels report no effort, so mass cannot be identified, nor inertia or "
             "resistances. If the base takes torque, record command.topic too.",
         )
-    yield from wheels.findings()
     drives: dict[str, list[str]] = {}
     for name, drive in _HOW_TO_EXCITE.items():
         estimate = last.parameters.get(name)
@@ -63,53 +113,10 @@ def diagnose(log: Log, settings: Settings, last: Decision) -> Iterator[Finding]:
     if dropped := [f"{count} {kind}" for kind, count in last.dropped.items() if count]:
         yield Finding(
             "messages_dropped",
-            "warning",
+            "error" if sum(last.dropped.values()) > log.counts[Joints] / 2 else "warning",
             f"Invalid messages were dropped: {', '.join(dropped)}. Look for NaN, wrong lengths or "
             "stale stamps in what their drivers publish.",
         )
-
-
-class _WheelSurvey:
-    """Compares the angle that the wheels' positions show with the one that their velocities do."""
-
-    def __init__(self, log: Log, settings: Settings) -> None:
-        self._robot = settings.robot
-        self.has_effort = False
-        self._by_position = self._by_velocity = 0.0
-        previous: dict[str, tuple[float, float]] = {}
-        for _, message in log:
-            if not isinstance(message, Joints):
-                continue
-            for index, name in enumerate(message.names):
-                if name not in self._robot.wheel_names:
-                    continue
-                self.has_effort |= abs(_entry(message.effort, index)) > 0
-                position = _entry(message.position, index)
-                time_before, position_before = previous.get(name, (math.nan, math.nan))
-                step, turn = message.time - time_before, abs(position - position_before)
-                previous[name] = (message.time, position)
-                if 0 < step < 1 and turn < math.pi:  # more is a wrap or a reset
-                    speed = abs(_entry(message.velocity, index))
-                    self._by_position += turn
-                    self._by_velocity += speed * step if math.isfinite(speed) else 0.0
-
-    def findings(self) -> Iterator[Finding]:
-        if self._by_position < _MIN_TURN:
-            return
-        if not self._by_velocity:
-            message = "The wheels report no velocity, so it is taken from their positions."
-            yield Finding("velocity_missing", "info", message)
-            return
-        ratio = self._by_velocity / self._by_position
-        expected = {"rad/s": 1.0, "m/s": self._robot.wheel_radius}
-        shown = [unit for unit in expected if abs(ratio / expected[unit] - 1) < _UNIT_TOLERANCE]
-        if shown and self._robot.joint_velocity_unit not in shown:
-            yield Finding(
-                "joint_velocity_unit",
-                "error",
-                f"The wheels' positions show that their velocity is in {shown[0]}, so these "
-                f"results are wrong. Set robot.joint_velocity_unit: {shown[0]}.",
-            )
 
 
 def _entry(values: Numbers | None, index: int) -> float:

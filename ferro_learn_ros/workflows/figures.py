@@ -30,14 +30,15 @@ WIDTH = 11.0
 """Inches."""
 _NO_ESTIMATE = Estimate(math.nan, math.nan, "", identified=False)
 _HEADLINE = ("mass", "friction", "wheel_separation")
-"""The parameters that an overview shows first."""
+"""The parameters that come first."""
+_IN_OVERVIEW = 2
 
 
 def overview(runs: Sequence[Recording]) -> Figure:
     """Draw the paths beside the error, the two most telling parameters and the regimes."""
     run = runs[0]
-    names = sorted(identified_parameters(run), key=lambda name: (*_HEADLINE, name).index(name))[:2]
-    has_error = any(np.isfinite(_error(run)[1]))
+    names = _worth_plotting(run)[:_IN_OVERVIEW]
+    has_error = any(np.isfinite(_error(run)[2]))
     heights = [1.0] * (has_error + len(names)) + [0.2]
     figure = Figure(figsize=(WIDTH, 5.4), dpi=150, layout="constrained")
     grid = figure.add_gridspec(max(len(heights), 2), 2, wspace=0.04, height_ratios=_tall(heights))
@@ -54,8 +55,8 @@ def overview(runs: Sequence[Recording]) -> Figure:
 
 
 def parameters(run: Recording) -> Figure | None:
-    """Draw every parameter that was identified at some time, or has a known truth."""
-    names = identified_parameters(run)
+    """Draw the parameters for which the overview has no room."""
+    names = _worth_plotting(run)[_IN_OVERVIEW:]
     if not names:
         return None
     columns = min(len(names), 2)
@@ -87,17 +88,15 @@ def tick_times(run: Recording) -> Figure | None:
     return figure
 
 
-def identified_parameters(run: Recording) -> list[str]:
-    """Return the parameters that are worth a plot."""
-    return [
+def _worth_plotting(run: Recording) -> list[str]:
+    """Return the parameters that the data said something about, the most telling first."""
+    names = {
         name
-        for name in run.parameters
-        if any(
-            frame.parameters.get(name, _NO_ESTIMATE).identified
-            or name in (frame.true_parameters or ())
-            for frame in run.frames
-        )
-    ]
+        for frame in run.frames
+        for name, estimate in frame.parameters.items()
+        if estimate.identified or estimate.at_least
+    }
+    return sorted(names, key=lambda name: ((*_HEADLINE, name).index(name), name))
 
 
 def _tall(heights: list[float]) -> list[float]:
@@ -132,19 +131,21 @@ def _actual(frame: Frame) -> Numbers:
     return frame.pose if frame.true_pose is None else frame.true_pose
 
 
-def _error(run: Recording) -> tuple[str, Array]:
-    """Tracking where there was a reference; in a replay there is only prediction."""
+def _error(run: Recording) -> tuple[str, Array, Array]:
+    """Return a title, times and cm: of tracking, or of prediction where there was no reference."""
     tracking = np.array([frame.tracking_error for frame in run.frames])
     if any(np.isfinite(tracking)):
-        return "Tracking error, cm", 100 * tracking
-    errors = [frame.prediction_error for frame in run.frames]
-    positions = np.array([error.position if error else math.nan for error in errors])
-    return "Position error 1 s ahead, cm", 100 * positions
+        return "Tracking error, cm", _times(run), 100 * tracking
+    # Each is drawn once, although frames repeat it until the next.
+    errors = {f.prediction_error: f.time for f in reversed(run.frames)}
+    points = [(time - run.start, 100 * error.position) for error, time in errors.items() if error]
+    times, centimetres = np.reshape(points, (-1, 2)).T
+    return "Position error 1 s ahead, cm", times, centimetres
 
 
 def _errors(axes: Axes, runs: Sequence[Recording]) -> None:
     for index, (run, colour) in enumerate(zip(runs, cycle(RUN_COLOURS))):
-        axes.plot(_times(run), _error(run)[1], color=colour, linewidth=1.3, zorder=3 - index / 99)
+        axes.plot(*_error(run)[1:], color=colour, linewidth=1.3, zorder=3 - index / 99)
     axes.set_ylim(bottom=0)
     _style(axes, _error(runs[0])[0])
 
@@ -178,7 +179,7 @@ def _parameter(axes: Axes, run: Recording, name: str) -> None:
         )
     unit = estimates[-1].unit
     title = name.replace("_", " ").capitalize()
-    _style(axes, title if unit in ("", "1") else f"{title}, {unit}")
+    _style(axes, title if not unit else f"{title}, {unit}")
     _legend(axes)
 
 

@@ -56,7 +56,7 @@ class Frame:
 
     @property
     def tracking_error(self) -> float:
-        """m from the reference: of the true pose where it is known. NaN without a reference."""
+        """Metres from the reference, by the true pose if known. NaN without a reference."""
         if self.target is None:
             return math.nan
         pose = self.pose if self.true_pose is None else self.true_pose
@@ -112,7 +112,7 @@ class Recording:
 
     @property
     def duration(self) -> float:
-        """s."""
+        """Seconds."""
         return self.regimes[-1].end if self.regimes else 0.0
 
     @property

@@ -11,19 +11,21 @@ from typing import Any
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.robot_file import FIELDS, flatten, load_settings
+from ferro_learn_ros.core.robot_file import FIELDS, flatten, load_settings, settings_from
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.yaml_file import parse_yaml
 from ferro_learn_ros.logs import Log, open_log
 from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
 from ferro_learn_ros.runtime import Decision, Loop
-from ferro_learn_ros.workflows.diagnosis import diagnose
+from ferro_learn_ros.workflows.diagnosis import diagnose, survey_wheels
 from ferro_learn_ros.workflows.recording import Frame, Recording
 
 MAX_TRIALS = 64
 """Combinations in one comparison. Each is a whole replay."""
 HEADING_ARM = 0.5
 """m. Weighs a heading error as the offset that it causes after this much more driving."""
+IDLE_PERIOD = 0.05
+"""s between ticks while no message arrives: short enough for the loop's timers to run true."""
 MAX_SILENCE = 2.0
 """s without any message after which ticks are skipped: they could only repeat that it is silent."""
 
@@ -102,9 +104,13 @@ def open_logs(path: Path, trials: Sequence[Trial]) -> list[Log]:
 
 def replay(log: Log, trial: Trial, progress: Callable[[float], None] = lambda _: None) -> Result:
     """Replay a log, and call `progress` with each further piece's seconds."""
-    # Without an interface the loop builds no solver; it still learns from recorded commands.
-    command = trial.settings.command.model_copy(update={"interface": "none"})
-    loop = Loop(trial.settings.model_copy(update={"command": command}))
+    wheels = survey_wheels(log, trial.settings.robot)
+    changes = {
+        # Without an interface the loop builds no solver; it still learns from recorded commands.
+        "command.interface": "none",
+        "robot.joint_velocity_unit": wheels.unit,
+    }
+    loop = Loop(settings_from(flatten(trial.settings) | changes, str(log.path)))
     recording = Recording(trial.name, start=0.0)
     decision = None
     for elapsed, decision in _decisions(log, loop):
@@ -112,19 +118,25 @@ def replay(log: Log, trial: Trial, progress: Callable[[float], None] = lambda _:
         recording.add(replace(Frame.of(decision), time=elapsed))
     assert decision is not None, "a log is never empty"
     recording.add(replace(Frame.of(decision), time=max(log.duration, recording.duration)))
-    return Result(trial, recording, [*log.findings, *diagnose(log, trial.settings, decision)])
+    return Result(
+        trial, recording, [*log.findings, *wheels.findings, *diagnose(log, wheels, decision)]
+    )
 
 
 def _decisions(log: Log, loop: Loop) -> Iterator[tuple[float, Decision]]:
-    """Tick at the loop's rate between arrivals, as the control node does."""
+    """Tick on the control node's beat, leaving out most ticks that have no news."""
     period, watch = 1 / loop.rate, Stopwatch(log.start)
+    idle_period = period * max(math.floor(IDLE_PERIOD / period), 1)
     due = latest = log.start
     for arrival, message in log:
         if arrival < latest - JUMP_BACK:
+            yield watch.advance(latest), loop.tick(due)
             due = arrival
         while due < arrival:
             yield watch.advance(due), loop.tick(due)
-            due = arrival if due > latest + MAX_SILENCE else due + period
+            silent = due > latest + MAX_SILENCE
+            wait = period * math.ceil((arrival - due) / period)
+            due += wait if silent else min(wait, idle_period)
         latest = arrival
         loop.observe(message)
     yield watch.advance(latest), loop.tick(due)

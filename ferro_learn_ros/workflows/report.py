@@ -44,7 +44,7 @@ def write_report(
         findings=list(findings),
         regime_seconds=wording.regime_seconds(summaries[0]),
         regime_colours=figures.REGIME_COLOURS,
-        estimate_text=wording.estimate_text,
+        estimates=wording.estimates(summaries[0]),
         overview=_image(figures.overview(runs)),
         parameters=_image(figures.parameters(run)),
         tick_times=_image(figures.tick_times(run)),

@@ -9,15 +9,23 @@ from typing import Any
 
 Z_95 = 1.96
 """Standard deviations on each side of a 95% interval."""
+_UNKNOWN = "not identified"
+
+
+def estimates(summary: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
+    """Spell what is known of each parameter, and list those of which nothing is."""
+    texts = {name: estimate_text(estimate) for name, estimate in summary["parameters"].items()}
+    known = {name: text for name, text in texts.items() if text != _UNKNOWN}
+    return known, [name for name in texts if name not in known]
 
 
 def estimate_text(estimate: Mapping[str, Any]) -> str:
-    """Spell one of a summary's parameters, with no more digits than its interval supports."""
+    """Spell one of a summary's parameters, with no more digits than the interval supports."""
     value, std = estimate["value"], estimate["std"]
-    unit = "" if estimate["unit"] in ("", "1") else f" {estimate['unit']}"
+    unit = f" {estimate['unit']}".rstrip()
     if not estimate["identified"] or value is None:
         bound = estimate.get("at_least")
-        return f"not identified; at least {bound:.2g}{unit}" if bound else "not identified"
+        return f"{_UNKNOWN}, but at least {bound:.2g}{unit}" if bound else _UNKNOWN
     if not std:
         return f"{value:.4g}{unit}"
     digits = min(max(1 - math.floor(math.log10(Z_95 * std)), 0), 9)
