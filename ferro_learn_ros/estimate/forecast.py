@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 
 import casadi as ca
 import numpy as np
@@ -17,6 +18,27 @@ _HORIZON = 1.0
 """s."""
 _LEAST_TRAVEL = 0.05
 """m of tread. A parked robot is predicted perfectly, and would flatter any model."""
+_HEADING_ARM = 0.5
+"""m. Weighs a heading error as the offset that it causes after this much more driving."""
+
+
+def distance(error: PredictionError) -> float:
+    """Return the position and heading errors as one figure, in metres."""
+    return math.hypot(error.position, _HEADING_ARM * error.heading)
+
+
+def seconds(stretches: Iterable[Stretch]) -> Iterator[list[Stretch]]:
+    """Group stretches into unbroken seconds, as `Forecast.score` takes them."""
+    second: list[Stretch] = []
+    for stretch in stretches:
+        second = [*second, stretch] if stretch.follows else [stretch]
+        if _is_whole(second):
+            yield second
+            second = []
+
+
+def _is_whole(second: list[Stretch]) -> bool:
+    return sum(each.duration for each in second) > 0.95 * _HORIZON
 
 
 class Forecast:
@@ -35,7 +57,7 @@ class Forecast:
         if not (self._stretches and stretch.follows):
             self._stretches, self._model = [], model
         self._stretches.append(stretch)
-        if sum(each.duration for each in self._stretches) > 0.95 * _HORIZON:
+        if _is_whole(self._stretches):
             self.error = self.score(self._stretches, self._model) or self.error
             self._stretches = []
 

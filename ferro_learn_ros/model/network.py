@@ -35,6 +35,12 @@ class Network:
         return np.concatenate([np.vstack(layer).ravel() for layer in self.layers])
 
     @property
+    def bound(self) -> Array:
+        """What no output can exceed, for any input: |tanh| ≤ 1, so |yⱼ| ≤ Σᵢ|Wᵢⱼ| + |bⱼ|."""
+        bound: Array = np.abs(np.vstack(self.layers[-1])).sum(axis=0)
+        return bound
+
+    @property
     def last_layer(self) -> Array:
         """The tail of `weights` that belongs to the last layer."""
         return np.vstack(self.layers[-1]).ravel()

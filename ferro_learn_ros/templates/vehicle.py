@@ -8,6 +8,7 @@ mass matrix M and each tyre's slip s = G·velocity,
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import casadi as ca
@@ -31,11 +32,20 @@ _PASSES = 3
 class Vehicle:
     """The symbols of one robot's model, from which estimators and controllers build functions."""
 
-    def __init__(self, robot: RobotSettings, network: Network | None = None) -> None:
+    def __init__(
+        self,
+        robot: RobotSettings,
+        network: Network | None = None,
+        guesses: Mapping[str, float] | None = None,
+    ) -> None:
+        """`guesses` replace the first guesses that follow from `robot`; the doubts stay."""
         self.drive = DRIVES[robot.drive](robot)
         self.wheel_count = count = len(robot.wheel_names)
         self.size = robot.wheel_separation
-        parameters = (*_parameters(robot), *self.drive.parameters())
+        parameters = tuple(
+            replace(each, value=(guesses or {}).get(each.name, each.value))
+            for each in (*_parameters(robot), *self.drive.parameters())
+        )
 
         self.state = ca.SX.sym("state", 6 + count)
         self.torque = ca.SX.sym("torque", count)
@@ -57,8 +67,9 @@ class Vehicle:
 
         self.network = network
         self.weights = ca.SX.sym("weights", len(network.weights) if network else 0)
-        self.features = ca.vertcat(self.twist[0], self.twist[2], self.torque)
-        """What the residual network sees."""
+        sides = ca.sum1(ca.reshape(self.torque, -1, 2)).T
+        self.features = ca.vertcat(self.twist[0], self.twist[2], sides)
+        """What the residual network sees: speed, yaw rate, and the left and the right torque."""
         self.learned = (
             network.function()(self.features, self.weights) if network else ca.SX.zeros(2)
         )

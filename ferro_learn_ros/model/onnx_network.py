@@ -1,0 +1,88 @@
+"""A network as ONNX: the form in which it is stored, and run where no derivative is needed."""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.model.network import Network
+
+# Old enough for every onnxruntime that we admit.
+_OPSET, _IR_VERSION = 13, 8
+
+
+def to_onnx(network: Network) -> bytes:
+    """Return a float64 graph from rows of `features` to `output` and the last `hidden` layer."""
+    nodes, tensors, source = [], [], "features"
+    last = len(network.layers) - 1
+    for i, (weights, biases) in enumerate(network.layers):
+        names = [f"weights_{i}", f"biases_{i}"]
+        tensors += map(numpy_helper.from_array, (weights, biases), names)
+        total = "output" if i == last else f"sum_{i}"
+        nodes.append(helper.make_node("Gemm", [source, *names], [total]))
+        if i < last:
+            source = "hidden" if i == last - 1 else f"hidden_{i}"
+            nodes.append(helper.make_node("Tanh", [total], [source]))
+
+    def rows(name: str, width: int) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, ["batch", width])
+
+    hidden, outputs = network.layers[-1][0].shape
+    graph = helper.make_graph(
+        nodes,
+        "network",
+        [rows("features", len(network.layers[0][0]))],
+        [rows("output", outputs), rows("hidden", hidden)],
+        tensors,
+    )
+    opsets = [helper.make_opsetid("", _OPSET)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+    return bytes(model.SerializeToString())
+
+
+def from_onnx(data: bytes) -> Network:
+    """Read what `to_onnx` wrote. Any other graph is a ValueError, and is never run."""
+    try:
+        graph = onnx.load_model_from_string(data).graph
+    except DecodeError:
+        raise ValueError("it is no ONNX file") from None
+    # Only the bytes in the file are read: a tensor may name other files to load.
+    arrays = [np.frombuffer(t.raw_data, "<f8").reshape(tuple(t.dims)) for t in graph.initializer]
+    if len(arrays) < 4 or len(arrays) % 2 or any(array.ndim != 2 for array in arrays):
+        raise ValueError("it holds no layers of a tanh network")
+    network = Network(tuple(zip(arrays[::2], arrays[1::2], strict=True)))
+    width = len(arrays[0])
+    for weights, biases in network.layers:
+        if len(weights) != width or biases.shape != (1, weights.shape[1]):
+            raise ValueError("its layers do not fit together")
+        width = weights.shape[1]
+    if list(graph.node) != list(onnx.load_model_from_string(to_onnx(network)).graph.node):
+        raise ValueError("its graph is not a plain tanh network")
+    if not np.isfinite(network.weights).all():
+        raise ValueError("a weight is not finite")
+    return network
+
+
+class Session:
+    """Runs a network through onnxruntime, on the calling thread."""
+
+    def __init__(self, network: Network) -> None:
+        # Its wheels report usage to their maker, unless this is set before the import.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(
+            to_onnx(network), options, providers=["CPUExecutionProvider"]
+        )
+
+    def __call__(self, features: Array) -> tuple[Array, Array]:
+        """Return the output and the last hidden layer, for each row of `features`."""
+        output, hidden = self._session.run(["output", "hidden"], {"features": features})
+        return output, hidden
