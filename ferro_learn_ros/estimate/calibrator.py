@@ -25,6 +25,9 @@ _CORRELATED_SEGMENTS = 3.0
 """Model errors persist, so this many segments count as one independent measurement."""
 _JUMP_EVIDENCE = 12.0
 """The drop in the loss that a jump must bring. The loss is robust, so one outlier cannot."""
+_LEAST_JUMP = 0.15
+"""Share of a typical jump. A smaller change is drift, which the fading prior follows."""
+_RIVAL_SHARE = 0.7
 _IDENTIFIED_SHARE = 0.3
 """A value is identified once the data have cut its first doubt to this share."""
 _SETTLED = 0.01
@@ -116,6 +119,18 @@ class RollingCalibrator:
             sum(entry.segment.time < segment.time - window for entry in self._window), memory
         )
 
+    def fit_all(self, segments: Sequence[Segment]) -> None:
+        """Fit whole logs at once, as one machine that never changed."""
+        self._window = [
+            _Entry(each, np.array([name in each.excites for name in self._names], dtype=float))
+            for each in segments
+        ]
+        for _ in range(_ITERATIONS if segments else 0):
+            self._fit()
+            errors, _, freedom = self._stack(self._window)
+            spread = float(np.median(np.sum(errors**2, axis=1) / freedom)) / 0.7
+            self._noise_ratio = max(1.0, self._noise_ratio * math.sqrt(spread))
+
     def reopen(self, name: str, value: float) -> None:
         """Drop what is known about a parameter, which other evidence has put near `value`."""
         self._retire(len(self._window), math.inf)
@@ -166,9 +181,9 @@ class RollingCalibrator:
             return (_TAIL + freedom) / 2 * np.log1p(np.sum(errors**2, axis=-1) / _TAIL)
 
         before = loss(errors)
-        if before.sum() < _JUMP_EVIDENCE:
+        if count < 2 or before.sum() < _JUMP_EVIDENCE:
             return False
-        best, evidence = None, _JUMP_EVIDENCE
+        candidates = []
         for jump in self._jumps:
             columns = jacobians[:, :, jump > 0] * jump[jump > 0]
             hessians = np.einsum("kra,krb->kab", columns, columns)
@@ -177,16 +192,17 @@ class RollingCalibrator:
             changes = -np.linalg.solve(hessian, (since @ gradients)[:, :, None])[:, :, 0]
             after = loss(errors + np.einsum("kra,sa->skr", columns, changes))
             gains = np.sum(since * (before - after), axis=1) - np.sum(changes**2, axis=1) / 2
-            # What fits better with a slight change is drift, which the fading prior follows.
-            gains *= np.abs(changes).max(axis=1) > 0.15
-            start = int(np.argmax(gains[: max(count - 1, 1)]))
-            if count > 1 and gains[start] > evidence:
-                best, evidence = (jump, start, changes[start]), gains[start]
-        if best is None:
+            gains *= np.abs(changes).max(axis=1) > _LEAST_JUMP
+            start = int(np.argmax(gains[:-1]))
+            candidates.append((float(gains[start]), start, jump, changes[start]))
+        evidence, start, jump, change = max(candidates, key=lambda candidate: candidate[0])
+        if evidence < _JUMP_EVIDENCE:
             return False
-        jump, start, change = best
         self._retire(start, math.inf)
-        self._widen(jump)
+        # Any other jump that explains the data nearly as well may be the true one.
+        for gain, _, rival, _ in candidates:
+            if gain > _RIVAL_SHARE * evidence:
+                self._widen(rival)
         self._estimate[jump > 0] += change * jump[jump > 0]
         self._estimate = np.clip(self._estimate, self._lower, self._upper)
         return True
