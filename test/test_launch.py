@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from ferro_learn_ros.core.messages import Imu, Joints
-from ferro_learn_ros.core.robot_file import load_settings
+from ferro_learn_ros.core.robot_file import dump_settings, load_settings
 from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.nodes.loopback import private_namespace
@@ -32,6 +32,11 @@ def command(name, **arguments):
     file = share_folder() / "launch" / f"{name}.launch.py"
     main = "import sys, ros2cli.cli; sys.exit(ros2cli.cli.main())"
     return [sys.executable, "-c", main, "launch", file, *map(":=".join, arguments.items())]
+
+
+def write_robot_file(changes):
+    Path("robot.yaml").write_text(dump_settings(load_settings(ROBOT_FILE, changes)))
+    return "robot.yaml"
 
 
 @pytest.fixture(autouse=True)
@@ -67,13 +72,12 @@ def launched(name, node, **arguments):
 
 def await_message(node, kind, topic, wanted):
     executor = rclpy.executors.SingleThreadedExecutor(context=node.context)
-    executor.add_node(node)
     seen = []
     node.create_subscription(kind, topic, seen.append, 10)
     deadline = time.monotonic() + PATIENCE
     while not (seen and wanted(seen[-1])):
         assert time.monotonic() < deadline, f"the last message on {topic}: {seen[-1:]}"
-        executor.spin_once(timeout_sec=0.1)
+        rclpy.spin_once(node, executor=executor, timeout_sec=0.1)
     return seen[-1]
 
 
@@ -101,7 +105,9 @@ def test_a_robot_is_only_observed(node):
 
 
 def test_the_simulated_robot_drives(node):
-    with launched("sim", node):
+    # A busy machine must not stop the robot: this test is not about timing.
+    robot_file = write_robot_file({"safety.watchdog_timeout": 5.0, "safety.sensor_timeout": 2.0})
+    with launched("sim", node, params_file=robot_file):
         await_message(node, Odometry, "truth/odom", lambda o: abs(o.pose.pose.position.x) > 0.5)
         status = await_message(node, messages.Status, "ferro_learn/status", lambda _: True)
     assert status.mode == "active"
@@ -114,10 +120,9 @@ def test_a_replay_follows_the_bag_and_cannot_command(node):
         for now in (100 + tick / 100 for tick in range(2000)):
             bag.write(Joints(time=now, names=settings.robot.wheel_names, velocity=wheels))
             bag.write(Imu(time=now, gyro=(0.0, 0.0, 0.0), accel=(0.0, 0.0, 9.81)))
-    robot_file = ROBOT_FILE.read_text().replace("pose: localizer/odom", 'pose: ""')
-    Path("robot.yaml").write_text(robot_file)
+    robot_file = write_robot_file({"topics.pose": ""})
 
-    with launched("replay", node, params_file="robot.yaml", bag="2024"):
+    with launched("replay", node, params_file=robot_file, bag="2024"):
         odom = await_message(
             node, Odometry, "ferro_learn/odom", lambda o: o.pose.pose.position.x > 0.5
         )
