@@ -1,4 +1,5 @@
 # A sign of life, which control and the watchdog send to each other.
 
+uint64 sender    # Random, so that a second node of the same name cannot speak for the first
 bool commanding  # The sender is using the command topic, and has yet to send its last zero
 float64 timeout  # s of silence after which the sender is to be taken for dead; 0 as it leaves

@@ -149,6 +149,7 @@ class Control(Managed):
     def _objection(self) -> str:
         """Return why the robot may not be driven now, or nothing."""
         watchdog_alive = self._link.listen() > 0
+        self._link.peer_commanding &= watchdog_alive  # One that died braking may be replaced.
         if self._emergency_stop.poll():
             return "the emergency stop is engaged"
         if self._base is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import secrets
 import time
 
 from rclpy.node import Node
@@ -23,16 +24,18 @@ class Link:
         self.commanding = False
         """What our last heartbeat said."""
         self.peer_commanding = False
-        """What the peer's last heartbeat said."""
+        """What the peer's last heartbeat said. While true, no namesake of the peer is heard."""
+        self._sender, self._peer = secrets.randbits(64), 0
         self._sent = self._peer_deadline = -math.inf
         self._publisher = node.create_publisher(Heartbeat, f"ferro_learn/_{name}/heartbeat", 1)
-        self._inbox = Inbox(node, Heartbeat, f"ferro_learn/_{peer}/heartbeat", 1)
+        self._inbox = Inbox(node, Heartbeat, f"ferro_learn/_{peer}/heartbeat", 10)
 
     def beat(self, commanding: bool) -> None:
         """Send a heartbeat."""
         now = time.monotonic()
         if commanding != self.commanding or now - self._sent > MIN_INTERVAL:
-            self._publisher.publish(Heartbeat(commanding=commanding, timeout=self.timeout))
+            heartbeat = Heartbeat(sender=self._sender, commanding=commanding, timeout=self.timeout)
+            self._publisher.publish(heartbeat)
             self.commanding, self._sent = commanding, now
 
     def lapsed(self) -> bool:
@@ -43,6 +46,8 @@ class Link:
         """Read the peer's heartbeats. Return the seconds until it counts as dead, if positive."""
         now = time.monotonic()  # Read first: a pause of our own must not count against the peer.
         for heartbeat, arrival in self._inbox.take_timed(now):
-            self.peer_commanding = heartbeat.commanding
+            if self.peer_commanding and heartbeat.sender != self._peer:
+                continue
+            self._peer, self.peer_commanding = heartbeat.sender, heartbeat.commanding
             self._peer_deadline = arrival + heartbeat.timeout
         return self._peer_deadline - now
