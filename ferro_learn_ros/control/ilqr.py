@@ -27,38 +27,38 @@ class Problem:
 def build_iteration(problem: Problem) -> ca.Function:
     """Return the iteration, which takes and gives one column a stage.
 
-    It maps (start, inputs, stage data, shared data, lower, upper, damping) to (inputs, states,
-    cost). `damping` penalises each input's change from its guess. The cost never rises.
+    It maps (start, guess, stage data, shared data, lower, upper, damping) to (plan, cost). A plan's
+    column holds the stage's state, its input and its feedback gain. The guess is such a plan too,
+    and is rolled out under its own feedback: with tyres near their limit, the same torques from a
+    slightly different start lead somewhere else entirely. `damping` penalises each input's change.
+    The cost never exceeds the guess's.
     """
     stage = _Stage(problem)
-    horizon = problem.horizon
-    start = ca.MX.sym("start", stage.x.numel())
-    guess = ca.MX.sym("guess", stage.u.numel(), horizon)
+    horizon, n, m = problem.horizon, stage.x.numel(), stage.u.numel()
+    start = ca.MX.sym("start", n)
+    guess = ca.MX.sym("guess", n + m + m * n, horizon)
     data = ca.MX.sym("data", stage.data.numel(), horizon)
     shared = ca.MX.sym("shared", stage.shared.numel())
-    lower, upper, damping = (ca.MX.sym(name, stage.u.numel()) for name in ("lo", "hi", "damping"))
+    lower, upper, damping = (ca.MX.sym(name, m) for name in ("lower", "upper", "damping"))
 
     # Stages are called in loops rather than unrolled, which keeps the C code quick to compile.
-    linearise = stage.linearise().mapaccum(horizon)
-    reached, inputs, jacobians, costs = linearise(start, guess, data, shared, lower, upper)
-    states = ca.horzcat(start, reached[:, :-1])
+    linearise = stage.forward(jacobian=True).mapaccum(horizon)
+    reached, rolled, costs, jacobians = linearise(start, guess, 0, 0, data, shared, lower, upper)
 
     backward = stage.backward()
-    along = [each[:, ::-1] for each in (states, inputs, reached, jacobians, data)]
+    along = [each[:, ::-1] for each in (rolled, reached, jacobians, data)]
     final = ca.DM.zeros(backward.size1_in(0))
-    _, policy = backward.mapaccum(horizon)(final, *along, shared, lower, upper, damping)
-    policy = policy[:, ::-1]
+    _, changes, gains = backward.mapaccum(horizon)(final, *along, shared, lower, upper, damping)
+    changes, gains = changes[:, ::-1], gains[:, ::-1]
 
-    best = [inputs, reached, ca.sum2(costs)]
-    forward = stage.forward().mapaccum(horizon)
+    forward, policy = stage.forward(jacobian=False).mapaccum(horizon), ca.vertcat(rolled, gains)
+    best, least = rolled, ca.sum2(costs)
     for size in _STEP_SIZES:
-        ahead, tried, costs = forward(
-            start, states, inputs, policy, data, shared, lower, upper, size
-        )
-        better = ca.sum2(costs) < best[2]
-        trial = [tried, ahead, ca.sum2(costs)]
-        best = [ca.if_else(better, new, old) for new, old in zip(trial, best, strict=True)]
-    return ca.Function("ilqr", [start, guess, data, shared, lower, upper, damping], best)
+        _, tried, costs = forward(start, policy, changes, size, data, shared, lower, upper)
+        best = ca.if_else(ca.sum2(costs) < least, tried, best)
+        least = ca.if_else(ca.sum2(costs) < least, ca.sum2(costs), least)
+    arguments = [start, guess, data, shared, lower, upper, damping]
+    return ca.Function("ilqr", arguments, [ca.vertcat(best, gains), least])
 
 
 class _Stage:
@@ -72,14 +72,20 @@ class _Stage:
         self.after = problem.step(self.x, self.u, self.data, self.shared)
         self.jacobian = ca.jacobian(self.after, ca.vertcat(self.x, self.u))
 
-    def linearise(self) -> ca.Function:
-        """Roll the guess out, and keep the dynamics' Jacobian."""
-        guess = ca.SX.sym("guess", self.u.numel())
-        results = [self.after, self.u, ca.vertcat(*self.jacobian.nonzeros())]
-        results.append(self._cost(self.u, self.after))
-        results = ca.substitute(results, [self.u], [self._clip(guess)])
-        arguments = [self.x, guess, self.data, self.shared, self.lower, self.upper]
-        return _function("linearise", arguments, results)
+    def forward(self, *, jacobian: bool) -> ca.Function:
+        """Follow a plan under its feedback, with a share of a change to its inputs."""
+        n, m = self.x.numel(), self.u.numel()
+        planned, held = ca.SX.sym("planned", n), ca.SX.sym("held", m)
+        gain, change, size = ca.SX.sym("gain", m, n), ca.SX.sym("change", m), ca.SX.sym("size")
+        u = ca.fmin(
+            ca.fmax(held + size * change + gain @ (self.x - planned), self.lower), self.upper
+        )
+        residual = self.problem.residual(self.x, self.u, self.after, self.data, self.shared)
+        results = [self.after, ca.vertcat(self.x, self.u), ca.sumsqr(residual) / 2]
+        results += [_flat(self.jacobian)] if jacobian else []
+        arguments = [self.x, ca.veccat(planned, held, gain), change, size, self.data, self.shared]
+        results = ca.substitute(results, [self.u], [u])
+        return _function("forward", [*arguments, self.lower, self.upper], results)
 
     def backward(self) -> ca.Function:
         """Carry the quadratic cost-to-go one stage back, and find that stage's policy."""
@@ -102,30 +108,18 @@ class _Stage:
         change, gain = _box_qp(q_uu, gradient[n:], q_ux, self.lower - self.u, self.upper - self.u)
         new_slope = gradient[:n] + gain.T @ (gradient[n:] + q_uu @ change) + q_ux.T @ change
         new_triangle = ca.triu(ca.densify(hessian[:n, :n] + q_ux.T @ gain))
-        arguments = [_flat(slope, triangle), self.x, self.u, after, _flat(jacobian), self.data]
+        arguments = [
+            _flat(slope, triangle),
+            _flat(self.x, self.u),
+            after,
+            _flat(jacobian),
+            self.data,
+        ]
         return _function(
             "backward",
             [*arguments, self.shared, self.lower, self.upper, damping],
-            [_flat(new_slope, new_triangle), ca.veccat(change, gain)],
+            [_flat(new_slope, new_triangle), change, ca.vec(gain)],
         )
-
-    def forward(self) -> ca.Function:
-        """Apply the policy, with a given share of its open-loop change."""
-        n, m = self.x.numel(), self.u.numel()
-        planned, size = ca.SX.sym("planned", n), ca.SX.sym("size")
-        change, gain = ca.SX.sym("change", m), ca.SX.sym("gain", m, n)
-        u = self._clip(self.u + size * change + gain @ (self.x - planned))
-        after = self.problem.step(self.x, u, self.data, self.shared)
-        arguments = [self.x, planned, self.u, ca.veccat(change, gain), self.data, self.shared]
-        return _function(
-            "forward", [*arguments, self.lower, self.upper, size], [after, u, self._cost(u, after)]
-        )
-
-    def _clip(self, u: ca.SX) -> ca.SX:
-        return ca.fmin(ca.fmax(u, self.lower), self.upper)
-
-    def _cost(self, u: ca.SX, after: ca.SX) -> ca.SX:
-        return ca.sumsqr(self.problem.residual(self.x, u, after, self.data, self.shared)) / 2
 
 
 def _box_qp(

@@ -21,7 +21,7 @@ from ferro_learn_ros.model.codegen import compile_function
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle
 
-STEPS = np.full(20, 0.05)
+STEPS = np.linspace(0.05, 0.05, int(20))
 """The horizon's intervals, s."""
 TIMES = np.append(0.0, np.cumsum(STEPS))
 
@@ -51,14 +51,18 @@ class Mpc:
         compiled = compile_function(iteration)
         self.compiled = compiled is not None
         self._iterate = Kernel(compiled or iteration)
-        self._inputs = np.zeros((len(STEPS), len(self._scale)))
+        self._states, self._count = len(system.states), len(system.inputs)
+        self._plan = np.zeros((len(STEPS), iteration.size1_out(0)))
         self._time: float | None = None
-        self.plan = np.zeros((len(STEPS), len(system.states)))
-        """The predicted states at the end of each step."""
+
+    @property
+    def poses(self) -> Array:
+        """The planned poses, from now to the horizon."""
+        return self._plan[:, POSE]
 
     def reset(self) -> None:
         """Forget the plan."""
-        self._inputs[:] = 0.0
+        self._plan = np.zeros_like(self._plan)
         self._time = None
 
     def command(
@@ -69,21 +73,23 @@ class Mpc:
         `state` is the one expected then, `target` is taken at `time + TIMES`, and `model` is the
         vector that the vehicle's `step` takes.
         """
-        inputs, plan, cost = self._iterate(*self.arguments(time, state, target, model, settings))
-        if not math.isfinite(cost[0]):
+        plan, cost = self._iterate(*self.arguments(time, state, target, model, settings))
+        if not math.isfinite(cost[0] + plan.sum()):
             self.reset()
             return None
-        self._inputs, self._time, self.plan = inputs, time, plan
-        return inputs[0]
+        self._plan, self._time = plan, time
+        return plan[0, self._states : self._states + self._count]
 
     def arguments(
         self, time: float, state: Array, target: Target, model: Array, settings: Settings
     ) -> list[Array]:
         """Return this tick's arguments of the iteration, the last plan shifted to `time`."""
-        guess = self._inputs
+        guess = self._plan.copy()
         if self._time is not None:
             share = np.minimum((time - self._time) / STEPS[:-1], 1.0)[:, None]
-            guess = np.vstack([guess[:-1] + share * (guess[1:] - guess[:-1]), guess[-1]])
+            change = share * (guess[1:] - guess[:-1])
+            guess[:-1] += change
+            guess[-1, POSE] += change[-1, POSE]
 
         safety = settings.safety
         limits = np.array([safety.max_speed, safety.max_speed, safety.max_yaw_rate])

@@ -33,7 +33,7 @@ _LEAST_ACCELERATION = 0.15
 _LEAST_SPEED = 0.1
 """m/s of tread. Slower, static friction may hold any force."""
 # How much more a tyre's force is doubted than the rest of the model, in units of the robot's mass.
-_GRIPPING_DOUBT, _SLIDING_DOUBT = 1e3, 1.0
+_GRIPPING_DOUBT, _SLIDING_DOUBT = 1e3, 5.0
 
 
 class DynamicCalibration:
@@ -57,7 +57,7 @@ class DynamicCalibration:
         if not (stretch.gyro or stretch.gripping):
             return None
         spin_up = (states[-1, WHEELS] - states[0, WHEELS]) / duration
-        force, _, direction, speed = self._traction(
+        force, _, direction, _, speed = self._traction(
             states, stretch.inputs.mean(axis=0), spin_up, values
         )
         sliding = speed.min(axis=0) > SLIDING_SPEED + 2 * stretch.speed_std
@@ -69,16 +69,18 @@ class DynamicCalibration:
         enough = _LEAST_ACCELERATION + 2 * noise / duration
         scrubbing = speed.max() > SLIDING_SPEED / 2
         shown = {
-            "mass": surge > enough,
+            "mass": surge > enough or sliding.any(),
             "yaw_inertia": turn * self._size / 2 > enough and (sliding.all() or not scrubbing),
             "wheel_inertia": np.abs(spin_up).max() * stretch.radius > enough,
             "friction": sliding.any(),
         }
         excites = frozenset(name for name in _NAMES if shown.get(name, True))
-        doubt = np.where(sliding, _SLIDING_DOUBT, _GRIPPING_DOUBT)
+        doubt = np.where(
+            sliding, _SLIDING_DOUBT * self.calibrator.values["friction"], _GRIPPING_DOUBT
+        )
         parts = [
             values,
-            [duration],
+            [duration, surge > enough],
             doubt,
             states.ravel(),
             stretch.inputs.ravel(),
@@ -100,7 +102,8 @@ class DynamicCalibration:
 def _residual(vehicle: Vehicle) -> ca.Function:
     """Return (estimated values, segment data) -> the velocity that the model leaves unexplained."""
     system, count = vehicle.system, vehicle.wheel_count
-    duration, doubt = ca.SX.sym("duration"), ca.SX.sym("doubt", count)
+    duration, surging = ca.SX.sym("duration"), ca.SX.sym("surging")
+    doubt = ca.SX.sym("doubt", count)
     states = ca.SX.sym("states", len(system.states), POINTS)
     inputs = ca.SX.sym("inputs", count, POINTS - 1)
     wrenches = ca.SX.sym("wrenches", len(system.disturbances), POINTS - 1)
@@ -121,7 +124,12 @@ def _residual(vehicle: Vehicle) -> ca.Function:
     )
     values = ca.SX(known)
     values[[system.index(name) for name in _NAMES]] = estimated
-    data = ca.veccat(known, duration, doubt, states, inputs, wrenches)
+    # At a steady speed the mass shows only as weight on the sliding tyres, not as inertia.
+    weighed, friction = system.index("mass"), system.index("friction")
+    inertial = ca.if_else(surging, values[weighed], known[weighed])
+    values[friction] *= values[weighed] / inertial
+    values[weighed] = inertial
+    data = ca.veccat(known, duration, surging, doubt, states, inputs, wrenches)
     return ca.Function(
         "residual", [estimated, data], [ca.substitute(errors, vehicle.values, values)]
     )

@@ -20,27 +20,39 @@ from ferro_learn_ros.estimate.noise import NoiseMeter
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.vehicle import Vehicle
 
-# Pose, twist, acceleration in the robot's frame, sensor biases, and true over stated wheel radius.
-X, Y, YAW, VX, VY, YAW_RATE, AX, AY, GYRO_BIAS, BIAS_X, BIAS_Y, SCALE = range(12)
-_SIZE = 12
+# The pose; the twist and acceleration in the robot's frame; sensor biases; the gravity that a slope
+# adds to the accelerometer; and the true wheel radius over the stated one.
+_SIZE = 14
+X, Y, YAW, VX, VY, YAW_RATE, AX, AY, GYRO_BIAS, BIAS_X, BIAS_Y, TILT_X, TILT_Y, SCALE = range(_SIZE)
 
-_START_STD = np.array([0, 0, 0, 2, 0.1, 2, 1, 1, 0.02, 0.3, 0.3, 0])
+_START_STD = np.array([0, 0, 0, 2, 0.1, 2, 1, 1, 0.02, 0.3, 0.3, 0.1, 0.1, 0])
 _RADIUS_DOUBT = 0.02
 # How fast each state may wander, per √s. The twist and the acceleration are left almost free.
-_WANDER = np.array([1e-3, 1e-3, 5e-4, 5e-3, 5e-3, 2, 10, 10, 1e-4, 5e-3, 5e-3, 1e-4])
+_WANDER = np.array([1e-3, 1e-3, 5e-4, 5e-3, 5e-3, 2, 10, 10, 1e-4, 3e-3, 3e-3, 3e-3, 3e-3, 1e-4])
 
 _LONGEST_STEP = 0.5
 """s. Over a longer silence the robot's motion is unknown, rather than extrapolated."""
 
-_SLIP_DISTRUST = 4.0
+_CREEP = 0.005
+"""m/s by which a tyre may creep for each m/s² that it transmits."""
+_DRIFT_DOUBT, _SCRUB_DOUBT = 0.3, 0.04
+"""The shares of a skid steer's drift and scrub that its model may miss."""
+_PERSISTENCE = 10.0
+"""Such errors last about a second, so they weigh like white noise this many times as large."""
+
+_SLIP_DISTRUST = 10.0
 """A wheel that disagrees with the body by more than its noise counts as this much noisier."""
+
+_LEAST_TILT_RATE = 0.04
+"""rad/s of roll or pitch, above any gyro's bias, from which the slope is taken to be changing."""
 
 _POSE_OUTLIER = 50.0
 """Squared standard deviations beyond which a pose is a glitch or, if it lasts, a relocation."""
 _POSES_TO_RELOCATE = 3
 
 _IMU_ROWS = np.zeros((3, _SIZE))
-_IMU_ROWS[[0, 0, 1, 1, 2, 2], [YAW_RATE, GYRO_BIAS, AX, BIAS_X, AY, BIAS_Y]] = 1
+_IMU_ROWS[0, [YAW_RATE, GYRO_BIAS]] = 1
+_IMU_ROWS[1, [AX, BIAS_X, TILT_X]] = _IMU_ROWS[2, [AY, BIAS_Y, TILT_Y]] = 1
 _IDENTITY = np.eye(_SIZE)
 
 
@@ -65,7 +77,7 @@ class MotionFilter:
         self.tread_noise = NoiseMeter(floor=0.003, start=0.01)
         self._position_noise = NoiseMeter(floor=0.001, start=0.01)
         self._heading_noise = NoiseMeter(floor=0.001, start=0.01)
-        self._tilt_rate = np.zeros(2)
+        self._tilt_rates = {TILT_X: 0.0, TILT_Y: 0.0}
         self._outliers = 0
         self._odometry = np.zeros(3)
         self._trail: deque[tuple[float, Array]] = deque(maxlen=400)
@@ -112,10 +124,11 @@ class MotionFilter:
         dt = self._advance(time)
         self.gyro_noise.add(gyro[2:])
         self.accel_noise.add(accel[:2])
-        # Gravity leaks into x and y like a bias, which moves as fast as the robot tilts.
-        self._tilt_rate += blend(dt, 0.3) * (gyro[1::-1] - self._tilt_rate)
-        leak = GRAVITY * np.maximum(np.abs(self._tilt_rate) - 0.02, 0.0)
-        self.covariance[[BIAS_X, BIAS_Y], [BIAS_X, BIAS_Y]] += leak**2 * dt
+        for state, rate in ((TILT_X, -gyro[1]), (TILT_Y, gyro[0])):
+            self._tilt_rates[state] += blend(dt, 0.2) * (rate - self._tilt_rates[state])
+            if abs(self._tilt_rates[state]) > _LEAST_TILT_RATE:
+                self.mean[state] += GRAVITY * rate * dt
+                self.covariance[state, state] += (GRAVITY * self._tilt_rates[state]) ** 2 * 0.1 * dt
 
         reading = np.array([gyro[2], accel[0], accel[1]])
         noise = np.array([self.gyro_noise.std, self.accel_noise.std, self.accel_noise.std])
@@ -141,14 +154,16 @@ class MotionFilter:
         rows = np.zeros((len(expected), _SIZE))
         rows[:, VX:AX] = by_twist.T
         rows[:, SCALE] = -expected
-        base = self.tread_noise.std**2 + (0.005 * twist[0]) ** 2 + drift**2 + (0.1 * scrub) ** 2
-        noise = np.diag(base + 1e6 * unread)
+        creep = _CREEP * math.hypot(mean[AX], mean[AY]) + 0.002 * abs(twist[0])
+        doubt = np.sqrt(creep**2 + (_DRIFT_DOUBT * drift) ** 2 + (_SCRUB_DOUBT * scrub) ** 2)
+        base = self.tread_noise.std**2 + doubt**2
+        noise = np.diag(base + (_PERSISTENCE * doubt) ** 2 + 1e6 * unread)
         if gyro:
             # Between themselves the wheels err for long stretches, in a turn or from unequal radii.
             # Then the yaw rate is the gyro's alone; at rest, the wheels reveal its bias.
             turn = by_twist[2]
-            doubt = 3 * abs(twist[2]) + 0.5 * abs(twist[0]) / self._size
-            noise += doubt**2 * np.outer(turn, turn)
+            unequal = 3 * abs(twist[2]) + 0.5 * abs(twist[0]) / self._size
+            noise += unequal**2 * np.outer(turn, turn)
             spread = np.sqrt(base + self.covariance[VX, VX]) + 0.1 * np.abs(turn * twist[2])
             excess = np.maximum(np.abs(error) - 2 * spread, 0.0)
             noise += np.diag((_SLIP_DISTRUST * excess) ** 2)
@@ -225,6 +240,10 @@ class MotionFilter:
         jacobian[YAW, YAW_RATE] = dt
         jacobian[VX, VY:AY] = turn, dt * vy, dt
         jacobian[VY, VX:GYRO_BIAS] = -turn, 1, -dt * vx, 0, dt
+        # A slope stays put while the robot turns on it.
+        cos, sin = math.cos(turn), math.sin(turn)
+        jacobian[TILT_X:SCALE, TILT_X:SCALE] = rotation = np.array([[cos, sin], [-sin, cos]])
+        self.mean[TILT_X:SCALE] = rotation @ self.mean[TILT_X:SCALE]
         # Noise that enters mid-step makes the next reading complete a trapezoid.
         spread = (jacobian + _IDENTITY) * (_WANDER * math.sqrt(dt) / 2)
         spread[SCALE] *= self.located

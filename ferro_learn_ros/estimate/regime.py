@@ -9,7 +9,7 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import GRAVITY, blend
-from ferro_learn_ros.estimate.motion import AX, BIAS_X, BIAS_Y, GYRO_BIAS, VX, MotionFilter
+from ferro_learn_ros.estimate.motion import AX, GYRO_BIAS, TILT_X, TILT_Y, VX, MotionFilter
 from ferro_learn_ros.estimate.traction import Traction
 
 _SLIP_SPEED = 0.05
@@ -63,7 +63,7 @@ class RegimeDetector:
     def add_imu(self, gyro: Array, accel: Array, dt: float) -> None:
         """Follow the vertical axis, which the planar filter ignores."""
         mean, up = self._motion.mean, float(accel[2])
-        leaning = (mean[BIAS_X] ** 2 + mean[BIAS_Y] ** 2) / (2 * GRAVITY)
+        leaning = (mean[TILT_X] ** 2 + mean[TILT_Y] ** 2) / (2 * GRAVITY)
         if self._gravity is None:
             self._gravity = GRAVITY if up > GRAVITY / 2 else 0.0
         jolt = up + leaning - self._gravity

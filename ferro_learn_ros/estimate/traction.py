@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import casadi as ca
@@ -17,11 +18,11 @@ SLIDING_SPEED = 0.06
 
 _LEAST_FRICTION, _MOST_FRICTION = 0.03, 2.0
 _TRACKING_TIME = 0.04
-"""s in which a sliding tyre's friction follows its force."""
-_SHARING_TIME = 0.15
-"""s in which the other tyres expect the same ground."""
-_SETTLING_TIME = 1.0
-"""s in which tyres that do not slide return to the calibrated friction."""
+"""s in which the ground's friction follows the force of sliding tyres."""
+_SETTLING_TIME = 0.5
+"""s in which it returns to the calibrated friction while they grip."""
+_OWN_TIME, _FORGETTING_TIME = 0.1, 0.2
+"""s in which one tyre's difference from the rest is learned, and forgotten."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,9 @@ class Traction:
     """Along the rolling direction."""
     spin_up: Array
     """What accelerating the wheel itself took, which is only as sure as its inertia."""
-    direction: Array
+    along: Array
     """The share of a sliding tyre's friction that acts along the rolling direction."""
+    across: Array
     sliding: Array
     """m/s of the contact patch over the ground, scrub included."""
 
@@ -44,8 +46,8 @@ def traction_function(vehicle: Vehicle) -> ca.Function:
     full = vehicle.load * vehicle.p["wheel_radius"]
     spin_up = vehicle.p["wheel_inertia"] * acceleration / full
     sliding = ca.vertcat(*(ca.sqrt(ca.sumsqr(slip) + 1e-12) for slip in vehicle.slips))
-    direction = -ca.vertcat(*(slip[0] for slip in vehicle.slips)) / sliding
-    results = [vehicle.applied[3:] / full - spin_up, spin_up, direction, sliding]
+    along, across = (-ca.vertcat(*(slip[i] for slip in vehicle.slips)) / sliding for i in (0, 1))
+    results = [vehicle.applied[3:] / full - spin_up, spin_up, along, across, sliding]
     arguments = [vehicle.state, vehicle.torque, acceleration, vehicle.values]
     return vehicle.function("traction", arguments, results)
 
@@ -65,27 +67,54 @@ class TractionMeter:
 
 
 class GripTracker:
-    """Follows each tyre's friction from tick to tick, so that the MPC answers ice at once.
+    """Follows the tyres' friction from tick to tick, so that the MPC answers ice at once.
 
-    A sliding tyre shows its friction. One that grips only proves that it has what it uses.
+    A sliding tyre shows its friction. One that grips only proves that it has what it uses. A tyre
+    that slides alone may merely have lost its load, so the ground is judged by all together, and
+    each tyre's own difference is soon forgotten.
     """
 
     def __init__(self, count: int, friction: float) -> None:
-        self.friction = np.full(count, friction)
-        self._force = np.zeros(count)
+        self.ground = friction
+        self._own = np.zeros(count)
+        self._used = 0.0
 
-    def update(self, traction: Traction, dt: float, doubt: float, calibrated: float) -> None:
-        """Take one measurement. `doubt` is that of the slip speeds, in m/s."""
-        friction, direction = self.friction, traction.direction
-        sure = np.clip(traction.sliding / (SLIDING_SPEED + 2 * doubt) - 1, 0, 1) * direction**2
-        error = direction * (traction.force - friction * direction) / (direction**2 + 0.05)
-        friction += blend(dt, _TRACKING_TIME) * sure * error
-        if sure.any():
-            friction += (
-                blend(dt, _SHARING_TIME) * (sure @ friction / sure.sum() - friction) * sure.max()
-            )
-        friction += blend(dt, _SETTLING_TIME) * (calibrated - friction)
+    @property
+    def friction(self) -> Array:
+        """Each tyre's."""
+        return np.maximum(self.ground + self._own, _LEAST_FRICTION)
 
-        self._force += blend(dt, _TRACKING_TIME) * (traction.force - self._force)
-        proven = np.abs(self._force) * (traction.sliding < SLIDING_SPEED)
-        np.clip(np.maximum(friction, proven), _LEAST_FRICTION, _MOST_FRICTION, out=friction)
+    def reset(self, friction: float) -> None:
+        """Forget what the tyres have shown."""
+        self.ground = friction
+        self._own[:] = 0.0
+
+    def update(
+        self, traction: Traction, sideways: float, dt: float, doubt: float, calibrated: float
+    ) -> None:
+        """Take one measurement.
+
+        `sideways` is the body's acceleration in g, and `doubt` that of the slip speeds in m/s.
+        """
+        along, across = traction.along, float(traction.across.mean())
+        sliding = np.minimum(np.maximum(traction.sliding / (SLIDING_SPEED + 2 * doubt) - 0.7, 0), 1)
+        share = float(sliding.mean())
+        force = float(np.abs(traction.force).mean())
+        # The total force does not depend on how the load is shared.
+        lengthwise = float(np.abs(along).mean())
+        pushing = float(traction.force @ np.sign(along)) / len(along)
+        error = lengthwise * (pushing - self.ground * lengthwise) + across * (
+            sideways - self.ground * across
+        )
+        weight = share**2 / (lengthwise**2 + across**2 + 0.05)
+        self.ground += blend(dt, _TRACKING_TIME) * weight * error
+        self.ground += blend(dt, _SETTLING_TIME) * (1 - share) * (calibrated - self.ground)
+        self._used += blend(dt, _TRACKING_TIME) * (math.hypot(force, sideways) - self._used)
+        self.ground = min(
+            max(self.ground, self._used * (1 - share), _LEAST_FRICTION), _MOST_FRICTION
+        )
+
+        errors = along * (traction.force - (self.ground + self._own) * along)
+        self._own += (
+            blend(dt, _OWN_TIME) * sliding * errors - blend(dt, _FORGETTING_TIME) * self._own
+        )

@@ -87,6 +87,6 @@ class Belief:
         self.values += np.minimum(np.maximum(change, -step), step)
         self.values[self._radius] = radius
         if not adapting:
-            self.grip.friction[:] = self.friction
+            self.grip.reset(self.friction)
         self.values[self._grips] = self.grip.friction / self.friction
         self._weights = self._adapted if adapting else self._trained

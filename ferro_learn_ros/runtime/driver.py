@@ -55,7 +55,7 @@ class Driver:
             self.plan = None
             return self._pid.command(dt, state, target, settings), "the solver failed"
         self._pid.reset()
-        self.plan = np.vstack([state[POSE], self.mpc.plan[:, POSE]])
+        self.plan = self.mpc.poses
         return torques, None
 
     def halt(self, dt: float, state: Array) -> Array | None:

@@ -68,52 +68,40 @@ class Differential:
 class SkidSteer(Differential):
     """Fixed wheels on several axles, which must scrub sideways to turn.
 
-    With Coulomb friction on two axles, the moments of a steady turn balance when the effective
-    separation is track + wheelbase² / track. We read that backwards: the estimated separation
-    sets the wheelbase at which the tyres act, so the dynamics and the odometry agree.
+    The tyres act where they are drawn, and scrub follows from their friction. The effective
+    separation only sums that up for odometry: with Coulomb friction on two axles, the moments of
+    a slow turn balance when it is track + wheelbase² / track.
     """
 
-    separation_accuracy = 0.02
+    separation_accuracy = 0.03
 
     def parameters(self) -> tuple[Parameter, ...]:
         """Add the drawn dimensions, so that robots of any size share one compiled solver."""
         return (
             *super().parameters(),
             Parameter("track", "m", self.robot.wheel_separation),
-            Parameter("wheelbase", "m", self._wheelbase),
+            Parameter("wheelbase", "m", self.robot.wheelbase or 0.0),
         )
-
-    @property
-    def _wheelbase(self) -> float:
-        return self.robot.wheelbase or 0.0
 
     def expected_separation(self) -> float:
         """Return the effective separation under Coulomb friction."""
-        track = self.robot.wheel_separation
-        return track + self._wheelbase**2 / track / max(self.per_side - 1, 1)
+        track, wheelbase = self.robot.wheel_separation, self.robot.wheelbase or 0.0
+        return track + wheelbase**2 / track / max(self.per_side - 1, 1)
 
     def patches(self, p: Symbols) -> list[tuple[ca.SX | float, ca.SX]]:
         """Return where each tyre's force acts."""
-        track, wheelbase = self._footprint(p)
-        axles = np.linspace(0.5, -0.5, self.per_side) if self.per_side > 1 else [0.0]
-        return [(axle * wheelbase, side * track / 2) for side in (1, -1) for axle in axles]
+        if self.per_side == 1:
+            return super().patches(p)
+        axles = np.linspace(0.5, -0.5, self.per_side)
+        return [(x * p["wheelbase"], y * p["track"]) for y in (0.5, -0.5) for x in axles]
 
     def drift(self, twist: ca.SX, demand: ca.SX, p: Symbols) -> ca.SX:
         """Return the lag of tyres that already scrub, which yield to any force like dampers."""
-        track, wheelbase = self._footprint(p)
-        across = wheelbase / 2
-        along = ca.fmax(p["wheel_separation"] - track, wheelbase / 2) / 2
-        scrub = ca.hypot(along, across)
-        softness = ca.vertcat(scrub**3 / (across**2 + 1e-9), scrub**3 / (along**2 + 1e-9))
-        return ca.fabs(twist[2]) * softness * demand
-
-    def _footprint(self, p: Symbols) -> tuple[ca.SX, ca.SX]:
-        separation = p["wheel_separation"]
-        track = ca.fmin(p["track"], separation)
-        if self.per_side != 2:
-            return track, p["wheelbase"]
-        # Some scrub always remains, however small the separation seems.
-        return track, ca.sqrt(ca.fmax(track * (separation - track), (p["wheelbase"] / 3) ** 2))
+        ratio = p["wheelbase"] / p["track"]  # of a tyre's slip along to its slip across
+        softness = p["wheelbase"] / 2 * (1 + ratio**2) ** 1.5
+        along = 1.0 * softness
+        across = 1.0 * softness / ca.fmax(ratio, 0.5) ** 2
+        return ca.fabs(twist[2]) * ca.vertcat(along, across) * demand
 
 
 DRIVES = {"differential": Differential, "skid_steer": SkidSteer}

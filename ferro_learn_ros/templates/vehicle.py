@@ -26,7 +26,7 @@ CREEP = 0.02
 
 # Tyres are too stiff for an explicit step. Ours treats them as dampers, whose rates each pass
 # takes from the last one's result. It cannot gain energy, whatever the step's length.
-_PASSES = 3
+_PASSES = int(3)
 
 
 class Vehicle:
@@ -70,16 +70,13 @@ class Vehicle:
         sides = ca.sum1(ca.reshape(self.torque, -1, 2)).T
         self.features = ca.vertcat(self.twist[0], self.twist[2], sides)
         """What the residual network sees: speed, yaw rate, and the left and the right torque."""
-        self.learned = (
-            network.function()(self.features, self.weights) if network else ca.SX.zeros(2)
-        )
-        """The residual network's wrench."""
+        learned = network.function()(self.features, self.weights) if network else ca.SX.zeros(2)
+        self.delivered = self.torque + ca.vec(ca.repmat(learned.T, count // 2, 1)) / (count // 2)
+        """The torques that act, by the residual network, which says what each side adds."""
         self.model = ca.vertcat(self.values, self.wrench, self.weights)
         """All that can change while the robot drives, as one vector."""
         dt = ca.SX.sym("dt")
-        after = self.system.step(
-            self.state, self.torque, self.values, self.wrench + self.learned, dt
-        )
+        after = self.system.step(self.state, self.delivered, self.values, self.wrench, dt)
         self.step = self.function("step", [self.state, self.torque, self.model, dt], [after])
         """(state, torque, model, dt) -> the next state, by physics, residual and disturbance."""
 
@@ -98,7 +95,7 @@ class Vehicle:
         p, (vx, vy, yaw_rate) = self.p, ca.vertsplit(self.twist)
         body = p["mass"] * ca.vertcat(yaw_rate * vy - GRAVITY * p["slope"], -yaw_rate * vx, 0)
         dry = p["joint_friction"] + p["rolling_resistance"] * self.load * p["wheel_radius"]
-        turning = self.treads / ca.sqrt(self.treads**2 + (3 * CREEP) ** 2)
+        turning = self.treads / ca.sqrt(self.treads**2 + 0.06**2)
         wheels = self.torque - p["joint_damping"] * self.state[WHEELS] - dry * turning
         return ca.vertcat(body + ca.vertcat(self.wrench[0], 0, self.wrench[1]), wheels)
 
