@@ -19,7 +19,7 @@ from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from visualization_msgs.msg import Marker, MarkerArray
 
-from ferro_learn_ros.core.messages import Joints
+from ferro_learn_ros.core.messages import Joints, Pose
 from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.msg import Parameters, Regime
@@ -191,15 +191,16 @@ def test_without_a_compiler_it_runs_slower_and_says_so(bare_rig, monkeypatch, tm
 
 def test_a_replay_cannot_command_whatever_the_robot_file_says(bare_rig, tmp_path):
     rig, names = bare_rig, SETTINGS.robot.wheel_names
+    speed = 5.0 * SETTINGS.robot.wheel_radius
     with BagWriter(tmp_path / "bag", SETTINGS) as bag:
         for step in range(1000):
             bag.write(Joints(100 + step / 50, names, velocity=[5.0] * 4))
+            bag.write(Pose(100 + step / 50, speed * step / 50, 0.0, 0.0))
     odometry = rig.listen(Odometry, "ferro_learn/odom")
     rig.speed_wish = 1.0
     rig.start("control", "replay:=true", "armed:=true")
     rig.start("player", f"bag:={tmp_path / 'bag'}")
-    speed = pytest.approx(5.0 * SETTINGS.robot.wheel_radius, rel=0.1)
-    rig.until(lambda: odometry and odometry[-1].twist.twist.linear.x == speed, "the bag's speed")
+    rig.until(lambda: abs(rig.more(odometry).twist.twist.linear.x - speed) < 0.05, "its speed")
     assert rig.statuses[-1].mode == "shadow"
     for topic in (SETTINGS.command.topic, SETTINGS.topics.joint_states):
         assert rig.node.count_publishers(rig.node.resolve_topic_name(topic)) == 0

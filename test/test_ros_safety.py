@@ -9,6 +9,7 @@ from ros_rig import TIMEOUTS, Rig
 from std_msgs.msg import Bool
 
 from ferro_learn_ros.nodes.inbox import LATCHED
+from ferro_learn_ros.nodes.link import Link
 from ferro_learn_ros.nodes.loopback import private_namespace
 from ferro_learn_ros.nodes.observer import guest_node
 
@@ -129,8 +130,12 @@ def test_control_brakes_by_itself_as_it_ends(rig, how, status):
     assert rig.log_file.read_text().count("fell silent") == takeovers
 
 
-def test_the_watchdog_outlasts_its_own_termination_to_brake_for_a_killed_control(rig):
+def test_the_watchdog_brakes_for_a_killed_control_though_told_to_end_itself(rig):
     rig.drive()
+    namesake = Link(rig.node, "control", "watchdog", 60.0)  # A second, idle control is no excuse.
+    rig.until(lambda: namesake.listen() > 0, "the watchdog")
     rig.processes["control"].kill()
-    assert rig.end("watchdog") == 0
+    rig.processes["watchdog"].terminate()
+    rig.until(lambda: namesake.beat(commanding=False) or not rig.alive("watchdog"), "its end")
+    assert rig.processes["watchdog"].returncode == 0
     rig.assert_braked()

@@ -25,7 +25,7 @@ SIM = tuple(
 REPLAY = (
     NodeSpec("control", {"replay": True}, essential=True),
     NodeSpec("adapt", {"replay": True}),
-    NodeSpec("player"),
+    NodeSpec("player", essential=True),
 )
 NAMES = frozenset(node.name for node in (*SIM, *REPLAY))
 

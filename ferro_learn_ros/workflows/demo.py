@@ -55,13 +55,12 @@ class Progress:
 class Demo:
     """Call `prepare`, `run_live` and `compare`, in that order. Results go in `folder`."""
 
-    def __init__(self, folder: Path, course: str = "demo") -> None:
+    def __init__(self, folder: Path) -> None:
         self.bag, self.robot_file = folder / "bag", folder / "robot.yaml"
         self.report, self.log = folder / "report.html", folder / "nodes.log"
-        self.course = COURSES[course](DEMO_ROBOT)
+        self.course = COURSES["demo"](DEMO_ROBOT)
         self.events = [(event.time, _label(event)) for event in self.course.scene.events]
         self.findings: list[Finding] = []
-        self._course_name = course
         self._settings = DEMO_ROBOT.settings(_PATIENT)
 
     def prepare(self) -> None:
@@ -80,7 +79,7 @@ class Demo:
             observer = Observer(node, self._settings)
             bag = stack.enter_context(BagWriter(self.bag, self._settings))
             log = stack.enter_context(self.log.open("w"))
-            options = {"armed": True, "course": self._course_name}
+            options = {"armed": True, "course": "demo"}
             nodes = stack.enter_context(NodeGroup(SIM, self._settings, options, namespace, log))
             deadline = time.time() + STARTUP_LIMIT
             while time.time() < deadline:
