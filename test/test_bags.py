@@ -172,6 +172,9 @@ def test_split_files_are_read_in_number_order(tmp_path):
         piece = write(tmp_path / str(part), everything[80 * part : 80 * part + 80])
         data_file(piece).rename(tmp_path / "split" / f"run_{part}.mcap")
     assert messages(open_log(tmp_path / "split", robot())) == everything
+    (tmp_path / "split" / "other.mcap").touch()
+    with pytest.raises(InputError, match="several recordings"):
+        open_log(tmp_path / "split", robot())
 
 
 def test_images_are_neither_decoded_nor_held(clean, tmp_path):

@@ -57,6 +57,7 @@ def read(path):
         ("Run of the time trial\nTime,12:00\n\n" + CLEAN + ",,\nTotal,1,2\n3 rows\n", "utf-8"),
         (CLEAN.replace("time,velL,velR", " Time (s) ,Vel L [rad/s],VELR,"), "utf-8"),
         (CLEAN.replace("velR\n", "velR\ns,rad/s,rad/s\n# start\n"), "utf-8"),
+        (CLEAN.replace("velR\n", "velR\n-,-,-\n"), "utf-8"),
         ("# " + CLEAN.replace(",", "  "), "utf-8"),
         (CLEAN.replace("1000.5", '"1,000.5"').replace("-2.5", "\u22122.5"), "utf-8"),
         (CLEAN.replace("\n0.5", "\ntime,velL,velR\n0.5") + "\0" * 50, "utf-8"),

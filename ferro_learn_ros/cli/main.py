@@ -9,6 +9,7 @@ import typer
 
 from ferro_learn_ros.cli.common import console, print_json
 from ferro_learn_ros.cli.demo import demo
+from ferro_learn_ros.cli.fit import fit
 from ferro_learn_ros.cli.replay import replay
 from ferro_learn_ros.cli.run import run
 from ferro_learn_ros.core.errors import InputError
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, run, replay):
+for command in (demo, run, replay, fit):
     app.command()(command)
 
 

@@ -78,7 +78,9 @@ def _replay_all(logs: Sequence[Log], trials: Sequence[Trial]) -> list[Result]:
     from ferro_learn_ros.workflows.replay import replay as replay_log
 
     columns = ("Replaying", BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
         task = bar.add_task("", total=sum(log.duration for log in logs))
         return [
             replay_log(log, trial, partial(bar.advance, task))

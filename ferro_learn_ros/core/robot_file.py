@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
+import re
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -87,7 +88,7 @@ def _unwrap(values: Mapping[str, Any], source: str) -> dict[str, Any]:
     for full_key, value in values.items():
         node, _, key = full_key.rpartition(_WRAPPER)
         section = key.partition(".")[0]
-        if not node and (wrapped or "**" in section or "ros_" in key):
+        if not node and (wrapped or "**" in section or re.search("ros_*param", key)):
             raise InputError(
                 f"{source}: {full_key[:80]!r} is not under '/**:' and 'ros__parameters:'. "
                 "Check their spelling (two underscores) and the indentation."

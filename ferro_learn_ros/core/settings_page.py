@@ -33,7 +33,7 @@ One YAML file serves the nodes, the command line and Python. This is the least t
 - An unknown key, a key given twice and a value out of range are refused, with the mend.
 - A *live* setting can be changed with `ros2 param set` while the robot drives.
 """
-_LIMITS = {"gt": "above {:g}", "ge": "{:g}", "le": "to {:g}"}
+_LIMITS = {"gt": "above {:.10g}", "ge": "{:.10g}", "le": "to {:.10g}"}
 
 
 def settings_page() -> str:

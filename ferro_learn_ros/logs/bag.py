@@ -51,6 +51,9 @@ def bag_files(path: Path) -> list[Path]:
     }
     # A file beside its compressed copy counts once.
     files -= {Path(f"{file}{suffix}") for file in files for suffix in (".zstd", ".zst")}
+    if len({re.sub(r"[\d_-]+", "", file.name.partition(".")[0]) for file in files}) > 1:
+        names = listing(file.name for file in files)
+        raise InputError(f"{path}: holds several recordings. Name one of {names}.")
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file.name))
 
 

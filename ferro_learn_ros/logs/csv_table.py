@@ -32,11 +32,6 @@ class CsvTable(Table):
     def __init__(self, path: Path, time: str = "time") -> None:
         self.path = path
         head = list(islice(self._lines(), _HEAD))
-        if any("\0" in line for line in head[:1]):
-            raise NoTimeColumnError(
-                f"{path}: is not a bag, CSV or HDF5 file. Unpack an archive, or save a workbook "
-                "as CSV."
-            )
         self._header_line, self._delimiter, header = self._find_header(head, time)
         super().__init__(path, path.stem, header)
         self._time = self._index(time)
@@ -58,6 +53,11 @@ class CsvTable(Table):
 
         timed = [split for split in splits if plain_name(time) in map(plain_name, split[2])]
         best = max(splits, key=rank)
+        if not timed and any("\0" in line for line in head):
+            raise NoTimeColumnError(
+                f"{self.path}: is not a bag, CSV or HDF5 file. Unpack an archive, or save a "
+                "workbook as CSV."
+            )
         if not timed or rank(max(timed, key=rank))[0] < rank(best)[0]:
             raise NoTimeColumnError(
                 f"{self.path}: has no time column '{time}'. It needs a header row, and a time in "
@@ -113,7 +113,7 @@ class CsvTable(Table):
         time = cells[self._time] if self._time < len(cells) else cells[0]
         if re.search(r"\d", time):  # if it is mistyped, `_number` says so
             return not any(cell.strip() for cell in cells[1:]) and not is_number(time)
-        return not all(map(is_number, cells))
+        return not (re.search(r"\d", "".join(cells)) and all(map(is_number, cells)))
 
     def _check_units(self, cells: list[str], indices: list[int], line_number: int) -> None:
         for index in indices:

@@ -41,7 +41,8 @@ def overview(runs: Sequence[Recording]) -> Figure:
     has_error = any(np.isfinite(_error(run)[2]))
     heights = [1.0] * (has_error + len(names)) + [0.2]
     figure = Figure(figsize=(WIDTH, 5.4), dpi=150, layout="constrained")
-    grid = figure.add_gridspec(max(len(heights), 2), 2, wspace=0.04, height_ratios=_tall(heights))
+    ratios = heights if len(heights) > 1 else [*heights, 2.0]  # a lone strip stays thin
+    grid = figure.add_gridspec(len(ratios), 2, wspace=0.04, hspace=0.08, height_ratios=ratios)
     _paths(figure.add_subplot(grid[:, 0]), runs)
     panels = [figure.add_subplot(grid[row, 1]) for row in range(len(heights))]
     if has_error:
@@ -62,8 +63,9 @@ def parameters(run: Recording) -> Figure | None:
     columns = min(len(names), 2)
     rows = math.ceil(len(names) / columns)
     figure = Figure(figsize=(WIDTH, 0.4 + 1.9 * rows), layout="constrained")
+    grid = figure.add_gridspec(rows, columns, hspace=0.12, wspace=0.04)
     for index, name in enumerate(names):
-        axes = figure.add_subplot(rows, columns, index + 1)
+        axes = figure.add_subplot(grid[index])
         _parameter(axes, run, name)
         _time_axis(axes, run, labels=index >= len(names) - columns, name_marks=index < columns)
     return figure
@@ -99,11 +101,6 @@ def _worth_plotting(run: Recording) -> list[str]:
     return sorted(names, key=lambda name: ((*_HEADLINE, name).index(name), name))
 
 
-def _tall(heights: list[float]) -> list[float]:
-    """Keep the regimes' strip thin when it stands alone."""
-    return heights if len(heights) > 1 else [*heights, 2.0]
-
-
 def _paths(axes: Axes, runs: Sequence[Recording]) -> None:
     def draw(run: Recording, pick: Callable[[Frame], Numbers | None], **style: object) -> None:
         poses = [pick(frame) for frame in run.frames]
@@ -119,7 +116,7 @@ def _paths(axes: Axes, runs: Sequence[Recording]) -> None:
         )
     if any(frame.true_pose is not None for frame in subject.frames):
         dotted = {"color": INK, "linewidth": 0.9, "linestyle": (0, (1, 3)), "zorder": 4}
-        draw(subject, lambda frame: frame.pose, label="its own estimate", **dotted)
+        draw(subject, lambda frame: frame.pose, label="as the robot estimated it", **dotted)
     if subject.frames:
         axes.plot(*_actual(subject.frames[0])[:2], "o", color=INK, markersize=5, zorder=5)
         _legend(axes, below=True)

@@ -15,8 +15,8 @@ from ferro_learn_ros.core.messages import Estimate, Numbers, PredictionError
 if TYPE_CHECKING:
     from ferro_learn_ros.runtime.decision import Decision
 
-MAX_FRAMES = 4000
-"""Kept for the plots, which are about 1,000 pixels wide. Scores use every frame."""
+MAX_FRAMES = 2000
+"""Kept for the plots, which are about 500 pixels wide. Scores use every frame."""
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ def replay(log: Log, trial: Trial, progress: Callable[[float], None] = lambda _:
     loop = Loop(settings_from(flatten(trial.settings) | changes, str(log.path)))
     recording = Recording(trial.name, start=0.0)
     decision = None
-    for elapsed, decision in _decisions(log, loop):
+    for elapsed, decision in decisions(log, loop):
         progress(elapsed - recording.duration)
         recording.add(replace(Frame.of(decision), time=elapsed))
     assert decision is not None, "a log is never empty"
@@ -123,7 +123,7 @@ def replay(log: Log, trial: Trial, progress: Callable[[float], None] = lambda _:
     )
 
 
-def _decisions(log: Log, loop: Loop) -> Iterator[tuple[float, Decision]]:
+def decisions(log: Log, loop: Loop) -> Iterator[tuple[float, Decision]]:
     """Tick on the control node's beat, leaving out most ticks that have no news."""
     period, watch = 1 / loop.rate, Stopwatch(log.start)
     idle_period = period * max(math.floor(IDLE_PERIOD / period), 1)
