@@ -52,14 +52,19 @@ class Forecast:
         self._model = np.zeros(0)
         self.error: PredictionError | None = None
 
-    def add(self, stretch: Stretch, model: Array) -> None:
-        """Take the next stretch, and the model as it was before learning from it."""
+    def add(self, stretch: Stretch, model: Array) -> PredictionError | None:
+        """Take the next stretch, and the model as it was before learning from it.
+
+        Return the error of the second that it completes, if any.
+        """
         if not (self._stretches and stretch.follows):
             self._stretches, self._model = [], model
         self._stretches.append(stretch)
-        if _is_whole(self._stretches):
-            self.error = self.score(self._stretches, self._model) or self.error
-            self._stretches = []
+        if not _is_whole(self._stretches):
+            return None
+        error, self._stretches = self.score(self._stretches, self._model), []
+        self.error = error or self.error
+        return error
 
     def score(self, stretches: list[Stretch], model: Array) -> PredictionError | None:
         """Predict consecutive stretches from the first one's start. None if the robot stood."""

@@ -1,4 +1,4 @@
-"""The neural residual: a small network that supplies a system's disturbance."""
+"""The neural residual: a small network that supplies what a system's equations lack."""
 
 from __future__ import annotations
 

@@ -18,7 +18,8 @@ _OPSET, _IR_VERSION = 13, 8
 
 def to_onnx(network: Network) -> bytes:
     """Return a float64 graph from rows of `features` to `output` and the last `hidden` layer."""
-    nodes, tensors, source = [], [], "features"
+    tensors: list[onnx.TensorProto] = []
+    nodes, source = [], "features"
     last = len(network.layers) - 1
     for i, (weights, biases) in enumerate(network.layers):
         names = [f"weights_{i}", f"biases_{i}"]

@@ -22,7 +22,8 @@ from ferro_learn_ros.runtime.intake import LARGEST_TIME, Intake
 from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.runtime.perception import Perception
 from ferro_learn_ros.runtime.supervisor import Supervisor
-from ferro_learn_ros.templates.vehicle import POSE, WHEELS, Vehicle
+from ferro_learn_ros.store import load_vehicle
+from ferro_learn_ros.templates.vehicle import POSE, WHEELS
 
 _INTERPRETED_RATE = 50.0
 _ADAPT_PERIOD = 0.1
@@ -39,7 +40,7 @@ class Loop:
     def __init__(self, settings: Settings, *, adapt_inline: bool = True) -> None:
         """With `adapt_inline=False`, pass `drain_samples` to an `Adapter` and observe its result."""
         self._settings = settings
-        vehicle = Vehicle(settings.robot)
+        vehicle = load_vehicle(settings)
         self._intake = Intake(settings)
         self._belief = Belief(vehicle)
         self._commands = CommandHistory(vehicle)

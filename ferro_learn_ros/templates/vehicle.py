@@ -155,7 +155,7 @@ def _parameters(robot: RobotSettings) -> list[Parameter]:
     """Return first guesses that scale with the robot, and wide doubts about them."""
     count, radius, track = len(robot.wheel_names), robot.wheel_radius, robot.wheel_separation
     mass = robot.mass_guess
-    yaw_inertia = mass * (track**2 + 1.5 * (robot.wheelbase or 0.8 * track) ** 2) / 12
+    yaw_inertia = mass * (track**2 + 1.5 * (robot.wheelbase or 0.8 * track) ** 2) / 10
     spin = robot.wheel_inertia_guess
     holding = mass * radius / count  # N·m on each wheel for 1 m/s²
 

@@ -1,0 +1,1 @@
+"""Offline fitting. Only the learners need JAX."""

@@ -1,0 +1,245 @@
+"""Fits a robot's model to whole logs: the physics, and if asked a residual network."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime, timezone
+from typing import Any
+
+import numpy as np
+
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Estimate, PredictionError
+from ferro_learn_ros.core.robot_file import flatten, settings_from
+from ferro_learn_ros.core.settings import RobotSettings, Settings
+from ferro_learn_ros.estimate.samples import Stretch, Stretcher
+from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check
+from ferro_learn_ros.learn.residual import (
+    LEAST_SECONDS,
+    DivergedError,
+    Residual,
+    fit_residual,
+    usable_seconds,
+)
+from ferro_learn_ros.logs import Log
+from ferro_learn_ros.runtime import Adapter, Decision, Loop
+from ferro_learn_ros.store.bundle import Bundle, Manifest, Origin, Score
+from ferro_learn_ros.templates.vehicle import Vehicle
+from ferro_learn_ros.workflows.diagnosis import WheelSurvey, diagnose, survey_wheels
+from ferro_learn_ros.workflows.recording import Frame, Recording
+from ferro_learn_ros.workflows.replay import decisions
+
+Progress = Callable[[str, float], None]
+"""Takes a stage's name, and the share of it that is done."""
+
+_ADAPT_PERIOD = 0.1
+"""s, as in the running loop."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A fitted model, and what there is to say about it."""
+
+    bundle: Bundle | None
+    """None when the logs gave nothing worth keeping."""
+    recording: Recording
+    findings: list[Finding]
+    converged: bool
+
+    @property
+    def good(self) -> bool:
+        """Whether all that was asked for succeeded."""
+        return self.converged and all(each.severity != "error" for each in self.findings)
+
+    def summary(self) -> dict[str, Any]:
+        """Return it as plain data for JSON."""
+        manifest = self.bundle.manifest if self.bundle else None
+        return {
+            **self.recording.summary(),
+            "findings": [asdict(each) for each in self.findings],
+            "converged": self.converged,
+            "residual": manifest.residual if manifest else None,
+            "scores": manifest.model_dump()["scores"] if manifest else {},
+        }
+
+
+def fit(
+    logs: Sequence[Log],
+    settings: Settings,
+    *,
+    mlp: bool = False,
+    seed: int = 0,
+    progress: Progress = lambda _stage, _share: None,
+) -> Fit:
+    """Fit one model to all of the logs. A network is kept only if it wins on held-out driving."""
+    driving = _Driving(settings, sum(log.duration for log in logs), progress)
+    for log in logs:
+        driving.read(log)
+    stretches, findings = driving.stretches, []
+
+    progress("Calibrating", 0.0)
+    vehicle = Vehicle(settings.robot)
+    physics = cross_check(vehicle, stretches, calibrate(vehicle, stretches))
+    residual, converged = None, True
+    if mlp and (obstacle := _obstacle(stretches)):
+        findings.append(obstacle)
+    elif mlp:
+        try:
+            residual = _train(settings.robot, stretches, seed, progress)
+        except DivergedError:
+            converged = False
+            message = "The network's training diverged, so only the physics are kept. "
+            findings.append(Finding("diverged", "error", message + "Try another --seed."))
+    kept = residual if residual and residual.wins else None
+    if residual and not kept:
+        findings.append(_NO_BETTER)
+    physics = kept.physics if kept else physics
+    findings += _judge(physics)
+    usable = physics.converged and any(each.identified for each in physics.estimates.values())
+
+    parameters = {**physics.estimates, **driving.filtered}
+    radius = parameters["wheel_radius"]
+    guesses = {**physics.guesses, **({"wheel_radius": radius.value} if radius.identified else {})}
+    bundle = None
+    if usable:
+        manifest = Manifest(
+            robot=settings.robot,
+            parameters=parameters,
+            guesses=guesses,
+            residual="mlp" if kept else None,
+            scores=_scores(residual),
+            origin=Origin(
+                logs=tuple(ascii(log.path.resolve().name)[1:-1] for log in logs),
+                duration=driving.recording.duration,
+                created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+                seed=seed,
+            ),
+        )
+        bundle = Bundle(manifest, kept.network if kept else None)
+    findings = [*driving.close(parameters), *findings]
+    return Fit(bundle, driving.recording, findings, converged and usable)
+
+
+class _Driving:
+    """What the online loop makes of the logs, one after another."""
+
+    def __init__(self, settings: Settings, duration: float, progress: Progress) -> None:
+        self._settings = settings
+        self._duration, self._progress = duration, progress
+        self._states = len(Vehicle(settings.robot).system.states)
+        self._ends: list[tuple[Log, WheelSurvey, Decision]] = []
+        self.stretches: list[Stretch] = []
+        self.recording = Recording("fit", start=0.0)
+
+    @property
+    def filtered(self) -> dict[str, Estimate]:
+        """The parameters that the filter finds, each from the log that shows it best."""
+        return {
+            name: min((last.parameters[name] for *_, last in self._ends), key=lambda e: e.std)
+            for name in ("wheel_radius", "gyro_bias")
+        }
+
+    def read(self, log: Log) -> None:
+        wheels = survey_wheels(log, self._settings.robot)
+        changes = {
+            "command.interface": "none",  # so that no solver is built
+            "control.model": "",  # an earlier model has no say in this one
+            "adapt.enabled": True,
+            "robot.joint_velocity_unit": wheels.unit,
+        }
+        settings = settings_from(flatten(self._settings) | changes, str(log.path))
+        # The filter and the regimes lean on the calibration, so adaptation runs as it would live.
+        loop, adapter = Loop(settings, adapt_inline=False), Adapter(settings)
+        stretcher, start, due = Stretcher(self._states), self.recording.duration, 0.0
+        for elapsed, decision in decisions(log, loop):
+            self.recording.add(Frame(start + elapsed, (0.0, 0.0, 0.0), decision.regime, {}))
+            if elapsed >= due:
+                due, rows = elapsed + _ADAPT_PERIOD, loop.drain_samples()
+                loop.observe(adapter.update(rows))
+                self.stretches += filter(None, map(stretcher.add, rows))
+                self._progress("Replaying", (start + elapsed) / (self._duration or 1.0))
+        end = max(start + log.duration, self.recording.duration)
+        self.recording.add(Frame(end, (0.0, 0.0, 0.0), decision.regime, {}))
+        self._ends.append((log, wheels, decision))
+
+    def close(self, parameters: dict[str, Estimate]) -> list[Finding]:
+        """Put the fitted parameters in the recording, and return the findings on the logs."""
+        self.recording.add(replace(self.recording.frames[-1], parameters=parameters))
+        found: dict[Finding, list[str]] = {}
+        for log, wheels, last in self._ends:
+            fitted = replace(last, parameters=parameters)
+            for finding in (*log.findings, *wheels.findings, *diagnose(log, wheels, fitted)):
+                found.setdefault(finding, []).append(str(log.path))
+        return [
+            finding
+            if len(paths) >= len(self._ends)
+            else replace(finding, message=f"{', '.join(paths)}: {finding.message}")
+            for finding, paths in found.items()
+        ]
+
+
+_NO_BETTER = Finding(
+    "residual_no_better",
+    "error",
+    "On held-out driving the network did not clearly beat the physics, so only the physics are "
+    "kept. Either they suffice for this robot, or the log is too short or too uniform.",
+)
+
+
+def _obstacle(stretches: Sequence[Stretch]) -> Finding | None:
+    """Return why no network can be trained, if so."""
+    if stretches and not any(np.nan_to_num(each.inputs).any() for each in stretches):
+        message = (
+            "A network learns from the wheels' torques, and there are none, so it was not trained. "
+            "Record the joints' effort, or command.topic."
+        )
+        return Finding("no_torque", "error", message)
+    if (count := len(usable_seconds(stretches))) < LEAST_SECONDS:
+        message = (
+            f"A network needs {LEAST_SECONDS} s of driving with torque, grip and an IMU, and there "
+            f"are {count} s, so it was not trained. Record a minute or more at many speeds."
+        )
+        return Finding("too_little_data", "error", message)
+    return None
+
+
+def _train(
+    robot: RobotSettings, stretches: Sequence[Stretch], seed: int, progress: Progress
+) -> Residual:
+    progress("Training", 0.0)
+    return fit_residual(robot, stretches, seed, lambda share: progress("Training", share))
+
+
+def _judge(physics: Physics) -> Iterator[Finding]:
+    if not physics.converged:
+        message = (
+            "The physics did not settle on one set of values, so there is no model. Check the "
+            "robot file against the robot, and look at the log with `ferro-learn replay`."
+        )
+        yield Finding("diverged", "error", message)
+    elif not any(each.identified for each in physics.estimates.values()):
+        message = "The logs identify nothing, so there is no model. Drive, turn and brake."
+        yield Finding("too_little_data", "error", message)
+    if physics.unsteady:
+        message = (
+            f"The two halves of the driving disagree on {', '.join(physics.unsteady)}, so the "
+            "value is a compromise and its interval is widened. If the load or the ground "
+            "changed, fit a log in which they do not; if not, the model lacks an effect."
+        )
+        yield Finding("parameters_unsteady", "warning", message)
+
+
+def _scores(residual: Residual | None) -> dict[str, Score]:
+    if residual is None:
+        return {}
+    both = {"physics": residual.physics_errors, "residual": residual.errors}
+    return {name: score for name, errors in both.items() if (score := _score(errors))}
+
+
+def _score(errors: Sequence[PredictionError]) -> Score | None:
+    position, heading = np.sqrt(np.mean([(e.position**2, e.heading**2) for e in errors], axis=0))
+    if not math.isfinite(position + heading):
+        return None
+    return Score(position=position, heading=heading, count=len(errors))
