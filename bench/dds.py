@@ -163,13 +163,14 @@ class Bench:
         os.waitid(os.P_PID, control.pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT)
         silenced = time.time()  # Whatever is sent from now on is the watchdog's.
         self.until(lambda: self.commands.since(silenced))
-        _, received, first = self.commands.since(silenced)[0]
-        self.until(lambda: time.time() - self.commands.entries[-1][1] > 0.2)
-        if sum(first.data) >= 0 or any(self.commands.entries[-1][2].data):
-            raise RuntimeError("the watchdog did not brake, or did not end with zero")
+        self.until(lambda: time.time() - self.commands.entries[-1][1] > 0.3)
+        commands = self.commands.since(silenced)
+        braking = [received for _, received, command in commands if sum(command.data) < 0]
+        if not braking or any(commands[-1][2].data):
+            raise RuntimeError(f"no braking, or no zero after it:\n{self._log.read_text()[-2000:]}")
         control.kill()
         self.end("control")
-        return 1e3 * (received - signalled)
+        return 1e3 * (braking[0] - signalled)
 
 
 def spread(values: Any) -> dict[str, float]:

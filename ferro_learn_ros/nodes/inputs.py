@@ -18,8 +18,8 @@ from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.nodes import convert
 from ferro_learn_ros.nodes.inbox import LATCHED, SENSOR, Inbox
 
-MAX_PATH_BYTES = 2_000_000
-"""About 25,000 poses. Reading more would keep the loop from the robot for too long."""
+MAX_PATH_BYTES = 1_000_000
+"""About 12,000 poses. Reading and planning many more would outlast the watchdog timeout."""
 _NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 
 

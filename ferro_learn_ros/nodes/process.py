@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import Protocol
 
@@ -15,6 +16,10 @@ from rclpy.signals import SignalHandlerOptions
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.nodes.group import PARENT_VARIABLE, stop_requests
+from ferro_learn_ros.nodes.pacer import Every
+
+SERVICE_PERIOD = 0.02
+"""s between looks at the services. One look costs about as much as a solve."""
 
 
 class Worker(Protocol):
@@ -55,11 +60,14 @@ def _start_ros() -> None:
 def _spin(worker: Worker, should_end: Callable[[], bool]) -> None:
     executor = SingleThreadedExecutor()
     executor.add_node(worker.node)
+    services_due = Every(SERVICE_PERIOD)
     gc.freeze()  # A full collection would otherwise take longer than two ticks.
     try:
         while not should_end():
             worker.step()
-            executor.spin_once(timeout_sec=0.0)  # Only services and /clock come this way.
+            # Only services and /clock come this way.
+            if services_due(time.monotonic()) or worker.node.get_clock().ros_time_is_active:
+                executor.spin_once(timeout_sec=0.0)
     finally:
         worker.finish()
         worker.node.destroy_node()

@@ -60,10 +60,10 @@ class Watchdog:
     def _take_over(self, base: Base) -> None:
         link = self._link
         link.peer_commanding = False
-        self.node.get_logger().error("control fell silent under torque: braking")
         base.brake_to_rest(keep_alive=lambda: link.beat(commanding=True))
         link.beat(commanding=False)
-        self.node.get_logger().warning("braking has ended, and the last command was zero")
+        # Only now: a first log takes 35 ms, and a blocked terminal would hold it for ever.
+        self.node.get_logger().error("control fell silent under torque, so the watchdog braked.")
 
 
 def main() -> None:
