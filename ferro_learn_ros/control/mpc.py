@@ -25,13 +25,13 @@ STEPS = np.linspace(0.05, 0.05, int(20))
 """The horizon's intervals, s."""
 TIMES = np.append(0.0, np.cumsum(STEPS))
 
-_HEADING_LEVER = 0.3
+_HEADING_LEVER = 0.15
 """Share of the wheel separation that turns a heading error into metres."""
 _VELOCITY_WEIGHT = 0.5
-_SLIP_WEIGHT = 1.0
+_SLIP_WEIGHT = 0.3
 _TORQUE_WEIGHT = 0.03
 _LIMIT_WEIGHT = 10.0
-_DAMPING = 0.1
+_DAMPING = 0.2
 _GRIP_MARGIN = 1.15
 """Torque may exceed the estimated grip by this factor, or better ground would never be found."""
 _LARGEST_ERROR = 0.25
@@ -99,7 +99,7 @@ class Mpc:
         data = np.column_stack([poses[1:], twists[1:], accelerations, STEPS])
         tuning = [settings.control.bandwidth, holds_pose, *limits[1:], self._size, self._scale[0]]
 
-        (grip,) = self._grip_limit(state, model)
+        (grip,) = self._grip_limit(state, guess[0, self._states :][: self._count], model)
         upper = np.minimum(grip, settings.robot.max_torque or 0.0)
         shared = np.concatenate([tuning, model])
         return [state, guess, data, shared, -upper, upper, (_DAMPING / self._scale) ** 2 * STEPS[0]]
@@ -147,7 +147,7 @@ def tracking_problem(vehicle: Vehicle) -> Problem:
 
 
 def _grip_limit(vehicle: Vehicle) -> ca.Function:
-    """Return (state, model) -> the torque that each tyre can pass on, and its wheel's losses."""
+    """Return (state, torque, model) -> what each tyre can pass on, and what is lost before it."""
     p = vehicle.p
     grips = ca.vertcat(*(p[f"grip_{i}"] for i in range(vehicle.wheel_count)))
     # The wheel needs torque of its own to keep up with the body.
@@ -156,4 +156,5 @@ def _grip_limit(vehicle: Vehicle) -> ca.Function:
     limit = ca.substitute(
         _GRIP_MARGIN * p["friction"] * grips * carried + losses, vehicle.torque, 0
     )
-    return vehicle.function("grip_limit", [vehicle.state, vehicle.model], [limit])
+    limit += ca.fabs(vehicle.delivered - vehicle.torque)
+    return vehicle.function("grip_limit", [vehicle.state, vehicle.torque, vehicle.model], [limit])

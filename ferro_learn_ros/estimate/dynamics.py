@@ -16,14 +16,13 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.estimate.calibrator import RollingCalibrator, Segment
 from ferro_learn_ros.estimate.samples import POINTS, Stretch
-from ferro_learn_ros.estimate.traction import SLIDING_SPEED, traction_function
-from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.estimate.traction import SLIDING_SPEED, LoadSharing, TractionMeter
 from ferro_learn_ros.templates.vehicle import TWIST, VELOCITY, WHEELS, Vehicle, solve
 
 _RESISTANCES = ("rolling_resistance", "joint_damping", "joint_friction", "slope")
-_NAMES = ("mass", "yaw_inertia", "wheel_inertia", "friction", *_RESISTANCES)
+_NAMES = ("mass", "yaw_inertia", "wheel_inertia", "friction", "mass_height", *_RESISTANCES)
 _JUMPS = (
-    {"mass": 0.7, "yaw_inertia": 0.5},  # a payload
+    {"mass": 0.7, "yaw_inertia": 0.5, "mass_height": 0.7},  # a payload
     {"friction": 1.0, "rolling_resistance": 0.5},  # other ground
     {"slope": 20.0},
 )
@@ -42,29 +41,35 @@ class DynamicCalibration:
     def __init__(self, vehicle: Vehicle) -> None:
         system = vehicle.system
         self._size = vehicle.size
-        self._traction = Kernel(traction_function(vehicle).map(POINTS))
+        self._traction = TractionMeter(vehicle)
+        self._sharing = LoadSharing(vehicle)
         parameters = [system.parameters[system.index(name)] for name in _NAMES]
         self.calibrator = RollingCalibrator(parameters, _residual(vehicle), _JUMPS)
         self.least_friction = 0.0
         """What the tyres have delivered since they last slid."""
 
-    def segment(self, stretch: Stretch, values: Array, wrenches: Array) -> Segment | None:
-        """Return what a stretch shows. `wrenches` is the residual network's part, by interval."""
+    def segment(self, stretch: Stretch, values: Array) -> Segment | None:
+        """Return what a stretch shows."""
         states, duration = stretch.states, stretch.duration
         treads = states[:, WHEELS] * stretch.radius
         if np.isnan(stretch.inputs).any() or np.abs(treads).mean(axis=1).min() < _LEAST_SPEED:
             return None
         if not (stretch.gyro or stretch.gripping):
             return None
-        spin_up = (states[-1, WHEELS] - states[0, WHEELS]) / duration
-        force, _, direction, _, speed = self._traction(
-            states, stretch.inputs.mean(axis=0), spin_up, values
-        )
+        inputs, interval = stretch.inputs, duration / (POINTS - 1)
+        whole = self._traction.between(states[0], states[-1], duration, inputs.mean(axis=0), values)
+        parts = [
+            self._traction.between(states[k], states[k + 1], interval, inputs[k], values)
+            for k in range(POINTS - 1)
+        ]
+        speed = np.array([part.sliding for part in parts])
         sliding = speed.min(axis=0) > SLIDING_SPEED + 2 * stretch.speed_std
-        sliding &= (np.ptp(direction, axis=0) < 0.7) & stretch.gyro
+        sliding &= (np.ptp([part.along for part in parts], axis=0) < 0.7) & stretch.gyro
+        sliding &= self._sharing.known(sliding.astype(float)) > 0.5
         noise = 0.002 + 0.3 * stretch.speed_std + 0.001 * stretch.vibration
-        self._prove_friction(force.mean(axis=0), sliding, noise / duration)
+        self._prove_friction(whole.proven, bool(sliding.any()), noise / duration)
 
+        spin_up = (states[-1, WHEELS] - states[0, WHEELS]) / duration
         surge, _, turn = np.abs(states[-1, TWIST] - states[0, TWIST]) / duration
         enough = _LEAST_ACCELERATION + 2 * noise / duration
         scrubbing = speed.max() > SLIDING_SPEED / 2
@@ -73,24 +78,17 @@ class DynamicCalibration:
             "yaw_inertia": turn * self._size / 2 > enough and (sliding.all() or not scrubbing),
             "wheel_inertia": np.abs(spin_up).max() * stretch.radius > enough,
             "friction": sliding.any(),
+            "mass_height": sliding.any(),
         }
         excites = frozenset(name for name in _NAMES if shown.get(name, True))
         doubt = np.where(
             sliding, _SLIDING_DOUBT * self.calibrator.values["friction"], _GRIPPING_DOUBT
         )
-        parts = [
-            values,
-            [duration, surge > enough],
-            doubt,
-            states.ravel(),
-            stretch.inputs.ravel(),
-            wrenches.ravel(),
-        ]
-        return Segment(stretch.time, np.concatenate(parts), noise, 2 + int(sliding.sum()), excites)
+        data = [values, [duration, surge > enough], doubt, states.ravel(), inputs.ravel()]
+        return Segment(stretch.time, np.concatenate(data), noise, 2 + int(sliding.sum()), excites)
 
-    def _prove_friction(self, force: Array, sliding: Array, noise: float) -> None:
-        used = float(np.abs(force).mean())
-        if sliding.any():
+    def _prove_friction(self, used: float, sliding: bool, noise: float) -> None:
+        if sliding:
             self.least_friction = 0.0
             return
         # Less a margin for a mass and a wheel inertia that are not yet known.
@@ -106,10 +104,9 @@ def _residual(vehicle: Vehicle) -> ca.Function:
     doubt = ca.SX.sym("doubt", count)
     states = ca.SX.sym("states", len(system.states), POINTS)
     inputs = ca.SX.sym("inputs", count, POINTS - 1)
-    wrenches = ca.SX.sym("wrenches", len(system.disturbances), POINTS - 1)
 
     middles = (states[:, 1:] + states[:, :-1]) / 2
-    rates = system.dynamics.map(POINTS - 1)(middles, inputs, vehicle.values, wrenches)
+    rates = system.dynamics.map(POINTS - 1)(middles, inputs, vehicle.values, 0)
     unexplained = states[:, -1] - states[:, 0] - duration * ca.sum2(rates) / (POINTS - 1)
     # Dividing by the inertia again puts the noise on the measured side, where it causes no bias.
     mass = system.disturbances[0].scale
@@ -129,7 +126,16 @@ def _residual(vehicle: Vehicle) -> ca.Function:
     inertial = ca.if_else(surging, values[weighed], known[weighed])
     values[friction] *= values[weighed] / inertial
     values[weighed] = inertial
-    data = ca.veccat(known, duration, surging, doubt, states, inputs, wrenches)
+    # Acceleration shifts the load between the tyres, and with it what they give when sliding.
+    vx, vy, yaw_rate = ca.vertsplit(ca.sum2(states[TWIST, :]) / POINTS)
+    change = (states[TWIST, -1] - states[TWIST, 0])[:2] / duration
+    tipping = (
+        (change + yaw_rate * ca.vertcat(-vy, vx)) * values[system.index("mass_height")] / GRAVITY
+    )
+    places = ca.substitute(vehicle.patches, vehicle.values, known)
+    shares = 1 - count * places @ (tipping / (ca.sum1(places**2).T + 1e-9))
+    values[[system.index(f"grip_{i}") for i in range(count)]] = shares
+    data = ca.veccat(known, duration, surging, doubt, states, inputs)
     return ca.Function(
         "residual", [estimated, data], [ca.substitute(errors, vehicle.values, values)]
     )

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import blend
+from ferro_learn_ros.core.physics import GRAVITY, blend
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.templates.vehicle import WHEELS, Vehicle
+from ferro_learn_ros.templates.vehicle import VELOCITY, Vehicle
 
 SLIDING_SPEED = 0.06
 """m/s. A contact patch faster than this, beyond the doubt in it, is surely at its limit."""
@@ -19,7 +18,7 @@ SLIDING_SPEED = 0.06
 _LEAST_FRICTION, _MOST_FRICTION = 0.03, 2.0
 _TRACKING_TIME = 0.04
 """s in which the ground's friction follows the force of sliding tyres."""
-_SETTLING_TIME = 0.5
+_SETTLING_TIME = 0.25
 """s in which it returns to the calibrated friction while they grip."""
 _OWN_TIME, _FORGETTING_TIME = 0.1, 0.2
 """s in which one tyre's difference from the rest is learned, and forgotten."""
@@ -27,7 +26,7 @@ _OWN_TIME, _FORGETTING_TIME = 0.1, 0.2
 
 @dataclass(frozen=True)
 class Traction:
-    """One entry a wheel. Forces are shares of the tyre's load."""
+    """Forces are shares of a tyre's even part of the weight. Arrays have one entry a wheel."""
 
     force: Array
     """Along the rolling direction."""
@@ -38,46 +37,87 @@ class Traction:
     across: Array
     sliding: Array
     """m/s of the contact patch over the ground, scrub included."""
-
-
-def traction_function(vehicle: Vehicle) -> ca.Function:
-    """Return (state, torque, wheel acceleration, parameters) -> the fields of `Traction`."""
-    acceleration = ca.SX.sym("acceleration", vehicle.wheel_count)
-    full = vehicle.load * vehicle.p["wheel_radius"]
-    spin_up = vehicle.p["wheel_inertia"] * acceleration / full
-    sliding = ca.vertcat(*(ca.sqrt(ca.sumsqr(slip) + 1e-12) for slip in vehicle.slips))
-    along, across = (-ca.vertcat(*(slip[i] for slip in vehicle.slips)) / sliding for i in (0, 1))
-    results = [vehicle.applied[3:] / full - spin_up, spin_up, along, across, sliding]
-    arguments = [vehicle.state, vehicle.torque, acceleration, vehicle.values]
-    return vehicle.function("traction", arguments, results)
+    sideways: float
+    """The body's acceleration, in g."""
+    proven: float
+    """The least friction that could have given these forces."""
 
 
 class TractionMeter:
     """Measures `Traction` between two states."""
 
     def __init__(self, vehicle: Vehicle) -> None:
-        self._kernel = Kernel(traction_function(vehicle))
+        self._kernel = Kernel(_traction(vehicle))
 
     def between(
         self, before: Array, after: Array, dt: float, torque: Array, values: Array
     ) -> Traction:
         """Return the mean traction while `torque` took the robot from one state to the next."""
-        acceleration = (after[WHEELS] - before[WHEELS]) / dt
-        return Traction(*self._kernel((before + after) / 2, torque, acceleration, values))
+        wheels, body = self._kernel(before, after, dt, torque, values)
+        force, spin_up, along, across, sliding = wheels
+        return Traction(force, spin_up, along, across, sliding, *body.tolist())
+
+
+def _traction(vehicle: Vehicle) -> ca.Function:
+    p, count = vehicle.p, vehicle.wheel_count
+    rate = ca.SX.sym("rate", vehicle.velocity.numel())
+    full = vehicle.load * p["wheel_radius"]
+    spin_up = p["wheel_inertia"] * rate[3:] / full
+    force = vehicle.applied[3:] / full - spin_up
+    sliding = ca.vertcat(*(ca.sqrt(ca.sumsqr(slip) + 1e-12) for slip in vehicle.slips))
+    along, across = (-ca.vertcat(*(slip[i] for slip in vehicle.slips)) / sliding for i in (0, 1))
+    sideways = (rate[1] + vehicle.twist[0] * vehicle.twist[2]) / GRAVITY
+
+    # Tyres that must scrub prove more: the work of a turn cannot exceed what they could absorb.
+    turn = vehicle.rolling_directions()[:, 1]
+    scrub = sum(ca.norm_2(g @ turn) for g in vehicle.slip_maps) / count
+    work = ca.fabs(ca.dot(force, turn[3:])) * p["wheel_radius"] / count
+    work -= 2 * ca.fabs(rate[2]) * p["yaw_inertia"] / (p["mass"] * GRAVITY)
+    scrubbing = work * scrub / (scrub**2 + (0.1 * p["wheel_separation"]) ** 2)
+    proven = ca.fmax(ca.hypot(ca.norm_1(force) / count, sideways), scrubbing)
+
+    before, after = (ca.SX.sym(name, vehicle.state.numel()) for name in ("before", "after"))
+    dt = ca.SX.sym("dt")
+    results = ca.substitute(
+        [ca.horzcat(force, spin_up, along, across, sliding), ca.vertcat(sideways, proven)],
+        [vehicle.state, rate],
+        [(before + after) / 2, (after - before)[VELOCITY] / dt],
+    )
+    return vehicle.function(
+        "traction", [before, after, dt, vehicle.torque, vehicle.values], results
+    )
+
+
+class LoadSharing:
+    """Says whether statics fix the load on a set of tyres.
+
+    On more than three wheels a stiff robot rocks, and a tyre may slide only because it hangs in
+    the air. That says nothing about the ground.
+    """
+
+    def __init__(self, vehicle: Vehicle) -> None:
+        patches = ca.Function("patches", [vehicle.values], [vehicle.patches])
+        places = patches(vehicle.system.values()).full()
+        balance = np.column_stack([np.ones(len(places)), places])
+        self._rocking = np.eye(len(places)) - balance @ np.linalg.pinv(balance)
+
+    def known(self, chosen: Array) -> float:
+        """Return 1 if the chosen tyres' total load is known, down to 0 if it could be anything."""
+        return max(0.0, 1 - 2 * float(chosen @ self._rocking @ chosen + 1e-9) ** 0.5)
 
 
 class GripTracker:
     """Follows the tyres' friction from tick to tick, so that the MPC answers ice at once.
 
-    A sliding tyre shows its friction. One that grips only proves that it has what it uses. A tyre
-    that slides alone may merely have lost its load, so the ground is judged by all together, and
-    each tyre's own difference is soon forgotten.
+    A sliding tyre shows its friction; one that grips only proves that it has what it uses. The
+    ground is judged by the tyres together, and each one's own difference is soon forgotten.
     """
 
-    def __init__(self, count: int, friction: float) -> None:
+    def __init__(self, vehicle: Vehicle, friction: float) -> None:
+        self._sharing = LoadSharing(vehicle)
         self.ground = friction
-        self._own = np.zeros(count)
-        self._used = 0.0
+        self._own = np.zeros(vehicle.wheel_count)
+        self._proven = 0.0
 
     @property
     def friction(self) -> Array:
@@ -89,30 +129,23 @@ class GripTracker:
         self.ground = friction
         self._own[:] = 0.0
 
-    def update(
-        self, traction: Traction, sideways: float, dt: float, doubt: float, calibrated: float
-    ) -> None:
-        """Take one measurement.
-
-        `sideways` is the body's acceleration in g, and `doubt` that of the slip speeds in m/s.
-        """
-        along, across = traction.along, float(traction.across.mean())
+    def update(self, traction: Traction, dt: float, doubt: float, calibrated: float) -> None:
+        """Take one measurement. `doubt` is that of the slip speeds, in m/s."""
+        along, count = traction.along, len(self._own)
         sliding = np.minimum(np.maximum(traction.sliding / (SLIDING_SPEED + 2 * doubt) - 0.7, 0), 1)
-        share = float(sliding.mean())
-        force = float(np.abs(traction.force).mean())
-        # The total force does not depend on how the load is shared.
-        lengthwise = float(np.abs(along).mean())
-        pushing = float(traction.force @ np.sign(along)) / len(along)
-        error = lengthwise * (pushing - self.ground * lengthwise) + across * (
-            sideways - self.ground * across
-        )
-        weight = share**2 / (lengthwise**2 + across**2 + 0.05)
-        self.ground += blend(dt, _TRACKING_TIME) * weight * error
-        self.ground += blend(dt, _SETTLING_TIME) * (1 - share) * (calibrated - self.ground)
-        self._used += blend(dt, _TRACKING_TIME) * (math.hypot(force, sideways) - self._used)
-        self.ground = min(
-            max(self.ground, self._used * (1 - share), _LEAST_FRICTION), _MOST_FRICTION
-        )
+        telling = (float(sliding.sum()) / count) ** 2 * self._sharing.known(sliding)
+
+        # Least squares on the sliding tyres' forces and, if all slide, on the sideways force.
+        weights, across = sliding * along / count, float(traction.across.sum()) / count
+        weight = across * float(sliding.min())
+        shown = float(weights @ traction.force) + weight * traction.sideways
+        strength = float(weights @ along) + weight * across
+        error = (shown - self.ground * strength) / (strength + 0.05)
+        self.ground += blend(dt, _TRACKING_TIME) * telling * error
+        self.ground += blend(dt, _SETTLING_TIME) * (1 - telling) * (calibrated - self.ground)
+        self._proven += blend(dt, _TRACKING_TIME) * (traction.proven - self._proven)
+        least = max(self._proven * (1 - telling), _LEAST_FRICTION)
+        self.ground = min(max(self.ground, least), _MOST_FRICTION)
 
         errors = along * (traction.force - (self.ground + self._own) * along)
         self._own += (

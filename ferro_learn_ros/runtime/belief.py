@@ -10,9 +10,10 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
 from ferro_learn_ros.estimate.disturbance import DisturbanceObserver
 from ferro_learn_ros.estimate.traction import GripTracker
+from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.vehicle import Vehicle
 
-_RATE = 2.0
+_RATE = 4.0
 """First doubts per second by which an applied value may move."""
 
 
@@ -29,9 +30,11 @@ class Belief:
         self._grips = [system.index(f"grip_{i}") for i in range(vehicle.wheel_count)]
         self._trained = self._network.weights if self._network else np.zeros(0)
         self._adapted = self._weights = self._trained
+        arguments = [vehicle.state, vehicle.torque, vehicle.weights]
+        self._delivered = Kernel(vehicle.function("delivered", arguments, [vehicle.delivered]))
 
         self.values = self._nominal.copy()
-        self.grip = GripTracker(vehicle.wheel_count, self.friction)
+        self.grip = GripTracker(vehicle, self.friction)
         self.disturbance = DisturbanceObserver(vehicle)
         self.estimates = {
             each.name: Estimate(each.value, each.std, each.unit, identified=False)
@@ -54,6 +57,10 @@ class Belief:
     def model(self) -> Array:
         """Return the vector that the vehicle's `step` takes."""
         return np.concatenate([self.values, self.disturbance.wrench, self._weights])
+
+    def delivered(self, state: Array, torques: Array) -> Array:
+        """Return the torques that act when `torques` are asked for, by the residual network."""
+        return self._delivered(state, torques, self._weights)[0] if self._network else torques
 
     def impose(self, values: Mapping[str, float]) -> None:
         """Take values as known, at once."""

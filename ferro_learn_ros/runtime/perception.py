@@ -8,9 +8,8 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Command, Estimate, Pose
 from ferro_learn_ros.core.names import Regime
-from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.estimate.motion import AY, GYRO_BIAS, SCALE, MotionFilter
+from ferro_learn_ros.estimate.motion import GYRO_BIAS, SCALE, MotionFilter
 from ferro_learn_ros.estimate.regime import RegimeDetector
 from ferro_learn_ros.estimate.samples import Sample
 from ferro_learn_ros.estimate.traction import TractionMeter
@@ -102,16 +101,15 @@ class Perception:
 
         traction = None
         if not np.isnan(self.torques).any():
-            traction = self._traction.between(before, state, dt, self.torques, belief.values)
+            delivered = belief.delivered(state, self.torques)
+            traction = self._traction.between(before, state, dt, delivered, belief.values)
         regime = Regime.GRIP
         if gyro:
             regime = self.detector.update(dt, traction, belief.estimates["wheel_separation"].std)
 
         grounded = regime is not Regime.AIRBORNE
         if traction is not None and gyro and grounded:
-            belief.grip.update(
-                traction, motion.mean[AY] / GRAVITY, dt, motion.speed_std, belief.friction
-            )
+            belief.grip.update(traction, dt, motion.speed_std, belief.friction)
         observing = settings.control.estimate_disturbance and self._commands.covers(then, time)
         if observing and regime in (Regime.GRIP, Regime.SLIP):
             predicted = self._commands.predict(before, then, time, belief.model())

@@ -26,7 +26,7 @@ CREEP = 0.02
 
 # Tyres are too stiff for an explicit step. Ours treats them as dampers, whose rates each pass
 # takes from the last one's result. It cannot gain energy, whatever the step's length.
-_PASSES = int(3)
+_PASSES = int(2)
 
 
 class Vehicle:
@@ -56,6 +56,8 @@ class Vehicle:
         self.velocity, self.twist = self.state[VELOCITY], self.state[TWIST]
         self.treads = p["wheel_radius"] * self.state[WHEELS]
         self.slips = self.drive.slips(self.twist, self.treads, p)
+        self.patches = ca.blockcat([list(patch) for patch in self.drive.patches(p)])
+        """Where each tyre's force acts: a row of x and y for each."""
         self.slip_maps = [ca.jacobian(slip, self.velocity) for slip in self.slips]
         self.load = p["mass"] * GRAVITY / count
         self.inertia = ca.vertcat(
@@ -177,6 +179,7 @@ def _parameters(robot: RobotSettings) -> list[Parameter]:
             scale("wheel_inertia", "kg·m²", spin, 0.1 if robot.wheel_inertia else 1.0, 0.1),
             lower=spin / 10,
         ),
+        Parameter("mass_height", "m", 0.25 * track, 0.15 * track, 0.0, 2 * track, accuracy=0.3),
         Parameter("slope", "rad", 0.0, std=0.003, lower=-0.5, upper=0.5),
         # Each tyre's share of `friction`, for ground that differs from wheel to wheel.
         *(Parameter(f"grip_{i}", "", 1.0) for i in range(count)),
