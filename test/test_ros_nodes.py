@@ -17,6 +17,7 @@ from nav_msgs.msg import Odometry, Path
 from rcl_interfaces.srv import SetParameters
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
+from sensor_msgs.msg import JointState
 from visualization_msgs.msg import Marker, MarkerArray
 
 from ferro_learn_ros.core.messages import Joints, Pose
@@ -68,6 +69,7 @@ def bare_rig(tmp_path):
 def send(rig, kind, topic, message):
     publisher = rig.node.create_publisher(kind, topic, 1)
     rig.until(publisher.get_subscription_count, f"a subscriber to {topic}")
+    rig.more(rig.statuses, 2)  # A best-effort subscriber drops what comes before it knows us.
     publisher.publish(message)
 
 
@@ -110,6 +112,19 @@ def test_drives_to_a_goal_but_drops_one_in_another_frame(rig):
     goal.header.frame_id = "odom"
     send(rig, PoseStamped, "goal_pose", goal)
     rig.until(lambda: distance(rig, 2.8, 0.0) < 0.1, "the goal")
+
+
+def test_invalid_messages_are_counted_and_never_become_a_torque(rig):
+    rig.until(lambda: rig.arm().success, "arming")
+    send(rig, PoseStamped, "goal_pose", PoseStamped(pose=rig.truth[-1].pose.pose))
+    rig.mode("active")
+    dropped = rig.more(rig.statuses).dropped
+    names = SETTINGS.robot.wheel_names
+    send(rig, JointState, "joint_states", JointState(name=names, velocity=[math.nan] * 4))
+    send(rig, Path, "ferro_learn/trajectory", Path())
+    rig.until(lambda: rig.statuses[-1].dropped >= dropped + 2, "both to be dropped")
+    assert rig.more(rig.statuses, 2).mode == "active"
+    assert all(math.isfinite(torque) for command in rig.commands for torque in command.data)
 
 
 @pytest.mark.parametrize(
@@ -177,6 +192,8 @@ def test_without_a_compiler_it_runs_slower_and_says_so(bare_rig, monkeypatch, tm
     monkeypatch.setenv("CC", str(tmp_path / "no_compiler"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     reports = bare_rig.listen(DiagnosticArray, "/diagnostics")
+    text = bare_rig.robot_file.read_text()  # An empty list, which rclpy reads as no value at all.
+    bare_rig.robot_file.write_text(text.replace("    columns:\n", "    columns:\n      gyro: []\n"))
     bare_rig.start("control")
     status = bare_rig.more(bare_rig.statuses)
     assert (status.compiled, status.rate) == (False, 50.0)

@@ -28,7 +28,7 @@ SIM_TIME_WAIT = 0.001
 """s. A simulated clock moves only between waits."""
 SAMPLE_PERIOD = 0.1
 """s between batches of samples for `adapt`."""
-DISCOVERY = 1.0
+DISCOVERY = 2.0
 """s that a request to arm waits for a watchdog that may have only just started."""
 NO_WATCHDOG = "the watchdog is not running, or cannot hear us"
 

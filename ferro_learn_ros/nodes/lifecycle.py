@@ -50,7 +50,7 @@ class Managed(ABC):
 
 class _Node(LifecycleNode):  # type: ignore[misc]
     def __init__(self, name: str, worker: Managed) -> None:
-        super().__init__(name, automatically_declare_parameters_from_overrides=True)
+        super().__init__(name)
         self._worker = worker
         self.failure: Exception | None = None
 

@@ -8,11 +8,15 @@ import time
 
 from rclpy.node import Node
 
-from ferro_learn_ros.nodes.inbox import Inbox
+from ferro_learn_ros.nodes.inbox import SENSOR, Inbox
 from ferro_learn_ros.nodes.interfaces import Heartbeat
 
 MIN_INTERVAL = 0.005
 """s. More frequent heartbeats, when they say nothing new, only cost time."""
+
+
+def heartbeat_topic(name: str) -> str:
+    return f"ferro_learn/_{name}/heartbeat"
 
 
 class Link:
@@ -27,8 +31,9 @@ class Link:
         """What the peer's last heartbeat said. While true, no namesake of the peer is heard."""
         self._sender, self._peer = secrets.randbits(64), 0
         self._sent = self._peer_deadline = -math.inf
-        self._publisher = node.create_publisher(Heartbeat, f"ferro_learn/_{name}/heartbeat", 1)
-        self._inbox = Inbox(node, Heartbeat, f"ferro_learn/_{peer}/heartbeat", 10)
+        # Best effort: the next heartbeat comes sooner than a lost one could be sent again.
+        self._publisher = node.create_publisher(Heartbeat, heartbeat_topic(name), SENSOR)
+        self._inbox = Inbox(node, Heartbeat, heartbeat_topic(peer), SENSOR)
 
     def beat(self, commanding: bool) -> None:
         """Send a heartbeat."""

@@ -53,24 +53,22 @@ class Options:
 
 
 class Configuration:
-    """A node's settings and options. The node must have declared its overrides automatically."""
+    """A node's settings and options."""
 
     def __init__(self, node: Node, live_in: str = "") -> None:
         """Validate and declare. The settings that are live in the node `live_in` can be set."""
         self.on_change: Callable[[Settings], None] = lambda _: None
         self._source = f"Parameters of {node.get_fully_qualified_name()}"
         _check_parameter_files(node)
+        # rclpy's public way to these, declaring them all, fails on an empty list (read as None).
         given = {
             name: parameter.value
-            for name, parameter in node.get_parameters_by_prefix("").items()
-            if not name.startswith(_ROS_OWN)
+            for name, parameter in node._parameter_overrides.items()
+            if not name.startswith(_ROS_OWN) and parameter.value is not None
         }
-        for name in given:
-            node.undeclare_parameter(name)
         self.options = self._take_options(given)
         if not given:
             raise InputError(f"{self._source}: none. Add --ros-args --params-file robot.yaml.")
-        given = {key: value for key, value in given.items() if value is not None}
         self.settings = settings_from(given, self._source)
         if self.options.replay:
             self.settings = for_replay(self.settings)

@@ -23,7 +23,7 @@ class Player:
     """Publishes only on the replay topics, never on those that the robot file names."""
 
     def __init__(self) -> None:
-        self.node = Node("player", automatically_declare_parameters_from_overrides=True)
+        self.node = Node("player")
         configuration = Configuration(self.node)
         if not configuration.options.bag:
             raise InputError("The player needs a log: set its parameter `bag`.")

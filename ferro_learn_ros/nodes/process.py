@@ -71,3 +71,4 @@ def _spin(worker: Worker, should_end: Callable[[], bool]) -> None:
     finally:
         worker.finish()
         worker.node.destroy_node()
+        gc.unfreeze()  # Or DDS never says goodbye, and leaves its shared memory behind.

@@ -16,8 +16,9 @@ from ferro_learn_ros.core.messages import Estimate, Joints, Reading
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.nodes import convert
 from ferro_learn_ros.nodes.feed import Feed
-from ferro_learn_ros.nodes.inbox import LATCHED, Inbox
-from ferro_learn_ros.nodes.interfaces import Parameters
+from ferro_learn_ros.nodes.inbox import LATCHED, SENSOR, Inbox
+from ferro_learn_ros.nodes.interfaces import Heartbeat, Parameters
+from ferro_learn_ros.nodes.link import heartbeat_topic
 from ferro_learn_ros.nodes.pacer import Every
 from ferro_learn_ros.nodes.parameters import Configuration
 from ferro_learn_ros.nodes.process import serve
@@ -36,7 +37,7 @@ class Sim:
     """Waits for `control`, sends it the course, and runs until it is ended."""
 
     def __init__(self) -> None:
-        self.node = node = Node("sim", automatically_declare_parameters_from_overrides=True)
+        self.node = node = Node("sim")
         configuration = Configuration(node)
         self._settings = settings = configuration.settings
         self._robot = robot_of(settings)
@@ -54,17 +55,24 @@ class Sim:
         self._true_pose = node.create_publisher(Odometry, "truth/odom", 10)
         self._true_parameters = node.create_publisher(Parameters, "truth/parameters", 10)
         self._truth_due = Every(TRUTH_PERIOD)
+        self._watchdog = Inbox(node, Heartbeat, heartbeat_topic("watchdog"), SENSOR)
+        self._arms_itself = configuration.options.armed
 
     def step(self) -> None:
         if self._simulation:
             self._advance(self._simulation)
-        elif self._reference.get_subscription_count() and self._feed.awaited():
+        elif self._feed.awaited() and self._can_follow():
             self._simulation = self._begin()
         else:
             time.sleep(PERIOD)
 
     def finish(self) -> None:
         """A simulated robot ends with its process."""
+
+    def _can_follow(self) -> bool:
+        """Keep the course from setting off before `control` can."""
+        unguarded = self._arms_itself and not self._watchdog.take()
+        return bool(self._reference.get_subscription_count()) and not unguarded
 
     def _begin(self) -> Simulation:
         self._start = start = self._feed.now() + LEAD

@@ -27,7 +27,7 @@ class Watchdog:
     """Answers the heartbeats of `control`, and takes over when they stop."""
 
     def __init__(self) -> None:
-        self.node = Node("watchdog", automatically_declare_parameters_from_overrides=True)
+        self.node = Node("watchdog")
         settings = Configuration(self.node).settings
         timeout = max(OWN_TIMEOUT, settings.safety.watchdog_timeout)
         self._link = Link(self.node, "watchdog", "control", timeout)
