@@ -30,6 +30,7 @@
   <exec_depend>visualization_msgs</exec_depend>
 
   <exec_depend>casadi-pip</exec_depend>
+  <exec_depend>python3-dateutil</exec_depend>
   <exec_depend>python3-h5py</exec_depend>
   <exec_depend>python3-jinja2</exec_depend>
   <exec_depend>python3-matplotlib</exec_depend>
