@@ -11,37 +11,50 @@ import bisect
 import math
 from collections import deque
 
-import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Pose
 from ferro_learn_ros.core.physics import GRAVITY, blend, wrap
 from ferro_learn_ros.estimate.noise import NoiseMeter
-from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.estimate.odometer import Odometer
 from ferro_learn_ros.templates.vehicle import Vehicle
 
 # The pose; the twist and acceleration in the robot's frame; sensor biases; the gravity that a slope
 # adds to the accelerometer; and the true wheel radius over the stated one.
-_SIZE = 14
-X, Y, YAW, VX, VY, YAW_RATE, AX, AY, GYRO_BIAS, BIAS_X, BIAS_Y, TILT_X, TILT_Y, SCALE = range(_SIZE)
+_SIZE = 16
+(
+    X,
+    Y,
+    YAW,
+    VX,
+    VY,
+    YAW_RATE,
+    AX,
+    AY,
+    GYRO_BIAS,
+    BIAS_X,
+    BIAS_Y,
+    TILT_X,
+    TILT_Y,
+    SCALE,
+    GAIN_X,
+    GAIN_Y,
+) = range(_SIZE)
 
-_START_STD = np.array([0, 0, 0, 2, 0.1, 2, 1, 1, 0.02, 0.3, 0.3, 0.1, 0.1, 0])
+_START_STD = np.array([0, 0, 0, 2, 0.1, 2, 1, 1, 0.02, 0.3, 0.3, 0.1, 0.1, 0, 0.04, 0.04])
 _RADIUS_DOUBT = 0.02
 # How fast each state may wander, per √s. The twist and the acceleration are left almost free.
-_WANDER = np.array([1e-3, 1e-3, 5e-4, 5e-3, 5e-3, 2, 10, 10, 1e-4, 3e-3, 3e-3, 3e-3, 3e-3, 1e-4])
+_WANDER = np.array(
+    [1e-3, 1e-3, 5e-4, 5e-3, 5e-3, 2, 10, 10, 1e-4, 3e-3, 3e-3, 3e-3, 3e-3, 1e-4, 1e-3, 1e-3]
+)
 
 _LONGEST_STEP = 0.5
 """s. Over a longer silence the robot's motion is unknown, rather than extrapolated."""
 
-_CREEP = 0.005
-"""m/s by which a tyre may creep for each m/s² that it transmits."""
-_DRIFT_DOUBT, _SCRUB_DOUBT = 0.3, 0.04
-"""The shares of a skid steer's drift and scrub that its model may miss."""
 _PERSISTENCE = 10.0
-"""Such errors last about a second, so they weigh like white noise this many times as large."""
-
-_SLIP_DISTRUST = 10.0
-"""A wheel that disagrees with the body by more than its noise counts as this much noisier."""
+"""The tyre model's errors last about a second, so they weigh like noise this many times as large."""
+_CREEP_WITHOUT_IMU = 0.01
+"""m/s."""
 
 _LEAST_TILT_RATE = 0.04
 """rad/s of roll or pitch, above any gyro's bias, from which the slope is taken to be changing."""
@@ -60,11 +73,10 @@ class MotionFilter:
     """Estimates the pose and twist at `time`, the stamp of the newest reading."""
 
     def __init__(self, vehicle: Vehicle) -> None:
-        self._count = vehicle.wheel_count
+        values = vehicle.system.values()
         self._size = vehicle.size
-        self._radius = float(vehicle.system.values()[vehicle.system.index("wheel_radius")])
-        self._friction = vehicle.system.index("friction")
-        self._rolling = Kernel(_rolling(vehicle))
+        self._radius = float(values[vehicle.system.index("wheel_radius")])
+        self._odometer = Odometer(vehicle)
         self.mean = np.zeros(_SIZE)
         self.mean[SCALE] = 1.0
         self.covariance = np.diag(_START_STD**2)
@@ -78,19 +90,15 @@ class MotionFilter:
         self._position_noise = NoiseMeter(floor=0.001, start=0.01)
         self._heading_noise = NoiseMeter(floor=0.001, start=0.01)
         self._tilt_rates = {TILT_X: 0.0, TILT_Y: 0.0}
+        self._trend = np.zeros(2)
         self._outliers = 0
         self._odometry = np.zeros(3)
         self._trail: deque[tuple[float, Array]] = deque(maxlen=400)
 
-        self.slip = np.zeros(self._count)
-        """m/s by which each tread outran the ground at its last reading, beyond scrub."""
-        self.side_slip = 0.0
-        self.scrub = 0.0
-        """m/s at which the tyres must slide to turn as they do."""
-        self.turning = np.zeros(self._count)
-        """How much each tread's speed depends on the separation, 1/s."""
-        self._treads = np.zeros(self._count)
-        self._tread_map = np.zeros((self._count, 3))
+        self.wheels = self._odometer.read(
+            np.zeros(3), np.zeros(2), np.zeros(vehicle.wheel_count), values
+        )
+        """What the wheels last said."""
         self._twist_then = np.zeros(3)
 
     @property
@@ -105,7 +113,7 @@ class MotionFilter:
 
     def state(self) -> Array:
         """Return the vehicle's state. Wheels not read since have kept pace with the body."""
-        treads = self._treads + self._tread_map @ (self.mean[VX:AX] - self._twist_then)
+        treads = self.wheels.treads + (self.mean[VX:AX] - self._twist_then) @ self.wheels.tread_map
         return np.concatenate([self.mean[:AX], treads / self.radius])
 
     def place(self, x: float, y: float, yaw: float) -> None:
@@ -132,49 +140,45 @@ class MotionFilter:
 
         reading = np.array([gyro[2], accel[0], accel[1]])
         noise = np.array([self.gyro_noise.std, self.accel_noise.std, self.accel_noise.std])
-        self._correct(_IMU_ROWS, reading - _IMU_ROWS @ self.mean, np.diag(noise**2))
+        rows = _IMU_ROWS.copy()
+        rows[1, AX], rows[2, AY] = 1 + self.mean[GAIN_X], 1 + self.mean[GAIN_Y]
+        error = reading - rows @ self.mean
+        # Taken from the trend, as this reading's own noise would bias the gain.
+        rows[1, GAIN_X], rows[2, GAIN_Y] = self._trend
+        self._correct(rows, error, np.diag(noise**2))
+        self._trend += blend(dt, 0.05) * (self.mean[AX:GYRO_BIAS] - self._trend)
 
     def add_wheels(self, time: float, speeds: Array, values: Array, *, gyro: bool) -> None:
         """Take wheel speeds, NaN where a wheel was not read. `gyro` says that the IMU is alive."""
         self._advance(time)
-        count, mean = self._count, self.mean
-        stated = self._radius * speeds
-        self.tread_noise.add(stated)
+        mean, radius = self.mean, self.radius
+        self.tread_noise.add(radius * speeds)
+        vx, vy, yaw_rate, ax, ay = mean[VX:GYRO_BIAS].tolist()
+        vx -= ((self.time or time) - time) * ax
+        twist = np.array([vx, vy, yaw_rate])
+        force = np.array([ax + mean[TILT_X], ay + mean[TILT_Y]]) * gyro
+        reading = self._odometer.read(twist, force, radius * speeds, values)
 
-        twist = mean[VX:AX].copy()
-        twist[0] -= ((self.time or time) - time) * mean[AX]
-        demand = mean[AX:GYRO_BIAS] / (GRAVITY * values[self._friction])
-        expected, by_twist, by_separation, drift, scrub = self._rolling(twist, demand, values)
-        measured = np.zeros(len(expected))
-        measured[:count] = stated
-        unread = np.isnan(measured)
-        measured[unread] = expected[unread] / mean[SCALE]
-        error = mean[SCALE] * measured - expected
-
-        rows = np.zeros((len(expected), _SIZE))
-        rows[:, VX:AX] = by_twist.T
-        rows[:, SCALE] = -expected
-        creep = _CREEP * math.hypot(mean[AX], mean[AY]) + 0.002 * abs(twist[0])
-        doubt = np.sqrt(creep**2 + (_DRIFT_DOUBT * drift) ** 2 + (_SCRUB_DOUBT * scrub) ** 2)
-        base = self.tread_noise.std**2 + doubt**2
-        noise = np.diag(base + (_PERSISTENCE * doubt) ** 2 + 1e6 * unread)
+        persistent = _PERSISTENCE * reading.doubt
+        noise = np.square(persistent) + reading.sensitivity * self.tread_noise.std**2
         if gyro:
-            # Between themselves the wheels err for long stretches, in a turn or from unequal radii.
-            # Then the yaw rate is the gyro's alone; at rest, the wheels reveal its bias.
-            turn = by_twist[2]
-            unequal = 3 * abs(twist[2]) + 0.5 * abs(twist[0]) / self._size
-            noise += unequal**2 * np.outer(turn, turn)
-            spread = np.sqrt(base + self.covariance[VX, VX]) + 0.1 * np.abs(turn * twist[2])
-            excess = np.maximum(np.abs(error) - 2 * spread, 0.0)
-            noise += np.diag((_SLIP_DISTRUST * excess) ** 2)
-            self.slip, self.side_slip = error[:count], float(error[count:].sum())
+            # The wheels misjudge a turn for long stretches, by their separation or unequal radii.
+            # So the yaw rate is the gyro's alone; at rest, the wheels reveal its bias.
+            unequal = 3 * abs(yaw_rate) + 0.5 * abs(vx) / self._size + 3 * abs(reading.error[2])
+            noise[2] += unequal**2
         else:
-            self.slip, self.side_slip = np.zeros(count), 0.0
-        self._correct(rows, error, noise)
+            noise = reading.sensitivity * (self.tread_noise.std**2 + _CREEP_WITHOUT_IMU**2)
+        rows = _IDENTITY[VX:AX].copy()
+        rows[:, SCALE] = -vx, 0, -yaw_rate
+        self._correct(rows, reading.error, np.diag(noise))
+        self.wheels = reading
+        self._twist_then = mean[VX:AX].copy()
 
-        self.scrub, self.turning = float(scrub[0]), by_separation[:count]
-        self._treads, self._tread_map = self.mean[SCALE] * measured[:count], by_twist.T[:count]
-        self._twist_then = self.mean[VX:AX].copy()
+    def doubt_velocity(self, dt: float) -> None:
+        """Take the knowledge that the velocity has drifted off, so that the wheels pull it back."""
+        error = self.wheels.error[:2]
+        states = [VX, VY, BIAS_X, BIAS_Y]
+        self.covariance[states, states] += dt * np.tile(error**2, 2)
 
     def add_pose(self, pose: Pose) -> None:
         """Take a pose, however late: it is compared with where the robot was at its stamp."""
@@ -247,6 +251,8 @@ class MotionFilter:
         # Noise that enters mid-step makes the next reading complete a trapezoid.
         spread = (jacobian + _IDENTITY) * (_WANDER * math.sqrt(dt) / 2)
         spread[SCALE] *= self.located
+        spread[VX, VX] += 0.01 * math.hypot(ax, ay) * math.sqrt(dt)
+        spread[VY, VY] = spread[VX, VX]
         self.covariance = jacobian @ self.covariance @ jacobian.T + spread @ spread.T
         return dt
 
@@ -269,22 +275,3 @@ class MotionFilter:
             return self._trail[0][1] if later == 0 and self._trail else self._odometry
         (start, before), (end, after) = self._trail[later - 1], self._trail[later]
         return before + (after - before) * ((time - start) / (end - start))
-
-
-def _rolling(vehicle: Vehicle) -> ca.Function:
-    """Return what the wheels should read at a twist: each tread's speed, then no side slip."""
-    drive, p = vehicle.drive, vehicle.p
-    twist, demand, shift = ca.SX.sym("twist", 3), ca.SX.sym("demand", 2), ca.SX.sym("shift", 2)
-    rolled = twist + ca.vertcat(shift, 0)
-    expected = ca.vertcat(drive.treads(rolled, p), rolled[1])
-    scrub = ca.mmax(ca.vertcat(*map(ca.norm_2, drive.slips(twist, drive.treads(twist, p), p))))
-    results = [
-        expected,
-        ca.jacobian(expected, twist),
-        ca.jacobian(expected, p["wheel_separation"]),
-        ca.jtimes(expected, shift, shift) / 2,
-        scrub,
-    ]
-    drift = drive.drift(twist, demand / ca.fmax(1, ca.norm_2(demand)), p)
-    results = ca.substitute(results, [shift], [drift])
-    return vehicle.function("rolling", [twist, demand, vehicle.values], results)

@@ -18,6 +18,10 @@ _CREEP_SHARE = 0.03
 _SCRUB_SHARE = 0.7
 """How much of a skid steer's scrub may be unexplained, as it shifts with ground and load."""
 
+_LEAST_SLIDING_FORCE = 0.06
+"""Share of the weight that tyres give when they truly slide, even on ice."""
+_DRIFT_TIME = 0.25
+
 _PUSH = 0.6
 """m/s² that torque does not explain. Bearings and gentle slopes stay below it."""
 _MASS_DOUBT = 0.5
@@ -49,7 +53,7 @@ class RegimeDetector:
     def __init__(self, motion: MotionFilter, size: float) -> None:
         self._motion, self._size = motion, size
         self.regime = Regime.UNKNOWN
-        self.slipping = np.zeros(len(motion.slip), dtype=bool)
+        self.slipping = np.zeros(len(motion.wheels.slip), dtype=bool)
         self.contact = (0.0, 0.0)
         self.vibration = 0.0
         """The recent peak of the vertical acceleration, m/s²."""
@@ -57,7 +61,7 @@ class RegimeDetector:
         self._climb = 0.0
         self._usual = np.zeros(2)
         self._last_force = 0.0
-        self._falling = self._unloaded = self._held = self._pushed = 0.0
+        self._falling = self._unloaded = self._held = self._pushed = self._forceless = 0.0
         self._contact_left = self._airborne_left = 0.0
 
     def add_imu(self, gyro: Array, accel: Array, dt: float) -> None:
@@ -80,6 +84,7 @@ class RegimeDetector:
         airborne = self._is_airborne(dt, traction)
         contact = self._is_in_contact(dt, traction)
         stuck = self._is_stuck(dt, traction)
+        self._update_drift(dt, traction)
         ranked = {Regime.AIRBORNE: airborne, Regime.STUCK: stuck, Regime.CONTACT: contact}
         fallback = Regime.SLIP if slipping else Regime.GRIP
         self.regime = next((regime for regime, holds in ranked.items() if holds), fallback)
@@ -91,19 +96,39 @@ class RegimeDetector:
         tolerance = (
             _SLIP_SPEED
             + _CREEP_SHARE * abs(vx)
-            + _SCRUB_SHARE * motion.scrub
+            + _SCRUB_SHARE * motion.wheels.scrub
             + 3 * math.hypot(motion.tread_noise.std, min(motion.speed_std, 0.05))
             + 0.01 * self.vibration
         )
         # First remove what a wrong separation could explain.
-        slip, turning = motion.slip, motion.turning
+        slip, turning = motion.wheels.slip, motion.wheels.turning
         widening = float(turning @ slip / (turning @ turning + 1e-12))
         slip = slip - turning * max(-3 * separation_std, min(widening, 3 * separation_std))
         # Slip ends at half the speed at which it begins, or the flag would flicker.
         tolerances = tolerance / (1 + self.slipping)
         # An IMU off the centre sees a turn as sideways motion.
-        sideways = abs(motion.side_slip) > tolerance + 0.25 * self._size * abs(yaw_rate)
+        sideways = abs(motion.wheels.side_slip) > tolerance + 0.25 * self._size * abs(yaw_rate)
         self.slipping = (np.abs(slip) > tolerances) | sideways
+
+    def _update_drift(self, dt: float, traction: Traction | None) -> None:
+        """Check apparent slip against its force: sliding tyres always push the way that they slide."""
+        mean, error = self._motion.mean, self._motion.wheels.error[:2]
+        size = math.hypot(*error)
+        force = (mean[AX:GYRO_BIAS] + mean[TILT_X : TILT_Y + 1]) / GRAVITY
+        if traction is not None:
+            force[0] = traction.force.sum() / len(traction.force)
+        pushing = force @ error > _LEAST_SLIDING_FORCE * size
+        excused = pushing or size < _SLIP_SPEED / 2 or self._held > 0 or self._airborne_left > 0
+        self._forceless = (
+            max(0.0, self._forceless - 3 * dt)
+            if excused
+            else min(self._forceless + dt, 2 * _DRIFT_TIME)
+        )
+
+    @property
+    def drifted(self) -> bool:
+        """Whether the estimated velocity, rather than the wheels, must be what is wrong."""
+        return self._forceless > _DRIFT_TIME
 
     def _is_in_contact(self, dt: float, traction: Traction | None) -> bool:
         motion = self._motion

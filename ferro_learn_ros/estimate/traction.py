@@ -133,7 +133,7 @@ class GripTracker:
         """Take one measurement. `doubt` is that of the slip speeds, in m/s."""
         along, count = traction.along, len(self._own)
         sliding = np.minimum(np.maximum(traction.sliding / (SLIDING_SPEED + 2 * doubt) - 0.7, 0), 1)
-        telling = (float(sliding.sum()) / count) ** 2 * self._sharing.known(sliding)
+        telling = (float(sliding.sum()) / count) ** 1 * self._sharing.known(sliding)
 
         # Least squares on the sliding tyres' forces and, if all slide, on the sideways force.
         weights, across = sliding * along / count, float(traction.across.sum()) / count

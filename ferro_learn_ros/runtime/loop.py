@@ -203,7 +203,10 @@ class Loop:
             regime=perception.regime(now),
             state=State(*pose, vx, vy, yaw_rate, np.sqrt(motion.covariance.diagonal()[:6])),
             wheels=Wheels(
-                state[WHEELS], perception.torques, motion.slip, tuple(detector.slipping.tolist())
+                state[WHEELS],
+                perception.torques,
+                motion.wheels.slip,
+                tuple(detector.slipping.tolist()),
             ),
             contact=detector.contact,
             parameters=belief.estimates | perception.estimates(),

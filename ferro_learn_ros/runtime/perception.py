@@ -107,6 +107,9 @@ class Perception:
         if gyro:
             regime = self.detector.update(dt, traction, belief.estimates["wheel_separation"].std)
 
+            if self.detector.drifted:
+                motion.doubt_velocity(dt)
+
         grounded = regime is not Regime.AIRBORNE
         if traction is not None and gyro and grounded:
             belief.grip.update(traction, dt, motion.speed_std, belief.friction)

@@ -60,10 +60,6 @@ class Differential:
         """Return where each tyre's force acts."""
         return [(0.0, side * p["wheel_separation"] / 2) for side in self.sides]
 
-    def drift(self, twist: ca.SX, demand: ca.SX, p: Symbols) -> ca.SX:  # noqa: ARG002
-        """Return how far (vx, vy) lag the wheels when `demand` (x, y) of the grip is in use."""
-        return ca.SX.zeros(2)
-
 
 class SkidSteer(Differential):
     """Fixed wheels on several axles, which must scrub sideways to turn.
@@ -94,14 +90,6 @@ class SkidSteer(Differential):
             return super().patches(p)
         axles = np.linspace(0.5, -0.5, self.per_side)
         return [(x * p["wheelbase"], y * p["track"]) for y in (0.5, -0.5) for x in axles]
-
-    def drift(self, twist: ca.SX, demand: ca.SX, p: Symbols) -> ca.SX:
-        """Return the lag of tyres that already scrub, which yield to any force like dampers."""
-        ratio = p["wheelbase"] / p["track"]  # of a tyre's slip along to its slip across
-        softness = p["wheelbase"] / 2 * (1 + ratio**2) ** 1.5
-        along = 1.0 * softness
-        across = 1.0 * softness / ca.fmax(ratio, 0.5) ** 2
-        return ca.fabs(twist[2]) * ca.vertcat(along, across) * demand
 
 
 DRIVES = {"differential": Differential, "skid_steer": SkidSteer}
