@@ -27,8 +27,8 @@ _BLOCK, _HELD_EVERY = 2, 4
 """Every fourth block of two seconds is held out, so both parts see all of the log's driving."""
 _MOST_STRETCHES = 2000
 """Longer logs are thinned: 400 weights need no more, and the fit stays quick."""
-_SHARED = 0.1
-"""A network can stand in for part of a parameter, so this share of what it moved is in doubt."""
+_SHARE_OF_SHIFT, _SHARE_OF_VALUE = 0.25, 0.1
+"""A network can stand in for part of a parameter. The lesser of these is added to its doubt."""
 _LEAST_GAIN = 0.1
 """The share of the error that a network must remove, to be worth its time in the MPC."""
 
@@ -99,13 +99,16 @@ def fit_residual(
             acted = list(map(corrected, seen, added))
             physics = calibrate(vehicle, acted)
         progress(1 - left / _ROUNDS)
-    shifts = {
-        name: _SHARED * (each.value - alone.estimates[name].value)
+    doubts = {
+        name: min(
+            _SHARE_OF_SHIFT * abs(each.value - alone.estimates[name].value),
+            _SHARE_OF_VALUE * each.value,
+        )
         for name, each in physics.estimates.items()
     }
     return Residual(
         network,
-        cross_check(vehicle, acted, physics).widened(shifts),
+        cross_check(vehicle, acted, physics).widened(doubts),
         predict(Vehicle(robot, network, physics.guesses), held),
         predict(Vehicle(robot, None, alone.guesses), held),
     )
