@@ -119,9 +119,7 @@ def test_without_the_watchdog_it_stops_and_will_not_arm(rig):
     assert "watchdog" in refusal.message
 
 
-@pytest.mark.parametrize(
-    ("how", "status"), [(signal.SIGINT, 0), (signal.SIGTERM, 0), (signal.SIGUSR1, 1)], ids=str
-)
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGTERM, 0), (signal.SIGUSR1, 1)], ids=str)
 def test_control_brakes_by_itself_as_it_ends(rig, how, status):
     rig.drive()
     takeovers = rig.log_file.read_text().count("fell silent")

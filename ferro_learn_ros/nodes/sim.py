@@ -111,6 +111,11 @@ class Sim:
                 "mass": Estimate(truth.mass, 0.0, "kg", True),
                 "yaw_inertia": Estimate(truth.yaw_inertia, 0.0, "kg·m²", True),
                 "friction": Estimate(float(truth.friction.mean()), 0.0, "", True),
+                "wheel_radius": Estimate(float(truth.wheel_radius.mean()), 0.0, "m", True),
+                "wheel_inertia": Estimate(self._robot.wheel_inertia, 0.0, "kg·m²", True),
+                "joint_damping": Estimate(self._robot.joint_damping, 0.0, "N·m·s/rad", True),
+                "joint_friction": Estimate(self._robot.joint_friction, 0.0, "N·m", True),
+                "gyro_bias": Estimate(simulation.gyro_bias, 0.0, "rad/s", True),
             }
             message = Parameters(header=stamp, parameters=convert.parameters(values, {}))
             self._true_parameters.publish(message)
