@@ -66,7 +66,7 @@ def measure(trial: Trial) -> dict:
     robot, settings = with_effects(trial.robot), trial.settings()
     lessons = [eight(robot, 0.9, 0.5), eight(robot, 1.8, 1.5), stop_and_go(robot, 1.0, 1)]
     lessons.append(stop_and_go(robot, 2.0, 2))
-    exams = [eight(robot, 1.3), stop_and_go(robot, 1.4, 2)]
+    exams = {"eight": eight(robot, 1.3), "stop and go": stop_and_go(robot, 1.4, 2)}
     seeds = iter(range(10 * trial.seed, 10 * trial.seed + 10))
     result = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -77,10 +77,10 @@ def measure(trial: Trial) -> dict:
             bundle = fit(logs, settings, mlp=name == "residual", seed=trial.seed).bundle
             save_model(bundle, Path(folder, name))
             fitted = trial.settings({"control.model": str(Path(folder, name))})
-            vehicle, offsets = load_vehicle(fitted), []
-            for exam, seed in zip(exams, exam_seeds, strict=True):
+            vehicle, tracking = load_vehicle(fitted), {}
+            for (course, exam), seed in zip(exams.items(), exam_seeds, strict=True):
                 run, rows = run_loop(fitted, robot, exam, seed)
-                offsets += list(run.errors)
+                tracking[f"Tracking RMS, {course}, mm"] = 1e3 * run.rms
                 if name == "physics":
                     stretcher = Stretcher(len(vehicle.system.states))
                     tests += seconds(filter(None, map(stretcher.add, rows)))
@@ -89,7 +89,7 @@ def measure(trial: Trial) -> dict:
                 "Position 1 s ahead, mm": 1e3 * rms([each.position for each in errors]),
                 "Heading 1 s ahead, mrad": 1e3 * rms([each.heading for each in errors]),
                 "Both as one distance, mm": 1e3 * rms([distance(each) for each in errors]),
-                "Tracking RMS, mm": 1e3 * rms(offsets),
+                **tracking,
                 "Mass error, %": 100
                 * abs(bundle.manifest.parameters["mass"].value / robot.mass - 1),
             }
@@ -99,7 +99,7 @@ def measure(trial: Trial) -> dict:
 
 def main() -> None:
     parser = options(__doc__, [CASE], seeds=2)
-    parser.set_defaults(robots=["skid_steer", "differential"])
+    parser.set_defaults(robots=["skid_steer", "differential"], jobs=2)
     for (robot, _), results in run_trials(measure, parser.parse_args(), [CASE]).items():
         rows = []
         for figure in results[0]["physics"]:

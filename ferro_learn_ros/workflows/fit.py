@@ -100,14 +100,12 @@ def fit(
     usable = physics.converged and any(each.identified for each in physics.estimates.values())
 
     parameters = {**physics.estimates, **driving.filtered}
-    radius = parameters["wheel_radius"]
-    guesses = {**physics.guesses, **({"wheel_radius": radius.value} if radius.identified else {})}
     bundle = None
     if usable:
         manifest = Manifest(
             robot=settings.robot,
             parameters=parameters,
-            guesses=guesses,
+            guesses=_guesses(vehicle, physics, parameters["wheel_radius"]),
             residual="mlp" if kept else None,
             scores=_scores(residual),
             origin=Origin(
@@ -229,6 +227,16 @@ def _judge(physics: Physics) -> Iterator[Finding]:
             "changed, fit a log in which they do not; if not, the model lacks an effect."
         )
         yield Finding("parameters_unsteady", "warning", message)
+
+
+def _guesses(vehicle: Vehicle, physics: Physics, radius: Estimate) -> dict[str, float]:
+    """Return the values to store, inside their bounds even after rounding."""
+    values = {**physics.guesses, **({"wheel_radius": radius.value} if radius.identified else {})}
+    return {
+        each.name: min(max(values[each.name], each.lower), each.upper)
+        for each in vehicle.system.parameters
+        if each.name in values
+    }
 
 
 def _scores(residual: Residual | None) -> dict[str, Score]:
