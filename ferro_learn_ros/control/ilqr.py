@@ -27,11 +27,11 @@ class Problem:
 def build_iteration(problem: Problem) -> ca.Function:
     """Return the iteration, which takes and gives one column a stage.
 
-    It maps (start, guess, stage data, shared data, lower, upper, damping) to (plan, cost). A plan's
+    It maps (start, guess, stage data, shared data, lower, upper) to (plan, cost). A plan's
     column holds the stage's state, its input and its feedback gain. The guess is such a plan too,
     and is rolled out under its own feedback: with tyres near their limit, the same torques from a
-    slightly different start lead somewhere else entirely. `damping` penalises each input's change.
-    The cost never exceeds the guess's.
+    slightly different start lead somewhere else entirely. The cost never
+    exceeds the guess's.
     """
     stage = _Stage(problem)
     horizon, n, m = problem.horizon, stage.x.numel(), stage.u.numel()
@@ -39,7 +39,7 @@ def build_iteration(problem: Problem) -> ca.Function:
     guess = ca.MX.sym("guess", n + m + m * n, horizon)
     data = ca.MX.sym("data", stage.data.numel(), horizon)
     shared = ca.MX.sym("shared", stage.shared.numel())
-    lower, upper, damping = (ca.MX.sym(name, m) for name in ("lower", "upper", "damping"))
+    lower, upper = ca.MX.sym("lower", m), ca.MX.sym("upper", m)
 
     # Stages are called in loops rather than unrolled, which keeps the C code quick to compile.
     linearise = stage.forward(jacobian=True).mapaccum(horizon)
@@ -48,7 +48,7 @@ def build_iteration(problem: Problem) -> ca.Function:
     backward = stage.backward()
     along = [each[:, ::-1] for each in (rolled, reached, jacobians, data)]
     final = ca.DM.zeros(backward.size1_in(0))
-    _, changes, gains = backward.mapaccum(horizon)(final, *along, shared, lower, upper, damping)
+    _, changes, gains = backward.mapaccum(horizon)(final, *along, shared, lower, upper)
     changes, gains = changes[:, ::-1], gains[:, ::-1]
 
     forward, policy = stage.forward(jacobian=False).mapaccum(horizon), ca.vertcat(rolled, gains)
@@ -57,7 +57,7 @@ def build_iteration(problem: Problem) -> ca.Function:
         _, tried, costs = forward(start, policy, changes, size, data, shared, lower, upper)
         best = ca.if_else(ca.sum2(costs) < least, tried, best)
         least = ca.if_else(ca.sum2(costs) < least, ca.sum2(costs), least)
-    arguments = [start, guess, data, shared, lower, upper, damping]
+    arguments = [start, guess, data, shared, lower, upper]
     return ca.Function("ilqr", arguments, [ca.vertcat(best, gains), least])
 
 
@@ -89,8 +89,8 @@ class _Stage:
 
     def backward(self) -> ca.Function:
         """Carry the quadratic cost-to-go one stage back, and find that stage's policy."""
-        n, m = self.x.numel(), self.u.numel()
-        after, damping = ca.SX.sym("after", n), ca.SX.sym("damping", m)
+        n = self.x.numel()
+        after = ca.SX.sym("after", n)
         jacobian = ca.SX.sym("jacobian", self.jacobian.sparsity())
         slope, triangle = ca.SX.sym("slope", n), ca.SX.sym("curvature", ca.Sparsity.upper(n))
 
@@ -103,7 +103,7 @@ class _Stage:
         gradient = direct.T @ residual + jacobian.T @ (slope + onward.T @ residual)
         hessian = direct.T @ direct + cross + cross.T + jacobian.T @ (curvature @ jacobian)
         hessian = ca.triu2symm(ca.triu(hessian))
-        q_uu, q_ux = hessian[n:, n:] + ca.diag(damping), hessian[n:, :n]
+        q_uu, q_ux = hessian[n:, n:], hessian[n:, :n]
 
         change, gain = _box_qp(q_uu, gradient[n:], q_ux, self.lower - self.u, self.upper - self.u)
         new_slope = gradient[:n] + gain.T @ (gradient[n:] + q_uu @ change) + q_ux.T @ change
@@ -117,7 +117,7 @@ class _Stage:
         ]
         return _function(
             "backward",
-            [*arguments, self.shared, self.lower, self.upper, damping],
+            [*arguments, self.shared, self.lower, self.upper],
             [_flat(new_slope, new_triangle), change, ca.vec(gain)],
         )
 

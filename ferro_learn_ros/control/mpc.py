@@ -31,7 +31,9 @@ _VELOCITY_WEIGHT = 0.5
 _SLIP_WEIGHT = 0.3
 _TORQUE_WEIGHT = 0.03
 _LIMIT_WEIGHT = 10.0
-_DAMPING = 0.2
+_REPLANNING_WEIGHT = 0.2
+"""On departing from the last tick's plan. A skid steer can share its torque in many ways that are
+almost equally good, and would otherwise hop between them."""
 _GRIP_MARGIN = 1.15
 """Torque may exceed the estimated grip by this factor, or better ground would never be found."""
 _LARGEST_ERROR = 0.25
@@ -91,18 +93,20 @@ class Mpc:
             guess[:-1] += change
             guess[-1, POSE] += change[-1, POSE]
 
+        planned = guess[:, self._states : self._states + self._count]
+
         safety = settings.safety
         limits = np.array([safety.max_speed, safety.max_speed, safety.max_yaw_rate])
         twists = np.minimum(np.maximum(target.twists, -limits), limits)
         poses, holds_pose = _within_reach(target.poses, state[POSE]), float(target.holds_pose)
         accelerations = (twists[1:] - twists[:-1]) / STEPS[:, None]
-        data = np.column_stack([poses[1:], twists[1:], accelerations, STEPS])
+        data = np.column_stack([poses[1:], twists[1:], accelerations, STEPS, planned])
         tuning = [settings.control.bandwidth, holds_pose, *limits[1:], self._size, self._scale[0]]
 
-        (grip,) = self._grip_limit(state, guess[0, self._states :][: self._count], model)
+        (grip,) = self._grip_limit(state, planned[0], model)
         upper = np.minimum(grip, settings.robot.max_torque or 0.0)
         shared = np.concatenate([tuning, model])
-        return [state, guess, data, shared, -upper, upper, (_DAMPING / self._scale) ** 2 * STEPS[0]]
+        return [state, guess, data, shared, -upper, upper]
 
 
 def _within_reach(poses: Array, pose: Array) -> Array:
@@ -115,10 +119,13 @@ def _within_reach(poses: Array, pose: Array) -> Array:
 def tracking_problem(vehicle: Vehicle) -> Problem:
     """Return the optimal control problem. Robots with the same layout get the same one."""
     pose, twist, acceleration = (ca.SX.sym(name, 3) for name in ("pose", "twist", "acceleration"))
-    dt = ca.SX.sym("dt")
+    dt, planned = ca.SX.sym("dt"), ca.SX.sym("planned", vehicle.wheel_count)
     tuning = ca.SX.sym("tuning", 6)
     bandwidth, holds_pose, max_speed, max_yaw_rate, size, torque_scale = ca.vertsplit(tuning)
-    data, shared = ca.vertcat(pose, twist, acceleration, dt), ca.vertcat(tuning, vehicle.model)
+    data, shared = (
+        ca.vertcat(pose, twist, acceleration, dt, planned),
+        ca.vertcat(tuning, vehicle.model),
+    )
     state, torque = vehicle.state, vehicle.torque
     after = ca.SX.sym("after", state.numel())
 
@@ -134,6 +141,7 @@ def tracking_problem(vehicle: Vehicle) -> Problem:
         driven * ((reached - state[TWIST]) / dt - acceleration),
         bandwidth * _SLIP_WEIGHT * slip / math.sqrt(vehicle.wheel_count),
         _TORQUE_WEIGHT * torque / torque_scale,
+        _REPLANNING_WEIGHT * (torque - planned) / torque_scale,
         bandwidth * _LIMIT_WEIGHT * metres * excess,
     )
     step = vehicle.step(state, torque, vehicle.model, dt)

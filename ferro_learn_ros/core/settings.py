@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import cmath
+import math
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -131,9 +133,7 @@ class AdaptSettings(_Section):
 
     enabled: bool = _setting(True, "Whether the controller uses what is learned.", live=True)
     window: float = _setting(3.0, "s of driving that each update refits.", live=True, ge=1, le=30)
-    memory: float = _setting(
-        60.0, "s over which older driving fades.", live=True, ge=1, le=86400
-    )
+    memory: float = _setting(60.0, "s over which older driving fades.", live=True, ge=1, le=86400)
 
 
 class SafetySettings(_Section):
@@ -141,6 +141,16 @@ class SafetySettings(_Section):
 
     max_speed: float = _setting(2.0, "m/s.", live=True, gt=0, le=30)
     max_yaw_rate: float = _setting(2.0, "rad/s.", live=True, gt=0, le=20)
+    fence: tuple[float, ...] = _setting(
+        (),
+        "A convex polygon for the robot's centre to stay in, as x y pairs. Needs a pose.",
+        max_length=512,
+    )
+    keep_out: tuple[float, ...] = _setting(
+        (),
+        "Circles for its centre to stay out of, as x y radius triples. Needs a pose.",
+        max_length=768,
+    )
     min_friction: float = _setting(0.15, "The least grip that braking assumes.", ge=0.02, le=2)
     sensor_timeout: float = _setting(
         0.25, "s without wheel data after which the robot stops.", live=True, ge=0.02, le=2
@@ -148,6 +158,31 @@ class SafetySettings(_Section):
     watchdog_timeout: float = _setting(
         0.075, "s of silence from `control` after which the watchdog brakes.", ge=0.03, le=5
     )
+
+    @property
+    def bounded(self) -> bool:
+        """Whether there is anywhere that the robot must not go."""
+        return bool(self.fence or self.keep_out)
+
+    @model_validator(mode="after")
+    def _check_boundaries(self) -> SafetySettings:
+        if len(self.keep_out) % 3 or min(self.keep_out[2::3], default=1) <= 0:
+            raise ValueError("keep_out takes x, y and a positive radius for each circle")
+        if not self.fence:
+            return self
+        if len(self.fence) % 2 or len(self.fence) < 6:
+            raise ValueError("fence takes x and y for each of at least three corners")
+        corners = [complex(x, y) for x, y in zip(self.fence[::2], self.fence[1::2], strict=True)]
+        edges = [b - a for a, b in zip(corners, corners[1:] + corners[:1], strict=True)]
+        if not all(1e-3 < abs(edge) < 1e8 for edge in edges):
+            raise ValueError("fence names a corner twice, or one absurdly far; list each once")
+        turns = [cmath.phase(b / a) for a, b in zip(edges, edges[1:] + edges[:1], strict=True)]
+        # Only a convex outline turns through one full circle in all, and never doubles back.
+        if sum(map(abs, turns)) > math.tau + 1e-6 or max(map(abs, turns)) > math.pi - 1e-6:
+            raise ValueError(
+                "fence must be convex, with its corners in order; use keep_out for dents"
+            )
+        return self
 
 
 class ColumnSettings(_Section):

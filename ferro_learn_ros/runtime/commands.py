@@ -41,7 +41,7 @@ class CommandHistory:
 
     def mean(self, start: float, end: float) -> Array:
         """Return the mean command, or NaN if it is not known."""
-        if not self.covers(start, end):
+        if end <= start or not self.covers(start, end):
             return self._idle + math.nan
         return sum((dt * command for dt, command in self._pieces(start, end)), self._idle) / (
             end - start

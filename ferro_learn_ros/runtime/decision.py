@@ -46,6 +46,8 @@ class Decision:
     mode: Mode
     reason: str
     """Why the loop is in this mode."""
+    limited: bool
+    """Whether the safety filter changed the command."""
     regime: Regime
     state: State
     wheels: Wheels

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ferro_learn_ros.control.brake import Brake
 from ferro_learn_ros.control.mpc import TIMES, Mpc
 from ferro_learn_ros.control.pid import Pid
 from ferro_learn_ros.control.references import Reference
+from ferro_learn_ros.control.safety import SafetyFilter
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.runtime.commands import CommandHistory
 from ferro_learn_ros.templates.vehicle import POSE, WHEELS, Vehicle
 
+_FRESH = 0.03
+"""s. The brake acts on a measured state that is this new, and else on the model's prediction."""
 _REST_TIME = 0.1
 """s for which the wheels must be still, so that locked wheels on ice are not taken for rest."""
 _ZERO_TIME = 0.2
@@ -21,54 +27,92 @@ _SPARE_BRAKING_TIME = 3.0
 """s beyond the longest stop from full speed, after which braking ends even without rest."""
 
 
-class Driver:
-    """The MPC, the fallback and the brake."""
+@dataclass(frozen=True)
+class Situation:
+    """What one tick's command is made from."""
 
-    def __init__(self, vehicle: Vehicle, settings: Settings) -> None:
+    now: float
+    dt: float
+    """s since the last tick."""
+    measured: float
+    """The time of `state`."""
+    state: Array
+    model: Array
+    settings: Settings
+
+    @property
+    def acts(self) -> float:
+        """When the command will reach the wheels."""
+        return self.now + self.settings.command_delay
+
+
+class Driver:
+    """The MPC or its fallback, behind the safety filter; or else the brake."""
+
+    def __init__(self, vehicle: Vehicle, commands: CommandHistory, settings: Settings) -> None:
         self.mpc = Mpc(vehicle)
         self._pid = Pid(vehicle)
+        self._filter = SafetyFilter(settings)
         self._brake = Brake(settings)
+        self._commands = commands
         self._braking_left = self._zeros_left = self._still_for = 0.0
         self.plan: Array | None = None
         self.target: Array | None = None
+        self.limited = False
+        """Whether the safety filter changed the last command."""
 
-    def follow(
-        self,
-        time: float,
-        dt: float,
-        state: Array,
-        reference: Reference,
-        model: Array,
-        settings: Settings,
-    ) -> tuple[Array, str | None]:
-        """Return torques to act from `time`, and the reason if the fallback made them."""
-        safety = settings.safety
-        self._braking_left = (
-            safety.max_speed / (safety.min_friction * GRAVITY) + _SPARE_BRAKING_TIME
-        )
+    def follow(self, situation: Situation, reference: Reference) -> tuple[Array, str | None]:
+        """Return torques, and the reason if the fallback had to make them."""
+        settings, acts = situation.settings, situation.acts
+        stopping = settings.safety.max_speed / (settings.safety.min_friction * GRAVITY)
+        self._braking_left = stopping + _SPARE_BRAKING_TIME
         self._zeros_left, self._still_for = _ZERO_TIME, 0.0
 
-        target = reference.target(time + TIMES, state[POSE])
-        self.target = target.poses
-        torques = self.mpc.command(time, state, target, model, settings)
-        if torques is None:
-            self.plan = None
-            return self._pid.command(dt, state, target, settings), "the solver failed"
-        self._pid.reset()
-        self.plan = self.mpc.poses
-        return torques, None
+        state = self._expected(situation)
+        target = reference.target(acts + TIMES, state[POSE])
+        wanted, failure = self.mpc.command(acts, state, target, situation.model, settings), None
+        self.target, self.plan = target.poses, None if wanted is None else self.mpc.poses
+        if wanted is None:
+            target = reference.target(np.array([acts]), situation.state[POSE])
+            wanted = self._pid.command(situation.dt, situation.state, target, settings)
+            failure = "the solver failed"
+        else:
+            self._pid.reset()
 
-    def halt(self, dt: float, state: Array) -> Array | None:
+        torques = self._filtered(wanted, situation)
+        self.limited = torques is not wanted
+        self._commands.add(acts, torques)
+        return torques, failure
+
+    def halt(self, situation: Situation) -> Array | None:
         """Return braking torques until the robot rests, then zeros for a moment, then None."""
-        self.mpc.reset()
-        self._pid.reset()
-        self.plan = self.target = None
-        resting = self._brake.at_rest(state[WHEELS])
-        self._still_for = self._still_for + dt if resting else 0.0
-        self._braking_left = 0.0 if self._still_for > _REST_TIME else self._braking_left - dt
-        if self._braking_left > 0:
-            return self._brake.torques(state[WHEELS])
         if self._zeros_left <= 0:
             return None
-        self._zeros_left -= dt
-        return np.zeros(len(state[WHEELS]))
+        for controller in (self.mpc, self._pid, self._filter):
+            controller.reset()
+        self.plan, self.target, self.limited = None, None, False
+
+        fresh = situation.now - situation.measured < _FRESH
+        speeds = (situation.state if fresh else self._expected(situation))[WHEELS]
+        self._still_for = self._still_for + situation.dt if self._brake.at_rest(speeds) else 0.0
+        self._braking_left -= situation.dt
+        if self._still_for > _REST_TIME or self._braking_left <= 0:
+            self._braking_left, self._zeros_left = 0.0, self._zeros_left - situation.dt
+        torques = self._brake.torques(speeds) if self._braking_left else np.zeros(len(speeds))
+        self._commands.add(situation.acts, torques)
+        return torques
+
+    def _expected(self, situation: Situation) -> Array:
+        """Return the state in which this tick's command will find the robot."""
+        state, start = situation.state, situation.measured
+        expected = self._commands.predict(state, start, situation.acts, situation.model)
+        return expected if np.isfinite(expected).all() else state
+
+    def _filtered(self, torques: Array, situation: Situation) -> Array:
+        state, measured, mean = situation.state, situation.measured, self._commands.mean
+        since = self._filter.measured
+        if since is None or measured > since:
+            self._filter.measure(measured, state, mean(since or measured - situation.dt, measured))
+        lag = max(situation.acts - measured, 1e-3)
+        pending = np.nan_to_num(mean(measured, measured + lag))
+        return self._filter.apply(torques, state, lag, pending, situation.settings)

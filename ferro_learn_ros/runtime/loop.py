@@ -17,7 +17,7 @@ from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.belief import Belief
 from ferro_learn_ros.runtime.commands import CommandHistory
 from ferro_learn_ros.runtime.decision import Decision, State, Wheels
-from ferro_learn_ros.runtime.driver import Driver
+from ferro_learn_ros.runtime.driver import Driver, Situation
 from ferro_learn_ros.runtime.intake import LARGEST_TIME, Intake
 from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.runtime.perception import Perception
@@ -30,6 +30,8 @@ _ADAPT_PERIOD = 0.1
 """s between inline updates."""
 _TIME_JUMP = 0.02
 """s. A clock that steps back further has been reset."""
+_POSE_TIMEOUT = 0.5
+"""s for which dead reckoning is trusted near a boundary."""
 _LONGEST_PREDICTION = 0.5
 """s beyond the newest reading for which the model may stand in for the sensors."""
 
@@ -47,7 +49,8 @@ class Loop:
         self._perception = Perception(vehicle, self._belief, self._commands)
         self._mission = Mission()
         self._supervisor = Supervisor()
-        self._driver = None if settings.command.interface == "none" else Driver(vehicle, settings)
+        commanding = settings.command.interface != "none"
+        self._driver = Driver(vehicle, self._commands, settings) if commanding else None
         self._adapter = Adapter(settings) if adapt_inline else None
         self._order = [settings.robot.wheel_names.index(name) for name in settings.command_joints]
         self._samples: deque[Array] = deque(maxlen=2000)
@@ -165,26 +168,22 @@ class Loop:
         if now - times.min() > self._settings.safety.sensor_timeout:
             name = self._settings.robot.wheel_names[int(times.argmin())]
             return f"there are no current readings of the wheel '{name}'"
+        if self._settings.safety.bounded and now - self._perception.pose_time > _POSE_TIMEOUT:
+            return "there is no current pose, which the fence and the keep-out circles need"
         return None
 
     def _drive(self, now: float, dt: float) -> Array | None:
         driver, motion, settings = self._driver, self._perception.motion, self._settings
         if driver is None or self._supervisor.mode == "shadow":
             return None
-        # The command is made for the state in which it will find the robot.
-        acts, model = now + settings.command_delay, self._belief.model()
-        known = now if motion.time is None else motion.time
-        state = self._commands.predict(motion.state(), known, acts, model)
-        torques: Array | None
-        if self._supervisor.driving:
-            self._placed = True
-            reference = self._mission.reference(state[POSE], settings)
-            torques, failure = driver.follow(acts, dt, state, reference, model, settings)
-            self._supervisor.report(failure, dt)
-        else:
-            torques = driver.halt(dt, state)
-        if torques is not None:
-            self._commands.add(acts, torques)
+        measured = now if motion.time is None else motion.time
+        situation = Situation(now, dt, measured, motion.state(), self._belief.model(), settings)
+        if not self._supervisor.driving:
+            return driver.halt(situation)
+        self._placed = True
+        reference = self._mission.reference(situation.state[POSE], settings)
+        torques, failure = driver.follow(situation, reference)
+        self._supervisor.report(failure, dt)
         return torques
 
     def _decision(self, now: float, torques: Array | None) -> Decision:
@@ -200,6 +199,7 @@ class Loop:
             command=None if torques is None else torques[self._order],
             mode=self._supervisor.mode,
             reason=self._supervisor.reason,
+            limited=driver is not None and driver.limited,
             regime=perception.regime(now),
             state=State(*pose, vx, vy, yaw_rate, np.sqrt(motion.covariance.diagonal()[:6])),
             wheels=Wheels(

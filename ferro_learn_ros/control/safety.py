@@ -1,0 +1,141 @@
+"""The safety filter. Every command passes it, and it uses nothing that was learned.
+
+docs/safety.md gives the argument and its assumptions.
+"""
+
+from __future__ import annotations
+
+import math
+
+import casadi as ca
+import numpy as np
+
+from ferro_learn_ros.control.barriers import Boundaries
+from ferro_learn_ros.control.brake import Brake
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import GRAVITY, blend
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.templates.vehicle import VELOCITY, WHEELS, Vehicle
+
+MARGIN = 0.05
+"""m kept from a boundary, for the pose's error and the brake's soft ending."""
+_BRAKING_SHARE = 0.6
+"""Of the promised deceleration. The rest covers a robot that is heavier than stated."""
+_HEADROOM = 1.02
+"""The barriers stand this far beyond the speed limits, so that driving at a limit is safe."""
+_APPROACH_RATE = 10.0
+"""1/s. The gap to a speed limit may close no faster than this."""
+_RESISTANCE_TIME = 0.08
+"""s over which the acceleration that the torques do not explain is averaged."""
+_LOOK_AHEAD = 0.1
+"""s, beyond the delay, for which a command is taken to act before the brake could."""
+_BISECTIONS = 6
+
+
+class SafetyFilter:
+    """Limits speed and yaw rate, and keeps a stop inside the boundaries possible."""
+
+    def __init__(self, settings: Settings) -> None:
+        vehicle, safety = Vehicle(settings.robot), settings.safety
+        rolling = vehicle.rolling_directions()
+        momentum = rolling.T @ ca.diag(vehicle.inertia)
+        inverse = ca.inv(momentum @ rolling)
+        maps = ca.Function(
+            "maps", [vehicle.values], [inverse @ momentum, inverse @ rolling[3:, :].T]
+        )
+        settled, response = (each.full() for each in maps(vehicle.system.values()))
+        self._settled: Array = settled
+        """Velocity -> the speed and yaw rate at which body and wheels would roll together."""
+        self._response: Array = response
+        """Torques -> how fast those two change. It holds whether or not the tyres slip."""
+        self._correction = np.linalg.pinv(response)
+
+        self._brake = Brake(settings)
+        self._boundaries = Boundaries(safety) if safety.bounded else None
+        self._max_torque = settings.robot.max_torque or 0.0
+        strongest = float(response[0].sum()) * self._max_torque
+        self._deceleration = _BRAKING_SHARE * min(safety.min_friction * GRAVITY, strongest)
+        self._last: tuple[float, Array] | None = None
+        self._resistance = np.zeros(2)
+
+    def reset(self) -> None:
+        """Forget the motion so far."""
+        self._last = None
+        self._resistance = np.zeros(2)
+
+    def measure(self, time: float, state: Array, torques: Array) -> None:
+        """Take an estimated state, and the mean command since the last one (NaN if unknown)."""
+        last, motion = self._last, self._settled @ state[VELOCITY]
+        self._last = (time, motion)
+        if last is not None and time > last[0] and not math.isnan(torques[0]):
+            dt = time - last[0]
+            unexplained = (motion - last[1]) / dt - self._response @ torques
+            self._resistance += blend(dt, _RESISTANCE_TIME) * (unexplained - self._resistance)
+
+    @property
+    def measured(self) -> float | None:
+        """The time of the last measurement."""
+        return None if self._last is None else self._last[0]
+
+    def apply(
+        self, torques: Array, state: Array, lag: float, pending: Array, settings: Settings
+    ) -> Array:
+        """Return `torques` itself if they are safe, and else the nearest that are.
+
+        `state` is the measured one, which `pending` torques drive for `lag` before these act.
+        """
+        safety = settings.safety
+        motion = self._settled @ state[VELOCITY] + lag * self._acceleration(pending)
+        forward = math.sqrt(max((_HEADROOM * safety.max_speed) ** 2 - state[4] ** 2, 0.0))
+        limits = np.array([forward, _HEADROOM * safety.max_yaw_rate])
+        rate = min(_APPROACH_RATE, 0.4 / (lag + 1e-3))
+        wanted = self._acceleration(torques)
+        allowed = np.minimum(
+            np.maximum(wanted, -rate * (limits + motion)), rate * (limits - motion)
+        )
+        if (allowed != wanted).any():
+            torques = self._within_motors(torques + self._correction @ (allowed - wanted))
+        if self._boundaries is None:
+            return torques
+        return self._keep_inside(self._boundaries, torques, state, motion, lag)
+
+    def _acceleration(self, torques: Array) -> Array:
+        return self._response @ torques + self._resistance
+
+    def _within_motors(self, torques: Array) -> Array:
+        """Scale torques down together, as clipping one would change what the others do."""
+        return torques * min(1.0, self._max_torque / (float(np.abs(torques).max()) + 1e-12))
+
+    def _keep_inside(
+        self, boundaries: Boundaries, torques: Array, state: Array, motion: Array, lag: float
+    ) -> Array:
+        position, (yaw, vx, vy, yaw_rate) = state[:2], state[2:6].tolist()
+        clearances = boundaries.clearances(position)
+        # A robot that is already too near may still move away.
+        needed = np.minimum(clearances, MARGIN) - 1e-9
+
+        def is_safe(command: Array) -> bool:
+            speed, turn = (motion + _LOOK_AHEAD * self._acceleration(command)).tolist()
+            for forward in (vx, speed):
+                fastest = math.hypot(forward, vy)
+                stopping = fastest / self._deceleration
+                reach = fastest * (lag + _LOOK_AHEAD + stopping / 2)
+                if reach + MARGIN < clearances.min():
+                    continue
+                veer = max(abs(yaw_rate), abs(turn)) * (lag + _LOOK_AHEAD + stopping / 2)
+                course = yaw + math.atan2(vy, forward)
+                if (boundaries.after_stop(position, course, reach, veer) < needed).any():
+                    return False
+            return True
+
+        if is_safe(torques):
+            return torques
+        # Give up the forward push first, and the turn only if that is not enough.
+        brake = self._brake.torques(state[WHEELS])
+        turning = torques + self._correction[:, 0] * (self._response[0] @ (brake - torques))
+        turning = self._within_motors(turning)
+        unsafe, safe = (torques, turning) if is_safe(turning) else (turning, brake)
+        for _ in range(_BISECTIONS):
+            middle = (unsafe + safe) / 2
+            unsafe, safe = (unsafe, middle) if is_safe(middle) else (middle, safe)
+        return safe
