@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from ferro_learn_ros.core.errors import InputError, suggest
+from ferro_learn_ros.core.presets import preset
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.yaml_file import read_yaml
 
@@ -42,18 +43,25 @@ def load_settings(path: str | Path, overrides: Mapping[str, Any] | None = None) 
 def settings_from(values: Mapping[str, Any], source: str) -> Settings:
     """Validate dotted keys and their values. `source` names their origin in errors."""
     tree: dict[str, dict[str, Any]] = {"robot": {}}
-    for key, value in values.items():
+    own = {key: value for key, value in values.items() if key != "preset"}
+    name = values.get("preset")
+    for key, value in ({**preset(name, source).values, **own} if name else own).items():
         if key in SECTIONS and value is None:  # a section with every line commented out
             continue
         if key not in FIELDS:
             raise InputError(f"{source}: {_unknown(key)}")
-        section, _, name = key.partition(".")
+        section, _, field = key.partition(".")
         # As text, or pydantic would take true for the number 1.
-        tree.setdefault(section, {})[name] = str(value) if isinstance(value, bool) else value
+        tree.setdefault(section, {})[field] = str(value) if isinstance(value, bool) else value
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:
         raise InputError(f"{source}: {_explain(error.errors())}") from None
+
+
+def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """Return a copy with new values for some dotted keys."""
+    return settings_from(flatten(settings) | dict(changes), "The robot file")
 
 
 def flatten(tree: Mapping[str, Any] | BaseModel, prefix: str = "") -> dict[str, Any]:
@@ -94,7 +102,7 @@ def _unwrap(values: Mapping[str, Any], source: str) -> dict[str, Any]:
                 "Check their spelling (two underscores) and the indentation."
             )
         if node and not node.endswith("**"):
-            if key in FIELDS:
+            if key in FIELDS or key == "preset":
                 raise InputError(
                     f"{source}: {key} is under the node name {node[:80]!r}, which does not match "
                     "all of the nodes that need it. Put the settings under '/**:'."
@@ -109,7 +117,7 @@ def _unwrap(values: Mapping[str, Any], source: str) -> dict[str, Any]:
 def _unknown(key: str) -> str:
     if key in SECTIONS:
         return f"'{key}' is a section. Indent 'key: value' lines under it, with a space after ':'."
-    if parent := next((known for known in FIELDS if key.startswith(f"{known}.")), None):
+    if parent := next((k for k in (*FIELDS, "preset") if key.startswith(f"{k}.")), None):
         return f"{parent} takes a value, not keys. Check the indentation of the lines after it."
     section, _, name = key[:200].lower().rpartition(".")
     same_name = [known for known in FIELDS if known.endswith(f".{name}")]
@@ -120,7 +128,7 @@ def _unknown(key: str) -> str:
     elif siblings:
         hint = f"Choose from: {', '.join(siblings)}."
     else:
-        hint = suggest(key[:200].lower().partition(".")[0], SECTIONS)
+        hint = suggest(key[:200].lower().partition(".")[0], [*SECTIONS, "preset"])
     return f"{key[:80]!r} is not a setting. {hint}"
 
 

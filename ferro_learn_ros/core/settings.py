@@ -47,11 +47,27 @@ class RobotSettings(_Section):
     joint_velocity_unit: Literal["rad/s", "m/s"] = _setting(
         "rad/s", "The unit in which the base reports wheel velocity."
     )
+    reversed_wheels: tuple[str, ...] = _setting(
+        (), "Joints whose position, velocity and effort are negative when driving forwards."
+    )
+    torque_constant: float = _setting(
+        1.0, "N·m at the wheel per ampere, if effort is read and sent in amperes.", ge=1e-4, le=1e4
+    )
 
     @property
     def wheel_names(self) -> tuple[str, ...]:
         """The wheels in the order that models and decisions use: left, then right."""
         return self.left_wheel_names + self.right_wheel_names
+
+    @property
+    def wheel_signs(self) -> tuple[float, ...]:
+        """For each wheel, -1 if it is reversed and else 1."""
+        return tuple(-1.0 if name in self.reversed_wheels else 1.0 for name in self.wheel_names)
+
+    @property
+    def effort_scales(self) -> tuple[float, ...]:
+        """For each wheel, the forward torque that one unit of its joint's effort stands for."""
+        return tuple(sign * self.torque_constant for sign in self.wheel_signs)
 
     @property
     def mass_guess(self) -> float:
@@ -71,10 +87,32 @@ class RobotSettings(_Section):
             raise ValueError("left_wheel_names and right_wheel_names must be equally long")
         if len(set(self.wheel_names)) != 2 * per_side:
             raise ValueError("a joint is named twice; give each wheel its own joint")
+        if not set(self.reversed_wheels) <= set(self.wheel_names):
+            raise ValueError(f"reversed_wheels may name only {', '.join(self.wheel_names)}")
         if self.drive == "differential" and per_side != 1:
             raise ValueError("a differential drive has one wheel a side; use drive: skid_steer")
         if self.drive == "skid_steer" and per_side > 1 and self.wheelbase is None:
             raise ValueError("a skid steer needs wheelbase, from its first axle to its last")
+        return self
+
+
+class ImuSettings(_Section):
+    """How the IMU departs from REP 145. `ferro-learn check` finds these values."""
+
+    rpy: tuple[float, ...] = _setting(
+        (0.0, 0.0, 0.0),
+        "rad. Its roll, pitch and yaw on the robot, as in a URDF.",
+        min_length=3,
+        max_length=3,
+    )
+    gyro_unit: Literal["rad/s", "deg/s"] = _setting("rad/s", "Of its angular velocity.")
+    accel_unit: Literal["m/s^2", "g"] = _setting("m/s^2", "Of its acceleration.")
+    gravity_removed: bool = _setting(False, "Whether its acceleration reads zero at rest.")
+
+    @model_validator(mode="after")
+    def _check_angles(self) -> ImuSettings:
+        if max(map(abs, self.rpy)) > 7:
+            raise ValueError("rpy is in radians; write 3.1416 for 180 degrees")
         return self
 
 
@@ -200,6 +238,7 @@ class Settings(_Section):
     """A robot file."""
 
     robot: RobotSettings
+    imu: ImuSettings = ImuSettings()
     command: CommandSettings = CommandSettings()
     topics: TopicSettings = TopicSettings()
     frames: FrameSettings = FrameSettings()

@@ -29,6 +29,8 @@ One YAML file serves the nodes, the command line and Python. This is the least t
 
 - The first two lines are optional outside ROS. Every node needs the same settings, so they go
   under `/**`; under one node's name they are refused. Other nodes' parameters may share the file.
+- `preset: NAME`, beside `robot`, fills in [a known robot](your_robot.md#presets). The file's own
+  lines win.
 - Units are SI. `100` and `1e-5` are both numbers.
 - An unknown key, a key given twice and a value out of range are refused, with the mend.
 - A *live* setting can be changed with `ros2 param set` while the robot drives.

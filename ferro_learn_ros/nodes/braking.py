@@ -1,7 +1,9 @@
 """Brakes the robot to rest with nothing but wheel speeds, and by the wall clock.
 
 The watchdog uses it when `control` falls silent, and `control` on its way out. It needs no `Loop`,
-because the loop may be what failed.
+because the loop may be what failed. Speeds and efforts keep each joint's own sign here: an effort
+against a joint's speed slows it, whatever `robot.reversed_wheels` says, so no mistake there can
+make this run away.
 """
 
 from __future__ import annotations
@@ -56,7 +58,8 @@ class Base:
                 if speeds is None:  # Blind, any torque might speed the robot up.
                     self.send(zeros)
                 else:
-                    self.send(self._brake.torques(speeds)[self._order])
+                    efforts = self._brake.torques(speeds) / self._settings.robot.torque_constant
+                    self.send(efforts[self._order])
                 if not (wheels.lost(now) if speeds is None else self._brake.at_rest(speeds)):
                     moved = now
                 time.sleep(period)
@@ -78,6 +81,7 @@ class WheelSpeeds:
         self._started = time.monotonic()
         self._speeds = np.zeros(len(self._index))
         self._times = np.full(len(self._index), -math.inf)
+        self._has_velocity = False
         self._positions: dict[int, tuple[float, float]] = {}
 
     def update(self, message: Any, arrival: float) -> None:
@@ -89,8 +93,10 @@ class WheelSpeeds:
             speed = math.nan
             if place < len(message.velocity):
                 speed = message.velocity[place] * self._scale
-            elif place < len(message.position) and math.isfinite(message.position[place]):
-                speed = self._differentiate(wheel, message.position[place], stamp)
+            self._has_velocity |= abs(speed) > 0  # Some drivers fill it with zeros, or NaN.
+            position = message.position[place] if place < len(message.position) else math.nan
+            if not self._has_velocity and math.isfinite(position):
+                speed = self._differentiate(wheel, position, stamp)
             if math.isfinite(speed):
                 self._speeds[wheel], self._times[wheel] = speed, arrival
 

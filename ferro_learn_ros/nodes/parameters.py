@@ -62,9 +62,9 @@ class Configuration:
         _check_parameter_files(node)
         # rclpy's public way to these, declaring them all, fails on an empty list (read as None).
         given = {
-            name: parameter.value
+            name: [] if parameter.value is None else parameter.value
             for name, parameter in node._parameter_overrides.items()
-            if not name.startswith(_ROS_OWN) and parameter.value is not None
+            if not name.startswith(_ROS_OWN)
         }
         self.options = self._take_options(given)
         if not given:
@@ -146,7 +146,7 @@ def _check_parameter_files(node: Node) -> None:
         addressees = set()
         for key in flatten(yaml.safe_load(Path(path).read_bytes()) or {}):
             addressee, _, setting = key.partition(".ros__parameters.")
-            if setting in FIELDS:
+            if setting in FIELDS or setting == "preset":
                 addressees.add("/" + addressee.replace(".", "/").lstrip("/"))
         if addressees and not any(_matches(to, name) for to in addressees for name in ours):
             raise InputError(

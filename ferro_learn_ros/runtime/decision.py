@@ -42,7 +42,7 @@ class Decision:
 
     time: float
     command: Array | None
-    """Torques in the order of `command.joints`; None when nothing is to be sent."""
+    """Efforts as the joints take them, in the order of `command.joints`; None to send none."""
     mode: Mode
     reason: str
     """Why the loop is in this mode."""

@@ -1,4 +1,7 @@
-"""Judges messages. Nothing that is not finite and plausible gets past here."""
+"""Judges messages, and undoes the quirks that the robot file states.
+
+What gets past here is finite, plausible, in SI units and in the robot's frame.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array, Command, Imu, Joints, Pose, Reading
-from ferro_learn_ros.core.physics import wrap
-from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.core.messages import Array, Command, Imu, Joints, Numbers, Pose, Reading
+from ferro_learn_ros.core.physics import GRAVITY, rotation, wrap
+from ferro_learn_ros.core.settings import ImuSettings, Settings
 
 # Far beyond any wheeled robot, yet small enough that squares and sums stay finite.
 LARGEST_DISTANCE, LARGEST_TIME = 1e8, 1e11
@@ -21,6 +24,8 @@ _OLDEST, _EARLIEST = 1.0, 0.1
 """s by which a reading's stamp may lag, or lead, the tick that takes it."""
 _MOST_WAITING = 256
 """Readings kept between ticks. Under a flood, the oldest are dropped."""
+_UNIT_TURN, _UNIT_TOLERANCE = 3.0, 0.25
+"""After this many rad, velocity and position agree within this share if the unit is right."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,9 @@ class Intake:
     """Checks readings, counts those it drops, and hands the rest over in the order of time."""
 
     def __init__(self, settings: Settings) -> None:
-        self._wheels = _WheelReader(settings)
+        self.wheels = WheelReader(settings)
+        self._imu = ImuReader(settings.imu)
+        self._effort_scales = np.array(settings.robot.effort_scales)
         self._command_order = [settings.command_joints.index(n) for n in settings.robot.wheel_names]
         self._waiting: list[Checked] = []
         self._newest: dict[type, float] = {}
@@ -87,7 +94,7 @@ class Intake:
             if newest < reading.time <= now + _EARLIEST:
                 self._newest[type(reading)] = reading.time
                 taken.append(reading)
-            else:
+            elif reading.time != newest:  # a repeat does no harm
                 self.drop(reading)
         return taken
 
@@ -100,18 +107,40 @@ class Intake:
         if not abs(time) < LARGEST_TIME:
             raise ValueError("implausible stamp")
         if isinstance(message, Joints):
-            return [*self._wheels.read(time, message)]
+            return [*self.wheels.read(time, message)]
         if isinstance(message, Imu):
-            gyro = numbers(message.gyro, _LARGEST_GYRO, 3)
-            return [Inertial(time, gyro, numbers(message.accel, _LARGEST_ACCEL, 3))]
+            gyro, accel = self._imu.read(message)
+            gyro = numbers(gyro, _LARGEST_GYRO, 3)
+            return [Inertial(time, gyro, numbers(accel, _LARGEST_ACCEL, 3))]
         if isinstance(message, Pose):
             pose = numbers([message.x, message.y, message.yaw], LARGEST_DISTANCE)
             return [Pose(time, *pose.tolist())]
         values = numbers(message.values, _LARGEST_TORQUE, len(self._command_order))
-        return [Command(time, values[self._command_order])]
+        return [Command(time, values[self._command_order] * self._effort_scales)]
 
 
-class _WheelReader:
+class ImuReader:
+    """Turns an IMU's readings into the robot's frame and SI units, with gravity in them."""
+
+    def __init__(self, imu: ImuSettings) -> None:
+        self._plain = imu == ImuSettings()
+        self._gyro = rotation(*imu.rpy) * (math.pi / 180 if imu.gyro_unit == "deg/s" else 1.0)
+        self._accel = rotation(*imu.rpy) * (GRAVITY if imu.accel_unit == "g" else 1.0)
+        self._gravity = np.array([0.0, 0.0, GRAVITY * imu.gravity_removed])
+
+    def read(self, message: Imu) -> tuple[Numbers, Numbers]:
+        """Return the angular velocity and the specific force, or raise ValueError."""
+        if self._plain:
+            return message.gyro, message.accel
+        gyro, accel = (numbers(each, LARGEST_DISTANCE, 3) for each in (message.gyro, message.accel))
+        return self.convert(gyro, accel)
+
+    def convert(self, gyro: Array, accel: Array) -> tuple[Array, Array]:
+        """Convert one reading, or rows of them."""
+        return gyro @ self._gyro.T, accel @ self._accel.T + self._gravity
+
+
+class WheelReader:
     """Gathers the wheels by name, from one message or several."""
 
     def __init__(self, settings: Settings) -> None:
@@ -121,7 +150,20 @@ class _WheelReader:
         self._largest = _LARGEST_SPEED / robot.wheel_radius
         self._pending: dict[int, tuple[float, float, float]] = {}
         self._positions: dict[int, tuple[float, float]] = {}
-        self._has_velocity = self._has_effort = False
+        self._radius = robot.wheel_radius
+        self._signs, self._effort_scales = robot.wheel_signs, robot.effort_scales
+        self.has_velocity = self.has_effort = False
+        self.turned = self.reported = 0.0
+        """How far the wheels went by their positions, in rad, and by their unconverted velocity."""
+
+    def shown_unit(self) -> str | None:
+        """Return the unit of velocity that the positions prove, once they do."""
+        if self.turned < _UNIT_TURN:
+            return None
+        ratios = {"rad/s": 1.0, "m/s": self._radius}
+        errors = {u: abs(self.reported / (self.turned * ratio) - 1) for u, ratio in ratios.items()}
+        fitting = [unit for unit, error in errors.items() if error < _UNIT_TOLERANCE]
+        return fitting[0] if len(fitting) == 1 else None
 
     def read(self, time: float, message: Joints) -> list[WheelReading]:
         """Return the readings that this message completes."""
@@ -133,7 +175,8 @@ class _WheelReader:
                     wheel, time, _at(message.position, place), _at(message.velocity, place)
                 )
                 if speed is not None:
-                    found[wheel] = (time, speed, self._torque(_at(message.effort, place)))
+                    torque = self._effort(_at(message.effort, place)) * self._effort_scales[wheel]
+                    found[wheel] = (time, speed * self._signs[wheel], torque)
         # A wheel that comes again before the others have come means that they are silent.
         readings = [self._finish()] if found.keys() & self._pending.keys() else []
         self._pending |= found
@@ -143,6 +186,8 @@ class _WheelReader:
         self, wheel: int, time: float, position: float | None, velocity: float | None
     ) -> float | None:
         speed = None
+        if velocity is not None and math.isnan(velocity) and not self.has_velocity:
+            velocity = None  # how ros2_control says that a joint has none
         if position is not None and abs(position) < LARGEST_TIME:
             then, before = self._positions.get(wheel, (time, position))
             self._positions[wheel] = (time, position)
@@ -150,21 +195,24 @@ class _WheelReader:
                 turned = position - before
                 wraps = max(abs(position), abs(before)) <= math.tau
                 speed = (wrap(turned) if wraps else turned) / (time - then)
+                if velocity is not None and abs(speed) + abs(velocity) < self._largest:
+                    self.turned += abs(speed) * min(time - then, _OLDEST)
+                    self.reported += abs(velocity) * min(time - then, _OLDEST)
         elif velocity is None:
             raise ValueError("a wheel with neither position nor velocity")
-        # Some drivers fill the velocity with zeros, so it is trusted once it has been anything else.
-        if velocity is not None and (velocity or self._has_velocity or speed is None):
+        # Some drivers fill the velocity with zeros, so it is trusted once it was anything else.
+        if velocity is not None and (velocity or self.has_velocity or speed is None):
             speed = velocity * self._unit
         if speed is not None and not abs(speed) <= self._largest:
             raise ValueError("implausible wheel speed")
-        self._has_velocity |= bool(velocity)
+        self.has_velocity |= bool(velocity)
         return speed
 
-    def _torque(self, effort: float | None) -> float:
+    def _effort(self, effort: float | None) -> float:
         if effort is None or not abs(effort) <= _LARGEST_TORQUE:
             return math.nan
-        self._has_effort |= bool(effort)
-        return effort if self._has_effort else math.nan
+        self.has_effort |= bool(effort)
+        return effort if self.has_effort else math.nan
 
     def _finish(self) -> WheelReading:
         unread = (-math.inf, math.nan, math.nan)

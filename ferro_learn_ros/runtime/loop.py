@@ -18,6 +18,7 @@ from ferro_learn_ros.runtime.belief import Belief
 from ferro_learn_ros.runtime.commands import CommandHistory
 from ferro_learn_ros.runtime.decision import Decision, State, Wheels
 from ferro_learn_ros.runtime.driver import Driver, Situation
+from ferro_learn_ros.runtime.evidence import Evidence
 from ferro_learn_ros.runtime.intake import LARGEST_TIME, Intake
 from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.runtime.perception import Perception
@@ -44,6 +45,8 @@ class Loop:
         self._settings = settings
         vehicle = load_vehicle(settings)
         self._intake = Intake(settings)
+        self._evidence = Evidence(settings.robot, self._intake)
+        self._effort_scales = np.array(settings.robot.effort_scales)
         self._belief = Belief(vehicle)
         self._commands = CommandHistory(vehicle)
         self._perception = Perception(vehicle, self._belief, self._commands)
@@ -123,7 +126,9 @@ class Loop:
     def tick(self, now: float) -> Decision:
         """Estimate from what was observed since the last tick, and decide."""
         now, dt = self._advance_clock(now)
-        sample = self._perception.update(self._intake.take(now), self._settings)
+        readings = self._intake.take(now)
+        contradiction = self._evidence.contradiction(readings, driving=self._supervisor.driving)
+        sample = self._perception.update(readings, self._settings)
         if sample is not None:
             self._samples.append(sample.row())
         self._unadapted += dt
@@ -134,7 +139,7 @@ class Loop:
         self._belief.advance(dt, radius, adapting=self._settings.adapt.enabled)
 
         was_armed = self._supervisor.armed
-        self._supervisor.check(self._fault(now), self._mission.idle(now))
+        self._supervisor.check(self._fault(now) or contradiction, self._mission.idle(now))
         torques = self._drive(now, dt)
         if was_armed and not self._supervisor.armed:
             self._mission.clear()
@@ -196,7 +201,7 @@ class Loop:
         pose = x + cos * vx - sin * vy, y + sin * vx + cos * vy, yaw + age * yaw_rate
         return Decision(
             time=now,
-            command=None if torques is None else torques[self._order],
+            command=None if torques is None else (torques / self._effort_scales)[self._order],
             mode=self._supervisor.mode,
             reason=self._supervisor.reason,
             limited=driver is not None and driver.limited,
