@@ -21,20 +21,22 @@ from ferro_learn_ros.model.codegen import compile_function
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle
 
-STEPS = np.linspace(0.05, 0.05, int(20))
+STEPS = np.linspace(0.03, 0.09, int(16))
 """The horizon's intervals, s."""
 TIMES = np.append(0.0, np.cumsum(STEPS))
 
 _HEADING_LEVER = 0.15
 """Share of the wheel separation that turns a heading error into metres."""
-_VELOCITY_WEIGHT = 0.5
-_SLIP_WEIGHT = 0.3
-_TORQUE_WEIGHT = 0.03
+_VELOCITY_WEIGHT = 0.3
+_SLIP_WEIGHT = 0.2
+_WEAR_WEIGHT = 0.6
+"""On slip, times the friction. Slip is cheap on ice, where drifting is the way to turn."""
+_TORQUE_WEIGHT = 0.015
 _LIMIT_WEIGHT = 10.0
-_REPLANNING_WEIGHT = 0.2
+_REPLANNING_WEIGHT = 0.1
 """On departing from the last tick's plan. A skid steer can share its torque in many ways that are
 almost equally good, and would otherwise hop between them."""
-_GRIP_MARGIN = 1.15
+_GRIP_MARGIN = 1.3
 """Torque may exceed the estimated grip by this factor, or better ground would never be found."""
 _LARGEST_ERROR = 0.25
 """m. A target further off is brought nearer, so that the robot catches up calmly."""
@@ -139,7 +141,10 @@ def tracking_problem(vehicle: Vehicle) -> Problem:
         holds_pose * bandwidth**2 * metres * (after[POSE] - pose),
         bandwidth * (holds_pose * _VELOCITY_WEIGHT + 1 - holds_pose) * driven * (reached - twist),
         driven * ((reached - state[TWIST]) / dt - acceleration),
-        bandwidth * _SLIP_WEIGHT * slip / math.sqrt(vehicle.wheel_count),
+        bandwidth
+        * (_SLIP_WEIGHT + _WEAR_WEIGHT * vehicle.ground)
+        * slip
+        / math.sqrt(vehicle.wheel_count),
         _TORQUE_WEIGHT * torque / torque_scale,
         _REPLANNING_WEIGHT * (torque - planned) / torque_scale,
         bandwidth * _LIMIT_WEIGHT * metres * excess,

@@ -28,6 +28,8 @@ FIELDS: dict[str, FieldInfo] = {
 """Every setting, by dotted key."""
 
 _WRAPPER = ".ros__parameters."
+_PLAIN = re.compile(r"(?!(yes|no|on|off|true|false|null|nan|inf|infinity)$)[a-z_/][\w/^]+", re.I)
+"""Text that needs no quotes. ROS takes a bare `y` for true, and `1e3` for a number."""
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
 """Parameters that every ROS node has, and so any parameter file may hold."""
 
@@ -75,14 +77,22 @@ def flatten(tree: Mapping[str, Any] | BaseModel, prefix: str = "") -> dict[str, 
     return flat
 
 
+def spell(value: Any) -> str:
+    """Return a setting's value as a person would type it, and as YAML and ROS both read it."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(spell, value))}]"
+    if isinstance(value, str) and _PLAIN.fullmatch(value):
+        return value
+    return json.dumps(value, ensure_ascii=not str(value).isprintable())
+
+
 def dump_settings(settings: Settings) -> str:
     """Return a ROS parameter file. Nulls and empty lists, which ROS cannot type, are left out."""
     lines = ["/**:", "  ros__parameters:"]
     for section, values in settings.model_dump(mode="json").items():
         lines.append(f"    {section}:")
         lines += [
-            # As JSON, which quotes all text: ROS takes a bare `y` for true.
-            f"      {name}: {json.dumps(value, ensure_ascii=False)}"
+            f"      {name}: {spell(value)}"
             for name, value in values.items()
             if value not in (None, [])
         ]

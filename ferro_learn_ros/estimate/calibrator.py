@@ -49,6 +49,16 @@ class Segment:
     """The parameters that it shows above its noise. It teaches nothing about the others."""
 
 
+@dataclass(frozen=True)
+class Jump:
+    """Parameters that may change at once, and together."""
+
+    sizes: Mapping[str, float]
+    """A typical change of each, in units of its first doubt."""
+    rarity: float = 0.0
+    """The evidence that it needs beyond other jumps."""
+
+
 class RollingCalibrator:
     """Works in units of each parameter's first doubt, measured from its first guess."""
 
@@ -56,20 +66,19 @@ class RollingCalibrator:
         self,
         parameters: Sequence[Parameter],
         residual: ca.Function,
-        jumps: Sequence[Mapping[str, float]],
+        jumps: Sequence[Jump],
     ) -> None:
-        """`residual` maps (values, data) to errors.
-
-        Each of `jumps` names parameters that change together, with a typical size of the change
-        in units of their first doubt.
-        """
+        """`residual` maps (values, data) to errors."""
         self._parameters = parameters
         self._names = [each.name for each in parameters]
         self._guess = np.array([each.value for each in parameters])
         self._doubt = np.array([each.std for each in parameters])
         self._lower = (np.array([each.lower for each in parameters]) - self._guess) / self._doubt
         self._upper = (np.array([each.upper for each in parameters]) - self._guess) / self._doubt
-        self._jumps = [np.array([jump.get(name, 0.0) for name in self._names]) for jump in jumps]
+        self._jumps = [
+            (np.array([jump.sizes.get(name, 0.0) for name in self._names]), jump.rarity)
+            for jump in jumps
+        ]
 
         scaled, data = ca.SX.sym("scaled", len(parameters)), ca.SX.sym("data", residual.size1_in(1))
         errors = residual(self._guess + self._doubt * scaled, data)
@@ -184,7 +193,7 @@ class RollingCalibrator:
         if count < 2 or before.sum() < _JUMP_EVIDENCE:
             return False
         candidates = []
-        for jump in self._jumps:
+        for jump, rarity in self._jumps:
             columns = jacobians[:, :, jump > 0] * jump[jump > 0]
             hessians = np.einsum("kra,krb->kab", columns, columns)
             gradients = np.einsum("kra,kr->ka", columns, errors)
@@ -194,7 +203,7 @@ class RollingCalibrator:
             gains = np.sum(since * (before - after), axis=1) - np.sum(changes**2, axis=1) / 2
             gains *= np.abs(changes).max(axis=1) > _LEAST_JUMP
             start = int(np.argmax(gains[:-1]))
-            candidates.append((float(gains[start]), start, jump, changes[start]))
+            candidates.append((float(gains[start]) - rarity, start, jump, changes[start]))
         evidence, start, jump, change = max(candidates, key=lambda candidate: candidate[0])
         if evidence < _JUMP_EVIDENCE:
             return False

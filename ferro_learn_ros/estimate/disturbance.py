@@ -10,7 +10,7 @@ from ferro_learn_ros.core.physics import GRAVITY, blend
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.vehicle import VELOCITY, Vehicle
 
-_TIME_CONSTANT = 0.12
+_TIME_CONSTANT = 0.1
 """s. Faster, and the filter's noise reaches the torques."""
 
 

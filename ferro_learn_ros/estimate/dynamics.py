@@ -14,7 +14,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
-from ferro_learn_ros.estimate.calibrator import RollingCalibrator, Segment
+from ferro_learn_ros.estimate.calibrator import Jump, RollingCalibrator, Segment
 from ferro_learn_ros.estimate.samples import POINTS, Stretch
 from ferro_learn_ros.estimate.traction import SLIDING_SPEED, LoadSharing, TractionMeter
 from ferro_learn_ros.templates.vehicle import TWIST, VELOCITY, WHEELS, Vehicle, solve
@@ -22,9 +22,9 @@ from ferro_learn_ros.templates.vehicle import TWIST, VELOCITY, WHEELS, Vehicle, 
 _RESISTANCES = ("rolling_resistance", "joint_damping", "joint_friction", "slope")
 _NAMES = ("mass", "yaw_inertia", "wheel_inertia", "friction", "mass_height", *_RESISTANCES)
 _JUMPS = (
-    {"mass": 0.7, "yaw_inertia": 0.5, "mass_height": 0.7},  # a payload
-    {"friction": 1.0, "rolling_resistance": 0.5},  # other ground
-    {"slope": 20.0},
+    Jump({"mass": 0.7, "yaw_inertia": 0.5, "mass_height": 0.7}),  # a payload
+    Jump({"friction": 1.0, "rolling_resistance": 0.5}),  # other ground
+    Jump({"slope": 20.0}, rarity=6.0),  # a steady force that the IMU did not see coming
 )
 
 _LEAST_ACCELERATION = 0.15
@@ -32,7 +32,8 @@ _LEAST_ACCELERATION = 0.15
 _LEAST_SPEED = 0.1
 """m/s of tread. Slower, static friction may hold any force."""
 # How much more a tyre's force is doubted than the rest of the model, in units of the robot's mass.
-_GRIPPING_DOUBT, _SLIDING_DOUBT = 1e3, 5.0
+# That of a sliding one grows with the friction, and when a small error in its slip turns its force.
+_GRIPPING_DOUBT, _SPINNING_DOUBT, _SCRUBBING_DOUBT = 1e3, 1.2, 4.0
 
 
 class DynamicCalibration:
@@ -81,10 +82,15 @@ class DynamicCalibration:
             "mass_height": sliding.any(),
         }
         excites = frozenset(name for name in _NAMES if shown.get(name, True))
-        doubt = np.where(
-            sliding, _SLIDING_DOUBT * self.calibrator.values["friction"], _GRIPPING_DOUBT
-        )
-        data = [values, [duration, surge > enough], doubt, states.ravel(), inputs.ravel()]
+        slanting = _SPINNING_DOUBT + _SCRUBBING_DOUBT * np.abs(whole.across)
+        doubt = np.where(sliding, slanting * self.calibrator.values["friction"], _GRIPPING_DOUBT)
+        data = [
+            values,
+            [duration, surge > enough, stretch.slope],
+            doubt,
+            states.ravel(),
+            inputs.ravel(),
+        ]
         return Segment(stretch.time, np.concatenate(data), noise, 2 + int(sliding.sum()), excites)
 
     def _prove_friction(self, used: float, sliding: bool, noise: float) -> None:
@@ -100,7 +106,7 @@ class DynamicCalibration:
 def _residual(vehicle: Vehicle) -> ca.Function:
     """Return (estimated values, segment data) -> the velocity that the model leaves unexplained."""
     system, count = vehicle.system, vehicle.wheel_count
-    duration, surging = ca.SX.sym("duration"), ca.SX.sym("surging")
+    duration, surging, slope = (ca.SX.sym(name) for name in ("duration", "surging", "slope"))
     doubt = ca.SX.sym("doubt", count)
     states = ca.SX.sym("states", len(system.states), POINTS)
     inputs = ca.SX.sym("inputs", count, POINTS - 1)
@@ -121,6 +127,7 @@ def _residual(vehicle: Vehicle) -> ca.Function:
     )
     values = ca.SX(known)
     values[[system.index(name) for name in _NAMES]] = estimated
+    values[system.index("slope")] += slope
     # At a steady speed the mass shows only as weight on the sliding tyres, not as inertia.
     weighed, friction = system.index("mass"), system.index("friction")
     inertial = ca.if_else(surging, values[weighed], known[weighed])
@@ -135,7 +142,7 @@ def _residual(vehicle: Vehicle) -> ca.Function:
     places = ca.substitute(vehicle.patches, vehicle.values, known)
     shares = 1 - count * places @ (tipping / (ca.sum1(places**2).T + 1e-9))
     values[[system.index(f"grip_{i}") for i in range(count)]] = shares
-    data = ca.veccat(known, duration, surging, doubt, states, inputs)
+    data = ca.veccat(known, duration, surging, slope, doubt, states, inputs)
     return ca.Function(
         "residual", [estimated, data], [ca.substitute(errors, vehicle.values, values)]
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
-from ferro_learn_ros.estimate.calibrator import RollingCalibrator, Segment
+from ferro_learn_ros.estimate.calibrator import Jump, RollingCalibrator, Segment
 from ferro_learn_ros.estimate.samples import Stretch
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.vehicle import TWIST, Vehicle
@@ -36,7 +36,7 @@ class KinematicCalibration:
         )
         separation, data = ca.SX.sym("separation"), ca.SX.sym("data")
         residual = ca.Function("residual", [separation, data], [separation - data])
-        self.calibrator = RollingCalibrator([self._parameter], residual, [{_NAME: 0.7}])
+        self.calibrator = RollingCalibrator([self._parameter], residual, [Jump({_NAME: 0.7})])
 
     def segment(self, stretch: Stretch, values: Array) -> Segment | None:
         """Return what a stretch shows, or None if it is no clean turn."""

@@ -56,6 +56,8 @@ _PERSISTENCE = 10.0
 _CREEP_WITHOUT_IMU = 0.01
 """m/s."""
 
+_LEAST_TILT = 0.25
+"""m/s²."""
 _LEAST_TILT_RATE = 0.04
 """rad/s of roll or pitch, above any gyro's bias, from which the slope is taken to be changing."""
 
@@ -110,6 +112,12 @@ class MotionFilter:
     def speed_std(self) -> float:
         """The doubt in the forward speed."""
         return math.sqrt(self.covariance[VX, VX])
+
+    @property
+    def slope(self) -> float:
+        """rad uphill; zero unless it is clearly more than the accelerometer's bias."""
+        tilt = float(self.mean[TILT_X])
+        return tilt / GRAVITY if abs(tilt) > _LEAST_TILT else 0.0
 
     def state(self) -> Array:
         """Return the vehicle's state. Wheels not read since have kept pace with the body."""

@@ -75,16 +75,13 @@ def _rolling(vehicle: Vehicle) -> ca.Function:
     treads = ca.if_else(read, measured, expected)
     slips = ca.substitute(vehicle.slips, [vehicle.state[WHEELS]], [treads / p["wheel_radius"]])
 
-    friction = p["friction"] * sum(p[f"grip_{i}"] for i in range(count)) / count
-    demand = force / ca.fmax(GRAVITY * ca.fmax(friction, _LEAST_FRICTION), ca.norm_2(force))
+    demand = force / ca.fmax(GRAVITY * ca.fmax(vehicle.ground, _LEAST_FRICTION), ca.norm_2(force))
     maps = [g[:, :2] for g in vehicle.slip_maps]
     rates = [1 / ca.sqrt(ca.sumsqr(slip) + _CREEP**2) / count for slip in slips]
     yielding = ca.inv(sum(c * g.T @ g for c, g in zip(rates, maps, strict=True)))
     unbalanced = demand + sum(c * g.T @ s for c, g, s in zip(rates, maps, slips, strict=True))
     doubt = ca.diag(yielding) * (_SHARING_DOUBT + _DEMAND_DOUBT * ca.norm_2(demand))
-    doubt += _SOFTNESS * ca.fabs(twist[0]) * ca.norm_2(force) + 0.0 * ca.vertcat(0, 1) * ca.fabs(
-        twist[0]
-    )
+    doubt += _SOFTNESS * ca.fabs(twist[0]) * ca.norm_2(force)
 
     tread_map = ca.jacobian(expected, twist)
     turn = tread_map[:, 2]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import GRAVITY, blend
 from ferro_learn_ros.estimate.motion import AX, GYRO_BIAS, TILT_X, TILT_Y, VX, MotionFilter
-from ferro_learn_ros.estimate.traction import Traction
+from ferro_learn_ros.estimate.traction import LoadSharing, Traction
+from ferro_learn_ros.templates.vehicle import Vehicle
 
 _SLIP_SPEED = 0.05
 """m/s. Healthy tyres creep by less, besides a share of their speed."""
@@ -18,6 +20,8 @@ _CREEP_SHARE = 0.03
 _SCRUB_SHARE = 0.7
 """How much of a skid steer's scrub may be unexplained, as it shifts with ground and load."""
 
+_SMOOTH = 0.5
+"""m/s² of vertical jolts that motors and sensors make on a level floor."""
 _LEAST_SLIDING_FORCE = 0.06
 """Share of the weight that tyres give when they truly slide, even on ice."""
 _DRIFT_TIME = 0.25
@@ -27,7 +31,9 @@ _PUSH = 0.6
 _MASS_DOUBT = 0.5
 """The share of the driving force that a new payload may leave unexplained."""
 _BUMP = 4.0
-"""m/s² of sudden change that counts as a contact when no torque is known, or sideways."""
+"""m/s² of sudden change that counts as a contact when no torque is known."""
+_SHOVE = 2.0
+"""m/s² sideways, beyond what losing grip in the present turn would give."""
 _CONTACT_HOLD = 0.1
 """s. A contact is reported for at least this long, so that slower listeners see it."""
 
@@ -50,14 +56,18 @@ _AIRBORNE_HOLD = 0.3
 class RegimeDetector:
     """Thresholds widen with the measured noise and vibration, so that none needs tuning."""
 
-    def __init__(self, motion: MotionFilter, size: float) -> None:
-        self._motion, self._size = motion, size
+    def __init__(self, motion: MotionFilter, vehicle: Vehicle) -> None:
+        self._motion, self._size = motion, vehicle.size
+        self._sharing = LoadSharing(vehicle)
         self.regime = Regime.UNKNOWN
         self.slipping = np.zeros(len(motion.wheels.slip), dtype=bool)
         self.contact = (0.0, 0.0)
         self.vibration = 0.0
         """The recent peak of the vertical acceleration, m/s²."""
+        self._jolts = deque([0.0], maxlen=4)
+        self._roughness = 0.0
         self._gravity: float | None = None
+        self._sliding = False
         self._climb = 0.0
         self._usual = np.zeros(2)
         self._last_force = 0.0
@@ -72,7 +82,12 @@ class RegimeDetector:
             self._gravity = GRAVITY if up > GRAVITY / 2 else 0.0
         jolt = up + leaning - self._gravity
         self._gravity += blend(dt, 2.0) * max(-1.0, min(jolt, 1.0))
-        self.vibration = max(abs(jolt), self.vibration * math.exp(-dt))
+        # Taken a little late, or a knock would raise the very threshold that should catch it.
+        self._jolts.append(abs(jolt))
+        self.vibration = max(self._jolts[0], self.vibration * math.exp(-dt))
+        self._roughness += blend(dt, 0.3 if self.vibration > self._roughness else 10.0) * (
+            self.vibration - self._roughness
+        )
         self._climb += dt * (jolt + gyro[1] * mean[VX]) - blend(dt, 0.3) * self._climb
         weightless = self._gravity > GRAVITY / 2 and up < 0.3 * GRAVITY
         self._falling = self._falling + dt if weightless else 0.0
@@ -98,7 +113,7 @@ class RegimeDetector:
             + _CREEP_SHARE * abs(vx)
             + _SCRUB_SHARE * motion.wheels.scrub
             + 3 * math.hypot(motion.tread_noise.std, min(motion.speed_std, 0.05))
-            + 0.01 * self.vibration
+            + 0.03 * self.vibration
         )
         # First remove what a wrong separation could explain.
         slip, turning = motion.wheels.slip, motion.wheels.turning
@@ -107,8 +122,13 @@ class RegimeDetector:
         # Slip ends at half the speed at which it begins, or the flag would flicker.
         tolerances = tolerance / (1 + self.slipping)
         # An IMU off the centre sees a turn as sideways motion.
-        sideways = abs(motion.wheels.side_slip) > tolerance + 0.25 * self._size * abs(yaw_rate)
-        self.slipping = (np.abs(slip) > tolerances) | sideways
+        sideways = abs(motion.wheels.side_slip) > tolerance + 0.08 * self._size * abs(yaw_rate)
+        slipping = (np.abs(slip) > tolerances) | sideways
+        self._sliding = bool(slipping.any()) and self._sharing.known(slipping.astype(float)) > 0.5
+        if slipping.any() and not self._sliding:
+            # On uneven ground a stiff robot lifts one wheel or another, and loses no traction.
+            slipping = np.abs(slip) > tolerances + 0.7 * max(self._roughness - _SMOOTH, 0.0)
+        self.slipping = slipping
 
     def _update_drift(self, dt: float, traction: Traction | None) -> None:
         """Check apparent slip against its force: sliding tyres always push the way that they slide."""
@@ -142,7 +162,10 @@ class RegimeDetector:
             limit += GRAVITY * abs(float(traction.spin_up.mean()))
         self._last_force = force
         unexplained = np.array([ax - force, ay - yaw_rate * vx]) - self._usual
-        strength = max(abs(unexplained[0]) / (limit + noise), abs(unexplained[1]) / (_BUMP + noise))
+        strength = max(
+            abs(unexplained[0]) / (limit + noise),
+            abs(unexplained[1]) / (_SHOVE + abs(yaw_rate * vx) + noise),
+        )
         self._usual += blend(dt, 2.0 if strength > 1 else 0.5) * unexplained
 
         # A weak push must last two readings; a hard knock may be over in one.
@@ -160,13 +183,13 @@ class RegimeDetector:
         vx, vy, yaw_rate = self._motion.mean[VX:AX].tolist()
         still = math.hypot(vx, vy, yaw_rate * self._size / 2) < _STILL_SPEED
         stalled = traction is not None and abs(traction.force.mean()) > _STALL_FORCE
-        self._held = self._held + dt if still and (stalled or self.slipping.any()) else 0.0
+        self._held = self._held + dt if still and (stalled or self._sliding) else 0.0
         return self._held > _STUCK_TIME
 
     def _is_airborne(self, dt: float, traction: Traction | None) -> bool:
         free = (
             traction is not None
-            and self.slipping.any()
+            and self._sliding
             and np.all(np.abs(traction.force) < _FREE_FORCE + 0.3 * np.abs(traction.spin_up))
         )
         self._unloaded = self._unloaded + dt if free else 0.0

@@ -14,7 +14,7 @@ POINTS = 6
 """The evenly spaced states that stand for one stretch."""
 
 _REGIMES = list(Regime)
-_TIME, _REGIME, _GYRO, _SPEED_STD, _VIBRATION, _RADIUS, _STATE = range(7)
+_TIME, _REGIME, _GYRO, _SPEED_STD, _VIBRATION, _RADIUS, _SLOPE, _STATE = range(8)
 
 _LONGEST_GAP = 0.35
 """s between samples, beyond which nothing is known about the time between."""
@@ -34,6 +34,8 @@ class Sample:
     speed_std: float
     vibration: float
     radius: float
+    slope: float
+    """rad uphill."""
     state: Array
     inputs: Array
     """The mean since the last sample; NaN when unknown."""
@@ -41,7 +43,7 @@ class Sample:
     def row(self) -> Array:
         """Return the sample as `Stretcher.add` takes it."""
         code = _REGIMES.index(self.regime)
-        head = [self.time, code, self.gyro, self.speed_std, self.vibration, self.radius]
+        head = [self.time, code, self.gyro, self.speed_std, self.vibration, self.radius, self.slope]
         return np.concatenate([head, self.state, self.inputs])
 
 
@@ -62,6 +64,7 @@ class Stretch:
     speed_std: float
     vibration: float
     radius: float
+    slope: float
     follows: bool
     """Whether it starts where the last stretch ended."""
 
@@ -110,5 +113,6 @@ class Stretcher:
             speed_std=float(rows[:, _SPEED_STD].max()),
             vibration=float(rows[:, _VIBRATION].max()),
             radius=float(rows[-1, _RADIUS]),
+            slope=float(rows[:, _SLOPE].mean()),
             follows=self._follows,
         )

@@ -12,15 +12,15 @@ from ferro_learn_ros.core.physics import GRAVITY, blend
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.vehicle import VELOCITY, Vehicle
 
-SLIDING_SPEED = 0.06
+SLIDING_SPEED = 0.04
 """m/s. A contact patch faster than this, beyond the doubt in it, is surely at its limit."""
 
 _LEAST_FRICTION, _MOST_FRICTION = 0.03, 2.0
 _TRACKING_TIME = 0.04
 """s in which the ground's friction follows the force of sliding tyres."""
-_SETTLING_TIME = 0.25
-"""s in which it returns to the calibrated friction while they grip."""
-_OWN_TIME, _FORGETTING_TIME = 0.1, 0.2
+_SETTLING_TIME, _DOUBTING_TIME = 0.3, 2.0
+"""s in which it returns to the applied friction while they grip: if identified, and if a guess."""
+_OWN_TIME, _FORGETTING_TIME = 0.07, 0.14
 """s in which one tyre's difference from the rest is learned, and forgotten."""
 
 
@@ -129,10 +129,13 @@ class GripTracker:
         self.ground = friction
         self._own[:] = 0.0
 
-    def update(self, traction: Traction, dt: float, doubt: float, calibrated: float) -> None:
+    def update(
+        self, traction: Traction, dt: float, doubt: float, applied: float, *, identified: bool
+    ) -> None:
         """Take one measurement. `doubt` is that of the slip speeds, in m/s."""
         along, count = traction.along, len(self._own)
-        sliding = np.minimum(np.maximum(traction.sliding / (SLIDING_SPEED + 2 * doubt) - 0.7, 0), 1)
+        sliding = traction.sliding / (0.75 * SLIDING_SPEED + 2 * doubt) - 0.7
+        sliding = np.minimum(np.maximum(sliding, 0), 1)
         telling = (float(sliding.sum()) / count) ** 1 * self._sharing.known(sliding)
 
         # Least squares on the sliding tyres' forces and, if all slide, on the sideways force.
@@ -142,7 +145,8 @@ class GripTracker:
         strength = float(weights @ along) + weight * across
         error = (shown - self.ground * strength) / (strength + 0.05)
         self.ground += blend(dt, _TRACKING_TIME) * telling * error
-        self.ground += blend(dt, _SETTLING_TIME) * (1 - telling) * (calibrated - self.ground)
+        settling = _SETTLING_TIME if identified else _DOUBTING_TIME
+        self.ground += blend(dt, settling) * (1 - telling) * (applied - self.ground)
         self._proven += blend(dt, _TRACKING_TIME) * (traction.proven - self._proven)
         least = max(self._proven * (1 - telling), _LEAST_FRICTION)
         self.ground = min(max(self.ground, least), _MOST_FRICTION)

@@ -156,13 +156,14 @@ class WheelReader:
         self.turned = self.reported = 0.0
         """How far the wheels went by their positions, in rad, and by their unconverted velocity."""
 
+    def velocity_ratio(self) -> float | None:
+        """Return the velocity as sent over the rate of the position, once there is enough of both."""
+        return self.reported / self.turned if self.turned > _UNIT_TURN and self.reported else None
+
     def shown_unit(self) -> str | None:
         """Return the unit of velocity that the positions prove, once they do."""
-        if self.turned < _UNIT_TURN:
-            return None
-        ratios = {"rad/s": 1.0, "m/s": self._radius}
-        errors = {u: abs(self.reported / (self.turned * ratio) - 1) for u, ratio in ratios.items()}
-        fitting = [unit for unit, error in errors.items() if error < _UNIT_TOLERANCE]
+        ratio, expected = self.velocity_ratio() or 0.0, {"rad/s": 1.0, "m/s": self._radius}
+        fitting = [unit for unit in expected if abs(ratio / expected[unit] - 1) < _UNIT_TOLERANCE]
         return fitting[0] if len(fitting) == 1 else None
 
     def read(self, time: float, message: Joints) -> list[WheelReading]:
@@ -195,9 +196,10 @@ class WheelReader:
                 turned = position - before
                 wraps = max(abs(position), abs(before)) <= math.tau
                 speed = (wrap(turned) if wraps else turned) / (time - then)
-                if velocity is not None and abs(speed) + abs(velocity) < self._largest:
-                    self.turned += abs(speed) * min(time - then, _OLDEST)
-                    self.reported += abs(velocity) * min(time - then, _OLDEST)
+                # More than half a turn is a gap, or a counter being reset.
+                if abs(speed) * (time - then) < math.pi and abs(velocity or 0.0) < self._largest:
+                    self.turned += abs(speed) * (time - then)
+                    self.reported += abs(velocity or 0.0) * min(time - then, _OLDEST)
         elif velocity is None:
             raise ValueError("a wheel with neither position nor velocity")
         # Some drivers fill the velocity with zeros, so it is trusted once it was anything else.

@@ -32,7 +32,7 @@ class Perception:
         self._radius = vehicle.system.parameters[vehicle.system.index("wheel_radius")]
         self._traction = TractionMeter(vehicle)
         self.motion = MotionFilter(vehicle)
-        self.detector = RegimeDetector(self.motion, vehicle.size)
+        self.detector = RegimeDetector(self.motion, vehicle)
         self.torques = np.full(vehicle.wheel_count, math.nan)
         self.wheel_times = np.full(vehicle.wheel_count, -math.inf)
         self.imu_time = self.pose_time = -math.inf
@@ -112,7 +112,8 @@ class Perception:
 
         grounded = regime is not Regime.AIRBORNE
         if traction is not None and gyro and grounded:
-            belief.grip.update(traction, dt, motion.speed_std, belief.friction)
+            known = belief.estimates["friction"].identified
+            belief.grip.update(traction, dt, motion.speed_std, belief.friction, identified=known)
         observing = settings.control.estimate_disturbance and self._commands.covers(then, time)
         if observing and regime in (Regime.GRIP, Regime.SLIP):
             predicted = self._commands.predict(before, then, time, belief.model())
@@ -121,5 +122,13 @@ class Perception:
             belief.disturbance.fade(dt)
         vibration = self.detector.vibration
         return Sample(
-            time, regime, gyro, motion.speed_std, vibration, motion.radius, state, self.torques
+            time,
+            regime,
+            gyro,
+            motion.speed_std,
+            vibration,
+            motion.radius,
+            motion.slope,
+            state,
+            self.torques,
         )

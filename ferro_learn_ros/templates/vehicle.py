@@ -21,7 +21,7 @@ from ferro_learn_ros.templates.drives import DRIVES
 
 POSE, TWIST, WHEELS, VELOCITY = slice(0, 3), slice(3, 6), slice(6, None), slice(3, None)
 
-CREEP = 0.02
+CREEP = 0.025
 """ε, m/s: the slip over which a tyre's force builds, and the speed over which a resistance does."""
 
 # Tyres are too stiff for an explicit step. Ours treats them as dampers, whose rates each pass
@@ -59,6 +59,8 @@ class Vehicle:
         self.patches = ca.blockcat([list(patch) for patch in self.drive.patches(p)])
         """Where each tyre's force acts: a row of x and y for each."""
         self.slip_maps = [ca.jacobian(slip, self.velocity) for slip in self.slips]
+        self.ground = p["friction"] * sum(p[f"grip_{i}"] for i in range(count)) / count
+        """The tyres' mean friction."""
         self.load = p["mass"] * GRAVITY / count
         self.inertia = ca.vertcat(
             p["mass"], p["mass"], p["yaw_inertia"], *[p["wheel_inertia"]] * count
