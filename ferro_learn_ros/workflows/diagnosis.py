@@ -1,17 +1,19 @@
-"""Says why a log taught less than it could have, and what to record next."""
+"""Says what is wrong with a log, why it taught less than it could, and what to record next.
+
+`check`, `init`, `replay` and `fit` all start here.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.messages import Command, Imu, Joints, Numbers, Pose
-from ferro_learn_ros.core.settings import RobotSettings
+from ferro_learn_ros.core.messages import Command, Estimate, Imu, Pose
+from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import Log
-from ferro_learn_ros.logs.clock import JUMP_BACK
 from ferro_learn_ros.runtime import Decision
+from ferro_learn_ros.workflows.quirks import find_quirks
+from ferro_learn_ros.workflows.survey import survey
 
 _HOW_TO_EXCITE = {
     "wheel_separation": "turn both ways for a few seconds each",
@@ -26,98 +28,110 @@ _HOW_TO_EXCITE = {
 }
 _KINEMATIC = ("wheel_separation", "wheel_radius", "gyro_bias")
 """The parameters that show without torque."""
-_UNIT_TOLERANCE = 0.25
-"""Velocity and position agree within this share, whatever the noise, when the unit is right."""
-_MIN_TURN = 6.0
-"""rad that the wheels must have turned before their velocity is judged."""
+_SENSORS = {"wheels": "The wheels", "imu": "The IMU", "pose": "The pose"}
+_MASS_RATIO = 2.5
+"""A mass this many times off its first guess is more likely a unit than a payload."""
 
 
-@dataclass(frozen=True)
-class WheelSurvey:
-    """What a log's joint states really hold."""
+class Diagnosis:
+    """Surveys a log. Run a loop over it with `settings`, `watch` that, and ask for `findings`."""
 
-    has_effort: bool
-    unit: str
-    """Of their velocity: the robot file's, unless their positions prove another."""
-    findings: list[Finding]
+    def __init__(self, log: Log, stated: Settings) -> None:
+        self.log = log
+        self.survey = survey(log, stated)
+        self.settings, self.quirks = find_quirks(self.survey, stated)
+        """The robot file's, but for what the data refute."""
+        self._dropped: Mapping[str, int] = {}
 
+    def watch(self, elapsed: float, decision: Decision) -> None:
+        """Take the loop's next decision."""
+        self._dropped = decision.dropped
 
-def survey_wheels(log: Log, robot: RobotSettings) -> WheelSurvey:
-    """Compare the angle that the wheels' positions show with the one that their velocities do."""
-    has_effort, by_position, by_velocity = False, 0.0, 0.0
-    previous: dict[str, tuple[float, float]] = {}
-    for message in (message for _, message in log if isinstance(message, Joints)):
-        for index, name in enumerate(message.names):
-            if name not in robot.wheel_names:
-                continue
-            has_effort |= abs(_entry(message.effort, index)) > 0
-            position = _entry(message.position, index)
-            time_before, position_before = previous.get(name, (math.nan, math.nan))
-            step, turn = message.time - time_before, abs(position - position_before)
-            previous[name] = (message.time, position)
-            if 0 < step < JUMP_BACK and turn < math.pi:  # more is a wrap or a reset
-                speed = abs(_entry(message.velocity, index))
-                by_position += turn
-                by_velocity += speed * step if math.isfinite(speed) else 0.0
-    return WheelSurvey(has_effort, *_judge_velocity(by_position, by_velocity, robot))
+    def findings(self, parameters: Mapping[str, Estimate]) -> list[Finding]:
+        """Return all that there is to say, given what was estimated in the end."""
+        return [
+            *self.log.findings,
+            *(quirk.finding for quirk in self.quirks),
+            *self._timing(),
+            *self._invalid(),
+            *self._unidentified(parameters),
+            *self._effort_unit(parameters),
+        ]
 
+    def _timing(self) -> Iterator[Finding]:
+        for name, timing in self.survey.timing.items():
+            if gaps := timing.gaps:
+                length, end = timing.longest
+                yield Finding(
+                    "sensor_gap",
+                    "warning",
+                    f"{_SENSORS[name]} fell silent {'once' if gaps == 1 else f'{gaps} times'}, "
+                    f"for {length:.2f} s at most, until {end:.1f} s. Look at the driver, its "
+                    "cable and the computer's load, and record on the robot, not over Wi-Fi.",
+                )
+        wheels, timeout = self.survey.timing.get("wheels"), self.settings.safety.sensor_timeout
+        if wheels and wheels.rate * timeout < 2 and self.settings.command.interface != "none":
+            yield Finding(
+                "sensor_slow",
+                "warning",
+                f"The wheels report at {wheels.rate:.1f} Hz, so one lost message would stop an "
+                "armed robot. Raise their rate, or set safety.sensor_timeout: "
+                f"{min(2.5 / wheels.rate, 2):.2f}",
+            )
+        if self.survey.wheels.turned and not self.survey.wheels.has_velocity:
+            advice = "The wheels report no velocity, so it was taken from their positions."
+            yield Finding("velocity_missing", "info", f"{advice} That works, with more noise.")
 
-def _judge_velocity(
-    by_position: float, by_velocity: float, robot: RobotSettings
-) -> tuple[str, list[Finding]]:
-    declared = robot.joint_velocity_unit
-    if by_position < _MIN_TURN:
-        return declared, []
-    if not by_velocity:
-        advice = "The wheels report no velocity, so it was taken from their positions."
-        return declared, [Finding("velocity_missing", "info", advice)]
-    expected = {"rad/s": by_position, "m/s": by_position * robot.wheel_radius}
-    shown = [unit for unit in expected if abs(by_velocity / expected[unit] - 1) < _UNIT_TOLERANCE]
-    if not shown or declared in shown:
-        return declared, []
-    advice = (
-        f"The wheels' positions show that their velocity is in {shown[0]}, and it was read so. "
-        f"Before driving, set robot.joint_velocity_unit: {shown[0]}."
-    )
-    return shown[0], [Finding("joint_velocity_unit", "warning", advice)]
+    def _invalid(self) -> Iterator[Finding]:
+        dropped = {kind: count for kind, count in self._dropped.items() if count}
+        totals = {kind.__name__.lower(): count for kind, count in self.log.counts.items()}
+        if dropped:
+            most = any(dropped.get(kind, 0) > totals.get(kind, 0) / 2 for kind in ("joints", "imu"))
+            yield Finding(
+                "messages_dropped",
+                "error" if most else "warning",
+                f"Invalid messages were dropped: {', '.join(f'{n} {k}' for k, n in dropped.items())}"
+                ". Look for NaN, wrong lengths or stale stamps in what their drivers publish.",
+            )
 
+    def _unidentified(self, parameters: Mapping[str, Estimate]) -> Iterator[Finding]:
+        counts = self.log.counts
+        out_of_reach = set() if counts[Pose] else {"wheel_radius"}
+        if not counts[Imu]:
+            out_of_reach |= {"gyro_bias"} if counts[Pose] else set(parameters)
+            yield Finding(
+                "imu_missing",
+                "warning",
+                "The log has no IMU, so slip cannot be seen, nor, without a pose, wheel_separation "
+                "be identified. Record the IMU too; for CSV or HDF5, set columns.gyro and "
+                "columns.accel.",
+            )
+        if not (self.survey.wheels.has_effort or counts[Command]):
+            out_of_reach |= set(parameters).difference(_KINEMATIC)
+            yield Finding(
+                "effort_missing",
+                "info",
+                "The wheels report no effort, so mass cannot be identified, nor inertia or "
+                "resistances. If the base takes torque, record command.topic too.",
+            )
+        drives: dict[str, list[str]] = {}
+        for name, drive in _HOW_TO_EXCITE.items():
+            estimate = parameters.get(name)
+            if estimate and not estimate.identified and name not in out_of_reach:
+                drives.setdefault(drive, []).append(name)
+        if drives:
+            advice = " ".join(f"For {' and '.join(names)}, {how}." for how, names in drives.items())
+            yield Finding("not_excited", "info", f"This driving left values unidentified. {advice}")
 
-def diagnose(log: Log, wheels: WheelSurvey, last: Decision) -> Iterator[Finding]:
-    """Yield the findings on a log, given the loop's last decision on it."""
-    out_of_reach = set() if log.counts[Pose] else {"wheel_radius"}
-    if not log.counts[Imu]:
-        out_of_reach |= {"gyro_bias"} if log.counts[Pose] else set(last.parameters)
-        yield Finding(
-            "imu_missing",
-            "warning",
-            "The log has no IMU, so slip cannot be seen, nor, without a pose, wheel_separation "
-            "be identified. Record the IMU too; for CSV or HDF5, set columns.gyro and "
-            "columns.accel.",
-        )
-    if not (wheels.has_effort or log.counts[Command]):
-        out_of_reach |= set(last.parameters).difference(_KINEMATIC)
-        yield Finding(
-            "effort_missing",
-            "info",
-            "The wheels report no effort, so mass cannot be identified, nor inertia or "
-            "resistances. If the base takes torque, record command.topic too.",
-        )
-    drives: dict[str, list[str]] = {}
-    for name, drive in _HOW_TO_EXCITE.items():
-        estimate = last.parameters.get(name)
-        if estimate and not estimate.identified and name not in out_of_reach:
-            drives.setdefault(drive, []).append(name)
-    if drives:
-        advice = " ".join(f"For {' and '.join(names)}, {how}." for how, names in drives.items())
-        yield Finding("not_excited", "info", f"This driving left values unidentified. {advice}")
-    if dropped := [f"{count} {kind}" for kind, count in last.dropped.items() if count]:
-        yield Finding(
-            "messages_dropped",
-            "error" if sum(last.dropped.values()) > log.counts[Joints] / 2 else "warning",
-            f"Invalid messages were dropped: {', '.join(dropped)}. Look for NaN, wrong lengths or "
-            "stale stamps in what their drivers publish.",
-        )
-
-
-def _entry(values: Numbers | None, index: int) -> float:
-    return math.nan if values is None or index >= len(values) else float(values[index])
+    def _effort_unit(self, parameters: Mapping[str, Estimate]) -> Iterator[Finding]:
+        mass, robot = parameters.get("mass"), self.settings.robot
+        if mass and mass.identified and robot.mass:
+            ratio = robot.mass / mass.value
+            if not 1 / _MASS_RATIO < ratio < _MASS_RATIO:
+                yield Finding(
+                    "effort_unit",
+                    "warning",
+                    f"The efforts show {mass.value:.3g} kg, and robot.mass is {robot.mass:g}. If "
+                    "that is right, effort is not N·m at the wheel: set robot.torque_constant, "
+                    f"gears included. These data suggest {robot.torque_constant * ratio:.2g}.",
+                )

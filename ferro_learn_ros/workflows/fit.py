@@ -12,7 +12,7 @@ import numpy as np
 
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate, PredictionError
-from ferro_learn_ros.core.robot_file import flatten, settings_from
+from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import RobotSettings, Settings
 from ferro_learn_ros.estimate.samples import Stretch, Stretcher
 from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check
@@ -27,9 +27,9 @@ from ferro_learn_ros.logs import Log
 from ferro_learn_ros.runtime import Adapter, Decision, Loop
 from ferro_learn_ros.store.bundle import Bundle, Manifest, Origin, Score
 from ferro_learn_ros.templates.vehicle import Vehicle
-from ferro_learn_ros.workflows.diagnosis import WheelSurvey, diagnose, survey_wheels
+from ferro_learn_ros.workflows.diagnosis import Diagnosis
 from ferro_learn_ros.workflows.recording import Frame, Recording
-from ferro_learn_ros.workflows.replay import decisions
+from ferro_learn_ros.workflows.replay import decisions, observing
 
 Progress = Callable[[str, float], None]
 """Takes a stage's name, and the share of it that is done."""
@@ -127,7 +127,7 @@ class _Driving:
         self._settings = settings
         self._duration, self._progress = duration, progress
         self._states = len(Vehicle(settings.robot).system.states)
-        self._ends: list[tuple[Log, WheelSurvey, Decision]] = []
+        self._ends: list[tuple[Diagnosis, Decision]] = []
         self.stretches: list[Stretch] = []
         self.recording = Recording("fit", start=0.0)
 
@@ -140,19 +140,16 @@ class _Driving:
         }
 
     def read(self, log: Log) -> None:
-        wheels = survey_wheels(log, self._settings.robot)
-        changes = {
-            "command.interface": "none",  # so that no solver is built
-            "control.model": "",  # an earlier model has no say in this one
-            "adapt.enabled": True,
-            "robot.joint_velocity_unit": wheels.unit,
-        }
-        settings = settings_from(flatten(self._settings) | changes, str(log.path))
+        diagnosis = Diagnosis(log, self._settings)
+        # An earlier model has no say in this one.
+        anew = {"control.model": "", "adapt.enabled": True}
+        settings = changed(observing(diagnosis.settings), anew)
         # The filter and the regimes lean on the calibration, so adaptation runs as it would live.
         loop, adapter = Loop(settings, adapt_inline=False), Adapter(settings)
         stretcher, start, due = Stretcher(self._states), self.recording.duration, 0.0
         for elapsed, decision in decisions(log, loop):
             self.recording.add(Frame(start + elapsed, (0.0, 0.0, 0.0), decision.regime, {}))
+            diagnosis.watch(elapsed, decision)
             if elapsed >= due:
                 due, rows = elapsed + _ADAPT_PERIOD, loop.drain_samples()
                 loop.observe(adapter.update(rows))
@@ -160,16 +157,15 @@ class _Driving:
                 self._progress("Replaying", (start + elapsed) / (self._duration or 1.0))
         end = max(start + log.duration, self.recording.duration)
         self.recording.add(Frame(end, (0.0, 0.0, 0.0), decision.regime, {}))
-        self._ends.append((log, wheels, decision))
+        self._ends.append((diagnosis, decision))
 
     def close(self, parameters: dict[str, Estimate]) -> list[Finding]:
         """Put the fitted parameters in the recording, and return the findings on the logs."""
         self.recording.add(replace(self.recording.frames[-1], parameters=parameters))
         found: dict[Finding, list[str]] = {}
-        for log, wheels, last in self._ends:
-            fitted = replace(last, parameters=parameters)
-            for finding in (*log.findings, *wheels.findings, *diagnose(log, wheels, fitted)):
-                found.setdefault(finding, []).append(str(log.path))
+        for diagnosis, _ in self._ends:
+            for finding in diagnosis.findings(parameters):
+                found.setdefault(finding, []).append(str(diagnosis.log.path))
         return [
             finding
             if len(paths) >= len(self._ends)

@@ -11,13 +11,13 @@ from typing import Any
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.robot_file import FIELDS, flatten, load_settings, settings_from
+from ferro_learn_ros.core.robot_file import FIELDS, changed, flatten, load_settings
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.yaml_file import parse_yaml
 from ferro_learn_ros.logs import Log, open_log
 from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
 from ferro_learn_ros.runtime import Decision, Loop
-from ferro_learn_ros.workflows.diagnosis import diagnose, survey_wheels
+from ferro_learn_ros.workflows.diagnosis import Diagnosis
 from ferro_learn_ros.workflows.recording import Frame, Recording
 
 MAX_TRIALS = 64
@@ -47,10 +47,13 @@ class Result:
     trial: Trial
     recording: Recording
     findings: list[Finding]
+    rates: Mapping[str, float]
+    """Hz, by sensor."""
 
     def summary(self) -> dict[str, Any]:
         """Return it as plain data for JSON."""
-        return {**self.recording.summary(), "findings": [asdict(item) for item in self.findings]}
+        findings = [asdict(item) for item in self.findings]
+        return {**self.recording.summary(), "rates": self.rates, "findings": findings}
 
     @property
     def score(self) -> float:
@@ -104,23 +107,21 @@ def open_logs(path: Path, trials: Sequence[Trial]) -> list[Log]:
 
 def replay(log: Log, trial: Trial, progress: Callable[[float], None] = lambda _: None) -> Result:
     """Replay a log, and call `progress` with each further piece's seconds."""
-    wheels = survey_wheels(log, trial.settings.robot)
-    changes = {
-        # Without an interface the loop builds no solver; it still learns from recorded commands.
-        "command.interface": "none",
-        "robot.joint_velocity_unit": wheels.unit,
-    }
-    loop = Loop(settings_from(flatten(trial.settings) | changes, str(log.path)))
+    diagnosis = Diagnosis(log, trial.settings)
+    loop = Loop(observing(diagnosis.settings))
     recording = Recording(trial.name, start=0.0)
-    decision = None
     for elapsed, decision in decisions(log, loop):
         progress(elapsed - recording.duration)
+        diagnosis.watch(elapsed, decision)
         recording.add(replace(Frame.of(decision), time=elapsed))
-    assert decision is not None, "a log is never empty"
-    recording.add(replace(Frame.of(decision), time=max(log.duration, recording.duration)))
-    return Result(
-        trial, recording, [*log.findings, *wheels.findings, *diagnose(log, wheels, decision)]
-    )
+    recording.add(replace(recording.frames[-1], time=max(log.duration, recording.duration)))
+    rates = {name: timing.rate for name, timing in diagnosis.survey.timing.items()}
+    return Result(trial, recording, diagnosis.findings(recording.parameters), rates)
+
+
+def observing(settings: Settings) -> Settings:
+    """Return settings with which a loop builds no solver. It still learns from logged commands."""
+    return changed(settings, {"command.interface": "none"})
 
 
 def decisions(log: Log, loop: Loop) -> Iterator[tuple[float, Decision]]:
