@@ -21,7 +21,7 @@ from ferro_learn_ros.model.codegen import compile_function
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle
 
-STEPS = np.linspace(0.03, 0.09, int(16))
+STEPS = np.linspace(0.03, 0.09, 16)
 """The horizon's intervals, s."""
 TIMES = np.append(0.0, np.cumsum(STEPS))
 
@@ -112,10 +112,11 @@ class Mpc:
 
 
 def _within_reach(poses: Array, pose: Array) -> Array:
-    """Return `poses` in the robot's own turn of the compass, and no further than it should chase."""
+    """Return `poses` within half a turn of the robot, and no further than it should chase."""
     dx, dy, turn = (poses[0] - pose).tolist()
     excess = max(0.0, 1 - _LARGEST_ERROR / (math.hypot(dx, dy) + 1e-9))
-    return poses - (excess * dx, excess * dy, turn - wrap(turn))
+    shift: Array = np.array([excess * dx, excess * dy, turn - wrap(turn)])
+    return poses - shift
 
 
 def tracking_problem(vehicle: Vehicle) -> Problem:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def headings(points: Array, fallback: float = 0.0) -> Array:
     if not len(moving):
         return np.full(len(points), fallback)
     angles = np.unwrap(np.arctan2(steps[moving, 1], steps[moving, 0]))
-    return np.interp(np.arange(len(points)), moving, angles)
+    return np.asarray(np.interp(np.arange(len(points)), moving, angles))
 
 
 def to_goal(pose: Array, goal: Array, settings: Settings) -> Waiting:
@@ -64,9 +65,7 @@ def along_path(pose: Array, points: Array, yaws: Array | None, settings: Setting
     steps = np.diff(points, axis=0)
     bends = np.abs(np.diff(np.unwrap(np.arctan2(steps[:, 1], steps[:, 0]))))
     ends = [0, *(1 + np.flatnonzero((bends > _CORNER) | np.diff(backwards))), len(steps)]
-    legs = [
-        (points[a : b + 1], backwards[a]) for a, b in zip(ends, ends[1:], strict=False) if b > a
-    ]
+    legs = [(points[a : b + 1], backwards[a]) for a, b in pairwise(ends) if b > a]
     return _drive(pose, legs, None if yaws is None else float(yaws[-1]), settings)
 
 

@@ -19,6 +19,9 @@ from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.system import Parameter
 
+SEGMENT_TIME = 0.1
+"""s. Long enough that speed changes stand above the noise, short enough to follow ice."""
+
 _TAIL = 4.0
 """Degrees of freedom of the Student-t loss. Heavy tails, because real logs have outliers."""
 _CORRELATED_SEGMENTS = 3.0
@@ -28,6 +31,9 @@ _JUMP_EVIDENCE = 12.0
 _LEAST_JUMP = 0.15
 """Share of a typical jump. A smaller change is drift, which the fading prior follows."""
 _RIVAL_SHARE = 0.7
+"""Another jump with this share of the best one's evidence may be the true one."""
+_MEDIAN_SQUARE = 0.7
+"""Roughly the median of a chi-squared variable, for each degree of freedom."""
 _IDENTIFIED_SHARE = 0.3
 """A value is identified once the data have cut its first doubt to this share."""
 _SETTLED = 0.01
@@ -115,13 +121,13 @@ class RollingCalibrator:
 
     def add(self, segment: Segment, window: float, memory: float) -> None:
         """Take one segment, and refit the last `window` seconds."""
-        mask = np.array([name in segment.excites for name in self._names], dtype=float)
-        self._window.append(_Entry(segment, mask))
+        self._window.append(_Entry(segment, self._names))
         self._fit()
         if self._take_jump():
             self._fit()
         newest = self._window[-1]
-        too_large = newest.errors @ newest.errors > 0.7 * segment.freedom * self._noise_ratio**2
+        expected = _MEDIAN_SQUARE * segment.freedom * self._noise_ratio**2
+        too_large = newest.errors @ newest.errors > expected
         # Stepping up or down by a fixed share finds the median, whatever the outliers.
         self._noise_ratio = max(1.0, self._noise_ratio * (1.04 if too_large else 1 / 1.04))
         self._retire(
@@ -130,14 +136,11 @@ class RollingCalibrator:
 
     def fit_all(self, segments: Sequence[Segment]) -> None:
         """Fit whole logs at once, as one machine that never changed."""
-        self._window = [
-            _Entry(each, np.array([name in each.excites for name in self._names], dtype=float))
-            for each in segments
-        ]
+        self._window = [_Entry(each, self._names) for each in segments]
         for _ in range(_ITERATIONS if segments else 0):
             self._fit()
             errors, _, freedom = self._stack(self._window)
-            spread = float(np.median(np.sum(errors**2, axis=1) / freedom)) / 0.7
+            spread = float(np.median(np.sum(errors**2, axis=1) / freedom)) / _MEDIAN_SQUARE
             self._noise_ratio = max(1.0, self._noise_ratio * math.sqrt(spread))
 
     def reopen(self, name: str, value: float) -> None:
@@ -187,7 +190,7 @@ class RollingCalibrator:
         since = np.triu(np.ones((count, count)))  # row k selects the segments from k on
 
         def loss(errors: Array) -> Array:
-            return (_TAIL + freedom) / 2 * np.log1p(np.sum(errors**2, axis=-1) / _TAIL)
+            return np.asarray((_TAIL + freedom) / 2 * np.log1p(np.sum(errors**2, axis=-1) / _TAIL))
 
         before = loss(errors)
         if count < 2 or before.sum() < _JUMP_EVIDENCE:
@@ -208,7 +211,6 @@ class RollingCalibrator:
         if evidence < _JUMP_EVIDENCE:
             return False
         self._retire(start, math.inf)
-        # Any other jump that explains the data nearly as well may be the true one.
         for gain, _, rival, _ in candidates:
             if gain > _RIVAL_SHARE * evidence:
                 self._widen(rival)
@@ -226,28 +228,23 @@ class RollingCalibrator:
         pull = gradients.sum(axis=0) + hessians.sum(axis=0) @ (self._prior_mean - self._estimate)
         self._prior_mean = self._prior_mean - np.linalg.solve(information, pull)
         # Only what the data speak of fades, so a robot that cruises or parks forgets nothing.
-        fading = 1 + sum(entry.mask for entry in old) * SEGMENT_TIME / memory
-        covariance = np.linalg.inv(information)
+        fading = sum(entry.mask for entry in old) * SEGMENT_TIME / memory
+        variances = np.minimum(np.linalg.inv(information).diagonal(), 1.0)
         self._prior_information = information
-        self._widen(
-            np.sqrt((fading - 1) * covariance.diagonal() * (1 - covariance.diagonal().clip(0, 1)))
-        )
+        self._widen(np.sqrt(fading * variances * (1 - variances)))
 
     def _widen(self, doubt: Array) -> None:
         covariance = np.linalg.inv(self._prior_information) + np.diag(doubt**2)
         self._prior_information = np.linalg.inv(covariance)
 
 
-SEGMENT_TIME = 0.1
-"""s. Long enough that speed changes stand above the noise, short enough to follow ice."""
-
-
 class _Entry:
     """A segment in the window, with its residual linearised at `point`."""
 
-    def __init__(self, segment: Segment, mask: Array) -> None:
-        self.segment, self.mask = segment, mask
-        self.point = np.full(len(mask), math.inf)
+    def __init__(self, segment: Segment, names: Sequence[str]) -> None:
+        self.segment = segment
+        self.mask = np.array([name in segment.excites for name in names], dtype=float)
+        self.point = np.full(len(names), math.inf)
         self.errors = self.jacobian = np.zeros(0)
 
     def relinearise(self, linearise: Kernel, estimate: Array) -> None:
@@ -255,11 +252,8 @@ class _Entry:
         if np.abs(estimate - self.point).max() > 5 * _SETTLED:
             both = linearise(estimate, self.segment.data)[0].reshape(-1, len(estimate) + 1)
             both /= self.segment.noise
-            self.point, self.errors, self.jacobian = (
-                estimate.copy(),
-                both[:, 0],
-                both[:, 1:] * self.mask,
-            )
+            self.point = estimate.copy()
+            self.errors, self.jacobian = both[:, 0], both[:, 1:] * self.mask
 
 
 def _bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:

@@ -86,7 +86,7 @@ class DynamicCalibration:
         doubt = np.where(sliding, slanting * self.calibrator.values["friction"], _GRIPPING_DOUBT)
         data = [
             values,
-            [duration, surge > enough, stretch.slope],
+            np.array([duration, surge > enough, stretch.slope]),
             doubt,
             states.ravel(),
             inputs.ravel(),

@@ -1,4 +1,4 @@
-"""The state estimator: an extended Kalman filter that needs no mass, torque or friction.
+"""The state estimator: an extended Kalman filter that needs no mass or torque.
 
 Every sensor is a measurement, so any may be slow, late or absent. The accelerometer carries the
 velocity through slip, and the wheels anchor it while they grip. Each sensor's noise is measured
@@ -13,76 +13,56 @@ from collections import deque
 
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array, Pose
+from ferro_learn_ros.core.messages import Array, Numbers, Pose
 from ferro_learn_ros.core.physics import GRAVITY, blend, wrap
+from ferro_learn_ros.estimate import motion_model as model
+from ferro_learn_ros.estimate.motion_model import AX, GYRO_BIAS, SCALE, TILT_X, TILT_Y, VX, VY
 from ferro_learn_ros.estimate.noise import NoiseMeter
 from ferro_learn_ros.estimate.odometer import Odometer
-from ferro_learn_ros.templates.vehicle import Vehicle
-
-# The pose; the twist and acceleration in the robot's frame; sensor biases; the gravity that a slope
-# adds to the accelerometer; and the true wheel radius over the stated one.
-_SIZE = 16
-(
-    X,
-    Y,
-    YAW,
-    VX,
-    VY,
-    YAW_RATE,
-    AX,
-    AY,
-    GYRO_BIAS,
-    BIAS_X,
-    BIAS_Y,
-    TILT_X,
-    TILT_Y,
-    SCALE,
-    GAIN_X,
-    GAIN_Y,
-) = range(_SIZE)
-
-_START_STD = np.array([0, 0, 0, 2, 0.1, 2, 1, 1, 0.02, 0.3, 0.3, 0.1, 0.1, 0, 0.04, 0.04])
-_RADIUS_DOUBT = 0.02
-# How fast each state may wander, per √s. The twist and the acceleration are left almost free.
-_WANDER = np.array(
-    [1e-3, 1e-3, 5e-4, 5e-3, 5e-3, 2, 10, 10, 1e-4, 3e-3, 3e-3, 3e-3, 3e-3, 1e-4, 1e-3, 1e-3]
-)
+from ferro_learn_ros.estimate.smoother import Smoother
+from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.templates.vehicle import POSE, TWIST, Vehicle
 
 _LONGEST_STEP = 0.5
 """s. Over a longer silence the robot's motion is unknown, rather than extrapolated."""
 
 _PERSISTENCE = 10.0
-"""The tyre model's errors last about a second, so they weigh like noise this many times as large."""
+"""The tyre model's errors last about a second, so they weigh like noise this many times larger."""
 _CREEP_WITHOUT_IMU = 0.01
-"""m/s."""
+"""m/s. With nothing to check them against, the wheels are believed to this."""
+_STANDSTILL_VARIANCES = np.array([0.05**2, 0.05**2, 1e6])
 
 _LEAST_TILT = 0.25
-"""m/s²."""
+"""m/s² of gravity along the robot. Less may be the accelerometer's bias."""
 _LEAST_TILT_RATE = 0.04
 """rad/s of roll or pitch, above any gyro's bias, from which the slope is taken to be changing."""
 
 _POSE_OUTLIER = 50.0
 """Squared standard deviations beyond which a pose is a glitch or, if it lasts, a relocation."""
+_POSE_TOLERANCE = 0.005
+"""m and rad by which a pose may always differ."""
 _POSES_TO_RELOCATE = 3
-
-_IMU_ROWS = np.zeros((3, _SIZE))
-_IMU_ROWS[0, [YAW_RATE, GYRO_BIAS]] = 1
-_IMU_ROWS[1, [AX, BIAS_X, TILT_X]] = _IMU_ROWS[2, [AY, BIAS_Y, TILT_Y]] = 1
-_IDENTITY = np.eye(_SIZE)
 
 
 class MotionFilter:
     """Estimates the pose and twist at `time`, the stamp of the newest reading."""
 
     def __init__(self, vehicle: Vehicle) -> None:
-        values = vehicle.system.values()
+        system = vehicle.system
         self._size = vehicle.size
-        self._radius = float(values[vehicle.system.index("wheel_radius")])
+        self._radius = system.parameters[system.index("wheel_radius")]
         self._odometer = Odometer(vehicle)
-        self.mean = np.zeros(_SIZE)
+        self._predict = Kernel(model.prediction())
+        self._by_imu = Kernel(model.imu_correction())
+        self._by_twist = Kernel(model.twist_correction())
+        self._by_pose = Kernel(model.pose_correction())
+
+        self.mean = np.zeros(model.SIZE)
         self.mean[SCALE] = 1.0
-        self.covariance = np.diag(_START_STD**2)
+        self.covariance = np.diag(model.START_STD**2)
         self.time: float | None = None
+        self.smoother: Smoother | None = None
+        """Offline, it is told of every step."""
         self.located = False
         """Whether a pose has ever come."""
 
@@ -97,16 +77,15 @@ class MotionFilter:
         self._odometry = np.zeros(3)
         self._trail: deque[tuple[float, Array]] = deque(maxlen=400)
 
-        self.wheels = self._odometer.read(
-            np.zeros(3), np.zeros(2), np.zeros(vehicle.wheel_count), values
-        )
+        still = np.zeros(vehicle.wheel_count)
+        self.wheels = self._odometer.read(np.zeros(3), np.zeros(2), still, system.values())
         """What the wheels last said."""
         self._twist_then = np.zeros(3)
 
     @property
     def radius(self) -> float:
         """The wheels' rolling radius."""
-        return float(self._radius * self.mean[SCALE])
+        return float(self._radius.value * self.mean[SCALE])
 
     @property
     def speed_std(self) -> float:
@@ -115,19 +94,24 @@ class MotionFilter:
 
     @property
     def slope(self) -> float:
-        """rad uphill; zero unless it is clearly more than the accelerometer's bias."""
+        """The angle uphill; zero unless it is clearly more than the accelerometer's bias."""
         tilt = float(self.mean[TILT_X])
         return tilt / GRAVITY if abs(tilt) > _LEAST_TILT else 0.0
 
+    @property
+    def force(self) -> Array:
+        """What the ground gives the robot, m/s² in x and y: its acceleration and the slope."""
+        return self.mean[AX:GYRO_BIAS] + self.mean[TILT_X : TILT_Y + 1]
+
     def state(self) -> Array:
         """Return the vehicle's state. Wheels not read since have kept pace with the body."""
-        treads = self.wheels.treads + (self.mean[VX:AX] - self._twist_then) @ self.wheels.tread_map
+        treads = self.wheels.treads + (self.mean[TWIST] - self._twist_then) @ self.wheels.tread_map
         return np.concatenate([self.mean[:AX], treads / self.radius])
 
     def place(self, x: float, y: float, yaw: float) -> None:
         """Declare where the robot stands."""
-        self.mean[:VX] = x, y, yaw
-        self.covariance[:VX] = self.covariance[:, :VX] = 0.0
+        self._forget(POSE)
+        self.mean[POSE] = x, y, yaw
 
     def restart(self) -> None:
         """Forget the clock and the motion, and keep what is known about the sensors."""
@@ -138,89 +122,81 @@ class MotionFilter:
     def add_imu(self, time: float, gyro: Array, accel: Array) -> None:
         """Take a reading in the robot's frame."""
         dt = self._advance(time)
-        self.gyro_noise.add(gyro[2:])
-        self.accel_noise.add(accel[:2])
-        for state, rate in ((TILT_X, -gyro[1]), (TILT_Y, gyro[0])):
+        roll_rate, pitch_rate, yaw_rate = gyro.tolist()
+        ax, ay, _ = accel.tolist()
+        self.gyro_noise.add([yaw_rate])
+        self.accel_noise.add([ax, ay])
+        for state, rate in ((TILT_X, -pitch_rate), (TILT_Y, roll_rate)):
             self._tilt_rates[state] += blend(dt, 0.2) * (rate - self._tilt_rates[state])
             if abs(self._tilt_rates[state]) > _LEAST_TILT_RATE:
                 self.mean[state] += GRAVITY * rate * dt
                 self.covariance[state, state] += (GRAVITY * self._tilt_rates[state]) ** 2 * 0.1 * dt
 
-        reading = np.array([gyro[2], accel[0], accel[1]])
-        noise = np.array([self.gyro_noise.std, self.accel_noise.std, self.accel_noise.std])
-        rows = _IMU_ROWS.copy()
-        rows[1, AX], rows[2, AY] = 1 + self.mean[GAIN_X], 1 + self.mean[GAIN_Y]
-        error = reading - rows @ self.mean
-        # Taken from the trend, as this reading's own noise would bias the gain.
-        rows[1, GAIN_X], rows[2, GAIN_Y] = self._trend
-        self._correct(rows, error, np.diag(noise**2))
+        stds = self.gyro_noise.std, self.accel_noise.std, self.accel_noise.std
+        self._correct(self._by_imu, (yaw_rate, ax, ay), stds, self._trend)
         self._trend += blend(dt, 0.05) * (self.mean[AX:GYRO_BIAS] - self._trend)
 
     def add_wheels(self, time: float, speeds: Array, values: Array, *, gyro: bool) -> None:
         """Take wheel speeds, NaN where a wheel was not read. `gyro` says that the IMU is alive."""
         self._advance(time)
-        mean, radius = self.mean, self.radius
-        self.tread_noise.add(radius * speeds)
-        vx, vy, yaw_rate, ax, ay = mean[VX:GYRO_BIAS].tolist()
+        treads = self.radius * speeds
+        self.tread_noise.add(treads.tolist())
+        vx, vy, yaw_rate, ax = self.mean[VX : AX + 1].tolist()
         vx -= ((self.time or time) - time) * ax
-        twist = np.array([vx, vy, yaw_rate])
-        force = np.array([ax + mean[TILT_X], ay + mean[TILT_Y]]) * gyro
-        reading = self._odometer.read(twist, force, radius * speeds, values)
+        wheels = self._odometer.read(
+            np.array([vx, vy, yaw_rate]), self.force * gyro, treads, values
+        )
 
-        persistent = _PERSISTENCE * reading.doubt
-        noise = np.square(persistent) + reading.sensitivity * self.tread_noise.std**2
         if gyro:
+            variances = (
+                _PERSISTENCE * wheels.doubt
+            ) ** 2 + wheels.sensitivity * self.tread_noise.std**2
             # The wheels misjudge a turn for long stretches, by their separation or unequal radii.
             # So the yaw rate is the gyro's alone; at rest, the wheels reveal its bias.
-            unequal = 3 * abs(yaw_rate) + 0.5 * abs(vx) / self._size + 3 * abs(reading.error[2])
-            noise[2] += unequal**2
+            unequal = 3 * abs(yaw_rate) + 0.5 * abs(vx) / self._size + 3 * abs(wheels.error[2])
+            variances[2] += unequal**2
         else:
-            noise = reading.sensitivity * (self.tread_noise.std**2 + _CREEP_WITHOUT_IMU**2)
-        rows = _IDENTITY[VX:AX].copy()
-        rows[:, SCALE] = -vx, 0, -yaw_rate
-        self._correct(rows, reading.error, np.diag(noise))
-        self.wheels = reading
-        self._twist_then = mean[VX:AX].copy()
-
-    def doubt_velocity(self, dt: float) -> None:
-        """Take the knowledge that the velocity has drifted off, so that the wheels pull it back."""
-        error = self.wheels.error[:2]
-        states = [VX, VY, BIAS_X, BIAS_Y]
-        self.covariance[states, states] += dt * np.tile(error**2, 2)
+            variances = wheels.sensitivity * (self.tread_noise.std**2 + _CREEP_WITHOUT_IMU**2)
+        self._correct(self._by_twist, wheels.error, variances)
+        self.wheels, self._twist_then = wheels, self.mean[TWIST].copy()
 
     def add_pose(self, pose: Pose) -> None:
         """Take a pose, however late: it is compared with where the robot was at its stamp."""
         self._advance(pose.time)
-        moved = self._odometry - self._odometry_at(pose.time)
-        turned = pose.yaw + moved[2] - self._odometry[2]
-        cos, sin = math.cos(turned), math.sin(turned)
-        dx, dy = cos * moved[0] - sin * moved[1], sin * moved[0] + cos * moved[1]
-        now = np.array([pose.x + dx, pose.y + dy, pose.yaw + moved[2]])
-        error = now - self.mean[:VX]
-        error[YAW] = wrap(error[YAW])
+        then = self._odometry_at(pose.time)
+        forward, left, turn = (self._odometry - then).tolist()
+        cos, sin = math.cos(pose.yaw - then[2]), math.sin(pose.yaw - then[2])
+        x, y, yaw = self.mean[POSE].tolist()
+        dx, dy = pose.x + cos * forward - sin * left - x, pose.y + sin * forward + cos * left - y
+        error = np.array([dx, dy, wrap(pose.yaw + turn - yaw)])
 
-        lag = (self.time or pose.time) - pose.time
-        cos, sin = lag * math.cos(pose.yaw), lag * math.sin(pose.yaw)
-        rows = _IDENTITY[:VX].copy()
-        rows[:2, VX:YAW_RATE] = [[-cos, sin], [-sin, -cos]]
-        noise = np.array([self._position_noise.std] * 2 + [self._heading_noise.std]) ** 2
-        surprise = np.sum(error**2 / (self.covariance.diagonal()[:VX] + noise + 0.005**2))
-        self._outliers = self._outliers + 1 if surprise > _POSE_OUTLIER else 0
+        variances = np.array([self._position_noise.std] * 2 + [self._heading_noise.std]) ** 2
+        spread = self.covariance.diagonal()[POSE] + variances + _POSE_TOLERANCE**2
+        self._outliers = self._outliers + 1 if error @ (error / spread) > _POSE_OUTLIER else 0
         if not self.located or self._outliers >= _POSES_TO_RELOCATE:
-            self.place(*(self.mean[:VX] + error))
-            self.covariance[:VX, :VX] = np.diag(noise)
-            self.covariance[VX:YAW_RATE, VX:YAW_RATE] += 0.1**2 * np.eye(2)
-            if not self.located:
-                self.covariance[SCALE, SCALE] = _RADIUS_DOUBT**2
-            self.located, self._outliers = True, 0
+            self._relocate(self.mean[POSE] + error, variances)
         elif not self._outliers:
-            self._position_noise.add(error[:2])
-            self._heading_noise.add(error[2:])
-            self._correct(rows, error, np.diag(noise))
+            self._position_noise.add([dx, dy])
+            self._heading_noise.add([error[2]])
+            self._correct(self._by_pose, error, variances, (self.time or pose.time) - pose.time)
 
     def add_standstill(self) -> None:
         """Take the knowledge that the body is not going anywhere, whatever the wheels do."""
-        self._correct(_IDENTITY[VX:YAW_RATE], -self.mean[VX:YAW_RATE], 0.05**2 * np.eye(2))
+        self._correct(self._by_twist, -self.mean[TWIST], _STANDSTILL_VARIANCES)
+
+    def doubt_velocity(self, dt: float) -> None:
+        """Take the knowledge that the velocity has drifted off, so that the wheels pull it back."""
+        states = [VX, VY, model.BIAS_X, model.BIAS_Y]
+        self.covariance[states, states] += dt * np.tile(self.wheels.error[:2] ** 2, 2)
+
+    def _relocate(self, pose: Array, variances: Array) -> None:
+        self.place(*pose)
+        self.covariance[POSE, POSE] = np.diag(variances)
+        # It may have been the velocity that was wrong.
+        self.covariance[[VX, VY], [VX, VY]] += 0.1**2
+        if not self.located:
+            self.covariance[SCALE, SCALE] = (self._radius.std / self._radius.value) ** 2
+        self.located, self._outliers = True, 0
 
     def _advance(self, time: float) -> float:
         """Predict to `time`, if that is ahead, and return the step."""
@@ -231,50 +207,28 @@ class MotionFilter:
         if dt > _LONGEST_STEP:
             self._forget(slice(VX, GYRO_BIAS))
             dt = _LONGEST_STEP
-        yaw, vx, vy, rate, ax, ay = self.mean[YAW:GYRO_BIAS].tolist()
-        dvx, dvy = dt * (ax + rate * vy), dt * (ay - rate * vx)
-        forward, left, turn = dt * (vx + dvx / 2), dt * (vy + dvy / 2), dt * rate
-        cos, sin = math.cos(yaw + turn / 2), math.sin(yaw + turn / 2)
-        dx, dy = cos * forward - sin * left, sin * forward + cos * left
-        self.mean[:YAW_RATE] += dx, dy, turn, dvx, dvy
-
-        heading = self._odometry[2] + turn / 2
-        along, across = math.cos(heading), math.sin(heading)
-        step = along * forward - across * left, across * forward + along * left, turn
         if not self._trail:
             self._trail.append((time - dt, self._odometry))
-        self._odometry = self._odometry + step
+        if self.smoother:
+            self.smoother.predict(self.mean, dt)
+        self.mean, self.covariance, self._odometry = self._predict(
+            self.mean, self.covariance, self._odometry, dt
+        )
         self._trail.append((time, self._odometry))
-
-        jacobian = _IDENTITY.copy()
-        jacobian[X, YAW:YAW_RATE] = -dy, dt * cos, -dt * sin
-        jacobian[Y, YAW:YAW_RATE] = dx, dt * sin, dt * cos
-        jacobian[YAW, YAW_RATE] = dt
-        jacobian[VX, VY:AY] = turn, dt * vy, dt
-        jacobian[VY, VX:GYRO_BIAS] = -turn, 1, -dt * vx, 0, dt
-        # A slope stays put while the robot turns on it.
-        cos, sin = math.cos(turn), math.sin(turn)
-        jacobian[TILT_X:SCALE, TILT_X:SCALE] = rotation = np.array([[cos, sin], [-sin, cos]])
-        self.mean[TILT_X:SCALE] = rotation @ self.mean[TILT_X:SCALE]
-        # Noise that enters mid-step makes the next reading complete a trapezoid.
-        spread = (jacobian + _IDENTITY) * (_WANDER * math.sqrt(dt) / 2)
-        spread[SCALE] *= self.located
-        spread[VX, VX] += 0.01 * math.hypot(ax, ay) * math.sqrt(dt)
-        spread[VY, VY] = spread[VX, VX]
-        self.covariance = jacobian @ self.covariance @ jacobian.T + spread @ spread.T
         return dt
 
-    def _correct(self, rows: Array, error: Array, noise: Array) -> None:
-        shared = rows @ self.covariance
-        gain = np.linalg.solve(shared @ rows.T + noise, shared).T
-        self.mean += gain @ error
-        covariance = self.covariance - gain @ shared
-        self.covariance = (covariance + covariance.T) / 2
+    def _correct(self, correction: Kernel, *measurement: Numbers | float) -> None:
+        mean, covariance = self.mean, self.covariance
+        self.mean, self.covariance = correction(mean, covariance, *measurement)
+        if self.smoother and self.time is not None:
+            self.smoother.correct(self.time, self.mean - mean, covariance, self.covariance)
+        radius = min(max(self.radius, self._radius.lower), self._radius.upper)
+        self.mean[SCALE] = radius / self._radius.value
 
     def _forget(self, states: slice) -> None:
         self.mean[states] = 0.0
         self.covariance[states] = self.covariance[:, states] = 0.0
-        self.covariance[states, states] = np.diag(_START_STD[states] ** 2)
+        self.covariance[states, states] = np.diag(model.START_STD[states] ** 2)
 
     def _odometry_at(self, time: float) -> Array:
         """Return the uncorrected pose at `time`, whose changes are the robot's own motion."""

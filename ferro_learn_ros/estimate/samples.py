@@ -9,6 +9,7 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.estimate.calibrator import SEGMENT_TIME
+from ferro_learn_ros.templates.vehicle import TWIST
 
 POINTS = 6
 """The evenly spaced states that stand for one stretch."""
@@ -45,6 +46,14 @@ class Sample:
         code = _REGIMES.index(self.regime)
         head = [self.time, code, self.gyro, self.speed_std, self.vibration, self.radius, self.slope]
         return np.concatenate([head, self.state, self.inputs])
+
+
+def amended(row: Array, twist: Array, radius: float) -> Array:
+    """Return a sample's row with these changes added to its twist and its wheel radius."""
+    row = row.copy()
+    row[_STATE:][TWIST] += twist
+    row[_RADIUS] += radius
+    return row
 
 
 @dataclass(frozen=True)

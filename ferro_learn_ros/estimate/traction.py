@@ -37,6 +37,9 @@ class Traction:
     across: Array
     sliding: Array
     """m/s of the contact patch over the ground, scrub included."""
+    forward: float
+    """The mean of `force`."""
+    forward_spin_up: float
     sideways: float
     """The body's acceleration, in g."""
     proven: float
@@ -79,7 +82,10 @@ def _traction(vehicle: Vehicle) -> ca.Function:
     before, after = (ca.SX.sym(name, vehicle.state.numel()) for name in ("before", "after"))
     dt = ca.SX.sym("dt")
     results = ca.substitute(
-        [ca.horzcat(force, spin_up, along, across, sliding), ca.vertcat(sideways, proven)],
+        [
+            ca.horzcat(force, spin_up, along, across, sliding),
+            ca.vertcat(ca.sum1(force) / count, ca.sum1(spin_up) / count, sideways, proven),
+        ],
         [vehicle.state, rate],
         [(before + after) / 2, (after - before)[VELOCITY] / dt],
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Numbers
 
 
 class Kernel:
@@ -24,7 +24,7 @@ class Kernel:
         for i, array in enumerate(self._outputs):
             self._buffer.set_res(i, array.reshape(-1).data)
 
-    def __call__(self, *arguments: Array | float) -> list[Array]:
+    def __call__(self, *arguments: Numbers | float) -> list[Array]:
         """Evaluate the function, and return copies of its results."""
         for array, argument in zip(self._inputs, arguments, strict=True):
             array[...] = argument

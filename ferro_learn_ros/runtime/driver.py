@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -114,5 +115,7 @@ class Driver:
         if since is None or measured > since:
             self._filter.measure(measured, state, mean(since or measured - situation.dt, measured))
         lag = max(situation.acts - measured, 1e-3)
-        pending = np.nan_to_num(mean(measured, measured + lag))
+        pending = mean(measured, measured + lag)
+        if math.isnan(pending[0]):
+            pending = 0 * torques
         return self._filter.apply(torques, state, lag, pending, situation.settings)

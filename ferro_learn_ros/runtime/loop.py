@@ -13,6 +13,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Calibration, Message, Reading, Trajectory
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.settings import Settings, fixed_changes
+from ferro_learn_ros.estimate.smoother import Smoother
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.belief import Belief
 from ferro_learn_ros.runtime.commands import CommandHistory
@@ -41,7 +42,7 @@ class Loop:
     """Call `observe` with every message, and `tick` at `rate`."""
 
     def __init__(self, settings: Settings, *, adapt_inline: bool = True) -> None:
-        """With `adapt_inline=False`, pass `drain_samples` to an `Adapter` and observe its result."""
+        """Without `adapt_inline`, pass `drain_samples` to an `Adapter`, and observe its result."""
         self._settings = settings
         vehicle = load_vehicle(settings)
         self._intake = Intake(settings)
@@ -93,6 +94,10 @@ class Loop:
     def impose(self, values: Mapping[str, float]) -> None:
         """Replace first guesses by values known from elsewhere, such as a weighed payload."""
         self._belief.impose(values)
+
+    def smooth_with(self, smoother: Smoother) -> None:
+        """Tell a smoother of the filter's every step. The decisions stay as they are."""
+        self._perception.motion.smoother = smoother
 
     def arm(self) -> None:
         """Take control once there are readings and a reference."""
@@ -211,9 +216,9 @@ class Loop:
                 state[WHEELS],
                 perception.torques,
                 motion.wheels.slip,
-                tuple(detector.slipping.tolist()),
+                detector.slip.slipping,
             ),
-            contact=detector.contact,
+            contact=detector.contact.acceleration,
             parameters=belief.estimates | perception.estimates(),
             applied=belief.applied(),
             prediction_error=belief.prediction_error,

@@ -9,7 +9,8 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array, Command, Estimate, Pose
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.estimate.motion import GYRO_BIAS, SCALE, MotionFilter
+from ferro_learn_ros.estimate.motion import MotionFilter
+from ferro_learn_ros.estimate.motion_model import GYRO_BIAS, SCALE
 from ferro_learn_ros.estimate.regime import RegimeDetector
 from ferro_learn_ros.estimate.samples import Sample
 from ferro_learn_ros.estimate.traction import TractionMeter
@@ -67,7 +68,9 @@ class Perception:
             if isinstance(reading, Inertial):
                 motion.add_imu(reading.time, reading.gyro, reading.accel)
                 dt = min(reading.time - self.imu_time, _IMU_TIMEOUT)
-                self.detector.add_imu(reading.gyro, reading.accel, dt if dt < _IMU_TIMEOUT else 0.0)
+                self.detector.vertical.add(
+                    reading.gyro, reading.accel, dt if dt < _IMU_TIMEOUT else 0.0
+                )
                 self.imu_time = reading.time
             elif isinstance(reading, WheelReading):
                 gyro = self._has_gyro(reading.time)
@@ -107,7 +110,7 @@ class Perception:
         if gyro:
             regime = self.detector.update(dt, traction, belief.estimates["wheel_separation"].std)
 
-            if self.detector.drifted:
+            if self.detector.slip.drifted:
                 motion.doubt_velocity(dt)
 
         grounded = regime is not Regime.AIRBORNE
@@ -120,7 +123,7 @@ class Perception:
             belief.disturbance.update(predicted, state, dt, belief.values)
         else:
             belief.disturbance.fade(dt)
-        vibration = self.detector.vibration
+        vibration = self.detector.vertical.vibration
         return Sample(
             time,
             regime,

@@ -26,7 +26,7 @@ CREEP = 0.025
 
 # Tyres are too stiff for an explicit step. Ours treats them as dampers, whose rates each pass
 # takes from the last one's result. It cannot gain energy, whatever the step's length.
-_PASSES = int(2)
+_PASSES = 2
 
 
 class Vehicle:
