@@ -61,5 +61,7 @@ class Decision:
     """Predicted (x, y, yaw) rows over the horizon, while the MPC drives."""
     target: Array | None
     """The reference's (x, y, yaw) rows over the same horizon."""
+    faults: Mapping[str, str]
+    """The sensors now isolated: "imu" or a wheel's name, and how each has failed."""
     dropped: Mapping[str, int]
     """Messages dropped as invalid so far, by kind."""

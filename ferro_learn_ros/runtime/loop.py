@@ -224,5 +224,6 @@ class Loop:
             prediction_error=belief.prediction_error,
             plan=driver.plan if driver else None,
             target=driver.target if driver else None,
+            faults={},
             dropped=dict(self._intake.dropped),
         )
