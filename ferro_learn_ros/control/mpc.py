@@ -27,6 +27,7 @@ TIMES = np.append(0.0, np.cumsum(STEPS))
 
 _HEADING_LEVER = 0.15
 """Share of the wheel separation that turns a heading error into metres."""
+_YAW_RATE_LEVER = 0.6
 _VELOCITY_WEIGHT = 0.3
 _SLIP_WEIGHT = 0.2
 _WEAR_WEIGHT = 0.6
@@ -135,12 +136,15 @@ def tracking_problem(vehicle: Vehicle) -> Problem:
     lever = _HEADING_LEVER * size
     metres = ca.vertcat(1, 1, lever)
     driven = ca.vertcat(1, 0, lever)  # sideways motion is left to the tyres
+    # Along a path the heading is only a means. As a command or a limit, the yaw rate is an end.
+    rates = ca.vertcat(1, 1, _YAW_RATE_LEVER * size)
+    following = holds_pose * _VELOCITY_WEIGHT * driven + (1 - holds_pose) * rates * ca.DM([1, 0, 1])
     reached = after[TWIST]
     slip = vehicle.p["wheel_radius"] * after[WHEELS] - vehicle.drive.treads(reached, vehicle.p)
     excess = ca.fmax(ca.fabs(reached) - ca.vertcat(max_speed, max_speed, max_yaw_rate), 0)
     errors = ca.vertcat(
         holds_pose * bandwidth**2 * metres * (after[POSE] - pose),
-        bandwidth * (holds_pose * _VELOCITY_WEIGHT + 1 - holds_pose) * driven * (reached - twist),
+        bandwidth * following * (reached - twist),
         driven * ((reached - state[TWIST]) / dt - acceleration),
         bandwidth
         * (_SLIP_WEIGHT + _WEAR_WEIGHT * vehicle.ground)
@@ -148,7 +152,7 @@ def tracking_problem(vehicle: Vehicle) -> Problem:
         / math.sqrt(vehicle.wheel_count),
         _TORQUE_WEIGHT * torque / torque_scale,
         _REPLANNING_WEIGHT * (torque - planned) / torque_scale,
-        bandwidth * _LIMIT_WEIGHT * metres * excess,
+        bandwidth * _LIMIT_WEIGHT * rates * excess,
     )
     step = vehicle.step(state, torque, vehicle.model, dt)
     return Problem(

@@ -17,8 +17,10 @@ from ferro_learn_ros.core.physics import GRAVITY, blend
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.templates.vehicle import VELOCITY, WHEELS, Vehicle
 
-MARGIN = 0.05
-"""m kept from a boundary, for the pose's error and the brake's soft ending."""
+MARGIN = 0.08
+"""m kept from a boundary. Half is for the pose's error, and half leaves room to turn round."""
+_CREEP = 0.002
+"""m of stopping distance that noise in the speed of a robot at rest may show."""
 _BRAKING_SHARE = 0.6
 """Of the promised deceleration. The rest covers a robot that is heavier than stated."""
 _HEADROOM = 1.02
@@ -111,31 +113,37 @@ class SafetyFilter:
     ) -> Array:
         position, (yaw, vx, vy, yaw_rate) = state[:2], state[2:6].tolist()
         clearances = boundaries.clearances(position)
+        nearest = float(clearances.min())
         # A robot that is already too near may still move away.
-        needed = np.minimum(clearances, MARGIN) - 1e-9
+        outer, inner = (np.minimum(clearances - 1e-9, each) for each in (MARGIN, MARGIN / 2))
 
-        def is_safe(command: Array) -> bool:
+        def can_stop(speed: float, turn: float, wait: float, least: Array) -> bool:
+            """Say whether a stop that begins after `wait`, at these rates, keeps the least clearances."""
+            fastest = math.hypot(speed, vy)
+            stopping = fastest / self._deceleration
+            reach = max(fastest, abs(vx)) * wait + fastest * stopping / 2
+            if reach + MARGIN < nearest:
+                return True
+            veer = max(abs(yaw_rate), abs(turn)) * (wait + stopping / 2)
+            left = boundaries.after_stop(position, yaw + math.atan2(vy, speed), reach, veer)
+            return bool((left >= least).all())
+
+        def is_safe(command: Array, least: Array) -> bool:
             speed, turn = (motion + _LOOK_AHEAD * self._acceleration(command)).tolist()
-            for forward in (vx, speed):
-                fastest = math.hypot(forward, vy)
-                stopping = fastest / self._deceleration
-                reach = fastest * (lag + _LOOK_AHEAD + stopping / 2)
-                if reach + MARGIN < clearances.min():
-                    continue
-                veer = max(abs(yaw_rate), abs(turn)) * (lag + _LOOK_AHEAD + stopping / 2)
-                course = yaw + math.atan2(vy, forward)
-                if (boundaries.after_stop(position, course, reach, veer) < needed).any():
-                    return False
-            return True
+            return can_stop(speed, turn, lag + _LOOK_AHEAD, least)
 
-        if is_safe(torques):
+        # The guarantee rests on this test of the measured state. The rest only makes it gentle.
+        if not can_stop(vx, yaw_rate, 2 * lag, inner - _CREEP):
+            return self._brake.torques(state[WHEELS])
+        if is_safe(torques, outer):
             return torques
         # Give up the forward push first, and the turn only if that is not enough.
         brake = self._brake.torques(state[WHEELS])
         turning = torques + self._correction[:, 0] * (self._response[0] @ (brake - torques))
         turning = self._within_motors(turning)
-        unsafe, safe = (torques, turning) if is_safe(turning) else (turning, brake)
+        may_turn = is_safe(turning, inner)
+        unsafe, safe, least = (torques, turning, outer) if may_turn else (turning, brake, inner)
         for _ in range(_BISECTIONS):
             middle = (unsafe + safe) / 2
-            unsafe, safe = (unsafe, middle) if is_safe(middle) else (middle, safe)
+            unsafe, safe = (unsafe, middle) if is_safe(middle, least) else (middle, safe)
         return safe
