@@ -20,6 +20,8 @@ _SHOVE = 2.0
 """m/s² sideways, beyond what losing grip in the present turn would give."""
 _VIBRATION_SHARE = 0.7
 """How much of a vertical jolt friction may turn sideways."""
+_SHAKE_PEAK = 3.0
+"""The peaks of lasting level shaking, as when tyres chatter in a turn, over its mean."""
 _HOLD = 0.1
 """s. A contact is reported for at least this long, so that slower listeners see it."""
 
@@ -30,7 +32,7 @@ class ContactDetector:
     def __init__(self, motion: MotionFilter, vertical: Vertical) -> None:
         self._motion, self._vertical = motion, vertical
         self._usual = (0.0, 0.0)
-        self._last_force = self._pushed = self._left = 0.0
+        self._last_force = self._pushed = self._left = self._shake = 0.0
         self.acceleration = (0.0, 0.0)
         """The contact's, m/s² in the robot's frame."""
 
@@ -38,6 +40,7 @@ class ContactDetector:
         """Say whether the robot is in contact."""
         vx, _, yaw_rate, ax, ay = self._motion.mean[VX:GYRO_BIAS].tolist()
         noise = 4 * self._motion.accel_noise.std + _VIBRATION_SHARE * self._vertical.vibration
+        noise = max(noise, _SHAKE_PEAK * self._shake)
         force, limit = 0.0, _BUMP
         if traction:
             force = GRAVITY * traction.forward
@@ -49,6 +52,8 @@ class ContactDetector:
         strength = max(abs(x) / (limit + noise), abs(y) / (_SHOVE + abs(yaw_rate * vx) + noise))
         share = blend(dt, 2.0 if strength > 1 else 0.5)
         self._usual = (self._usual[0] + share * x, self._usual[1] + share * y)
+
+        self._shake += blend(dt, 2.0) * (min(math.hypot(x, y), noise) - self._shake)
 
         # A weak push must last two readings; a hard knock may be over in one.
         self._pushed = self._pushed + dt if strength > 1 else 0.0

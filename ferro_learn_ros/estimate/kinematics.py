@@ -8,7 +8,7 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.estimate.calibrator import Jump, RollingCalibrator, Segment
-from ferro_learn_ros.estimate.samples import Stretch
+from ferro_learn_ros.estimate.samples import POINTS, Stretch
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.vehicle import TWIST, Vehicle
 
@@ -17,6 +17,8 @@ _LEAST_YAW_RATE = 0.15
 """rad/s. Slower turns show the gyro's bias and unequal radii as much as the separation."""
 _MOST_DEMAND = 0.5
 """The share of the grip beyond which the robot drifts through a turn rather than rolls."""
+_SHAKE = 0.02
+"""rad/s by which a body shakes about its vertical, for each m/s² of vertical jolts."""
 _TRAPEZOID = np.array([1, 2, 2, 2, 2, 1]) / 10
 
 
@@ -29,29 +31,31 @@ class KinematicCalibration:
         self._friction = system.index("friction")
         error = vehicle.treads - vehicle.drive.treads(vehicle.twist, vehicle.p)
         # Only the part that a turn makes: the forward speed is not known apart from the wheels.
-        turn = ca.jacobian(error, vehicle.p[_NAME])
-        implied = vehicle.p[_NAME] - ca.dot(turn, error) / ca.sumsqr(turn)
-        self._implied = Kernel(
-            vehicle.function("implied", [vehicle.state, vehicle.values], [implied])
-        )
-        separation, data = ca.SX.sym("separation"), ca.SX.sym("data")
-        residual = ca.Function("residual", [separation, data], [separation - data])
+        turn = ca.jacobian(vehicle.drive.treads(ca.DM([0, 0, 1]), vehicle.p), vehicle.p[_NAME])
+        spread = vehicle.p[_NAME] * vehicle.twist[2] + ca.dot(turn, error) / ca.sumsqr(turn)
+        arguments = [vehicle.state, vehicle.values]
+        self._spreads = Kernel(vehicle.function("spread", arguments, [spread]).map(POINTS))
+        # The error is taken in the gyro's reading, where the noise is. Dividing by that reading,
+        # or choosing turns by it, would make the separation come out low.
+        separation, data = ca.SX.sym("separation"), ca.SX.sym("spread_and_yaw_rate", 2)
+        residual = ca.Function("residual", [separation, data], [data[0] / separation - data[1]])
         self.calibrator = RollingCalibrator([self._parameter], residual, [Jump({_NAME: 0.7})])
 
     def segment(self, stretch: Stretch, values: Array) -> Segment | None:
         """Return what a stretch shows, or None if it is no clean turn."""
-        state = _TRAPEZOID @ stretch.states
-        vx, _, yaw_rate = state[TWIST]
-        demand = abs(vx * yaw_rate) / (GRAVITY * values[self._friction])
         if not (stretch.gyro and stretch.gripping):
             return None
-        if abs(yaw_rate) < _LEAST_YAW_RATE or demand > _MOST_DEMAND:
+        vx, _, yaw_rate = (_TRAPEZOID @ stretch.states)[TWIST]
+        spreads = self._spreads(stretch.states, values)[0].ravel()  # m/s, right less left
+        spread, separation = _TRAPEZOID @ spreads, self.calibrator.values[_NAME]
+        turn = abs(spread) / separation
+        demand = abs(vx) * turn / (GRAVITY * values[self._friction])
+        if turn < _LEAST_YAW_RATE or demand > _MOST_DEMAND:
             return None
-        (implied,) = self._implied(state, values)
-        if not self._parameter.lower < implied[0] < self._parameter.upper:
+        if not 1 / self._parameter.upper < yaw_rate / spread < 1 / self._parameter.lower:
             return None
         # While the turn changes, a small lag between the sensors looks like another separation.
-        change = np.ptp(stretch.states[:, TWIST][:, 2]) / stretch.duration
-        error = 0.002 + 0.005 * abs(vx) + 0.03 * change * self._parameter.value
-        noise = error / abs(yaw_rate) + self._parameter.accuracy * self._parameter.value
-        return Segment(stretch.time, implied, noise, 1, frozenset([_NAME]))
+        change = np.ptp(spreads) / stretch.duration
+        noise = (0.002 + 0.005 * abs(vx) + 0.03 * change) / separation
+        noise += self._parameter.accuracy * turn + _SHAKE * stretch.vibration
+        return Segment(stretch.time, np.array([spread, yaw_rate]), noise, 1, frozenset([_NAME]))

@@ -16,7 +16,16 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array, Numbers, Pose
 from ferro_learn_ros.core.physics import GRAVITY, blend, wrap
 from ferro_learn_ros.estimate import motion_model as model
-from ferro_learn_ros.estimate.motion_model import AX, GYRO_BIAS, SCALE, TILT_X, TILT_Y, VX, VY
+from ferro_learn_ros.estimate.motion_model import (
+    AX,
+    GYRO_BIAS,
+    SCALE,
+    TILT_X,
+    TILT_Y,
+    VX,
+    VY,
+    YAW_RATE,
+)
 from ferro_learn_ros.estimate.noise import NoiseMeter
 from ferro_learn_ros.estimate.odometer import Odometer
 from ferro_learn_ros.estimate.smoother import Smoother
@@ -31,6 +40,11 @@ _PERSISTENCE = 10.0
 _CREEP_WITHOUT_IMU = 0.01
 """m/s. With nothing to check them against, the wheels are believed to this."""
 _STANDSTILL_VARIANCES = np.array([0.05**2, 0.05**2, 1e6])
+
+_IDLE_SPEED, _IDLE_TIME = 0.006, 0.2
+"""m/s and s. Wheels this slow for this long stand still, and the body has stopped rocking."""
+_PARKED_YAW_RATE = 0.002
+"""rad/s by which a parked robot may sway."""
 
 _LEAST_TILT = 0.25
 """m/s² of gravity along the robot. Less may be the accelerometer's bias."""
@@ -65,6 +79,9 @@ class MotionFilter:
         """Offline, it is told of every step."""
         self.located = False
         """Whether a pose has ever come."""
+        self.idle = self.parked = False
+        """Whether the wheels stand still; and whether the gyro agrees."""
+        self._rolled = -math.inf
 
         self.gyro_noise = NoiseMeter(floor=0.002, start=0.01)
         self.accel_noise = NoiseMeter(floor=0.05, start=0.2)
@@ -93,6 +110,11 @@ class MotionFilter:
         return math.sqrt(self.covariance[VX, VX])
 
     @property
+    def yaw_rate_std(self) -> float:
+        """The doubt in the yaw rate."""
+        return math.sqrt(self.covariance[YAW_RATE, YAW_RATE])
+
+    @property
     def slope(self) -> float:
         """The angle uphill; zero unless it is clearly more than the accelerometer's bias."""
         tilt = float(self.mean[TILT_X])
@@ -116,6 +138,7 @@ class MotionFilter:
     def restart(self) -> None:
         """Forget the clock and the motion, and keep what is known about the sensors."""
         self.time = None
+        self._rolled = -math.inf
         self._trail.clear()
         self._forget(slice(VX, GYRO_BIAS))
 
@@ -136,16 +159,22 @@ class MotionFilter:
         self._correct(self._by_imu, (yaw_rate, ax, ay), stds, self._trend)
         self._trend += blend(dt, 0.05) * (self.mean[AX:GYRO_BIAS] - self._trend)
 
-    def add_wheels(self, time: float, speeds: Array, values: Array, *, gyro: bool) -> None:
+    def add_wheels(
+        self, time: float, speeds: Array, values: Array, *, gyro: bool, grounded: bool = True
+    ) -> None:
         """Take wheel speeds, NaN where a wheel was not read. `gyro` says that the IMU is alive."""
         self._advance(time)
         treads = self.radius * speeds
-        self.tread_noise.add(treads.tolist())
+        self.tread_noise.add(listed := treads.tolist())
+        if any(abs(tread) > _IDLE_SPEED for tread in listed):
+            self._rolled = time
         vx, vy, yaw_rate, ax = self.mean[VX : AX + 1].tolist()
         vx -= ((self.time or time) - time) * ax
         wheels = self._odometer.read(
             np.array([vx, vy, yaw_rate]), self.force * gyro, treads, values
         )
+        self.idle = time - self._rolled > _IDLE_TIME
+        self.parked = self.idle and grounded and abs(yaw_rate) < 4 * self.yaw_rate_std
 
         if gyro:
             variances = (
@@ -154,7 +183,9 @@ class MotionFilter:
             # The wheels misjudge a turn for long stretches, by their separation or unequal radii.
             # So the yaw rate is the gyro's alone; at rest, the wheels reveal its bias.
             unequal = 3 * abs(yaw_rate) + 0.5 * abs(vx) / self._size + 3 * abs(wheels.error[2])
-            variances[2] += unequal**2
+            variances[2] += unequal**2 if grounded else _STANDSTILL_VARIANCES[2]
+            if self.parked:
+                wheels.error[2], variances[2] = -yaw_rate, _PARKED_YAW_RATE**2
         else:
             variances = wheels.sensitivity * (self.tread_noise.std**2 + _CREEP_WITHOUT_IMU**2)
         self._correct(self._by_twist, wheels.error, variances)
@@ -188,6 +219,20 @@ class MotionFilter:
         """Take the knowledge that the velocity has drifted off, so that the wheels pull it back."""
         states = [VX, VY, model.BIAS_X, model.BIAS_Y]
         self.covariance[states, states] += dt * np.tile(self.wheels.error[:2] ** 2, 2)
+
+    def forget_velocity(self) -> None:
+        """Start the velocity anew from the wheels, after a time without a hold on the ground."""
+        twist = self.wheels.plain_twist()
+        self._forget(slice(VX, YAW_RATE))
+        self._forget(slice(TILT_X, TILT_Y + 1))
+        self.mean[VX:YAW_RATE] = twist[:2]
+        self._twist_then = self.mean[TWIST].copy()
+
+    def shift_gyro_bias(self, change: float) -> None:
+        """Take the knowledge that the gyro's bias has moved by about this much."""
+        bias = self.mean[GYRO_BIAS] + change
+        self._forget(slice(GYRO_BIAS, GYRO_BIAS + 1))
+        self.mean[GYRO_BIAS] = bias
 
     def _relocate(self, pose: Array, variances: Array) -> None:
         self.place(*pose)

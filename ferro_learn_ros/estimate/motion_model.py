@@ -85,7 +85,13 @@ def twist_correction() -> ca.Function:
     error, variances = ca.SX.sym("error", 3), ca.SX.sym("variances", 3)
     rows = ca.SX.eye(SIZE)[VX:AX, :]
     rows[:, SCALE] = -ca.vertcat(mean[VX], 0, mean[YAW_RATE])
-    results = _corrected(mean, covariance, rows, error, variances)
+    # Speeds would show the gyro's bias through the centripetal force, but a floor that tilts by
+    # a degree passes for more bias than any gyro has. So only the yaw rate may teach it.
+    moved, narrowed = _corrected(mean, covariance, rows[:2, :], error[:2], variances[:2])
+    moved[GYRO_BIAS] = mean[GYRO_BIAS]
+    narrowed[GYRO_BIAS, GYRO_BIAS] = covariance[GYRO_BIAS, GYRO_BIAS]
+    left = error[2] - rows[2, :] @ (moved - mean)
+    results = _corrected(moved, narrowed, rows[2, :], left, variances[2])
     return ca.Function("twist", [mean, covariance, error, variances], results)
 
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import casadi as ca
+import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
@@ -27,6 +28,8 @@ _SOFTNESS = 0.001
 """Share of its speed by which a soft tyre may creep, for each m/s² that it transmits."""
 _LEAST_FRICTION = 0.1
 """A lower estimate must not excuse any amount of slip."""
+_UNREAD_SHARE = 1e-4
+"""The weight of a wheel that was not read: next to none, but the balance keeps a solution."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,12 @@ class Rolling:
     side_slip: float
     scrub: float
     """m/s at which the tyres must slide to turn as they do."""
+    arm: float
+    """m/s of tread for each rad/s of yaw rate, RMS over the wheels."""
+
+    def plain_twist(self) -> Array:
+        """Return the twist of plain wheel odometry, which knows no slip."""
+        return np.asarray(np.linalg.lstsq(self.tread_map.T, self.treads, rcond=None)[0])
 
 
 class Odometer:
@@ -77,7 +86,8 @@ def _rolling(vehicle: Vehicle) -> ca.Function:
 
     demand = force / ca.fmax(GRAVITY * ca.fmax(vehicle.ground, _LEAST_FRICTION), ca.norm_2(force))
     maps = [g[:, :2] for g in vehicle.slip_maps]
-    rates = [1 / ca.sqrt(ca.sumsqr(slip) + _CREEP**2) / count for slip in slips]
+    shares = (read + _UNREAD_SHARE) / ca.sum1(read + _UNREAD_SHARE)
+    rates = [shares[i] / ca.sqrt(ca.sumsqr(slip) + _CREEP**2) for i, slip in enumerate(slips)]
     yielding = ca.inv(sum(c * g.T @ g for c, g in zip(rates, maps, strict=True)))
     unbalanced = demand + sum(c * g.T @ s for c, g, s in zip(rates, maps, slips, strict=True))
     doubt = ca.diag(yielding) * (_SHARING_DOUBT + _DEMAND_DOUBT * ca.norm_2(demand))
@@ -92,6 +102,6 @@ def _rolling(vehicle: Vehicle) -> ca.Function:
     results = [
         ca.horzcat(error, ca.vertcat(doubt, 0), sensitivity),
         ca.horzcat(treads, treads - expected, turning, tread_map),
-        ca.vertcat(twist[1], scrub),
+        ca.vertcat(twist[1], scrub, ca.sqrt(ca.sumsqr(turn) / count)),
     ]
     return vehicle.function("rolling", [twist, force, measured, vehicle.values], results)

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ferro_learn_ros.core.names import Regime
+from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.estimate.contact import ContactDetector
 from ferro_learn_ros.estimate.motion import MotionFilter
 from ferro_learn_ros.estimate.slip import SlipDetector
@@ -20,12 +21,19 @@ _STALL_FORCE = 0.25
 """Share of the weight. Pushing this hard without moving is being stuck, not holding a slope."""
 _STUCK_TIME = 0.3
 """s. Every start on ice looks like being stuck for a moment."""
+_LEAST_CHURN, _CHURN_SHARE, _CHURN_TIME = 0.075, 0.35, 0.5
+"""Wheels churn if they call for a turn at this many m/s, and the body makes less than this share
+of it, both as means over this many s."""
 
 _FREE_FORCE = 0.025
 """Share of the weight. Even wet ice gives a spinning wheel more."""
 _FREE_TIME = 0.15
 _AIRBORNE_HOLD = 0.3
 """s for which the robot is taken to be in the air after the last sign of it."""
+_LONGEST_HOP = 1.0
+"""s, the hold included."""
+_LONGEST_HOLD = 5.0
+"""s for which it is, once raised and not lowered. Nobody holds a robot quite still for longer."""
 
 
 class RegimeDetector:
@@ -37,10 +45,13 @@ class RegimeDetector:
         self.slip = SlipDetector(motion, self.vertical, vehicle)
         self.contact = ContactDetector(motion, self.vertical)
         self.regime = Regime.UNKNOWN
-        self._unloaded = self._held = self._airborne_left = 0.0
+        self._weighed = vehicle.drive.robot.mass is not None
+        self._unloaded = self._held = self._called = self._made = self._advance = 0.0
+        self._aloft, self._quiet = 0.0, math.inf
 
     def update(self, dt: float, traction: Traction | None, separation_std: float) -> Regime:
         """Judge the newest state. `traction` is None when no torque is known."""
+        traction = traction if self._weighed else None  # a guessed weight gives no forces
         self.slip.update(separation_std)
         signs = {
             Regime.AIRBORNE: self._is_airborne(dt, traction),
@@ -52,22 +63,48 @@ class RegimeDetector:
         self.regime = next((regime for regime, seen in signs.items() if seen), Regime.GRIP)
         return self.regime
 
+    @property
+    def carried(self) -> bool:
+        """Whether the robot has been off the ground for longer than a hop."""
+        return self._aloft > _LONGEST_HOP
+
     def _is_stuck(self, dt: float, traction: Traction | None) -> bool:
         vx, vy, yaw_rate = self._motion.mean[TWIST].tolist()
         still = math.hypot(vx, vy, yaw_rate * self._size / 2) < _STILL_SPEED
         stalled = traction is not None and abs(traction.forward) > _STALL_FORCE
-        self._held = self._held + dt if still and (stalled or self.slip.sliding) else 0.0
+        held = self._churns(dt, vx, yaw_rate) or (still and (stalled or self.slip.sliding))
+        self._held = self._held + dt if held else 0.0
         return self._held > _STUCK_TIME
 
+    def _churns(self, dt: float, vx: float, yaw_rate: float) -> bool:
+        """Say whether a turn on the spot fails. Shaking hides that from single readings."""
+        wheels, share = self._motion.wheels, blend(dt, _CHURN_TIME)
+        made = yaw_rate * wheels.arm
+        self._called += share * (made + float(wheels.error[2]) * wheels.arm - self._called)
+        self._made += share * (made - self._made)
+        self._advance += share * (vx - self._advance)
+        called, moved = abs(self._called), max(abs(self._made), abs(self._advance) / 2)
+        leeway = 1.3 if self.regime is Regime.STUCK else 1.0  # or the regime would flicker
+        return called > _LEAST_CHURN and moved < leeway * _CHURN_SHARE * called
+
     def _is_airborne(self, dt: float, traction: Traction | None) -> bool:
+        motion, vertical = self._motion, self.vertical
         free = (
             traction is not None
             and self.slip.sliding
             and np.all(np.abs(traction.force) < _FREE_FORCE + 0.3 * np.abs(traction.spin_up))
         )
         self._unloaded = self._unloaded + dt if free else 0.0
-        self._airborne_left -= dt
-        aloft = self._airborne_left > 0 and any(self.slip.slipping) and (free or traction is None)
-        if aloft or self.vertical.off_ground or self._unloaded > _FREE_TIME:
-            self._airborne_left = _AIRBORNE_HOLD
-        return self._airborne_left > 0
+        # Wheels that roll with the body, or push it, vouch for the ground.
+        loose = motion.idle or (any(self.slip.slipping) and (free or traction is None))
+        swaying = vertical.swaying and (motion.idle or (loose and self._aloft > 0))
+        proven = self._unloaded > _FREE_TIME or (free and self._aloft > 0)
+        self._quiet = 0.0 if vertical.off_ground or swaying or proven else self._quiet + dt
+
+        hanging = self._aloft > 0 and vertical.raised and loose
+        held = self._quiet < _LONGEST_HOLD or (self._held > 0 and not motion.idle)
+        airborne = self._quiet < _AIRBORNE_HOLD or (hanging and held)
+        if self.carried and not airborne and not motion.located:
+            motion.forget_velocity()
+        self._aloft = self._aloft + dt if airborne else 0.0
+        return airborne

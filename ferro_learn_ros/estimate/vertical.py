@@ -14,7 +14,14 @@ _FALL_TIME = 0.08
 """s of weightlessness. Hops on a rough floor are shorter."""
 _LIFT_SPEED = 0.15
 """m/s along the robot's own vertical, which is zero on any ground."""
-_LIFT_SPEED_PER_VIBRATION = 0.04
+_LIFT_SPEED_PER_VIBRATION = 0.4
+"""√s. Jolts add up to a false speed, and the more so the longer each reading stands for."""
+_STEEPENING = 0.15
+"""rad by which the ground may rise or fall away before the robot pitches with it."""
+_PAUSE = 0.3
+"""s without vertical speed that end a lift or a descent."""
+_SWAY = 0.15
+"""rad/s of roll and pitch, kept up for longer than a bump lasts."""
 
 
 class Vertical:
@@ -28,13 +35,20 @@ class Vertical:
         """The same over the last ten: the floor stays rough while the robot pauses on it."""
         self._jolts = deque([0.0], maxlen=4)
         self._gravity: float | None = None
-        self._climb = self._falling = 0.0
+        self._climb = self._falling = self._roll_rate = self._pitch_rate = 0.0
+        self._paused = math.inf
+        self.raised = False
+        """Whether its last move off the ground began upwards."""
+
+    @property
+    def swaying(self) -> bool:
+        """Whether the robot rolls or pitches, as it does in someone's hands."""
+        return math.hypot(self._roll_rate, self._pitch_rate) > _SWAY
 
     @property
     def off_ground(self) -> bool:
         """Whether the robot is falling or being lifted."""
-        lifted = abs(self._climb) > _LIFT_SPEED + _LIFT_SPEED_PER_VIBRATION * self.vibration
-        return lifted or self._falling > _FALL_TIME
+        return self._paused == 0
 
     def add(self, gyro: Array, accel: Array, dt: float) -> None:
         """Take an IMU reading, `dt` after the last."""
@@ -50,7 +64,18 @@ class Vertical:
         rising = self.vibration > self.roughness
         self.roughness += blend(dt, 0.3 if rising else 10.0) * (self.vibration - self.roughness)
 
+        roll_rate, pitch_rate, _ = gyro.tolist()
+        share = blend(dt, 0.2)
+        self._roll_rate += share * (roll_rate - self._roll_rate)
+        self._pitch_rate += share * (pitch_rate - self._pitch_rate)
+
         # Pitching onto a ramp turns forward speed upwards, and is no lift.
-        self._climb += dt * (jolt + float(gyro[1]) * mean[VX]) - blend(dt, 0.3) * self._climb
+        self._climb += dt * (jolt + pitch_rate * mean[VX]) - blend(dt, 0.3) * self._climb
         weightless = self._gravity > GRAVITY / 2 and up < 0.3 * GRAVITY
         self._falling = self._falling + dt if weightless else 0.0
+        self._paused += dt
+        shaken = _LIFT_SPEED_PER_VIBRATION * math.sqrt(dt) * self.vibration
+        lifted = abs(self._climb) > _LIFT_SPEED + shaken + _STEEPENING * abs(mean[VX])
+        if lifted or self._falling > _FALL_TIME:
+            self.raised = self._climb > 0 if self._paused > _PAUSE else self.raised
+            self._paused = 0.0

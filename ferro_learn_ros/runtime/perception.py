@@ -74,7 +74,13 @@ class Perception:
                 self.imu_time = reading.time
             elif isinstance(reading, WheelReading):
                 gyro = self._has_gyro(reading.time)
-                motion.add_wheels(reading.time, reading.speeds, self._belief.values, gyro=gyro)
+                motion.add_wheels(
+                    reading.time,
+                    reading.speeds,
+                    self._belief.values,
+                    gyro=gyro,
+                    grounded=self.detector.regime is not Regime.AIRBORNE,
+                )
                 self.wheel_times[~np.isnan(reading.speeds)] = reading.time
                 efforts.append(reading.torques)
             elif isinstance(reading, Pose):
