@@ -25,10 +25,10 @@ from std_msgs.msg import Float64MultiArray
 
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.nodes.group import start_node
+from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.inbox import Inbox
 from ferro_learn_ros.nodes.interfaces import Status
 from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
-from ferro_learn_ros.nodes.observer import guest_node
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import DEMO_ROBOT
 

@@ -185,7 +185,7 @@ def test_a_log_that_cannot_train_a_network_says_why(robot, tmp_path, torques, co
     assert f"error {code}" in out
 
 
-def test_a_parked_robot_gives_no_model(robot, tmp_path):
+def test_a_parked_robot_identifies_nothing(robot, tmp_path):
     still = [
         message
         for t in np.arange(1, 4, 1 / RATE)
@@ -196,9 +196,10 @@ def test_a_parked_robot_gives_no_model(robot, tmp_path):
     ]
     log = record(tmp_path / "bag", robot, still)
     status, result, codes = fit(robot, log, "--out", tmp_path / "model")
-    assert (status, result["converged"]) == (1, False)
+    assert (status, result["parameters"]["wheel_separation"]["identified"]) == (0, False)
     assert "too_little_data" in codes
-    assert not (tmp_path / "model").exists()
+    assert "wheel_separation" not in load_model(tmp_path / "model").manifest.guesses
+    assert "too_little_data" in (tmp_path / "model" / "report.html").read_text()
 
 
 def test_bad_arguments_are_refused_before_any_work(robot, weak_log, monkeypatch):

@@ -26,8 +26,8 @@ from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.msg import Parameters, Regime
 from ferro_learn_ros.nodes import convert
 from ferro_learn_ros.nodes.group import start_node
+from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
-from ferro_learn_ros.nodes.observer import guest_node
 
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
 SETTINGS = sim.DEMO_ROBOT.settings(TIMEOUTS)

@@ -8,10 +8,10 @@ from ros_rig import TIMEOUTS, Rig
 # isort: split
 from std_msgs.msg import Bool
 
+from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.inbox import LATCHED
 from ferro_learn_ros.nodes.link import Link
 from ferro_learn_ros.nodes.loopback import private_namespace
-from ferro_learn_ros.nodes.observer import guest_node
 
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
 

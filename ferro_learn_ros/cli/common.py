@@ -58,8 +58,15 @@ def print_summary(summary: Mapping[str, Any], findings: Iterable[Finding] = ()) 
         table.add_row("Not identified", ", ".join(unknown))
     for title, score in wording.scores(summary).items():
         table.add_row(title, score)
+    if rates := summary.get("rates"):
+        table.add_row("Rates", ", ".join(f"{name} {rate:.3g} Hz" for name, rate in rates.items()))
     table.add_row("Regimes", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in regimes))
     results.print(table)
+    print_findings(findings)
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    """Print each finding as a paragraph."""
     for finding in findings:
         label = (f"\n{finding.severity} {finding.code}: ", _SEVERITY_STYLES[finding.severity])
         results.print(Text.assemble(label, finding.message))

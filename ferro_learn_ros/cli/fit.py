@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.table import Table
@@ -20,6 +20,9 @@ from ferro_learn_ros.cli.common import (
     results,
 )
 from ferro_learn_ros.core.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from ferro_learn_ros.workflows.fit import Fit
 
 _LEARNERS = ("mlp",)
 _MODELS = {"physics": "Physics alone", "residual": "With the network"}
@@ -36,7 +39,7 @@ def fit(
         typer.Option(metavar="NAME", help="Also learn what the physics lack. Choose from: mlp."),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="Save the model in this new folder.")
+        Path | None, typer.Option(metavar="MODEL", help="Save the model and its report here.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the learner.")] = 0,
     as_json: Json = False,
@@ -74,6 +77,7 @@ def fit(
     if out and result.bundle:
         saved = check_destination(out)
         save_model(result.bundle, saved)
+        _write_report(saved / "report.html", result, robot)
 
     summary = result.summary()
     if as_json:
@@ -84,11 +88,22 @@ def fit(
         if saved:
             holds = "the physics and the network" if summary["residual"] else "the physics"
             text = f"\nSaved {holds}. To use the model, set control.model to {saved}"
-            results.print(text, soft_wrap=True)
+            results.print(f"{text}\nReport: {saved / 'report.html'}", soft_wrap=True)
         elif result.bundle:
             results.print("\nNothing was saved. To keep the model, add --out MODEL.")
     if not result.good:
         raise typer.Exit(1)
+
+
+def _write_report(path: Path, result: Fit, robot: Path) -> None:
+    from ferro_learn_ros.workflows.report import write_report
+
+    names = ", ".join(result.bundle.manifest.origin.logs) if result.bundle else ""
+    subtitle = (
+        f"With {robot.name}. The table holds the fit to all of the driving; the plots show how the "
+        "online estimates got there."
+    )
+    write_report(path, f"Fit to {names}", [result.recording], result.findings, subtitle)
 
 
 def _print_scores(scores: Mapping[str, Mapping[str, Any]]) -> None:

@@ -7,9 +7,12 @@ from dataclasses import asdict
 
 import typer
 
+from ferro_learn_ros.cli.check import check
 from ferro_learn_ros.cli.common import console, print_json
 from ferro_learn_ros.cli.demo import demo
+from ferro_learn_ros.cli.export import export
 from ferro_learn_ros.cli.fit import fit
+from ferro_learn_ros.cli.init import init
 from ferro_learn_ros.cli.replay import replay
 from ferro_learn_ros.cli.run import run
 from ferro_learn_ros.core.errors import InputError
@@ -22,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, run, replay, fit):
+for command in (demo, init, check, replay, fit, export, run):
     app.command()(command)
 
 

@@ -28,7 +28,7 @@ FIELDS: dict[str, FieldInfo] = {
 """Every setting, by dotted key."""
 
 _WRAPPER = ".ros__parameters."
-_PLAIN = re.compile(r"(?!(yes|no|on|off|true|false|null|nan|inf|infinity)$)[a-z_/][\w/^]+", re.I)
+_PLAIN = re.compile(r"(?ai)(?!(yes|no|on|off|true|false|null|nan|inf|infinity)$)[a-z_/][\w/^]+")
 """Text that needs no quotes. ROS takes a bare `y` for true, and `1e3` for a number."""
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
 """Parameters that every ROS node has, and so any parameter file may hold."""

@@ -55,7 +55,7 @@ class Smoother:
             self.finish()
         elif time - self._steps[0].time > 2 * _LAG:
             self.finish(until=time - _LAG)
-        gain = np.linalg.solve(prior + _JITTER * np.eye(SIZE), cross).T
+        gain = np.asarray(np.linalg.solve(prior + _JITTER * np.eye(SIZE), cross).T, np.float64)
         self._steps.append(_Step(time, correction, gain))
         self._transition, self._posterior = np.eye(SIZE), posterior.copy()
         self.count += 1

@@ -66,7 +66,7 @@ def read_bag(path: Path, files: list[Path], settings: Settings) -> Log:
     unstamped: set[str] = set()
     wheels = set(settings.robot.wheel_names)
     first, last = math.inf, -math.inf
-    for topic, nanoseconds, data in _whole_records(files, findings):
+    for topic, nanoseconds, data in whole_records(files, findings):
         arrival = nanoseconds / 1e9
         first, last = min(first, arrival), max(last, arrival)
         if topic not in converters:
@@ -74,7 +74,7 @@ def read_bag(path: Path, files: list[Path], settings: Settings) -> Log:
         if not (convert := converters[topic]):
             continue
         try:
-            decoded = _decode(topic, data)
+            decoded = decode(topic, data)
         except (SerdeError, AssertionError, *containers.DAMAGE):
             spool.unreadable[topic.name] += 1
             continue
@@ -101,7 +101,8 @@ def read_bag(path: Path, files: list[Path], settings: Settings) -> Log:
     return Log(path, spool, chosen, findings, span=(first, last))
 
 
-def _whole_records(files: list[Path], findings: list[Finding]) -> Iterator[Record]:
+def whole_records(files: list[Path], findings: list[Finding]) -> Iterator[Record]:
+    """Yield the files' messages, and add a finding for each file that ends in damage."""
     for file in files:
         count = 0
         try:
@@ -130,8 +131,8 @@ def _converter(topic: Topic, settings: Settings) -> Callable[[Any, float], Readi
     return None
 
 
-def _decode(topic: Topic, data: bytes) -> Any:
-    """These types are alike in every distribution, so the bag's definitions are not needed."""
+def decode(topic: Topic, data: bytes) -> Any:
+    """Decode. These types are alike in every distribution, so no definitions are needed."""
     if topic.encoding == "ros1":
         return _store(Stores.ROS1_NOETIC).deserialize_ros1(data, topic.type)
     return _store(Stores.ROS2_JAZZY).deserialize_cdr(containers.inflate_message(data), topic.type)

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
-import rclpy
 from nav_msgs.msg import Odometry, Path
-from rclpy.context import Context
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
-from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Imu, JointState
 from std_msgs.msg import Float64MultiArray
 
@@ -25,21 +21,6 @@ from ferro_learn_ros.nodes.interfaces import Parameters, Regime, Status
 
 _DEEP = QoSProfile(depth=1000)
 """Ten seconds of any topic: a recorder should lose nothing when the computer is busy."""
-
-
-@contextmanager
-def guest_node(name: str, namespace: str) -> Iterator[Node]:
-    """Join the ROS graph from a process that is not a node, and leave its signals alone."""
-    context = Context()
-    rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
-    try:
-        node = Node(name, namespace=namespace, context=context, start_parameter_services=False)
-        try:
-            yield node
-        finally:
-            node.destroy_node()
-    finally:
-        context.try_shutdown()
 
 
 class Observer:

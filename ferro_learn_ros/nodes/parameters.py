@@ -61,7 +61,7 @@ class Configuration:
         self._source = f"Parameters of {node.get_fully_qualified_name()}"
         _check_parameter_files(node)
         # rclpy's public way to these, declaring them all, fails on an empty list (read as None).
-        given = {
+        given: dict[str, Any] = {
             name: [] if parameter.value is None else parameter.value
             for name, parameter in node._parameter_overrides.items()
             if not name.startswith(_ROS_OWN)

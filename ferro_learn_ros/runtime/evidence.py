@@ -70,14 +70,23 @@ class Evidence:
         speeds = reading.speeds.tolist()
         side = len(speeds) // 2
         left, right = sum(speeds[:side]) / side, sum(speeds[side:]) / side
-        wheels = (right - left) * robot.wheel_radius / robot.wheel_separation
-        if abs(gyro) > _TURNING and 0.25 < wheels / gyro < 4:
+        scale = robot.wheel_radius / robot.wheel_separation
+        # The yaw rate by the wheels, and what it would be if the left side counted backwards.
+        wheels, crossed = (right - left) * scale, (right + left) * scale
+        if _fits(wheels, gyro):
             self._agreement += dt
-            return
-        opposed = wheels * gyro < 0 and min(abs(wheels), abs(gyro)) > _TURNING
-        in_degrees = abs(gyro) > 3 and 0.005 < wheels / gyro < 0.1
-        # A side that counts backwards makes straight driving look like a spin. So does being
-        # stuck, which is why this only keeps a robot from starting.
-        false_spin = left * right < 0 and abs(wheels) > 10 * abs(gyro) + _TURNING and not driving
-        if opposed or in_degrees or false_spin:
+        elif (
+            any(_fits(other, gyro) for other in (crossed, -crossed, -wheels))
+            or (abs(gyro) > 3 and _fits(wheels, math.radians(gyro), least=0.05))
+            # Straight driving then looks like a spin. So does being stuck, which is why this
+            # only keeps a robot from starting.
+            or (left * right < 0 and abs(wheels) > 10 * abs(gyro) + _TURNING and not driving)
+        ):
             self._agreement = max(self._agreement - dt, -2 * _REFUTED)
+        elif self._agreement < 0 and abs(crossed) > _TURNING > abs(wheels) + abs(gyro):
+            self._agreement += dt  # it drives straight, as it should; rare upsets must not add up
+
+
+def _fits(wheels: float, gyro: float, least: float = _TURNING) -> bool:
+    """Whether a yaw rate by the wheels as drawn explains the gyro's, given some scrub."""
+    return abs(gyro) > least and 0.5 < wheels / gyro < 3

@@ -20,7 +20,7 @@ from ferro_learn_ros.core.settings import ImuSettings, Settings
 LARGEST_DISTANCE, LARGEST_TIME = 1e8, 1e11
 _LARGEST_SPEED, _LARGEST_GYRO, _LARGEST_ACCEL, _LARGEST_TORQUE = 100.0, 70.0, 2000.0, 1e7
 
-_OLDEST, _EARLIEST = 1.0, 0.1
+_OLDEST, EARLIEST = 1.0, 0.1
 """s by which a reading's stamp may lag, or lead, the tick that takes it."""
 _MOST_WAITING = 256
 """Readings kept between ticks. Under a flood, the oldest are dropped."""
@@ -91,7 +91,7 @@ class Intake:
         taken = []
         for reading in waiting:
             newest = max(self._newest.get(type(reading), -math.inf), now - _OLDEST)
-            if newest < reading.time <= now + _EARLIEST:
+            if newest < reading.time <= now + EARLIEST:
                 self._newest[type(reading)] = reading.time
                 taken.append(reading)
             elif reading.time != newest:  # a repeat does no harm
@@ -157,7 +157,7 @@ class WheelReader:
         """How far the wheels went by their positions, in rad, and by their unconverted velocity."""
 
     def velocity_ratio(self) -> float | None:
-        """Return the velocity as sent over the rate of the position, once there is enough of both."""
+        """Return the velocity as sent over the position's rate, once the wheels have run."""
         return self.reported / self.turned if self.turned > _UNIT_TURN and self.reported else None
 
     def shown_unit(self) -> str | None:

@@ -21,8 +21,9 @@ from ferro_learn_ros.core.names import Mode, Regime
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.nodes.group import NodeGroup, stop_requests
+from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
-from ferro_learn_ros.nodes.observer import Observer, guest_node
+from ferro_learn_ros.nodes.observer import Observer
 from ferro_learn_ros.nodes.table import SIM
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import COURSES, DEMO_ROBOT, Friction, Payload, drive

@@ -42,10 +42,13 @@ class Diagnosis:
         self.settings, self.quirks = find_quirks(self.survey, stated)
         """The robot file's, but for what the data refute."""
         self._dropped: Mapping[str, int] = {}
+        self._faults: dict[tuple[str, str], float] = {}
 
     def watch(self, elapsed: float, decision: Decision) -> None:
         """Take the loop's next decision."""
         self._dropped = decision.dropped
+        for fault in decision.faults.items():
+            self._faults.setdefault(fault, elapsed)
 
     def findings(self, parameters: Mapping[str, Estimate]) -> list[Finding]:
         """Return all that there is to say, given what was estimated in the end."""
@@ -53,6 +56,7 @@ class Diagnosis:
             *self.log.findings,
             *(quirk.finding for quirk in self.quirks),
             *self._timing(),
+            *self._failures(),
             *self._invalid(),
             *self._unidentified(parameters),
             *self._effort_unit(parameters),
@@ -82,16 +86,29 @@ class Diagnosis:
             advice = "The wheels report no velocity, so it was taken from their positions."
             yield Finding("velocity_missing", "info", f"{advice} That works, with more noise.")
 
+    def _failures(self) -> Iterator[Finding]:
+        for (sensor, fault), start in self._faults.items():
+            timing = self.survey.timing.get(sensor if sensor in _SENSORS else "wheels")
+            if fault == "silent" and (timing is None or timing.gaps):
+                continue  # told already, as a gap or as a missing sensor
+            yield Finding(
+                "sensor_gap" if fault == "silent" else f"sensor_{fault}",
+                "warning",
+                f"{_SENSORS.get(sensor, f'The encoder of {sensor}')} was {fault}, first at "
+                f"{start:.1f} s, and the other sensors stood in. Look at its cable and its driver.",
+            )
+
     def _invalid(self) -> Iterator[Finding]:
         dropped = {kind: count for kind, count in self._dropped.items() if count}
         totals = {kind.__name__.lower(): count for kind, count in self.log.counts.items()}
         if dropped:
+            counts = ", ".join(f"{count} {kind}" for kind, count in dropped.items())
             most = any(dropped.get(kind, 0) > totals.get(kind, 0) / 2 for kind in ("joints", "imu"))
             yield Finding(
                 "messages_dropped",
                 "error" if most else "warning",
-                f"Invalid messages were dropped: {', '.join(f'{n} {k}' for k, n in dropped.items())}"
-                ". Look for NaN, wrong lengths or stale stamps in what their drivers publish.",
+                f"Invalid messages were dropped: {counts}. Look for NaN, wrong lengths or stale "
+                "stamps in what their drivers publish.",
             )
 
     def _unidentified(self, parameters: Mapping[str, Estimate]) -> Iterator[Finding]:
@@ -125,7 +142,7 @@ class Diagnosis:
 
     def _effort_unit(self, parameters: Mapping[str, Estimate]) -> Iterator[Finding]:
         mass, robot = parameters.get("mass"), self.settings.robot
-        if mass and mass.identified and robot.mass:
+        if mass and robot.mass and mass.std < 0.2 * mass.value:
             ratio = robot.mass / mass.value
             if not 1 / _MASS_RATIO < ratio < _MASS_RATIO:
                 yield Finding(

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.messages import Estimate, PredictionError
+from ferro_learn_ros.core.messages import Array, Estimate, PredictionError
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import RobotSettings, Settings
-from ferro_learn_ros.estimate.samples import Stretch, Stretcher
+from ferro_learn_ros.estimate.samples import Stretch
 from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check
 from ferro_learn_ros.learn.residual import (
     LEAST_SECONDS,
@@ -23,6 +23,7 @@ from ferro_learn_ros.learn.residual import (
     fit_residual,
     usable_seconds,
 )
+from ferro_learn_ros.learn.smoothing import SmoothedStretches
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.runtime import Adapter, Decision, Loop
 from ferro_learn_ros.store.bundle import Bundle, Manifest, Origin, Score
@@ -43,7 +44,7 @@ class Fit:
     """A fitted model, and what there is to say about it."""
 
     bundle: Bundle | None
-    """None when the logs gave nothing worth keeping."""
+    """None when the physics did not settle."""
     recording: Recording
     findings: list[Finding]
     converged: bool
@@ -80,14 +81,14 @@ def fit(
     stretches, findings = driving.stretches, []
 
     progress("Calibrating", 0.0)
-    vehicle = Vehicle(settings.robot)
+    vehicle = Vehicle(driving.robot)
     physics = cross_check(vehicle, stretches, calibrate(vehicle, stretches))
     residual, converged = None, True
     if mlp and (obstacle := _obstacle(stretches)):
         findings.append(obstacle)
     elif mlp:
         try:
-            residual = _train(settings.robot, stretches, seed, progress)
+            residual = _train(driving.robot, stretches, seed, progress)
         except DivergedError:
             converged = False
             message = "The network's training diverged, so only the physics are kept. "
@@ -97,13 +98,12 @@ def fit(
         findings.append(_NO_BETTER)
     physics = kept.physics if kept else physics
     findings += _judge(physics)
-    usable = physics.converged and any(each.identified for each in physics.estimates.values())
 
     parameters = {**physics.estimates, **driving.filtered}
     bundle = None
-    if usable:
+    if physics.converged:
         manifest = Manifest(
-            robot=settings.robot,
+            robot=driving.robot,
             parameters=parameters,
             guesses=_guesses(vehicle, physics, parameters["wheel_radius"]),
             residual="mlp" if kept else None,
@@ -117,7 +117,7 @@ def fit(
         )
         bundle = Bundle(manifest, kept.network if kept else None)
     findings = [*driving.close(parameters), *findings]
-    return Fit(bundle, driving.recording, findings, converged and usable)
+    return Fit(bundle, driving.recording, findings, converged and physics.converged)
 
 
 class _Driving:
@@ -130,6 +130,11 @@ class _Driving:
         self._ends: list[tuple[Diagnosis, Decision]] = []
         self.stretches: list[Stretch] = []
         self.recording = Recording("fit", start=0.0)
+
+    @property
+    def robot(self) -> RobotSettings:
+        """The robot file's, with the first log's corrections."""
+        return self._ends[0][0].settings.robot
 
     @property
     def filtered(self) -> dict[str, Estimate]:
@@ -146,17 +151,23 @@ class _Driving:
         settings = changed(observing(diagnosis.settings), anew)
         # The filter and the regimes lean on the calibration, so adaptation runs as it would live.
         loop, adapter = Loop(settings, adapt_inline=False), Adapter(settings)
-        stretcher, start, due = Stretcher(self._states), self.recording.duration, 0.0
+        smoothed = SmoothedStretches(self._states, settings.robot.wheel_radius)
+        loop.smooth_with(smoothed.smoother)
+        start, due = self.recording.duration, 0.0
+        rows: list[Array] = []
         for elapsed, decision in decisions(log, loop):
-            self.recording.add(Frame(start + elapsed, (0.0, 0.0, 0.0), decision.regime, {}))
             diagnosis.watch(elapsed, decision)
+            # The online loop's predictions are no score of the fitted model.
+            frame = replace(Frame.of(decision), time=start + elapsed, prediction_error=None)
+            self.recording.add(frame)
+            smoothed.add(new := loop.drain_samples())
+            rows.extend(new)
             if elapsed >= due:
-                due, rows = elapsed + _ADAPT_PERIOD, loop.drain_samples()
-                loop.observe(adapter.update(rows))
-                self.stretches += filter(None, map(stretcher.add, rows))
+                loop.observe(adapter.update(np.array(rows)))
+                due, rows = elapsed + _ADAPT_PERIOD, []
                 self._progress("Replaying", (start + elapsed) / (self._duration or 1.0))
-        end = max(start + log.duration, self.recording.duration)
-        self.recording.add(Frame(end, (0.0, 0.0, 0.0), decision.regime, {}))
+        self.stretches += smoothed.finish()
+        self.recording.add(replace(frame, time=max(start + log.duration, self.recording.duration)))
         self._ends.append((diagnosis, decision))
 
     def close(self, parameters: dict[str, Estimate]) -> list[Finding]:
@@ -214,8 +225,8 @@ def _judge(physics: Physics) -> Iterator[Finding]:
         )
         yield Finding("diverged", "error", message)
     elif not any(each.identified for each in physics.estimates.values()):
-        message = "The logs identify nothing, so there is no model. Drive, turn and brake."
-        yield Finding("too_little_data", "error", message)
+        message = "The model only repeats the robot file, for the logs identify none of its values."
+        yield Finding("too_little_data", "warning", f"{message} Drive, turn and brake.")
     if physics.unsteady:
         message = (
             f"The two halves of the driving disagree on {', '.join(physics.unsteady)}, so the "

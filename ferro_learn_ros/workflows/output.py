@@ -31,3 +31,25 @@ def write_whole(path: Path, text: str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_new_file(path: Path, log: Path | None = None) -> None:
+    """Refuse, before any work is done, a file that exists or would lie inside the log."""
+    if os.path.lexists(path):
+        raise InputError(f"{path}: exists, and is never overwritten. Change --out.")
+    if log and log.is_dir() and path.resolve().is_relative_to(log.resolve()):
+        raise InputError(f"{path}: is inside the log, which is never changed. Change --out.")
+
+
+def write_new(path: Path, text: str) -> None:
+    """Write a whole file under a name that nothing else has, even if one appeared meanwhile."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(exist_ok=False)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}. Change --out.") from None
+    try:
+        write_whole(path, text)
+    except OSError:
+        path.unlink()
+        raise

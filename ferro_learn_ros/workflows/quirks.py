@@ -71,8 +71,7 @@ def find_quirks(survey: Survey, settings: Settings) -> tuple[Settings, list[Quir
     # Two rules may each mend a part of one setting. The last line is the one to copy.
     last = {tuple(quirk.changes) or quirk.code: quirk for quirk in quirks}
     return settings, [
-        replace(each, changes=last[tuple(each.changes) or each.code].changes)
-        for each in quirks
+        replace(each, changes=last[tuple(each.changes) or each.code].changes) for each in quirks
     ]
 
 

@@ -104,7 +104,8 @@ class Survey:
         """Return each wheel's forward speed in m/s, if these settings are right."""
         robot = settings.robot
         in_metres = robot.joint_velocity_unit == "m/s" and self.wheels.has_velocity
-        return self.speeds * np.array(robot.wheel_signs) * (1 if in_metres else robot.wheel_radius)
+        scales: Array = np.array(robot.wheel_signs) * (1 if in_metres else robot.wheel_radius)
+        return self.speeds * scales
 
     def imu(self, settings: Settings) -> tuple[Array, Array]:
         """Return the gyro less its bias, and the accelerometer, if these settings are right."""

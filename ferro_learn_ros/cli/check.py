@@ -1,0 +1,75 @@
+"""`ferro-learn check`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ferro_learn_ros.cli.common import (
+    Json,
+    Robot,
+    console,
+    print_json,
+    print_summary,
+    require,
+    results,
+)
+from ferro_learn_ros.core.errors import InputError
+
+if TYPE_CHECKING:
+    from ferro_learn_ros.workflows.check import Check
+
+
+def check(
+    robot: Robot,
+    log: Annotated[
+        Path | None,
+        typer.Argument(metavar="[LOG]", help="A log. Without one, the live robot is listened to."),
+    ] = None,
+    seconds: Annotated[
+        float, typer.Option(metavar="S", min=1, max=3600, help="How long to listen.")
+    ] = 10.0,
+    namespace: Annotated[str, typer.Option(metavar="NAME", help="The live robot's.")] = "/",
+    drive: Annotated[
+        bool, typer.Option("--drive", help="MOVE the armed robot through a calibration drive.")
+    ] = False,
+    space: Annotated[
+        float | None,
+        typer.Option(metavar="M", min=0.2, max=100, help="How far its centre may go, any way."),
+    ] = None,
+    speed: Annotated[
+        float | None, typer.Option(metavar="M/S", min=0.05, max=30, help="How fast it may go.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say what is wrong with a log or with the live robot, and what its driving identifies."""
+    from ferro_learn_ros.core.robot_file import load_settings
+    from ferro_learn_ros.workflows.check import check_live, check_log
+
+    if drive and log:
+        raise InputError("--drive moves the live robot. Leave out the log.")
+    if not (drive == (space is not None) == (speed is not None)):
+        raise InputError("A calibration drive needs all of --drive, --space and --speed.")
+    settings = load_settings(robot)
+    if log:
+        with console.status("Checking the log"):
+            found = check_log(log, settings)
+    else:
+        require("ros")
+        limits = None if space is None or speed is None else (space, speed)
+        found = check_live(settings, namespace, seconds, limits, console.print)
+    if as_json:
+        print_json(found.summary())
+    else:
+        _print(found)
+    if found.count("error"):
+        raise typer.Exit(1)
+
+
+def _print(found: Check) -> None:
+    order = ("error", "warning", "info")
+    print_summary(found.summary(), sorted(found.findings, key=lambda f: order.index(f.severity)))
+    counts = [f"{n} {each}{'s' * (n > 1)}" for each in order[:2] if (n := found.count(each))]
+    results.print(f"\n{' and '.join(counts) or 'Nothing is wrong'}.")

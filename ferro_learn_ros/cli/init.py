@@ -1,0 +1,63 @@
+"""`ferro-learn init`."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from ferro_learn_ros.cli.common import Json, console, print_findings, print_json, results
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.workflows.output import check_new_file, write_new
+
+
+def init(
+    out: Annotated[Path, typer.Option(metavar="ROBOT", help="The new robot file.")],
+    log: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[LOG]", help="A log, for names, units, signs and the IMU's mounting."
+        ),
+    ] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A known robot, such as turtlebot4.")
+    ] = None,
+    urdf: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The robot's URDF, with xacro expanded.")
+    ] = None,
+    wheel_radius: Annotated[
+        float | None, typer.Option(metavar="M", min=0.005, max=2, help="If you have measured it.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a robot file from a log, a URDF, a preset, or these together."""
+    from ferro_learn_ros.core.presets import presets
+    from ferro_learn_ros.core.robot_file import flatten, spell
+    from ferro_learn_ros.workflows.init import draft_robot
+
+    if not (log or preset or urdf):
+        raise InputError(
+            f"Give a log, --urdf FILE, or --preset with one of: {', '.join(presets())}."
+        )
+    check_new_file(out, log)
+    with console.status("Reading"):
+        draft = draft_robot(log, preset or None, urdf, wheel_radius)
+    write_new(out, draft.text())
+    values = {k: v for k, v in flatten(draft.settings).items() if k in draft.values and v != ()}
+    if as_json:
+        findings = [asdict(finding) for finding in draft.findings]
+        print_json({"robot": out, "settings": values, "findings": findings})
+        return
+    table = Table.grid(padding=(0, 2))
+    for key, value in values.items():
+        table.add_row(key, spell(value), draft.origins[key])
+    results.print(table)
+    print_findings(finding for finding in draft.findings if finding.severity != "info")
+    command = shlex.join(
+        ["ferro-learn", "check", *([str(log)] if log else []), "--robot", str(out)]
+    )
+    results.print(f"\nWrote {out}. Next: {command}", soft_wrap=True)

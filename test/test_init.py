@@ -1,0 +1,239 @@
+"""`init`, presets and `export`: from a log, a URDF or a name to better driving."""
+
+import math
+
+import numpy as np
+import pytest
+import yaml
+from field_rig import (
+    NAMES,
+    RADIUS,
+    SEPARATION,
+    findings,
+    mounted,
+    readings,
+    record,
+    reversed_wheels,
+    run,
+    scaled,
+    spoil,
+    straight,
+)
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import Imu, Joints
+from ferro_learn_ros.core.physics import angles, rotation
+from ferro_learn_ros.core.presets import presets
+from ferro_learn_ros.core.robot_file import load_settings, spell
+from ferro_learn_ros.core.yaml_file import parse_yaml
+from ferro_learn_ros.logs import open_log
+from ferro_learn_ros.workflows.diagnosis import Diagnosis
+
+
+def link(name, inside=""):
+    return f'<link name="{name}">{inside}</link>'
+
+
+def joint(name, parent, child, xyz, rpy="0 0 0", axis="0 1 0", kind="continuous"):
+    return (
+        f'<joint name="{name}" type="{kind}"><parent link="{parent}"/><child link="{child}"/>'
+        f'<origin xyz="{xyz}" rpy="{rpy}"/><axis xyz="{axis}"/></joint>'
+    )
+
+
+TYRE = '<collision><geometry><cylinder radius="0.12" length="0.05"/></geometry></collision>'
+URDF = "".join(
+    [
+        '<robot name="r">',
+        link("base", '<inertial><mass value="20"/></inertial>'),
+        *(link(name, TYRE) for name in ("a", "b", "c", "d", "trailing")),
+        *map(link, ("imu_link", "fork", "arm", "bracket")),
+        joint("rear_1", "base", "b", "-0.2 0.25 0"),
+        joint("front_1", "base", "a", "0.2 0.25 0", "-1.5708 0 0", "0 0 1"),
+        joint("mount", "base", "bracket", "0 -0.2 0", "0 0 3.14159", kind="fixed"),
+        joint("front_2", "bracket", "c", "-0.2 0.05 0"),
+        joint("rear_2", "bracket", "d", "0.2 0.05 0"),
+        joint("pivot", "base", "fork", "-0.4 0.1 0", axis="0 0 1"),
+        joint("idler", "fork", "trailing", "0 0 -0.1"),
+        joint("shoulder", "base", "arm", "0 0.1 0.3", kind="revolute"),
+        joint("imu", "base", "imu_link", "0 0 0", "3.14159 0 1.5708", kind="fixed"),
+        "</robot>",
+    ]
+)
+
+
+def init(tmp_path, *arguments):
+    status, result, _ = run("init", *arguments, "--out", tmp_path / "robot.yaml", "--json")
+    assert status == 0, result
+    return load_settings(tmp_path / "robot.yaml"), result
+
+
+@pytest.mark.parametrize("name", presets())
+def test_a_preset_is_the_same_as_a_key_and_through_init(name, tmp_path):
+    (tmp_path / "short.yaml").write_text(f"/**:\n  ros__parameters:\n    preset: {name}\n")
+    assert init(tmp_path, "--preset", name)[0] == load_settings(tmp_path / "short.yaml")
+    assert presets()[name].sources[0] in (tmp_path / "robot.yaml").read_text()
+
+
+def test_the_files_own_lines_beat_its_preset(tmp_path):
+    (tmp_path / "r.yaml").write_text("robot: {wheel_radius: 0.04}\npreset: TurtleBot3-Waffle")
+    robot = load_settings(tmp_path / "r.yaml").robot
+    assert (robot.wheel_radius, robot.wheel_separation) == (0.04, 0.287)
+    (tmp_path / "r.yaml").write_text("preset: huskey")
+    with pytest.raises(InputError, match="husky"):
+        load_settings(tmp_path / "r.yaml")
+
+
+def test_a_urdf_gives_wheels_by_their_place_and_not_their_names(tmp_path):
+    (tmp_path / "r.urdf").write_text(URDF)
+    found, _ = init(tmp_path, "--urdf", tmp_path / "r.urdf")
+    robot = found.robot
+    assert robot.wheel_names == ("front_1", "rear_1", "front_2", "rear_2")
+    assert (robot.drive, robot.reversed_wheels) == ("skid_steer", ("front_2", "rear_2"))
+    sizes = (robot.wheel_radius, robot.wheel_separation, robot.wheelbase, robot.mass)
+    assert sizes == pytest.approx((0.12, 0.5, 0.4, 20), abs=1e-4)
+    assert found.imu.rpy == pytest.approx((math.pi, 0, math.pi / 2), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (URDF[:200], "not valid XML"),
+        (URDF.replace("0.12", "${radius}"), "xacro"),
+        (URDF.replace("0.2 0.25 0", "0,2 0,25 0"), "bad number"),
+        (URDF.replace("continuous", "fixed"), "0 left and 0 right"),
+    ],
+    ids=["cut", "xacro", "commas", "no wheels"],
+)
+def test_an_unusable_urdf_is_refused(tmp_path, text, cause):
+    (tmp_path / "r.urdf").write_text(text)
+    status, _, err = run("init", "--urdf", tmp_path / "r.urdf", "--out", tmp_path / "robot.yaml")
+    assert (status, cause in err, (tmp_path / "robot.yaml").exists()) == (2, True, False)
+
+
+def test_a_quirky_bag_alone_leads_to_a_controller_overlay(tmp_path):
+    messages = mounted(180, 0, 0)(scaled(Joints, RADIUS, "velocity")(readings()))
+    bag = record(tmp_path / "bag", reversed_wheels(1, -1)(messages), {"topics.imu": "/a/data"})
+    found, _ = init(tmp_path, bag)
+    assert found.robot.wheel_radius == pytest.approx(RADIUS, rel=0.01)
+    assert (found.robot.reversed_wheels, found.topics.imu) == ((NAMES[1],), "/a/data")
+    robot = ("--robot", tmp_path / "robot.yaml", "--json")
+    assert not findings(run("check", bag, *robot)[1], "warning", "error")
+    assert run("fit", bag, *robot, "--out", tmp_path / "model")[0] == 0
+    export = ("export", tmp_path / "model", "--to", "ros2-control", "--out", tmp_path / "o.yaml")
+    assert run(*export)[0] == 0
+    overlay = yaml.safe_load((tmp_path / "o.yaml").read_text())
+    p = overlay["diff_drive_controller"]["ros__parameters"]
+    assert all(isinstance(value, float) for value in p.values())
+    separation = p["wheel_separation"] * p["wheel_separation_multiplier"]
+    assert separation == pytest.approx(SEPARATION, rel=0.015)
+    radii = [p["wheel_radius"] * p[f"{side}_wheel_radius_multiplier"] for side in ("left", "right")]
+    assert radii == pytest.approx([RADIUS, -RADIUS], rel=0.01)
+    assert run(*export)[0] == 2
+
+
+def test_a_separation_that_was_not_identified_is_not_exported(tmp_path):
+    bag = record(tmp_path / "bag", readings(straight, seconds=4))
+    assert "dimensions_guessed" in findings(init(tmp_path, bag)[1])
+    run("fit", bag, "--robot", tmp_path / "robot.yaml", "--out", tmp_path / "model")
+    out = tmp_path / "o.yaml"
+    status, _, err = run("export", tmp_path / "model", "--to", "ros2-control", "--out", out)
+    assert (status, "not identified" in err, out.exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["fl_wheel_joint", "rl_wheel_joint", "fr_wheel_joint", "rr_wheel_joint"],
+        ["lf_joint", "lr_joint", "rf_joint", "rr_joint"],
+        ["r1/FrontLeftWheel", "r1/BackLeftWheel", "r1/FrontRightWheel", "r1/BackRightWheel"],
+        ["left: #1", "left: #2", "right\n1", 'right"2'],
+    ],
+)
+def test_wheels_are_told_by_their_names(tmp_path, names):
+    others = ["wheel_drop_left_joint", "left_caster_wheel", "arm"]
+    messages = [Joints(1.0 + t, [*names[::-1], *others], None, [0.0] * 7) for t in (0, 0.1, 0.2)]
+    assert init(tmp_path, record(tmp_path / "bag", messages))[0].robot.wheel_names == tuple(names)
+
+
+def test_a_tables_columns_are_told_by_their_names(tmp_path):
+    messages = readings()
+    rows = [
+        [j.time, *j.velocity, *i.gyro, *i.accel]
+        for j, i in zip(messages[::2], messages[1::2], strict=True)
+    ]
+    header = "t,Left Speed,Right Speed,gyro_x,gyro_y,gyro_z,acc_x,acc_y,acc_z"
+    np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header=header, comments="")
+    found, _ = init(tmp_path, tmp_path / "log.csv", "--wheel-radius", RADIUS)
+    assert found.robot.wheel_separation == pytest.approx(SEPARATION, rel=0.02)
+
+
+def test_nothing_is_overwritten_or_written_for_an_unsuitable_log(tmp_path):
+    (tmp_path / "mine.yaml").write_text("mine")
+    (tmp_path / "noise.mcap").write_bytes(np.random.default_rng(0).bytes(5000))
+    messages = readings(seconds=1)
+    bag = record(tmp_path / "bag", messages)
+    imu_only = record(tmp_path / "imu", [m for m in messages if isinstance(m, Imu)])
+    nameless = record(tmp_path / "nameless", spoil(Joints, names=lambda _: ["a", "b"])(messages))
+    for *arguments, out, cause in (
+        (bag, "mine.yaml", "never overwritten"),
+        (bag, "bag/robot.yaml", "inside the log"),
+        ("new.yaml", "Give a log"),
+        (tmp_path / "absent", "new.yaml", "no such file"),
+        (tmp_path / "noise.mcap", "new.yaml", "no whole message"),
+        (imu_only, "new.yaml", "JointState"),
+        (nameless, "new.yaml", "from a, b"),
+        (bag, "--preset", "husky", "new.yaml", "has no joint"),
+    ):
+        status, _, err = run("init", *arguments, "--out", tmp_path / out)
+        assert (status, len(err.strip().splitlines())) == (2, 1)
+        assert cause in err
+    assert (tmp_path / "mine.yaml").read_text() == "mine"
+    assert not (tmp_path / "new.yaml").exists()
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.lists(st.text(st.characters(max_codepoint=0x17F, exclude_characters="\xa0\x1a"))))
+def test_any_name_reads_back_as_it_was_written(names):
+    assert yaml.safe_load(spell(names)) == parse_yaml(spell(names), "test") == names
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.tuples(*[st.floats(-3.2, 3.2) | st.sampled_from([math.pi / 2, -math.pi / 2])] * 3))
+def test_angles_are_a_urdfs(rpy):
+    expected = Rotation.from_euler("xyz", rpy).as_matrix()
+    assert rotation(*rpy) == pytest.approx(expected)
+    assert rotation(*angles(expected)) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "measured"),
+    [("turtlebot3_parked.mcap", None), ("turtlebot3_real", 0.179), ("turtlebot3_ros1.bag", 0.288)],
+)
+def test_a_real_bag_needs_no_hand_edit(data, tmp_path, name, measured):
+    init(tmp_path, data / "bags" / name)
+    status, result, _ = run(
+        "fit", data / "bags" / name, "--robot", tmp_path / "robot.yaml", "--json"
+    )
+    found = result["parameters"]["wheel_separation"]
+    assert (status, found["identified"]) == (0, measured is not None)
+    assert measured is None or found["value"] == pytest.approx(measured, rel=0.03)
+
+
+def test_a_real_four_wheeler_has_its_right_side_reversed(data, tmp_path):
+    robot = init(tmp_path, data / "bags" / "abitobot_gazebo")[0].robot
+    assert robot.right_wheel_names == ("wheel_right_front_joint", "wheel_right_back_joint")
+    assert robot.reversed_wheels == robot.right_wheel_names
+
+
+@pytest.mark.parametrize("run_name", ["snow/04", "snow/05", "snow/16"])
+def test_a_real_husky_stuck_in_snow_is_given_no_false_quirk(data, tmp_path, run_name):
+    (tmp_path / "r.yaml").write_text(
+        "preset: husky\nrobot: {joint_velocity_unit: m/s}\n"
+        "columns: {gyro: [wx, wy, wz], accel: [ax, ay, az], wheel_velocity: [velL, velR]}"
+    )
+    stated = load_settings(tmp_path / "r.yaml")
+    assert Diagnosis(open_log(data / "borealtc" / run_name, stated), stated).settings == stated
