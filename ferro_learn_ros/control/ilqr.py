@@ -125,17 +125,23 @@ class _Stage:
 def _box_qp(
     hessian: ca.SX, gradient: ca.SX, cross: ca.SX, lower: ca.SX, upper: ca.SX
 ) -> tuple[ca.SX, ca.SX]:
-    """Minimise a quadratic in a box: pin the inputs that leave it, and solve again for the rest.
+    """Minimise a quadratic in a box by two projected Newton steps.
 
-    Returns the minimiser, and its gain on the state.
+    Returns the minimiser, and its gain on the state. The box holds zero, the present input.
     """
-    unbounded = -ca.ldl_solve(gradient, *ca.ldl(hessian, False))
-    free = ca.logic_and(unbounded > lower, unbounded < upper)
-    pinned = (1 - free) * ca.fmin(ca.fmax(unbounded, lower), upper)
-    reduced = hessian * (free @ free.T) + ca.diag(1 - free)
-    right = ca.diag(free) @ ca.horzcat(gradient + hessian @ pinned, cross)
-    solution = -ca.ldl_solve(ca.densify(right), *ca.ldl(reduced, False))
-    return ca.fmin(ca.fmax(pinned + solution[:, 0], lower), upper), solution[:, 1:]
+
+    def solve(free: ca.SX, pinned: ca.SX, more: ca.SX) -> ca.SX:
+        reduced = hessian * (free @ free.T) + ca.diag(1 - free)
+        right = ca.diag(free) @ ca.horzcat(gradient + hessian @ pinned, more)
+        return -ca.ldl_solve(ca.densify(right), *ca.ldl(reduced, False))
+
+    # First hold the inputs that press against a bound, then also those that would cross one.
+    free = ca.if_else(gradient > 0, lower, -upper) < 0
+    first = solve(free, ca.SX.zeros(free.shape), ca.SX(free.numel(), 0))
+    free *= ca.logic_and(first > lower, first < upper)
+    pinned = (1 - free) * ca.fmin(ca.fmax(first, lower), upper)
+    second = solve(free, pinned, cross)
+    return ca.fmin(ca.fmax(pinned + second[:, 0], lower), upper), second[:, 1:]
 
 
 def _flat(*matrices: ca.SX) -> ca.SX:

@@ -25,6 +25,8 @@ _BRAKING_SHARE = 0.6
 """Of the promised deceleration. The rest covers a robot that is heavier than stated."""
 _HEADROOM = 1.02
 """The barriers stand this far beyond the speed limits, so that driving at a limit is safe."""
+_MOST_SPIN = 0.5
+"""m/s by which the wheels may spin beyond the speed limit."""
 _APPROACH_RATE = 10.0
 """1/s. The gap to a speed limit may close no faster than this."""
 _RESISTANCE_TIME = 0.08
@@ -87,6 +89,10 @@ class SafetyFilter:
         `state` is the measured one, which `pending` torques drive for `lag` before these act.
         """
         safety = settings.safety
+        # The body cannot outrun its wheels, so this holds even if the estimated speed is wrong.
+        treads = settings.robot.wheel_radius * float(state[WHEELS].sum()) / len(torques)
+        if abs(treads) > safety.max_speed + _MOST_SPIN:
+            return self._brake.torques(state[WHEELS])
         motion = self._settled @ state[VELOCITY] + lag * self._acceleration(pending)
         forward = math.sqrt(max((_HEADROOM * safety.max_speed) ** 2 - state[4] ** 2, 0.0))
         limits = np.array([forward, _HEADROOM * safety.max_yaw_rate])

@@ -71,7 +71,9 @@ class DynamicCalibration:
         self._prove_friction(whole.proven, bool(sliding.any()), noise / duration)
 
         spin_up = (states[-1, WHEELS] - states[0, WHEELS]) / duration
-        surge, _, turn = np.abs(states[-1, TWIST] - states[0, TWIST]) / duration
+        # Judged by the torques: choosing stretches by their measured speed would favour its noise.
+        surge = GRAVITY * abs(whole.forward - stretch.slope - self.calibrator.values["slope"])
+        turn = abs(states[-1, TWIST][2] - states[0, TWIST][2]) / duration
         enough = _LEAST_ACCELERATION + 2 * noise / duration
         scrubbing = speed.max() > SLIDING_SPEED / 2
         shown = {

@@ -1,0 +1,130 @@
+"""What the loop learns and detects on MuJoCo robots, against the simulator's truth."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from loop_rig import Rig
+
+from ferro_learn_ros.core.messages import Calibration, Estimate
+from ferro_learn_ros.runtime import Joints, Twist
+from ferro_learn_ros.sim import ROBOTS, Friction, Hold, Lift, Patch, Payload, Push, Scene, Wall
+from ferro_learn_ros.sim.courses import ROUGH, eight, stop_and_go
+
+each_drive = pytest.mark.parametrize("robot", ["differential", "skid_steer"])
+
+
+def dashes(robot, peak, seconds, **scene):
+    rig = Rig(robot, Scene(**scene), seed=50)
+    rig.go(stop_and_go(rig.robot, peak), seconds)
+    return rig
+
+
+def first_time(rig, regime):
+    return next(each.time for each in rig.decisions if each.regime == regime)
+
+
+@each_drive
+def test_it_weighs_a_new_payload(robot):
+    added = ROBOTS[robot].mass / 2
+    rig = dashes(robot, 1.5, 8, events=(Payload(4.4, added),))
+    before, after = rig.decisions[430], rig.decisions[-1]
+    assert before.parameters["mass"].value == pytest.approx(rig.robot.mass, rel=0.05)
+    assert after.parameters["mass"].value == pytest.approx(rig.robot.mass + added, rel=0.05)
+    assert after.parameters["mass"].identified
+    assert after.applied["mass"] == pytest.approx(after.parameters["mass"].value, rel=0.02)
+
+
+def test_without_effort_readings_its_own_commands_weigh_the_robot():
+    rig = Rig(seed=50)
+    rig.passes = lambda message: (
+        replace(message, effort=None) if isinstance(message, Joints) else message
+    )
+    mass = rig.go(stop_and_go(rig.robot, 1.5), 4).parameters["mass"]
+    assert mass.identified
+    assert mass.value == pytest.approx(rig.robot.mass, rel=0.05)
+
+
+@each_drive
+def test_it_sees_ice_at_once_and_measures_it(robot):
+    rig = dashes(robot, 3.0, 3.5, events=(Friction(1.4, 0.2),))
+    onset = rig.true("time")[np.abs(rig.true("slip")).max(axis=1) > 0.1][0]
+    assert 1.4 <= first_time(rig, "slip") <= onset + 0.05
+    friction = rig.decisions[-1].parameters["friction"]
+    assert friction.identified
+    assert friction.value == pytest.approx(0.2, rel=0.1)
+
+
+def test_slip_is_told_wheel_by_wheel():
+    rig = dashes("skid_steer", 3.0, 1.6, patches=(Patch(0.0, 100.0, 100.0),))
+    slipped = np.any([each.wheels.slipping for each in rig.decisions], axis=0)
+    assert list(slipped) == [True, True, False, False]
+
+
+@each_drive
+def test_straight_driving_with_grip_identifies_nothing_that_it_does_not_show(robot):
+    rig = dashes(robot, 2.0, 4)
+    for name in ("friction", "yaw_inertia", "wheel_separation"):
+        assert not any(each.parameters[name].identified for each in rig.decisions)
+    assert 0.1 < rig.decisions[-1].parameters["friction"].at_least <= 0.8
+    assert {each.regime for each in rig.decisions[5:]} == {"grip"}
+
+
+def test_it_finds_a_wrongly_drawn_separation_and_radius():
+    rig = Rig(overrides={"robot.wheel_separation": 0.32, "robot.wheel_radius": 0.088}, seed=50)
+    found = rig.go(eight(rig.robot), 8).parameters
+    assert found["wheel_separation"].value == pytest.approx(0.38, rel=0.015)
+    assert found["wheel_radius"].value == pytest.approx(rig.truth[-1].wheel_radius.mean(), rel=0.01)
+
+
+def test_a_wheel_that_hangs_in_the_air_is_not_taken_for_ice():
+    rig = Rig("skid_steer", Scene(roughness=ROUGH))
+    rig.go(eight(rig.robot), 7)
+    assert min(each.applied["friction"] for each in rig.decisions) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("regime", "scene", "within"),
+    [
+        ("contact", {"events": (Push(2.0, 0.2, (-50.0, 0.0)),)}, 0.05),
+        ("contact", {"events": (Push(2.0, 0.2, (0.0, 140.0)),)}, 0.05),
+        ("contact", {"walls": (Wall(0.6),)}, 0.05),
+        ("stuck", {"events": (Hold(1.5, 3.0),)}, 1.0),
+        ("airborne", {"events": (Lift(2.0, 3.0),)}, 0.5),
+    ],
+)
+def test_an_upset_is_named_in_time_and_teaches_nothing(regime, scene, within):
+    rig = dashes("differential", 0.8, 4, **scene)
+    upset = rig.true("contact") | ~rig.true("load").any(axis=1)
+    onset = rig.true("time")[upset][0]
+    assert onset - 0.25 <= first_time(rig, regime) <= onset + within
+    during = [each.parameters["mass"].value for each in rig.decisions if each.regime == regime]
+    assert np.ptp(during[10:] or during[-1:]) < 0.01 * rig.robot.mass
+
+
+def test_a_contact_has_the_direction_of_the_push():
+    rig = dashes("differential", 0.8, 2.2, events=(Push(2.0, 0.2, (-50.0, 0.0)),))
+    forward, sideways = next(each.contact for each in rig.decisions if each.regime == "contact")
+    assert (forward, sideways) == pytest.approx((-50.0 / rig.robot.mass, 0.0), abs=1.2)
+
+
+def test_an_estimate_is_applied_only_if_identified_within_bounds_and_gradually():
+    rig = Rig()
+    guess = rig.run(0.1).applied["mass"]
+
+    def offer(value, identified, seconds):
+        calibration = Calibration(rig.now, {"mass": Estimate(value, 0.1, "kg", identified)})
+        return rig.run(seconds, lambda _: calibration).applied["mass"]
+
+    assert offer(20.0, identified=False, seconds=0.2) == guess
+    assert offer(np.nan, identified=True, seconds=0.2) == guess
+    assert guess < offer(1e9, identified=True, seconds=0.05) < 1.2 * guess
+    assert offer(1e9, identified=True, seconds=5) == pytest.approx(10 * guess)
+
+
+def test_cruising_moves_no_parameter():
+    rig = Rig(seed=50)
+    rig.loop.arm()
+    settled = rig.run(4, lambda now: Twist(now, 1.0, 0.0)).parameters["mass"]
+    later = rig.run(10, lambda now: Twist(now, 1.0, 0.0)).parameters["mass"]
+    assert later.value == pytest.approx(settled.value, rel=0.02)

@@ -1,0 +1,228 @@
+"""Arming, stopping, the safety filter and bad input, in the loop itself."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from loop_rig import Rig
+
+from ferro_learn_ros.control.mpc import Mpc
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.runtime import Command, Goal, Imu, Joints, Loop, Pose, Trajectory, Twist
+from ferro_learn_ros.sim import ROBOTS, Payload, Scene
+from ferro_learn_ros.sim.courses import eight
+
+each_drive = pytest.mark.parametrize("robot", ["differential", "skid_steer"])
+BOX = [-1.0, -1.0, 2.0, -1.0, 2.0, 1.0, -1.0, 1.0]
+
+
+def cruise(now):
+    return Twist(now, 1.0, 0.2)
+
+
+def cruising(robot="differential", **options):
+    rig = Rig(robot, **options)
+    rig.loop.arm()
+    assert rig.run(1.5, cruise).mode == "active"
+    return rig
+
+
+def assert_stopped(rig, reason):
+    last = rig.decisions[-1]
+    assert (last.mode, last.command) == ("stopped", None)
+    assert reason in last.reason
+    assert rig.speeds[-1] < 0.02
+    assert not rig.commands[-1].any()
+
+
+def test_it_only_observes_until_it_is_armed_and_has_readings_and_a_reference():
+    rig = Rig()
+    assert rig.run(0.2, cruise).mode == "shadow"
+    rig = Rig()
+    rig.loop.arm()
+    assert "no reference" in rig.run(0.2).reason
+    rig.passes = lambda _: None
+    rig.run(1.0)
+    assert "wheel" in rig.run(0.2, cruise).reason
+    assert not rig.commands
+    rig.passes = lambda message: message
+    assert rig.run(0.2, cruise).mode == "active"
+
+
+@each_drive
+@pytest.mark.parametrize("friction", [0.15, 0.8])
+def test_a_stop_brakes_within_the_promised_distance_and_stays(robot, friction):
+    rig = cruising(robot, scene=Scene(friction=friction))
+    start, speed = len(rig.truth), rig.speeds[-1]
+    rig.loop.stop("asked to")
+    rig.run(1.8, cruise)
+    assert_stopped(rig, "asked to")
+    assert rig.speeds[start:].sum() * 0.01 < speed**2 / (2 * 0.15 * 9.81) + 0.08
+    rig.loop.arm()
+    assert rig.run(0.1, cruise).mode == "active"
+
+
+def test_arming_again_does_not_resume_the_old_reference():
+    rig = Rig()
+    rig.go(Goal(0.0, 3.0, 0.0, 0.0), 0.5)
+    rig.loop.stop()
+    rig.loop.arm()
+    assert "no reference" in rig.run(0.1).reason
+
+
+def test_a_stale_velocity_command_stops_it_until_the_next():
+    rig = cruising()
+    assert rig.run(0.45).mode == "active"
+    rig.run(1.5)
+    assert_stopped(rig, "stale")
+    assert rig.run(0.1, cruise).mode == "active"
+
+
+@each_drive
+@pytest.mark.parametrize("lost", [Joints, object], ids=["wheels", "everything"])
+def test_lost_readings_stop_it_for_good(robot, lost):
+    rig = cruising(robot)
+    rig.passes = lambda message: None if isinstance(message, lost) else message
+    rig.run(3, cruise)
+    assert_stopped(rig, "wheel")
+    assert rig.true("vx").min() > -0.15
+    rig.passes = lambda message: message
+    assert rig.run(0.2, cruise).mode == "stopped"
+
+
+def test_nan_readings_are_dropped_and_counted():
+    rig = cruising()
+    last = rig.run(0.3, lambda now: Imu(now + 1e-3, [0, 0, math.nan], [0, 0, 9.81]))
+    assert (last.mode, last.dropped) == ("active", {"imu": 30})
+    assert rig.speeds[-1] == pytest.approx(1.0, abs=0.02)
+
+
+def test_time_that_jumps_back_disarms_and_keeps_what_was_learned():
+    rig = cruising()
+    after = rig.loop.tick(0.2)
+    assert (after.mode, after.reason) == ("stopped", "time jumped back")
+    assert after.parameters["mass"] == rig.decisions[-1].parameters["mass"]
+
+
+def test_the_fallback_bridges_a_failing_solver_but_not_for_ever(monkeypatch):
+    rig = cruising()
+    with monkeypatch.context() as patch:
+        patch.setattr(Mpc, "command", lambda *_: None)
+        assert rig.run(1.0, cruise).mode == "degraded"
+    assert (rig.true("vx")[-1], rig.true("yaw_rate")[-1]) == pytest.approx((1.0, 0.2), abs=0.05)
+    assert rig.run(0.5, cruise).mode == "active"
+    monkeypatch.setattr(Mpc, "command", lambda *_: None)
+    rig.run(3.0, cruise)
+    assert_stopped(rig, "did not recover")
+
+
+def test_a_nan_in_the_model_never_becomes_a_torque():
+    rig = cruising(overrides={"adapt.enabled": False})
+    rig.loop.impose({"yaw_inertia": math.nan})
+    rig.run(3.5, cruise)
+    assert np.isfinite(rig.commands).all()
+    assert_stopped(rig, "the solver failed")
+
+
+@each_drive
+@pytest.mark.parametrize("friction", [0.15, 0.8])
+def test_a_controller_gone_mad_breaks_no_limit(robot, friction, monkeypatch):
+    limits = {"safety.fence": BOX, "safety.keep_out": [1.0, 0.5, 0.3], "safety.max_speed": 0.8}
+    scene = Scene(friction=friction, events=(Payload(0.0, 0.25 * ROBOTS[robot].mass),))
+    rig, rng = Rig(robot, scene, overrides=limits), np.random.default_rng(0)
+    rig.loop.arm()
+    for bias in (1.0, 1.0, 0.3, -1.0, -1.0, 1.0):
+        torques = rig.robot.max_torque * np.clip(
+            bias + rng.uniform(-0.6, 0.6, len(rig.robot.wheels)), -1, 1
+        )
+        monkeypatch.setattr(Mpc, "command", lambda *_, torques=torques: torques)
+        rig.run(1.0, cruise)
+    x, y = rig.true("x"), rig.true("y")
+    assert 0.6 < rig.speeds.max() < 0.8 * 1.05
+    assert -1 < x.min() < x.max() < 2
+    assert np.abs(y).max() < 1
+    assert np.hypot(x - 1.0, y - 0.5).min() > 0.3
+
+
+def test_it_stops_at_a_fence_and_can_turn_round_and_leave():
+    rig = Rig("skid_steer", overrides={"safety.fence": BOX})
+    rig.go(Goal(0.0, 5.0, 0.0, 0.0), 5)
+    assert 1.85 < rig.true("x").max() < 2.0
+    rig.go(Goal(0.0, 0.8, 0.0, math.pi), 6)
+    assert rig.truth[-1].x == pytest.approx(0.8, abs=0.03)
+
+
+def test_the_filter_leaves_a_safe_course_alone():
+    rig = Rig(overrides={"safety.fence": [-4.0, -4.0, 4.0, -4.0, 4.0, 4.0, -4.0, 4.0]})
+    rig.go(eight(rig.robot), 6)
+    assert rig.speeds.max() > 0.7
+    assert not any(each.limited for each in rig.decisions)
+
+
+def test_a_fence_needs_a_current_pose():
+    rig = cruising(overrides={"safety.fence": [5 * each for each in BOX]})
+    rig.passes = lambda message: None if isinstance(message, Pose) else message
+    rig.run(2, cruise)
+    assert_stopped(rig, "pose")
+
+
+@pytest.mark.parametrize(
+    "fence",
+    [
+        [0, 0, 1, 0],
+        [0, 0, 1, 0, 2, 0],
+        [0, 0, 1, 0, 1, 1, 0, 0],
+        [0, 0, 2, 0, 1, 0.5, 2, 2, 0, 2],
+        [0, 0, 1, 1, 1, 0, 0, 1],
+    ],
+    ids=["short", "flat", "closed", "dented", "crossed"],
+)
+def test_a_fence_that_is_no_convex_polygon_is_refused(fence):
+    with pytest.raises(InputError, match="fence"):
+        ROBOTS["differential"].settings({"safety.fence": fence})
+
+
+numbers = st.one_of(st.floats(), st.floats(-3, 3), st.floats(-90, 90), st.sampled_from([0.0, 1e7]))
+arrays = st.one_of(
+    *(st.lists(numbers, min_size=n, max_size=n) for n in (2, 3)), st.lists(numbers, max_size=4)
+)
+optional = st.none() | arrays
+stamps = st.one_of(st.just(0.0), st.floats(-0.02, 0.02), numbers)
+names = st.just(["left_joint", "right_joint"]) | st.lists(
+    st.sampled_from(["left_joint", "x"]), max_size=3
+)
+messages = st.one_of(
+    st.builds(Joints, stamps, names, optional, optional, optional),
+    st.builds(Imu, stamps, arrays, arrays),
+    st.builds(Pose, stamps, numbers, numbers, numbers),
+    st.builds(Command, stamps, arrays),
+    st.builds(Twist, stamps, numbers, numbers),
+    st.builds(Goal, stamps, numbers, numbers, numbers),
+    st.builds(Trajectory, optional, arrays, arrays, optional),
+)
+clock_steps = st.one_of(st.just(0.01), st.just(0.01), st.floats(-1, 5), numbers)
+
+
+@pytest.fixture(scope="module")
+def abused():
+    """One loop takes every example, so that whatever an earlier one left behind is tried too."""
+    return Loop(ROBOTS["differential"].settings())
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(script=st.lists(st.tuples(clock_steps, st.lists(messages, max_size=3)), max_size=12))
+def test_no_messages_make_it_raise_or_send_a_bad_command(abused, script):
+    now = 0.0
+    for step, sent in script:
+        now = now + step if abs(now) < 1e9 else 0.0
+        abused.arm()
+        abused.observe(Twist(now, 0.5, 0.0))
+        abused.observe(Joints(now - 0.005, ["left_joint", "right_joint"], None, [1.0, 1.0]))
+        for message in sent:
+            stamped = not isinstance(message, Trajectory)
+            abused.observe(replace(message, time=now + message.time) if stamped else message)
+        command = abused.tick(now).command
+        assert command is None or np.all(np.abs(command) <= ROBOTS["differential"].max_torque)
