@@ -41,6 +41,8 @@ _CREEP_WITHOUT_IMU = 0.01
 """m/s. With nothing to check them against, the wheels are believed to this."""
 _STANDSTILL_VARIANCES = np.array([0.05**2, 0.05**2, 1e6])
 
+_LEAST_GETAWAY = 0.25
+"""m/s². Even wet ice gives spinning wheels more."""
 _IDLE_SPEED, _IDLE_TIME = 0.006, 0.2
 """m/s and s. Wheels this slow for this long stand still, and the body has stopped rocking."""
 _PARKED_YAW_RATE = 0.002
@@ -213,6 +215,9 @@ class MotionFilter:
 
     def add_standstill(self) -> None:
         """Take the knowledge that the body is not going anywhere, whatever the wheels do."""
+        # It must never overrule the accelerometer: a robot on ice gets away slowly.
+        if math.hypot(*self._trend.tolist()) > _LEAST_GETAWAY:
+            return
         self._correct(self._by_twist, -self.mean[TWIST], _STANDSTILL_VARIANCES)
 
     def doubt_velocity(self, dt: float) -> None:

@@ -83,9 +83,12 @@ class RegimeDetector:
         self._called += share * (made + float(wheels.error[2]) * wheels.arm - self._called)
         self._made += share * (made - self._made)
         self._advance += share * (vx - self._advance)
-        called, moved = abs(self._called), max(abs(self._made), abs(self._advance) / 2)
+        called = abs(self._called)
         leeway = 1.3 if self.regime is Regime.STUCK else 1.0  # or the regime would flicker
-        return called > _LEAST_CHURN and moved < leeway * _CHURN_SHARE * called
+        staying = abs(self._advance) < leeway * _STILL_SPEED and abs(self._made) < 3 * _STILL_SPEED
+        return (
+            staying and called > _LEAST_CHURN and abs(self._made) < leeway * _CHURN_SHARE * called
+        )
 
     def _is_airborne(self, dt: float, traction: Traction | None) -> bool:
         motion, vertical = self._motion, self.vertical

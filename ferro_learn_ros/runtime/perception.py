@@ -92,7 +92,8 @@ class Perception:
                 )
         if not efforts or motion.time is None:
             return None
-        if self.detector.regime is Regime.STUCK:
+        unseen = motion.time - self.pose_time > _LONGEST_INTERVAL
+        if unseen and self.regime(motion.time) is Regime.STUCK:
             motion.add_standstill()
         return self._sample(motion.time, sum(efforts[1:], efforts[0]) / len(efforts), settings)
 
