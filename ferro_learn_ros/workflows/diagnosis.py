@@ -29,6 +29,8 @@ _HOW_TO_EXCITE = {
 _KINEMATIC = ("wheel_separation", "wheel_radius", "gyro_bias")
 """The parameters that show without torque."""
 _SENSORS = {"wheels": "The wheels", "imu": "The IMU", "pose": "The pose"}
+_SLOWEST = 4.0
+"""Hz. The loop takes longer intervals for silence."""
 _MASS_RATIO = 2.5
 """A mass this many times off its first guess is more likely a unit than a payload."""
 
@@ -73,15 +75,10 @@ class Diagnosis:
                     f"for {length:.2f} s at most, until {end:.1f} s. Look at the driver, its "
                     "cable and the computer's load, and record on the robot, not over Wi-Fi.",
                 )
-        wheels, timeout = self.survey.timing.get("wheels"), self.settings.safety.sensor_timeout
-        if wheels and wheels.rate * timeout < 2 and self.settings.command.interface != "none":
-            yield Finding(
-                "sensor_slow",
-                "warning",
-                f"The wheels report at {wheels.rate:.1f} Hz, so one lost message would stop an "
-                "armed robot. Raise their rate, or set safety.sensor_timeout: "
-                f"{min(2.5 / wheels.rate, 2):.2f}",
-            )
+            if timing.rate < _SLOWEST and name != "pose":
+                advice = "too seldom to learn from. Raise the driver's rate to 20 Hz or more."
+                message = f"{_SENSORS[name]}: readings come at {timing.rate:.1f} Hz, {advice}"
+                yield Finding("sensor_slow", "warning", message)
         if self.survey.wheels.turned and not self.survey.wheels.has_velocity:
             advice = "The wheels report no velocity, so it was taken from their positions."
             yield Finding("velocity_missing", "info", f"{advice} That works, with more noise.")
