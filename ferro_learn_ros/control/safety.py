@@ -23,7 +23,7 @@ _CREEP = 0.002
 """m of stopping distance that noise in the speed of a robot at rest may show."""
 _BRAKING_SHARE = 0.6
 """Of the promised deceleration. The rest covers a robot that is heavier than stated."""
-_HEADROOM = 1.02
+_HEADROOM = 1.015
 """The barriers stand this far beyond the speed limits, so that driving at a limit is safe."""
 _MOST_SPIN = 0.5
 """m/s by which the wheels may spin beyond the speed limit."""
@@ -91,7 +91,9 @@ class SafetyFilter:
         safety = settings.safety
         # The body cannot outrun its wheels, so this holds even if the estimated speed is wrong.
         treads = settings.robot.wheel_radius * float(state[WHEELS].sum()) / len(torques)
-        if abs(treads) > safety.max_speed + _MOST_SPIN:
+        # Sliding sideways, less forward torque does not slow the robot; only braking does.
+        sliding = math.hypot(state[3], state[4]) > (2 * _HEADROOM - 1) * safety.max_speed
+        if sliding or abs(treads) > safety.max_speed + _MOST_SPIN:
             return self._brake.torques(state[WHEELS])
         motion = self._settled @ state[VELOCITY] + lag * self._acceleration(pending)
         forward = math.sqrt(max((_HEADROOM * safety.max_speed) ** 2 - state[4] ** 2, 0.0))
@@ -124,7 +126,7 @@ class SafetyFilter:
         outer, inner = (np.minimum(clearances - 1e-9, each) for each in (MARGIN, MARGIN / 2))
 
         def can_stop(speed: float, turn: float, wait: float, least: Array) -> bool:
-            """Say whether a stop that begins after `wait`, at these rates, keeps the least clearances."""
+            """Say whether a stop that begins after `wait` keeps the `least` clearances."""
             fastest = math.hypot(speed, vy)
             stopping = fastest / self._deceleration
             reach = max(fastest, abs(vx)) * wait + fastest * stopping / 2
