@@ -12,7 +12,7 @@ from ferro_learn_ros.core.messages import Command, Estimate, Imu, Pose
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.runtime import Decision
-from ferro_learn_ros.workflows.quirks import find_quirks
+from ferro_learn_ros.workflows.quirks import felt_motion, find_quirks
 from ferro_learn_ros.workflows.survey import survey
 
 _HOW_TO_EXCITE = {
@@ -61,6 +61,7 @@ class Diagnosis:
             *self._failures(),
             *self._invalid(),
             *self._unidentified(parameters),
+            *self._unchecked(),
             *self._effort_unit(parameters),
         ]
 
@@ -136,6 +137,15 @@ class Diagnosis:
         if drives:
             advice = " ".join(f"For {' and '.join(names)}, {how}." for how, names in drives.items())
             yield Finding("not_excited", "info", f"This driving left values unidentified. {advice}")
+
+    def _unchecked(self) -> Iterator[Finding]:
+        if len(self.survey.moving) and not felt_motion(self.survey, self.settings):
+            yield Finding(
+                "imu_unchecked",
+                "info",
+                "This driving does not show which way the IMU faces, so the yaw in imu.rpy is "
+                "taken on trust. To check it, start and stop briskly a few times on level ground.",
+            )
 
     def _effort_unit(self, parameters: Mapping[str, Estimate]) -> Iterator[Finding]:
         mass, robot = parameters.get("mass"), self.settings.robot
