@@ -12,7 +12,8 @@ from ferro_learn_ros.core.messages import Command, Estimate, Imu, Pose
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.runtime import Decision
-from ferro_learn_ros.workflows.quirks import felt_motion, find_quirks
+from ferro_learn_ros.workflows.agreement import felt_motion
+from ferro_learn_ros.workflows.quirks import find_quirks
 from ferro_learn_ros.workflows.survey import survey
 
 _HOW_TO_EXCITE = {

@@ -18,8 +18,8 @@ from ferro_learn_ros.core.robot_file import FIELDS, flatten, settings_from, spel
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.contents import Contents, look_into
+from ferro_learn_ros.workflows.agreement import separation_ratio
 from ferro_learn_ros.workflows.diagnosis import Diagnosis
-from ferro_learn_ros.workflows.quirks import separation_ratio
 from ferro_learn_ros.workflows.urdf import NOT_DRIVEN, read_urdf, urdf_settings
 
 _LEFT, _RIGHT = "robot.left_wheel_names", "robot.right_wheel_names"

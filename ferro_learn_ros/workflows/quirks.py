@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import cmath
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
@@ -20,25 +20,28 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY, angles, rotation
 from ferro_learn_ros.core.robot_file import changed, spell
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.workflows.agreement import (
+    LEAST_WINDOWS,
+    SPIN,
+    TURNING,
+    correlation,
+    felt_gravity,
+    felt_motion,
+    separation_ratio,
+    side_speeds,
+    yaw_rates,
+)
 from ferro_learn_ros.workflows.survey import Survey
 
-_LEAST_WINDOWS = 8
-"""Fewer agree by chance."""
 _CERTAIN, _CLEAR, _LIKELY = 0.95, 0.8, 0.6
 """Correlations."""
-_TURNING = 0.03
-"""rad/s. Above the noise of a window's mean."""
-_SPIN = 0.3
-"""rad/s. Wheels that claim this much cannot go unseen by the gyro."""
+_WILD = 1.5
+"""rad/s. No robot is turned this fast for a quarter of its driving, other than by its wheels."""
 _SEPARATIONS = (0.5, 3.0)
 """The effective separations that the estimator allows, over the drawn one."""
 _STEEPEST_SLOPE, _SQUARE = math.radians(35), math.radians(8)
 """Gravity further from the vertical is no slope; a mounting nearer to an axis is along it."""
 _HEADING_DOUBT = math.radians(25)
-_FELT_DOUBT = 0.3
-"""The share by which the accelerometer's answer may be in doubt, and still be used."""
-_LEAST_ACCELERATION = 0.01
-"""m/s², RMS."""
 
 
 @dataclass(frozen=True)
@@ -75,49 +78,6 @@ def find_quirks(survey: Survey, settings: Settings) -> tuple[Settings, list[Quir
     ]
 
 
-def separation_ratio(survey: Survey, settings: Settings) -> float | None:
-    """Return the effective separation over the drawn one, roughly, if the turns show it."""
-    wheels, gyro = _yaw_rates(survey, settings)
-    turning = np.abs(gyro) > max(_TURNING, 0.3 * np.abs(gyro).max(initial=0.0))
-    if turning.sum() < _LEAST_WINDOWS / 2 or _correlation(wheels, gyro) < _LIKELY:
-        return None
-    return float(np.median(wheels[turning] / gyro[turning]))
-
-
-def felt_motion(survey: Survey, settings: Settings) -> complex | None:
-    """Return the accelerometer's horizontal reading over the wheels', both as x + iy.
-
-    It is 1 when the file is right, and None when the two have little in common.
-    """
-    treads, (gyro, accel) = survey.treads(settings), survey.imu(settings)
-    forward, sideways = treads.mean(axis=1), np.zeros(len(treads))
-    if str(settings.robot.drive) == "mecanum":
-        sideways = treads @ np.array([-1, 1, 1, -1]) / 4
-    turning = 1j * gyro[:, 2] * (forward + 1j * sideways)
-    felt = accel[:, 0] + 1j * accel[:, 1]
-    if len(felt) < _LEAST_WINDOWS:
-        return None
-    # A central difference is the mean acceleration over three windows, with these weights.
-    felt, turning = (np.convolve(each, [0.25, 0.5, 0.25], "same") for each in (felt, turning))
-    expected = survey.rate_of(forward) + 1j * survey.rate_of(sideways) + turning
-    used = survey.moving[np.isfinite(felt + expected)[survey.moving]]
-    if len(used) < _LEAST_WINDOWS:
-        return None
-    # An IMU off the centre also feels the turn itself. That, and a bias, are taken out of both.
-    yaw_rate = gyro[:, 2]
-    lever = np.nan_to_num(1j * survey.rate_of(yaw_rate) - yaw_rate**2)[used]
-    nuisance = np.column_stack([np.ones(len(used)), lever])
-    both = np.column_stack([felt[used], expected[used]])
-    felt, expected = (both - nuisance @ np.linalg.lstsq(nuisance, both, rcond=1e-6)[0]).T
-    power = np.vdot(expected, expected).real
-    if power < len(used) * _LEAST_ACCELERATION**2:
-        return None
-    ratio = complex(np.vdot(expected, felt) / power)
-    # Each window's own misfit weighs in, so that one knock cannot pass for evidence.
-    doubt = 2 * np.linalg.norm(expected * (felt - ratio * expected)) / power
-    return ratio if doubt < _FELT_DOUBT * abs(ratio) else None
-
-
 def _velocity_unit(survey: Survey, settings: Settings) -> Iterator[Quirk]:
     wheels, unit = survey.wheels, survey.wheels.shown_unit()
     if unit and unit != settings.robot.joint_velocity_unit:
@@ -132,7 +92,7 @@ def _velocity_unit(survey: Survey, settings: Settings) -> Iterator[Quirk]:
 
 
 def _gravity(survey: Survey, settings: Settings) -> Iterator[Quirk]:
-    up = _up(survey)
+    up = felt_gravity(survey)
     if up is None:
         return
     size, imu = float(np.linalg.norm(up)), settings.imu
@@ -149,29 +109,16 @@ def _gravity(survey: Survey, settings: Settings) -> Iterator[Quirk]:
         yield Quirk("gravity_removed", text, {"imu.gravity_removed": removed})
 
 
-def _up(survey: Survey) -> Array | None:
-    """Return what the accelerometer reads of gravity, as sent."""
-    at_rest = len(survey.resting) >= _LEAST_WINDOWS
-    used = survey.resting if at_rest else np.append(survey.resting, survey.moving)
-    if not len(used):
-        return None
-    up: Array = np.median(survey.accel[used], axis=0)
-    axis = np.median(survey.gyro[used], axis=0)
-    circling = not at_rest and np.linalg.norm(axis) > _SPIN and np.linalg.norm(up) < GRAVITY / 2
-    # Circling pulls at right angles to its axis, which could pass for gravity in g.
-    return axis * (up @ axis) / (axis @ axis) if circling else up
-
-
 def _tilt(survey: Survey, settings: Settings) -> Iterator[Quirk]:
-    up = _up(survey)
+    up = felt_gravity(survey)
     if up is None or settings.imu.gravity_removed or not up.any():
         return
     up = up / np.linalg.norm(up)
     stated = rotation(*settings.imu.rpy)[2]
     # A slope moves gravity, but not the axis about which the robot turns.
     turns = survey.gyro[survey.moving]
-    turns = turns[np.abs(turns @ up) > _SPIN / 2]
-    level = len(turns) >= _LEAST_WINDOWS and _angle(turns @ up @ turns, up) < _SQUARE / 2
+    turns = turns[np.abs(turns @ up) > SPIN / 2]
+    level = len(turns) >= LEAST_WINDOWS and _angle(turns @ up @ turns, up) < _SQUARE / 2
     off = _angle(up, stated)
     if off < (_SQUARE if level else _STEEPEST_SLOPE):
         return
@@ -191,11 +138,11 @@ def _same_side(survey: Survey, settings: Settings) -> Iterator[Quirk]:
         return
     treads, names = survey.treads(settings), settings.robot.wheel_names
     side = len(names) // 2
-    if len(survey.moving) >= _LEAST_WINDOWS and (
+    if len(survey.moving) >= LEAST_WINDOWS and (
         against := [
             name
             for i, name in enumerate(names)
-            if _correlation(treads[:, i], treads[:, i // side * side]) < -_CLEAR
+            if correlation(treads[:, i], treads[:, i // side * side]) < -_CLEAR
         ]
     ):
         yield _reversal(settings, against, "Wheels on one side count against each other.")
@@ -203,30 +150,32 @@ def _same_side(survey: Survey, settings: Settings) -> Iterator[Quirk]:
 
 def _sides(survey: Survey, settings: Settings) -> Iterator[Quirk]:
     robot = settings.robot
-    if len(survey.moving) < _LEAST_WINDOWS:
+    if len(survey.moving) < LEAST_WINDOWS:
         return
     sides = {"left": robot.left_wheel_names, "right": robot.right_wheel_names}
     text = "The {} wheels count backwards, as the IMU shows."
     options = {side: _reversal(settings, names, text.format(side)) for side, names in sides.items()}
     trials = {side: changed(settings, quirk.changes) for side, quirk in options.items()}
-    wheels, gyro = _yaw_rates(survey, settings)
-    stated = _correlation(wheels, gyro)
-    left, right = _side_speeds(survey, settings)
+    wheels, gyro = yaw_rates(survey, settings)
+    stated = correlation(wheels, gyro)
+    left, right = side_speeds(survey, settings)
     if str(robot.drive) == "ackermann" and left @ right > 0 and stated > -_CLEAR:
         return  # a car's two sides may well be one motor's reading
-    fits = {side: _correlation(*_yaw_rates(survey, trial)) for side, trial in trials.items()}
+    fits = {side: correlation(*yaw_rates(survey, trial)) for side, trial in trials.items()}
     best = max(fits, key=lambda side: fits[side])
     # A wrong unit can make the separation look smaller. Larger, the wheels are just spinning.
     ratio = separation_ratio(survey, trials[best]) or math.inf
-    if ratio < _SEPARATIONS[1] or (fits[best] > _CERTAIN and stated < _LIKELY and ratio < math.inf):
+    if (fits[best] > _LIKELY and ratio < _SEPARATIONS[1]) or (
+        fits[best] > _CERTAIN and stated < _LIKELY and ratio < math.inf
+    ):
         # On a circle every choice correlates, and only one gives a plausible separation.
         circle = abs(stated) > fits[best] - 0.15
         if not circle or (_plausible(survey, trials[best]) and _rms(wheels) > 4 * _rms(gyro)):
             yield options[best]
             return
-    if stated < -_CLEAR and _rms(gyro) > _TURNING:
+    if stated < -_CLEAR and _rms(gyro) > TURNING:
         yield _mirrored(survey, settings)
-    elif _rms(wheels) > _SPIN + 5 * _rms(gyro) and _correlation(left, right) < -_CLEAR:
+    elif _rms(wheels) > SPIN + 5 * _rms(gyro) and correlation(left, right) < -_CLEAR:
         felt = felt_motion(survey, trials["right"])
         if felt and abs(felt.real) > abs(felt.imag):
             yield options["right" if felt.real > 0 else "left"]
@@ -258,9 +207,12 @@ def _mirrored(survey: Survey, settings: Settings) -> Quirk:
 def _turn_scale(survey: Survey, settings: Settings) -> Iterator[Quirk]:
     ratio = separation_ratio(survey, settings)
     fastest = np.abs(survey.gyro[survey.moving]).max(initial=0.0)
-    if ratio is None or _plausible(survey, settings):
+    if ratio is None:
+        yield from _wild_gyro(survey, settings)
         return
-    if ratio > 1 and _correlation(*_yaw_rates(survey, settings)) < _CERTAIN:
+    if _plausible(survey, settings):
+        return
+    if ratio > 1 and correlation(*yaw_rates(survey, settings)) < _CERTAIN:
         return  # wheels that spin in snow turn the robot less too, but never so evenly
     gyro = {"imu.gyro_unit": "deg/s" if settings.imu.gyro_unit == "rad/s" else "rad/s"}
     unit = "m/s" if settings.robot.joint_velocity_unit == "rad/s" else "rad/s"
@@ -285,6 +237,15 @@ def _turn_scale(survey: Survey, settings: Settings) -> Iterator[Quirk]:
         yield Quirk("dimensions_implausible", text + mend, {"robot.wheel_separation": apart})
     else:
         yield Quirk("dimensions_implausible", f"{text} Check that, and the sensors' units.")
+
+
+def _wild_gyro(survey: Survey, settings: Settings) -> Iterator[Quirk]:
+    """Without clean turns, a gyro in deg/s still shows: mere wobbling reads as spinning."""
+    if len(survey.moving) >= LEAST_WINDOWS and settings.imu.gyro_unit == "rad/s":
+        wheels, gyro = np.percentile(np.abs(yaw_rates(survey, settings)), 75, axis=1)
+        if gyro > _WILD + 5 * wheels:
+            text = "The gyro reads far more than the wheels could turn, so it is in deg/s."
+            yield Quirk("gyro_unit", text, {"imu.gyro_unit": "deg/s"})
 
 
 def _heading(survey: Survey, settings: Settings) -> Iterator[Quirk]:
@@ -312,8 +273,8 @@ def _motors(survey: Survey, settings: Settings) -> Iterator[Quirk]:
         gain = survey.rate_of(speed)
         known = np.isfinite(gain + effort)
         # A motor puts in more energy than it takes out, and speeds its wheel up as it pushes.
-        drains = known.sum() >= _LEAST_WINDOWS and effort[known] @ speed[known] < 0
-        if drains and _correlation(effort[known], gain[known]) < -_LIKELY:
+        drains = known.sum() >= LEAST_WINDOWS and effort[known] @ speed[known] < 0
+        if drains and correlation(effort[known], gain[known]) < -_LIKELY:
             yield Quirk(
                 "effort_reversed",
                 f"The effort of {name} has the opposite sign to its motion. Do not arm: braking "
@@ -321,7 +282,7 @@ def _motors(survey: Survey, settings: Settings) -> Iterator[Quirk]:
             )
 
 
-def _reversal(settings: Settings, wheels: Any, text: str) -> Quirk:
+def _reversal(settings: Settings, wheels: Sequence[str], text: str) -> Quirk:
     robot = settings.robot
     now = [n for n in robot.wheel_names if (n in wheels) != (n in robot.reversed_wheels)]
     return Quirk("wheel_reversed", text, {"robot.reversed_wheels": now})
@@ -331,26 +292,9 @@ def _plausible(survey: Survey, settings: Settings) -> bool:
     return _SEPARATIONS[0] < (separation_ratio(survey, settings) or 0.0) < _SEPARATIONS[1]
 
 
-def _side_speeds(survey: Survey, settings: Settings) -> tuple[Array, Array]:
-    left, right = np.split(survey.treads(settings)[survey.moving], 2, axis=1)
-    return left.mean(axis=1), right.mean(axis=1)
-
-
-def _yaw_rates(survey: Survey, settings: Settings) -> tuple[Array, Array]:
-    """Return the yaw rate while moving, by the wheels as drawn and by the gyro."""
-    left, right = _side_speeds(survey, settings)
-    gyro = survey.imu(settings)[0][survey.moving, 2]
-    return (right - left) / settings.robot.wheel_separation, gyro
-
-
-def _correlation(a: Array, b: Array) -> float:
-    """About zero rather than the means: a steady turn is evidence too."""
-    return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-12))
-
-
 def _rms(values: Array) -> float:
     return math.sqrt(np.mean(values**2))
 
 
 def _angle(a: Array, b: Array) -> float:
-    return math.acos(min(max(_correlation(a, b), -1.0), 1.0))
+    return math.acos(min(max(correlation(a, b), -1.0), 1.0))
