@@ -23,7 +23,7 @@ from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Adapter, Loop
 from ferro_learn_ros.sim import Course, Robot, drive
 from ferro_learn_ros.sim.courses import eight, stop_and_go
-from ferro_learn_ros.store import load_vehicle, save_model
+from ferro_learn_ros.store import load_base, save_model
 from ferro_learn_ros.workflows.fit import fit
 
 CASE = "motor_and_drag"
@@ -77,7 +77,7 @@ def measure(trial: Trial) -> dict:
             bundle = fit(logs, settings, mlp=name == "residual", seed=trial.seed).bundle
             save_model(bundle, Path(folder, name))
             fitted = trial.settings({"control.model": str(Path(folder, name))})
-            vehicle, tracking = load_vehicle(fitted), {}
+            vehicle, tracking = load_base(fitted).vehicle, {}
             for (course, exam), seed in zip(exams.items(), exam_seeds, strict=True):
                 run, rows = run_loop(fitted, robot, exam, seed)
                 tracking[f"Tracking RMS, {course}, mm"] = 1e3 * run.rms

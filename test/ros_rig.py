@@ -17,11 +17,11 @@ from geometry_msgs.msg import TwistStamped
 from lifecycle_msgs.srv import ChangeState
 from nav_msgs.msg import Odometry
 from rclpy.executors import SingleThreadedExecutor
-from std_msgs.msg import Float64MultiArray
 from std_srvs.srv import SetBool
 
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.msg import Status
+from ferro_learn_ros.nodes.commands import command_type
 from ferro_learn_ros.nodes.group import start_node
 from ferro_learn_ros.nodes.inbox import Inbox
 
@@ -43,7 +43,7 @@ class Rig:
         self._executor = SingleThreadedExecutor(context=node.context)
         self._executor.add_node(node)
         self._twist = node.create_publisher(TwistStamped, "ferro_learn/cmd_vel", 1)
-        self.commands = self.listen(Float64MultiArray, settings.command.topic)
+        self.commands = self.listen(command_type(settings), settings.command.topic)
         self.statuses = self.listen(Status, "ferro_learn/status")
         self.truth = self.listen(Odometry, "truth/odom")
 

@@ -27,8 +27,8 @@ def run(
     from ferro_learn_ros.nodes.table import ROBOT
 
     settings = load_settings(robot)
-    if armed and settings.command.interface == "none":
-        raise InputError(f"{robot}: --armed needs a command.interface other than none.")
+    if armed and (silence := settings.command.silence):
+        raise InputError(f"{robot}: --armed needs a command.interface to send on, but {silence}.")
     require("ros")
     ended: dict[str, int] = {}
     with (

@@ -1,6 +1,8 @@
-"""Braking from wheel speeds alone. It uses nothing learned, so the watchdog shares it."""
+"""Stopping from wheel speeds alone. It uses nothing learned, so the watchdog shares it."""
 
 from __future__ import annotations
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -14,8 +16,31 @@ REST_SPEED = 0.02
 # The dry part fades out as if the robot had this time constant, s. Abrupt, it would chatter.
 _FADE_TIME = 0.08
 
+_MOST_LEAD, _WIDEST_DEAD_BAND = 1.3, 0.1
+"""A command beyond this multiple of the wheels' speed, plus these m/s, still speeds them up."""
 
-class Brake:
+
+class Stop(ABC):
+    """A way to bring the robot to rest. Wheel speeds are in rad/s, and NaN when unknown."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._radius = settings.robot.wheel_radius
+        self._deceleration = settings.safety.min_friction * GRAVITY
+
+    @abstractmethod
+    def command(self, wheel_speeds: Numbers, last: Array, dt: float) -> Array:
+        """Return the command to send `dt` after `last`."""
+
+    def under_way(self, command: Array) -> bool:  # noqa: ARG002
+        """Say whether a stopping command still asks the robot to move."""
+        return False
+
+    def at_rest(self, wheel_speeds: Numbers) -> bool:
+        """Say whether every wheel is still."""
+        return bool(np.all(np.abs(wheel_speeds) * self._radius < REST_SPEED))
+
+
+class Brake(Stop):
     """Opposes each wheel's motion with a dry and a viscous torque, so it only removes energy.
 
     The dry torque gives the deceleration that `safety.min_friction` promises. The viscous torque
@@ -23,14 +48,17 @@ class Brake:
     """
 
     def __init__(self, settings: Settings) -> None:
-        robot = settings.robot
-        deceleration = settings.safety.min_friction * GRAVITY
+        super().__init__(settings)
+        robot, deceleration = settings.robot, self._deceleration
         lag = settings.command_delay + 2 / settings.control.rate
-        self._radius = robot.wheel_radius
         self._limit = robot.max_torque or 0.0
         self._dry = robot.mass_guess * deceleration * robot.wheel_radius / len(robot.wheel_names)
         self._fade_speed = deceleration * max(_FADE_TIME, 2 * lag) / robot.wheel_radius
         self._viscous = robot.wheel_inertia_guess / lag
+
+    def command(self, wheel_speeds: Numbers, last: Array, dt: float) -> Array:  # noqa: ARG002
+        """Return the braking torques, whatever was sent before."""
+        return self.torques(wheel_speeds)
 
     def torques(self, wheel_speeds: Numbers) -> Array:
         """Return N·m for speeds in rad/s, in the same order. An unknown speed gets no torque."""
@@ -39,6 +67,36 @@ class Brake:
         torques: Array = -np.clip(dry + self._viscous * speeds, -self._limit, self._limit)
         return torques
 
-    def at_rest(self, wheel_speeds: Numbers) -> bool:
-        """Say whether every wheel is still."""
-        return bool(np.all(np.abs(wheel_speeds) * self._radius < REST_SPEED))
+
+class Ramp(Stop):
+    """Takes a velocity command down to zero, as quickly as `safety.min_friction` allows.
+
+    It is scaled whole, so the robot stays on its curve. A sudden zero would lock the wheels.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        steered = settings.command.interface == "ackermann"
+        self._treads = np.array([1, 0] if steered else [1, 1, settings.robot.wheel_separation / 2])
+        """m/s that each part of a command adds to the fastest tread."""
+
+    def command(self, wheel_speeds: Numbers, last: Array, dt: float) -> Array:
+        """Return `last`, slowed down. It needs no wheel speeds."""
+        last = np.nan_to_num(last, posinf=0.0, neginf=0.0)
+        speed = float(self._treads @ np.abs(last))
+        useful = _MOST_LEAD * self._radius * np.abs(wheel_speeds).max() + _WIDEST_DEAD_BAND
+        slower = min(speed - self._deceleration * dt, float(useful))  # a NaN `useful` never wins
+        return self.scaled(last, slower / speed if slower > 0 else 0.0)
+
+    def under_way(self, command: Array) -> bool:
+        """Say whether the ramp has yet to reach zero."""
+        return bool(self._treads @ np.abs(command) > 0)
+
+    def scaled(self, command: Array, share: float) -> Array:
+        """Return the command for the same curve at a share of the speed."""
+        return np.where(self._treads > 0, share * command, command)
+
+
+def stop_for(settings: Settings) -> Stop:
+    """Return the way to stop that suits `command.interface`."""
+    return Brake(settings) if settings.command.takes_torque else Ramp(settings)

@@ -8,6 +8,7 @@ scrub, and must not be taught to avoid turning.
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 
 import casadi as ca
 import numpy as np
@@ -19,6 +20,7 @@ from ferro_learn_ros.core.physics import GRAVITY, wrap
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.codegen import compile_function
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle
 
 STEPS = np.linspace(0.03, 0.09, 16)
@@ -39,19 +41,28 @@ _REPLANNING_WEIGHT = 0.1
 almost equally good, and would otherwise hop between them."""
 _GRIP_MARGIN = 1.3
 """Torque may exceed the estimated grip by this factor, or better ground would never be found."""
+_COMMAND_REPLANNING_WEIGHT = 3.0
+"""1/s. Likewise for a velocity command, which a dead band would otherwise let jump."""
+_TRACTION_WEIGHT, _TRACTION_MARGIN = 10.0, 1.05
+"""On asking a base that takes velocity for more than this multiple of the estimated grip."""
+_TWIST_BANDWIDTH = 3.0
+"""Times the bandwidth, when only a twist is held: slower would add to the base's own lag."""
+_HALVING_DELAY = 1.5
+"""s of a base's lateness at which the bandwidth is halved. No model undoes a delay exactly."""
 _LARGEST_ERROR = 0.25
 """m. A target further off is brought nearer, so that the robot catches up calmly."""
 
 
-class Mpc:
+class Mpc(ABC):
     """Improves its plan by one iLQR iteration a tick."""
 
-    def __init__(self, vehicle: Vehicle) -> None:
-        system = vehicle.system
-        self._size = vehicle.size
+    _heading_lever = _HEADING_LEVER
+
+    def __init__(self, base: Base) -> None:
+        system = base.system
+        self._base, self._size = base, base.vehicle.size
         self._scale = np.array([each.scale for each in system.inputs])
-        self._grip_limit = Kernel(_grip_limit(vehicle))
-        self.problem = tracking_problem(vehicle)
+        self.problem = self._tracking_problem()
         iteration = build_iteration(self.problem)
         compiled = compile_function(iteration)
         self.compiled = compiled is not None
@@ -73,10 +84,10 @@ class Mpc:
     def command(
         self, time: float, state: Array, target: Target, model: Array, settings: Settings
     ) -> Array | None:
-        """Return the torques to act from `time`, or None if the solver failed.
+        """Return the command to act from `time`, or None if the solver failed.
 
         `state` is the one expected then, `target` is taken at `time + TIMES`, and `model` is the
-        vector that the vehicle's `step` takes.
+        vector that the base's `step` takes.
         """
         plan, cost = self._iterate(*self.arguments(time, state, target, model, settings))
         if not math.isfinite(cost[0] + plan.sum()):
@@ -104,12 +115,123 @@ class Mpc:
         poses, holds_pose = _within_reach(target.poses, state[POSE]), float(target.holds_pose)
         accelerations = (twists[1:] - twists[:-1]) / STEPS[:, None]
         data = np.column_stack([poses[1:], twists[1:], accelerations, STEPS, planned])
-        tuning = [settings.control.bandwidth, holds_pose, *limits[1:], self._size, self._scale[0]]
+        tuning = [
+            self._bandwidth(target, model, settings),
+            holds_pose,
+            *limits[1:],
+            self._size,
+            *self._scale,
+        ]
 
-        (grip,) = self._grip_limit(state, planned[0], model)
-        upper = np.minimum(grip, settings.robot.max_torque or 0.0)
+        upper = self._largest(state, planned[0], model, settings)
         shared = np.concatenate([tuning, model])
         return [state, guess, data, shared, -upper, upper]
+
+    def _tracking_problem(self) -> Problem:
+        """Return the optimal control problem. Robots with the same layout get the same one."""
+        base, vehicle = self._base, self._base.vehicle
+        state, command = vehicle.state, base.command
+        pose, twist, acceleration = (ca.SX.sym(name, 3) for name in ("pose", "twist", "change"))
+        planned, scale = (ca.SX.sym(name, command.numel()) for name in ("planned", "scale"))
+        dt, after = ca.SX.sym("dt"), ca.SX.sym("after", state.numel())
+        tuning = ca.SX.sym("tuning", 5)
+        bandwidth, holds_pose, max_speed, max_yaw_rate, size = ca.vertsplit(tuning)
+        data = ca.vertcat(pose, twist, acceleration, dt, planned)
+        shared = ca.vertcat(tuning, scale, base.model)
+
+        lever = self._heading_lever * size
+        metres = ca.vertcat(1, 1, lever)
+        driven = ca.vertcat(1, vehicle.drive.sideways, lever)  # the rest is left to the tyres
+        # Along a path the heading is only a means. As a command or a limit, the yaw rate is an end.
+        rates = ca.vertcat(1, 1, _YAW_RATE_LEVER * size)
+        commanded = (1 - holds_pose) * rates * ca.DM([1, vehicle.drive.sideways, 1])
+        following, reached = holds_pose * _VELOCITY_WEIGHT * driven + commanded, after[TWIST]
+        excess = ca.fmax(ca.fabs(reached) - ca.vertcat(max_speed, max_speed, max_yaw_rate), 0)
+        errors = ca.vertcat(
+            holds_pose * bandwidth**2 * metres * (after[POSE] - pose),
+            bandwidth * following * (reached - twist),
+            driven * ((reached - state[TWIST]) / dt - acceleration),
+            self._strain(after, dt, planned, scale, bandwidth),
+            bandwidth * _LIMIT_WEIGHT * rates * excess,
+        )
+        step = base.step(state, command, base.model, dt)
+        return Problem(
+            step=ca.Function("step", [state, command, data, shared], [step]),
+            residual=ca.Function(
+                "residual", [state, command, after, data, shared], [ca.sqrt(dt) * errors]
+            ),
+            horizon=len(STEPS),
+        )
+
+    def _bandwidth(self, _target: Target, _model: Array, settings: Settings) -> float:
+        return settings.control.bandwidth
+
+    @abstractmethod
+    def _strain(
+        self, after: ca.SX, dt: ca.SX, planned: ca.SX, scale: ca.SX, bandwidth: ca.SX
+    ) -> ca.SX:
+        """Return what a step's command costs, apart from how well the robot then follows."""
+
+    @abstractmethod
+    def _largest(self, state: Array, planned: Array, model: Array, settings: Settings) -> Array:
+        """Return the largest size of each part of the command."""
+
+
+class TorqueMpc(Mpc):
+    """Bounds each wheel's torque by its tyre's grip."""
+
+    def __init__(self, base: Base) -> None:
+        super().__init__(base)
+        self._grip_limit = Kernel(_grip_limit(base.vehicle))
+
+    def _strain(
+        self, after: ca.SX, _dt: ca.SX, planned: ca.SX, scale: ca.SX, bandwidth: ca.SX
+    ) -> ca.SX:
+        vehicle, torque = self._base.vehicle, self._base.command
+        rolling = vehicle.drive.treads(after[TWIST], vehicle.p)
+        slip = vehicle.p["wheel_radius"] * after[WHEELS] - rolling
+        weight = _SLIP_WEIGHT + _WEAR_WEIGHT * vehicle.ground
+        return ca.vertcat(
+            bandwidth * weight * slip / math.sqrt(vehicle.wheel_count),
+            _TORQUE_WEIGHT * torque / scale[0],
+            _REPLANNING_WEIGHT * (torque - planned) / scale[0],
+        )
+
+    def _largest(self, state: Array, planned: Array, model: Array, settings: Settings) -> Array:
+        (grip,) = self._grip_limit(state, planned, model)
+        return np.minimum(grip, settings.robot.max_torque or 0.0)
+
+
+class VelocityMpc(Mpc):
+    """Keeps the body's acceleration within the grip, so a command never runs far ahead of it."""
+
+    _heading_lever = 0.9
+
+    def __init__(self, base: Base) -> None:
+        super().__init__(base)
+        self._lateness = [base.system.index(name) for name in ("command_delay", "command_lag")]
+
+    def _bandwidth(self, target: Target, model: Array, settings: Settings) -> float:
+        if not target.holds_pose:
+            return _TWIST_BANDWIDTH * settings.control.bandwidth
+        delay, lag = model[self._lateness].tolist()
+        return float(settings.control.bandwidth / (1 + (delay + lag / 2) / _HALVING_DELAY))
+
+    def _strain(
+        self, after: ca.SX, dt: ca.SX, planned: ca.SX, scale: ca.SX, _bandwidth: ca.SX
+    ) -> ca.SX:
+        vehicle, p = self._base.vehicle, self._base.vehicle.p
+        vx, vy, yaw_rate = ca.vertsplit(after[TWIST])
+        change = (after[TWIST] - vehicle.twist) / dt * ca.vertcat(1, vehicle.drive.sideways, 1)
+        force = change[:2] + yaw_rate * ca.vertcat(-vy, vx)
+        needed = ca.sqrt(ca.sumsqr(force) + (change[2] * p["track"] / 4) ** 2 + 1e-6)
+        return ca.vertcat(
+            _TRACTION_WEIGHT * ca.fmax(needed - _TRACTION_MARGIN * GRAVITY * vehicle.ground, 0),
+            _COMMAND_REPLANNING_WEIGHT * (self._base.command - planned) / scale,
+        )
+
+    def _largest(self, _state: Array, _planned: Array, _model: Array, settings: Settings) -> Array:
+        return np.array(self._base.vehicle.drive.command_limits(settings.safety))
 
 
 def _within_reach(poses: Array, pose: Array) -> Array:
@@ -118,50 +240,6 @@ def _within_reach(poses: Array, pose: Array) -> Array:
     excess = max(0.0, 1 - _LARGEST_ERROR / (math.hypot(dx, dy) + 1e-9))
     shift: Array = np.array([excess * dx, excess * dy, turn - wrap(turn)])
     return poses - shift
-
-
-def tracking_problem(vehicle: Vehicle) -> Problem:
-    """Return the optimal control problem. Robots with the same layout get the same one."""
-    pose, twist, acceleration = (ca.SX.sym(name, 3) for name in ("pose", "twist", "acceleration"))
-    dt, planned = ca.SX.sym("dt"), ca.SX.sym("planned", vehicle.wheel_count)
-    tuning = ca.SX.sym("tuning", 6)
-    bandwidth, holds_pose, max_speed, max_yaw_rate, size, torque_scale = ca.vertsplit(tuning)
-    data, shared = (
-        ca.vertcat(pose, twist, acceleration, dt, planned),
-        ca.vertcat(tuning, vehicle.model),
-    )
-    state, torque = vehicle.state, vehicle.torque
-    after = ca.SX.sym("after", state.numel())
-
-    lever = _HEADING_LEVER * size
-    metres = ca.vertcat(1, 1, lever)
-    driven = ca.vertcat(1, 0, lever)  # sideways motion is left to the tyres
-    # Along a path the heading is only a means. As a command or a limit, the yaw rate is an end.
-    rates = ca.vertcat(1, 1, _YAW_RATE_LEVER * size)
-    following = holds_pose * _VELOCITY_WEIGHT * driven + (1 - holds_pose) * rates * ca.DM([1, 0, 1])
-    reached = after[TWIST]
-    slip = vehicle.p["wheel_radius"] * after[WHEELS] - vehicle.drive.treads(reached, vehicle.p)
-    excess = ca.fmax(ca.fabs(reached) - ca.vertcat(max_speed, max_speed, max_yaw_rate), 0)
-    errors = ca.vertcat(
-        holds_pose * bandwidth**2 * metres * (after[POSE] - pose),
-        bandwidth * following * (reached - twist),
-        driven * ((reached - state[TWIST]) / dt - acceleration),
-        bandwidth
-        * (_SLIP_WEIGHT + _WEAR_WEIGHT * vehicle.ground)
-        * slip
-        / math.sqrt(vehicle.wheel_count),
-        _TORQUE_WEIGHT * torque / torque_scale,
-        _REPLANNING_WEIGHT * (torque - planned) / torque_scale,
-        bandwidth * _LIMIT_WEIGHT * rates * excess,
-    )
-    step = vehicle.step(state, torque, vehicle.model, dt)
-    return Problem(
-        step=ca.Function("step", [state, torque, data, shared], [step]),
-        residual=ca.Function(
-            "residual", [state, torque, after, data, shared], [ca.sqrt(dt) * errors]
-        ),
-        horizon=len(STEPS),
-    )
 
 
 def _grip_limit(vehicle: Vehicle) -> ca.Function:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Twist
 from ferro_learn_ros.core.settings import SafetySettings
+from ferro_learn_ros.templates.drives import Drive
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ class Waiting:
     _PATIENCE = (0.1, 0.3)
     """m of lag at which the clock starts to slow, and at which it stands."""
 
-    def __init__(self, motion: Timed, lever: float) -> None:
-        self._motion, self._lever = motion, lever
+    def __init__(self, motion: Timed, lever: float, *, sideways: bool) -> None:
+        self._motion, self._lever, self._sideways = motion, lever, sideways
         self._phase, self._pace = 0.0, 1.0
         self._last: float | None = None
 
@@ -78,11 +79,12 @@ class Waiting:
         target = self._motion.target(self._phase + times - times[0], pose)
         dx, dy, turn = (target.poses[0] - pose).tolist()
         yaw = target.poses[0, 2]
-        vx, _, yaw_rate = target.twists[0].tolist()
+        vx, vy, yaw_rate = target.twists[0].tolist()
         # Only lag along the way counts: waiting cannot mend an error to the side.
         ahead = (dx * math.cos(yaw) + dy * math.sin(yaw)) * vx
+        ahead += (dy * math.cos(yaw) - dx * math.sin(yaw)) * vy * self._sideways
         ahead += self._lever**2 * math.remainder(turn, math.tau) * yaw_rate
-        lag = ahead / (math.hypot(vx, self._lever * yaw_rate) + 1e-3)
+        lag = ahead / (math.hypot(vx, vy * self._sideways, self._lever * yaw_rate) + 1e-3)
         self._pace = float(np.interp(lag, self._PATIENCE, (1.0, 0.0)))
         return target
 
@@ -93,17 +95,19 @@ class Steady:
     TIMEOUT = 0.5
     """s after which it is stale."""
 
-    def __init__(self, twist: Twist, limits: SafetySettings) -> None:
-        excess = max(
-            1, abs(twist.linear) / limits.max_speed, abs(twist.angular) / limits.max_yaw_rate
-        )
-        self._twist = np.array([twist.linear, 0.0, twist.angular]) / excess
+    def __init__(self, twist: Twist, limits: SafetySettings, drive: Drive) -> None:
+        vx, vy, yaw_rate = twist.linear, twist.lateral * drive.sideways, twist.angular
+        if drive.turning_radius:
+            yaw_rate = math.copysign(min(abs(yaw_rate), abs(vx) / drive.turning_radius), yaw_rate)
+        excess = max(1, math.hypot(vx, vy) / limits.max_speed, abs(yaw_rate) / limits.max_yaw_rate)
+        self._twist = np.array([vx, vy, yaw_rate]) / excess
 
     def target(self, times: Array, pose: Array) -> Target:
         """Return the twist, and the arc that it would drive."""
         ahead = times - times[0]
         turn = self._twist[2] * ahead
-        chord = self._twist[0] * ahead * np.sinc(turn / math.tau)
-        heading = pose[2] + turn / 2
+        vx, vy, _ = self._twist.tolist()
+        chord = math.hypot(vx, vy) * ahead * np.sinc(turn / math.tau)
+        heading = pose[2] + math.atan2(vy, vx) + turn / 2
         poses = pose + np.array([chord * np.cos(heading), chord * np.sin(heading), turn]).T
         return Target(poses, np.tile(self._twist, (len(times), 1)), holds_pose=False)

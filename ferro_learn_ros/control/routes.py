@@ -8,9 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from ferro_learn_ros.control.references import Timed, Waiting
+from ferro_learn_ros.control.shunts import drivable
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.templates.drives import Drive
 
 _ARRIVED = 0.01
 """m. Closer than this, a point is not worth turning towards."""
@@ -35,20 +37,27 @@ def headings(points: Array, fallback: float = 0.0) -> Array:
     return np.asarray(np.interp(np.arange(len(points)), moving, angles))
 
 
-def to_goal(pose: Array, goal: Array, settings: Settings) -> Waiting:
-    """Turn towards the goal, drive straight to it, and turn to its heading."""
+def to_goal(pose: Array, goal: Array, drive: Drive, settings: Settings) -> Waiting:
+    """Turn towards the goal, drive straight to it, and turn to its heading, or all at once."""
+    if drive.sideways:
+        goal = np.append(goal[:2], pose[2] + wrap(goal[2] - pose[2]))
+        count = 3 + int(min(np.abs(goal - pose).max() / _SPACING, _MOST_POINTS))
+        return _timed(pose, [np.linspace(pose, goal, count)], drive, settings)
     dx, dy = goal[:2] - pose[:2]
     bearing = math.atan2(dy, dx)
     turning = abs(wrap(bearing - pose[2])) + abs(wrap(goal[2] - bearing))
     backwards = math.hypot(dx, dy) < _NEAR and turning > math.pi
     legs = [(np.array([pose[:2], goal[:2]]), backwards)] if math.hypot(dx, dy) > _ARRIVED else []
-    return _drive(pose, legs, float(goal[2]), settings)
+    return _drive(pose, legs, float(goal[2]), drive, settings)
 
 
-def along_path(pose: Array, points: Array, yaws: Array | None, settings: Settings) -> Waiting:
+def along_path(
+    pose: Array, points: Array, yaws: Array | None, drive: Drive, settings: Settings
+) -> Waiting:
     """Join a path where it is nearest, and follow it to its end.
 
     `yaws` give the final heading. They also ask for reversing, if they all lie along the path.
+    A drive that can move sideways holds them all the way.
     """
     backwards = np.zeros(len(points), dtype=bool)
     if yaws is not None and len(points) > 1:
@@ -59,6 +68,13 @@ def along_path(pose: Array, points: Array, yaws: Array | None, settings: Setting
             backwards[1:] = along < 0
 
     first = _next_point(pose[:2], points)
+    if drive.sideways and yaws is not None:
+        poses = np.vstack([pose, np.column_stack([points, yaws])[first:]])
+        poses[:, 2] = np.unwrap(poses[:, 2])
+        metres = np.array([1, 1, settings.robot.wheel_separation / 2])
+        length = np.linalg.norm(np.diff(poses * metres, axis=0), axis=1).sum()
+        even = _resample(poses * metres, max(_SPACING, length / _MOST_POINTS)) / metres
+        return _timed(pose, [even], drive, settings)
     points, backwards = np.vstack([pose[:2], points[first:]]), backwards[first:]
     distinct = np.hypot(*np.diff(points, axis=0).T) > 1e-6
     points, backwards = points[np.append(True, distinct)], backwards[distinct]
@@ -66,7 +82,7 @@ def along_path(pose: Array, points: Array, yaws: Array | None, settings: Setting
     bends = np.abs(np.diff(np.unwrap(np.arctan2(steps[:, 1], steps[:, 0]))))
     ends = [0, *(1 + np.flatnonzero((bends > _CORNER) | np.diff(backwards))), len(steps)]
     legs = [(points[a : b + 1], backwards[a]) for a, b in pairwise(ends) if b > a]
-    return _drive(pose, legs, None if yaws is None else float(yaws[-1]), settings)
+    return _drive(pose, legs, None if yaws is None else float(yaws[-1]), drive, settings)
 
 
 def _next_point(position: Array, points: Array) -> int:
@@ -85,7 +101,11 @@ def _next_point(position: Array, points: Array) -> int:
 
 
 def _drive(
-    pose: Array, legs: list[tuple[Array, bool]], final_yaw: float | None, settings: Settings
+    pose: Array,
+    legs: list[tuple[Array, bool]],
+    final_yaw: float | None,
+    drive: Drive,
+    settings: Settings,
 ) -> Waiting:
     """Time each leg from rest to rest, with a turn on the spot before it and after the last."""
     lever = settings.robot.wheel_separation / 2
@@ -105,15 +125,22 @@ def _drive(
         pieces.append(np.column_stack([even, yaws - yaws[0] + pieces[-1][-1, 2]]))
     if final_yaw is not None:
         turn_to(final_yaw)
+    if drive.turning_radius and len(pieces) > 1:
+        pieces[1:] = drivable(pieces, drive.turning_radius, spacing)
+    return _timed(pose, pieces[1:], drive, settings)
 
-    spans = [_spans(piece, lever, settings) for piece in pieces[1:]]
+
+def _timed(pose: Array, pieces: list[Array], drive: Drive, settings: Settings) -> Waiting:
+    """Time consecutive pieces of poses, each from rest to rest."""
+    lever = settings.robot.wheel_separation / 2
+    spans = [_spans(piece, lever, settings) for piece in pieces]
     times = np.cumsum(np.concatenate([[0.0], *spans]))
-    poses = np.vstack([pose, *(piece[1:] for piece in pieces[1:])])
-    return Waiting(Timed(times, poses), lever)
+    poses = np.vstack([pose, *(piece[1:] for piece in pieces)])
+    return Waiting(Timed(times, poses), lever, sideways=drive.sideways)
 
 
 def _resample(points: Array, spacing: float) -> Array:
-    distance = np.append(0.0, np.cumsum(np.hypot(*np.diff(points, axis=0).T)))
+    distance = np.append(0.0, np.cumsum(np.hypot.reduce(np.diff(points, axis=0), axis=1)))
     places = np.linspace(0, distance[-1], 3 + int(distance[-1] / spacing))
     even = np.column_stack([np.interp(places, distance, axis) for axis in points.T])
     padded = np.pad(even, ((_SMOOTHING, _SMOOTHING), (0, 0)), "reflect", reflect_type="odd")

@@ -60,12 +60,12 @@ class SafetyFilter:
         strongest = float(response[0].sum()) * self._max_torque
         self._deceleration = _BRAKING_SHARE * min(safety.min_friction * GRAVITY, strongest)
         self._last: tuple[float, Array] | None = None
-        self._resistance = np.zeros(2)
+        self._resistance = np.zeros(len(self._response))
 
     def reset(self) -> None:
         """Forget the motion so far."""
         self._last = None
-        self._resistance = np.zeros(2)
+        self._resistance = np.zeros(len(self._response))
 
     def measure(self, time: float, state: Array, torques: Array) -> None:
         """Take an estimated state, and the mean command since the last one (NaN if unknown)."""
@@ -97,7 +97,8 @@ class SafetyFilter:
             return self._brake.torques(state[WHEELS])
         motion = self._settled @ state[VELOCITY] + lag * self._acceleration(pending)
         forward = math.sqrt(max((_HEADROOM * safety.max_speed) ** 2 - state[4] ** 2, 0.0))
-        limits = np.array([forward, _HEADROOM * safety.max_yaw_rate])
+        sideways = math.sqrt(max((_HEADROOM * safety.max_speed) ** 2 - state[3] ** 2, 0.0))
+        limits = np.array([forward, _HEADROOM * safety.max_yaw_rate, sideways][: len(motion)])
         rate = min(_APPROACH_RATE, 0.4 / (lag + 1e-3))
         wanted = self._acceleration(torques)
         allowed = np.minimum(
@@ -125,29 +126,29 @@ class SafetyFilter:
         # A robot that is already too near may still move away.
         outer, inner = (np.minimum(clearances - 1e-9, each) for each in (MARGIN, MARGIN / 2))
 
-        def can_stop(speed: float, turn: float, wait: float, least: Array) -> bool:
+        def can_stop(speed: float, side: float, turn: float, wait: float, least: Array) -> bool:
             """Say whether a stop that begins after `wait` keeps the `least` clearances."""
-            fastest = math.hypot(speed, vy)
+            fastest = math.hypot(speed, side)
             stopping = fastest / self._deceleration
             reach = max(fastest, abs(vx)) * wait + fastest * stopping / 2
             if reach + MARGIN < nearest:
                 return True
             veer = max(abs(yaw_rate), abs(turn)) * (wait + stopping / 2)
-            left = boundaries.after_stop(position, yaw + math.atan2(vy, speed), reach, veer)
+            left = boundaries.after_stop(position, yaw + math.atan2(side, speed), reach, veer)
             return bool((left >= least).all())
 
         def is_safe(command: Array, least: Array) -> bool:
-            speed, turn = (motion + _LOOK_AHEAD * self._acceleration(command)).tolist()
-            return can_stop(speed, turn, lag + _LOOK_AHEAD, least)
+            speed, turn, *side = (motion + _LOOK_AHEAD * self._acceleration(command)).tolist()
+            return can_stop(speed, side[0] if side else vy, turn, lag + _LOOK_AHEAD, least)
 
         # The guarantee rests on this test of the measured state. The rest only makes it gentle.
-        if not can_stop(vx, yaw_rate, 2 * lag, inner - _CREEP):
+        if not can_stop(vx, vy, yaw_rate, 2 * lag, inner - _CREEP):
             return self._brake.torques(state[WHEELS])
         if is_safe(torques, outer):
             return torques
         # Give up the forward push first, and the turn only if that is not enough.
         brake = self._brake.torques(state[WHEELS])
-        turning = torques + self._correction[:, 0] * (self._response[0] @ (brake - torques))
+        turning = torques + self._correction[:, ::2] @ (self._response[::2] @ (brake - torques))
         turning = self._within_motors(turning)
         may_turn = is_safe(turning, inner)
         unsafe, safe, least = (torques, turning, outer) if may_turn else (turning, brake, inner)

@@ -72,6 +72,8 @@ class Twist:
     time: float
     linear: float
     angular: float
+    lateral: float = 0.0
+    """m/s to the left. Only a mecanum drive can follow it."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ class _Section(BaseModel):
 class RobotSettings(_Section):
     """The machine, as drawn."""
 
-    drive: Literal["differential", "skid_steer"] = _setting(..., "The wheel layout.")
+    drive: Literal["differential", "skid_steer", "mecanum", "ackermann"] = _setting(
+        ..., "The wheel layout."
+    )
     left_wheel_names: tuple[str, ...] = _setting(
         ..., "Joints of the left wheels, front to rear.", min_length=1, max_length=8
     )
@@ -35,6 +37,7 @@ class RobotSettings(_Section):
     wheelbase: float | None = _setting(
         None, "m, first axle to last. Not for a differential drive.", ge=0.02, le=20
     )
+    max_steering_angle: float = _setting(0.4, "rad. Only for an Ackermann drive.", ge=0.05, le=1.2)
     mass: float | None = _setting(
         None, "kg, a first guess. Only torque control needs it.", ge=0.05, le=1e5
     )
@@ -91,8 +94,13 @@ class RobotSettings(_Section):
             raise ValueError(f"reversed_wheels may name only {', '.join(self.wheel_names)}")
         if self.drive == "differential" and per_side != 1:
             raise ValueError("a differential drive has one wheel a side; use drive: skid_steer")
-        if self.drive == "skid_steer" and per_side > 1 and self.wheelbase is None:
-            raise ValueError("a skid steer needs wheelbase, from its first axle to its last")
+        if self.drive == "mecanum" and per_side != 2:
+            raise ValueError("a mecanum drive has two wheels a side; name the front one first")
+        if self.drive == "ackermann" and per_side > 2:
+            raise ValueError("an Ackermann drive has a rear wheel a side, and perhaps a front one")
+        if (per_side > 1 or self.drive == "ackermann") and self.wheelbase is None:
+            name = self.drive.replace("_", " ")
+            raise ValueError(f"this {name} drive needs wheelbase, from its first axle to its last")
         return self
 
 
@@ -116,17 +124,47 @@ class ImuSettings(_Section):
         return self
 
 
+Interface = Literal["effort", "twist", "twist_stamped", "ackermann", "none"]
+_USUAL_TOPICS = {"twist": "cmd_vel", "twist_stamped": "cmd_vel", "ackermann": "drive"}
+
+
 class CommandSettings(_Section):
     """What is sent to the base."""
 
-    interface: Literal["effort", "none"] = _setting("none", "With `none`, it only observes.")
-    topic: str = _setting("effort_controller/commands", "Where commands are published.")
+    interface: Interface = _setting("none", "What the base takes. With `none`, it only observes.")
+    topic: str = _setting(
+        "effort_controller/commands",
+        "Where commands are published. By default `cmd_vel` for a twist, `drive` for Ackermann.",
+    )
+    listen_only: bool = _setting(False, "Learn from the commands that others send, and send none.")
     joints: tuple[str, ...] = _setting(
         (), "The order of the effort array. By default left wheels, then right."
     )
     delay: float | None = _setting(
-        None, "s from a tick until its command acts. One tick by default.", live=True, ge=0, le=0.5
+        None,
+        "s from a tick until its torques act. One tick by default. A velocity's delay is learned.",
+        live=True,
+        ge=0,
+        le=0.5,
     )
+
+    @property
+    def takes_torque(self) -> bool:
+        """Whether a command is the wheels' torques, rather than a velocity."""
+        return self.interface not in _USUAL_TOPICS
+
+    @property
+    def silence(self) -> str:
+        """Why no command is ever sent; empty if one may be."""
+        if self.interface == "none":
+            return "command.interface is none"
+        return "command.listen_only is set" if self.listen_only else ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_topic(cls, values: Any) -> Any:
+        topic = isinstance(values, dict) and _USUAL_TOPICS.get(str(values.get("interface")))
+        return {"topic": topic, **values} if topic else values
 
 
 class TopicSettings(_Section):
@@ -253,6 +291,19 @@ class Settings(_Section):
         return self.command.joints or self.robot.wheel_names
 
     @property
+    def command_order(self) -> list[int]:
+        """For each entry of a command as it is sent, its place in the models' order."""
+        if self.command.takes_torque:
+            return [self.robot.wheel_names.index(name) for name in self.command_joints]
+        return [0, 1] if self.command.interface == "ackermann" else [0, 1, 2]
+
+    @property
+    def command_scales(self) -> tuple[float, ...]:
+        """In the models' order, what one unit of each entry is to them."""
+        velocity = (1.0,) * len(self.command_order)
+        return self.robot.effort_scales if self.command.takes_torque else velocity
+
+    @property
     def command_delay(self) -> float:
         """Seconds from a tick until its command acts."""
         return 1 / self.control.rate if self.command.delay is None else self.command.delay
@@ -262,7 +313,10 @@ class Settings(_Section):
         if sorted(self.command_joints) != sorted(self.robot.wheel_names):
             wheels = ", ".join(self.robot.wheel_names)
             raise ValueError(f"command.joints must name each wheel once: {wheels}")
-        if self.command.interface == "effort":
+        interface, steered = self.command.interface, self.robot.drive == "ackermann"
+        if interface != "none" and steered != (interface == "ackermann"):
+            raise ValueError("robot.drive: ackermann and command.interface: ackermann go together")
+        if interface == "effort":
             for name in ("mass", "max_torque"):
                 if getattr(self.robot, name) is None:
                     raise ValueError(f"command.interface: effort needs robot.{name}; add it")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY, blend
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.templates.vehicle import VELOCITY, Vehicle
+from ferro_learn_ros.templates.bases import Base
+from ferro_learn_ros.templates.vehicle import VELOCITY
 
 _TIME_CONSTANT = 0.1
 """s. Faster, and the filter's noise reaches the torques."""
@@ -18,12 +18,13 @@ class DisturbanceObserver:
     """Integrates the momentum by which predictions miss.
 
     Only momentum along the ways that the robot can roll is counted. The stiff tyre forces cancel
-    there, so noise in the estimated slip does not wind the estimate up.
+    there, so noise in the estimated slip does not wind the estimate up. A base that takes
+    velocity has offsets to its twist in place of the forces.
     """
 
-    def __init__(self, vehicle: Vehicle) -> None:
-        self._momentum = Kernel(rolling_momentum(vehicle))
-        self._limit = GRAVITY * np.array([each.scale for each in vehicle.system.disturbances])
+    def __init__(self, base: Base) -> None:
+        self._momentum = Kernel(base.impulse)
+        self._limit = GRAVITY * np.array([each.scale for each in base.system.disturbances])
         self.wrench = np.zeros(len(self._limit))
 
     def update(self, predicted: Array, actual: Array, dt: float, values: Array) -> None:
@@ -35,10 +36,3 @@ class DisturbanceObserver:
     def fade(self, dt: float) -> None:
         """Let go, when what acts on the robot is nothing to push against."""
         self.wrench = self.wrench * (1 - blend(dt, _TIME_CONSTANT))
-
-
-def rolling_momentum(vehicle: Vehicle) -> ca.Function:
-    """Return (velocity, parameters) -> its momentum along each disturbance."""
-    rolling = vehicle.rolling_directions()
-    momentum = rolling.T @ (vehicle.inertia * vehicle.velocity)
-    return vehicle.function("momentum", [vehicle.velocity, vehicle.values], [momentum])

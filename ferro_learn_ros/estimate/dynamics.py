@@ -119,6 +119,7 @@ def _residual(vehicle: Vehicle) -> ca.Function:
     # Dividing by the inertia again puts the noise on the measured side, where it causes no bias.
     mass = system.disturbances[0].scale
     tyres = sum(mass * doubt[i] * (g.T @ g) for i, g in enumerate(vehicle.slip_maps))
+    tyres = ca.substitute(tyres, vehicle.state, states[:, 0])  # steered ones turn with the state
     velocity = solve(ca.diag(vehicle.inertia) + tyres, vehicle.inertia * unexplained[VELOCITY])
     share = vehicle.p["wheel_radius"] / math.sqrt(count)
     errors = velocity * ca.vertcat(1, 1, vehicle.size / 2, *[share] * count) / math.sqrt(2)

@@ -102,6 +102,6 @@ def _rolling(vehicle: Vehicle) -> ca.Function:
     results = [
         ca.horzcat(error, ca.vertcat(doubt, 0), sensitivity),
         ca.horzcat(treads, treads - expected, turning, tread_map),
-        ca.vertcat(twist[1], scrub, ca.sqrt(ca.sumsqr(turn) / count)),
+        ca.vertcat(0 if drive.sideways else twist[1], scrub, ca.sqrt(ca.sumsqr(turn) / count)),
     ]
     return vehicle.function("rolling", [twist, force, measured, vehicle.values], results)

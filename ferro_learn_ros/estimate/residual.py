@@ -9,7 +9,6 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.estimate.disturbance import rolling_momentum
 from ferro_learn_ros.estimate.samples import POINTS, Stretch
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.network import Network
@@ -57,8 +56,8 @@ class TorqueMeter:
 
 def _impulses(vehicle: Vehicle) -> ca.Function:
     """Return (velocity, parameters) -> the impulse on each side's wheels that would give it."""
-    momentum = rolling_momentum(vehicle)(vehicle.velocity, vehicle.values)
-    spin = vehicle.rolling_directions()[3:, :]
+    momentum = vehicle.rolling_momentum()(vehicle.velocity, vehicle.values)[:2]
+    spin = vehicle.rolling_directions()[3:, :2]
     impulses = ca.solve(spin[[0, -1], :].T, momentum)
     return vehicle.function("impulses", [vehicle.velocity, vehicle.values], [impulses])
 

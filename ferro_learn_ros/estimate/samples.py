@@ -9,7 +9,7 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.estimate.calibrator import SEGMENT_TIME
-from ferro_learn_ros.templates.vehicle import TWIST
+from ferro_learn_ros.templates.vehicle import TWIST, WHEELS
 
 POINTS = 6
 """The evenly spaced states that stand for one stretch."""
@@ -40,12 +40,14 @@ class Sample:
     state: Array
     inputs: Array
     """The mean since the last sample; NaN when unknown."""
+    commands: Array
+    """Likewise, of the velocity commands as they were sent. Empty if the base takes torque."""
 
     def row(self) -> Array:
         """Return the sample as `Stretcher.add` takes it."""
         code = _REGIMES.index(self.regime)
         head = [self.time, code, self.gyro, self.speed_std, self.vibration, self.radius, self.slope]
-        return np.concatenate([head, self.state, self.inputs])
+        return np.concatenate([head, self.state, self.inputs, self.commands])
 
 
 def amended(row: Array, twist: Array, radius: float) -> Array:
@@ -67,6 +69,7 @@ class Stretch:
     """`POINTS` rows."""
     inputs: Array
     """The mean between each state and the next."""
+    commands: Array
     gripping: bool
     """Whether no wheel slipped, here or just before."""
     gyro: bool
@@ -82,7 +85,7 @@ class Stretcher:
     """Cuts rows into stretches, and leaves out upsets and the time after them."""
 
     def __init__(self, states: int) -> None:
-        self._inputs = _STATE + states
+        self._inputs, self._wheels = _STATE + states, len(range(states)[WHEELS])
         self._rows: list[Array] = []
         self._follows = False
         self._calm = self._gripping = 0.0
@@ -112,11 +115,13 @@ class Stretcher:
         places = np.interp(np.linspace(0, duration, POINTS), times, np.arange(len(rows)))
         weights = np.maximum(1 - np.abs(places[:, None] - np.arange(len(rows))), 0.0)
         impulses = np.cumsum(np.diff(times)[:, None] * rows[1:, self._inputs :], axis=0)
+        means = np.diff(weights[:, 1:] @ impulses, axis=0) * ((POINTS - 1) / duration)
         return Stretch(
             time=float(rows[-1, _TIME]),
             duration=duration,
             states=weights @ rows[:, _STATE : self._inputs],
-            inputs=np.diff(weights[:, 1:] @ impulses, axis=0) * ((POINTS - 1) / duration),
+            inputs=means[:, : self._wheels],
+            commands=means[:, self._wheels :],
             gripping=self._gripping > duration + _HOLD_OFF / 2,
             gyro=bool(rows[:, _GYRO].all()),
             speed_std=float(rows[:, _SPEED_STD].max()),

@@ -16,6 +16,8 @@ SLIDING_SPEED = 0.04
 """m/s. A contact patch faster than this, beyond the doubt in it, is surely at its limit."""
 
 _LEAST_FRICTION, _MOST_FRICTION = 0.03, 2.0
+_LEAST_UNISON, _LEAST_PULL = 0.65, 0.06
+"""Even on ice, sliding tyres pull harder than this. A mecanum drive's unison is 0.71 at best."""
 _TRACKING_TIME = 0.04
 """s in which the ground's friction follows the force of sliding tyres."""
 _SETTLING_TIME, _DOUBTING_TIME = 0.3, 2.0
@@ -94,6 +96,51 @@ def _traction(vehicle: Vehicle) -> ca.Function:
     )
 
 
+@dataclass(frozen=True)
+class Slide:
+    """What the body's acceleration tells of the tyres, when no torque is known."""
+
+    used: float
+    """That acceleration, in g."""
+    slip: float
+    """m/s at which the slowest contact patch slides, beyond scrub."""
+    pull: float
+    """The acceleration against the slip, in g."""
+    unison: float
+    """1 if all tyres slide the same way, down to 0 if their forces cancel."""
+
+    @property
+    def friction(self) -> float:
+        """The friction, if all tyres slide."""
+        return self.pull / self.unison
+
+    def shows_friction(self, doubt: float) -> bool:
+        """Say whether they do, and together. `doubt` is that of the slip speeds, in m/s."""
+        sliding = self.slip > SLIDING_SPEED + 2 * doubt
+        return sliding and self.unison > _LEAST_UNISON and self.pull > _LEAST_PULL
+
+
+class SlideMeter:
+    """Measures a `Slide` between two states."""
+
+    def __init__(self, vehicle: Vehicle) -> None:
+        before, after = (ca.SX.sym(name, vehicle.state.numel()) for name in ("before", "after"))
+        dt, (vx, vy, yaw_rate) = ca.SX.sym("dt"), ca.vertsplit(vehicle.twist)
+        force = ((after - before)[3:5] / dt + yaw_rate * ca.vertcat(-vy, vx)) / GRAVITY
+        speeds = [ca.sqrt(ca.sumsqr(slip) + 1e-12) for slip in vehicle.slips]
+        push = -sum(s / v for s, v in zip(vehicle.slips, speeds, strict=True)) / len(speeds)
+        unison = ca.sqrt(ca.sumsqr(push) + 1e-12)
+        slip = ca.mmin(ca.vertcat(*(-ca.dot(each, push) / unison for each in vehicle.slips)))
+        results = ca.vertcat(ca.norm_2(force), slip, ca.dot(force, push) / unison, unison)
+        results = ca.substitute(results, vehicle.state, (before + after) / 2)
+        arguments = [before, after, dt, vehicle.values]
+        self._kernel = Kernel(vehicle.function("slide", arguments, [results]))
+
+    def between(self, before: Array, after: Array, dt: float, values: Array) -> Slide:
+        """Return the mean from one state to the next."""
+        return Slide(*self._kernel(before, after, dt, values)[0].tolist())
+
+
 class LoadSharing:
     """Says whether statics fix the load on a set of tyres.
 
@@ -134,6 +181,14 @@ class GripTracker:
         """Forget what the tyres have shown."""
         self.ground = friction
         self._own[:] = 0.0
+
+    def feel(self, slide: Slide, dt: float, doubt: float, applied: float) -> None:
+        """Take a measurement made without torques."""
+        if slide.shows_friction(doubt):
+            self.ground += blend(dt, 2 * _TRACKING_TIME) * (slide.friction - self.ground)
+        else:
+            self.ground += blend(dt, _SETTLING_TIME) * (applied - self.ground)
+        self.ground = min(self.ground, _MOST_FRICTION)
 
     def update(
         self, traction: Traction, dt: float, doubt: float, applied: float, *, identified: bool

@@ -11,7 +11,9 @@ import numpy as np
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.estimate.dynamics import DynamicCalibration
 from ferro_learn_ros.estimate.kinematics import KinematicCalibration
+from ferro_learn_ros.estimate.response import ResponseCalibration
 from ferro_learn_ros.estimate.samples import Stretch
+from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import Vehicle
 
 _PASSES = 6
@@ -75,6 +77,21 @@ def calibrate(vehicle: Vehicle, stretches: Sequence[Stretch]) -> Physics:
         if each.identified or (name in _LOSSES and any(pushes))
     }
     return Physics(estimates, guesses, converged)
+
+
+def with_response(base: Base, stretches: Sequence[Stretch], physics: Physics) -> Physics:
+    """Add how a base that takes velocity answers its commands."""
+    if base.takes_torque:
+        return physics
+    response = ResponseCalibration(base)
+    response.fit_all(stretches, {"wheel_separation": physics.estimates["wheel_separation"].value})
+    estimates = response.estimates(physics.estimates["friction"])
+    guesses = {name: each.value for name, each in estimates.items() if each.identified}
+    return replace(
+        physics,
+        estimates={**physics.estimates, **estimates},
+        guesses={**physics.guesses, **guesses},
+    )
 
 
 def cross_check(vehicle: Vehicle, stretches: Sequence[Stretch], physics: Physics) -> Physics:

@@ -5,21 +5,21 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Collection, Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rosbags.serde import SerdeError
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores
 
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.messages import Joints, Reading
+from ferro_learn_ros.core.messages import Command, Joints, Reading
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import containers, ros_messages
 from ferro_learn_ros.logs.containers import Record, Topic
 from ferro_learn_ros.logs.log import Log
 from ferro_learn_ros.logs.spool import Spool
+from ferro_learn_ros.logs.types import typestore
 
 _JOINTS = ("sensor_msgs/msg/JointState",)
 _IMU = ("sensor_msgs/msg/Imu",)
@@ -28,9 +28,8 @@ _POSE = (
     "geometry_msgs/msg/PoseWithCovarianceStamped",
     "geometry_msgs/msg/PoseStamped",
 )
-_COMMAND = ("std_msgs/msg/Float64MultiArray",)
+_TWISTS = ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped")
 _BAG_NAME = re.compile(r"\.(mcap|db3|bag)(\.zstd?|\.active)?$", re.IGNORECASE)
-_store = cache(get_typestore)
 
 
 class JointMissingError(InputError):
@@ -81,6 +80,7 @@ def read_bag(path: Path, files: list[Path], settings: Settings) -> Log:
         message = convert(decoded, arrival)
         if (
             arrival
+            and not isinstance(message, Command)
             and hasattr(decoded, "header")
             and not ros_messages.seconds(decoded.header.stamp)
         ):
@@ -126,16 +126,24 @@ def _converter(topic: Topic, settings: Settings) -> Callable[[Any, float], Readi
         return ros_messages.imu
     if topic.type in _POSE and _matches(settings.topics.pose, topic.name):
         return ros_messages.pose
-    if topic.type in _COMMAND and _matches(settings.command.topic, topic.name):
+    if topic.type in _command_types(settings) and _matches(settings.command.topic, topic.name):
         return ros_messages.command
     return None
+
+
+def _command_types(settings: Settings) -> tuple[str, ...]:
+    """A bag may be from before the robot's twists were stamped."""
+    wanted = ros_messages.COMMAND_TYPES[settings.command.interface]
+    return _TWISTS if wanted in _TWISTS else (wanted,)
 
 
 def decode(topic: Topic, data: bytes) -> Any:
     """Decode. These types are alike in every distribution, so no definitions are needed."""
     if topic.encoding == "ros1":
-        return _store(Stores.ROS1_NOETIC).deserialize_ros1(data, topic.type)
-    return _store(Stores.ROS2_JAZZY).deserialize_cdr(containers.inflate_message(data), topic.type)
+        return typestore(Stores.ROS1_NOETIC).deserialize_ros1(data, topic.type)
+    return typestore(Stores.ROS2_JAZZY).deserialize_cdr(
+        containers.inflate_message(data), topic.type
+    )
 
 
 def _matches(setting: str, topic: str) -> bool:
@@ -179,7 +187,8 @@ def _choose_topics(
     joints = choose("topics.joint_states", topics.joint_states, with_wheels, take_lone=True)
     imu = choose("topics.imu", topics.imu, of_type(_IMU), take_lone=True)
     pose = choose("topics.pose", topics.pose, of_type(_POSE), take_lone=False)
-    command = choose("command.topic", settings.command.topic, of_type(_COMMAND), take_lone=False)
+    commands = of_type(_command_types(settings))
+    command = choose("command.topic", settings.command.topic, commands, take_lone=False)
     if topics.pose and not pose:
         raise InputError(
             f'{path}: has no pose on {topics.pose}. Set topics.pose to "" or to a localiser\'s '

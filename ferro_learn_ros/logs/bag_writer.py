@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from rosbags.interfaces import Connection
 from rosbags.rosbag2 import StoragePlugin, Writer
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.messages import Array, Imu, Joints, Numbers, Pose, Reading
+from ferro_learn_ros.core.messages import Array, Command, Imu, Joints, Numbers, Pose, Reading
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.logs.types import typestore
 
 
 class BagWriter:
@@ -23,7 +24,7 @@ class BagWriter:
         if Path(folder).exists():
             raise InputError(f"{folder} exists already. Choose a new folder for the bag.")
         self._settings = settings
-        self._store = get_typestore(Stores.ROS2_JAZZY)
+        self._store = typestore(Stores.ROS2_JAZZY)
         self._writer = Writer(Path(folder), version=8, storage_plugin=StoragePlugin.MCAP)
         self._connections: dict[str, Connection] = {}
 
@@ -81,9 +82,22 @@ class BagWriter:
                 new("geometry_msgs/PoseWithCovariance", pose, np.zeros(36)),
                 new("geometry_msgs/TwistWithCovariance", twist, np.zeros(36)),
             )
-        layout = new("std_msgs/MultiArrayLayout", [], 0)
-        efforts = new("std_msgs/Float64MultiArray", layout, _array(message.values))
-        return self._settings.command.topic, efforts
+        return self._settings.command.topic, self._command(message)
+
+    def _command(self, message: Command) -> Any:
+        command, values, new = self._settings.command, _array(message.values), self._new
+        if command.takes_torque:
+            layout = new("std_msgs/MultiArrayLayout", [], 0)
+            return new("std_msgs/Float64MultiArray", layout, values)
+        header = self._header(message.time, self._settings.frames.base)
+        if command.interface == "ackermann":
+            drive = new("ackermann_msgs/AckermannDrive", values[1], 0.0, values[0], 0.0, 0.0)
+            return new("ackermann_msgs/AckermannDriveStamped", header, drive)
+        linear = new("geometry_msgs/Vector3", values[0], values[1], 0.0)
+        angular = new("geometry_msgs/Vector3", 0.0, 0.0, values[2])
+        twist = new("geometry_msgs/Twist", linear, angular)
+        stamped = command.interface == "twist_stamped"
+        return new("geometry_msgs/TwistStamped", header, twist) if stamped else twist
 
     def _header(self, time: float, frame: str) -> Any:
         stamp = self._new("builtin_interfaces/Time", *divmod(round(time * 1e9), 10**9))

@@ -7,6 +7,15 @@ from typing import Any
 
 from ferro_learn_ros.core.messages import Command, Imu, Joints, Pose
 
+COMMAND_TYPES = {
+    "effort": "std_msgs/msg/Float64MultiArray",
+    "none": "std_msgs/msg/Float64MultiArray",
+    "twist": "geometry_msgs/msg/Twist",
+    "twist_stamped": "geometry_msgs/msg/TwistStamped",
+    "ackermann": "ackermann_msgs/msg/AckermannDriveStamped",
+}
+"""By `command.interface`."""
+
 
 def seconds(stamp: Any) -> float:
     """Convert a `builtin_interfaces/Time`."""
@@ -45,8 +54,13 @@ def pose(message: Any, arrival: float) -> Pose:
 
 
 def command(message: Any, arrival: float) -> Command:
-    """Convert a `std_msgs/Float64MultiArray`, which has no stamp."""
-    return Command(arrival, _floats(message.data))
+    """Convert any of `COMMAND_TYPES`. A base acts on a command when it arrives, stamped or not."""
+    if hasattr(message, "data"):
+        return Command(arrival, _floats(message.data))
+    if hasattr(message, "drive"):
+        return Command(arrival, _floats([message.drive.speed, message.drive.steering_angle]))
+    twist = getattr(message, "twist", message)
+    return Command(arrival, _floats([twist.linear.x, twist.linear.y, twist.angular.z]))
 
 
 def _time(message: Any, arrival: float) -> float:

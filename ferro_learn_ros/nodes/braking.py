@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 from rclpy.node import Node
-from std_msgs.msg import Float64MultiArray
 
-from ferro_learn_ros.control.brake import Brake
+from ferro_learn_ros.control.brake import stop_for
 from ferro_learn_ros.core.messages import Array, Numbers
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.nodes.commands import CommandPublisher
 from ferro_learn_ros.nodes.inbox import Inbox
 
 SETTLE = 0.1
@@ -28,39 +28,46 @@ FRESH = 0.1
 """s for which a wheel speed is braked against. Any longer, and the wheel may have turned round."""
 
 
-class Base:
+class Motors:
     """The robot's wheels: the command topic, and the way to stop them."""
 
     def __init__(self, node: Node, settings: Settings, joint_states: Inbox) -> None:
         self._settings = settings
         self._joint_states = joint_states
-        self._brake = Brake(settings)
+        self._stop = stop_for(settings)
         # Depth 1: a command that could not be delivered in time is better never delivered.
-        self._publisher = node.create_publisher(Float64MultiArray, settings.command.topic, 1)
-        self._order = [settings.robot.wheel_names.index(name) for name in settings.command_joints]
+        self._publisher = CommandPublisher(node, settings, depth=1)
+        self._order = settings.command_order
+        self.last = np.zeros(len(self._order))
+        """The newest command that the base was sent."""
 
-    def send(self, torques: Numbers) -> None:
-        """Publish torques, given in the order of `command.joints`."""
-        self._publisher.publish(Float64MultiArray(data=[float(value) for value in torques]))
+    def send(self, command: Numbers) -> None:
+        """Publish a command that is laid out like `Decision.command`."""
+        self._publisher.send(command)
+        self.last = np.array(command, dtype=float)
 
     def brake_to_rest(self, keep_alive: Callable[[], object]) -> None:
         """Return once the robot rests, or its wheel data are lost, and the last command is zero."""
         period = 1.0 / self._settings.control.rate
         wheels = WheelSpeeds(self._settings)
         zeros = np.zeros(len(self._order))
-        moved = time.monotonic()
+        unknown = np.full(len(self._settings.robot.wheel_names), math.nan)
+        units = np.abs(self._settings.command_scales)
+        moved = sent = time.monotonic()
         try:
             while (now := time.monotonic()) - moved < SETTLE:
                 keep_alive()
                 for message, arrival in self._joint_states.take_timed(now):
                     wheels.update(message, arrival)
                 speeds = wheels.speeds(now)
-                if speeds is None:  # Blind, any torque might speed the robot up.
-                    self.send(zeros)
-                else:
-                    efforts = self._brake.torques(speeds) / self._settings.robot.torque_constant
-                    self.send(efforts[self._order])
-                if not (wheels.lost(now) if speeds is None else self._brake.at_rest(speeds)):
+                # Blind, any torque might speed the robot up; a velocity can still be ramped down.
+                command = self._stop.command(
+                    unknown if speeds is None else speeds, self.last, now - sent
+                )
+                self.send((command / units)[self._order])
+                sent = now
+                over = wheels.lost(now) if speeds is None else self._stop.at_rest(speeds)
+                if not over or self._stop.under_way(command):
                     moved = now
                 time.sleep(period)
         finally:

@@ -11,7 +11,7 @@ from std_srvs.srv import SetBool
 
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.nodes import convert
-from ferro_learn_ros.nodes.braking import Base
+from ferro_learn_ros.nodes.braking import Motors
 from ferro_learn_ros.nodes.inbox import Inbox
 from ferro_learn_ros.nodes.inputs import EmergencyStop, References, Sensors
 from ferro_learn_ros.nodes.interfaces import Calibration, Samples
@@ -50,9 +50,9 @@ class Control(Managed):
         self._emergency_stop = EmergencyStop(node)
         self._outputs = Outputs(node, settings)
         self._link = Link(node, "control", "watchdog", settings.safety.watchdog_timeout)
-        self._base: Base | None = None
-        if settings.command.interface != "none":
-            self._base = Base(node, settings, self._sensors.joint_states)
+        self._motors: Motors | None = None
+        if not settings.command.silence:
+            self._motors = Motors(node, settings, self._sensors.joint_states)
 
         self._calibrations = Inbox(node, Calibration, f"{options.private_prefix}/calibration", 1)
         self._samples = node.create_publisher(Samples, f"{options.private_prefix}/samples", 10)
@@ -84,8 +84,8 @@ class Control(Managed):
             reason = f"control failed: {sys.exc_info()[1]!r}"
         link = self._link
         try:
-            if self._base and link.commanding and not self._watchdog_brakes():
-                self._base.brake_to_rest(keep_alive=lambda: link.beat(commanding=True))
+            if self._motors and link.commanding and not self._watchdog_brakes():
+                self._motors.brake_to_rest(keep_alive=lambda: link.beat(commanding=True))
                 link.beat(commanding=False)  # Not reached on failure: the watchdog takes over.
         finally:
             self._stop(reason)
@@ -127,13 +127,13 @@ class Control(Managed):
 
     def _send(self, command: Any) -> None:
         link = self._link
-        if self._base is None or link.lapsed():  # Frozen in mid-tick: this command is stale.
+        if self._motors is None or link.lapsed():  # Frozen in mid-tick: this command is stale.
             return
         commanding = command is not None and (self._armed or link.commanding)
         if commanding != link.commanding:
-            link.beat(commanding)  # The watchdog knows before the first torque leaves.
+            link.beat(commanding)  # The watchdog knows before the first command leaves.
         if commanding and not self._watchdog_brakes():
-            self._base.send(command)
+            self._motors.send(command)
 
     def _guard(self) -> None:
         """Stop if anything forbids driving, then tell the watchdog that we live."""
@@ -143,7 +143,7 @@ class Control(Managed):
             self._stop("control stalled for over safety.watchdog_timeout" if lapsed else objection)
         if self._arm_when_ready and self.active and objection != NO_WATCHDOG:
             self._arm(objection)
-        if self._base:
+        if self._motors:
             self._link.beat(self._link.commanding)
 
     def _objection(self) -> str:
@@ -152,8 +152,8 @@ class Control(Managed):
         self._link.peer_commanding &= watchdog_alive  # One that died braking may be replaced.
         if self._emergency_stop.poll():
             return "the emergency stop is engaged"
-        if self._base is None:
-            return "command.interface is none"
+        if self._motors is None:
+            return self.configuration.settings.command.silence
         if not self.active:
             return "the control node is not active"
         if not watchdog_alive:

@@ -8,19 +8,19 @@ from geometry_msgs.msg import PoseStamped, TwistStamped
 from geometry_msgs.msg import Twist as PlainTwist
 from nav_msgs.msg import Odometry, Path
 from rclpy.node import Node
-from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.qos import QoSProfile
 from sensor_msgs.msg import Imu, JointState
-from std_msgs.msg import Bool, Float64MultiArray
+from std_msgs.msg import Bool
 
 from ferro_learn_ros.core.messages import Goal, Reading, Reference, Twist
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.nodes import convert
-from ferro_learn_ros.nodes.inbox import LATCHED, SENSOR, Inbox
+from ferro_learn_ros.nodes.commands import command_type
+from ferro_learn_ros.nodes.inbox import LATCHED, NEWEST, SENSOR, Inbox
 
 MAX_PATH_BYTES = 1_000_000
 """About 12,000 poses. Reading and planning many more would outlast the watchdog timeout."""
-_NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 
 
 class Sensors:
@@ -33,7 +33,7 @@ class Sensors:
         """The frame that the localiser last named."""
         self._imu = Inbox(node, Imu, topics.imu, SENSOR) if topics.imu else None
         self._pose = Inbox(node, Odometry, topics.pose, SENSOR) if topics.pose else None
-        self._commands = Inbox(node, Float64MultiArray, settings.command.topic, SENSOR)
+        self._commands = Inbox(node, command_type(settings), settings.command.topic, SENSOR)
         self._joints: list[Reading] = []
 
     def collect_joints(self, now: float) -> list[float]:
@@ -65,7 +65,7 @@ class References:
         self.dropped: Counter[str] = Counter()
         self._node, self._settings = node, settings
         twist = TwistStamped if settings.topics.cmd_vel_stamped else PlainTwist
-        self._twists = Inbox(node, twist, "ferro_learn/cmd_vel", _NEWEST)
+        self._twists = Inbox(node, twist, "ferro_learn/cmd_vel", NEWEST)
         self._paths = Inbox(node, Path, "ferro_learn/trajectory", 1, raw=True)
         self._goals = Inbox(node, PoseStamped, "goal_pose", 1)
 
@@ -76,7 +76,7 @@ class References:
             twist, time = message, arrival
             if self._settings.topics.cmd_vel_stamped:
                 twist, time = message.twist, ros_messages.seconds(message.header.stamp) or arrival
-            found.append((arrival, Twist(time, twist.linear.x, twist.angular.z)))
+            found.append((arrival, Twist(time, twist.linear.x, twist.angular.z, twist.linear.y)))
         for data, arrival in self._paths.take_timed(now):
             if len(data) > MAX_PATH_BYTES:
                 self._drop("path", f"it is over {MAX_PATH_BYTES:,} bytes. Send fewer poses.")

@@ -10,12 +10,12 @@ from nav_msgs.msg import Odometry, Path
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
 from sensor_msgs.msg import Imu, JointState
-from std_msgs.msg import Float64MultiArray
 
 from ferro_learn_ros.core.messages import Estimate, Pose, Reading
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.nodes import convert
+from ferro_learn_ros.nodes.commands import command_type
 from ferro_learn_ros.nodes.inbox import LATCHED, Inbox
 from ferro_learn_ros.nodes.interfaces import Parameters, Regime, Status
 
@@ -44,7 +44,7 @@ class Observer:
             (inbox(JointState, settings.topics.joint_states), ros_messages.joints),
             (inbox(Imu, settings.topics.imu), ros_messages.imu),
             (inbox(Odometry, settings.topics.pose), ros_messages.pose),
-            (inbox(Float64MultiArray, settings.command.topic), ros_messages.command),
+            (inbox(command_type(settings), settings.command.topic), ros_messages.command),
         ]
         self._series: list[tuple[Inbox, list[Any], Any]] = [
             (inbox(Odometry, "ferro_learn/odom"), self.poses, _pose),

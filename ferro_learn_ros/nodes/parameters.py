@@ -25,7 +25,7 @@ from ferro_learn_ros.nodes.table import NAMES
 ADAPT_KEYS = ("adapt.window", "adapt.memory")
 """The live settings that act in `adapt`. All the others act in `control`."""
 REPLAY_SETTINGS = {
-    "command.interface": "none",
+    "command.listen_only": True,
     "command.topic": "replay/commands",
     "topics.joint_states": "replay/joint_states",
     "topics.imu": "replay/imu",

@@ -6,12 +6,12 @@ import time
 from dataclasses import replace
 
 from rclpy.node import Node
-from std_msgs.msg import Float64MultiArray
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Command
 from ferro_learn_ros.logs import open_log
-from ferro_learn_ros.nodes.feed import Feed, floats
+from ferro_learn_ros.nodes.commands import CommandPublisher
+from ferro_learn_ros.nodes.feed import Feed
 from ferro_learn_ros.nodes.parameters import Configuration, for_replay
 from ferro_learn_ros.nodes.process import serve
 
@@ -32,7 +32,7 @@ class Player:
             self.node.get_logger().warning(finding.message)
         settings = for_replay(configuration.settings)
         self._feed = Feed(self.node, settings)
-        self._commands = self.node.create_publisher(Float64MultiArray, settings.command.topic, 10)
+        self._commands = CommandPublisher(self.node, settings, depth=10)
         self._entries = iter(log)
         self._next = next(self._entries, None)
         self._shift: float | None = None  # From the log's clock to ours.
@@ -52,7 +52,7 @@ class Player:
             time.sleep(min(early, IDLE))
             return
         if isinstance(reading, Command):
-            self._commands.publish(Float64MultiArray(data=floats(reading.values)))
+            self._commands.send(reading.values)
         else:
             self._feed.publish(now, [replace(reading, time=reading.time + self._shift)])
         self._next = next(self._entries, None)

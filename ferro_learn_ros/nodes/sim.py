@@ -9,12 +9,14 @@ from dataclasses import replace
 import numpy as np
 from nav_msgs.msg import Odometry, Path
 from rclpy.node import Node
-from std_msgs.msg import Float64MultiArray
 
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.messages import Estimate, Joints, Reading
+from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.nodes import convert
+from ferro_learn_ros.nodes.commands import command_type
 from ferro_learn_ros.nodes.feed import Feed
 from ferro_learn_ros.nodes.inbox import LATCHED, SENSOR, Inbox
 from ferro_learn_ros.nodes.interfaces import Heartbeat, Parameters
@@ -22,7 +24,7 @@ from ferro_learn_ros.nodes.link import heartbeat_topic
 from ferro_learn_ros.nodes.pacer import Every
 from ferro_learn_ros.nodes.parameters import Configuration
 from ferro_learn_ros.nodes.process import serve
-from ferro_learn_ros.sim import COURSES, ROBOTS, Robot, Scene, Sensors, Simulation
+from ferro_learn_ros.sim import BASES, COURSES, ROBOTS, Firmware, Robot, Scene, Sensors, Simulation
 
 FREE = "none"
 """The course that leaves the driving to goals and velocity commands."""
@@ -45,12 +47,12 @@ class Sim:
         if name not in (*COURSES, FREE):
             raise InputError(f"There is no course '{name}'. {suggest(name, (*COURSES, FREE))}")
         self._course = None if name == FREE else COURSES[name](self._robot)
-        self._order = [settings.command_joints.index(name) for name in settings.robot.wheel_names]
+        self._order = np.argsort(settings.command_order)
         self._simulation: Simulation | None = None
         self._start = 0.0
 
         self._feed = Feed(node, settings)
-        self._commands = Inbox(node, Float64MultiArray, settings.command.topic, 10)
+        self._commands = Inbox(node, command_type(settings), settings.command.topic, 10)
         self._reference = node.create_publisher(Path, "ferro_learn/trajectory", LATCHED)
         self._true_pose = node.create_publisher(Odometry, "truth/odom", 10)
         self._true_parameters = node.create_publisher(Parameters, "truth/parameters", 10)
@@ -92,9 +94,9 @@ class Sim:
         readings: list[Reading] = []
         for message, arrival in self._commands.take_timed(now):
             readings += simulation.advance(min(arrival, until))
-            torques = np.array(message.data)
-            if len(torques) == len(self._order) and np.isfinite(torques).all():
-                simulation.command(torques[self._order])
+            command = np.array(ros_messages.command(message, arrival).values)
+            if len(command) == len(self._order) and np.isfinite(command).all():
+                simulation.command(command[self._order])
         readings += simulation.advance(until)
         names = self._settings.robot.wheel_names
         named = [replace(r, names=names) if isinstance(r, Joints) else r for r in readings]
@@ -124,27 +126,34 @@ class Sim:
 def robot_of(settings: Settings) -> Robot:
     """Return the built-in robot that a robot file describes, or else one just as it is written."""
     drawn = settings.robot
-    for robot in ROBOTS.values():
-        if robot.settings().robot == drawn:
+    torque = settings.command.takes_torque
+    for robot in (*ROBOTS.values(), *BASES.values()):
+        if robot.settings().robot == drawn and torque == (robot.firmware is None):
             return robot
-    wheels = len(drawn.wheel_names)
-    if not (drawn.mass and drawn.max_torque) or wheels > 4 or drawn.joint_velocity_unit != "rad/s":
+    axles = len(drawn.left_wheel_names)
+    car_lacks_wheels = drawn.drive == "ackermann" and (axles == 1 or torque)
+    lacks_motors = torque and not (drawn.mass and drawn.max_torque)
+    if lacks_motors or car_lacks_wheels or drawn.joint_velocity_unit != "rad/s":
         raise InputError(
-            "The simulator needs robot.mass and robot.max_torque, two or four wheels, and "
-            "robot.joint_velocity_unit: rad/s."
+            "The simulator needs robot.joint_velocity_unit: rad/s; for torque, robot.mass and "
+            "robot.max_torque; and for a car, four wheels and command.interface: ackermann."
         )
+    mass = drawn.mass_guess
     return Robot(
-        drive="differential" if wheels == 2 else "skid_steer",
-        mass=drawn.mass,
-        guessed_mass=drawn.mass,
+        drive="differential" if axles == 1 else drawn.drive,
+        mass=mass,
+        guessed_mass=mass,
         wheel_radius=drawn.wheel_radius,
         wheel_separation=drawn.wheel_separation,
         wheelbase=drawn.wheelbase or drawn.wheel_separation,
         mass_height=drawn.wheel_radius,
-        max_torque=drawn.max_torque,
+        max_torque=drawn.max_torque or mass * GRAVITY * drawn.wheel_radius / axles / 2,
         wheel_inertia=drawn.wheel_inertia_guess,
         joint_damping=0.0,
         joint_friction=0.0,
+        axles=max(axles, 2),
+        max_steering_angle=drawn.max_steering_angle,
+        firmware=None if torque else Firmware(),
     )
 
 

@@ -1,4 +1,4 @@
-"""The `watchdog` node: brakes the robot when `control` falls silent under torque.
+"""The `watchdog` node: brakes the robot when `control` falls silent while it commands.
 
 An effort controller holds its last torque for ever, so someone has to take it back.
 """
@@ -8,11 +8,14 @@ from __future__ import annotations
 import signal
 import time
 
+import numpy as np
 from rclpy.node import Node
 from sensor_msgs.msg import JointState
 
-from ferro_learn_ros.nodes.braking import Base
-from ferro_learn_ros.nodes.inbox import SENSOR, Inbox
+from ferro_learn_ros.logs import ros_messages
+from ferro_learn_ros.nodes.braking import Motors
+from ferro_learn_ros.nodes.commands import command_type
+from ferro_learn_ros.nodes.inbox import NEWEST, SENSOR, Inbox
 from ferro_learn_ros.nodes.link import Link
 from ferro_learn_ros.nodes.parameters import Configuration
 from ferro_learn_ros.nodes.process import serve
@@ -31,20 +34,23 @@ class Watchdog:
         settings = Configuration(self.node).settings
         timeout = max(OWN_TIMEOUT, settings.safety.watchdog_timeout)
         self._link = Link(self.node, "watchdog", "control", timeout)
-        self._base: Base | None = None
-        if settings.command.interface != "none":
+        self._motors: Motors | None = None
+        if not settings.command.silence:
             joint_states = Inbox(self.node, JointState, settings.topics.joint_states, SENSOR)
-            self._base = Base(self.node, settings, joint_states)
+            self._motors = Motors(self.node, settings, joint_states)
+            self._commands = Inbox(
+                self.node, command_type(settings), settings.command.topic, NEWEST
+            )
 
     def step(self) -> None:
         link = self._link
         remaining = link.listen()
         if remaining > 0:
-            if self._base:  # Only ever an answer, which proves to `control` that we hear it.
+            if self._motors:  # Only ever an answer, which proves to `control` that we hear it.
                 link.beat(commanding=False)
             time.sleep(min(remaining, POLL))
-        elif link.peer_commanding and self._base:
-            self._take_over(self._base)
+        elif link.peer_commanding and self._motors:
+            self._take_over(self._motors)
         else:
             time.sleep(POLL)
 
@@ -54,16 +60,21 @@ class Watchdog:
         self._link.beat(commanding=False)
         self.step()
         self.step()  # A second look catches a `control` that took hold as we spoke.
-        while self._base and self._link.peer_commanding:
+        while self._motors and self._link.peer_commanding:
             self.step()
 
-    def _take_over(self, base: Base) -> None:
+    def _take_over(self, motors: Motors) -> None:
         link = self._link
         link.peer_commanding = False
-        base.brake_to_rest(keep_alive=lambda: link.beat(commanding=True))
+        for message in self._commands.take():  # A velocity is ramped down from where it was.
+            values = np.array(ros_messages.command(message, 0.0).values)
+            motors.last = values if values.shape == motors.last.shape else motors.last
+        motors.brake_to_rest(keep_alive=lambda: link.beat(commanding=True))
         link.beat(commanding=False)
         # Only now: a first log takes 35 ms, and a blocked terminal would hold it for ever.
-        self.node.get_logger().error("control fell silent under torque, so the watchdog braked.")
+        self.node.get_logger().error(
+            "control fell silent while it commanded, so the watchdog braked."
+        )
 
 
 def main() -> None:

@@ -12,9 +12,10 @@ from ferro_learn_ros.estimate.dynamics import DynamicCalibration
 from ferro_learn_ros.estimate.forecast import Forecast, distance
 from ferro_learn_ros.estimate.kinematics import KinematicCalibration
 from ferro_learn_ros.estimate.residual import LastLayer, Referee, TorqueMeter, corrected, teaches
+from ferro_learn_ros.estimate.response import ResponseCalibration
 from ferro_learn_ros.estimate.samples import Stretch, Stretcher
 from ferro_learn_ros.model.network import Network
-from ferro_learn_ros.store import load_vehicle
+from ferro_learn_ros.store import load_base
 from ferro_learn_ros.templates.vehicle import Vehicle
 
 
@@ -27,11 +28,13 @@ class Adapter:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        vehicle = self._vehicle = load_vehicle(settings)
+        base = load_base(settings)
+        vehicle = base.vehicle
         self._stretcher = Stretcher(len(vehicle.system.states))
         self._kinematics = KinematicCalibration(vehicle)
         self._physics = _Physics(vehicle)
         self._learned = _Learned(vehicle, vehicle.network) if vehicle.network else None
+        self._response = None if base.takes_torque else ResponseCalibration(base)
         self._referee = Referee()
         self._time = 0.0
 
@@ -48,6 +51,8 @@ class Adapter:
                 self._learn(stretch)
         model = self._in_use
         estimates = self._kinematics.calibrator.estimates() | model.estimates()
+        if self._response:
+            estimates |= self._response.estimates(estimates["friction"])
         return Calibration(self._time, estimates, model.last_layer, model.forecast.error)
 
     @property
@@ -62,6 +67,8 @@ class Adapter:
         turn = self._kinematics.segment(stretch, self._in_use.values(geometry))
         if turn is not None:
             calibrator.add(turn, adapt.window, adapt.memory)
+        if self._response:
+            self._response.add(stretch, geometry, adapt)
         without = self._physics.add(stretch, geometry, adapt)
         if self._learned:
             error = self._learned.add(stretch, geometry, adapt)

@@ -11,7 +11,7 @@ from ferro_learn_ros.core.messages import Array, Calibration, Estimate, Predicti
 from ferro_learn_ros.estimate.disturbance import DisturbanceObserver
 from ferro_learn_ros.estimate.traction import GripTracker
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.templates.vehicle import Vehicle
+from ferro_learn_ros.templates.bases import Base
 
 _RATE = 4.0
 """First doubts per second by which an applied value may move."""
@@ -20,8 +20,9 @@ _RATE = 4.0
 class Belief:
     """Applied parameters, each tyre's grip, the disturbance and the residual's weights."""
 
-    def __init__(self, vehicle: Vehicle) -> None:
-        system = self._system = vehicle.system
+    def __init__(self, base: Base) -> None:
+        vehicle = base.vehicle
+        system = self._system = base.system
         self._network = vehicle.network
         self._nominal = system.values()
         self._wanted = self._nominal.copy()
@@ -35,7 +36,7 @@ class Belief:
 
         self.values = self._nominal.copy()
         self.grip = GripTracker(vehicle, self.friction)
-        self.disturbance = DisturbanceObserver(vehicle)
+        self.disturbance = DisturbanceObserver(base)
         self.estimates = {
             each.name: Estimate(each.value, each.std, each.unit, identified=False)
             for each in system.parameters
@@ -55,7 +56,7 @@ class Belief:
         return {name: values[index] for name, index in self._reported.items()}
 
     def model(self) -> Array:
-        """Return the vector that the vehicle's `step` takes."""
+        """Return the vector that the base's `step` takes."""
         return np.concatenate([self.values, self.disturbance.wrench, self._weights])
 
     def delivered(self, state: Array, torques: Array) -> Array:

@@ -10,25 +10,31 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.templates.vehicle import Vehicle
+from ferro_learn_ros.templates.bases import Base
 
 _KNOWN_FOR = 0.5
 """s after the last command, beyond which nobody knows what drives the wheels."""
 
 
 class CommandHistory:
-    """Recent commands, each from the time at which it acts."""
+    """Recent commands, each of which acts from `delay` after it was sent."""
 
-    def __init__(self, vehicle: Vehicle) -> None:
-        self._step = Kernel(vehicle.step)
-        self._idle = np.zeros(len(vehicle.system.inputs))
-        self._commands: deque[tuple[float, Array]] = deque(maxlen=256)
+    def __init__(self, base: Base) -> None:
+        self._step = Kernel(base.step)
+        self._idle = np.zeros(len(base.system.inputs))
+        self._commands: deque[tuple[float, Array]] = deque(maxlen=512)
+        self.delay = 0.0
 
     def add(self, time: float, command: Array) -> None:
-        """Note a command that acts from `time`."""
+        """Note a command that was sent at `time`."""
         while self._commands and self._commands[-1][0] >= time:
             self._commands.pop()
         self._commands.append((time, command))
+
+    @property
+    def last(self) -> tuple[float, Array]:
+        """When the newest command was sent, and the command; zeros if there is none."""
+        return self._commands[-1] if self._commands else (0.0, self._idle)
 
     def clear(self) -> None:
         """Forget every command."""
@@ -36,8 +42,10 @@ class CommandHistory:
 
     def covers(self, start: float, end: float) -> bool:
         """Say whether the command is known throughout."""
-        commands = self._commands
-        return bool(commands) and commands[0][0] <= start and end < commands[-1][0] + _KNOWN_FOR
+        if not self._commands:
+            return False
+        first, last = self._commands[0][0] + self.delay, self._commands[-1][0] + self.delay
+        return first <= start and end < last + _KNOWN_FOR
 
     def mean(self, start: float, end: float) -> Array:
         """Return the mean command, or NaN if it is not known."""
@@ -47,6 +55,10 @@ class CommandHistory:
             end - start
         )
 
+    def sent(self, start: float, end: float) -> Array:
+        """Return the mean of what was sent between the two times, whenever it acts."""
+        return self.mean(start + self.delay, end + self.delay)
+
     def predict(self, state: Array, start: float, end: float, model: Array) -> Array:
         """Carry the state at `start` to `end`."""
         for dt, command in reversed(list(self._pieces(start, end))):
@@ -55,7 +67,8 @@ class CommandHistory:
 
     def _pieces(self, start: float, end: float) -> Iterator[tuple[float, Array]]:
         """Yield how long each command acts between the two times, the latest first."""
-        for time, command in reversed(self._commands):
+        for sent, command in reversed(self._commands):
+            time = sent + self.delay
             if end - max(time, start) > 1e-6:
                 yield end - max(time, start), command
             end = min(end, time)

@@ -42,7 +42,8 @@ class Decision:
 
     time: float
     command: Array | None
-    """Efforts as the joints take them, in the order of `command.joints`; None to send none."""
+    """None to send none. Else, by `command.interface`: efforts as the joints take them, in the
+    order of `command.joints`; or (vx, vy, yaw rate); or (speed, steering angle)."""
     mode: Mode
     reason: str
     """Why the loop is in this mode."""

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.control.brake import Brake
-from ferro_learn_ros.control.mpc import TIMES, Mpc
-from ferro_learn_ros.control.pid import Pid
+from ferro_learn_ros.control.brake import stop_for
+from ferro_learn_ros.control.mpc import TIMES, TorqueMpc, VelocityMpc
+from ferro_learn_ros.control.pid import Kanayama, Pid
 from ferro_learn_ros.control.references import Reference
 from ferro_learn_ros.control.safety import SafetyFilter
+from ferro_learn_ros.control.velocity_safety import VelocityFilter
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.commands import CommandHistory
-from ferro_learn_ros.templates.vehicle import POSE, WHEELS, Vehicle
+from ferro_learn_ros.templates.bases import Base
+from ferro_learn_ros.templates.vehicle import POSE, WHEELS
 
 _FRESH = 0.03
 """s. The brake acts on a measured state that is this new, and else on the model's prediction."""
@@ -35,26 +37,24 @@ class Situation:
     now: float
     dt: float
     """s since the last tick."""
+    acts: float
+    """When the command will reach the wheels."""
     measured: float
     """The time of `state`."""
     state: Array
     model: Array
     settings: Settings
 
-    @property
-    def acts(self) -> float:
-        """When the command will reach the wheels."""
-        return self.now + self.settings.command_delay
-
 
 class Driver:
     """The MPC or its fallback, behind the safety filter; or else the brake."""
 
-    def __init__(self, vehicle: Vehicle, commands: CommandHistory, settings: Settings) -> None:
-        self.mpc = Mpc(vehicle)
-        self._pid = Pid(vehicle)
-        self._filter = SafetyFilter(settings)
-        self._brake = Brake(settings)
+    def __init__(self, base: Base, commands: CommandHistory, settings: Settings) -> None:
+        torque = base.takes_torque
+        self.mpc = TorqueMpc(base) if torque else VelocityMpc(base)
+        self._pid = Pid(base) if torque else Kanayama(base)
+        self._filter = SafetyFilter(settings) if torque else VelocityFilter(settings)
+        self._stop = stop_for(settings)
         self._commands = commands
         self._braking_left = self._zeros_left = self._still_for = 0.0
         self.plan: Array | None = None
@@ -63,7 +63,7 @@ class Driver:
         """Whether the safety filter changed the last command."""
 
     def follow(self, situation: Situation, reference: Reference) -> tuple[Array, str | None]:
-        """Return torques, and the reason if the fallback had to make them."""
+        """Return a command, and the reason if the fallback had to make it."""
         settings, acts = situation.settings, situation.acts
         stopping = settings.safety.max_speed / (settings.safety.min_friction * GRAVITY)
         self._braking_left = stopping + _SPARE_BRAKING_TIME
@@ -80,13 +80,13 @@ class Driver:
         else:
             self._pid.reset()
 
-        torques = self._filtered(wanted, situation)
-        self.limited = torques is not wanted
-        self._commands.add(acts, torques)
-        return torques, failure
+        command = self._filtered(wanted, situation)
+        self.limited = command is not wanted
+        self._commands.add(situation.now, command)
+        return command, failure
 
     def halt(self, situation: Situation) -> Array | None:
-        """Return braking torques until the robot rests, then zeros for a moment, then None."""
+        """Return stopping commands until the robot rests, then zeros for a moment, then None."""
         if self._zeros_left <= 0:
             return None
         for controller in (self.mpc, self._pid, self._filter):
@@ -95,13 +95,16 @@ class Driver:
 
         fresh = situation.now - situation.measured < _FRESH
         speeds = (situation.state if fresh else self._expected(situation))[WHEELS]
-        self._still_for = self._still_for + situation.dt if self._brake.at_rest(speeds) else 0.0
+        self._still_for = self._still_for + situation.dt if self._stop.at_rest(speeds) else 0.0
         self._braking_left -= situation.dt
         if self._still_for > _REST_TIME or self._braking_left <= 0:
             self._braking_left, self._zeros_left = 0.0, self._zeros_left - situation.dt
-        torques = self._brake.torques(speeds) if self._braking_left else np.zeros(len(speeds))
-        self._commands.add(situation.acts, torques)
-        return torques
+        sent, last = self._commands.last
+        command = np.zeros_like(last)
+        if self._braking_left:
+            command = self._stop.command(speeds, last, max(situation.now - sent, 0.0))
+        self._commands.add(situation.now, command)
+        return command
 
     def _expected(self, situation: Situation) -> Array:
         """Return the state in which this tick's command will find the robot."""
@@ -109,7 +112,7 @@ class Driver:
         expected = self._commands.predict(state, start, situation.acts, situation.model)
         return expected if np.isfinite(expected).all() else state
 
-    def _filtered(self, torques: Array, situation: Situation) -> Array:
+    def _filtered(self, command: Array, situation: Situation) -> Array:
         state, measured, mean = situation.state, situation.measured, self._commands.mean
         since = self._filter.measured
         if since is None or measured > since:
@@ -117,5 +120,5 @@ class Driver:
         lag = max(situation.acts - measured, 1e-3)
         pending = mean(measured, measured + lag)
         if math.isnan(pending[0]):
-            pending = 0 * torques
-        return self._filter.apply(torques, state, lag, pending, situation.settings)
+            pending = 0 * command
+        return self._filter.apply(command, state, lag, pending, situation.settings)

@@ -64,8 +64,8 @@ class Intake:
     def __init__(self, settings: Settings) -> None:
         self.wheels = WheelReader(settings)
         self._imu = ImuReader(settings.imu)
-        self._effort_scales = np.array(settings.robot.effort_scales)
-        self._command_order = [settings.command_joints.index(n) for n in settings.robot.wheel_names]
+        self._command_scales = np.array(settings.command_scales)
+        self._command_order = np.argsort(settings.command_order)
         self._waiting: list[Checked] = []
         self._newest: dict[type, float] = {}
         self.dropped: Counter[str] = Counter()
@@ -116,7 +116,7 @@ class Intake:
             pose = numbers([message.x, message.y, message.yaw], LARGEST_DISTANCE)
             return [Pose(time, *pose.tolist())]
         values = numbers(message.values, _LARGEST_TORQUE, len(self._command_order))
-        return [Command(time, values[self._command_order] * self._effort_scales)]
+        return [Command(time, values[self._command_order] * self._command_scales)]
 
 
 class ImuReader:

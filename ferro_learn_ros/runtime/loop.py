@@ -24,7 +24,7 @@ from ferro_learn_ros.runtime.intake import LARGEST_TIME, Intake
 from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.runtime.perception import Perception
 from ferro_learn_ros.runtime.supervisor import Supervisor
-from ferro_learn_ros.store import load_vehicle
+from ferro_learn_ros.store import load_base
 from ferro_learn_ros.templates.vehicle import POSE, WHEELS
 
 _INTERPRETED_RATE = 50.0
@@ -44,19 +44,19 @@ class Loop:
     def __init__(self, settings: Settings, *, adapt_inline: bool = True) -> None:
         """Without `adapt_inline`, pass `drain_samples` to an `Adapter`, and observe its result."""
         self._settings = settings
-        vehicle = load_vehicle(settings)
+        base = self._base = load_base(settings)
         self._intake = Intake(settings)
         self._evidence = Evidence(settings.robot, self._intake)
-        self._effort_scales = np.array(settings.robot.effort_scales)
-        self._belief = Belief(vehicle)
-        self._commands = CommandHistory(vehicle)
-        self._perception = Perception(vehicle, self._belief, self._commands)
-        self._mission = Mission()
+        self._command_scales = np.array(settings.command_scales)
+        self._belief = Belief(base)
+        self._commands = CommandHistory(base)
+        self._perception = Perception(base, self._belief, self._commands)
+        self._mission = Mission(base.vehicle.drive)
         self._supervisor = Supervisor()
-        commanding = settings.command.interface != "none"
-        self._driver = Driver(vehicle, self._commands, settings) if commanding else None
+        commanding = not settings.command.silence
+        self._driver = Driver(base, self._commands, settings) if commanding else None
         self._adapter = Adapter(settings) if adapt_inline else None
-        self._order = [settings.robot.wheel_names.index(name) for name in settings.command_joints]
+        self._order = settings.command_order
         self._samples: deque[Array] = deque(maxlen=2000)
         self._now: float | None = None
         self._unadapted = 0.0
@@ -131,6 +131,7 @@ class Loop:
     def tick(self, now: float) -> Decision:
         """Estimate from what was observed since the last tick, and decide."""
         now, dt = self._advance_clock(now)
+        self._commands.delay = self._base.delay(self._belief.values, self._settings)
         readings = self._intake.take(now)
         contradiction = self._evidence.contradiction(readings, driving=self._supervisor.driving)
         sample = self._perception.update(readings, self._settings)
@@ -145,10 +146,10 @@ class Loop:
 
         was_armed = self._supervisor.armed
         self._supervisor.check(self._fault(now) or contradiction, self._mission.idle(now))
-        torques = self._drive(now, dt)
+        command = self._drive(now, dt)
         if was_armed and not self._supervisor.armed:
             self._mission.clear()
-        return self._decision(now, torques)
+        return self._decision(now, command)
 
     def drain_samples(self) -> Array:
         """Return the rows that adaptation has not yet been given."""
@@ -173,7 +174,7 @@ class Loop:
     def _fault(self, now: float) -> str | None:
         """Return why the robot cannot be driven, if so."""
         if self._driver is None:
-            return "command.interface is none"
+            return self._settings.command.silence
         times = self._perception.wheel_times
         if now - times.min() > self._settings.safety.sensor_timeout:
             name = self._settings.robot.wheel_names[int(times.argmin())]
@@ -187,16 +188,17 @@ class Loop:
         if driver is None or self._supervisor.mode == "shadow":
             return None
         measured = now if motion.time is None else motion.time
-        situation = Situation(now, dt, measured, motion.state(), self._belief.model(), settings)
+        acts, model = now + self._commands.delay, self._belief.model()
+        situation = Situation(now, dt, acts, measured, motion.state(), model, settings)
         if not self._supervisor.driving:
             return driver.halt(situation)
         self._placed = True
         reference = self._mission.reference(situation.state[POSE], settings)
-        torques, failure = driver.follow(situation, reference)
+        command, failure = driver.follow(situation, reference)
         self._supervisor.report(failure, dt)
-        return torques
+        return command
 
-    def _decision(self, now: float, torques: Array | None) -> Decision:
+    def _decision(self, now: float, command: Array | None) -> Decision:
         perception, belief, driver = self._perception, self._belief, self._driver
         motion, detector = perception.motion, perception.detector
         state = motion.state()
@@ -206,7 +208,7 @@ class Loop:
         pose = x + cos * vx - sin * vy, y + sin * vx + cos * vy, yaw + age * yaw_rate
         return Decision(
             time=now,
-            command=None if torques is None else (torques / self._effort_scales)[self._order],
+            command=None if command is None else (command / self._command_scales)[self._order],
             mode=self._supervisor.mode,
             reason=self._supervisor.reason,
             limited=driver is not None and driver.limited,

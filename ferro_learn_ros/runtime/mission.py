@@ -10,6 +10,7 @@ from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.messages import Array, Goal, Trajectory, Twist
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, LARGEST_TIME, numbers
+from ferro_learn_ros.templates.drives import Drive
 
 MOST_POSES = 100_000
 """In one trajectory: a quarter of an hour at 100 Hz."""
@@ -19,7 +20,8 @@ _SHORTEST_INTERVAL = 1e-6
 class Mission:
     """Paths and goals are planned when they are first followed, from where the robot then is."""
 
-    def __init__(self) -> None:
+    def __init__(self, drive: Drive) -> None:
+        self._drive = drive
         self._message: messages.Reference | None = None
         self._reference: Reference | None = None
 
@@ -37,9 +39,8 @@ class Mission:
                 return start
         elif isinstance(message, Twist):
             numbers([message.time], LARGEST_TIME)
-            message = Twist(
-                *numbers([message.time, message.linear, message.angular], 1e300).tolist()
-            )
+            values = [message.time, message.linear, message.angular, message.lateral]
+            message = Twist(*numbers(values, 1e300).tolist())
         else:
             message = Goal(
                 0.0, *numbers([message.x, message.y, message.yaw], LARGEST_DISTANCE).tolist()
@@ -63,14 +64,14 @@ class Mission:
         """Return the reference, planning it from `pose` if it is new."""
         message = self._message
         if isinstance(message, Twist):
-            return Steady(message, settings.safety)
+            return Steady(message, settings.safety, self._drive)
         if self._reference is None and isinstance(message, Goal):
             goal = np.array([message.x, message.y, message.yaw])
-            self._reference = routes.to_goal(pose, goal, settings)
+            self._reference = routes.to_goal(pose, goal, self._drive, settings)
         elif self._reference is None and isinstance(message, Trajectory):
             points = np.column_stack([message.x, message.y])
             yaws = None if message.yaw is None else np.asarray(message.yaw)
-            self._reference = routes.along_path(pose, points, yaws, settings)
+            self._reference = routes.along_path(pose, points, yaws, self._drive, settings)
         if self._reference is None:
             raise RuntimeError("There is no reference to follow.")
         return self._reference

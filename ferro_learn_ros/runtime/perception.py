@@ -13,11 +13,11 @@ from ferro_learn_ros.estimate.motion import MotionFilter
 from ferro_learn_ros.estimate.motion_model import GYRO_BIAS, SCALE
 from ferro_learn_ros.estimate.regime import RegimeDetector
 from ferro_learn_ros.estimate.samples import Sample
-from ferro_learn_ros.estimate.traction import TractionMeter
+from ferro_learn_ros.estimate.traction import SlideMeter, TractionMeter
 from ferro_learn_ros.runtime.belief import Belief
 from ferro_learn_ros.runtime.commands import CommandHistory
 from ferro_learn_ros.runtime.intake import Checked, Inertial, WheelReading
-from ferro_learn_ros.templates.vehicle import Vehicle
+from ferro_learn_ros.templates.bases import Base
 
 _IMU_TIMEOUT = 0.25
 """s of silence after which the wheels alone tell the motion."""
@@ -28,10 +28,12 @@ _LONGEST_INTERVAL = 0.35
 class Perception:
     """Runs the filter, the regime detector and the two observers that act within a tick."""
 
-    def __init__(self, vehicle: Vehicle, belief: Belief, commands: CommandHistory) -> None:
+    def __init__(self, base: Base, belief: Belief, commands: CommandHistory) -> None:
+        vehicle = base.vehicle
+        self._takes_torque = base.takes_torque
         self._belief, self._commands = belief, commands
         self._radius = vehicle.system.parameters[vehicle.system.index("wheel_radius")]
-        self._traction = TractionMeter(vehicle)
+        self._traction, self._slide = TractionMeter(vehicle), SlideMeter(vehicle)
         self.motion = MotionFilter(vehicle)
         self.detector = RegimeDetector(self.motion, vehicle)
         self.torques = np.full(vehicle.wheel_count, math.nan)
@@ -87,9 +89,7 @@ class Perception:
                 motion.add_pose(reading)
                 self.pose_time = reading.time
             elif isinstance(reading, Command):
-                self._commands.add(
-                    reading.time + settings.command_delay, np.asarray(reading.values)
-                )
+                self._commands.add(reading.time, np.asarray(reading.values))
         if not efforts or motion.time is None:
             return None
         unseen = motion.time - self.pose_time > _LONGEST_INTERVAL
@@ -107,7 +107,11 @@ class Perception:
             return None
         then, before = last
         dt, gyro = time - then, self._has_gyro(time)
-        self.torques = self._commands.mean(then, time) if np.isnan(effort).any() else effort
+        self.torques, sent = effort, effort[:0]
+        if not self._takes_torque:
+            sent = self._commands.sent(then, time)
+        elif np.isnan(effort).any():
+            self.torques = self._commands.mean(then, time)
 
         traction = None
         if not np.isnan(self.torques).any():
@@ -124,8 +128,12 @@ class Perception:
         if traction is not None and gyro and grounded:
             known = belief.estimates["friction"].identified
             belief.grip.update(traction, dt, motion.speed_std, belief.friction, identified=known)
+        elif gyro and grounded and not self._takes_torque:
+            slide = self._slide.between(before, state, dt, belief.values)
+            belief.grip.feel(slide, dt, motion.speed_std, belief.friction)
         observing = settings.control.estimate_disturbance and self._commands.covers(then, time)
-        if observing and regime in (Regime.GRIP, Regime.SLIP):
+        # Only the torque model knows of slip. Asking slipping wheels for more speed is no cure.
+        if observing and (regime is Regime.GRIP or (regime is Regime.SLIP and self._takes_torque)):
             predicted = self._commands.predict(before, then, time, belief.model())
             belief.disturbance.update(predicted, state, dt, belief.values)
         else:
@@ -141,4 +149,5 @@ class Perception:
             motion.slope,
             state,
             self.torques,
+            sent,
         )

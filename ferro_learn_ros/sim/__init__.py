@@ -1,18 +1,20 @@
 """Simulated robots and courses, in MuJoCo. They share no equation with the controller's model."""
 
 from ferro_learn_ros.sim.courses import BENCHMARK_COURSES, COURSES, Course
-from ferro_learn_ros.sim.robots import DEMO_ROBOT, ROBOTS, Robot
+from ferro_learn_ros.sim.robots import BASES, DEMO_ROBOT, ROBOTS, Firmware, Robot
 from ferro_learn_ros.sim.runner import Run, Simulation, drive
 from ferro_learn_ros.sim.scene import Friction, Hold, Lift, Patch, Payload, Push, Scene, Wall
 from ferro_learn_ros.sim.sensors import Sensors
 from ferro_learn_ros.sim.world import Truth
 
 __all__ = [
+    "BASES",
     "BENCHMARK_COURSES",
     "COURSES",
     "DEMO_ROBOT",
     "ROBOTS",
     "Course",
+    "Firmware",
     "Friction",
     "Hold",
     "Lift",

@@ -16,6 +16,8 @@ GRAVITY = 9.81
 
 _WHEELS_MASS_SHARE = 0.12
 _ROTOR_INERTIA_SHARE = 0.5
+_ROLLERS_ROTOR_SHARE = 0.97  # the sphere that stands for a roller must be as light as one
+_SERVO_TIME = 0.08  # s, the steering's lag
 # Contacts that stiffen gradually act as tyres. MuJoCo's default ones hop whenever they slide.
 _TYRE = 'solimp="0 .95 .003"'
 # Sprung, so that the wheels carry nearly all the weight.
@@ -24,16 +26,18 @@ _WALL_HALF_SIZE = (0.5, 5.0)  # m, through and along
 
 
 def mjcf(robot: Robot, scene: Scene) -> str:
-    """Return the XML. The body's origin is midway between the wheels, at axle height."""
+    """Return the XML. The body's origin is the robot's frame, at axle height."""
     radius = robot.wheel_radius
     wheel_mass = _WHEELS_MASS_SHARE * robot.mass / len(robot.wheels)
-    spin_inertia = (1 - _ROTOR_INERTIA_SHARE) * robot.wheel_inertia
+    rotor_share = _ROLLERS_ROTOR_SHARE if any(robot.rollers) else _ROTOR_INERTIA_SHARE
+    spin_inertia = (1 - rotor_share) * robot.wheel_inertia
     half_length = robot.wheelbase / 2 + 1.2 * radius  # the bumper meets a wall before the wheels
     half_width = 0.4 * robot.wheel_separation
     hull = f"{half_length} {half_width} {radius / 2}"
 
     wheels = "".join(
         f"""<body pos="{x} {y} 0">
+          {_swivel(robot, robot.rollers[i])}
           <joint name="{name}" axis="0 1 0" damping="{robot.joint_damping}"
                  frictionloss="{robot.joint_friction}"
                  armature="{robot.wheel_inertia - spin_inertia}"/>
@@ -65,10 +69,10 @@ def mjcf(robot: Robot, scene: Scene) -> str:
       <worldbody>
         <body name="chassis" pos="0 0 {radius}">
           <freejoint/>
-          <geom type="box" size="{hull}" contype="1" mass="0"/>
-          <geom type="box" size="{hull}" pos="0 0 {robot.mass_height - radius}"
+          <geom type="box" size="{hull}" pos="{robot.centre} 0 0" contype="1" mass="0"/>
+          <geom type="box" size="{hull}" pos="{robot.centre} 0 {robot.mass_height - radius}"
                 mass="{(1 - _WHEELS_MASS_SHARE) * robot.mass}"/>
-          <body name="payload" pos="0 0 {radius}">
+          <body name="payload" pos="{robot.centre} 0 {radius}">
             <geom type="box" size="{half_width} {half_width} {radius / 2}" mass="1"/>
           </body>
           {wheels}{casters}
@@ -83,6 +87,19 @@ def mjcf(robot: Robot, scene: Scene) -> str:
               active="false"/>
       </equality>
     </mujoco>"""
+
+
+def _swivel(robot: Robot, roller: float) -> str:
+    """Return the joint between the chassis and a wheel's own, if any: a roller's, or steering."""
+    if roller:
+        return f'<joint axis="1 {roller} 0" damping="{robot.joint_damping / 4}"/>'
+    if robot.drive != "ackermann":
+        return ""
+    stiffness = 50 * robot.max_torque
+    return (
+        f'<joint axis="0 0 1" stiffness="{stiffness}" damping="{_SERVO_TIME * stiffness}"'
+        f' armature="{_SERVO_TIME**2 * stiffness / 8}"/>'
+    )
 
 
 def _wall(wall: Wall) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ferro_learn_ros.core.robot_file import settings_from
@@ -16,10 +16,23 @@ _UNIT_MAX_YAW_RATE = 2.5  # rad/s
 
 
 @dataclass(frozen=True)
-class Robot:
-    """A torque-driven robot. Vary one with `dataclasses.replace`."""
+class Firmware:
+    """How a base that takes velocity falls short of its commands."""
 
-    drive: Literal["differential", "skid_steer"]
+    gain: float = 0.9
+    delay: float = 0.12
+    """s, on top of the transport's."""
+    dead_band: float = 0.05
+    """m/s taken off each wheel's speed."""
+    smoothing: float = 0.15
+    """s, the time constant of its setpoints. The wheel loops add a lag that grows with the load."""
+
+
+@dataclass(frozen=True)
+class Robot:
+    """A robot that takes torque, or with `firmware` velocity. Vary one with `replace`."""
+
+    drive: Literal["differential", "skid_steer", "mecanum", "ackermann"]
     mass: float
     """kg, wheels included."""
     guessed_mass: float
@@ -27,7 +40,7 @@ class Robot:
     wheel_radius: float
     wheel_separation: float
     wheelbase: float
-    """m between the axles; on a differential drive, between the two casters."""
+    """m from the first axle to the last; on a differential drive, between the two casters."""
     mass_height: float
     """m from the floor to the chassis's centre of mass. It shifts load under acceleration."""
     max_torque: float
@@ -41,6 +54,10 @@ class Robot:
     """rad/s at which the motors deliver nothing. Reported effort stays the commanded one."""
     drag: float = 0.0
     """N per (m/s)²."""
+    axles: int = 2
+    """Of a skid steer."""
+    max_steering_angle: float = 0.4
+    firmware: Firmware | None = None
 
     @property
     def scale(self) -> float:
@@ -56,7 +73,23 @@ class Robot:
         x, y = self.wheelbase / 2, self.wheel_separation / 2
         if self.drive == "differential":
             return {"left_joint": (0.0, y), "right_joint": (0.0, -y)}
-        return {"lf_joint": (x, y), "lr_joint": (-x, y), "rf_joint": (x, -y), "rr_joint": (-x, -y)}
+        axles = ["f", *(f"m{i}" for i in range(1, self.axles - 1)), "r"]
+        return {
+            f"{side}{axle}_joint": (self.centre + x - 2 * x * i / (self.axles - 1), across)
+            for side, across in (("l", y), ("r", -y))
+            for i, axle in enumerate(axles)
+        }
+
+    @property
+    def centre(self) -> float:
+        """M by which its middle is ahead of its frame. A car's frame is at the rear axle."""
+        return self.wheelbase / 2 if self.drive == "ackermann" else 0.0
+
+    @property
+    def rollers(self) -> list[float]:
+        """For each wheel, the sideways slope of the axis of the roller that is on the floor."""
+        mecanum = self.drive == "mecanum"
+        return [-math.copysign(mecanum, x * y) for x, y in self.wheels.values()]
 
     @property
     def casters(self) -> list[tuple[float, float]]:
@@ -83,8 +116,15 @@ class Robot:
             "safety.max_speed": round(_UNIT_MAX_SPEED * self.scale**0.5, 1),
             "safety.max_yaw_rate": round(_UNIT_MAX_YAW_RATE / self.scale**0.5, 1),
         }
-        if self.drive == "skid_steer":
+        if self.drive != "differential":
             values["robot.wheelbase"] = self.wheelbase
+        if self.firmware:
+            for key in ("robot.mass", "robot.max_torque", "robot.wheel_inertia", "command.joints"):
+                del values[key]
+            values["command.interface"] = "ackermann" if self.drive == "ackermann" else "twist"
+            # The limit binds commands too, and a skid steer turns half as fast as it is told.
+            values["safety.max_yaw_rate"] = round(2 * _UNIT_MAX_YAW_RATE / self.scale**0.5, 1)
+            values["robot.max_steering_angle"] = self.max_steering_angle
         return settings_from({**values, **(overrides or {})}, "the simulated robot")
 
 
@@ -130,3 +170,16 @@ ROBOTS = {
     ),
 }
 DEMO_ROBOT = ROBOTS["skid_steer"]
+
+_MECANUM = replace(DEMO_ROBOT, drive="mecanum")
+BASES = {
+    "twist_differential": replace(ROBOTS["differential"], firmware=Firmware()),
+    "twist_skid_steer": replace(DEMO_ROBOT, firmware=Firmware()),
+    "twist_mecanum": replace(_MECANUM, firmware=Firmware()),
+    "ackermann": replace(
+        DEMO_ROBOT, drive="ackermann", max_steering_angle=0.55, firmware=Firmware()
+    ),
+    "mecanum": _MECANUM,
+    "six_wheels": replace(DEMO_ROBOT, axles=3, wheelbase=0.56, max_torque=10.0),
+}
+"""Further robots, for the other drives and for velocity commands."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Message, Numbers, Reading
 from ferro_learn_ros.sim.courses import Course
+from ferro_learn_ros.sim.firmware import WheelLoops
 from ferro_learn_ros.sim.mjcf import TIMESTEP
 from ferro_learn_ros.sim.robots import Robot
 from ferro_learn_ros.sim.scene import FLAT, Scene
@@ -24,7 +25,7 @@ _LONGEST_STRIDE = 5  # physics steps between looks at the events and the floor
 
 
 class Simulation:
-    """A robot as software meets it: torques go in, and messages come out.
+    """A robot as software meets it: commands go in, and messages come out.
 
     Its clock reads `start` at first. Events and `Truth.time` count from there.
     """
@@ -44,7 +45,10 @@ class Simulation:
         self._instruments = Instruments(self._world, sensors, rng)
         self.gyro_bias = float(self._instruments.gyro_bias[2])
         """The true one about z, for scoring."""
-        self._delay, self._start = _steps(delay), start
+        self._loops = WheelLoops(robot, robot.firmware) if robot.firmware else None
+        self._width = len(robot.settings().command_order)
+        self._delay = _steps(delay + (robot.firmware.delay if robot.firmware else 0.0))
+        self._start = start
         self._commands: deque[tuple[int, Array]] = deque()
         self._in_transit: list[tuple[int, int, Reading]] = []
         self._order = itertools.count()
@@ -54,13 +58,13 @@ class Simulation:
         """What its clock reads."""
         return self._start + self._world.time
 
-    def command(self, torques: Numbers) -> None:
-        """Send torques, in the order of `robot.wheels`. They act from the delay to the next."""
-        world, values = self._world, np.asarray(torques, dtype=float)
-        if values.shape != world.torques.shape or not np.isfinite(values).all():
-            raise ValueError(f"a command is {len(world.torques)} finite torques, not {torques}")
-        limit = world.robot.max_torque
-        self._commands.append((world.steps + self._delay, values.clip(-limit, limit)))
+    def command(self, command: Numbers) -> None:
+        """Send a velocity, or torques in the order of `robot.wheels`. It acts until the next."""
+        values = np.array(command, dtype=float)
+        if values.shape != (self._width,) or not np.isfinite(values).all():
+            kind = "values" if self._loops else "torques"
+            raise ValueError(f"a command is {self._width} finite {kind}, not {command}")
+        self._commands.append((self._world.steps + self._delay, values))
 
     def advance(self, until: float) -> list[Reading]:
         """Run until the clock reads `until`, and return the messages that arrived meanwhile."""
@@ -68,11 +72,14 @@ class Simulation:
         end = _steps(until - self._start)
         while world.steps < end:
             while commands and commands[0][0] <= world.steps:
-                world.torques = commands.popleft()[1]
+                self._obey(commands.popleft()[1])
             stops = [end, world.steps + _LONGEST_STRIDE, *self._instruments.due_steps()]
             if commands:
                 stops.append(commands[0][0])
-            world.step(min(stops) - world.steps)
+            count = min(stops) - world.steps
+            if self._loops:
+                world.torques = self._loops.torques(world.wheel_speeds, count * TIMESTEP)
+            world.step(count)
             for latency, reading in self._instruments.read(self.time):
                 arrival = world.steps + _steps(latency)
                 heapq.heappush(in_transit, (arrival, next(self._order), reading))
@@ -84,6 +91,14 @@ class Simulation:
     def truth(self) -> Truth:
         """Return the true state, for scoring."""
         return self._world.truth()
+
+    def _obey(self, command: Array) -> None:
+        world = self._world
+        if self._loops:
+            self._loops.command(command)
+            world.steer(self._loops.steering)
+        else:
+            world.torques = command.clip(-world.robot.max_torque, world.robot.max_torque)
 
 
 def _steps(seconds: float) -> int:
@@ -106,7 +121,7 @@ class Controller(Protocol[_D_co]):
         """Take a message."""
 
     def tick(self, now: float) -> _D_co:
-        """Return something whose `command` is torques, or None to send nothing."""
+        """Return something whose `command` is one to send, or None to send nothing."""
 
 
 @dataclass

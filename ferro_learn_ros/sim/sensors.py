@@ -103,7 +103,8 @@ class Instruments:
         self._last_counts = counts
         noise = self._sensors.effort_noise * world.robot.max_torque
         effort = world.torques + self._joint_rng.normal(0, noise, len(counts))
-        return Joints(stamp, self._names, counts * self._count_angle, velocity, effort)
+        reported = None if world.robot.firmware else effort
+        return Joints(stamp, self._names, counts * self._count_angle, velocity, reported)
 
     def _imu(self, stamp: float, period: float) -> Imu:
         world, sensors = self._world, self._sensors

@@ -62,8 +62,11 @@ class World:
         """In the floor's frame."""
         self.angular_velocity: Array = data.qvel[3:6]
         """In the robot's frame."""
-        self.wheel_angles: Array = data.qpos[7:]
-        self.wheel_speeds: Array = data.qvel[6:]
+        each = (model.nv - 6) // len(robot.wheels)  # joints; the last is the wheel's own
+        self.wheel_angles: Array = data.qpos[6 + each :: each]
+        self.wheel_speeds: Array = data.qvel[5 + each :: each]
+        self._motors: Array = data.qfrc_applied[5 + each :: each]
+        self._rolls = any(robot.rollers)
         self.gravity: Array = model.opt.gravity
         self.torques: Array = np.zeros(len(robot.wheels))
         """What the motors are told to give."""
@@ -118,9 +121,16 @@ class World:
         if math.isfinite(self.robot.no_load_speed):
             fade = np.maximum(0.0, 1 - np.abs(self.wheel_speeds) / self.robot.no_load_speed)
             delivered = np.where(delivered * self.wheel_speeds > 0, fade * delivered, delivered)
-        self._data.qfrc_applied[6:] = delivered
+        self._motors[:] = delivered
+        if self._rolls:  # One roller stands for all, so it must stay at the bottom of its wheel.
+            self._data.qpos[7::2] = -self._data.qvel[6::2] * count * TIMESTEP / 2
         mujoco.mj_step(self._model, self._data, count)
         self.steps += count
+
+    def steer(self, angles: Array) -> None:
+        """Tell a car's wheels where to point."""
+        if self.robot.drive == "ackermann":
+            self._model.qpos_spring[7::2] = angles
 
     def truth(self) -> Truth:
         """Return the true state."""

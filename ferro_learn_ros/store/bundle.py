@@ -14,14 +14,11 @@ from pydantic import BaseModel, ConfigDict
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.core.settings import RobotSettings
-from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.core.settings import Interface, RobotSettings
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.model.system import System
-from ferro_learn_ros.templates.vehicle import Vehicle
+from ferro_learn_ros.templates.bases import Base, base_of
 
-_LONGEST_STEP = 0.02
-"""s. A rollout splits longer steps, so that it is as accurate as when the model was scored."""
 _SIZE_TOLERANCE = 0.05
 """The share by which a dimension may be corrected in the robot file, and the robot be the same."""
 
@@ -53,6 +50,8 @@ class Manifest(_Record):
     """What `bundle.json` holds."""
 
     robot: RobotSettings
+    interface: Interface = "effort"
+    """What the inputs of a rollout are."""
     parameters: Mapping[str, Estimate]
     guesses: Mapping[str, float]
     """The values that the model runs with, in place of those that follow from `robot`."""
@@ -73,11 +72,11 @@ class Bundle:
     @property
     def system(self) -> System:
         """The names and units of the states and inputs, in `rollout`'s order."""
-        return self._vehicle.system
+        return self._base.system
 
     def rollout(self, x0: ArrayLike, inputs: ArrayLike, dt: float) -> Array:
         """Hold each row of `inputs` for `dt`, and return the states, `x0` first."""
-        system, weights = self.system, self.network.weights if self.network else np.zeros(0)
+        system = self.system
         state, rows = np.asarray(x0, dtype=float), np.asarray(inputs, dtype=float)
         if state.shape != (len(system.states),):
             raise InputError(f"x0 must hold: {', '.join(each.name for each in system.states)}.")
@@ -86,14 +85,7 @@ class Bundle:
             raise InputError(f"inputs must have one row a step, with the columns: {names}.")
         if not (np.isfinite(state).all() and np.isfinite(rows).all() and 0 < dt < math.inf):
             raise InputError("x0, inputs and dt must be finite, and dt above zero.")
-        model = np.concatenate([system.values(), np.zeros(len(system.disturbances)), weights])
-        step, parts = Kernel(self._vehicle.step), math.ceil(dt / _LONGEST_STEP)
-        states = [state]
-        for held in rows:
-            for _ in range(parts):
-                (state,) = step(state, held, model, dt / parts)
-            states.append(state)
-        return np.array(states)
+        return self._base.rollout(state, rows, dt)
 
     def difference(self, robot: RobotSettings) -> str | None:
         """Return what shows that this model was fitted to another robot, if anything does."""
@@ -108,5 +100,6 @@ class Bundle:
         return None
 
     @cached_property
-    def _vehicle(self) -> Vehicle:
-        return Vehicle(self.manifest.robot, self.network, self.manifest.guesses)
+    def _base(self) -> Base:
+        manifest = self.manifest
+        return base_of(manifest.robot, manifest.interface, self.network, manifest.guesses)

@@ -15,7 +15,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.store.bundle import Bundle, Manifest
-from ferro_learn_ros.templates.vehicle import Vehicle
+from ferro_learn_ros.templates.bases import Base, base_of
 
 FORMAT = 1
 
@@ -83,11 +83,11 @@ def load_model(path: str | Path) -> Bundle:
     raise InputError(f"{folder}: the model is damaged ({reason}). Copy it again, or fit anew.")
 
 
-def load_vehicle(settings: Settings) -> Vehicle:
+def load_base(settings: Settings) -> Base:
     """Return the robot's model, with the bundle that `control.model` names, if any."""
     path = settings.control.model
     if not path:
-        return Vehicle(settings.robot)
+        return base_of(settings.robot, settings.command.interface)
     try:
         bundle = load_model(path)
     except InputError as error:
@@ -97,7 +97,8 @@ def load_vehicle(settings: Settings) -> Vehicle:
             f"control.model: {path} belongs to another robot: {difference}. "
             "Fit a model to this robot's logs, or leave control.model empty."
         )
-    return Vehicle(settings.robot, bundle.network, bundle.manifest.guesses)
+    guesses = bundle.manifest.guesses
+    return base_of(settings.robot, settings.command.interface, bundle.network, guesses)
 
 
 def _read_bundle(folder: Path) -> Bundle:
@@ -135,7 +136,7 @@ def _read_bundle(folder: Path) -> Bundle:
 
 def _check_fit(manifest: Manifest, network: Network | None) -> None:
     """Refuse contents that are whole, but that the robot's model cannot take."""
-    vehicle = Vehicle(manifest.robot)
+    vehicle = base_of(manifest.robot, manifest.interface).vehicle
     free = {each.name: each for each in vehicle.system.parameters if each.std}
     for name, value in manifest.guesses.items():
         if name not in free or not free[name].lower <= value <= free[name].upper:

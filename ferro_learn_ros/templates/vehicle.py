@@ -17,7 +17,7 @@ from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.model.system import Parameter, System, Variable
-from ferro_learn_ros.templates.drives import DRIVES
+from ferro_learn_ros.templates.drives import drive_of
 
 POSE, TWIST, WHEELS, VELOCITY = slice(0, 3), slice(3, 6), slice(6, None), slice(3, None)
 
@@ -37,20 +37,24 @@ class Vehicle:
         robot: RobotSettings,
         network: Network | None = None,
         guesses: Mapping[str, float] | None = None,
+        further: tuple[Parameter, ...] = (),
     ) -> None:
-        """`guesses` replace the first guesses that follow from `robot`; the doubts stay."""
-        self.drive = DRIVES[robot.drive](robot)
+        """`guesses` replace the first guesses that follow from `robot`; the doubts stay.
+
+        `further` parameters are those of the base, which share the one vector.
+        """
+        self.drive = drive_of(robot)
         self.wheel_count = count = len(robot.wheel_names)
         self.size = robot.wheel_separation
         parameters = tuple(
             replace(each, value=(guesses or {}).get(each.name, each.value))
-            for each in (*_parameters(robot), *self.drive.parameters())
+            for each in (*_parameters(robot), *self.drive.parameters(), *further)
         )
 
         self.state = ca.SX.sym("state", 6 + count)
         self.torque = ca.SX.sym("torque", count)
         self.values = ca.SX.sym("values", len(parameters))
-        self.wrench = ca.SX.sym("wrench", 2)
+        self.wrench = ca.SX.sym("wrench", self.drive.directions.size2())
         self.p = p = {each.name: self.values[i] for i, each in enumerate(parameters)}
 
         self.velocity, self.twist = self.state[VELOCITY], self.state[TWIST]
@@ -89,10 +93,15 @@ class Vehicle:
         return ca.Function(name, arguments, [ca.densify(each) for each in results], {"cse": True})
 
     def rolling_directions(self) -> ca.SX:
-        """Return the velocities of driving at 1 m/s and of turning at 1 rad/s, as columns."""
-        twists = [ca.SX([1, 0, 0]), ca.SX([0, 0, 1])]
+        """Return the velocities of rolling at each of the drive's directions, as columns."""
+        twists = ca.horzsplit(self.drive.directions)
         radius = self.p["wheel_radius"]
         return ca.horzcat(*(ca.vertcat(t, self.drive.treads(t, self.p) / radius) for t in twists))
+
+    def rolling_momentum(self) -> ca.Function:
+        """Return (velocity, parameters) -> its momentum along each of those."""
+        momentum = self.rolling_directions().T @ (self.inertia * self.velocity)
+        return self.function("momentum", [self.velocity, self.values], [momentum])
 
     def _applied(self) -> ca.SX:
         """Return every generalised force but the tyres'."""
@@ -101,7 +110,7 @@ class Vehicle:
         dry = p["joint_friction"] + p["rolling_resistance"] * self.load * p["wheel_radius"]
         turning = self.treads / ca.sqrt(self.treads**2 + 0.06**2)
         wheels = self.torque - p["joint_damping"] * self.state[WHEELS] - dry * turning
-        return ca.vertcat(body + ca.vertcat(self.wrench[0], 0, self.wrench[1]), wheels)
+        return ca.vertcat(body + self.drive.directions @ self.wrench, wheels)
 
     def _tyre_damping(self, velocity: ca.SX) -> ca.SX:
         """Return Σ Gᵀ·c·G, with each c taken at `velocity`."""
@@ -118,7 +127,7 @@ class Vehicle:
         for _ in range(_PASSES):
             velocity = solve(ca.diag(self.inertia) + dt * self._tyre_damping(velocity), momentum)
         after = ca.vertcat(advance(self.state[POSE], (self.twist + velocity[:3]) / 2, dt), velocity)
-        rate = ca.vertcat(_to_world(self.twist, self.state[2]), self.force / self.inertia)
+        rate = ca.vertcat(to_world(self.twist, self.state[2]), self.force / self.inertia)
 
         mass = parameters[0].value
         traction = mass * robot.wheel_radius / self.wheel_count
@@ -134,7 +143,8 @@ class Vehicle:
             disturbances=(
                 Variable("force", "N", mass),
                 Variable("moment", "N·m", mass * self.size / 2),
-            ),
+                Variable("side_force", "N", mass),
+            )[: self.wrench.numel()],
             dynamics=self.function("dynamics", arguments, [rate]),
             step=self.function("step", [*arguments, dt], [after]),
         )
@@ -147,10 +157,11 @@ def solve(matrix: ca.SX, vector: ca.SX) -> ca.SX:
 
 def advance(pose: ca.SX, twist: ca.SX, dt: ca.SX) -> ca.SX:
     """Return `pose` after moving at `twist` for `dt`, by the midpoint rule."""
-    return pose + dt * _to_world(twist, pose[2] + dt * twist[2] / 2)
+    return pose + dt * to_world(twist, pose[2] + dt * twist[2] / 2)
 
 
-def _to_world(twist: ca.SX, yaw: ca.SX) -> ca.SX:
+def to_world(twist: ca.SX, yaw: ca.SX) -> ca.SX:
+    """Return the pose's rate of change."""
     cos, sin = ca.cos(yaw), ca.sin(yaw)
     return ca.vertcat(cos * twist[0] - sin * twist[1], sin * twist[0] + cos * twist[1], twist[2])
 

@@ -26,9 +26,16 @@ _HOW_TO_EXCITE = {
     "rolling_resistance": "drive straight at several speeds",
     "joint_damping": "drive straight at several speeds",
     "joint_friction": "drive slowly forwards and backwards",
+    "command_gain": "drive straight at several speeds",
+    "command_turn_gain": "turn both ways for a few seconds each",
+    "command_lag": "change speed in steps",
+    "command_delay": "change speed in steps",
+    "dead_band": "drive slowly forwards and backwards",
 }
 _KINEMATIC = ("wheel_separation", "wheel_radius", "gyro_bias")
 """The parameters that show without torque."""
+_RESPONSE = ("command_gain", "command_turn_gain", "command_lag", "command_delay", "dead_band")
+"""Those that show in velocity commands."""
 _SENSORS = {"wheels": "The wheels", "imu": "The IMU", "pose": "The pose"}
 _SLOWEST = 4.0
 """Hz. The loop takes longer intervals for silence."""
@@ -122,8 +129,14 @@ class Diagnosis:
                 "be identified. Record the IMU too; for CSV or HDF5, set columns.gyro and "
                 "columns.accel.",
             )
-        if not (self.survey.wheels.has_effort or counts[Command]):
-            out_of_reach |= set(parameters).difference(_KINEMATIC)
+        command = self.settings.command
+        if not (command.takes_torque or counts[Command]):
+            out_of_reach |= set(_RESPONSE)
+            advice = f"The log has no commands on {command.topic}, so the base's gain, lag and "
+            advice += "delay cannot be learned. Record them, or mend command.topic."
+            yield Finding("command_missing", "info", advice)
+        if not (self.survey.wheels.has_effort or (command.takes_torque and counts[Command])):
+            out_of_reach |= set(parameters).difference(_KINEMATIC, _RESPONSE)
             yield Finding(
                 "effort_missing",
                 "info",

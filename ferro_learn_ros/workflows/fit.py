@@ -15,7 +15,7 @@ from ferro_learn_ros.core.messages import Array, Estimate, PredictionError
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import RobotSettings, Settings
 from ferro_learn_ros.estimate.samples import Stretch
-from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check
+from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check, with_response
 from ferro_learn_ros.learn.residual import (
     LEAST_SECONDS,
     DivergedError,
@@ -27,6 +27,7 @@ from ferro_learn_ros.learn.smoothing import SmoothedStretches
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.runtime import Adapter, Decision, Loop
 from ferro_learn_ros.store.bundle import Bundle, Manifest, Origin, Score
+from ferro_learn_ros.templates.bases import base_of
 from ferro_learn_ros.templates.vehicle import Vehicle
 from ferro_learn_ros.workflows.diagnosis import Diagnosis
 from ferro_learn_ros.workflows.recording import Frame, Recording
@@ -81,7 +82,8 @@ def fit(
     stretches, findings = driving.stretches, []
 
     progress("Calibrating", 0.0)
-    vehicle = Vehicle(driving.robot)
+    base = base_of(driving.robot, settings.command.interface)
+    vehicle = base.vehicle
     physics = cross_check(vehicle, stretches, calibrate(vehicle, stretches))
     residual, converged = None, True
     if mlp and (obstacle := _obstacle(stretches)):
@@ -96,7 +98,7 @@ def fit(
     kept = residual if residual and residual.wins else None
     if residual and not kept:
         findings.append(_NO_BETTER)
-    physics = kept.physics if kept else physics
+    physics = with_response(base, stretches, kept.physics if kept else physics)
     findings += _judge(physics)
 
     parameters = {**physics.estimates, **driving.filtered}
@@ -104,6 +106,7 @@ def fit(
     if physics.converged:
         manifest = Manifest(
             robot=driving.robot,
+            interface=settings.command.interface,
             parameters=parameters,
             guesses=_guesses(vehicle, physics, parameters["wheel_radius"]),
             residual="mlp" if kept else None,

@@ -121,7 +121,7 @@ def replay(log: Log, trial: Trial, progress: Callable[[float], None] = lambda _:
 
 def observing(settings: Settings) -> Settings:
     """Return settings with which a loop builds no solver. It still learns from logged commands."""
-    return changed(settings, {"command.interface": "none"})
+    return changed(settings, {"command.listen_only": True})
 
 
 def decisions(log: Log, loop: Loop) -> Iterator[tuple[float, Decision]]:

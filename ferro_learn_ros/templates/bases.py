@@ -1,0 +1,196 @@
+"""What a robot is commanded by: its wheels' torques, or a velocity that it tries to hold itself.
+
+Estimators read the `Vehicle`, whose wheels and tyres are the same either way. Whatever makes
+commands, or predicts from them, reads the `Base`.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+
+import casadi as ca
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.settings import RobotSettings, Settings
+from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.network import Network
+from ferro_learn_ros.model.system import Parameter, System, Variable
+from ferro_learn_ros.templates.drives import Symbols, drive_of
+from ferro_learn_ros.templates.vehicle import POSE, TWIST, Vehicle, advance, to_world
+
+LONGEST_DELAY = 0.6
+"""s."""
+_RESPONSE = (
+    Parameter("command_gain", "", 1.0, std=0.2, lower=0.3, upper=2.0, accuracy=0.01),
+    # Apart from the speed's, as the base turns by a separation of its own, and tyres scrub.
+    Parameter("command_turn_gain", "", 1.0, std=0.35, lower=0.15, upper=3.0, accuracy=0.03),
+    Parameter("command_lag", "s", 0.15, std=0.3, lower=0.02, upper=2.0, accuracy=0.15),
+    Parameter("command_delay", "s", 0.08, std=0.15, lower=0.0, upper=LONGEST_DELAY, accuracy=0.15),
+    Parameter("dead_band", "m/s", 0.0, std=0.05, lower=0.0, upper=0.5, accuracy=0.15),
+)
+"""How a base answers velocity commands."""
+_SCRUB = (
+    Parameter("turn_drag", "s/m", 0.0, std=0.15, lower=0.0, upper=2.0, accuracy=0.15),
+    Parameter("turn_saturation", "s/m", 0.1, std=0.15, lower=0.05, upper=2.0, accuracy=0.15),
+    Parameter("side_drift", "s", 0.0, std=0.15, lower=0.0, upper=1.0, accuracy=0.15),
+)
+"""Tyres that scrub cost speed in a turn, take all that the motors have, and slide outwards."""
+
+_DEAD_BAND_LEAK = 0.15
+"""The slope that is left inside the dead band, so that a planner can find its way out."""
+_OFFSET_SHARE = 0.4
+"""Slows the disturbance observer, which would take a wrong lag or delay for an offset."""
+_LONGEST_STEP = 0.02
+"""s. A rollout splits longer steps, so that it is as accurate as when the model was scored."""
+
+
+class Base(ABC):
+    """A vehicle, and how commands move it."""
+
+    takes_torque: bool
+    vehicle: Vehicle
+    system: System
+    """Has the vehicle's states and parameters, and the command as its inputs."""
+    response: tuple[Parameter, ...] = ()
+    """The parameters that the base adds to the vehicle's."""
+    command: ca.SX
+    model: ca.SX
+    """All that can change while the robot drives: parameters, disturbance and network weights."""
+    step: ca.Function
+    """(state, command, model, dt) -> the next state, under the command that acts by then."""
+    impulse: ca.Function
+    """(change of velocity, parameters) -> the impulse of each disturbance that explains it."""
+
+    @abstractmethod
+    def delay(self, values: Array, settings: Settings) -> float:
+        """Return the seconds from sending a command until it acts."""
+
+    def rollout(self, state: Array, commands: Array, dt: float) -> Array:
+        """Hold each command for `dt`, and return the states, `state` first."""
+        network, values = self.vehicle.network, self.system.values()
+        weights = network.weights if network else np.zeros(0)
+        step, parts = Kernel(self.step), math.ceil(dt / _LONGEST_STEP)
+        states = [state]
+        acting = self._acting(state, np.repeat(commands, parts, axis=0), dt / parts)
+        for command, disturbance in zip(*acting, strict=True):
+            model = np.concatenate([values, disturbance, weights])
+            states += step(states[-1], command, model, dt / parts)
+        return np.array(states[::parts])
+
+    @abstractmethod
+    def _acting(self, state: Array, commands: Array, dt: float) -> tuple[Array, Array]:
+        """Return the command and the disturbance that act during each step of a rollout."""
+
+
+class TorqueBase(Base):
+    """Takes a torque for each wheel, so the vehicle's own physics are the model."""
+
+    takes_torque = True
+
+    def __init__(
+        self, robot: RobotSettings, network: Network | None, guesses: Mapping[str, float]
+    ) -> None:
+        self.vehicle = vehicle = Vehicle(robot, network, guesses)
+        self.system, self.command = vehicle.system, vehicle.torque
+        self.model, self.step = vehicle.model, vehicle.step
+        self.impulse = vehicle.rolling_momentum()
+
+    def delay(self, values: Array, settings: Settings) -> float:  # noqa: ARG002
+        """Return the stated delay."""
+        return settings.command_delay
+
+    def _acting(self, state: Array, commands: Array, dt: float) -> tuple[Array, Array]:  # noqa: ARG002
+        return commands, np.zeros((len(commands), len(self.system.disturbances)))
+
+
+class VelocityBase(Base):
+    """Has wheel loops of its own. After a delay, its twist approaches what they make of a command.
+
+    lag · d(twist)/dt = gains · obeyed(command, dead band) + offset - twist.
+    """
+
+    takes_torque = False
+
+    def __init__(
+        self, robot: RobotSettings, network: Network | None, guesses: Mapping[str, float]
+    ) -> None:
+        self.response = _RESPONSE + (_SCRUB if drive_of(robot).scrubs else ())
+        self.vehicle = vehicle = Vehicle(robot, network, guesses, self.response)
+        p, drive, state, twist = vehicle.p, vehicle.drive, vehicle.state, vehicle.twist
+        self.command = command = ca.SX.sym("command", len(drive.commands()))
+        offset, dt = ca.SX.sym("offset", 3), ca.SX.sym("dt")
+
+        def with_wheels(twist: ca.SX) -> ca.SX:
+            return ca.vertcat(twist, drive.treads(twist, p) / p["wheel_radius"])
+
+        gains = ca.vertcat(p["command_gain"], p["command_gain"], p["command_turn_gain"])
+        obeyed = drive.obey(command, lambda speed: _deadened(speed, p["dead_band"]), p)
+        steady = _scrubbed(obeyed, gains, p) if drive.scrubs else gains * obeyed
+        settled, lag = steady + offset, p["command_lag"]
+        reached = settled + (twist - settled) * ca.exp(-dt / lag)
+        mean = settled - (reached - twist) * lag / dt
+        after = ca.vertcat(advance(state[POSE], mean, dt), with_wheels(reached))
+        change = ca.jtimes(with_wheels(twist), twist, (settled - twist) / lag)
+
+        arguments = [state, command, vehicle.values, offset]
+        rate = ca.vertcat(to_world(twist, state[2]), change)
+        self.system = replace(
+            vehicle.system,
+            inputs=drive.commands(),
+            disturbances=(
+                Variable("vx_offset", "m/s", 0.05),
+                Variable("vy_offset", "m/s", 0.05),
+                Variable("yaw_rate_offset", "rad/s", 0.1 / vehicle.size),
+            ),
+            dynamics=vehicle.function("dynamics", arguments, [rate]),
+            step=vehicle.function("step", [*arguments, dt], [after]),
+        )
+        self.model = ca.vertcat(vehicle.values, offset, vehicle.weights)
+        self.step = vehicle.function("step", [state, command, self.model, dt], [after])
+        self.impulse = vehicle.function(
+            "impulse", [vehicle.velocity, vehicle.values], [_OFFSET_SHARE * lag * twist]
+        )
+        self._delay = self.system.index("command_delay")
+
+    def delay(self, values: Array, settings: Settings) -> float:  # noqa: ARG002
+        """Return the learned delay."""
+        return float(values[self._delay])
+
+    def _acting(self, state: Array, commands: Array, dt: float) -> tuple[Array, Array]:
+        """Until the first command arrives, the base holds the twist that it has."""
+        count, late = len(commands), self.system.values()[self._delay] / dt
+        whole, share = int(late), late % 1
+        sent = np.vstack([np.zeros((whole + 1, self.command.numel())), *commands])
+        waiting = np.clip(late - np.arange(count), 0, 1)
+        acting = share * sent[:count] + (1 - share) * sent[1 : count + 1]
+        return acting, np.outer(waiting, state[TWIST])
+
+
+def base_of(
+    robot: RobotSettings,
+    interface: str,
+    network: Network | None = None,
+    guesses: Mapping[str, float] | None = None,
+) -> Base:
+    """Return the model of a robot whose `command.interface` is `interface`."""
+    kind = TorqueBase if interface in ("effort", "none") else VelocityBase
+    return kind(robot, network, guesses or {})
+
+
+def _scrubbed(obeyed: ca.SX, gains: ca.SX, p: Symbols) -> ca.SX:
+    """Return what is left of a twist when the tyres must scrub to turn."""
+    turning = ca.sqrt((obeyed[2] * p["track"] / 2) ** 2 + 1e-4) - 1e-2  # m/s of tread
+    speed = gains[0] * obeyed[0] / (1 + p["turn_drag"] * turning)
+    yaw_rate = gains[2] * obeyed[2] / ca.sqrt(ca.sqrt(1 + (p["turn_saturation"] * turning) ** 4))
+    return ca.vertcat(speed, -p["side_drift"] * speed * yaw_rate, yaw_rate)
+
+
+def _deadened(speed: ca.SX, dead_band: ca.SX) -> ca.SX:
+    """Return `speed` brought nearer to zero by `dead_band`, with the corners rounded."""
+    width = dead_band + 1e-4
+    ratio = (1 - _DEAD_BAND_LEAK) * speed / width
+    return speed - width * ratio / ca.sqrt(ca.sqrt(1 + ratio**4))

@@ -1,0 +1,209 @@
+"""Bases that take velocity, against MuJoCo robots with wheel loops of their own, and real logs."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ferro_learn_ros.control.brake import Ramp
+from ferro_learn_ros.control.mpc import Mpc
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import Command, Joints, Twist
+from ferro_learn_ros.core.robot_file import settings_from
+from ferro_learn_ros.logs import open_log
+from ferro_learn_ros.logs.bag_writer import BagWriter
+from ferro_learn_ros.runtime import Loop
+from ferro_learn_ros.store import load_model, save_model
+from ferro_learn_ros.templates.bases import base_of
+from ferro_learn_ros.workflows.fit import fit
+
+sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
+
+ROBOT = sim.BASES["twist_differential"]
+RATE = 50.0
+LEAST_BRAKING = 0.15 * 9.81
+
+
+def steer(loop, robot, wish, seconds, scene=None, keep=lambda now, message: True):
+    """Send `wish(now)` to an armed loop, or past one that listens. Return each tick's record."""
+    simulation = sim.Simulation(robot, scene or sim.Scene(), delay=1 / RATE)
+    if not loop.settings.command.listen_only:
+        loop.arm()
+    ticks = []
+    for tick in range(1, round(seconds * RATE) + 1):
+        now = tick / RATE
+        readings = [each for each in simulation.advance(now) if keep(now, each)]
+        wished = wish(now)
+        for message in (*readings, *filter(None, [wished])):
+            loop.observe(message)
+        decision = loop.tick(now)
+        command = wished.values if isinstance(wished, Command) else decision.command
+        if command is not None:
+            simulation.command(command)
+        ticks.append((decision, simulation.truth(), [*readings, wished]))
+    return tuple(zip(*ticks, strict=True))
+
+
+def loop_for(robot=ROBOT, **settings):
+    keys = {key.replace("__", "."): value for key, value in settings.items()}
+    return Loop(robot.settings({"control.rate": RATE} | keys))
+
+
+def steps(now):
+    speed, yaw_rate = np.random.default_rng(int(now / 1.3)).uniform((-0.5, -1), (0.7, 1))
+    return Command(now, [speed, 0.0, yaw_rate])
+
+
+@pytest.fixture(scope="module")
+def watched():
+    return steer(loop_for(command__listen_only=True), ROBOT, steps, 25)
+
+
+def test_learns_the_base_while_something_else_drives_it(watched):
+    decisions, *_ = watched
+    assert all(each.command is None for each in decisions)
+    found, firmware = decisions[-1].parameters, ROBOT.firmware
+    names = ("command_gain", "command_turn_gain", "command_lag", "command_delay", "dead_band")
+    assert all(found[name].identified for name in names)
+    assert found["command_gain"].value == pytest.approx(firmware.gain, abs=0.04)
+    assert found["dead_band"].value == pytest.approx(firmware.dead_band, abs=0.025)
+    # The wheel loops are a second lag, which the model shares out between its lag and its delay.
+    lateness = found["command_lag"].value + found["command_delay"].value
+    assert lateness == pytest.approx(1 / RATE + firmware.delay + firmware.smoothing, abs=0.05)
+    assert not found["mass"].identified
+
+
+def test_a_parked_base_teaches_nothing():
+    loop = loop_for(command__listen_only=True)
+    decisions, *_ = steer(loop, ROBOT, lambda now: Command(now, [0, 0, 0]), 4)
+    assert not decisions[-1].parameters["command_gain"].identified
+
+
+def test_a_fitted_model_predicts_from_commands(watched, tmp_path):
+    settings, (_, truths, messages) = ROBOT.settings(), watched
+    with BagWriter(tmp_path / "bag", settings) as bag:
+        for truth, arrived in zip(truths[:900], messages, strict=False):
+            for message in arrived:
+                bag.write(message, truth.time)
+    save_model(fit([open_log(tmp_path / "bag", settings)], settings).bundle, tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    assert [each.name for each in model.system.inputs] == ["vx", "vy", "yaw_rate"]
+
+    first, last = truths[1030], truths[1180]
+    start = [first.x, first.y, first.yaw, first.vx, first.vy, first.yaw_rate, *first.wheel_speed]
+    commands = [arrived[-1].values for arrived in messages[1030:1180]]
+    x, y, yaw = model.rollout(start, commands, 1 / RATE)[-1, :3]
+    assert math.hypot(x - last.x, y - last.y) < 0.04
+    assert abs(math.remainder(yaw - last.yaw, math.tau)) < 0.06
+
+
+def test_the_model_is_a_delayed_first_order_lag():
+    guesses = {"command_gain": 0.8, "command_lag": 0.3, "command_delay": 0.13}
+    base = base_of(ROBOT.settings().robot, "twist", guesses=guesses)
+    states = base.rollout(np.zeros(8), np.tile([1.0, 0.0, 0.0], (20, 1)), 0.05)
+    since = np.maximum(0.05 * np.arange(21) - 0.13, 0)
+    assert states[:, 3] == pytest.approx(0.8 * -np.expm1(-since / 0.3), abs=2e-3)
+    assert states[:, 0] == pytest.approx(0.8 * (since + 0.3 * np.expm1(-since / 0.3)), abs=2e-3)
+
+
+@pytest.mark.parametrize("name", ["twist_differential", "twist_skid_steer"])
+def test_reaches_the_velocity_that_the_base_alone_misses(name):
+    robot = sim.BASES[name]
+    _, truths, _ = steer(loop_for(robot), robot, lambda now: Twist(now, 0.4, 0.6), 5)
+    assert np.mean([each.vx for each in truths[-50:]]) == pytest.approx(0.4, abs=0.015)
+    assert np.mean([each.yaw_rate for each in truths[-50:]]) == pytest.approx(0.6, abs=0.03)
+
+
+def test_follows_a_trajectory_through_a_payload():
+    loop = loop_for()
+    loop.arm()
+    assert sim.drive(loop, ROBOT, sim.COURSES["payload"](ROBOT), rate=RATE).rms < 0.015
+
+
+def test_finds_the_friction_of_ice_and_spins_less():
+    def dashes(now):
+        return Twist(now, 1.2 * (int(now / 2) % 2), 0.0)
+
+    robot, ice, slips = sim.BASES["twist_skid_steer"], sim.Scene(friction=0.2), []
+    for adapting in (False, True):
+        loop = loop_for(robot, adapt__enabled=adapting)
+        decisions, truths, _ = steer(loop, robot, dashes, 9, ice)
+        slips.append(np.mean([np.abs(each.slip).mean() for each in truths[250:]]))
+    friction = decisions[-1].parameters["friction"]
+    assert friction.identified
+    assert friction.value == pytest.approx(0.2, rel=0.15)
+    assert slips[1] < slips[0] / 2
+
+
+@pytest.mark.parametrize("fault", ["stale", "wheels"])
+def test_a_stop_is_a_ramp_that_ends_in_zero(fault):
+    def wish(now):
+        return Twist(now, 1.0, 0.5) if now < 3 or fault != "stale" else None
+
+    def keep(now, message):
+        return now < 3 or fault != "wheels" or not isinstance(message, Joints)
+
+    decisions, truths, _ = steer(loop_for(), ROBOT, wish, 10, keep=keep)
+    sent = np.array([d.command for d in decisions if d.mode == "stopped" and d.command is not None])
+    treads = sent[:, 0] + np.abs(sent[:, 2]) * ROBOT.wheel_separation / 2
+    assert treads[0] > 0.9
+    assert -np.diff(treads).min() * RATE == pytest.approx(LEAST_BRAKING)
+    assert np.diff(treads).max() <= 0
+    assert not sent[-1].any()
+    assert decisions[-1].command is None
+    assert abs(truths[-1].vx) < 0.01
+
+
+def test_the_ramp_keeps_a_car_on_its_curve_and_survives_nonsense():
+    ramp, blind = Ramp(sim.BASES["ackermann"].settings()), [math.nan] * 4
+    assert ramp.command(blind, np.array([-1.0, 0.3]), 0.1) == pytest.approx([-0.85285, 0.3])
+    for nonsense in (math.nan, math.inf):
+        assert ramp.command(blind, np.array([nonsense, nonsense]), 0.1).tolist() == [0, 0]
+
+
+def test_the_fallback_drives_when_the_solver_fails(monkeypatch):
+    monkeypatch.setattr(Mpc, "command", lambda *_: None)
+    decisions, truths, _ = steer(loop_for(), ROBOT, lambda now: Twist(now, 0.5, 0.0), 1.5)
+    assert decisions[-1].mode == "degraded"
+    assert truths[-1].vx == pytest.approx(0.4, abs=0.05)
+
+
+def test_a_base_that_overshoots_keeps_the_limits_and_the_fence():
+    robot = replace(ROBOT, firmware=sim.Firmware(gain=1.2, delay=0.2))
+    fence = [-1, -3, 4, -3, 4, 3, -1, 3]
+    loop = loop_for(robot, safety__max_speed=1.0, safety__fence=fence)
+    decisions, truths, _ = steer(loop, robot, lambda now: Twist(now, 5.0, 0.0), 9)
+    assert max(abs(d.command[0]) for d in decisions if d.command is not None) <= 1.0
+    assert truths[170].vx == pytest.approx(1.0, abs=0.05)  # the command's limit alone gives 1.14
+    assert 3.7 < max(each.x for each in truths) < 4.0
+
+
+@pytest.mark.parametrize("interface", ["twist", "twist_stamped", "ackermann"])
+def test_commands_survive_a_bag(interface, tmp_path):
+    robot = sim.BASES["ackermann" if interface == "ackermann" else "twist_mecanum"]
+    settings = robot.settings({"command.interface": interface, "topics.pose": ""})
+    values = [0.5, -0.25, 0.125][: len(settings.command_order)]
+    with BagWriter(tmp_path / "bag", settings) as bag:
+        bag.write(Joints(1.0, settings.robot.wheel_names, velocity=[0] * 4))
+        bag.write(Command(1.5, values))
+    assert list(open_log(tmp_path / "bag", settings))[-1] == (1.5, Command(1.5, values))
+
+
+def test_a_car_takes_only_ackermann_commands():
+    with pytest.raises(InputError, match="go together"):
+        sim.BASES["ackermann"].settings({"command.interface": "twist"})
+
+
+def test_learns_a_real_turtlebot_from_its_cmd_vel(data):
+    robot = {"drive": "differential", "wheel_radius": 0.033, "wheel_separation": 0.16}
+    robot |= {f"{side}_wheel_names": [f"wheel_{side}_joint"] for side in ("left", "right")}
+    values = {f"robot.{key}": value for key, value in robot.items()}
+    settings = settings_from(values | {"command.interface": "twist"}, "test")
+    found = fit([open_log(data / "bags/turtlebot3_real", settings)], settings).bundle.manifest
+    gain, turn_gain = (found.parameters[name] for name in ("command_gain", "command_turn_gain"))
+    assert gain.identified
+    assert turn_gain.identified
+    assert gain.value == pytest.approx(1.0, abs=0.1)
+    # Its firmware turns by the drawn separation, and the measured one is 0.179.
+    assert turn_gain.value == pytest.approx(0.160 / 0.179, abs=0.1)

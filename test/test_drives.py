@@ -1,0 +1,106 @@
+"""Each wheel layout's template, against its MuJoCo counterpart."""
+
+import math
+
+import casadi as ca
+import numpy as np
+import pytest
+
+from ferro_learn_ros.control import routes
+from ferro_learn_ros.core.messages import Goal, Trajectory, Twist
+from ferro_learn_ros.runtime import Loop
+from ferro_learn_ros.templates.drives import drive_of
+from ferro_learn_ros.templates.vehicle import Vehicle
+
+sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
+
+RATE = 50.0
+CAR = sim.BASES["ackermann"]
+
+
+def follow(robot, reference, seconds, overrides=None):
+    """Return the run of a robot that is sent `reference(now)` on every tick, if it is one."""
+    loop = Loop(robot.settings({"control.rate": RATE} | (overrides or {})))
+    loop.arm()
+
+    def send(truth):
+        if message := reference(truth.time):
+            loop.observe(message)
+
+    standing = sim.Course(Trajectory([0.0, seconds], [0, 0], [0, 0], [0, 0]))
+    return sim.drive(loop, robot, standing, rate=RATE, before_tick=send)
+
+
+def once(message):
+    return lambda now: message if now < 1.5 / RATE else None
+
+
+@pytest.mark.parametrize(
+    ("name", "command"), [("twist_mecanum", [0.4, -0.5, 0.6]), ("ackermann", [-0.7, 0.5])]
+)
+def test_wheels_turn_as_the_template_says(name, command):
+    robot = sim.BASES[name]
+    simulation, vehicle = sim.Simulation(robot), Vehicle(robot.settings().robot)
+    simulation.command(command)
+    simulation.advance(3.0)
+    truth = simulation.truth()
+    treads = vehicle.drive.treads(vehicle.twist, vehicle.p)
+    expected = ca.Function("treads", [vehicle.twist, vehicle.values], [treads])(
+        [truth.vx, truth.vy, truth.yaw_rate], vehicle.system.values()
+    )
+    assert abs(truth.yaw_rate) > 0.3
+    assert truth.wheel_speed * truth.wheel_radius == pytest.approx(expected.full()[:, 0], abs=0.03)
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("ackermann", 0.03), ("six_wheels", 0.015)])
+def test_follows_an_eight(name, tolerance):
+    robot = sim.BASES[name]
+    loop = Loop(robot.settings({"control.rate": RATE}))
+    loop.arm()
+    assert (
+        sim.drive(loop, robot, sim.COURSES["eight"](robot), rate=RATE, duration=12).rms < tolerance
+    )
+
+
+@pytest.mark.parametrize("name", ["mecanum", "twist_mecanum"])
+def test_a_mecanum_drive_holds_a_sideways_reference(name):
+    run = follow(sim.BASES[name], lambda now: Twist(now, 0.0, 0.0, lateral=0.5), 4)
+    assert run.true("vy")[-50:].mean() == pytest.approx(0.5, abs=0.02)
+    assert abs(run.true("x")).max() < 0.05
+    assert abs(run.true("yaw")).max() < 0.05
+    assert run.decisions[-1].regime == "grip"
+
+
+@pytest.mark.parametrize("name", ["mecanum", "twist_mecanum"])
+def test_a_mecanum_drive_reaches_a_goal_without_turning(name):
+    run = follow(sim.BASES[name], once(Goal(0.0, -0.5, 1.0, 0.0)), 5)
+    assert math.hypot(run.truth[-1].x + 0.5, run.truth[-1].y - 1.0) < 0.02
+    assert abs(run.true("yaw")).max() < 0.05
+
+
+@pytest.mark.parametrize("goal", [(3.0, 1.5, 1.0), (0.0, 0.6, 0.0)])
+def test_a_car_parks(goal):
+    rear = {"robot.left_wheel_names": ["lr_joint"], "robot.right_wheel_names": ["rr_joint"]}
+    last = follow(CAR, once(Goal(0.0, *goal)), 14, rear).truth[-1]
+    assert math.hypot(last.x - goal[0], last.y - goal[1]) < 0.05
+    assert last.yaw == pytest.approx(goal[2], abs=0.08)
+    assert abs(last.vx) < 0.03
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_car_can_drive_every_route(seed):
+    rng, settings = np.random.default_rng(seed), CAR.settings()
+    drive, size = drive_of(settings.robot), rng.choice([0.2, 1, 5])
+    start, end = rng.uniform(-1, 1, (2, 3)) * (size, size, math.pi)
+    if seed % 2:
+        route = routes.to_goal(start, end, drive, settings)
+    else:
+        points = np.vstack([start[:2], rng.uniform(-size, size, (2, 2)), end[:2]])
+        route = routes.along_path(start, points, np.array([0, 0, 0, end[2]]), drive, settings)
+    target = route.target(np.arange(0, 150, 0.05), start)
+    assert target.poses[0] == pytest.approx(start)
+    assert target.poses[-1, :2] == pytest.approx(end[:2], abs=0.04)
+    assert abs(math.remainder(target.poses[-1, 2] - end[2], math.tau)) < 0.05
+    vx, vy, yaw_rate = np.abs(target.twists).T
+    assert vy.max() < 0.03
+    assert (yaw_rate - vx / drive.turning_radius).max() < 0.05
