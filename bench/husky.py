@@ -21,7 +21,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.kinematics import KinematicCalibration
 from ferro_learn_ros.estimate.samples import Stretcher
 from ferro_learn_ros.runtime import Adapter, Imu, Joints, Loop
-from ferro_learn_ros.store import load_vehicle
+from ferro_learn_ros.store import load_base
 
 WHEELS = ("front_left", "rear_left", "front_right", "rear_right")
 HUSKY = Settings(
@@ -92,7 +92,7 @@ def replay(folder: Path) -> Result:
 
 def pooled_separation(results: list[Result]) -> float:
     """Fit one separation to all these runs, as `ferro-learn fit` does."""
-    vehicle = load_vehicle(HUSKY)
+    vehicle = load_base(HUSKY).vehicle
     kinematics, values, segments = KinematicCalibration(vehicle), vehicle.system.values(), []
     for result in results:
         stretches = map(Stretcher(len(vehicle.system.states)).add, result.rows)

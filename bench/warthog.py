@@ -65,10 +65,14 @@ def from_lidar(rows: Array) -> list[Array]:
     """
     windows = rows.reshape(-1, WINDOW)
     places = windows["lidar_x"] + 1j * windows["lidar_y"]
-    rates = [savgol_filter(axis, 9, 1, deriv=1, delta=PERIOD) for axis in (places.real, places.imag)]
+    rates = [
+        savgol_filter(axis, 9, 1, deriv=1, delta=PERIOD) for axis in (places.real, places.imag)
+    ]
     velocity = ((rates[0] + 1j * rates[1]) * np.exp(-1j * windows["lidar_yaw"])).ravel()
     wheels = np.repeat([rows["wheel_left"], rows["wheel_right"]], 2, axis=0)
-    states = np.vstack([np.zeros((3, len(rows))), velocity.real, velocity.imag, rows["gyro_z"], wheels])
+    states = np.vstack(
+        [np.zeros((3, len(rows))), velocity.real, velocity.imag, rows["gyro_z"], wheels]
+    )
     commands, unknown = twist(rows["cmd_left"], rows["cmd_right"]), np.full(4, np.nan)
     return [
         Sample(time, Regime.GRIP, True, 0.0, 0.0, RADIUS, 0.0, state, unknown, command).row()
@@ -107,7 +111,9 @@ def main() -> None:
         physics = fit(read(rows[:split]))
         for name in (each.name for each in base_of(SETTINGS.robot, "twist").response):
             each = physics.estimates[name]
-            print(f"  {name}: {each.value:.3f} ± {each.std:.3f}", "" if each.identified else "unused")
+            print(
+                f"  {name}: {each.value:.3f} ± {each.std:.3f}", "" if each.identified else "unused"
+            )
         for name, part in (("Fitted two thirds", rows[:split]), ("Held-out third", rows[split:])):
             position, heading = np.median(errors(physics, part), axis=0)
             print(f"  {name}: median error {position:.3f} m, {heading:.3f} rad")

@@ -19,6 +19,7 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Imu, Joints, Pose
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import Log
+from ferro_learn_ros.logs.ros_messages import COMMAND_TYPES
 from ferro_learn_ros.logs.spool import Spool
 from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.inputs import Sensors
@@ -32,12 +33,6 @@ _SENSORS: dict[type, tuple[str, str]] = {
     Joints: ("joint_states", "sensor_msgs/msg/JointState"),
     Imu: ("imu", "sensor_msgs/msg/Imu"),
     Pose: ("pose", "nav_msgs/msg/Odometry"),
-}
-_COMMAND_TYPES = {
-    "effort": "std_msgs/msg/Float64MultiArray",
-    "twist": "geometry_msgs/msg/Twist",
-    "twist_stamped": "geometry_msgs/msg/TwistStamped",
-    "ackermann": "ackermann_msgs/msg/AckermannDriveStamped",
 }
 _OURS = ("control", "watchdog", "ferro_learn_check")
 
@@ -149,10 +144,10 @@ class Listener:
         topic = self.node.resolve_topic_name(command.topic)
         listeners = self.node.get_subscriptions_info_by_topic(topic)
         types = {each.topic_type for each in listeners if each.node_name not in _OURS}
-        if _COMMAND_TYPES[command.interface] not in types:
-            fitting = [name for name, kind in _COMMAND_TYPES.items() if kind in types]
+        if COMMAND_TYPES[command.interface] not in types:
+            fitting = [name for name, kind in COMMAND_TYPES.items() if kind in types]
             advice = (
-                f"The base takes {_COMMAND_TYPES[fitting[0]]}: set command.interface: {fitting[0]}"
+                f"The base takes {COMMAND_TYPES[fitting[0]]}: set command.interface: {fitting[0]}"
                 if fitting
                 else "Start the base's controller, or set command.topic to the one that it reads."
             )
