@@ -182,7 +182,11 @@ class FrameSettings(_Section):
     """Frame names in published messages (REP 105)."""
 
     world: str = _setting("odom", "The frame of the pose, the references and the plan.")
+    odom: str = _setting("odom", "The frame of `ferro_learn/odom`, which never jumps.")
     base: str = _setting("base_link", "The robot's frame, midway between its wheels.")
+    publish_tf: bool = _setting(
+        False, "Whether to broadcast `odom` to `base`. Switch the base's own broadcast off first."
+    )
 
 
 class ControlSettings(_Section):
@@ -229,7 +233,11 @@ class SafetySettings(_Section):
     )
     min_friction: float = _setting(0.15, "The least grip that braking assumes.", ge=0.02, le=2)
     sensor_timeout: float = _setting(
-        0.25, "s without wheel data after which the robot stops.", live=True, ge=0.02, le=2
+        0.25,
+        "s without wheel data after which the robot stops; at least three of their periods.",
+        live=True,
+        ge=0.02,
+        le=2,
     )
     watchdog_timeout: float = _setting(
         0.075, "s of silence from `control` after which the watchdog brakes.", ge=0.03, le=5

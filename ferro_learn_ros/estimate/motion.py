@@ -45,6 +45,8 @@ _LEAST_GETAWAY = 0.25
 """m/s². Even wet ice gives spinning wheels more."""
 _IDLE_SPEED, _IDLE_TIME = 0.006, 0.2
 """m/s and s. Wheels this slow for this long stand still, and the body has stopped rocking."""
+_PARKED_TIME = 1.5
+"""s after which it no longer settles into the floor either."""
 _PARKED_YAW_RATE = 0.002
 """rad/s by which a parked robot may sway."""
 
@@ -82,8 +84,8 @@ class MotionFilter:
         self.located = False
         """Whether a pose has ever come."""
         self.idle = self.parked = False
-        """Whether the wheels stand still; and whether the gyro agrees."""
-        self._rolled = -math.inf
+        """Whether the wheels stand still; and whether they long have, and the gyro agrees."""
+        self._rolled = math.inf
 
         self.gyro_noise = NoiseMeter(floor=0.002, start=0.01)
         self.accel_noise = NoiseMeter(floor=0.05, start=0.2)
@@ -93,7 +95,9 @@ class MotionFilter:
         self._tilt_rates = {TILT_X: 0.0, TILT_Y: 0.0}
         self._trend = np.zeros(2)
         self._outliers = 0
-        self._odometry = np.zeros(3)
+        self.travel = np.zeros(3)
+        """A pose that follows the twist, and is never corrected."""
+        self.travel_time = 0.0
         self._trail: deque[tuple[float, Array]] = deque(maxlen=400)
 
         still = np.zeros(vehicle.wheel_count)
@@ -132,6 +136,10 @@ class MotionFilter:
         treads = self.wheels.treads + (self.mean[TWIST] - self._twist_then) @ self.wheels.tread_map
         return np.concatenate([self.mean[:AX], treads / self.radius])
 
+    def rolling_treads(self) -> Array:
+        """Return the m/s at which the wheels would turn if none slipped."""
+        return self.state()[AX:] * self.radius - self.wheels.slip
+
     def place(self, x: float, y: float, yaw: float) -> None:
         """Declare where the robot stands."""
         self._forget(POSE)
@@ -140,7 +148,7 @@ class MotionFilter:
     def restart(self) -> None:
         """Forget the clock and the motion, and keep what is known about the sensors."""
         self.time = None
-        self._rolled = -math.inf
+        self._rolled = math.inf
         self._trail.clear()
         self._forget(slice(VX, GYRO_BIAS))
 
@@ -168,7 +176,7 @@ class MotionFilter:
         self._advance(time)
         treads = self.radius * speeds
         self.tread_noise.add(listed := treads.tolist())
-        if any(abs(tread) > _IDLE_SPEED for tread in listed):
+        if self._rolled == math.inf or any(abs(tread) > _IDLE_SPEED for tread in listed):
             self._rolled = time
         vx, vy, yaw_rate, ax = self.mean[VX : AX + 1].tolist()
         vx -= ((self.time or time) - time) * ax
@@ -176,7 +184,8 @@ class MotionFilter:
             np.array([vx, vy, yaw_rate]), self.force * gyro, treads, values
         )
         self.idle = time - self._rolled > _IDLE_TIME
-        self.parked = self.idle and grounded and abs(yaw_rate) < 4 * self.yaw_rate_std
+        resting = self.idle and grounded and abs(wheels.error[2]) < 4 * self.yaw_rate_std
+        self.parked = resting and time - self._rolled > _PARKED_TIME
 
         if gyro:
             variances = (
@@ -186,8 +195,8 @@ class MotionFilter:
             # So the yaw rate is the gyro's alone; at rest, the wheels reveal its bias.
             unequal = 3 * abs(yaw_rate) + 0.5 * abs(vx) / self._size + 3 * abs(wheels.error[2])
             variances[2] += unequal**2 if grounded else _STANDSTILL_VARIANCES[2]
-            if self.parked:
-                wheels.error[2], variances[2] = -yaw_rate, _PARKED_YAW_RATE**2
+            if resting:
+                variances[2] = _PARKED_YAW_RATE**2
         else:
             variances = wheels.sensitivity * (self.tread_noise.std**2 + _CREEP_WITHOUT_IMU**2)
         self._correct(self._by_twist, wheels.error, variances)
@@ -196,8 +205,8 @@ class MotionFilter:
     def add_pose(self, pose: Pose) -> None:
         """Take a pose, however late: it is compared with where the robot was at its stamp."""
         self._advance(pose.time)
-        then = self._odometry_at(pose.time)
-        forward, left, turn = (self._odometry - then).tolist()
+        then = self._travel_at(pose.time)
+        forward, left, turn = (self.travel - then).tolist()
         cos, sin = math.cos(pose.yaw - then[2]), math.sin(pose.yaw - then[2])
         x, y, yaw = self.mean[POSE].tolist()
         dx, dy = pose.x + cos * forward - sin * left - x, pose.y + sin * forward + cos * left - y
@@ -258,13 +267,14 @@ class MotionFilter:
             self._forget(slice(VX, GYRO_BIAS))
             dt = _LONGEST_STEP
         if not self._trail:
-            self._trail.append((time - dt, self._odometry))
+            self._trail.append((time - dt, self.travel))
         if self.smoother:
             self.smoother.predict(self.mean, dt)
-        self.mean, self.covariance, self._odometry = self._predict(
-            self.mean, self.covariance, self._odometry, dt
+        self.mean, self.covariance, self.travel = self._predict(
+            self.mean, self.covariance, self.travel, dt
         )
-        self._trail.append((time, self._odometry))
+        self.travel_time += dt
+        self._trail.append((time, self.travel))
         return dt
 
     def _correct(self, correction: Kernel, *measurement: Numbers | float) -> None:
@@ -280,10 +290,10 @@ class MotionFilter:
         self.covariance[states] = self.covariance[:, states] = 0.0
         self.covariance[states, states] = np.diag(model.START_STD[states] ** 2)
 
-    def _odometry_at(self, time: float) -> Array:
+    def _travel_at(self, time: float) -> Array:
         """Return the uncorrected pose at `time`, whose changes are the robot's own motion."""
         later = bisect.bisect_left(self._trail, time, key=lambda entry: entry[0])
         if later in (0, len(self._trail)):
-            return self._trail[0][1] if later == 0 and self._trail else self._odometry
+            return self._trail[0][1] if later == 0 and self._trail else self.travel
         (start, before), (end, after) = self._trail[later - 1], self._trail[later]
         return before + (after - before) * ((time - start) / (end - start))

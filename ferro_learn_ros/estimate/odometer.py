@@ -56,6 +56,12 @@ class Rolling:
     arm: float
     """m/s of tread for each rad/s of yaw rate, RMS over the wheels."""
 
+    @property
+    def yaw_rate(self) -> float:
+        """The yaw rate by the wheels alone."""
+        turn = self.tread_map[2]
+        return float(turn @ self.treads / (turn @ turn))
+
     def plain_twist(self) -> Array:
         """Return the twist of plain wheel odometry, which knows no slip."""
         return np.asarray(np.linalg.lstsq(self.tread_map.T, self.treads, rcond=None)[0])

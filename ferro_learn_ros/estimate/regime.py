@@ -63,6 +63,12 @@ class RegimeDetector:
         self.regime = next((regime for regime, seen in signs.items() if seen), Regime.GRIP)
         return self.regime
 
+    def reset(self) -> None:
+        """Drop all verdicts, as none can be made without the IMU."""
+        self.regime, self.contact.acceleration = Regime.UNKNOWN, (0.0, 0.0)
+        self.slip.slipping = (False,) * len(self.slip.slipping)
+        self._held = self._aloft = 0.0
+
     @property
     def carried(self) -> bool:
         """Whether the robot has been off the ground for longer than a hop."""

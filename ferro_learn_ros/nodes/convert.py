@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from builtin_interfaces.msg import Time
-from geometry_msgs.msg import PoseStamped
+from geometry_msgs.msg import PoseStamped, TransformStamped
 from nav_msgs.msg import Odometry, Path
 from std_msgs.msg import Header
 
@@ -31,6 +31,15 @@ def place(pose: Any, x: float, y: float, yaw: float) -> None:
 def odometry(stamp: Any, base: str, x: float, y: float, yaw: float) -> Any:
     message = Odometry(header=stamp, child_frame_id=base)
     place(message.pose.pose, x, y, yaw)
+    return message
+
+
+def transform(odometry: Any) -> Any:
+    """Return the `TransformStamped` that an `Odometry` message's pose stands for."""
+    message = TransformStamped(header=odometry.header, child_frame_id=odometry.child_frame_id)
+    pose, moved = odometry.pose.pose, message.transform
+    moved.translation.x, moved.translation.y = pose.position.x, pose.position.y
+    moved.rotation = pose.orientation
     return message
 
 

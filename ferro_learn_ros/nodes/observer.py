@@ -47,7 +47,7 @@ class Observer:
             (inbox(command_type(settings), settings.command.topic), ros_messages.command),
         ]
         self._series: list[tuple[Inbox, list[Any], Any]] = [
-            (inbox(Odometry, "ferro_learn/odom"), self.poses, _pose),
+            (inbox(Odometry, "ferro_learn/state"), self.poses, _pose),
             (inbox(Odometry, "truth/odom"), self.true_poses, _pose),
             (inbox(Regime, "ferro_learn/regime"), self.regimes, lambda m: (_time(m), m.regime)),
             (inbox(Parameters, "ferro_learn/parameters"), self.parameters, _parameters),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from nav_msgs.msg import Odometry, Path
 from rclpy.node import Node
 from visualization_msgs.msg import MarkerArray
 
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Mode
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.nodes import convert
@@ -27,7 +29,17 @@ DIAGNOSTICS_PERIOD = 1.0
 """s, as REP 107 suggests."""
 UNMEASURED = 1e6
 """The variance of height, roll and pitch: large, so that a filter that fuses us ignores them."""
-_PLANAR = [0, 1, 5]  # x, y and yaw among the six axes of a covariance
+_PLANAR = [6 * i + j for i in (0, 1, 5) for j in (0, 1, 5)]  # x, y and yaw in a 6 x 6 covariance
+
+
+def _broadcaster(node: Node) -> Callable[[Any], None]:
+    """Return a function that sends an `Odometry` message's pose on /tf."""
+    try:
+        from tf2_msgs.msg import TFMessage
+    except ImportError:
+        raise InputError("frames.publish_tf needs the ROS package tf2_msgs; install it.") from None
+    publisher = node.create_publisher(TFMessage, "/tf", 100)
+    return lambda odometry: publisher.publish(TFMessage(transforms=[convert.transform(odometry)]))
 
 
 class Outputs:
@@ -37,6 +49,8 @@ class Outputs:
         self.markers = Markers(settings)
         self._node, self._settings = node, settings
         self._odom = node.create_publisher(Odometry, "ferro_learn/odom", 10)
+        self._state = node.create_publisher(Odometry, "ferro_learn/state", 10)
+        self._broadcast = _broadcaster(node) if settings.frames.publish_tf else None
         self._regime = node.create_publisher(Regime, "ferro_learn/regime", 10)
         self._status = node.create_publisher(Status, "ferro_learn/status", 10)
         self._parameters = node.create_publisher(Parameters, "ferro_learn/parameters", 10)
@@ -50,6 +64,7 @@ class Outputs:
         ]
         self._status_due, self._diagnostics_due = Every(SLOW_PERIOD), Every(DIAGNOSTICS_PERIOD)
         self._last = Status()
+        self._faults: Mapping[str, str] = {}
         self._tick_times: list[float] = []
 
     def publish(
@@ -62,12 +77,18 @@ class Outputs:
     ) -> None:
         """Publish what is due after a tick. `dropped` counts what never reached the loop."""
         now = decision.time
-        if self._odom.get_subscription_count():
-            self._odom.publish(self._make_odometry(decision))
+        if self._broadcast or self._odom.get_subscription_count():
+            self._odom.publish(odometry := self._make_odometry(decision))
+            if self._broadcast:
+                self._broadcast(odometry)
+        if self._state.get_subscription_count():
+            self._state.publish(self._make_state(decision))
         if self._regime.get_subscription_count():
             self._regime.publish(self._make_regime(decision))
         self._tick_times.append(tick_time)
         changed = (decision.mode, decision.reason) != (self._last.mode, self._last.reason)
+        changed |= decision.faults != self._faults
+        self._faults = decision.faults
         if changed or self._status_due(now):
             error = decision.prediction_error
             status = Status(
@@ -123,19 +144,41 @@ class Outputs:
             hardware_id=self._node.get_namespace(),
             values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
         )
-        self._diagnostics.publish(DiagnosticArray(header=status.header, status=[report]))
+        reports = [report, self._sensor_report(report, decision.faults)] if decision else [report]
+        self._diagnostics.publish(DiagnosticArray(header=status.header, status=reports))
+
+    def _sensor_report(self, main: Any, faults: Mapping[str, str]) -> Any:
+        isolated = ", ".join(f"{sensor} is {fault}" for sensor, fault in faults.items())
+        return DiagnosticStatus(
+            level=DiagnosticStatus.WARN if faults else DiagnosticStatus.OK,
+            name=f"{main.name} sensors",
+            message=isolated or "no faults",
+            hardware_id=main.hardware_id,
+            values=[KeyValue(key=sensor, value=fault) for sensor, fault in faults.items()],
+        )
 
     def _make_odometry(self, decision: Decision) -> Any:
-        state, frames = decision.state, self._settings.frames
-        stamp = convert.header(decision.time, frames.world)
-        message = convert.odometry(stamp, frames.base, state.x, state.y, state.yaw)
+        odometry, frame = decision.odometry, self._settings.frames.odom
+        pose = odometry.x, odometry.y, odometry.yaw
+        return self._make_motion(decision, frame, pose, odometry.covariance)
+
+    def _make_state(self, decision: Decision) -> Any:
+        state, frame = decision.state, self._settings.frames.world
+        pose = state.x, state.y, state.yaw
+        return self._make_motion(decision, frame, pose, np.diag(state.std[:3] ** 2))
+
+    def _make_motion(
+        self, decision: Decision, frame: str, pose: tuple[float, float, float], covariance: Array
+    ) -> Any:
+        stamp, state = convert.header(decision.time, frame), decision.state
+        message = convert.odometry(stamp, self._settings.frames.base, *pose)
         twist = message.twist.twist
         twist.linear.x, twist.linear.y = float(state.vx), float(state.vy)
         twist.angular.z = float(state.yaw_rate)
-        for part, std in ((message.pose, state.std[:3]), (message.twist, state.std[3:])):
-            diagonal = part.covariance[::7]  # A view: assigning the array would check each entry.
-            diagonal[:] = UNMEASURED
-            diagonal[_PLANAR] = np.square(std)
+        twist_covariance = np.diag(decision.odometry.twist_std**2)
+        for part, planar in ((message.pose, covariance), (message.twist, twist_covariance)):
+            part.covariance[::7] = UNMEASURED  # In place: assigning would check each entry.
+            part.covariance[_PLANAR] = planar.ravel()
         return message
 
     def _make_regime(self, decision: Decision) -> Any:

@@ -31,6 +31,7 @@ REPLAY_SETTINGS = {
     "topics.imu": "replay/imu",
 }
 """A replay commands nothing, and keeps its readings off the topics that a real robot trusts."""
+_NO_TF = {"frames.publish_tf": False}  # /tf is shared with any real robot on the network
 _TOPIC_KEYS = ("command.topic", "topics.joint_states", "topics.imu", "topics.pose")
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 
@@ -127,12 +128,13 @@ class Configuration:
 def for_replay(settings: Settings) -> Settings:
     """Return the settings with which nodes listen to the player."""
     pose = {"topics.pose": "replay/pose"} if settings.topics.pose else {}
-    return settings_from(flatten(settings) | REPLAY_SETTINGS | pose, "Replay")
+    return settings_from(flatten(settings) | REPLAY_SETTINGS | _NO_TF | pose, "Replay")
 
 
 def _in_namespace(settings: Settings) -> Settings:
     """Make all topics relative, so that a real robot's file can be simulated beside that robot."""
     values = flatten(settings)
+    values |= _NO_TF
     return settings_from(values | {key: values[key].lstrip("/") for key in _TOPIC_KEYS}, "Sim")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ferro_learn_ros.core.messages import Array, Estimate, PredictionError
 from ferro_learn_ros.core.names import Mode, Regime
+from ferro_learn_ros.estimate.odometry import Odometry
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Decision:
     """Whether the safety filter changed the command."""
     regime: Regime
     state: State
+    odometry: Odometry
+    """A pose that never jumps, counted from where the loop started."""
     wheels: Wheels
     contact: tuple[float, float]
     """The unexplained acceleration during a contact, m/s² in the robot's frame; else zeros."""

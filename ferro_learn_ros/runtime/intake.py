@@ -44,6 +44,8 @@ class WheelReading:
     time: float
     speeds: Array
     torques: Array
+    angles: Array
+    """The positions as they were sent."""
 
 
 Checked = Inertial | WheelReading | Pose | Command
@@ -148,7 +150,7 @@ class WheelReader:
         self._index = {name: i for i, name in enumerate(robot.wheel_names)}
         self._unit = 1 / robot.wheel_radius if robot.joint_velocity_unit == "m/s" else 1.0
         self._largest = _LARGEST_SPEED / robot.wheel_radius
-        self._pending: dict[int, tuple[float, float, float]] = {}
+        self._pending: dict[int, tuple[float, float, float, float]] = {}
         self._positions: dict[int, tuple[float, float]] = {}
         self._radius = robot.wheel_radius
         self._signs, self._effort_scales = robot.wheel_signs, robot.effort_scales
@@ -172,12 +174,16 @@ class WheelReader:
         for place, name in enumerate(message.names):
             wheel = self._index.get(name)
             if wheel is not None:
-                speed = self._speed(
-                    wheel, time, _at(message.position, place), _at(message.velocity, place)
-                )
+                position = _at(message.position, place)
+                speed = self._speed(wheel, time, position, _at(message.velocity, place))
                 if speed is not None:
                     torque = self._effort(_at(message.effort, place)) * self._effort_scales[wheel]
-                    found[wheel] = (time, speed * self._signs[wheel], torque)
+                    angle = (
+                        position
+                        if position is not None and abs(position) < LARGEST_TIME
+                        else math.nan
+                    )
+                    found[wheel] = (time, speed * self._signs[wheel], torque, angle)
         # A wheel that comes again before the others have come means that they are silent.
         readings = [self._finish()] if found.keys() & self._pending.keys() else []
         self._pending |= found
@@ -217,12 +223,12 @@ class WheelReader:
         return effort if self.has_effort else math.nan
 
     def _finish(self) -> WheelReading:
-        unread = (-math.inf, math.nan, math.nan)
-        times, speeds, torques = np.array(
+        unread = (-math.inf, math.nan, math.nan, math.nan)
+        times, speeds, torques, angles = np.array(
             [self._pending.get(i, unread) for i in self._index.values()]
         ).T
         self._pending = {}
-        return WheelReading(float(times.max()), speeds, torques)
+        return WheelReading(float(times.max()), speeds, torques, angles)
 
 
 def _at(values: Any, place: int) -> float | None:

@@ -133,8 +133,10 @@ class Loop:
         now, dt = self._advance_clock(now)
         self._commands.delay = self._base.delay(self._belief.values, self._settings)
         readings = self._intake.take(now)
-        contradiction = self._evidence.contradiction(readings, driving=self._supervisor.driving)
-        sample = self._perception.update(readings, self._settings)
+        # A dead sensor says nothing against the robot file. One that seems to drift may.
+        telling = [] if set(self._perception.faults.values()) - {"drifting"} else readings
+        contradiction = self._evidence.contradiction(telling, driving=self._supervisor.driving)
+        sample = self._perception.update(now, readings, self._settings)
         if sample is not None:
             self._samples.append(sample.row())
         self._unadapted += dt
@@ -175,10 +177,8 @@ class Loop:
         """Return why the robot cannot be driven, if so."""
         if self._driver is None:
             return self._settings.command.silence
-        times = self._perception.wheel_times
-        if now - times.min() > self._settings.safety.sensor_timeout:
-            name = self._settings.robot.wheel_names[int(times.argmin())]
-            return f"there are no current readings of the wheel '{name}'"
+        if blindness := self._perception.blindness(now, self._settings.safety.sensor_timeout):
+            return blindness
         if self._settings.safety.bounded and now - self._perception.pose_time > _POSE_TIMEOUT:
             return "there is no current pose, which the fence and the keep-out circles need"
         return None
@@ -195,7 +195,7 @@ class Loop:
         self._placed = True
         reference = self._mission.reference(situation.state[POSE], settings)
         command, failure = driver.follow(situation, reference)
-        self._supervisor.report(failure, dt)
+        self._supervisor.report(failure, dt, self._perception.faults)
         return command
 
     def _decision(self, now: float, command: Array | None) -> Decision:
@@ -214,6 +214,7 @@ class Loop:
             limited=driver is not None and driver.limited,
             regime=perception.regime(now),
             state=State(*pose, vx, vy, yaw_rate, np.sqrt(motion.covariance.diagonal()[:6])),
+            odometry=perception.odometry(now),
             wheels=Wheels(
                 state[WHEELS],
                 perception.torques,
@@ -226,6 +227,6 @@ class Loop:
             prediction_error=belief.prediction_error,
             plan=driver.plan if driver else None,
             target=driver.target if driver else None,
-            faults={},
+            faults=perception.faults,
             dropped=dict(self._intake.dropped),
         )

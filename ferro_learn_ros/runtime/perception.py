@@ -9,8 +9,10 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array, Command, Estimate, Pose
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.estimate.health import ImuHealth, WheelHealth
 from ferro_learn_ros.estimate.motion import MotionFilter
 from ferro_learn_ros.estimate.motion_model import GYRO_BIAS, SCALE
+from ferro_learn_ros.estimate.odometry import DeadReckoning, Odometry
 from ferro_learn_ros.estimate.regime import RegimeDetector
 from ferro_learn_ros.estimate.samples import Sample
 from ferro_learn_ros.estimate.traction import SlideMeter, TractionMeter
@@ -20,7 +22,9 @@ from ferro_learn_ros.runtime.intake import Checked, Inertial, WheelReading
 from ferro_learn_ros.templates.bases import Base
 
 _IMU_TIMEOUT = 0.25
-"""s of silence after which the wheels alone tell the motion."""
+"""s without a sound reading after which the wheels alone tell the motion, at the latest."""
+_MISSED_READINGS = 3.0
+"""Slow wheel data are stale only after this many of their periods, whatever the time-out."""
 _LONGEST_INTERVAL = 0.35
 """s between wheel readings, beyond which their difference means nothing."""
 
@@ -40,12 +44,43 @@ class Perception:
         self.wheel_times = np.full(vehicle.wheel_count, -math.inf)
         self.imu_time = self.pose_time = -math.inf
         self._last: tuple[float, Array] | None = None
+        self._separation = vehicle.system.index("wheel_separation")
+        self._names = vehicle.drive.robot.wheel_names
+        self._imu, self._wheels = ImuHealth(self.motion), WheelHealth(self.motion, len(self._names))
+        self._reckoning = DeadReckoning(self.motion, vehicle)
+        self.faults: dict[str, str] = {}
 
     def restart(self) -> None:
         """Forget the clock and the motion, and keep what was learned."""
         self.motion.restart()
         self.wheel_times[:] = self.imu_time = self.pose_time = -math.inf
         self._last = None
+        self._imu, self._wheels = ImuHealth(self.motion), WheelHealth(self.motion, len(self._names))
+
+    def blindness(self, now: float, timeout: float) -> str | None:
+        """Return why the sensors no longer tell the motion well enough to drive, if so."""
+        timeout = max(timeout, _MISSED_READINGS * self._wheels.period)
+        times = self.wheel_times
+        if now - times.min() <= timeout:
+            return None
+        # The gyro tells the turn, and any one wheel the speed. Without it, most must be left.
+        left = int((now - times <= timeout).sum())
+        if times.min() > -math.inf and left > (0 if self._has_gyro(now) else len(times) / 2):
+            return None
+        name = self._names[int(times.argmin())]
+        if self.faults.get(name, "silent") != "silent":
+            return f"the wheel '{name}' is {self.faults[name]}, and too few sensors are left"
+        return f"there are no current readings of the wheel '{name}'"
+
+    def odometry(self, now: float) -> Odometry:
+        """Add this tick's motion to the odometry, and return it."""
+        regime, separation = self.regime(now), self._belief.estimates["wheel_separation"]
+        self._reckoning.update(
+            stuck=regime is Regime.STUCK,
+            carried=regime is Regime.AIRBORNE and self.detector.carried,
+            separation_share=None if self._has_gyro(now) else separation.std / separation.value,
+        )
+        return self._reckoning.odometry
 
     def regime(self, now: float) -> Regime:
         """Return the regime, which is unknown without current wheel and IMU readings."""
@@ -63,33 +98,24 @@ class Perception:
             "gyro_bias": Estimate(float(mean[GYRO_BIAS]), bias_std, "rad/s", bias_std < 0.004),
         }
 
-    def update(self, readings: list[Checked], settings: Settings) -> Sample | None:
+    def update(self, now: float, readings: list[Checked], settings: Settings) -> Sample | None:
         """Take a tick's readings. Return a sample if the wheels were among them."""
         motion, efforts = self.motion, []
         for reading in readings:
             if isinstance(reading, Inertial):
-                motion.add_imu(reading.time, reading.gyro, reading.accel)
-                dt = min(reading.time - self.imu_time, _IMU_TIMEOUT)
-                self.detector.vertical.add(
-                    reading.gyro, reading.accel, dt if dt < _IMU_TIMEOUT else 0.0
-                )
-                self.imu_time = reading.time
+                self._add_imu(now, reading)
             elif isinstance(reading, WheelReading):
-                gyro = self._has_gyro(reading.time)
-                motion.add_wheels(
-                    reading.time,
-                    reading.speeds,
-                    self._belief.values,
-                    gyro=gyro,
-                    grounded=self.detector.regime is not Regime.AIRBORNE,
-                )
-                self.wheel_times[~np.isnan(reading.speeds)] = reading.time
-                efforts.append(reading.torques)
+                efforts += self._add_wheels(now, reading)
             elif isinstance(reading, Pose):
                 motion.add_pose(reading)
+                self._imu.drift.add_pose(reading)
                 self.pose_time = reading.time
             elif isinstance(reading, Command):
                 self._commands.add(reading.time, np.asarray(reading.values))
+        faults = zip(
+            ("imu", *self._names), (self._imu.fault(now), *self._wheels.faults(now)), strict=True
+        )
+        self.faults = {name: fault for name, fault in faults if fault}
         if not efforts or motion.time is None:
             return None
         unseen = motion.time - self.pose_time > _LONGEST_INTERVAL
@@ -97,8 +123,28 @@ class Perception:
             motion.add_standstill()
         return self._sample(motion.time, sum(efforts[1:], efforts[0]) / len(efforts), settings)
 
+    def _add_imu(self, now: float, reading: Inertial) -> None:
+        time, gyro, accel = reading.time, reading.gyro, reading.accel
+        if self._imu.passes(now, time, gyro, accel):
+            self.motion.add_imu(time, gyro, accel)
+            dt, self.imu_time = time - self.imu_time, time
+            self.detector.vertical.add(gyro, accel, dt if dt < _IMU_TIMEOUT else 0.0)
+
+    def _add_wheels(self, now: float, reading: WheelReading) -> list[Array]:
+        """Return the reading's torques, or nothing if no wheel of it can be believed."""
+        time, gyro = reading.time, self._has_gyro(reading.time)
+        speeds = self._wheels.screen(now, time, reading.speeds, reading.angles, gyro)
+        read = ~np.isnan(speeds)
+        if not (self._wheels.whole or read.any()):
+            return []
+        grounded = not gyro or self.detector.regime is not Regime.AIRBORNE
+        self.motion.add_wheels(time, speeds, self._belief.values, gyro=gyro, grounded=grounded)
+        self.wheel_times[read] = time
+        # A drive whose encoder has failed may not report its effort truly either.
+        return [reading.torques if self._wheels.whole else np.where(read, reading.torques, np.nan)]
+
     def _has_gyro(self, time: float) -> bool:
-        return time - self.imu_time < _IMU_TIMEOUT
+        return time - self.imu_time < _IMU_TIMEOUT and "imu" not in self.faults
 
     def _sample(self, time: float, effort: Array, settings: Settings) -> Sample | None:
         motion, belief, state = self.motion, self._belief, self.motion.state()
@@ -123,8 +169,16 @@ class Perception:
 
             if self.detector.slip.drifted:
                 motion.doubt_velocity(dt)
+            slipping = self.detector.slip.slipping
+            self._wheels.check_slip(dt, slipping if regime is Regime.SLIP else (), traction)
+        else:
+            self.detector.reset()
+        whole = self._wheels.whole
+        if whole and regime is not Regime.AIRBORNE and self._imu.audible(time):
+            separation = float(belief.values[self._separation])
+            self._imu.drift.update(time, dt, self.detector.vertical.vibration, separation)
 
-        grounded = regime is not Regime.AIRBORNE
+        grounded = whole and regime is not Regime.AIRBORNE
         if traction is not None and gyro and grounded:
             known = belief.estimates["friction"].identified
             belief.grip.update(traction, dt, motion.speed_std, belief.friction, identified=known)
@@ -138,10 +192,10 @@ class Perception:
             belief.disturbance.update(predicted, state, dt, belief.values)
         else:
             belief.disturbance.fade(dt)
-        vibration = self.detector.vertical.vibration
+        vibration, doubted = self.detector.vertical.vibration, gyro and self._imu.drift.suspect
         return Sample(
             time,
-            regime,
+            regime if whole and not doubted else Regime.UNKNOWN,  # which teaches nothing
             gyro,
             motion.speed_std,
             vibration,

@@ -11,6 +11,8 @@ ran out does not: a navigator falls silent between goals.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from ferro_learn_ros.core.names import Mode
 
 _LONGEST_DEGRADED = 2.0
@@ -54,13 +56,16 @@ class Supervisor:
             self.mode, self.reason = Mode.ACTIVE, "following the reference"
             self._degraded_for = 0.0
 
-    def report(self, failure: str | None, dt: float) -> None:
-        """Take this tick's outcome of the MPC: None, or why the fallback had to drive."""
+    def report(self, failure: str | None, dt: float, faults: Mapping[str, str]) -> None:
+        """Take why the fallback had to drive, if it did, and the sensors that are isolated."""
         # Failures are forgiven slowly, so that one on every other tick also ends in a stop.
         self._degraded_for = max(0.0, self._degraded_for + (dt if failure else -dt / 4))
         if self._degraded_for > _LONGEST_DEGRADED:
             self.stop(f"{failure}, and did not recover")
         elif failure:
             self.mode, self.reason = Mode.DEGRADED, failure
+        elif faults:
+            isolated = ", ".join(f"'{sensor}' ({fault})" for sensor, fault in faults.items())
+            self.mode, self.reason = Mode.DEGRADED, f"driving on without {isolated}"
         elif self.mode is Mode.DEGRADED:
-            self.mode, self.reason = Mode.ACTIVE, "the MPC recovered"
+            self.mode, self.reason = Mode.ACTIVE, "recovered"
