@@ -14,7 +14,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the tests that use onnxruntime 
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_ros_home(tmp_path_factory):
-    """Nodes save calibrations there, which a real robot would go on to load."""
+    """Nodes write their logs there."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ROS_HOME", str(tmp_path_factory.mktemp("ros_home")))
         yield

@@ -1,13 +1,14 @@
 """The loop driving MuJoCo robots, with each kind of reference."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from loop_rig import Rig
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.runtime import Adapter, Goal, Loop, Trajectory, Twist
+from ferro_learn_ros.runtime import Adapter, Goal, Joints, Loop, Pose, Trajectory, Twist
 from ferro_learn_ros.sim import COURSES, ROBOTS, Patch, Scene, Sensors, drive
 
 each_drive = pytest.mark.parametrize("robot", ["differential", "skid_steer"])
@@ -85,6 +86,25 @@ def test_it_catches_up_with_a_trajectory_that_starts_elsewhere():
     rig.run(0.1)
     rig.go(Trajectory(times, 0.5 * times - 1, np.full(17, 1.0), np.zeros(17)), 5.9)
     assert (rig.truth[-1].x, rig.truth[-1].y) == pytest.approx((2.0, 1.0), abs=0.02)
+
+
+def test_perfect_sensors_do_not_freeze_the_solver():
+    loop = Loop(ROBOTS["differential"].settings())
+    loop.arm()
+    loop.observe(Pose(0.0, 0.0, 0.0, 0.0))
+    loop.tick(0.0)
+    loop.observe(Trajectory([0.0], [1.0], [0.0], [math.pi / 2]))
+    for now in np.arange(1, 20) / 100:
+        loop.observe(Joints(now, ["left_joint", "right_joint"], velocity=[0.0, 0.0]))
+        decision = loop.tick(now)
+    assert np.abs(decision.command).max() > 0.1
+
+
+def test_a_localiser_whose_clock_runs_ahead_does_not_upset_it():
+    rig = Rig(sensors=Sensors(pose_latency=0.0))
+    rig.passes = lambda m: replace(m, time=m.time + 0.08) if isinstance(m, Pose) else m
+    rig.go(Trajectory([0.0, 1.0, 2.0, 3.0], [0.0, 0.4, 1.2, 2.0], [0.0] * 4), 2.5)
+    assert rig.truth[-1].x == pytest.approx(1.6, abs=0.01)
 
 
 def test_without_a_pose_the_robot_stands_where_its_first_trajectory_starts():

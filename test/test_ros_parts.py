@@ -53,6 +53,7 @@ def test_a_path_reads_as_ros_wrote_it(frame, poses):
 def test_a_path_with_one_stamp_and_default_orientations_is_untimed_and_faces_along(stamp):
     header = convert.header(stamp, "odom")
     message = convert.path(header, [(header, (0.0, y, 0.0)) for y in range(3)])
+    assert convert.read_path(serialize_message(message), now=1e10)[1].time is None
     path = convert.read_path(serialize_message(message))[1]
     assert (path.time, path.yaw) == (None, None)
 

@@ -12,7 +12,7 @@ from loop_rig import Rig
 from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.runtime import Command, Goal, Imu, Joints, Loop, Pose, Trajectory, Twist
-from ferro_learn_ros.sim import ROBOTS, Payload, Scene
+from ferro_learn_ros.sim import ROBOTS, Payload, Scene, Sensors
 from ferro_learn_ros.sim.courses import eight
 
 each_drive = pytest.mark.parametrize("robot", ["differential", "skid_steer"])
@@ -63,6 +63,51 @@ def test_a_stop_brakes_within_the_promised_distance_and_stays(robot, friction):
     assert rig.speeds[start:].sum() * 0.01 < speed**2 / (2 * 0.15 * 9.81) + 0.08
     rig.loop.arm()
     assert rig.run(0.1, cruise).mode == "active"
+
+
+def test_light_wheels_and_late_readings_do_not_unsettle_the_brake():
+    robot = replace(
+        ROBOTS["skid_steer"], mass=100, guessed_mass=100, max_torque=30, wheel_inertia=0.01
+    )
+    rig = Rig(
+        robot, Scene(friction=0.15), Sensors(joint_latency=0.02), {"robot.wheel_inertia": None}
+    )
+    rig.loop.arm()
+    rig.run(2.0, lambda now: Twist(now, 1.2, 0.0))
+    start, speed = rig.truth[-1].x, rig.speeds[-1]
+    rig.loop.stop("asked to")
+    rig.run(2.5)
+    assert_stopped(rig, "asked to")
+    assert rig.truth[-1].x - start < 2 * speed**2 / (2 * 0.15 * 9.81)  # Unstable, it took 11 times.
+
+
+@pytest.mark.parametrize("degrees", [-4, 2])
+def test_a_stopped_robot_is_held_on_a_slope(degrees):
+    rig = cruising(scene=Scene(slope=math.radians(degrees)))
+    rig.run(4)
+    start = rig.truth[-1].x
+    assert rig.run(4).mode == "stopped"
+    assert rig.truth[-1].x == pytest.approx(start, abs=0.02)
+
+
+@pytest.mark.parametrize("wiring", [np.negative, np.flip], ids=["reversed", "swapped"])
+def test_motors_that_are_wired_wrongly_end_with_no_torque(wiring):
+    rig = Rig(overrides={"safety.max_speed": 1.0})
+    send = rig.simulation.command
+    rig.simulation.command = lambda torques: send(wiring(torques))
+    rig.loop.arm()
+    last = rig.run(3, cruise)
+    assert (last.mode, last.command) == ("stopped", None)
+    assert "command.joints" in last.reason
+    assert rig.speeds.max() < 3
+    assert not rig.commands[-1].any()
+
+
+def test_lowering_the_speed_limit_is_no_fault():
+    rig = cruising()
+    rig.loop.reconfigure(rig.robot.settings({"safety.max_speed": 0.3}))
+    assert rig.run(1.5, cruise).mode == "active"
+    assert rig.speeds[-1] == pytest.approx(0.3, abs=0.02)
 
 
 def test_arming_again_does_not_resume_the_old_reference():

@@ -16,6 +16,10 @@ REST_SPEED = 0.02
 # The dry part fades out as if the robot had this time constant, s. Abrupt, it would chatter.
 _FADE_TIME = 0.08
 
+_VISCOUS_SHARE = 0.25
+"""Of the gain that would stop a free wheel within one lag. Wheels may be lighter than guessed,
+and their readings later."""
+
 _MOST_LEAD, _WIDEST_DEAD_BAND = 1.3, 0.1
 """A command beyond this multiple of the wheels' speed, plus these m/s, still speeds them up."""
 
@@ -35,16 +39,12 @@ class Stop(ABC):
         """Say whether a stopping command still asks the robot to move."""
         return False
 
-    def at_rest(self, wheel_speeds: Numbers) -> bool:
-        """Say whether every wheel is still."""
-        return bool(np.all(np.abs(wheel_speeds) * self._radius < REST_SPEED))
-
 
 class Brake(Stop):
-    """Opposes each wheel's motion with a dry and a viscous torque, so it only removes energy.
+    """Opposes each wheel's motion with a dry and a viscous torque.
 
     The dry torque gives the deceleration that `safety.min_friction` promises. The viscous torque
-    brakes harder at speed, and is the most that stays stable on a wheel with no grip at all.
+    brakes harder at speed, and is weak enough to stay stable on a wheel with no grip at all.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -54,7 +54,7 @@ class Brake(Stop):
         self._limit = robot.max_torque or 0.0
         self._dry = robot.mass_guess * deceleration * robot.wheel_radius / len(robot.wheel_names)
         self._fade_speed = deceleration * max(_FADE_TIME, 2 * lag) / robot.wheel_radius
-        self._viscous = robot.wheel_inertia_guess / lag
+        self._viscous = _VISCOUS_SHARE * robot.wheel_inertia_guess / lag
 
     def command(self, wheel_speeds: Numbers, last: Array, dt: float) -> Array:  # noqa: ARG002
         """Return the braking torques, whatever was sent before."""

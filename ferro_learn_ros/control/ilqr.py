@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import casadi as ca
 
-_STEP_SIZES = (1.0, 0.3)
+_STEP_SIZES = (1.0, 0.3, 0.03)
+"""The smallest is for a robot at rest: if no step is taken, nothing changes by the next tick."""
 
 
 @dataclass(frozen=True)

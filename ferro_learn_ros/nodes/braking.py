@@ -2,8 +2,7 @@
 
 The watchdog uses it when `control` falls silent, and `control` on its way out. It needs no `Loop`,
 because the loop may be what failed. Speeds and efforts keep each joint's own sign here: an effort
-against a joint's speed slows it, whatever `robot.reversed_wheels` says, so no mistake there can
-make this run away.
+against a joint's speed slows it, whatever `robot.reversed_wheels` says.
 """
 
 from __future__ import annotations
@@ -16,14 +15,14 @@ from typing import Any
 import numpy as np
 from rclpy.node import Node
 
-from ferro_learn_ros.control.brake import stop_for
+from ferro_learn_ros.control.stopping import Stopping
 from ferro_learn_ros.core.messages import Array, Numbers
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.nodes.commands import CommandPublisher
 from ferro_learn_ros.nodes.inbox import Inbox
 
 SETTLE = 0.1
-"""s of rest that end braking. Zeros follow for as long again, lest one be lost."""
+"""s for which zeros are sent however braking ended, lest one be lost."""
 FRESH = 0.1
 """s for which a wheel speed is braked against. Any longer, and the wheel may have turned round."""
 
@@ -34,7 +33,6 @@ class Motors:
     def __init__(self, node: Node, settings: Settings, joint_states: Inbox) -> None:
         self._settings = settings
         self._joint_states = joint_states
-        self._stop = stop_for(settings)
         # Depth 1: a command that could not be delivered in time is better never delivered.
         self._publisher = CommandPublisher(node, settings, depth=1)
         self._order = settings.command_order
@@ -53,22 +51,24 @@ class Motors:
         zeros = np.zeros(len(self._order))
         unknown = np.full(len(self._settings.robot.wheel_names), math.nan)
         units = np.abs(self._settings.command_scales)
-        moved = sent = time.monotonic()
+        stopping = Stopping(self._settings)
+        started = sent = time.monotonic()
         try:
-            while (now := time.monotonic()) - moved < SETTLE:
+            # A robot that must be held on a slope is let go in the end, as this process will be.
+            while (now := time.monotonic()) - started < stopping.longest:
                 keep_alive()
                 for message, arrival in self._joint_states.take_timed(now):
                     wheels.update(message, arrival)
                 speeds = wheels.speeds(now)
                 # Blind, any torque might speed the robot up; a velocity can still be ramped down.
-                command = self._stop.command(
-                    unknown if speeds is None else speeds, self.last, now - sent
-                )
+                if speeds is None and not wheels.lost(now):
+                    stopping.begin()
+                known = unknown if speeds is None else speeds
+                command = stopping.command(known, self.last, now - sent)
+                if command is None:
+                    break
                 self.send((command / units)[self._order])
                 sent = now
-                over = wheels.lost(now) if speeds is None else self._stop.at_rest(speeds)
-                if not over or self._stop.under_way(command):
-                    moved = now
                 time.sleep(period)
         finally:
             for _ in range(math.ceil(SETTLE / period)):

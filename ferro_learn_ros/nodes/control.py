@@ -75,7 +75,9 @@ class Control(Managed):
     def activate(self) -> None:
         assert self._loop is not None
         self._pacer = Pacer(self._loop.rate)
-        self._references.take(self._now(), "")  # A wish from before is nobody's wish now.
+        self._references.take(
+            self._now(), self._sensors.pose_frame
+        )  # A wish from before is nobody's wish now.
         super().activate()
 
     def deactivate(self, reason: str) -> None:

@@ -53,7 +53,7 @@ def path(stamp: Any, poses: Iterable[tuple[Any, Iterable[float]]]) -> Any:
     return message
 
 
-def read_path(data: bytes) -> tuple[str, Trajectory]:
+def read_path(data: bytes, now: float = 0.0) -> tuple[str, Trajectory]:
     """Return the frame and the trajectory in a serialised `Path`.
 
     rclpy would build six objects a pose, and hold up the loop for several ticks on a long path.
@@ -75,7 +75,8 @@ def read_path(data: bytes) -> tuple[str, Trajectory]:
     time, x, y, _, qx, qy, qz, qw = np.array(rows, dtype=float).reshape(-1, 8).T
     with np.errstate(all="ignore"):  # NaN and huge numbers are for the loop to judge.
         yaw = np.arctan2(2 * (qw * qz + qx * qy), qw**2 + qx**2 - qy**2 - qz**2)
-    timed = bool((time != time[:1]).any())
+    # Stamps that are all past tell when the path was made, not when to drive it.
+    timed = bool((time != time[:1]).any() and time[-1] > now)
     # Many planners leave every orientation at its default, which is no wish to face along x.
     # A timed one along x may mean it, though: that is how a robot is told to reverse.
     oriented = bool(qz.any() or (timed and qw.all() and not np.ptp(y)))

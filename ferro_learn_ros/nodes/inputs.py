@@ -29,7 +29,8 @@ class Sensors:
     def __init__(self, node: Node, settings: Settings) -> None:
         topics = settings.topics
         self.joint_states = Inbox(node, JointState, topics.joint_states, SENSOR)
-        self.pose_frame = ""
+        self.pose_frame: str | None = None
+        """That of the localiser's poses, once one has come."""
         """The frame that the localiser last named."""
         self._imu = Inbox(node, Imu, topics.imu, SENSOR) if topics.imu else None
         self._pose = Inbox(node, Odometry, topics.pose, SENSOR) if topics.pose else None
@@ -69,7 +70,7 @@ class References:
         self._paths = Inbox(node, Path, "ferro_learn/trajectory", 1, raw=True)
         self._goals = Inbox(node, PoseStamped, "goal_pose", 1)
 
-    def take(self, now: float, pose_frame: str) -> list[Reference]:
+    def take(self, now: float, pose_frame: str | None) -> list[Reference]:
         """Return the newest of each kind, in the order of their arrival."""
         found: list[tuple[float, Reference]] = []
         for message, arrival in self._twists.take_timed(now):
@@ -81,17 +82,19 @@ class References:
             if len(data) > MAX_PATH_BYTES:
                 self._drop("path", f"it is over {MAX_PATH_BYTES:,} bytes. Send fewer poses.")
                 continue
-            frame, trajectory = convert.read_path(data)
+            frame, trajectory = convert.read_path(data, now)
             # Without a pose there is no frame to disagree with: the first path defines it.
             if not self._settings.topics.pose or self._in_frame("path", frame, pose_frame):
                 found.append((arrival, trajectory))
         for message, arrival in self._goals.take_timed(now):
-            if self._in_frame("goal", message.header.frame_id, pose_frame):
+            if self._settings.topics.pose and pose_frame is None:
+                self._drop("goal", "no pose has come on topics.pose, so the way to it is unknown.")
+            elif self._in_frame("goal", message.header.frame_id, pose_frame):
                 point, yaw = message.pose.position, ros_messages.yaw_of(message.pose.orientation)
                 found.append((arrival, Goal(arrival, point.x, point.y, yaw)))
         return [reference for _, reference in sorted(found, key=lambda item: item[0])]
 
-    def _in_frame(self, kind: str, frame: str, pose_frame: str) -> bool:
+    def _in_frame(self, kind: str, frame: str, pose_frame: str | None) -> bool:
         world = self._settings.frames.world
         if frame in ("", world, pose_frame):
             return True

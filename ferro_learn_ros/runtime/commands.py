@@ -32,9 +32,9 @@ class CommandHistory:
         self._commands.append((time, command))
 
     @property
-    def last(self) -> tuple[float, Array]:
-        """When the newest command was sent, and the command; zeros if there is none."""
-        return self._commands[-1] if self._commands else (0.0, self._idle)
+    def last(self) -> Array:
+        """The newest command; zeros if there is none."""
+        return self._commands[-1][1] if self._commands else self._idle
 
     def clear(self) -> None:
         """Forget every command."""

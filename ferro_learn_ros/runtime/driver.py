@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.control.brake import stop_for
 from ferro_learn_ros.control.mpc import TIMES, TorqueMpc, VelocityMpc
 from ferro_learn_ros.control.pid import Kanayama, Pid
 from ferro_learn_ros.control.references import Reference
 from ferro_learn_ros.control.safety import SafetyFilter
+from ferro_learn_ros.control.stopping import Stopping
 from ferro_learn_ros.control.velocity_safety import VelocityFilter
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.commands import CommandHistory
 from ferro_learn_ros.templates.bases import Base
@@ -22,12 +21,6 @@ from ferro_learn_ros.templates.vehicle import POSE, WHEELS
 
 _FRESH = 0.03
 """s. The brake acts on a measured state that is this new, and else on the model's prediction."""
-_REST_TIME = 0.1
-"""s for which the wheels must be still, so that locked wheels on ice are not taken for rest."""
-_ZERO_TIME = 0.2
-"""s for which zeros are sent after a stop, in case one is lost."""
-_SPARE_BRAKING_TIME = 3.0
-"""s beyond the longest stop from full speed, after which braking ends even without rest."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +35,8 @@ class Situation:
     measured: float
     """The time of `state`."""
     state: Array
+    wheels_read: bool
+    """Whether the wheel speeds in `state` are current readings."""
     model: Array
     settings: Settings
 
@@ -54,9 +49,9 @@ class Driver:
         self.mpc = TorqueMpc(base) if torque else VelocityMpc(base)
         self._pid = Pid(base) if torque else Kanayama(base)
         self._filter = SafetyFilter(settings) if torque else VelocityFilter(settings)
-        self._stop = stop_for(settings)
+        self.stopping = Stopping(settings)
         self._commands = commands
-        self._braking_left = self._zeros_left = self._still_for = 0.0
+        self._drove = False
         self.plan: Array | None = None
         self.target: Array | None = None
         self.limited = False
@@ -65,9 +60,7 @@ class Driver:
     def follow(self, situation: Situation, reference: Reference) -> tuple[Array, str | None]:
         """Return a command, and the reason if the fallback had to make it."""
         settings, acts = situation.settings, situation.acts
-        stopping = settings.safety.max_speed / (settings.safety.min_friction * GRAVITY)
-        self._braking_left = stopping + _SPARE_BRAKING_TIME
-        self._zeros_left, self._still_for = _ZERO_TIME, 0.0
+        self._drove = True
 
         state = self._expected(situation)
         target = reference.target(acts + TIMES, state[POSE])
@@ -85,25 +78,22 @@ class Driver:
         self._commands.add(situation.now, command)
         return command, failure
 
-    def halt(self, situation: Situation) -> Array | None:
+    def halt(self, situation: Situation, *, armed: bool) -> Array | None:
         """Return stopping commands until the robot rests, then zeros for a moment, then None."""
-        if self._zeros_left <= 0:
-            return None
-        for controller in (self.mpc, self._pid, self._filter):
-            controller.reset()
-        self.plan, self.target, self.limited = None, None, False
+        if self._drove:
+            for controller in (self.mpc, self._pid, self._filter):
+                controller.reset()
+            self.plan, self.target, self.limited, self._drove = None, None, False, False
+            self.stopping.begin()
 
-        fresh = situation.now - situation.measured < _FRESH
-        speeds = (situation.state if fresh else self._expected(situation))[WHEELS]
-        self._still_for = self._still_for + situation.dt if self._stop.at_rest(speeds) else 0.0
-        self._braking_left -= situation.dt
-        if self._still_for > _REST_TIME or self._braking_left <= 0:
-            self._braking_left, self._zeros_left = 0.0, self._zeros_left - situation.dt
-        sent, last = self._commands.last
-        command = np.zeros_like(last)
-        if self._braking_left:
-            command = self._stop.command(speeds, last, max(situation.now - sent, 0.0))
-        self._commands.add(situation.now, command)
+        age = situation.now - situation.measured
+        predicting = _FRESH < age < self.stopping.longest
+        speeds = (self._expected(situation) if predicting else situation.state)[WHEELS]
+        command = self.stopping.command(
+            speeds, self._commands.last, situation.dt, measured=situation.wheels_read, guard=armed
+        )
+        if command is not None:
+            self._commands.add(situation.now, command)
         return command
 
     def _expected(self, situation: Situation) -> Array:

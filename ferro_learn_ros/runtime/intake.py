@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -98,6 +98,11 @@ class Intake:
                 taken.append(reading)
             elif reading.time != newest:  # a repeat does no harm
                 self.drop(reading)
+        # Nothing comes from the future, so a sensor whose stamps do has a clock that runs ahead.
+        leads = {type(each): each.time - now for each in taken if each.time > now}
+        if leads:
+            taken = [replace(each, time=each.time - leads.get(type(each), 0.0)) for each in taken]
+            taken.sort(key=lambda reading: (reading.time, _ORDER[type(reading)]))
         return taken
 
     def restart(self) -> None:

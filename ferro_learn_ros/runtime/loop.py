@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ferro_learn_ros.control.stopping import BACKWARDS
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Calibration, Message, Reading, Trajectory
 from ferro_learn_ros.core.robot_file import load_settings
@@ -25,7 +26,7 @@ from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.runtime.perception import Perception
 from ferro_learn_ros.runtime.supervisor import Supervisor
 from ferro_learn_ros.store import load_base
-from ferro_learn_ros.templates.vehicle import POSE, WHEELS
+from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 
 _INTERPRETED_RATE = 50.0
 _ADAPT_PERIOD = 0.1
@@ -179,7 +180,11 @@ class Loop:
             return self._settings.command.silence
         if blindness := self._perception.blindness(now, self._settings.safety.sensor_timeout):
             return blindness
-        if self._settings.safety.bounded and now - self._perception.pose_time > _POSE_TIMEOUT:
+        safety, (vx, vy, yaw_rate) = self._settings.safety, self._perception.motion.mean[TWIST]
+        share = max(math.hypot(vx, vy) / safety.max_speed, abs(yaw_rate) / safety.max_yaw_rate)
+        if self._supervisor.runs_away(share):
+            return "the robot speeds up beyond its limits"
+        if safety.bounded and now - self._perception.pose_time > _POSE_TIMEOUT:
             return "there is no current pose, which the fence and the keep-out circles need"
         return None
 
@@ -189,9 +194,13 @@ class Loop:
             return None
         measured = now if motion.time is None else motion.time
         acts, model = now + self._commands.delay, self._belief.model()
-        situation = Situation(now, dt, acts, measured, motion.state(), model, settings)
+        read = now - self._perception.wheel_times.max() < settings.safety.sensor_timeout
+        situation = Situation(now, dt, acts, measured, motion.state(), read, model, settings)
         if not self._supervisor.driving:
-            return driver.halt(situation)
+            command = driver.halt(situation, armed=self._supervisor.armed)
+            if driver.stopping.failed and command is not None:
+                self._supervisor.stop(BACKWARDS, always=True)
+            return command
         self._placed = True
         reference = self._mission.reference(situation.state[POSE], settings)
         command, failure = driver.follow(situation, reference)

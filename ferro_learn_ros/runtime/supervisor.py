@@ -11,10 +11,13 @@ ran out does not: a navigator falls silent between goals.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 from ferro_learn_ros.core.names import Mode
 
+_RUNAWAY = 0.5
+"""Share of a speed limit that a robot already beyond it may gain. The filter is braking it."""
 _LONGEST_DEGRADED = 2.0
 """s on the fallback controller, after which the MPC is not coming back."""
 
@@ -26,6 +29,7 @@ class Supervisor:
         self.mode, self.reason = Mode.SHADOW, "not armed"
         self.armed = False
         self._degraded_for = 0.0
+        self._least_excess = math.inf
 
     @property
     def driving(self) -> bool:
@@ -36,9 +40,14 @@ class Supervisor:
         """Allow driving, as soon as all is ready."""
         self.armed = True
 
-    def stop(self, reason: str) -> None:
-        """Disarm, and stop if it was ever in control."""
-        if self.armed:
+    def runs_away(self, share: float) -> bool:
+        """Take the speed as a share of its limit. A limit that was lowered is no runaway."""
+        self._least_excess = min(self._least_excess, share) if share > 1 else math.inf
+        return share > self._least_excess + _RUNAWAY
+
+    def stop(self, reason: str, *, always: bool = False) -> None:
+        """Disarm, and stop if it was ever in control. The first reason stands, unless `always`."""
+        if self.armed or always:
             self.mode = Mode.SHADOW if self.mode is Mode.SHADOW else Mode.STOPPED
             self.reason = reason
         self.armed = False
