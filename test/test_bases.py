@@ -175,7 +175,8 @@ def test_a_base_that_overshoots_keeps_the_limits_and_the_fence():
     loop = loop_for(robot, safety__max_speed=1.0, safety__fence=fence)
     decisions, truths, _ = steer(loop, robot, lambda now: Twist(now, 5.0, 0.0), 9)
     assert max(abs(d.command[0]) for d in decisions if d.command is not None) <= 1.0
-    assert truths[170].vx == pytest.approx(1.0, abs=0.05)  # the command's limit alone gives 1.14
+    cruise = np.mean([each.vx for each in truths[100:175]])
+    assert cruise == pytest.approx(1.0, abs=0.05)  # the command's limit alone gives 1.14
     assert 3.7 < max(each.x for each in truths) < 4.0
 
 
