@@ -47,8 +47,10 @@ _TRACTION_WEIGHT, _TRACTION_MARGIN = 10.0, 1.05
 """On asking a base that takes velocity for more than this multiple of the estimated grip."""
 _TWIST_BANDWIDTH = 3.0
 """Times the bandwidth, when only a twist is held: slower would add to the base's own lag."""
-_HALVING_DELAY = 1.5
-"""s of a base's lateness at which the bandwidth is halved. No model undoes a delay exactly."""
+_POSE_DOUBT, _TWIST_DOUBT = 0.16, 0.065
+"""s of doubt in the delay at which the bandwidth is halved."""
+_MOST_DOUBT = 0.15
+"""s. Any more caution, and the robot would stray further than it could ever oscillate."""
 _LARGEST_ERROR = 0.25
 """m. A target further off is brought nearer, so that the robot catches up calmly."""
 
@@ -70,6 +72,8 @@ class Mpc(ABC):
         self._states, self._count = len(system.states), len(system.inputs)
         self._plan = np.zeros((len(STEPS), iteration.size1_out(0)))
         self._time: float | None = None
+        self.delay_doubt = 0.0
+        """s by which the model's delay may be wrong."""
 
     @property
     def poses(self) -> Array:
@@ -116,7 +120,7 @@ class Mpc(ABC):
         accelerations = (twists[1:] - twists[:-1]) / STEPS[:, None]
         data = np.column_stack([poses[1:], twists[1:], accelerations, STEPS, planned])
         tuning = [
-            self._bandwidth(target, model, settings),
+            self._bandwidth(target, settings),
             holds_pose,
             *limits[1:],
             self._size,
@@ -163,7 +167,7 @@ class Mpc(ABC):
             horizon=len(STEPS),
         )
 
-    def _bandwidth(self, _target: Target, _model: Array, settings: Settings) -> float:
+    def _bandwidth(self, _target: Target, settings: Settings) -> float:
         return settings.control.bandwidth
 
     @abstractmethod
@@ -207,15 +211,16 @@ class VelocityMpc(Mpc):
 
     _heading_lever = 0.9
 
-    def __init__(self, base: Base) -> None:
-        super().__init__(base)
-        self._lateness = [base.system.index(name) for name in ("command_delay", "command_lag")]
-
-    def _bandwidth(self, target: Target, model: Array, settings: Settings) -> float:
-        if not target.holds_pose:
-            return _TWIST_BANDWIDTH * settings.control.bandwidth
-        delay, lag = model[self._lateness].tolist()
-        return float(settings.control.bandwidth / (1 + (delay + lag / 2) / _HALVING_DELAY))
+    def _bandwidth(self, target: Target, settings: Settings) -> float:
+        # What is not known of the delay cannot be planned for, and would make the loop oscillate.
+        share, halving = (
+            (1.0, _POSE_DOUBT) if target.holds_pose else (_TWIST_BANDWIDTH, _TWIST_DOUBT)
+        )
+        return (
+            share
+            * settings.control.bandwidth
+            / (1 + (min(self.delay_doubt, _MOST_DOUBT) / halving) ** 2)
+        )
 
     def _strain(
         self, after: ca.SX, dt: ca.SX, planned: ca.SX, scale: ca.SX, _bandwidth: ca.SX

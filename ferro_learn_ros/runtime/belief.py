@@ -55,6 +55,13 @@ class Belief:
         values = self.values.tolist()
         return {name: values[index] for name, index in self._reported.items()}
 
+    def doubt(self, name: str) -> float:
+        """Return how far an applied value may be from the truth; zero if it is not estimated."""
+        if name not in self._reported:
+            return 0.0
+        estimate = self.estimates[name]
+        return estimate.std + abs(estimate.value - float(self.values[self._reported[name]]))
+
     def model(self) -> Array:
         """Return the vector that the base's `step` takes."""
         return np.concatenate([self.values, self.disturbance.wrench, self._weights])

@@ -202,6 +202,7 @@ class Loop:
                 self._supervisor.stop(BACKWARDS, always=True)
             return command
         self._placed = True
+        driver.mpc.delay_doubt = self._belief.doubt("command_delay")
         reference = self._mission.reference(situation.state[POSE], settings)
         command, failure = driver.follow(situation, reference)
         self._supervisor.report(failure, dt, self._perception.faults)

@@ -29,7 +29,7 @@ _RESPONSE = (
     # Apart from the speed's, as the base turns by a separation of its own, and tyres scrub.
     Parameter("command_turn_gain", "", 1.0, std=0.35, lower=0.15, upper=3.0, accuracy=0.03),
     Parameter("command_lag", "s", 0.15, std=0.3, lower=0.02, upper=2.0, accuracy=0.15),
-    Parameter("command_delay", "s", 0.08, std=0.15, lower=0.0, upper=LONGEST_DELAY, accuracy=0.15),
+    Parameter("command_delay", "s", 0.08, std=0.3, lower=0.0, upper=LONGEST_DELAY, accuracy=0.15),
     Parameter("dead_band", "m/s", 0.0, std=0.05, lower=0.0, upper=0.5, accuracy=0.15),
 )
 """How a base answers velocity commands."""
