@@ -175,14 +175,14 @@ class MotionFilter:
         """Take wheel speeds, NaN where a wheel was not read. `gyro` says that the IMU is alive."""
         self._advance(time)
         treads = self.radius * speeds
-        self.tread_noise.add(listed := treads.tolist())
-        if self._rolled == math.inf or any(abs(tread) > _IDLE_SPEED for tread in listed):
-            self._rolled = time
+        self.tread_noise.add(treads.tolist())
         vx, vy, yaw_rate, ax = self.mean[VX : AX + 1].tolist()
         vx -= ((self.time or time) - time) * ax
         wheels = self._odometer.read(
             np.array([vx, vy, yaw_rate]), self.force * gyro, treads, values
         )
+        if self._rolled == math.inf or max(map(abs, wheels.treads.tolist())) > _IDLE_SPEED:
+            self._rolled = time
         self.idle = time - self._rolled > _IDLE_TIME
         resting = self.idle and grounded and abs(wheels.error[2]) < 4 * self.yaw_rate_std
         self.parked = resting and time - self._rolled > _PARKED_TIME

@@ -21,6 +21,8 @@ _STALL_FORCE = 0.25
 """Share of the weight. Pushing this hard without moving is being stuck, not holding a slope."""
 _STUCK_TIME = 0.3
 """s. Every start on ice looks like being stuck for a moment."""
+_CREEPING = 0.15
+"""m/s that a shaking robot may seem to make while it digs itself in."""
 _LEAST_CHURN, _CHURN_SHARE, _CHURN_TIME = 0.075, 0.35, 0.5
 """Wheels churn if they call for a turn at this many m/s, and the body makes less than this share
 of it, both as means over this many s."""
@@ -30,7 +32,9 @@ _FREE_FORCE = 0.025
 _FREE_TIME = 0.15
 _AIRBORNE_HOLD = 0.3
 """s for which the robot is taken to be in the air after the last sign of it."""
-_LONGEST_HOP = 1.0
+_STRIDE = 0.8
+"""The same once it was raised: someone who walks with it sways it this often."""
+_LONGEST_HOP = 1.5
 """s, the hold included."""
 _LONGEST_HOLD = 5.0
 """s for which it is, once raised and not lowered. Nobody holds a robot quite still for longer."""
@@ -91,7 +95,7 @@ class RegimeDetector:
         self._advance += share * (vx - self._advance)
         called = abs(self._called)
         leeway = 1.3 if self.regime is Regime.STUCK else 1.0  # or the regime would flicker
-        staying = abs(self._advance) < leeway * _STILL_SPEED and abs(self._made) < 3 * _STILL_SPEED
+        staying = max(abs(self._advance), abs(self._made)) < _CREEPING
         return (
             staying and called > _LEAST_CHURN and abs(self._made) < leeway * _CHURN_SHARE * called
         )
@@ -106,13 +110,15 @@ class RegimeDetector:
         self._unloaded = self._unloaded + dt if free else 0.0
         # Wheels that roll with the body, or push it, vouch for the ground.
         loose = motion.idle or (any(self.slip.slipping) and (free or traction is None))
-        swaying = vertical.swaying and (motion.idle or (loose and self._aloft > 0))
+        raised = self._aloft > 0 and vertical.raised
+        swaying = vertical.swaying and (motion.idle or raised)
         proven = self._unloaded > _FREE_TIME or (free and self._aloft > 0)
         self._quiet = 0.0 if vertical.off_ground or swaying or proven else self._quiet + dt
 
-        hanging = self._aloft > 0 and vertical.raised and loose
         held = self._quiet < _LONGEST_HOLD or (self._held > 0 and not motion.idle)
-        airborne = self._quiet < _AIRBORNE_HOLD or (hanging and held)
+        airborne = self._quiet < (_STRIDE if raised else _AIRBORNE_HOLD) or (
+            raised and loose and held
+        )
         if self.carried and not airborne and not motion.located:
             motion.forget_velocity()
         self._aloft = self._aloft + dt if airborne else 0.0

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 import math
 
+FROZEN_TIME = 0.08
+"""s for which a reading must look stopped. A driver that misses a cycle repeats itself too."""
+NOISE_PEAK = 8.0
+"""Standard deviations that noise never reaches."""
+
 _LEAST_SILENCE, _MISSED_SAMPLES = 0.14, 2.5
 """A sensor is silent after this many s, or of its own periods if that is longer."""
 _LONGEST_PERIOD = 0.35

@@ -9,13 +9,14 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array, Command, Estimate, Pose
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.estimate.health import ImuHealth, WheelHealth
+from ferro_learn_ros.estimate.imu_health import ImuHealth
 from ferro_learn_ros.estimate.motion import MotionFilter
 from ferro_learn_ros.estimate.motion_model import GYRO_BIAS, SCALE
 from ferro_learn_ros.estimate.odometry import DeadReckoning, Odometry
 from ferro_learn_ros.estimate.regime import RegimeDetector
 from ferro_learn_ros.estimate.samples import Sample
 from ferro_learn_ros.estimate.traction import SlideMeter, TractionMeter
+from ferro_learn_ros.estimate.wheel_health import WheelHealth
 from ferro_learn_ros.runtime.belief import Belief
 from ferro_learn_ros.runtime.commands import CommandHistory
 from ferro_learn_ros.runtime.intake import Checked, Inertial, WheelReading
@@ -45,6 +46,7 @@ class Perception:
         self.imu_time = self.pose_time = -math.inf
         self._last: tuple[float, Array] | None = None
         self._separation = vehicle.system.index("wheel_separation")
+        self._max_torque = (vehicle.drive.robot.max_torque or 0.0) * base.takes_torque
         self._names = vehicle.drive.robot.wheel_names
         self._imu, self._wheels = ImuHealth(self.motion), WheelHealth(self.motion, len(self._names))
         self._reckoning = DeadReckoning(self.motion, vehicle)
@@ -133,13 +135,21 @@ class Perception:
     def _add_wheels(self, now: float, reading: WheelReading) -> list[Array]:
         """Return the reading's torques, or nothing if no wheel of it can be believed."""
         time, gyro = reading.time, self._has_gyro(reading.time)
-        speeds = self._wheels.screen(now, time, reading.speeds, reading.angles, gyro)
+        pushing = self._max_torque and self._commands.covers(time, time)
+        pushes = self._commands.last / self._max_torque if pushing else np.zeros(len(self._names))
+        speeds = self._wheels.screen(now, time, reading.speeds, reading.angles, pushes, gyro=gyro)
         read = ~np.isnan(speeds)
-        if not (self._wheels.whole or read.any()):
+        blind = not (self._wheels.whole or read.any())
+        if blind and "frozen" in self.faults.values():
+            # Dead encoders look like a great drag, which braking must not push against.
+            self._belief.disturbance.fade(math.inf)
+        if blind and not gyro:
             return []
         grounded = not gyro or self.detector.regime is not Regime.AIRBORNE
         self.motion.add_wheels(time, speeds, self._belief.values, gyro=gyro, grounded=grounded)
         self.wheel_times[read] = time
+        if blind:
+            return []
         # A drive whose encoder has failed may not report its effort truly either.
         return [reading.torques if self._wheels.whole else np.where(read, reading.torques, np.nan)]
 
