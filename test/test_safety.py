@@ -242,13 +242,16 @@ names = st.just(["left_joint", "right_joint"]) | st.lists(
 messages = st.one_of(
     st.builds(Joints, stamps, names, optional, optional, optional),
     st.builds(Imu, stamps, arrays, arrays),
+    st.builds(Imu, st.floats(-0.1, 0.1), st.just([0.0, 0.0, 0.1]), st.just([0.0, 0.0, 9.8])),
     st.builds(Pose, stamps, numbers, numbers, numbers),
     st.builds(Command, stamps, arrays),
     st.builds(Twist, stamps, numbers, numbers),
     st.builds(Goal, stamps, numbers, numbers, numbers),
     st.builds(Trajectory, optional, arrays, arrays, optional),
 )
-clock_steps = st.one_of(st.just(0.01), st.just(0.01), st.floats(-1, 5), numbers)
+clock_steps = st.one_of(
+    st.just(0.01), st.just(0.01), st.floats(-0.03, 0.03), st.floats(-1, 5), numbers
+)
 
 
 @pytest.fixture(scope="module")

@@ -95,14 +95,10 @@ class Intake:
             newest = max(self._newest.get(type(reading), -math.inf), now - _OLDEST)
             if newest < reading.time <= now + EARLIEST:
                 self._newest[type(reading)] = reading.time
-                taken.append(reading)
+                # Nothing comes from the future: that sensor's clock runs a little ahead.
+                taken.append(replace(reading, time=now) if reading.time > now else reading)
             elif reading.time != newest:  # a repeat does no harm
                 self.drop(reading)
-        # Nothing comes from the future, so a sensor whose stamps do has a clock that runs ahead.
-        leads = {type(each): each.time - now for each in taken if each.time > now}
-        if leads:
-            taken = [replace(each, time=each.time - leads.get(type(each), 0.0)) for each in taken]
-            taken.sort(key=lambda reading: (reading.time, _ORDER[type(reading)]))
         return taken
 
     def restart(self) -> None:

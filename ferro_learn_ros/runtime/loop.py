@@ -165,14 +165,14 @@ class Loop:
         if not abs(now) < LARGEST_TIME:
             self.stop("the clock is not a valid time")
             return last or 0.0, 1 / self.rate
-        self._now = now = float(now)
         if last is not None and now < last - _TIME_JUMP:
             self.stop("time jumped back")
             self._intake.restart()
             self._perception.restart()
             self._commands.clear()
             last = None
-        return now, 1 / self.rate if last is None else min(max(now - last, 0.0), 0.1)
+        self._now = now = float(now if last is None else max(now, last))
+        return now, 1 / self.rate if last is None else min(now - last, 0.1)
 
     def _fault(self, now: float) -> str | None:
         """Return why the robot cannot be driven, if so."""
