@@ -30,6 +30,7 @@ from field_rig import (
 from ferro_learn_ros.core.messages import Command, Imu, Joints, Twist
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.logs import open_log
+from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.runtime.evidence import Evidence
 from ferro_learn_ros.runtime.intake import Intake
@@ -220,10 +221,72 @@ def test_a_parked_robot_learns_its_gyros_bias_and_holds_its_heading():
     assert np.ptp(yaws[len(yaws) // 2 :]) < 0.005  # 0.1 rad if the bias were not learned
 
 
+def test_a_skid_steer_gives_its_effective_separation_with_one_wheel_reversed(check):
+    names = ["fl", "rl", "fr", "rr"]
+
+    def spread(values):
+        return np.repeat(values, 2) * [-1, 1, 1, 1]
+
+    four = spoil(Joints, names=lambda _: names, position=spread, velocity=spread, effort=spread)
+    robot = {"robot.drive": "skid_steer", "robot.wheel_separation": 0.3, "robot.wheelbase": 0.25}
+    sides = {"robot.left_wheel_names": names[:2], "robot.right_wheel_names": names[2:]}
+    result = check(spoil(Joints, effort=lambda _: None)(four(CLEAN)), robot | sides)
+    assert findings(result)["wheel_reversed"].endswith("[fl]")
+    assert value(result, "wheel_separation") == pytest.approx(SEPARATION, rel=0.03)
+
+
+def test_a_separation_far_from_the_drawn_one_is_still_found(check, same):
+    result = check(CLEAN, {"robot.wheel_separation": 1.2})
+    assert "dimensions_implausible" in findings(result, "warning")
+    same(result, rel=0.01, names=["wheel_separation"])
+
+
+@pytest.mark.parametrize("covariance", [0.0, -1.0])
+def test_a_zero_quaternion_and_any_covariance_change_nothing(check, same, covariance, monkeypatch):
+    to_ros = BagWriter._to_ros
+
+    def careless(writer, message):
+        topic, ros = to_ros(writer, message)
+        if isinstance(message, Imu):
+            ros.orientation.w = 0.0
+            for name in ("orientation", "angular_velocity", "linear_acceleration"):
+                getattr(ros, f"{name}_covariance")[0] = covariance
+        return topic, ros
+
+    monkeypatch.setattr(BagWriter, "_to_ros", careless)
+    same(check(CLEAN), rel=1e-9)
+
+
+@pytest.mark.parametrize(("kind", "name"), [(Imu, "The IMU"), (Joints, "right_wheel")])
+def test_a_frozen_sensor_is_named_and_bridged(check, same, kind, name):
+    last = [m for m in CLEAN if isinstance(m, kind) and m.time < START + 5][-1]
+    if kind is Imu:
+        freeze = spoil(Imu, 5, 7, gyro=lambda _: last.gyro, accel=lambda _: last.accel)
+    else:
+        held = {"position": lambda q: [q[0], last.position[1]]}
+        freeze = spoil(Joints, 5, 7, velocity=lambda w: [w[0], last.velocity[1]], **held)
+    result = check(freeze(CLEAN))
+    assert name in findings(result, "warning")["sensor_frozen"]
+    same(result, rel=0.02, names=["wheel_separation"])
+
+
+def test_spikes_change_nothing(check, same):
+    spikes = [spoil(Imu, t, t + 0.02, gyro=lambda gyro: gyro + 30) for t in (3.99, 5.99)]
+    spikes += [
+        spoil(Joints, t, t + 0.02, velocity=lambda w: np.add(w, [200, 0])) for t in (4.99, 6.99)
+    ]
+    same(check(spoiled(spikes)), rel=0.02)
+
+
 def test_a_gap_is_reported_and_bridged(check, same):
     result = check([m for m in CLEAN if not (isinstance(m, Imu) and 5 < m.time - START < 6)])
     assert "The IMU fell silent once, for 1.00 s" in findings(result)["sensor_gap"]
     same(result, rel=0.02)
+
+
+def test_one_silent_encoder_is_named(check):
+    alone = dict.fromkeys(("names", "position", "velocity", "effort"), lambda values: values[:1])
+    assert "right_wheel" in findings(check(spoil(Joints, 5, 6, **alone)(CLEAN)))["sensor_gap"]
 
 
 def test_a_sensor_that_dies_leaves_a_gap(check):
@@ -269,6 +332,18 @@ def test_wheels_that_spin_in_the_air_teach_nothing(check, same):
     result = check(carried)
     assert "airborne" in {spell["regime"] for spell in result["regimes"]}
     same(result, rel=0.02, names=["wheel_separation"])
+
+
+@pytest.mark.parametrize(("speeds", "seconds"), [([0.0, 0.0], 14), ([4.0, 5.0], 4)])
+def test_being_carried_about_is_taken_for_no_quirk(speeds, seconds, tmp_path):
+    carried = [
+        message
+        for t in START + np.arange(10, 10 + seconds, 1 / RATE)
+        for message in (Joints(t, NAMES, None, speeds), Imu(t, [0, 0.1, 3.0], [7.5, 0.0, 6.3]))
+    ]
+    settings = settings_from(ROBOT, "test")
+    log = open_log(record(tmp_path / "bag", NO_POSITION(CLEAN) + carried), settings)
+    assert not Diagnosis(log, settings).quirks
 
 
 def contradictions(messages, changes=None, driving=False):

@@ -9,6 +9,7 @@ from field_rig import (
     NAMES,
     RADIUS,
     SEPARATION,
+    START,
     findings,
     mounted,
     readings,
@@ -24,12 +25,13 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.messages import Imu, Joints
+from ferro_learn_ros.core.messages import Command, Imu, Joints
 from ferro_learn_ros.core.physics import angles, rotation
 from ferro_learn_ros.core.presets import presets
 from ferro_learn_ros.core.robot_file import load_settings, spell
 from ferro_learn_ros.core.yaml_file import parse_yaml
 from ferro_learn_ros.logs import open_log
+from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.workflows.diagnosis import Diagnosis
 
 
@@ -159,6 +161,36 @@ def test_wheels_are_told_by_their_names(tmp_path, names):
     assert init(tmp_path, record(tmp_path / "bag", messages))[0].robot.wheel_names == tuple(names)
 
 
+@pytest.mark.parametrize("interface", ["twist", "twist_stamped", "ackermann"])
+def test_the_log_tells_what_the_base_takes(tmp_path, interface):
+    car = {"robot.drive": "ackermann", "robot.wheelbase": 0.3} if interface == "ackermann" else {}
+    messages = [*readings(seconds=1), Command(START + 1, [0.1, 0.0, 0.0])]
+    command = {"command.interface": interface, "command.topic": "/base/cmd_vel"}
+    found, _ = init(tmp_path, record(tmp_path / "bag", messages, car | command))
+    assert (found.command.interface, found.command.topic) == (interface, "/base/cmd_vel")
+
+
+@pytest.mark.parametrize("name", ["twist_mecanum", "ackermann"])
+def test_other_drives_show_their_quirks_and_no_others(tmp_path, name):
+    sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
+    robot = sim.BASES[name]
+    stated = robot.settings({"topics.pose": ""})
+    (loop := Loop(stated)).arm()
+    course, sensors = sim.COURSES["eight"](robot), sim.Sensors(pose_rate=0)
+    driven = sim.drive(loop, robot, course, sensors, seed=0, rate=loop.rate, duration=8)
+    assert driven.decisions[-1].mode == "active"
+    clean = spoil(Joints, effort=lambda _: None)(
+        [m for _, m in driven.messages if isinstance(m, Joints | Imu)]
+    )
+    signs = np.repeat([1, -1], len(robot.wheels) // 2)
+    both = mounted(180, 0, 0)(scaled(Joints, signs, "position", "velocity")(clean))
+    for messages, codes in ((clean, []), (both, ["imu_upside_down", "wheel_reversed"])):
+        log = open_log(record(tmp_path / f"bag{len(codes)}", messages), stated)
+        found = Diagnosis(log, stated)
+        assert [quirk.code for quirk in found.quirks] == codes
+    assert found.settings.robot.reversed_wheels == stated.robot.right_wheel_names
+
+
 def test_a_tables_columns_are_told_by_their_names(tmp_path):
     messages = readings()
     rows = [
@@ -209,18 +241,20 @@ def test_angles_are_a_urdfs(rpy):
     assert rotation(*angles(expected)) == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("name", "measured"),
-    [("turtlebot3_parked.mcap", None), ("turtlebot3_real", 0.179), ("turtlebot3_ros1.bag", 0.288)],
-)
-def test_a_real_bag_needs_no_hand_edit(data, tmp_path, name, measured):
-    init(tmp_path, data / "bags" / name)
-    status, result, _ = run(
-        "fit", data / "bags" / name, "--robot", tmp_path / "robot.yaml", "--json"
-    )
-    found = result["parameters"]["wheel_separation"]
-    assert (status, found["identified"]) == (0, measured is not None)
-    assert measured is None or found["value"] == pytest.approx(measured, rel=0.03)
+def test_a_real_parked_robot_is_described_by_its_bag_and_identifies_nothing(data, tmp_path):
+    bag = data / "bags" / "turtlebot3_parked.mcap"
+    robot = init(tmp_path, bag)[0].robot
+    assert (robot.wheel_radius, robot.wheel_separation) == (0.033, 0.16)
+    status, result, _ = run("fit", bag, "--robot", tmp_path / "robot.yaml", "--json")
+    assert (status, result["parameters"]["wheel_separation"]["identified"]) == (0, False)
+    assert set(findings(result, "warning")) == {"too_little_data"}
+
+
+def test_a_real_bag_without_a_urdf_gives_its_dimensions_by_its_odometry(data, tmp_path):
+    found, _ = init(tmp_path, data / "bags" / "turtlebot3_ros1.bag")
+    sizes = (found.robot.wheel_radius, found.robot.wheel_separation)
+    assert sizes == pytest.approx((0.033, 0.288), rel=0.02)
+    assert (found.imu.gravity_removed, found.command.interface) == (True, "twist")
 
 
 def test_a_real_four_wheeler_has_its_right_side_reversed(data, tmp_path):

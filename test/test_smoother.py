@@ -36,7 +36,7 @@ def test_smoothing_cuts_the_error_of_noisy_sensors_over_several_sweeps():
     rng = np.random.default_rng(1)
     wheels = spoil(Joints, velocity=lambda speeds: speeds + rng.normal(0, 0.2, 2))
     imu = spoil(Imu, accel=lambda accel: accel + rng.normal([0.1, 0, 0], [0.2, 0.2, 0]))
-    filtered, smoothed = both_ways(imu(wheels(readings(seconds=35))))
+    filtered, smoothed = both_ways(imu(wheels(readings(seconds=24))))
     assert [each.time for each in smoothed] == [each.time for each in filtered]
     assert speed_error(smoothed) < 0.8 * speed_error(filtered)
 

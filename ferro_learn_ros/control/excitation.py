@@ -31,7 +31,7 @@ def excitation(settings: Settings, space: float, speed: float) -> Array:
     turn = min(0.8 * settings.safety.max_yaw_rate, speed / lever, 1.5)
     # Crawling shows dead band and dry friction; the faster dashes show damping, mass and lag.
     moves = [(0.15 * speed, 0.0), (0.5 * speed, 0.0), (-speed, 0.0), (speed, 0.0)]
-    if str(robot.drive) == "ackermann":
+    if robot.drive == "ackermann":
         turn = min(turn, _CAR_CURVATURE / (robot.wheelbase or 1.0) * speed)
         moves += [(share * speed, share * side * turn) for share in (0.5, 1) for side in (1, -1)]
     else:

@@ -14,6 +14,7 @@ turtlebot3_burger:
     wheel_radius: 0.033
     wheel_separation: 0.160
     joint_velocity_unit: m/s
+  command: {interface: twist_stamped}
   safety: {max_speed: 0.22, max_yaw_rate: 2.84}
 
 turtlebot3_waffle:
@@ -29,18 +30,21 @@ turtlebot3_waffle:
     wheel_radius: 0.033
     wheel_separation: 0.287
     joint_velocity_unit: m/s
+  command: {interface: twist_stamped}
   safety: {max_speed: 0.26, max_yaw_rate: 1.82}
 
 turtlebot4:  # on its iRobot Create 3 base
   sources:
     - iRobotEducation/create3_sim@7df657e
     - irobot_create_common/irobot_create_control/config/control.yaml
+    - irobot_create_common/irobot_create_nodes/src/motion_control_node.cpp
   robot:
     drive: differential
     left_wheel_names: [left_wheel_joint]
     right_wheel_names: [right_wheel_joint]
     wheel_radius: 0.03575
     wheel_separation: 0.233
+  command: {interface: twist_stamped}
   safety: {max_speed: 0.46, max_yaw_rate: 1.9}
 
 husky:  # A200
@@ -56,6 +60,7 @@ husky:  # A200
     wheel_radius: 0.1651
     wheel_separation: 0.555
     wheelbase: 0.512
+  command: {interface: twist, topic: platform/cmd_vel_unstamped}
   topics: {joint_states: platform/joint_states}
   safety: {max_speed: 1.0, max_yaw_rate: 1.0}
 
@@ -72,8 +77,44 @@ jackal:
     wheel_radius: 0.098
     wheel_separation: 0.37559
     wheelbase: 0.262
+  command: {interface: twist, topic: platform/cmd_vel_unstamped}
   topics: {joint_states: platform/joint_states}
   safety: {max_speed: 2.0, max_yaw_rate: 4.0}
+
+rosbot_xl:  # on mecanum wheels
+  sources:
+    - husarion/rosbot_xl_ros@2356b5f
+    - rosbot_xl_controller/config/mecanum_drive_controller.yaml
+    - rosbot_xl_controller/launch/controller.launch.py
+    - rosbot_xl_description/urdf/body.urdf.xacro
+    - rosbot_xl_bringup/config/ekf.yaml
+  robot:
+    drive: mecanum
+    left_wheel_names: [fl_wheel_joint, rl_wheel_joint]
+    right_wheel_names: [fr_wheel_joint, rr_wheel_joint]
+    wheel_radius: 0.05
+    wheel_separation: 0.270
+    wheelbase: 0.170
+  imu: {rpy: [3.14159, 0.0, 0.0]}
+  command: {interface: twist}
+  topics: {imu: imu_broadcaster/imu}
+  safety: {max_speed: 0.8, max_yaw_rate: 3.14}
+
+f1tenth:  # its stack publishes no joint states, so the wheels' names are ours
+  sources:
+    - f1tenth/f1tenth_gym_ros@883394d
+    - launch/ego_racecar.xacro
+    - f1tenth/f1tenth_system@ae64e05
+    - README.md
+  robot:
+    drive: ackermann
+    left_wheel_names: [rear_left_wheel]
+    right_wheel_names: [rear_right_wheel]
+    wheel_radius: 0.0508
+    wheel_separation: 0.2413  # the body's width and one wheel's
+    wheelbase: 0.3302
+  command: {interface: ackermann, topic: drive}
+  topics: {imu: sensors/imu/raw}
 
 odrive_differential:  # the BotWheel Explorer
   sources:

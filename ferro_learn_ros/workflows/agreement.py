@@ -44,7 +44,7 @@ def felt_motion(survey: Survey, settings: Settings) -> complex | None:
     """
     treads, (gyro, accel) = survey.treads(settings), survey.imu(settings)
     forward, sideways = treads.mean(axis=1), np.zeros(len(treads))
-    if str(settings.robot.drive) == "mecanum":
+    if settings.robot.drive == "mecanum":
         sideways = treads @ np.array([-1, 1, 1, -1]) / 4
     turning = 1j * gyro[:, 2] * (forward + 1j * sideways)
     felt = accel[:, 0] + 1j * accel[:, 1]

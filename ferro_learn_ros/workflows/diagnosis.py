@@ -57,8 +57,12 @@ class Diagnosis:
     def watch(self, elapsed: float, decision: Decision) -> None:
         """Take the loop's next decision."""
         self._dropped = decision.dropped
-        for fault in decision.faults.items():
-            self._faults.setdefault(fault, elapsed)
+        wheels = self.settings.robot.wheel_names
+        all_silent = all(decision.faults.get(wheel) == "silent" for wheel in wheels)
+        for sensor, fault in decision.faults.items():
+            # A whole topic's silence is judged by its stamps, as the recorder may just be late.
+            if fault != "silent" or (sensor in wheels and not all_silent):
+                self._faults.setdefault((sensor, fault), elapsed)
 
     def findings(self, parameters: Mapping[str, Estimate]) -> list[Finding]:
         """Return all that there is to say, given what was estimated in the end."""
@@ -94,9 +98,6 @@ class Diagnosis:
 
     def _failures(self) -> Iterator[Finding]:
         for (sensor, fault), start in self._faults.items():
-            timing = self.survey.timing.get(sensor if sensor in _SENSORS else "wheels")
-            if fault == "silent" and (timing is None or timing.gaps):
-                continue  # told already, as a gap or as a missing sensor
             yield Finding(
                 "sensor_gap" if fault == "silent" else f"sensor_{fault}",
                 "warning",

@@ -18,6 +18,7 @@ from ferro_learn_ros.core.robot_file import FIELDS, flatten, settings_from, spel
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.contents import Contents, look_into
+from ferro_learn_ros.logs.ros_messages import COMMAND_TYPES
 from ferro_learn_ros.workflows.agreement import separation_ratio
 from ferro_learn_ros.workflows.diagnosis import Diagnosis
 from ferro_learn_ros.workflows.urdf import NOT_DRIVEN, read_urdf, urdf_settings
@@ -26,6 +27,8 @@ _LEFT, _RIGHT = "robot.left_wheel_names", "robot.right_wheel_names"
 _RADIUS, _SEPARATION, _WHEELBASE = "robot.wheel_radius", "robot.wheel_separation", "robot.wheelbase"
 _LOG, _GUESS = "From the log.", "A GUESS: measure it."
 _TURNS = "From the log's turns, and wheel_radius."
+_COUNTED = "By the number of wheels."
+_AT_THE_BASE = re.compile("platform|controller|ackermann_cmd")
 _TYPICAL_RADIUS = 0.1
 _TYPICAL_SEPARATION, _TYPICAL_WHEELBASE = 4.0, 3.2
 """In wheel radii."""
@@ -94,12 +97,13 @@ def draft_robot(
     if urdf:
         values = urdf_settings(read_urdf(urdf), str(urdf), frame)
         if draft.values.get("robot.drive") in ("mecanum", "ackermann"):
-            del values["robot.drive"]  # a URDF seldom tells these from a skid steer
+            del values["robot.drive"]  # a URDF may not tell these from a skid steer
         draft.take({"robot.reversed_wheels": []} | values, "From the URDF.")
     if radius is not None:
         draft.take({_RADIUS: radius}, "As given.")
     if log:
         _take_names(draft, log, contents)
+        _take_command(draft, contents)
         draft.take({"topics.imu": imu} if imu else {}, _LOG)
     _guess_dimensions(draft)
     if log:
@@ -135,10 +139,28 @@ def _take_names(draft: Draft, log: Path, contents: Contents) -> None:
         draft.take({_LEFT: left, _RIGHT: right, "robot.reversed_wheels": []}, _LOG)
         if not wheels:
             drive = "differential" if len(left) == 1 else "skid_steer"
-            draft.take({"robot.drive": drive}, "By the number of wheels.")
+            draft.take({"robot.drive": drive}, _COUNTED)
         wheels = {*left, *right}
     topics = [topic for topic, joints in contents.joints.items() if wheels <= joints]
     draft.take({"topics.joint_states": min(topics, key=len)} if topics else {}, _LOG)
+
+
+def _take_command(draft: Draft, contents: Contents) -> None:
+    """Take the velocity topic that is nearest to the base, behind any multiplexer."""
+    if "AckermannDriveStamped" in contents.topics and draft.origins["robot.drive"] == _COUNTED:
+        draft.take({"robot.drive": "ackermann"}, _LOG)
+    steered = draft.values["robot.drive"] == "ackermann"
+    found = {
+        topic: interface
+        for interface in (["ackermann"] if steered else ["twist", "twist_stamped"])
+        for topic in contents.topics.get(COMMAND_TYPES[interface].rpartition("/")[2], ())
+        if steered or re.search("/(cmd_vel(_unstamped|_stamped)?|reference)$", f"/{topic}")
+    }
+    if found:
+        topic = min(found, key=lambda name: (not _AT_THE_BASE.search(name), len(name)))
+        draft.take({"command.interface": found[topic], "command.topic": topic}, _LOG)
+        if not steered:  # whatever drove the base will now drive us
+            draft.take({"topics.cmd_vel_stamped": found[topic] == "twist_stamped"}, _LOG)
 
 
 def _wheels_among(joints: Collection[str], log: Path) -> tuple[list[str], list[str]]:
@@ -180,7 +202,7 @@ def _take_driving(draft: Draft, path: Path, contents: Contents) -> None:
         diagnosis = Diagnosis(log, draft.settings)
     if ratio := separation_ratio(diagnosis.survey, diagnosis.settings):
         robot = diagnosis.settings.robot
-        scrub = 1.0 if robot.drive == "differential" else _TYPICAL_SCRUB
+        scrub = _TYPICAL_SCRUB if robot.drive in ("skid_steer", "mecanum") else 1.0
         draft.guess(_SEPARATION, ratio * robot.wheel_separation / scrub, _TURNS)
     draft.findings += log.findings
     for quirk in diagnosis.quirks:

@@ -134,7 +134,7 @@ def _tilt(survey: Survey, settings: Settings) -> Iterator[Quirk]:
 
 def _same_side(survey: Survey, settings: Settings) -> Iterator[Quirk]:
     """Make each side agree with its first wheel. `_sides` then finds which way that side runs."""
-    if str(settings.robot.drive) == "mecanum":  # whose wheels oppose each other to go sideways
+    if settings.robot.drive == "mecanum":  # whose wheels oppose each other to go sideways
         return
     treads, names = survey.treads(settings), settings.robot.wheel_names
     side = len(names) // 2
@@ -159,7 +159,7 @@ def _sides(survey: Survey, settings: Settings) -> Iterator[Quirk]:
     wheels, gyro = yaw_rates(survey, settings)
     stated = correlation(wheels, gyro)
     left, right = side_speeds(survey, settings)
-    if str(robot.drive) == "ackermann" and left @ right > 0 and stated > -_CLEAR:
+    if robot.drive == "ackermann" and left @ right > 0 and stated > -_CLEAR:
         return  # a car's two sides may well be one motor's reading
     fits = {side: correlation(*yaw_rates(survey, trial)) for side, trial in trials.items()}
     best = max(fits, key=lambda side: fits[side])
