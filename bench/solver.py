@@ -41,7 +41,7 @@ def record(robot: Robot, course: str, seed: int) -> tuple[Problem, list[Tick]]:
     def noted(mpc: Mpc, *given: object) -> list[Array]:
         result = arguments(mpc, *given)
         problems.append(mpc.problem)
-        ticks.append(Tick(*map(np.array, result), shift=1 / loop.rate / STEPS[0]))
+        ticks.append(Tick(*map(np.array, result), shift=1 / loop.rate / STEPS))
         return result
 
     with mock.patch.object(Mpc, "arguments", noted):

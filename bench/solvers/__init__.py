@@ -19,10 +19,8 @@ class Tick(NamedTuple):
     shared: Array
     lower: Array
     upper: Array
-    damping: Array
-    """How firmly our iteration holds each input to its guess. It is no part of the cost."""
-    shift: float
-    """The share of a stage that has passed since the last tick."""
+    shift: Array
+    """The share of each stage that has passed since the last tick."""
 
     def guess(self) -> tuple[Array, Array]:
         """Return states and inputs for a solver's first tick. Later ones use its own answer."""
@@ -43,6 +41,7 @@ class Solver(Protocol):
         """Return the states, from the start to the horizon, and the inputs between them."""
 
 
-def shifted(rows: Array, share: float) -> Array:
-    """Move a plan on by `share` of a stage."""
-    return np.vstack([rows[:-1] + share * (rows[1:] - rows[:-1]), rows[-1]])
+def shifted(rows: Array, share: Array) -> Array:
+    """Move a plan on by `share` of each stage."""
+    change = share[: len(rows) - 1, None] * np.diff(rows, axis=0)
+    return np.vstack([rows[:-1] + change, rows[-1]])
