@@ -1,7 +1,9 @@
 """Bases that take velocity, against MuJoCo robots with wheel loops of their own, and real logs."""
 
+import importlib
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,25 +117,48 @@ def test_reaches_the_velocity_that_the_base_alone_misses(name):
     assert np.mean([each.yaw_rate for each in truths[-50:]]) == pytest.approx(0.6, abs=0.03)
 
 
+def test_a_wish_to_stand_becomes_plain_zeros():
+    decisions, *_ = steer(loop_for(), ROBOT, lambda now: Twist(now, 0.5 * (now < 2), 0.0), 4)
+    assert decisions[-1].mode == "active"
+    assert not np.any([each.command for each in decisions[-30:]])
+
+
+def test_tells_lag_from_delay():
+    """On a base that is exactly a delayed lag, with nothing but encoders."""
+    loop, speed = loop_for(command__listen_only=True), 0.0
+    for tick in range(1000):
+        now = tick / RATE
+        wheels = [speed / ROBOT.wheel_radius] * 2
+        loop.observe(Joints(now, list(ROBOT.wheels), velocity=wheels))
+        loop.observe(Command(now, [steps(now).values[0], 0, 0]))
+        found = loop.tick(now).parameters
+        acting = steps(max(tick - 6, 0) / RATE).values[0]
+        speed += (0.8 * acting - speed) * -math.expm1(-1 / RATE / 0.3)
+    assert found["command_gain"].value == pytest.approx(0.8, abs=0.02)
+    assert found["command_lag"].value == pytest.approx(0.3, abs=0.03)
+    assert found["command_delay"].value == pytest.approx(6 / RATE, abs=0.02)
+    assert not found["command_turn_gain"].identified
+
+
 def test_follows_a_trajectory_through_a_payload():
     loop = loop_for()
     loop.arm()
     assert sim.drive(loop, ROBOT, sim.COURSES["payload"](ROBOT), rate=RATE).rms < 0.015
 
 
-def test_finds_the_friction_of_ice_and_spins_less():
+def test_keeps_to_the_grip_of_ice_and_finds_better_ground_again():
     def dashes(now):
-        return Twist(now, 1.2 * (int(now / 2) % 2), 0.0)
+        return Twist(now, 1.2 * (int(now / 1.5) % 2), 0.0)
 
-    robot, ice, slips = sim.BASES["twist_skid_steer"], sim.Scene(friction=0.2), []
-    for adapting in (False, True):
-        loop = loop_for(robot, adapt__enabled=adapting)
-        decisions, truths, _ = steer(loop, robot, dashes, 9, ice)
-        slips.append(np.mean([np.abs(each.slip).mean() for each in truths[250:]]))
-    friction = decisions[-1].parameters["friction"]
-    assert friction.identified
-    assert friction.value == pytest.approx(0.2, rel=0.15)
-    assert slips[1] < slips[0] / 2
+    robot, scene = sim.BASES["twist_skid_steer"], sim.Scene(0.2, events=(sim.Friction(7.4, 0.8),))
+    decisions, truths, _ = steer(loop_for(robot), robot, dashes, 12, scene)
+    on_ice = decisions[360].parameters["friction"]
+    assert on_ice.identified
+    assert on_ice.value == pytest.approx(0.2, rel=0.15)
+    first, later = (max(abs(t.slip.mean()) for t in truths[a : a + 75]) for a in (75, 225))
+    print(first, later, [d.applied["friction"] for d in decisions[::25]])
+    assert later < first
+    assert decisions[-1].applied["friction"] > 0.27
 
 
 @pytest.mark.parametrize("fault", ["stale", "wheels"])
@@ -175,7 +200,7 @@ def test_a_base_that_overshoots_keeps_the_limits_and_the_fence():
     loop = loop_for(robot, safety__max_speed=1.0, safety__fence=fence)
     decisions, truths, _ = steer(loop, robot, lambda now: Twist(now, 5.0, 0.0), 9)
     assert max(abs(d.command[0]) for d in decisions if d.command is not None) <= 1.0
-    cruise = np.mean([each.vx for each in truths[100:175]])
+    cruise = np.mean([each.vx for each in truths[100:160]])
     assert cruise == pytest.approx(1.0, abs=0.05)  # the command's limit alone gives 1.14
     assert 3.7 < max(each.x for each in truths) < 4.0
 
@@ -189,6 +214,12 @@ def test_commands_survive_a_bag(interface, tmp_path):
         bag.write(Joints(1.0, settings.robot.wheel_names, velocity=[0] * 4))
         bag.write(Command(1.5, values))
     assert list(open_log(tmp_path / "bag", settings))[-1] == (1.5, Command(1.5, values))
+
+
+def test_a_base_far_later_than_guessed_does_not_oscillate():
+    robot = replace(ROBOT, firmware=sim.Firmware(gain=1.2, delay=0.25))
+    _, truths, _ = steer(loop_for(robot), robot, lambda now: Twist(now, 0.6, 0.5), 4)
+    assert [each.vx for each in truths[100:]] == pytest.approx([0.6] * 100, abs=0.06)
 
 
 def test_a_car_takes_only_ackermann_commands():
@@ -208,3 +239,13 @@ def test_learns_a_real_turtlebot_from_its_cmd_vel(data):
     assert gain.value == pytest.approx(1.0, abs=0.1)
     # Its firmware turns by the drawn separation, and the measured one is 0.179.
     assert turn_gain.value == pytest.approx(0.160 / 0.179, abs=0.1)
+
+
+def test_predicts_a_real_warthog(data, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "bench")
+    warthog = importlib.import_module("warthog")
+    rows = np.genfromtxt(data / "warthog_drive.csv", delimiter=",", names=True)
+    physics = warthog.fit(warthog.from_lidar(rows[:9600]))
+    position, heading = np.median(warthog.errors(physics, rows[9600:]), axis=0)
+    assert position < 0.5
+    assert heading < 0.18

@@ -87,6 +87,18 @@ def test_a_car_parks(goal):
     assert abs(last.vx) < 0.03
 
 
+def test_a_car_can_be_watched_without_an_interface():
+    loop = Loop(CAR.settings({"command.interface": "none"}))
+    simulation = sim.Simulation(CAR)
+    simulation.command([0.8, 0.4])
+    for tick in range(1, 150):
+        for message in simulation.advance(tick / RATE):
+            loop.observe(message)
+        decision = loop.tick(tick / RATE)
+    assert decision.regime == "grip"
+    assert decision.state.vx == pytest.approx(simulation.truth().vx, abs=0.02)
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_a_car_can_drive_every_route(seed):
     rng, settings = np.random.default_rng(seed), CAR.settings()

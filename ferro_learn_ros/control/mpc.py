@@ -43,7 +43,7 @@ _GRIP_MARGIN = 1.3
 """Torque may exceed the estimated grip by this factor, or better ground would never be found."""
 _COMMAND_REPLANNING_WEIGHT = 3.0
 """1/s. Likewise for a velocity command, which a dead band would otherwise let jump."""
-_TRACTION_WEIGHT, _TRACTION_MARGIN = 10.0, 1.05
+_TRACTION_WEIGHT, _TRACTION_MARGIN = 25.0, 1.05
 """On asking a base that takes velocity for more than this multiple of the estimated grip."""
 _TWIST_BANDWIDTH = 3.0
 """Times the bandwidth, when only a twist is held: slower would add to the base's own lag."""
@@ -51,6 +51,8 @@ _POSE_DOUBT, _TWIST_DOUBT = 0.16, 0.065
 """s of doubt in the delay at which the bandwidth is halved."""
 _MOST_DOUBT = 0.15
 """s. Any more caution, and the robot would stray further than it could ever oscillate."""
+_ARRIVAL_SPEED, _ARRIVAL_DISTANCE = 0.05, 0.01
+"""m/s and m within which such a base has reached a standing target."""
 _LARGEST_ERROR = 0.25
 """m. A target further off is brought nearer, so that the robot catches up calmly."""
 
@@ -127,7 +129,7 @@ class Mpc(ABC):
             *self._scale,
         ]
 
-        upper = self._largest(state, planned[0], model, settings)
+        upper = self._largest(state, target, planned[0], model, settings)
         shared = np.concatenate([tuning, model])
         return [state, guess, data, shared, -upper, upper]
 
@@ -177,7 +179,9 @@ class Mpc(ABC):
         """Return what a step's command costs, apart from how well the robot then follows."""
 
     @abstractmethod
-    def _largest(self, state: Array, planned: Array, model: Array, settings: Settings) -> Array:
+    def _largest(
+        self, state: Array, target: Target, planned: Array, model: Array, settings: Settings
+    ) -> Array:
         """Return the largest size of each part of the command."""
 
 
@@ -201,7 +205,9 @@ class TorqueMpc(Mpc):
             _REPLANNING_WEIGHT * (torque - planned) / scale[0],
         )
 
-    def _largest(self, state: Array, planned: Array, model: Array, settings: Settings) -> Array:
+    def _largest(
+        self, state: Array, _target: Target, planned: Array, model: Array, settings: Settings
+    ) -> Array:
         (grip,) = self._grip_limit(state, planned, model)
         return np.minimum(grip, settings.robot.max_torque or 0.0)
 
@@ -235,8 +241,24 @@ class VelocityMpc(Mpc):
             _COMMAND_REPLANNING_WEIGHT * (self._base.command - planned) / scale,
         )
 
-    def _largest(self, _state: Array, _planned: Array, _model: Array, settings: Settings) -> Array:
-        return np.array(self._base.vehicle.drive.command_limits(settings.safety))
+    def _largest(
+        self, state: Array, target: Target, _planned: Array, _model: Array, settings: Settings
+    ) -> Array:
+        limits = np.array(self._base.vehicle.drive.command_limits(settings.safety))
+        return 0 * limits if self._has_arrived(state, target) else limits
+
+    def _has_arrived(self, state: Array, target: Target) -> bool:
+        """Say whether to send plain zeros, which the base holds better than we could."""
+        yaw, vx, vy, yaw_rate = state[2:6].tolist()
+        if target.twists.any() or math.hypot(vx, vy, yaw_rate * self._size / 2) > _ARRIVAL_SPEED:
+            return False
+        drive, (dx, dy, turn) = self._base.vehicle.drive, (target.poses[0] - state[POSE]).tolist()
+        mendable = (
+            dx * math.cos(yaw) + dy * math.sin(yaw),
+            (dy * math.cos(yaw) - dx * math.sin(yaw)) * drive.sideways,
+            wrap(turn) * self._size * (not drive.turning_radius),
+        )
+        return max(map(abs, mendable)) < _ARRIVAL_DISTANCE
 
 
 def _within_reach(poses: Array, pose: Array) -> Array:

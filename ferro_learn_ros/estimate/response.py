@@ -153,7 +153,7 @@ class _Slides:
             self._least = 0.0
             shown = np.array([slide.friction])
             return Segment(stretch.time, shown, noise, 1, frozenset(["friction"]))
-        self._least = max(self._least, 0.9 * slide.used - 2 * noise)
+        self._least = max(self._least, slide.used - 1.5 * noise)
         if self._least > self.calibrator.values["friction"]:
             self.calibrator.reopen("friction", 1.3 * self._least)
         return None
