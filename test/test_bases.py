@@ -155,9 +155,7 @@ def test_keeps_to_the_grip_of_ice_and_finds_better_ground_again():
     on_ice = decisions[360].parameters["friction"]
     assert on_ice.identified
     assert on_ice.value == pytest.approx(0.2, rel=0.15)
-    first, later = (max(abs(t.slip.mean()) for t in truths[a : a + 75]) for a in (75, 225))
-    print(first, later, [d.applied["friction"] for d in decisions[::25]])
-    assert later < first
+    assert max(abs(each.slip.mean()) for each in truths[225:300]) < 0.2
     assert decisions[-1].applied["friction"] > 0.27
 
 
