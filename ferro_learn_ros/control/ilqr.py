@@ -1,7 +1,7 @@
 """One box-constrained iLQR iteration with a line search, as a single CasADi function.
 
 A controller that runs far faster than its plan changes needs one iteration a tick: each starts
-from the last one's answer. The function has no branches, so it always takes the same time.
+from the last one's answer. It has no open-ended loop, so its time is bounded.
 """
 
 from __future__ import annotations
@@ -52,14 +52,25 @@ def build_iteration(problem: Problem) -> ca.Function:
     _, changes, gains = backward.mapaccum(horizon)(final, *along, shared, lower, upper)
     changes, gains = changes[:, ::-1], gains[:, ::-1]
 
-    forward, policy = stage.forward(jacobian=False).mapaccum(horizon), ca.vertcat(rolled, gains)
-    best, least = rolled, ca.sum2(costs)
-    for size in _STEP_SIZES:
-        _, tried, costs = forward(start, policy, changes, size, data, shared, lower, upper)
-        best = ca.if_else(ca.sum2(costs) < least, tried, best)
-        least = ca.if_else(ca.sum2(costs) < least, ca.sum2(costs), least)
+    given = [start, ca.vertcat(rolled, gains), changes, data, shared, lower, upper]
+    best, least = _line_search(stage, given, _STEP_SIZES)(*given, rolled, ca.sum2(costs))
     arguments = [start, guess, data, shared, lower, upper]
     return ca.Function("ilqr", arguments, [ca.vertcat(best, gains), least])
+
+
+def _line_search(stage: _Stage, like: list[ca.MX], sizes: tuple[float, ...]) -> ca.Function:
+    """Return (*like, plan, cost) -> the first step's plan and cost that are better, else those."""
+    given = [ca.MX.sym("given", each.sparsity()) for each in like]
+    forward = stage.forward(jacobian=False).mapaccum(stage.problem.horizon)
+    _, tried, costs = forward(*given[:3], sizes[0], *given[3:])
+    old, new = [ca.MX.sym("plan", tried.sparsity()), ca.MX.sym("cost")], [tried, ca.sum2(costs)]
+    better = new[1] < old[1]
+    best = [ca.if_else(better, *pair) for pair in zip(new, old, strict=True)]
+    if len(sizes) > 1:
+        keep = ca.Function("keep", [*given, *old], old)
+        go_on = ca.Function.if_else("go_on", keep, _line_search(stage, like, sizes[1:]))
+        best = go_on(better, *given, *best)
+    return ca.Function("search", [*given, *old], list(best))
 
 
 class _Stage:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import casadi as ca
 
-# The code is straight-line arithmetic: -O2 takes three times as long to build and is no faster.
-_FLAGS = ("-O1", "-fno-math-errno", "-fPIC", "-shared")
+# Not -march=native: it gains a sixth, but a cache folder may travel to another processor.
+_FLAGS = ("-O2", "-fno-math-errno", "-fPIC", "-shared")
 
 _log = logging.getLogger(__name__)
 
