@@ -20,6 +20,8 @@ _STEEPENING = 0.15
 """rad by which the ground may rise or fall away before the robot pitches with it."""
 _PAUSE = 0.3
 """s without vertical speed that end a lift or a descent."""
+_CATCHING_SPEED = 0.7
+"""m/s. A faster robot that rises has hit a bump; nobody picked it up."""
 _SWAY = 0.15
 """rad/s of roll and pitch, kept up for longer than a bump lasts."""
 
@@ -77,5 +79,6 @@ class Vertical:
         shaken = _LIFT_SPEED_PER_VIBRATION * math.sqrt(dt) * self.vibration
         lifted = abs(self._climb) > _LIFT_SPEED + shaken + _STEEPENING * abs(mean[VX])
         if lifted or self._falling > _FALL_TIME:
-            self.raised = self._climb > 0 if self._paused > _PAUSE else self.raised
+            if self._paused > _PAUSE:
+                self.raised = self._climb > 0 and abs(mean[VX]) < _CATCHING_SPEED
             self._paused = 0.0

@@ -40,6 +40,8 @@ class _Encoder:
         self.suspect_for = self.drift = self.gained = 0.0
         self.resolution = math.inf
         """The least m/s that it has read. Below that, a coarse encoder often reads zero."""
+        self.cut_off = False
+        """Whether it was rolling with the body until it read zero."""
         self._angle = math.nan
         self._step, self._claimed = math.inf, 0.0
 
@@ -108,7 +110,7 @@ class WheelHealth:
             elif not tread:
                 stopped = self._dead(wheel, radius * speeds, float(pushes[wheel]), gyro)
             elif repeated and gyro and not stopped:
-                stopped = abs(tread - motion.rolling_treads()[wheel]) > _LEAST_MISMATCH
+                stopped = self._left_behind(wheel, radius * speeds, bool(pushes[wheel]))
             limit = leap + _ACCELERATION * dt + 2 * encoder.resolution
             calm = encoder.spikes.passes(time, tread, limit)
             if encoder.fault == "drifting":
@@ -130,9 +132,22 @@ class WheelHealth:
             if wheel == odd or (encoder.drift and not encoder.fault):
                 encoder.drift = max(encoder.drift + (step if wheel == odd else -step), 0.0)
 
+    def _left_behind(self, wheel: int, treads: Array, commanded: bool) -> bool:
+        """Say whether the body has gone on without a wheel whose reading has stopped."""
+        errors = np.abs(treads - self._motion.rolling_treads())
+        if commanded or errors[wheel] < _LEAST_MISMATCH:
+            return bool(errors[wheel] > _LEAST_MISMATCH)
+        # A base that controls its own speed may hold it exactly, even while it slips.
+        run = self._encoders[wheel].repeats.run - 1  # later wheels have yet to count this reading
+        alone = sum(2 * each.repeats.run >= run for each in self._encoders) == 1
+        return alone and int((errors > errors[wheel] / 2).sum()) == 1
+
     def _dead(self, wheel: int, treads: Array, push: float, gyro: bool) -> bool:
         """Say whether a wheel that reads exactly zero must be turning."""
         motion, encoder = self._motion, self._encoders[wheel]
+        if not encoder.repeats.run:
+            last, slip = motion.wheels.treads[wheel], motion.wheels.slip[wheel]
+            encoder.cut_off = bool(abs(last) > _LEAST_MISMATCH + 2 * abs(slip))
         pushed = abs(push) > _LEAST_PUSH
         if motion.idle and not pushed:
             return False
@@ -148,7 +163,7 @@ class WheelHealth:
         resolution = encoder.resolution if encoder.resolution < math.inf else _LEAST_MISMATCH
         if missed < max(_LEAST_MISMATCH, _MISSED_STEPS * resolution / (encoder.repeats.run + 1)):
             return False
-        if push:
+        if push and encoder.cut_off:
             return True  # a torque cannot hold a wheel so still against the ground
         # Zero is also what a wheel reads that its base holds, so the others must bear the body out.
         turning = np.abs(treads) > 0

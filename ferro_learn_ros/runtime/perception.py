@@ -49,6 +49,7 @@ class Perception:
         self._max_torque = (vehicle.drive.robot.max_torque or 0.0) * base.takes_torque
         self._names = vehicle.drive.robot.wheel_names
         self._imu, self._wheels = ImuHealth(self.motion), WheelHealth(self.motion, len(self._names))
+        self._no_pushes = np.zeros(len(self._names))
         self._reckoning = DeadReckoning(self.motion, vehicle)
         self.faults: dict[str, str] = {}
 
@@ -136,7 +137,7 @@ class Perception:
         """Return the reading's torques, or nothing if no wheel of it can be believed."""
         time, gyro = reading.time, self._has_gyro(reading.time)
         pushing = self._max_torque and self._commands.covers(time, time)
-        pushes = self._commands.last / self._max_torque if pushing else np.zeros(len(self._names))
+        pushes = self._commands.last / self._max_torque if pushing else self._no_pushes
         speeds = self._wheels.screen(now, time, reading.speeds, reading.angles, pushes, gyro=gyro)
         read = ~np.isnan(speeds)
         blind = not (self._wheels.whole or read.any())
