@@ -136,3 +136,19 @@ def test_the_drive_needs_an_armed_robot_and_ends_before_it_leaves_its_space(rig,
     assert "about to leave its space" in findings(result)["drive_aborted"]
     rig.mode("stopped")
     assert 0.2 < rig.more(rig.truth, 50).pose.pose.position.x < 0.65
+
+
+def test_a_node_takes_a_preset_and_an_empty_list_over_it(rig, tmp_path):
+    from rclpy.node import Node
+
+    from ferro_learn_ros.nodes.parameters import Configuration
+
+    text = "/**: {ros__parameters: {preset: odrive_differential, robot.reversed_wheels: []}}"
+    (tmp_path / "robot.yaml").write_text(text)
+    arguments = ["--ros-args", "--params-file", str(tmp_path / "robot.yaml")]
+    node = Node("preset", context=rig.node.context, cli_args=arguments)
+    try:
+        robot = Configuration(node).settings.robot
+    finally:
+        node.destroy_node()
+    assert (robot.wheel_separation, robot.reversed_wheels) == (0.419, ())

@@ -412,3 +412,22 @@ def test_a_quirky_robot_is_driven_like_a_clean_one_and_never_against_evidence():
     speeds, decision = drive(stated | {"robot.reversed_wheels": []}, quirks, signs * constant)
     assert (decision.mode, "disagree" in decision.reason) == ("stopped", True)
     assert speeds[-1] < 0.02
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(12))
+def test_no_readings_however_odd_break_the_diagnosis(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+
+    def odd(values):
+        factors = rng.choice([0, 1, 1, -1, 1e-9, 60, 1e300, math.nan], len(values))
+        return lambda values: np.multiply(values, factors)
+
+    first, second = CLEAN[:2]
+    joints = {name: odd(getattr(first, name)) for name in ("position", "velocity", "effort")}
+    imu = spoil(Imu, rng.choice([0, 3]), gyro=odd(second.gyro), accel=odd(second.accel))
+    messages = spoil(Joints, rng.choice([0, 5]), **joints)(imu(CLEAN[: rng.choice([2, 30, 500])]))
+    settings = settings_from(ROBOT, "test")
+    diagnosis = Diagnosis(open_log(record(tmp_path / "bag", messages), settings), settings)
+    assert all("nan" not in finding.message.split() for finding in diagnosis.findings({}))
+    assert np.isfinite(diagnosis.settings.imu.rpy).all()

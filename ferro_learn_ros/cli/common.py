@@ -60,7 +60,8 @@ def print_summary(summary: Mapping[str, Any], findings: Iterable[Finding] = ()) 
         table.add_row(title, score)
     if rates := summary.get("rates"):
         table.add_row("Rates", ", ".join(f"{name} {rate:.3g} Hz" for name, rate in rates.items()))
-    table.add_row("Regimes", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in regimes))
+    if regimes:
+        table.add_row("Regimes", ", ".join(f"{name} {time:.1f} s" for name, time in regimes))
     results.print(table)
     print_findings(findings)
 
