@@ -54,6 +54,8 @@ DRIVING = 0.02  # m/s of either side
 
 @dataclass
 class Result:
+    """What one run showed."""
+
     name: str
     seconds: Counter[str]
     rows: Array
