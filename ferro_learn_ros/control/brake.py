@@ -16,7 +16,7 @@ REST_SPEED = 0.02
 # The dry part fades out as if the robot had this time constant, s. Abrupt, it would chatter.
 _FADE_TIME = 0.08
 
-_VISCOUS_SHARE = 0.25
+_VISCOUS_SHARE = 0.12
 """Of the gain that would stop a free wheel within one lag. Wheels may be lighter than guessed,
 and their readings later."""
 

@@ -79,8 +79,8 @@ class RobotSettings(_Section):
 
     @property
     def wheel_inertia_guess(self) -> float:
-        """The stated wheel inertia, or else one that adds 6% to the mass being accelerated."""
-        typical = 0.06 * self.mass_guess * self.wheel_radius**2 / len(self.wheel_names)
+        """The stated wheel inertia, or else one that adds 9% to the mass being accelerated."""
+        typical = 0.09 * self.mass_guess * self.wheel_radius**2 / len(self.wheel_names)
         return self.wheel_inertia or typical
 
     @model_validator(mode="after")

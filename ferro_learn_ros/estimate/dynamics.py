@@ -70,7 +70,6 @@ class DynamicCalibration:
         noise = 0.002 + 0.3 * stretch.speed_std + 0.001 * stretch.vibration
         self._prove_friction(whole.proven, bool(sliding.any()), noise / duration)
 
-        spin_up = (states[-1, WHEELS] - states[0, WHEELS]) / duration
         # Judged by the torques: choosing stretches by their measured speed would favour its noise.
         surge = GRAVITY * abs(whole.forward - stretch.slope - self.calibrator.values["slope"])
         turn = abs(states[-1, TWIST][2] - states[0, TWIST][2]) / duration
@@ -79,10 +78,11 @@ class DynamicCalibration:
         shown = {
             "mass": surge > enough or sliding.any(),
             "yaw_inertia": turn * self._size / 2 > enough and (sliding.all() or not scrubbing),
-            "wheel_inertia": np.abs(spin_up).max() * stretch.radius > enough,
             "friction": sliding.any(),
             "mass_height": sliding.any(),
         }
+        # With grip the wheels' inertia looks like those two, and must not seem to be told apart.
+        shown["wheel_inertia"] = shown["mass"] or shown["yaw_inertia"]
         excites = frozenset(name for name in _NAMES if shown.get(name, True))
         slanting = _SPINNING_DOUBT + _SCRUBBING_DOUBT * np.abs(whole.across)
         doubt = np.where(sliding, slanting * self.calibrator.values["friction"], _GRIPPING_DOUBT)
