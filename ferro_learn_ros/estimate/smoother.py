@@ -9,7 +9,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.estimate.motion_model import SIZE, prediction
+from ferro_learn_ros.estimate.motion_model import GYRO_BIAS, SIZE, VX, prediction
 from ferro_learn_ros.model.kernel import Kernel
 
 _LAG = 10.0
@@ -18,6 +18,10 @@ _LONGEST_STEP = 0.5
 """s. Across a longer silence the filter has forgotten the motion, and so there is no link."""
 _JITTER = 1e-12
 """Added to the variances, some of which are exactly zero."""
+_STATES = [state for state in range(VX, SIZE) if state != GYRO_BIAS]
+"""Those smoothed. The filter hides some evidence from the gyro's bias, and so from the pose that
+integrates it. A sweep through these two would take that for news, and bend the velocity to it."""
+_BLOCK = np.ix_(_STATES, _STATES)
 
 
 class _Step(NamedTuple):
@@ -50,12 +54,14 @@ class Smoother:
         cross = self._transition @ self._posterior
         carried = np.sum(cross * self._transition, axis=1)
         # A prediction only adds doubt. If some has gone, states were set anew.
-        reset = (prior.diagonal() < 0.999 * carried - _JITTER).any()
+        reset = (prior.diagonal() < 0.999 * carried - _JITTER)[_STATES].any()
         if reset or not (self._steps and 0 <= time - self._steps[-1].time <= _LONGEST_STEP):
             self.finish()
         elif time - self._steps[0].time > 2 * _LAG:
             self.finish(until=time - _LAG)
-        gain = np.asarray(np.linalg.solve(prior + _JITTER * np.eye(SIZE), cross).T, np.float64)
+        gain = np.zeros((SIZE, SIZE))
+        jitter = _JITTER * np.eye(len(_STATES))
+        gain[_BLOCK] = np.linalg.solve(prior[_BLOCK] + jitter, cross[_BLOCK]).T
         self._steps.append(_Step(time, correction, gain))
         self._transition, self._posterior = np.eye(SIZE), posterior.copy()
         self.count += 1
