@@ -47,8 +47,8 @@ _TRACTION_WEIGHT, _TRACTION_MARGIN = 25.0, 1.05
 """On asking a base that takes velocity for more than this multiple of the estimated grip."""
 _TWIST_BANDWIDTH = 3.0
 """Times the bandwidth, when only a twist is held: slower would add to the base's own lag."""
-_POSE_DOUBT, _TWIST_DOUBT = 0.16, 0.065
-"""s of doubt in the delay at which the bandwidth is halved."""
+_POSE_DOUBT, _TWIST_DOUBT = 0.16, 0.07
+"""s of doubt in the delay at which the feedback is halved."""
 _MOST_DOUBT = 0.15
 """s. Any more caution, and the robot would stray further than it could ever oscillate."""
 _ARRIVAL_SPEED, _ARRIVAL_DISTANCE = 0.05, 0.01
@@ -122,7 +122,7 @@ class Mpc(ABC):
         accelerations = (twists[1:] - twists[:-1]) / STEPS[:, None]
         data = np.column_stack([poses[1:], twists[1:], accelerations, STEPS, planned])
         tuning = [
-            self._bandwidth(target, settings),
+            self._bandwidth(target, model, settings),
             holds_pose,
             *limits[1:],
             self._size,
@@ -169,7 +169,7 @@ class Mpc(ABC):
             horizon=len(STEPS),
         )
 
-    def _bandwidth(self, _target: Target, settings: Settings) -> float:
+    def _bandwidth(self, _target: Target, _model: Array, settings: Settings) -> float:
         return settings.control.bandwidth
 
     @abstractmethod
@@ -217,16 +217,19 @@ class VelocityMpc(Mpc):
 
     _heading_lever = 0.9
 
-    def _bandwidth(self, target: Target, settings: Settings) -> float:
+    def __init__(self, base: Base) -> None:
+        super().__init__(base)
+        self._lag = base.system.index("command_lag")
+
+    def _bandwidth(self, target: Target, model: Array, settings: Settings) -> float:
         # What is not known of the delay cannot be planned for, and would make the loop oscillate.
-        share, halving = (
-            (1.0, _POSE_DOUBT) if target.holds_pose else (_TWIST_BANDWIDTH, _TWIST_DOUBT)
-        )
-        return (
-            share
-            * settings.control.bandwidth
-            / (1 + (min(self.delay_doubt, _MOST_DOUBT) / halving) ** 2)
-        )
+        doubt, bandwidth = min(self.delay_doubt, _MOST_DOUBT), settings.control.bandwidth
+        if target.holds_pose:
+            return bandwidth / (1 + (doubt / _POSE_DOUBT) ** 2)
+        # At the base's own pace a twist is only passed on, which needs no feedback at all.
+        wanted = _TWIST_BANDWIDTH * bandwidth
+        own = min(1 / float(model[self._lag]), wanted)
+        return own + (wanted - own) / (1 + (doubt / _TWIST_DOUBT) ** 4)
 
     def _strain(
         self, after: ca.SX, dt: ca.SX, planned: ca.SX, scale: ca.SX, _bandwidth: ca.SX
