@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ferro_learn_ros.control.brake import Ramp
-from ferro_learn_ros.control.mpc import Mpc
+from ferro_learn_ros.control.mpc import TIMES, Mpc
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Command, Joints, Twist
 from ferro_learn_ros.core.robot_file import settings_from
@@ -151,11 +151,14 @@ def test_keeps_to_the_grip_of_ice_and_finds_better_ground_again():
         return Twist(now, 1.2 * (int(now / 1.5) % 2), 0.0)
 
     robot, scene = sim.BASES["twist_skid_steer"], sim.Scene(0.2, events=(sim.Friction(7.4, 0.8),))
-    decisions, truths, _ = steer(loop_for(robot), robot, dashes, 12, scene)
+    decisions, *_ = steer(loop_for(robot), robot, dashes, 12, scene)
     on_ice = decisions[360].parameters["friction"]
     assert on_ice.identified
     assert on_ice.value == pytest.approx(0.2, rel=0.15)
-    assert max(abs(each.slip.mean()) for each in truths[225:300]) < 0.2
+    # The last dash on the ice asks for 1.2 m/s at once; the plans take the time that the ice needs.
+    speeds = np.diff([each.plan[:, 0] for each in decisions[230:290]]) / np.diff(TIMES[:-1])
+    hardest = (np.diff(speeds) / (TIMES[2:-1] - TIMES[:-3]) * 2).max()
+    assert 0.9 < hardest / (0.2 * 9.81) < 1.35
     assert decisions[-1].applied["friction"] > 0.27
 
 

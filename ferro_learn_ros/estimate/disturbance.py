@@ -12,6 +12,8 @@ from ferro_learn_ros.templates.vehicle import VELOCITY
 
 _TIME_CONSTANT = 0.1
 """s. Faster, and the filter's noise reaches the torques."""
+_DELAY_DOUBT, _LEAST_PACE = 0.1, 0.2
+"""s of doubt that halve the observer's pace, and the share of it that is always left."""
 
 
 class DisturbanceObserver:
@@ -26,11 +28,16 @@ class DisturbanceObserver:
         self._momentum = Kernel(base.impulse)
         self._limit = GRAVITY * np.array([each.scale for each in base.system.disturbances])
         self.wrench = np.zeros(len(self._limit))
+        self._pace = 1.0
+
+    def doubt_delay(self, doubt: float) -> None:
+        """Slow down while the delay may be wrong by `doubt` s: a late answer is no disturbance."""
+        self._pace = max(1 / (1 + (doubt / _DELAY_DOUBT) ** 2), _LEAST_PACE)
 
     def update(self, predicted: Array, actual: Array, dt: float, values: Array) -> None:
         """Compare a state with its prediction from `dt` before, made with `wrench`."""
         (missed,) = self._momentum(actual[VELOCITY] - predicted[VELOCITY], values)
-        wrench = self.wrench + blend(dt, _TIME_CONSTANT) * missed / dt
+        wrench = self.wrench + blend(dt, _TIME_CONSTANT) * self._pace * missed / dt
         self.wrench = np.clip(wrench, -self._limit, self._limit)
 
     def fade(self, dt: float) -> None:
