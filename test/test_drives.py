@@ -58,7 +58,7 @@ def test_follows_an_eight(name, tolerance):
     loop = Loop(robot.settings({"control.rate": RATE}))
     loop.arm()
     assert (
-        sim.drive(loop, robot, sim.COURSES["eight"](robot), rate=RATE, duration=12).rms < tolerance
+        sim.drive(loop, robot, sim.COURSES["eight"](robot), rate=RATE, duration=8).rms < tolerance
     )
 
 

@@ -101,7 +101,6 @@ class Belief:
         change = (self._wanted if adapting else self._nominal) - self.values
         self.values += np.minimum(np.maximum(change, -step), step)
         self.values[self._radius] = radius
-        self.disturbance.doubt_delay(self.doubt("command_delay"))
         if not adapting:
             self.grip.reset(self.friction)
         self.values[self._grips] = self.grip.friction / self.friction

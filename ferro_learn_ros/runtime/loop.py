@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ferro_learn_ros.control.stopping import BACKWARDS
+from ferro_learn_ros.control.references import Steady
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Calibration, Message, Reading, Trajectory
 from ferro_learn_ros.core.robot_file import load_settings
@@ -202,8 +203,10 @@ class Loop:
                 self._supervisor.stop(BACKWARDS, always=True)
             return command
         self._placed = True
-        driver.mpc.delay_doubt = self._belief.doubt("command_delay")
         reference = self._mission.reference(situation.state[POSE], settings)
+        driver.mpc.delay_doubt = doubt = self._belief.doubt("command_delay")
+        # A twist is corrected at once, so there the observer closes the quickest loop.
+        self._belief.disturbance.doubt_delay(doubt if isinstance(reference, Steady) else 0.0)
         command, failure = driver.follow(situation, reference)
         self._supervisor.report(failure, dt, self._perception.faults)
         return command

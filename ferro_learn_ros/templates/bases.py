@@ -42,7 +42,7 @@ _SCRUB = (
 
 _DEAD_BAND_LEAK = 0.15
 """The slope that is left inside the dead band, so that a planner can find its way out."""
-_OFFSET_SHARE = 0.45
+_OFFSET_SHARE = 0.4
 """Slows the disturbance observer, which would take a wrong lag or delay for an offset."""
 _LONGEST_STEP = 0.02
 """s. A rollout splits longer steps, so that it is as accurate as when the model was scored."""
