@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ferro_learn_ros.control.stopping import BACKWARDS
 from ferro_learn_ros.control.references import Steady
+from ferro_learn_ros.control.stopping import BACKWARDS
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Calibration, Message, Reading, Trajectory
 from ferro_learn_ros.core.robot_file import load_settings
