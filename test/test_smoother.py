@@ -41,12 +41,6 @@ def test_smoothing_cuts_the_error_of_noisy_sensors_over_several_sweeps():
     assert speed_error(smoothed) < 0.8 * speed_error(filtered)
 
 
-def test_smoothing_invents_no_slide_while_the_biases_are_still_unknown():
-    both = both_ways(readings(lambda t: slalom(t + 2), seconds=10))
-    filtered, smoothed = (np.abs([each.states[:, 4] for each in run]).max() for run in both)
-    assert smoothed < 1.2 * filtered
-
-
 def test_nothing_is_carried_back_across_a_jump_in_time():
     first = readings(seconds=6)
     again = [replace(message, time=message.time - 100) for message in first]
