@@ -188,6 +188,45 @@ def test_the_ramp_keeps_a_car_on_its_curve_and_survives_nonsense():
         assert ramp.command(blind, np.array([nonsense, nonsense]), 0.1).tolist() == [0, 0]
 
 
+def miswired(change):
+    """Return a loop without an IMU or a pose, whose wheel speeds pass through `change`."""
+    loop = loop_for(topics__pose="")
+    observe = loop.observe
+
+    def spoilt(message):
+        if isinstance(message, Joints):
+            observe(replace(message, position=None, velocity=change(np.array(message.velocity))))
+        elif isinstance(message, Twist):
+            observe(message)
+
+    loop.observe = spoilt
+    return loop
+
+
+each_miswiring = pytest.mark.parametrize(
+    "change",
+    [np.negative, lambda speeds: speeds * (1, -1), lambda speeds: 0 * speeds],
+    ids=["both_reversed", "one_reversed", "dead"],
+)
+
+
+@each_miswiring
+def test_a_wish_to_stand_works_whatever_the_wheels_report(change):
+    decisions, truths, _ = steer(
+        miswired(change), ROBOT, lambda now: Twist(now, 0.3 * (now < 1), 0), 3
+    )
+    assert not decisions[-1].command.any()
+    assert abs(truths[-1].vx) + abs(truths[-1].yaw_rate) < 0.02
+
+
+@each_miswiring
+def test_wheels_that_do_not_answer_stop_it(change):
+    decisions, truths, _ = steer(miswired(change), ROBOT, lambda now: Twist(now, 0.3, 0), 4)
+    assert (decisions[-1].mode, decisions[-1].command) == ("stopped", None)
+    assert "do not answer" in decisions[-1].reason
+    assert max(abs(each.vx) for each in truths) < 0.55
+
+
 def test_the_fallback_drives_when_the_solver_fails(monkeypatch):
     monkeypatch.setattr(Mpc, "command", lambda *_: None)
     decisions, truths, _ = steer(loop_for(), ROBOT, lambda now: Twist(now, 0.5, 0.0), 1.5)

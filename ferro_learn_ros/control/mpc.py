@@ -53,6 +53,8 @@ _MOST_DOUBT = 0.15
 """s. Any more caution, and the robot would stray further than it could ever oscillate."""
 _ARRIVAL_SPEED, _ARRIVAL_DISTANCE = 0.05, 0.01
 """m/s and m within which such a base has reached a standing target."""
+_MOST_BOOST, _WIDEST_DEAD_BAND = 1.5, 0.1
+"""A speed that is sent is at most this multiple of the one wished, plus these m/s."""
 _LARGEST_ERROR = 0.25
 """m. A target further off is brought nearer, so that the robot catches up calmly."""
 
@@ -248,6 +250,10 @@ class VelocityMpc(Mpc):
         self, state: Array, target: Target, _planned: Array, _model: Array, settings: Settings
     ) -> Array:
         limits = np.array(self._base.vehicle.drive.command_limits(settings.safety))
+        if not target.holds_pose:
+            # However wrong the feedback, the robot then goes not much faster than it was asked to.
+            speed = math.hypot(*target.twists[0, :2])
+            limits[0] = min(limits[0], _MOST_BOOST * speed + _WIDEST_DEAD_BAND)
         return 0 * limits if self._has_arrived(state, target) else limits
 
     def _has_arrived(self, state: Array, target: Target) -> bool:

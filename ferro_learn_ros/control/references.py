@@ -102,6 +102,11 @@ class Steady:
         excess = max(1, math.hypot(vx, vy) / limits.max_speed, abs(yaw_rate) / limits.max_yaw_rate)
         self._twist = np.array([vx, vy, yaw_rate]) / excess
 
+    @property
+    def speed(self) -> float:
+        """m/s."""
+        return math.hypot(*self._twist[:2])
+
     def target(self, times: Array, pose: Array) -> Target:
         """Return the twist, and the arc that it would drive."""
         ahead = times - times[0]

@@ -39,6 +39,9 @@ _BISECTIONS = 6
 class SafetyFilter:
     """Limits speed and yaw rate, and keeps a stop inside the boundaries possible."""
 
+    objection: str | None = None
+    """Torque that moves nothing is a robot that is stuck, and no reason to stop."""
+
     def __init__(self, settings: Settings) -> None:
         vehicle, safety = Vehicle(settings.robot), settings.safety
         rolling = vehicle.rolling_directions()

@@ -22,7 +22,14 @@ _BRAKING_SHARE = 0.7
 """Of the promised deceleration. The rest covers a base that drives faster than it is told."""
 _EXCESS_TIME = 1.0
 """s over which that excess is averaged: long against any base's lag, or it would oscillate."""
+_LEAST_ASKED, _LEAST_ANSWER, _ANSWER_TIME = 0.12, 0.1, 2.0
+"""A base that is asked for this many m/s of tread must give this share of it within these s."""
 _BISECTIONS = 6
+
+NO_ANSWER = (
+    "the wheels do not answer the commands. Check that the motors are on, the encoders work, and "
+    "the wheels' names and robot.reversed_wheels are right"
+)
 
 
 class VelocityFilter:
@@ -33,6 +40,10 @@ class VelocityFilter:
         vehicle = base.vehicle
         asked = vehicle.drive.obey(base.command, lambda speed: speed, vehicle.p)
         self._asked = Kernel(vehicle.function("asked", [base.command, vehicle.values], [asked]))
+        spins = vehicle.drive.treads(asked, vehicle.p) / vehicle.p["wheel_radius"]
+        self._spins = Kernel(vehicle.function("spins", [base.command, vehicle.values], [spins]))
+        self._least_spin = _LEAST_ASKED / settings.robot.wheel_radius
+        self._unanswered = 0.0
         self._drawn = base.system.values()
         self._ramp = Ramp(settings)
         self._boundaries = Boundaries(safety) if safety.bounded else None
@@ -42,10 +53,15 @@ class VelocityFilter:
         self.measured: float | None = None
         """The time of the last measurement."""
 
+    @property
+    def objection(self) -> str | None:
+        """Why driving on is unsafe, if so: feedback would only ask for ever more."""
+        return NO_ANSWER if self._unanswered > _ANSWER_TIME else None
+
     def reset(self) -> None:
         """Forget the motion so far."""
         self._last = np.zeros_like(self._last)
-        self._excess, self.measured = np.zeros(2), None
+        self._excess, self.measured, self._unanswered = np.zeros(2), None, 0.0
 
     def measure(self, time: float, state: Array, command: Array) -> None:
         """Take an estimated state, and the mean command since the last one (NaN if unknown)."""
@@ -53,6 +69,10 @@ class VelocityFilter:
         if last is not None and not math.isnan(command[0]):
             excess = _sizes(state[TWIST]) - _sizes(self._twist(command))
             self._excess += blend(time - last, _EXCESS_TIME) * (excess - self._excess)
+            (spins,) = self._spins(command, self._drawn)
+            asked = np.abs(spins).max() > self._least_spin
+            deaf = asked and spins @ state[WHEELS] < _LEAST_ANSWER * (spins @ spins)
+            self._unanswered = self._unanswered + time - last if deaf else 0.0
 
     def apply(
         self, command: Array, state: Array, lag: float, _pending: Array, settings: Settings

@@ -14,6 +14,8 @@ _TIME_CONSTANT = 0.1
 """s. Faster, and the filter's noise reaches the torques."""
 _DELAY_DOUBT, _LEAST_PACE = 0.1, 0.2
 """s of doubt that halve the observer's pace, and the share of it that is always left."""
+_OFFSET_SHARE, _LEAST_OFFSET = 0.15, 0.05
+"""The share of a wished speed that an offset may reach, and m/s more for a dead band."""
 
 
 class DisturbanceObserver:
@@ -39,6 +41,14 @@ class DisturbanceObserver:
         (missed,) = self._momentum(actual[VELOCITY] - predicted[VELOCITY], values)
         wrench = self.wrench + blend(dt, _TIME_CONSTANT) * self._pace * missed / dt
         self.wrench = np.clip(wrench, -self._limit, self._limit)
+
+    def limit_offset(self, speed: float) -> None:
+        """Keep a velocity base's offset small against a wished speed, m/s.
+
+        A base that limits its acceleration, or whose motors are off, would wind it up.
+        """
+        largest = _OFFSET_SHARE * speed + _LEAST_OFFSET
+        self.wrench[:2] = np.clip(self.wrench[:2], -largest, largest)
 
     def fade(self, dt: float) -> None:
         """Let go, when what acts on the robot is nothing to push against."""

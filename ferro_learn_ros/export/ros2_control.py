@@ -49,6 +49,8 @@ def overlay(parameters: dict[str, float], controller: str) -> str:
         raise InputError(f"--controller: {controller[:80]!r} is no node name.")
     lines = [
         "# Fitted by ferro-learn. Load it after the robot's own controller file.",
+        "# wheel_radius and wheel_separation are the robot file's. Check that they were measured,",
+        "# and not guessed by `ferro-learn init`: they replace the controller's own.",
         "# The name below must be the controller's, as `ros2 control list_controllers` shows it.",
         f"{controller if controller.isidentifier() else json.dumps(controller)}:",
         "  ros__parameters:",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ferro_learn_ros.control.brake import Ramp
 from ferro_learn_ros.control.mpc import TIMES, TorqueMpc, VelocityMpc
 from ferro_learn_ros.control.pid import Kanayama, Pid
 from ferro_learn_ros.control.references import Reference
@@ -49,6 +50,7 @@ class Driver:
         self.mpc = TorqueMpc(base) if torque else VelocityMpc(base)
         self._pid = Pid(base) if torque else Kanayama(base)
         self._filter = SafetyFilter(settings) if torque else VelocityFilter(settings)
+        self._ramp = None if torque else Ramp(settings)
         self.stopping = Stopping(settings)
         self._commands = commands
         self._drove = False
@@ -57,6 +59,11 @@ class Driver:
         self.limited = False
         """Whether the safety filter changed the last command."""
 
+    @property
+    def objection(self) -> str | None:
+        """Why the safety filter wants a stop, if it does."""
+        return self._filter.objection
+
     def follow(self, situation: Situation, reference: Reference) -> tuple[Array, str | None]:
         """Return a command, and the reason if the fallback had to make it."""
         settings, acts = situation.settings, situation.acts
@@ -64,6 +71,14 @@ class Driver:
 
         state = self._expected(situation)
         target = reference.target(acts + TIMES, state[POSE])
+        if self._ramp and not (target.holds_pose or target.twists.any()):
+            # A wish to stand must work whatever the sensors say, so it passes no feedback.
+            self.mpc.reset()
+            self.plan, self.target, self.limited = None, target.poses, False
+            command = self._ramp.command([math.nan], self._commands.last, situation.dt)
+            self._filter.reset()
+            self._commands.add(situation.now, command)
+            return command, None
         wanted, failure = self.mpc.command(acts, state, target, situation.model, settings), None
         self.target, self.plan = target.poses, None if wanted is None else self.mpc.poses
         if wanted is None:

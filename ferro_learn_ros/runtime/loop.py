@@ -187,7 +187,7 @@ class Loop:
             return "the robot speeds up beyond its limits"
         if safety.bounded and now - self._perception.pose_time > _POSE_TIMEOUT:
             return "there is no current pose, which the fence and the keep-out circles need"
-        return None
+        return self._driver.objection
 
     def _drive(self, now: float, dt: float) -> Array | None:
         driver, motion, settings = self._driver, self._perception.motion, self._settings
@@ -207,6 +207,8 @@ class Loop:
         driver.mpc.delay_doubt = doubt = self._belief.doubt("command_delay")
         # A twist is corrected at once, so there the observer closes the quickest loop.
         self._belief.disturbance.doubt_delay(doubt if isinstance(reference, Steady) else 0.0)
+        if isinstance(reference, Steady) and not self._base.takes_torque:
+            self._belief.disturbance.limit_offset(reference.speed)
         command, failure = driver.follow(situation, reference)
         self._supervisor.report(failure, dt, self._perception.faults)
         return command

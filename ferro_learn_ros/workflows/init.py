@@ -29,7 +29,7 @@ _LOG, _GUESS = "From the log.", "A GUESS: measure it."
 _TURNS = "From the log's turns, and wheel_radius."
 _COUNTED = "By the number of wheels."
 _AT_THE_BASE = re.compile("platform|controller|ackermann_cmd")
-_TYPICAL_RADIUS = 0.1
+_TYPICAL_RADIUS = 0.08
 _TYPICAL_SEPARATION, _TYPICAL_WHEELBASE = 4.0, 3.2
 """In wheel radii."""
 _TYPICAL_SCRUB = 1.6
