@@ -19,7 +19,7 @@ demo: .venv/demo.stamp
 setup: .venv/all.stamp
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check

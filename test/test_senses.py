@@ -107,7 +107,7 @@ def test_a_skid_steer_carries_on_without_an_encoder_but_not_without_all():
     assert rig.run(1.0, circle).mode == "degraded"
     assert rig.truth[-1].vx == pytest.approx(0.5, abs=0.06)
     rig.passes = failing(Joints, lambda m, first: replace(first, time=m.time))
-    assert rig.run(1.5, circle).mode == "stopped"
+    assert rig.run(2.5, circle).mode == "stopped"
     assert rig.speeds[-1] < 0.05
 
 

@@ -14,6 +14,8 @@ _PUSH = 0.6
 """m/s² that torque does not explain. Bearings and gentle slopes stay below it."""
 _MASS_DOUBT = 0.5
 """The share of the driving force that a new payload may leave unexplained."""
+_WALL = 1.5
+"""m/s² that torque does not explain, for however long."""
 _BUMP = 4.0
 """m/s² of sudden change that counts as a contact when no torque is known."""
 _SHOVE = 2.0
@@ -50,6 +52,10 @@ class ContactDetector:
 
         x, y = ax - force - self._usual[0], ay - yaw_rate * vx - self._usual[1]
         strength = max(abs(x) / (limit + noise), abs(y) / (_SHOVE + abs(yaw_rate * vx) + noise))
+        if traction:
+            # Pressing on a wall soon becomes the usual, but no payload or slope takes this much.
+            lost = force - float(self._motion.force[0])
+            strength = max(strength, abs(lost) / (limit + noise + _WALL - _PUSH))
         share = blend(dt, 2.0 if strength > 1 else 0.5)
         self._usual = (self._usual[0] + share * x, self._usual[1] + share * y)
 
