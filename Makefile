@@ -19,7 +19,8 @@ demo: .venv/demo.stamp
 setup: .venv/all.stamp
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -m "not dds" --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -m dds $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check

@@ -74,6 +74,7 @@ def check(rig, *options, changes=None):
     return run("check", "--robot", robot, "--namespace", namespace, *options, "--json")
 
 
+@pytest.mark.dds
 def test_a_healthy_robot_gives_its_rates_and_is_sent_nothing(rig):
     status, result, _ = check(rig, "--seconds", "2")
     assert (status, findings(result, "error")) == (0, {})
@@ -82,6 +83,7 @@ def test_a_healthy_robot_gives_its_rates_and_is_sent_nothing(rig):
     assert not rig.commands
 
 
+@pytest.mark.dds
 def test_wrong_names_are_told_with_the_right_ones(rig):
     changes = {
         "topics.imu": "imu_raw",
@@ -97,6 +99,7 @@ def test_wrong_names_are_told_with_the_right_ones(rig):
     assert "command_unheard" in found
 
 
+@pytest.mark.dds
 def test_a_best_effort_sensor_is_heard_and_its_clock_judged(rig):
     from rclpy.qos import qos_profile_sensor_data
     from sensor_msgs.msg import JointState
@@ -121,6 +124,7 @@ def test_a_best_effort_sensor_is_heard_and_its_clock_judged(rig):
     assert "s behind this computer's" in findings(result, "error")["clock_offset"]
 
 
+@pytest.mark.dds
 def test_the_drive_needs_an_armed_robot_and_ends_before_it_leaves_its_space(rig, monkeypatch):
     options = ("--drive", "--space", "0.6", "--speed", "0.5")
     assert check(rig, *options[:3])[0] == 2
@@ -138,6 +142,7 @@ def test_the_drive_needs_an_armed_robot_and_ends_before_it_leaves_its_space(rig,
     assert 0.2 < rig.more(rig.truth, 50).pose.pose.position.x < 0.65
 
 
+@pytest.mark.dds
 def test_a_node_takes_a_preset_and_an_empty_list_over_it(rig, tmp_path):
     from rclpy.node import Node
 

@@ -39,6 +39,7 @@ def demo(tmp_path, monkeypatch):
     assert set(group.ended()) == {"control", "adapt", "watchdog", "sim"}
 
 
+@pytest.mark.dds
 def test_leaves_a_bag_that_reads_with_its_robot_file_and_a_report(demo):
     whole = demo.course.reference
     keep = np.asarray(whole.time) <= SECONDS
@@ -57,6 +58,7 @@ def test_leaves_a_bag_that_reads_with_its_robot_file_and_a_report(demo):
     assert "without adaptation" in demo.report.read_text()
 
 
+@pytest.mark.dds
 def test_ctrl_c_ends_it(demo):
     with pytest.raises(KeyboardInterrupt):
         demo.run_live(lambda _: signal.raise_signal(signal.SIGINT))

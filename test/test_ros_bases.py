@@ -14,6 +14,7 @@ from ferro_learn_ros.nodes.commands import command_type
 from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.loopback import private_namespace
 
+pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
 
 

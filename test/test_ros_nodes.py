@@ -29,6 +29,7 @@ from ferro_learn_ros.nodes.group import start_node
 from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
 
+pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
 SETTINGS = sim.DEMO_ROBOT.settings(TIMEOUTS)
 RVIZ_TYPES = {
@@ -218,7 +219,7 @@ def test_a_replay_cannot_command_whatever_the_robot_file_says(bare_rig, tmp_path
     rig.start("control", "replay:=true", "armed:=true")
     rig.start("player", f"bag:={tmp_path / 'bag'}")
     rig.until(lambda: abs(rig.more(odometry).twist.twist.linear.x - speed) < 0.05, "its speed")
-    assert rig.statuses[-1].mode == "shadow"
+    assert rig.more(rig.statuses).mode == "shadow"
     for topic in (SETTINGS.command.topic, SETTINGS.topics.joint_states):
         assert rig.node.count_publishers(rig.node.resolve_topic_name(topic)) == 0
 
@@ -258,9 +259,7 @@ def test_run_arms_and_on_ctrl_c_brakes_and_leaves_no_process(tmp_path, monkeypat
         rig.processes["run"] = run
         try:
             rig.start("sim", "course:=none")
-            rig.speed_wish = 1.0
-            rig.until(lambda: rig.speed() > 0.8, "the robot to gain speed")
-            rig.commands.clear()
+            rig.cruise()
             os.killpg(run.pid, signal.SIGINT)
             rig.assert_braked()
             assert run.wait(90) == 0

@@ -13,6 +13,7 @@ from ferro_learn_ros.nodes.inbox import LATCHED
 from ferro_learn_ros.nodes.link import Link
 from ferro_learn_ros.nodes.loopback import private_namespace
 
+pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
 
 FAILS_ON_SIGUSR1 = """
@@ -65,12 +66,14 @@ def test_emergency_stop_brakes_and_holds_until_released(rig):
     button = rig.node.create_publisher(Bool, "ferro_learn/emergency_stop", LATCHED)
     rig.drive()
     button.publish(Bool(data=True))
-    rig.assert_braked()
-    assert "emergency stop" in rig.mode("stopped").reason
-    refusal = rig.arm()
+    try:
+        rig.assert_braked()
+        assert "emergency stop" in rig.mode("stopped").reason
+        refusal = rig.arm()
+    finally:
+        button.publish(Bool(data=False))
     assert not refusal.success
     assert "emergency stop" in refusal.message
-    button.publish(Bool(data=False))
     assert rig.more(rig.statuses, 3).mode == "stopped"
     rig.until(lambda: rig.arm().success, "arming after the release")
 
@@ -78,9 +81,11 @@ def test_emergency_stop_brakes_and_holds_until_released(rig):
 def test_deactivating_brakes_and_disarms(rig):
     rig.drive()
     assert rig.transition("deactivate")
-    rig.assert_braked()
-    assert not rig.arm().success
-    assert rig.transition("activate")
+    try:
+        rig.assert_braked()
+        assert not rig.arm().success
+    finally:
+        assert rig.transition("activate")
     rig.commands.clear()
     rig.speed_wish = 1.0
     assert rig.more(rig.statuses, 3).mode == "stopped"
@@ -90,9 +95,11 @@ def test_deactivating_brakes_and_disarms(rig):
 def test_a_frozen_control_is_relieved_and_must_be_armed_again(rig):
     rig.drive()
     rig.processes["control"].send_signal(signal.SIGSTOP)
-    rig.assert_braked()
-    rig.speed_wish = 1.0
-    rig.processes["control"].send_signal(signal.SIGCONT)
+    try:
+        rig.assert_braked()
+        rig.speed_wish = 1.0
+    finally:
+        rig.processes["control"].send_signal(signal.SIGCONT)
     assert "stalled" in rig.mode("stopped").reason
     assert rig.more(rig.statuses, 5).mode == "stopped"
     assert rig.speed() < 0.03
