@@ -18,8 +18,9 @@ from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.model.network import Network, forward
 from ferro_learn_ros.model.onnx_network import Session, to_onnx
 from ferro_learn_ros.runtime import Loop
-from ferro_learn_ros.store import Bundle, load_model, save_model
-from ferro_learn_ros.store.bundle import Manifest, Origin
+from ferro_learn_ros.store import load_model, save_model
+from ferro_learn_ros.store.bundle import Origin
+from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, residual_part
 
 MASS, RADIUS, WHEEL_INERTIA = 14.0, 0.1, 0.01
 ROBOT = {
@@ -42,15 +43,13 @@ def random_network(widths=(4, 16, 16, 2)):
 
 def bundle_of(network=None):
     losses = dict.fromkeys(("rolling_resistance", "joint_damping", "joint_friction"), 0.0)
-    manifest = Manifest(
+    manifest = RobotManifest(
         robot=settings_from(ROBOT, "test").robot,
         parameters={"mass": Estimate(MASS, 0.2, "kg", True)},
         guesses={"mass": MASS, **losses},
-        residual="mlp" if network else None,
-        scores={},
         origin=Origin(logs=("bag",), duration=60.0, created="2026-01-01T00:00:00+00:00", seed=0),
     )
-    return Bundle(manifest, network)
+    return RobotBundle(manifest, {"residual": residual_part(network)} if network else {})
 
 
 @pytest.fixture
@@ -150,7 +149,7 @@ def test_a_failed_write_leaves_nothing(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["bundle.json", "residual.onnx", "checksums.json"])
+@pytest.mark.parametrize("name", ["bundle.json", "residual-network.onnx", "checksums.json"])
 def test_any_damage_is_refused(model, name):
     rng, whole = np.random.default_rng(3), (model / name).read_bytes()
     for place in rng.integers(len(whole) - 2, size=30):
@@ -171,7 +170,8 @@ def test_any_damage_is_refused(model, name):
         ({"guesses": {"mass": -1}}, "guesses.mass"),
         ({"guesses": {"mass": float("nan")}}, "guesses.mass"),
         ({"guesses": {"colour": 1}}, "guesses.colour"),
-        ({"residual": "sindy"}, "residual"),
+        ({"parts": {"residual": {"learner": "dice", "settings": {}, "graphs": []}}}, "residual"),
+        ({"parts": {"../up": {"learner": "mlp", "settings": {}, "graphs": []}}}, "parts"),
     ],
 )
 def test_contents_that_cannot_be_used_are_refused(model, changes, reason):
@@ -189,7 +189,7 @@ def test_only_our_kind_of_network_is_taken(model):
         (to_onnx(random_network((6, 8, 2))), "4 inputs"),
         (to_onnx(random_network().with_last_layer(np.full(34, np.inf))), "not finite"),
     ):
-        rewrite(model, "residual.onnx", data)
+        rewrite(model, "residual-network.onnx", data)
         with pytest.raises(InputError, match=reason):
             load_model(model)
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
@@ -17,6 +18,9 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.workflows import wording
 
+if TYPE_CHECKING:
+    from ferro_learn_ros.core.charts import Section
+
 Robot = Annotated[Path, typer.Option("--robot", metavar="ROBOT", help="The robot file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 
@@ -26,7 +30,12 @@ console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 results = Console(markup=False, emoji=False, highlight=False)
 """For results; unused under `--json`."""
 
-_EXTRA_MODULES = {"ros": ("rclpy",), "sim": ("mujoco",), "learn": ("jax", "optax", "onnx")}
+_EXTRA_MODULES = {
+    "ros": ("rclpy",),
+    "sim": ("mujoco",),
+    "learn": ("jax", "optax"),
+    "export": ("torch",),
+}
 _SEVERITY_STYLES = {"info": "cyan", "warning": "yellow", "error": "bold red"}
 
 
@@ -39,6 +48,17 @@ def require(*extras: str) -> None:
             f"This command needs more packages. In the source folder, run: "
             f"pip install '.[{','.join(missing)}]'.{hint}"
         )
+
+
+@contextmanager
+def progress_bar(first_stage: str) -> Iterator[Callable[[str, float], None]]:
+    """Give a function that shows a stage's name, and the share of it that is done."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(first_stage, total=1.0)
+        yield lambda stage, share: bar.update(task, description=stage, completed=share)
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -64,6 +84,16 @@ def print_summary(summary: Mapping[str, Any], findings: Iterable[Finding] = ()) 
         table.add_row("Regimes", ", ".join(f"{name} {time:.1f} s" for name, time in regimes))
     results.print(table)
     print_findings(findings)
+
+
+def print_tables(sections: Iterable[Section]) -> None:
+    """Print the tables of a report. Lines are never folded, so that they can be pasted."""
+    for section in sections:
+        if rows := section.table:
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            results.print(f"\n{section.title}", style="bold")
+            for row in rows:
+                results.print("  ".join(map(str.ljust, row, widths)).rstrip(), soft_wrap=True)
 
 
 def print_findings(findings: Iterable[Finding]) -> None:

@@ -5,18 +5,17 @@ from __future__ import annotations
 import difflib
 import json
 import re
-import reprlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import ErrorDetails
 
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.presets import preset
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.core.validation import explain
 from ferro_learn_ros.core.yaml_file import read_yaml
 
 SECTIONS: dict[str, Any] = {name: field.annotation for name, field in Settings.model_fields.items()}
@@ -58,7 +57,7 @@ def settings_from(values: Mapping[str, Any], source: str) -> Settings:
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:
-        raise InputError(f"{source}: {_explain(error.errors())}") from None
+        raise InputError(f"{source}: {explain(error, 'the robot file', depth=2)}") from None
 
 
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
@@ -140,23 +139,3 @@ def _unknown(key: str) -> str:
     else:
         hint = suggest(key[:200].lower().partition(".")[0], [*SECTIONS, "preset"])
     return f"{key[:80]!r} is not a setting. {hint}"
-
-
-def _explain(errors: list[ErrorDetails]) -> str:
-    def key_of(error: ErrorDetails) -> str:
-        return ".".join(map(str, error["loc"][:2]))
-
-    if missing := [key_of(error) for error in errors if error["type"] == "missing"]:
-        return f"add {', '.join(missing)}, which the robot file must give."
-    error = errors[0]
-    key, given = key_of(error), error["input"]
-    if error["type"] == "value_error":
-        return f"{key + ': ' if key else ''}{error['ctx']['error']}."
-    if given is None:
-        return f"{key} has no value. Give it one, or remove the line."
-    mend = error["msg"].replace("Input should", "It must").replace("Tuple should", "It must")
-    if error["type"] == "tuple_type":
-        mend = "It must be a list, such as [a, b]"
-    elif error["type"] in ("float_parsing", "float_type"):
-        mend = "It must be a number, with a decimal point and no unit"
-    return f"{key} is {reprlib.repr(given)}. {mend.replace(' after validation', '')}."

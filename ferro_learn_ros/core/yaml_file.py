@@ -1,4 +1,4 @@
-"""Reads a hand-typed YAML file into dotted keys.
+"""Reads a hand-typed YAML file, into dotted keys or nested mappings.
 
 Scalars stay text, for the reader knows each key's type and YAML only guesses: it takes `1e-5`
 for text, `010` for eight, and a joint named `no` for false.
@@ -26,8 +26,8 @@ _TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u00a0\u2212", "\"\"'' -", 
 """What a word processor or a web page puts in place of plain characters."""
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    """Return the file's values, each text, None or a list, by dotted key."""
+def read_yaml(path: Path, *, dotted: bool = True) -> dict[str, Any]:
+    """Return the file's values, each text, None or a list, by dotted key or else nested."""
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path}: is not a file. Name the YAML file itself.")
@@ -37,13 +37,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: is over {MAX_BYTES // 1024} kB. Is it the right file?")
-    values = parse_yaml(data.decode(encoding_of(data), errors="replace"), str(path))
+    values = parse_yaml(data.decode(encoding_of(data), errors="replace"), str(path), dotted)
     if not isinstance(values, dict):
         raise InputError(f"{path}: holds no settings. It needs lines such as 'key: value'.")
     return values
 
 
-def parse_yaml(text: str, source: str) -> Any:
+def parse_yaml(text: str, source: str, dotted: bool = True) -> Any:
     """Parse one document or one value. `source` names it in errors."""
     lines = re.split(r"\r\n?|\n", text.translate(_TYPOGRAPHY))
     for number, line in enumerate(lines, start=1):
@@ -51,7 +51,7 @@ def parse_yaml(text: str, source: str) -> Any:
             raise InputError(f"{source}, line {number}: is indented with a tab. Use spaces.")
     try:
         root = yaml.compose("\n".join(lines).replace("\t", " "), Loader=yaml.SafeLoader)
-        return _value(root, source, count()) if root else None
+        return _value(root, source, count(), dotted) if root else None
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f"{source}, line {mark.line + 1}" if mark else source
@@ -69,13 +69,13 @@ def parse_yaml(text: str, source: str) -> Any:
         raise InputError(f"{source}: nests too deeply. Write its values out plainly.") from None
 
 
-def _value(node: yaml.Node, source: str, visits: Iterator[int]) -> Any:
+def _value(node: yaml.Node, source: str, visits: Iterator[int], dotted: bool) -> Any:
     if next(visits) > MAX_NODES:
         raise InputError(f"{source}: expands to over {MAX_NODES} values. Remove its aliases.")
     if isinstance(node, yaml.ScalarNode):
         return None if node.tag.endswith(":null") else node.value
     if isinstance(node, yaml.SequenceNode):
-        return [_value(item, source, visits) for item in node.value]
+        return [_value(item, source, visits, dotted) for item in node.value]
     merged: dict[str, Any] = {}
     own: dict[str, Any] = {}
     names: set[str] = set()
@@ -83,12 +83,12 @@ def _value(node: yaml.Node, source: str, visits: Iterator[int]) -> Any:
         where = f"{source}, line {key.start_mark.line + 1}"
         if not isinstance(key, yaml.ScalarNode):
             raise InputError(f"{where}: a key must be a plain name.")
-        value = _value(item, source, visits)
+        value = _value(item, source, visits, dotted)
         if key.value == "<<" and isinstance(value, dict):
             merged |= value
             continue
         entries = {key.value: value}
-        if isinstance(value, dict):
+        if dotted and isinstance(value, dict):
             entries = {f"{key.value}.{name}": inner for name, inner in value.items()}
         if twice := ({key.value} & names) or (entries.keys() & own.keys()):
             raise InputError(f"{where}: {min(twice)[:80]!r} is given twice. Keep one.")

@@ -6,17 +6,20 @@ import json
 import re
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.store import Bundle
+from ferro_learn_ros.store.machine import MachineBundle
+from ferro_learn_ros.store.robot import RobotBundle
 
 _NODE_NAME = re.compile(r"[\w/*]+", re.ASCII)
 
 
-def diff_drive_parameters(bundle: Bundle, source: str) -> dict[str, float]:
+def diff_drive_parameters(bundle: RobotBundle | MachineBundle, source: str) -> dict[str, float]:
     """Return the parameters, or refuse a model that cannot give them. `source` names the model.
 
     The controller multiplies each dimension by its multiplier. Both are given, so that whatever
     the robot's own file holds, the product is the fitted value.
     """
+    if not isinstance(bundle, RobotBundle):
+        raise InputError(f"{source}: is no wheeled robot's model. Fit one with --robot.")
     robot, fitted = bundle.manifest.robot, bundle.manifest.parameters
     if robot.drive not in ("differential", "skid_steer"):
         raise InputError(f"{source}: diff_drive_controller cannot drive a {robot.drive} robot.")

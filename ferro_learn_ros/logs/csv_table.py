@@ -68,7 +68,15 @@ class CsvTable(Table):
             header = header[1:]
         return line_number, delimiter, header
 
+    def labels(self, column: str) -> list[str]:
+        index = self._index(column)
+        return [cells[index].strip() for _, cells in self._samples([index])]
+
     def _rows(self, indices: list[int]) -> Iterator[list[float]]:
+        for line_number, cells in self._samples(indices):
+            yield [self._number(cells, index, line_number) for index in indices]
+
+    def _samples(self, indices: list[int]) -> Iterator[tuple[int, list[str]]]:
         started = False
         short_line = None
         for line_number, cells in self._body():
@@ -84,7 +92,7 @@ class CsvTable(Table):
             if len(cells) <= max(indices):
                 short_line = line_number
                 continue
-            yield [self._number(cells, index, line_number) for index in indices]
+            yield line_number, cells
         if short_line:
             message = f"{self.path.name} is cut off in line {short_line}; the rest was read."
             self.findings.add(Finding("log_truncated", "warning", message))

@@ -47,6 +47,10 @@ class Table(ABC):
         cells = (cell for row in self.rows(columns) for cell in row)
         return np.fromiter(cells, dtype=np.float64).reshape(-1, len(columns))
 
+    def labels(self, column: str) -> list[str]:
+        """Return a column as text, which tells runs apart by name or by number."""
+        return [repr(value) for (value,) in self.rows([column])]
+
     @abstractmethod
     def _rows(self, indices: list[int]) -> Iterator[list[float]]: ...
 

@@ -1,33 +1,33 @@
-"""A fitted model, and all that is known about it."""
+"""A fitted model of any machine, and all that is known about it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Generic, TypeVar
 
+import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.core.settings import Interface, RobotSettings
-from ferro_learn_ros.model.network import Network
+from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.system import System
-from ferro_learn_ros.templates.bases import Base, base_of
-
-_SIZE_TOLERANCE = 0.05
-"""The share by which a dimension may be corrected in the robot file, and the robot be the same."""
 
 
-class _Record(BaseModel):
+class Record(BaseModel):
+    """A part of `bundle.json`."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Origin(_Record):
+class Origin(Record):
     """Where a model came from."""
 
     logs: tuple[str, ...]
@@ -37,69 +37,62 @@ class Origin(_Record):
     """ISO 8601."""
     seed: int
 
+    @classmethod
+    def now(cls, logs: Iterable[Path], duration: float, seed: int) -> Origin:
+        """Describe a fit that has just ended."""
+        return cls(
+            logs=tuple(ascii(path.resolve().name)[1:-1] for path in logs),
+            duration=duration,
+            created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            seed=seed,
+        )
 
-class Score(_Record):
-    """The RMS error of one-second predictions."""
 
-    position: float
-    heading: float
-    count: int
+class Manifest(Record):
+    """What every `bundle.json` holds."""
 
-
-class Manifest(_Record):
-    """What `bundle.json` holds."""
-
-    robot: RobotSettings
-    interface: Interface = "effort"
-    """What the inputs of a rollout are."""
     parameters: Mapping[str, Estimate]
-    guesses: Mapping[str, float]
-    """The values that the model runs with, in place of those that follow from `robot`."""
-    residual: Literal["mlp"] | None
-    """The learner whose network is in `residual.onnx`."""
-    scores: Mapping[str, Score]
-    """On held-out driving: `physics`, and `residual` if one was trained."""
+    scores: Mapping[str, Mapping[str, float]] = {}
+    """On held-out data, by model."""
     origin: Origin
 
 
-@dataclass(frozen=True)
-class Bundle:
-    """A robot's calibrated physics, and perhaps a residual network."""
+_Manifest = TypeVar("_Manifest", bound=Manifest, covariant=True)
 
-    manifest: Manifest
-    network: Network | None = None
+
+@dataclass(frozen=True)
+class Bundle(ABC, Generic[_Manifest]):
+    """Calibrated physics, and the learned parts that go with them."""
+
+    manifest: _Manifest
+    parts: Mapping[str, Part] = field(default_factory=dict)
+    """By slot."""
 
     @property
+    @abstractmethod
     def system(self) -> System:
         """The names and units of the states and inputs, in `rollout`'s order."""
-        return self._base.system
 
     def rollout(self, x0: ArrayLike, inputs: ArrayLike, dt: float) -> Array:
         """Hold each row of `inputs` for `dt`, and return the states, `x0` first."""
         system = self.system
-        state, rows = np.asarray(x0, dtype=float), np.asarray(inputs, dtype=float)
+        state, rows = np.asarray(x0, dtype=float), np.atleast_1d(np.asarray(inputs, dtype=float))
         if state.shape != (len(system.states),):
             raise InputError(f"x0 must hold: {', '.join(each.name for each in system.states)}.")
-        if len(np.atleast_1d(rows)) and rows.shape[1:] != (len(system.inputs),):
-            names = ", ".join(each.name for each in system.inputs)
+        if len(rows) and rows.shape[1:] != (len(system.inputs),):
+            names = ", ".join(each.name for each in system.inputs) or "none, so shape (steps, 0)"
             raise InputError(f"inputs must have one row a step, with the columns: {names}.")
         if not (np.isfinite(state).all() and np.isfinite(rows).all() and 0 < dt < math.inf):
             raise InputError("x0, inputs and dt must be finite, and dt above zero.")
-        return self._base.rollout(state, rows, dt)
+        return self._rollout(state, rows, dt)
 
-    def difference(self, robot: RobotSettings) -> str | None:
-        """Return what shows that this model was fitted to another robot, if anything does."""
-        ours = self.manifest.robot
-        for name in ("drive", "left_wheel_names", "right_wheel_names"):
-            if getattr(ours, name) != getattr(robot, name):
-                return f"its robot.{name} is {getattr(ours, name)}, not {getattr(robot, name)}"
-        for name in ("wheel_radius", "wheel_separation", "wheelbase"):
-            fitted, given = getattr(ours, name), getattr(robot, name)
-            if fitted and given and not math.isclose(fitted, given, rel_tol=_SIZE_TOLERANCE):
-                return f"its robot.{name} is {fitted:g}, not {given:g}"
-        return None
+    @abstractmethod
+    def stepper(self, dt: float) -> ca.Function:
+        """Return (state, input) -> the state after `dt`, learned parts and all."""
 
-    @cached_property
-    def _base(self) -> Base:
-        manifest = self.manifest
-        return base_of(manifest.robot, manifest.interface, self.network, manifest.guesses)
+    @abstractmethod
+    def check(self) -> None:
+        """Raise ValueError if the contents are whole, but do not fit together."""
+
+    @abstractmethod
+    def _rollout(self, state: Array, inputs: Array, dt: float) -> Array: ...

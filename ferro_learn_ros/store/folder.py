@@ -1,4 +1,4 @@
-"""A bundle's folder: `bundle.json`, `residual.onnx` if it has a network, and `checksums.json`."""
+"""A bundle's folder: `bundle.json`, an ONNX file for each learned graph, and `checksums.json`."""
 
 from __future__ import annotations
 
@@ -7,21 +7,36 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import StringConstraints, ValidationError
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.model.network import Network
-from ferro_learn_ros.store.bundle import Bundle, Manifest
+from ferro_learn_ros.model.learned import Part
+from ferro_learn_ros.store.bundle import Record
+from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
+from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
 from ferro_learn_ros.templates.bases import Base, base_of
 
 FORMAT = 1
 
-_MANIFEST, _NETWORK, _CHECKSUMS = "bundle.json", "residual.onnx", "checksums.json"
+_MANIFEST, _CHECKSUMS = "bundle.json", "checksums.json"
 _LARGEST_FILE = 10_000_000
 """Bytes; a thousand times what a fit writes."""
+
+_Name = Annotated[str, StringConstraints(pattern="^[a-z0-9_]{1,40}$")]
+"""It becomes part of a file's name."""
+
+
+class _Part(Record):
+    learner: _Name
+    settings: dict[str, Any]
+    graphs: tuple[_Name, ...]
+
+
+class _Parts(Record):
+    parts: dict[_Name, _Part]
 
 
 def check_destination(path: str | Path) -> Path:
@@ -40,14 +55,17 @@ def check_destination(path: str | Path) -> Path:
     return folder
 
 
-def save_model(bundle: Bundle, path: str | Path) -> None:
+def save_model(bundle: RobotBundle | MachineBundle, path: str | Path) -> None:
     """Write a bundle to a new or empty folder, where it appears whole or not at all."""
     folder = check_destination(path)
-    files = {_MANIFEST: _json({"format": FORMAT, **bundle.manifest.model_dump(mode="json")})}
-    if bundle.network:
-        from ferro_learn_ros.model.onnx_network import to_onnx
-
-        files[_NETWORK] = to_onnx(bundle.network)
+    parts = {
+        slot: _Part(learner=part.learner, settings=dict(part.settings), graphs=tuple(part.graphs))
+        for slot, part in bundle.parts.items()
+    }
+    content = bundle.manifest.model_dump(mode="json") | _Parts(parts=parts).model_dump(mode="json")
+    files = {_MANIFEST: _json({"format": FORMAT, **content})}
+    for slot, part in bundle.parts.items():
+        files |= {f"{slot}-{name}.onnx": data for name, data in part.graphs.items()}
     files[_CHECKSUMS] = _json({name: _checksum(data) for name, data in files.items()})
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
@@ -61,7 +79,7 @@ def save_model(bundle: Bundle, path: str | Path) -> None:
         partial.rename(folder)  # fails, and replaces nothing, if files have appeared there
 
 
-def load_model(path: str | Path) -> Bundle:
+def load_model(path: str | Path) -> RobotBundle | MachineBundle:
     """Read a bundle. One that is damaged, or newer than this package, is an `InputError`."""
     folder = Path(os.path.expanduser(path))  # noqa: PTH111, because Path's raises for ~nobody
     try:
@@ -92,6 +110,8 @@ def load_base(settings: Settings) -> Base:
         bundle = load_model(path)
     except InputError as error:
         raise InputError(f"control.model: {error}") from None
+    if not isinstance(bundle, RobotBundle):
+        raise InputError(f"control.model: {path} was not fitted with --robot. Name one that was.")
     if difference := bundle.difference(settings.robot):
         raise InputError(
             f"control.model: {path} belongs to another robot: {difference}. "
@@ -101,10 +121,11 @@ def load_base(settings: Settings) -> Base:
     return base_of(settings.robot, settings.command.interface, bundle.network, guesses)
 
 
-def _read_bundle(folder: Path) -> Bundle:
+def _read_bundle(folder: Path) -> RobotBundle | MachineBundle:
     text = _read(folder / _MANIFEST)
     # Before the checksums, which a later format may keep elsewhere.
-    version = _parse(_MANIFEST, text).get("format")
+    content = _parse(_MANIFEST, text)
+    version = content.get("format")
     if type(version) is not int or version < 1:
         raise ValueError(f"{_MANIFEST} has no valid format number")
     if version > FORMAT:
@@ -119,31 +140,23 @@ def _read_bundle(folder: Path) -> Bundle:
             raise ValueError(f"{name} does not match its checksum")
         return data
 
-    manifest = Manifest.model_validate_json(checked(_MANIFEST, text))
-    network = None
-    if manifest.residual:
-        # Imported late: a robot without a network should not pay for onnx.
-        from ferro_learn_ros.model.onnx_network import from_onnx
+    def graph(name: str) -> bytes:
+        return checked(name, _read(folder / name))
 
-        data = checked(_NETWORK, _read(folder / _NETWORK))
-        try:
-            network = from_onnx(data)
-        except ValueError as error:
-            raise ValueError(f"{_NETWORK}: {error}") from None
-    _check_fit(manifest, network)
-    return Bundle(manifest, network)
-
-
-def _check_fit(manifest: Manifest, network: Network | None) -> None:
-    """Refuse contents that are whole, but that the robot's model cannot take."""
-    vehicle = base_of(manifest.robot, manifest.interface).vehicle
-    free = {each.name: each for each in vehicle.system.parameters if each.std}
-    for name, value in manifest.guesses.items():
-        if name not in free or not free[name].lower <= value <= free[name].upper:
-            raise ValueError(f"{_MANIFEST}: guesses.{name} cannot be {value:g}")
-    ends = (vehicle.features.numel(), 2)  # a torque for each side
-    if network and (len(network.layers[0][0]), len(network.bound)) != ends:
-        raise ValueError(f"{_NETWORK} must have {ends[0]} inputs and {ends[1]} outputs")
+    parts = {
+        slot: Part(each.learner, each.settings, {n: graph(f"{slot}-{n}.onnx") for n in each.graphs})
+        for slot, each in _Parts.model_validate_json(checked(_MANIFEST, text)).parts.items()
+    }
+    bundle: RobotBundle | MachineBundle
+    if "system" in content:
+        bundle = MachineBundle(MachineManifest.model_validate_json(text), parts)
+    else:
+        bundle = RobotBundle(RobotManifest.model_validate_json(text), parts)
+    try:
+        bundle.check()
+    except InputError as error:  # It names a key, and not yet the folder.
+        raise ValueError(str(error).rstrip(".")) from None
+    return bundle
 
 
 def _read(path: Path) -> bytes:

@@ -81,6 +81,18 @@ class Base(ABC):
             states += step(states[-1], command, model, dt / parts)
         return np.array(states[::parts])
 
+    def stepper(self, dt: float) -> ca.Function:
+        """Return (state, command) -> the state after `dt`. A command's delay is the caller's."""
+        network, system = self.vehicle.network, self.system
+        weights = network.weights if network else np.zeros(0)
+        model = np.concatenate([system.values(), np.zeros(len(system.disturbances)), weights])
+        start = state = ca.SX.sym("state", len(system.states))
+        for _ in range(parts := math.ceil(dt / _LONGEST_STEP)):
+            state = self.step(state, self.command, model, dt / parts)
+        return ca.Function(
+            "step", [start, self.command], [state], ["state", "input"], ["next_state"]
+        )
+
     @abstractmethod
     def _acting(self, state: Array, commands: Array, dt: float) -> tuple[Array, Array]:
         """Return the command and the disturbance that act during each step of a rollout."""

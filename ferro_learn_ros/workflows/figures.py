@@ -13,11 +13,19 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from ferro_learn_ros.core.messages import Array, Estimate, Numbers
+from ferro_learn_ros.workflows.page import (
+    INK,
+    MUTED,
+    RULE,
+    RUN_COLOURS,
+    WIDTH,
+    legend,
+    plain,
+    style,
+)
 from ferro_learn_ros.workflows.recording import Frame, Recording
 from ferro_learn_ros.workflows.wording import Z_95
 
-INK, MUTED, RULE = "#1b2430", "#667085", "#e4e7ec"
-RUN_COLOURS = ("#1665d8", "#e8710a", "#0f9d76", "#a347ba", "#c5283d", "#8a6d1d")
 REGIME_COLOURS = {
     "grip": "#b7e0cb",
     "slip": "#f2a413",
@@ -26,8 +34,6 @@ REGIME_COLOURS = {
     "airborne": "#38b6e0",
     "unknown": "#d0d5dd",
 }
-WIDTH = 11.0
-"""Inches."""
 _NO_ESTIMATE = Estimate(math.nan, math.nan, "", identified=False)
 _HEADLINE = ("mass", "friction", "wheel_separation")
 """The parameters that come first."""
@@ -81,7 +87,7 @@ def tick_times(run: Recording) -> Figure | None:
     axes = figure.add_subplot(xscale="log", yscale="log")
     slower = 100 * np.cumsum(counts[::-1])[::-1] / counts.sum()
     axes.step(times, slower, color=RUN_COLOURS[0], linewidth=1.6)
-    _style(axes, "Ticks that took this long or longer, %")
+    style(axes, "Ticks that took this long or longer, %")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))
@@ -112,16 +118,16 @@ def _paths(axes: Axes, runs: Sequence[Recording]) -> None:
     draw(subject, lambda frame: frame.target, color=RULE, linewidth=6, label="reference", zorder=1)
     for index, (run, colour) in enumerate(zip(runs, cycle(RUN_COLOURS))):
         draw(
-            run, _actual, color=colour, linewidth=1.5, label=_text(run.name), zorder=3 - index / 99
+            run, _actual, color=colour, linewidth=1.5, label=plain(run.name), zorder=3 - index / 99
         )
     if any(frame.true_pose is not None for frame in subject.frames):
         dotted = {"color": INK, "linewidth": 0.9, "linestyle": (0, (1, 3)), "zorder": 4}
         draw(subject, lambda frame: frame.pose, label="as the robot estimated it", **dotted)
     if subject.frames:
         axes.plot(*_actual(subject.frames[0])[:2], "o", color=INK, markersize=5, zorder=5)
-        _legend(axes, below=True)
+        legend(axes, below=True)
     axes.set_aspect("equal", adjustable="datalim")
-    _style(axes, "Path, m")
+    style(axes, "Path, m")
 
 
 def _actual(frame: Frame) -> Numbers:
@@ -144,7 +150,7 @@ def _errors(axes: Axes, runs: Sequence[Recording]) -> None:
     for index, (run, colour) in enumerate(zip(runs, cycle(RUN_COLOURS))):
         axes.plot(*_error(run)[1:], color=colour, linewidth=1.3, zorder=3 - index / 99)
     axes.set_ylim(bottom=0)
-    _style(axes, _error(runs[0])[0])
+    style(axes, _error(runs[0])[0])
 
 
 def _parameter(axes: Axes, run: Recording, name: str) -> None:
@@ -176,8 +182,8 @@ def _parameter(axes: Axes, run: Recording, name: str) -> None:
         )
     unit = estimates[-1].unit
     title = name.replace("_", " ").capitalize()
-    _style(axes, title if not unit else f"{title}, {unit}")
-    _legend(axes)
+    style(axes, title if not unit else f"{title}, {unit}")
+    legend(axes)
 
 
 def _regimes(axes: Axes, run: Recording) -> None:
@@ -188,10 +194,10 @@ def _regimes(axes: Axes, run: Recording) -> None:
             outline = 0 if regime in ("grip", "unknown") else 0.6
             axes.broken_barh(spans, (0, 1), color=colour, linewidth=outline, zorder=2 + outline)
             handles.append(Patch(color=colour, label=regime))
-    _style(axes, "Regime")
+    style(axes, "Regime")
     axes.set(yticks=[], ylim=(0, 1))
     axes.grid(visible=False)
-    _legend(axes, handles)
+    legend(axes, handles)
 
 
 def _time_axis(axes: Axes, run: Recording, *, labels: bool, name_marks: bool) -> None:
@@ -203,7 +209,7 @@ def _time_axis(axes: Axes, run: Recording, *, labels: bool, name_marks: bool) ->
         axes.axvline(time - run.start, color=MUTED, linewidth=0.7, zorder=4)
         if name_marks:
             axes.annotate(
-                _text(label),
+                plain(label),
                 (time - run.start, 1),
                 xycoords=axes.get_xaxis_transform(),
                 xytext=(4, -2),
@@ -214,36 +220,5 @@ def _time_axis(axes: Axes, run: Recording, *, labels: bool, name_marks: bool) ->
             )
 
 
-def _legend(axes: Axes, patches: Sequence[Patch] = (), *, below: bool = False) -> None:
-    """Put the legend outside the axes, where it can hide no data."""
-    if handles := list(patches) or axes.get_legend_handles_labels()[0]:
-        axes.legend(
-            handles=handles,
-            loc="upper center" if below else "lower right",
-            bbox_to_anchor=(0.5, -0.06) if below else (1, 1),
-            ncol=2 if below else len(handles),
-            frameon=False,
-            fontsize=9 if below else 8,
-            labelcolor=INK if below else MUTED,
-            handlelength=1.5,
-            columnspacing=1.1,
-            borderaxespad=0,
-        ).set_in_layout(below)
-
-
-def _style(axes: Axes, title: str) -> None:
-    axes.set_title(_text(title), loc="left", color=INK, fontsize=10, fontweight="bold")
-    axes.grid(color=RULE, linewidth=0.6)
-    axes.set_axisbelow(True)
-    axes.tick_params(which="both", colors=MUTED, labelsize=8.5, length=0)
-    for spine in axes.spines.values():
-        spine.set_visible(False)
-
-
 def _times(run: Recording) -> Array:
     return np.array([frame.time - run.start for frame in run.frames])
-
-
-def _text(text: str) -> str:
-    """Keep matplotlib from reading `$` as mathematics, and a leading `_` as "no legend"."""
-    return (" " * text.startswith("_") + text).replace("$", r"\$")

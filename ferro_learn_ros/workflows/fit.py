@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from datetime import datetime, timezone
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from ferro_learn_ros.core.messages import Array, Estimate, PredictionError
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import RobotSettings, Settings
 from ferro_learn_ros.estimate.samples import Stretch
+from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check, with_response
 from ferro_learn_ros.learn.residual import (
     LEAST_SECONDS,
@@ -26,15 +26,13 @@ from ferro_learn_ros.learn.residual import (
 from ferro_learn_ros.learn.smoothing import SmoothedStretches
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.runtime import Adapter, Decision, Loop
-from ferro_learn_ros.store.bundle import Bundle, Manifest, Origin, Score
+from ferro_learn_ros.store.bundle import Origin
+from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, residual_part
 from ferro_learn_ros.templates.bases import base_of
 from ferro_learn_ros.templates.vehicle import Vehicle
 from ferro_learn_ros.workflows.diagnosis import Diagnosis
 from ferro_learn_ros.workflows.recording import Frame, Recording
 from ferro_learn_ros.workflows.replay import decisions, observing
-
-Progress = Callable[[str, float], None]
-"""Takes a stage's name, and the share of it that is done."""
 
 _ADAPT_PERIOD = 0.1
 """s, as in the running loop."""
@@ -44,7 +42,7 @@ _ADAPT_PERIOD = 0.1
 class Fit:
     """A fitted model, and what there is to say about it."""
 
-    bundle: Bundle | None
+    bundle: RobotBundle | None
     """None when the physics did not settle."""
     recording: Recording
     findings: list[Finding]
@@ -57,13 +55,13 @@ class Fit:
 
     def summary(self) -> dict[str, Any]:
         """Return it as plain data for JSON."""
-        manifest = self.bundle.manifest if self.bundle else None
+        residual = self.bundle.parts.get("residual") if self.bundle else None
         return {
             **self.recording.summary(),
             "findings": [asdict(each) for each in self.findings],
             "converged": self.converged,
-            "residual": manifest.residual if manifest else None,
-            "scores": manifest.model_dump()["scores"] if manifest else {},
+            "residual": residual.learner if residual else None,
+            "scores": self.bundle.manifest.scores if self.bundle else {},
         }
 
 
@@ -104,21 +102,15 @@ def fit(
     parameters = {**physics.estimates, **driving.filtered}
     bundle = None
     if physics.converged:
-        manifest = Manifest(
+        manifest = RobotManifest(
             robot=driving.robot,
             interface=settings.command.interface,
             parameters=parameters,
             guesses=_guesses(vehicle, physics, parameters["wheel_radius"]),
-            residual="mlp" if kept else None,
             scores=_scores(residual),
-            origin=Origin(
-                logs=tuple(ascii(log.path.resolve().name)[1:-1] for log in logs),
-                duration=driving.recording.duration,
-                created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-                seed=seed,
-            ),
+            origin=Origin.now((log.path for log in logs), driving.recording.duration, seed),
         )
-        bundle = Bundle(manifest, kept.network if kept else None)
+        bundle = RobotBundle(manifest, {"residual": residual_part(kept.network)} if kept else {})
     findings = [*driving.close(parameters), *findings]
     return Fit(bundle, driving.recording, findings, converged and physics.converged)
 
@@ -249,15 +241,16 @@ def _guesses(vehicle: Vehicle, physics: Physics, radius: Estimate) -> dict[str, 
     }
 
 
-def _scores(residual: Residual | None) -> dict[str, Score]:
+def _scores(residual: Residual | None) -> dict[str, dict[str, float]]:
     if residual is None:
         return {}
     both = {"physics": residual.physics_errors, "residual": residual.errors}
     return {name: score for name, errors in both.items() if (score := _score(errors))}
 
 
-def _score(errors: Sequence[PredictionError]) -> Score | None:
+def _score(errors: Sequence[PredictionError]) -> dict[str, float] | None:
+    """Return the RMS error of one-second predictions."""
     position, heading = np.sqrt(np.mean([(e.position**2, e.heading**2) for e in errors], axis=0))
     if not math.isfinite(position + heading):
         return None
-    return Score(position=position, heading=heading, count=len(errors))
+    return {"position": position, "heading": heading, "count": len(errors)}

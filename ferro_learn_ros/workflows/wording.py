@@ -35,7 +35,7 @@ def estimate_text(estimate: Mapping[str, Any]) -> str:
 def regime_seconds(summary: Mapping[str, Any]) -> dict[str, float]:
     """Return the time spent in each regime, longest first."""
     totals: dict[str, float] = defaultdict(float)
-    for spell in summary["regimes"]:
+    for spell in summary.get("regimes", ()):
         totals[spell["regime"]] += spell["end"] - spell["start"]
     return dict(sorted(totals.items(), key=lambda item: -item[1]))
 

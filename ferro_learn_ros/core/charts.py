@@ -1,0 +1,55 @@
+"""Plots as plain data, so that what fits a model need not know how a report is drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ferro_learn_ros.core.messages import Array
+
+
+@dataclass(frozen=True)
+class Series:
+    """One line, or one set of dots or bars."""
+
+    label: str
+    x: Array
+    y: Array
+    style: Literal["line", "dashes", "dots", "bars"] = "line"
+    std: Array | None = None
+    """Drawn as a 95% band."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Series over one axis."""
+
+    title: str
+    x_label: str
+    series: Sequence[Series]
+    log_y: bool = False
+
+
+@dataclass(frozen=True)
+class Map:
+    """A value over two axes."""
+
+    title: str
+    x_label: str
+    y_label: str
+    x: Array
+    y: Array
+    values: Array
+    """(len(y), len(x))."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of a report: what to look for, and the plots or the table that show it."""
+
+    title: str
+    text: str = ""
+    charts: Sequence[Chart | Map] = ()
+    table: Sequence[Sequence[str]] = ()
+    """Its first row is the header. The terminal shows it too."""

@@ -1,0 +1,65 @@
+"""What every method and learner is given, and what each gives back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ferro_learn_ros.core.charts import Section
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Array, Estimate
+from ferro_learn_ros.model.learned import Part
+
+Progress = Callable[[str, float], None]
+"""Takes a stage's name, and the share of it that is done."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """How the user asked for a fit."""
+
+    method: str = "auto"
+    seed: int = 0
+    search: float = 0.0
+    """s to spend on the search for a PINN's architecture."""
+    initial_guess: Path | None = None
+    """A pretrained operator, as ONNX, from which a field starts."""
+    progress: Progress = lambda _stage, _share: None
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A method's best values, before they are judged."""
+
+    values: Array
+    """The parameter vector."""
+    states: Sequence[Array]
+    """For each run, (samples, states)."""
+    converged: bool
+    losses: Array
+    """After each iteration."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A judged fit."""
+
+    method: str
+    parameters: Mapping[str, Estimate]
+    converged: bool
+    """If not, no model is saved."""
+    findings: Sequence[Finding] = ()
+    covariance: Array | None = None
+    longest_step: float = math.inf
+    """s. A rollout splits a longer step, to keep its accuracy."""
+    parts: Mapping[str, Part] = field(default_factory=dict)
+    """By slot. The one in `dynamics` is attached to the machine."""
+    scores: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """On held-out data, by model."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """More keys for `--json`."""
+    sections: Sequence[Section] = ()
+    """For the report."""

@@ -1,0 +1,109 @@
+"""Fits a system file to logs: its equations' parameters, a field, or learned dynamics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.plugins import module_in
+from ferro_learn_ros.core.system_file import SystemFile
+from ferro_learn_ros.learn.outcome import Job, Outcome
+from ferro_learn_ros.logs.runs import Run, read_runs
+from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.store.bundle import Origin
+from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
+from ferro_learn_ros.templates.machines import is_field, machine_of
+
+LEARNERS = "ferro_learn_ros.learn.learners"
+
+
+@dataclass(frozen=True)
+class SystemFit:
+    """A fitted system, and what there is to say about it."""
+
+    file: SystemFile
+    outcome: Outcome
+    origin: Origin
+
+    @property
+    def good(self) -> bool:
+        """Whether all that was asked for succeeded."""
+        outcome = self.outcome
+        return outcome.converged and all(each.severity != "error" for each in outcome.findings)
+
+    @property
+    def bundle(self) -> MachineBundle | None:
+        """The model, unless the fit did not converge."""
+        outcome = self.outcome
+        if not outcome.converged:
+            return None
+        manifest = MachineManifest(
+            system=self.file,
+            method=outcome.method,
+            parameters=outcome.parameters,
+            covariance=None if outcome.covariance is None else outcome.covariance.tolist(),
+            longest_step=outcome.longest_step if outcome.longest_step < math.inf else None,
+            scores=outcome.scores,
+            origin=self.origin,
+        )
+        return MachineBundle(manifest, outcome.parts)
+
+    def summary(self) -> dict[str, Any]:
+        """Return it as plain data for JSON."""
+        outcome = self.outcome
+        return {
+            "duration": self.origin.duration,
+            "method": outcome.method,
+            "parameters": {name: asdict(each) for name, each in outcome.parameters.items()},
+            "findings": [asdict(each) for each in outcome.findings],
+            "converged": outcome.converged,
+            "scores": outcome.scores,
+            **outcome.details,
+        }
+
+
+def fit_system(
+    logs: Sequence[Path], file: SystemFile, source: str, job: Job, learner: str | None = None
+) -> SystemFit:
+    """Fit one model to all of the logs. `source` names the system file in errors."""
+    with naming(source):
+        machine = None if is_field(file) else machine_of(file)
+    if machine is None:
+        from ferro_learn_ros.learn.fields import fit_field
+
+        if learner:
+            raise InputError(f"{source}: a field takes no --learner. Leave it out.")
+        outcome, duration = fit_field(logs, file, source, job)
+        return SystemFit(file, outcome, Origin.now(logs, duration, job.seed))
+
+    runs, findings = read_all(logs, machine)
+    with naming(source):
+        if learner:
+            outcome = module_in(LEARNERS, learner, "--learner").train(machine, runs, job)
+        else:
+            from ferro_learn_ros.learn.identify import identify
+
+            outcome = identify(machine, runs, job)
+    outcome = replace(outcome, findings=[*findings, *outcome.findings])
+    return SystemFit(file, outcome, Origin.now(logs, sum(run.duration for run in runs), job.seed))
+
+
+def read_all(logs: Sequence[Path], machine: Machine) -> tuple[list[Run], list[Finding]]:
+    """Return the runs of all the logs, and what reading them showed."""
+    read = [read_runs(path, machine) for path in logs]
+    return [run for runs, _ in read for run in runs], [each for _, found in read for each in found]
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Put the system file's name before any refusal that names only its key."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
