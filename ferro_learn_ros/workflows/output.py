@@ -23,11 +23,11 @@ def new_folder(out: Path) -> Path:
     return out
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, text: str | bytes) -> None:
     """Write a file so that it appears complete or not at all."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_text(text, encoding="utf-8", errors="replace")
+        partial.write_bytes(text if isinstance(text, bytes) else text.encode(errors="replace"))
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -41,7 +41,7 @@ def check_new_file(path: Path, log: Path | None = None) -> None:
         raise InputError(f"{path}: is inside the log, which is never changed. Change --out.")
 
 
-def write_new(path: Path, text: str) -> None:
+def write_new(path: Path, text: str | bytes) -> None:
     """Write a whole file under a name that nothing else has, even if one appeared meanwhile."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,15 @@
+"""A step as a file for `casadi.Function.load`."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+from ferro_learn_ros.export.step import Step
+
+
+def render(step: Step) -> bytes:
+    """Return the file."""
+    with tempfile.TemporaryDirectory() as folder:
+        step.function.save(str(path := Path(folder, "step.casadi")))
+        return path.read_bytes()

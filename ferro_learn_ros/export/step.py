@@ -1,0 +1,39 @@
+"""What every export starts from: one step of a model, as a graph of scalar operations."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import casadi as ca
+
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.model.system import Variable
+from ferro_learn_ros.store.bundle import Bundle, Manifest
+
+_LONGEST_DT = 10.0
+"""s. A step is unrolled into its substeps, so a longer one would be a huge graph."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """The physics and the learned parts together, with the fitted values built in."""
+
+    function: ca.Function
+    """(state, input) -> next_state."""
+    dt: float
+    states: tuple[Variable, ...]
+    inputs: tuple[Variable, ...]
+
+    @classmethod
+    def of(cls, bundle: Bundle[Manifest], dt: float) -> Step:
+        """Take the step of `dt` from a bundle."""
+        if not (math.isfinite(dt) and 0 < dt <= _LONGEST_DT):
+            raise InputError(f"--dt is {dt:g}. Give seconds, above 0 and up to {_LONGEST_DT:g}.")
+        system = bundle.system
+        return cls(bundle.stepper(dt), dt, system.states, system.inputs)
+
+    def names(self) -> dict[str, list[str]]:
+        """Return the names of the states and the inputs, in order."""
+        vectors = {"states": self.states, "inputs": self.inputs}
+        return {key: [each.name for each in vector] for key, vector in vectors.items()}
