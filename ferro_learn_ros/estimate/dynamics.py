@@ -89,6 +89,7 @@ class DynamicCalibration:
         data = [
             values,
             np.array([duration, surge > enough, stretch.slope]),
+            np.array([not (shown[name] or sliding.any()) for name in ("mass", "yaw_inertia")]),
             doubt,
             states.ravel(),
             inputs.ravel(),
@@ -109,7 +110,7 @@ def _residual(vehicle: Vehicle) -> ca.Function:
     """Return (estimated values, segment data) -> the velocity that the model leaves unexplained."""
     system, count = vehicle.system, vehicle.wheel_count
     duration, surging, slope = (ca.SX.sym(name) for name in ("duration", "surging", "slope"))
-    doubt = ca.SX.sym("doubt", count)
+    hidden, doubt = ca.SX.sym("hidden", 2), ca.SX.sym("doubt", count)
     states = ca.SX.sym("states", len(system.states), POINTS)
     inputs = ca.SX.sym("inputs", count, POINTS - 1)
 
@@ -136,6 +137,11 @@ def _residual(vehicle: Vehicle) -> ca.Function:
     inertial = ca.if_else(surging, values[weighed], known[weighed])
     values[friction] *= values[weighed] / inertial
     values[weighed] = inertial
+    # Where a stretch hides the mass or the yaw inertia, the wheels' inertia must not stand in for
+    # it. It would take up that one's error, stretch after stretch, and drag the other along.
+    spin, body = system.index("wheel_inertia"), [weighed, system.index("yaw_inertia")]
+    rolling = ca.substitute(vehicle.rolling_directions()[3:, :2], vehicle.values, known)
+    values[body] -= hidden * (values[spin] - known[spin]) * ca.sum1(rolling**2).T
     # Acceleration shifts the load between the tyres, and with it what they give when sliding.
     vx, vy, yaw_rate = ca.vertsplit(ca.sum2(states[TWIST, :]) / POINTS)
     change = (states[TWIST, -1] - states[TWIST, 0])[:2] / duration
@@ -145,7 +151,7 @@ def _residual(vehicle: Vehicle) -> ca.Function:
     places = ca.substitute(vehicle.patches, vehicle.values, known)
     shares = 1 - count * places @ (tipping / (ca.sum1(places**2).T + 1e-9))
     values[[system.index(f"grip_{i}") for i in range(count)]] = shares
-    data = ca.veccat(known, duration, surging, slope, doubt, states, inputs)
+    data = ca.veccat(known, duration, surging, slope, hidden, doubt, states, inputs)
     return ca.Function(
         "residual", [estimated, data], [ca.substitute(errors, vehicle.values, values)]
     )
