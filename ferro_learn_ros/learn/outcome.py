@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,10 @@ class Job:
     initial_guess: Path | None = None
     """A pretrained operator, as ONNX, from which a field starts."""
     progress: Progress = lambda _stage, _share: None
+    executor: Executor | None = None
+    """Runs the search's trials. Without one, they run in this process."""
+    workers: int = 1
+    """How many trials the executor is given at a time."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,9 @@ class Solution:
     converged: bool
     losses: Array
     """After each iteration."""
+    findings: Sequence[Finding] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """More keys for `--json`."""
 
 
 @dataclass(frozen=True)
