@@ -11,9 +11,7 @@ from onnx import helper, numpy_helper
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.network import Network
-
-# Old enough for every onnxruntime that we admit.
-_OPSET, _IR_VERSION = 13, 8
+from ferro_learn_ros.model.onnx_recorder import IR_VERSION, OPSET
 
 
 def to_onnx(network: Network) -> bytes:
@@ -41,8 +39,8 @@ def to_onnx(network: Network) -> bytes:
         [rows("output", outputs), rows("hidden", hidden)],
         tensors,
     )
-    opsets = [helper.make_opsetid("", _OPSET)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+    opsets = [helper.make_opsetid("", OPSET)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
     return bytes(model.SerializeToString())
 
 

@@ -1,0 +1,165 @@
+"""The one training loop: Levenberg-Marquardt, with weight decay that the data choose.
+
+Models that fit inside an MPC have hundreds of weights. At that size a Gauss-Newton step costs
+little more than a gradient, and needs no learning rate. The decay maximises the evidence
+(MacKay, 1992), so noisy or scarce data give a smooth model, and clean data a precise one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import LinAlgError, cho_factor, cho_solve, lapack
+
+from ferro_learn_ros.core.messages import Array
+
+Mask = NDArray[np.bool_]
+
+_ATTEMPTS = 10
+"""Of one iteration. Each quadruples the damping."""
+_SETTLED, _PATIENCE = 2e-3, 5
+"""Training ends when this many iterations together gain less than this share of the cost."""
+_WARM_UP = 8
+"""Iterations at the first decay. Until the model fits, the evidence takes all for noise."""
+_FIRST_DECAY = 1e-2
+"""Against squared errors of about 1 each: weights of 10 are still cheap."""
+_OUTLIER = 2.5
+"""Errors beyond this many standard deviations count only linearly (Huber)."""
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """A sum of squared errors near one point, each error in units of its own noise.
+
+    The unknowns are the weights, and then any that the problem eliminates by itself.
+    """
+
+    hessian: Array
+    """JᵀJ, over the weights."""
+    gradient: Array
+    """Jᵀ·errors."""
+    cost: float
+    count: float
+    """How many independent errors these are worth."""
+    misfit: float
+    """The errors' size against the data's own, for people to read."""
+    cost_at: Callable[[Array], float]
+    """The exact cost at other unknowns."""
+    others: Callable[[Array, float], Array] = lambda _step, _share: np.zeros(0)
+    """The other unknowns' step, given the weights' and the share of their own to take."""
+
+
+Problem = Callable[[Array], Linearised]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """Where the loop ended."""
+
+    unknowns: Array
+    misfits: Array
+    """Before each iteration."""
+    last: Linearised
+    """At `unknowns`."""
+    decay: float
+
+
+class DivergedError(ArithmeticError):
+    """The errors or their derivatives are not finite."""
+
+
+def minimise(
+    problem: Problem,
+    start: Array,
+    iterations: int,
+    *,
+    free: Mask | None = None,
+    decay: float = _FIRST_DECAY,
+    progress: Callable[[float], None] = lambda _share: None,
+) -> Trained:
+    """Minimise cost + decay·|weights|² over the free weights. A decay of zero stays zero."""
+    unknowns, damping, misfits, gains = start, 1e-3, [], []
+    here = _checked(problem, unknowns)
+    size = len(here.gradient)
+    moved = np.flatnonzero(np.ones(size, bool) if free is None else free)
+    for iteration in range(iterations):
+        progress(iteration / iterations)
+        misfits.append(here.misfit)
+        hessian, weights = here.hessian[np.ix_(moved, moved)], unknowns[moved]
+        unit = max(np.trace(hessian) / max(len(moved), 1), 1e-12)
+        if decay and len(moved) and iteration >= _WARM_UP:
+            decay = _likeliest_decay(here, hessian, weights, max(decay, 1e-12 * unit))
+        before = here.cost + decay * weights @ weights
+        gradient = here.gradient[moved] + decay * weights
+        for attempt in range(_ATTEMPTS):
+            step = np.zeros(size)
+            step[moved] = -_solve(hessian, decay + damping * unit, gradient)
+            tried = unknowns + np.concatenate([step, here.others(step, 0.5**attempt)])
+            with np.errstate(all="ignore"):
+                after = here.cost_at(tried) + decay * tried[moved] @ tried[moved]
+            if after < before:
+                break
+            damping *= 4
+        else:
+            break
+        damping = max(damping / (2 if attempt else 5), 1e-14)
+        unknowns, here = tried, _checked(problem, tried)
+        gains.append(1 - after / before)
+        if len(gains) >= _PATIENCE + _WARM_UP * (decay > 0) and sum(gains[-_PATIENCE:]) < _SETTLED:
+            break
+    return Trained(unknowns, np.array([*misfits, here.misfit]), here, decay)
+
+
+def error_weights(errors: Array, floor: Array | float) -> Array:
+    """Return what each error is multiplied by: one over its column's noise, less for an outlier.
+
+    Columns lie along the last axis. A missing error is NaN, and gets zero.
+    """
+    seen = np.isfinite(errors)
+    sizes = np.where(seen, np.abs(errors), 0.0)
+    axes: Any = tuple(range(errors.ndim - 1))
+    noise, count = np.full(errors.shape[-1], np.inf), np.maximum(seen.sum(axis=axes), 1)
+    for _ in range(4):
+        clipped = np.minimum(sizes, _OUTLIER * noise)
+        noise = np.maximum(np.sqrt(np.sum(clipped**2, axis=axes) / count), floor)
+    weights: Array = seen / noise / np.sqrt(np.maximum(sizes / (_OUTLIER * noise), 1))
+    return weights
+
+
+def independent_share(errors: Array) -> float:
+    """Return what each error is worth, given how it resembles the next along the first axis."""
+    likeness = np.sum(errors[1:] * errors[:-1]) / max(np.sum(errors**2), 1e-300)
+    return float(np.clip((1 - likeness) / (1 + likeness), 0.02, 1))
+
+
+def _checked(problem: Problem, unknowns: Array) -> Linearised:
+    with np.errstate(all="ignore"):
+        here = problem(unknowns)
+    if not (np.isfinite(here.cost) and np.isfinite(here.hessian).all()):
+        raise DivergedError
+    return here
+
+
+def _solve(hessian: Array, added: float, gradient: Array) -> Array:
+    if not len(gradient):
+        return gradient
+    try:
+        factor = cho_factor(hessian + added * np.eye(len(hessian)), check_finite=False)
+    except LinAlgError:
+        return np.zeros_like(gradient)  # Gains nothing, so the damping rises.
+    step: Array = cho_solve(factor, gradient, check_finite=False)
+    return step
+
+
+def _likeliest_decay(here: Linearised, hessian: Array, weights: Array, decay: float) -> float:
+    factor, failed = lapack.dpotrf(hessian + decay * np.eye(len(hessian)))
+    if failed:
+        return 2 * decay
+    determined = len(weights) - decay * np.sum(lapack.dtrtri(factor)[0] ** 2)
+    noise = here.cost / max(here.count - determined, 0.25 * here.count)
+    best = determined * noise / max(weights @ weights, 1e-12)
+    return float(np.clip(best, decay / 2, decay * 2))
