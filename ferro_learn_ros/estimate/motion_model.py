@@ -37,6 +37,8 @@ _DOUBTS = (
 START_STD, _WANDER = np.array([doubts for states, *doubts in _DOUBTS for _ in states]).T
 _ACCELERATION_ERROR = 0.01
 """m/s per √s that the velocity loses for each m/s², as the sensors' timing is not exact."""
+_LEAST_ROLLING = 0.03
+"""m/s or rad/s. Slower, the speed is mostly noise, which would inflate a parked robot's wheels."""
 
 
 def prediction() -> ca.Function:
@@ -84,7 +86,8 @@ def twist_correction() -> ca.Function:
     mean, covariance = _belief()
     error, variances = ca.SX.sym("error", 3), ca.SX.sym("variances", 3)
     rows = ca.SX.eye(SIZE)[VX:AX, :]
-    rows[:, SCALE] = -ca.vertcat(mean[VX], 0, mean[YAW_RATE])
+    rolling = ca.vertcat(mean[VX], 0, mean[YAW_RATE])
+    rows[:, SCALE] = -rolling * (ca.fabs(rolling) > _LEAST_ROLLING)
     # Speeds would show the gyro's bias through the centripetal force, but a floor that tilts by
     # a degree passes for more bias than any gyro has. So only the yaw rate may teach it.
     moved, narrowed = _corrected(mean, covariance, rows[:2, :], error[:2], variances[:2])
