@@ -1,0 +1,103 @@
+"""A first guess of the states, from the data alone."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.shooting.problem import Fit, Problem
+from ferro_learn_ros.learn.shooting.samples import Mask
+
+_INVERSIONS = 12
+"""Gauss–Newton steps that turn each sample's measurements into states."""
+_KINEMATIC = 0.03
+"""How much of its motion an equation like `x: v` may miss at first. The others may miss all."""
+
+
+def first_fit(problem: Problem, values: Array, fill: Array) -> Fit:
+    """Return states that match the measurements. Those that none shows start at `fill`."""
+    samples = problem.samples
+    states, shown = _inverted(problem, _smoothed(problem), values, fill)
+    for _ in range(2):  # A velocity's own rate may be a state too.
+        for position, velocity in problem.machine.velocities.items():
+            if shown[position] and not shown[velocity]:
+                for rows in samples.slices:
+                    states[rows, velocity] = np.gradient(states[rows, position], samples.time[rows])
+                shown[velocity] = True
+    return fit_at(problem, values, states)
+
+
+def fit_at(problem: Problem, values: Array, states: Array) -> Fit:
+    """Return a fit at this point, which trusts the data far more than the equations."""
+    samples, count = problem.samples, len(values)
+    fit = Fit(
+        values=values,
+        free=np.ones(count, dtype=bool),
+        layout=np.broadcast_to(np.arange(count), (len(states), count)),
+        states=states,
+        used=np.isfinite(samples.tidy),
+        noise=samples.roughness,
+        drift=np.ones(states.shape[1]),
+        slack=np.zeros_like(states),
+    )
+    steps = samples.steps[samples.linked]
+    moves = np.diff(states, axis=0)[samples.linked[:-1]]
+    drift = np.sqrt(np.sum(moves**2, axis=0) / steps.sum())
+    # A state that has not moved yet is taken to be as lively as the others.
+    sizes = problem.sizes(fit)
+    liveliness = max(float(np.max(drift / sizes)), 1 / math.sqrt(steps.sum() * len(steps)))
+    drift = np.where(drift > 1e-6 * sizes, drift, sizes * liveliness)
+    drift[list(problem.machine.velocities)] *= _KINEMATIC
+    return replace(fit, drift=drift)
+
+
+def _smoothed(problem: Problem) -> Array:
+    """Return the measurements at every sample, averaged until noise no longer hides their slope."""
+    samples = problem.samples
+    result = np.full_like(samples.measured, np.nan)
+    for run in samples.slices:
+        for column, values in enumerate(samples.tidy[run].T):
+            time, known = samples.time[run], np.isfinite(values)
+            if not known.any():
+                continue
+            series, lag = values[known], 1
+            while lag < len(series) / 40 and (
+                np.std(series[lag:] - series[:-lag]) < 4 * samples.roughness[column]
+            ):
+                lag *= 2
+            window = np.hanning(2 * lag + 1)
+            padded = np.pad(series, lag, "reflect", reflect_type="odd")
+            smooth = np.convolve(padded, window / window.sum(), "valid")
+            result[run, column] = np.interp(time, time[known], smooth)
+    return result
+
+
+def _inverted(problem: Problem, target: Array, values: Array, fill: Array) -> tuple[Array, Mask]:
+    """Solve the measurements for the states, sample by sample. Also say which states they show."""
+    samples, size = problem.samples, len(fill)
+    states, rows = np.tile(fill, (len(target), 1)), np.tile(values, (len(target), 1))
+    weights = np.isfinite(target) / samples.spread
+    target, reach = np.nan_to_num(target), np.ones((len(target), 1))
+    shown = np.zeros(size, dtype=bool)
+    for _ in range(_INVERSIONS):
+        seen, slopes = problem.measure.with_slopes(states, samples.inputs, rows)
+        misses = np.nan_to_num((seen - target) * weights)
+        slopes = slopes[:, :, :size] * weights[:, :, None]
+        gram = np.swapaxes(slopes, 1, 2) @ slopes
+        usual = np.einsum("kii->i", gram) / len(gram)
+        shown |= usual > 0
+        ridge = np.diag(np.where(usual > 0, 1e-6 * usual, 1.0))
+        pull = np.swapaxes(slopes, 1, 2) @ misses[:, :, None]
+        trial = states - reach * np.linalg.solve(gram + ridge, pull)[:, :, 0]
+        left = np.sum(((problem.measure(trial, samples.inputs, rows) - target) * weights) ** 2, 1)
+        better = (left <= np.sum(misses**2, axis=1))[:, None]
+        states, reach = np.where(better, trial, states), np.where(better, 1.0, reach / 4)
+        if np.all(left < 1e-8):
+            break
+    for run in samples.slices:
+        for angle in problem.machine.angles:
+            states[run, angle] = np.unwrap(states[run, angle])
+    return states, shown
