@@ -24,6 +24,22 @@ _MOST_LEAD, _WIDEST_DEAD_BAND = 1.3, 0.1
 """A command beyond this multiple of the wheels' speed, plus these m/s, still speeds them up."""
 
 
+def sure_deceleration(settings: Settings) -> float:
+    """Return the m/s² that `safety.min_friction` promises in any direction."""
+    # Along a diagonal, two of four mecanum wheels run free on their rollers.
+    share = 0.5 if settings.robot.drive == "mecanum" else 1.0
+    return share * settings.safety.min_friction * GRAVITY
+
+
+def unlocked(wheel_speeds: Array, ground: Array) -> Array:
+    """Return the speeds to brake against. `ground` has the sign in which each wheel should roll.
+
+    On ice the brake can throw a light wheel into reverse, where it already gives all its grip.
+    Braking that spin would push the robot on, so such a wheel counts as still.
+    """
+    return np.where(wheel_speeds * ground < 0, 0.0, wheel_speeds)
+
+
 class Stop(ABC):
     """A way to bring the robot to rest. Wheel speeds are in rad/s, and NaN when unknown."""
 
@@ -35,9 +51,9 @@ class Stop(ABC):
     def command(self, wheel_speeds: Numbers, last: Array, dt: float) -> Array:
         """Return the command to send `dt` after `last`."""
 
-    def under_way(self, command: Array) -> bool:  # noqa: ARG002
-        """Say whether a stopping command still asks the robot to move."""
-        return False
+    def tread(self, command: Array) -> float:  # noqa: ARG002
+        """Return the m/s that a command asks of the fastest wheel. A torque asks for none."""
+        return 0.0
 
 
 class Brake(Stop):
@@ -83,14 +99,14 @@ class Ramp(Stop):
     def command(self, wheel_speeds: Numbers, last: Array, dt: float) -> Array:
         """Return `last`, slowed down. It needs no wheel speeds."""
         last = np.nan_to_num(last, posinf=0.0, neginf=0.0)
-        speed = float(self._treads @ np.abs(last))
+        speed = self.tread(last)
         useful = _MOST_LEAD * self._radius * np.abs(wheel_speeds).max() + _WIDEST_DEAD_BAND
         slower = min(speed - self._deceleration * dt, float(useful))  # a NaN `useful` never wins
         return self.scaled(last, slower / speed if slower > 0 else 0.0)
 
-    def under_way(self, command: Array) -> bool:
-        """Say whether the ramp has yet to reach zero."""
-        return bool(self._treads @ np.abs(command) > 0)
+    def tread(self, command: Array) -> float:
+        """Return the m/s that a command asks of the fastest wheel."""
+        return float(self._treads @ np.abs(command))
 
     def scaled(self, command: Array, share: float) -> Array:
         """Return the command for the same curve at a share of the speed."""

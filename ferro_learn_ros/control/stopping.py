@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from ferro_learn_ros.control.brake import REST_SPEED, stop_for
+from ferro_learn_ros.control.brake import REST_SPEED, stop_for, sure_deceleration, unlocked
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import GRAVITY, blend
+from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.core.settings import Settings
 
 BACKWARDS = (
@@ -15,13 +17,16 @@ BACKWARDS = (
 )
 
 _SMOOTHING_TIME = 0.04
-"""s over which wheel speeds are averaged for that, so that noise cannot hide rest."""
+"""s over which wheel speeds are averaged, so that noise cannot hide rest."""
 _REST_TIME = 0.1
 """s for which the wheels must be still, so that locked wheels on ice are not taken for rest."""
 _ZERO_TIME = 0.2
 """s for which zeros are sent after a stop, in case one is lost."""
 _SPARE_TIME = 3.0
 """s beyond the longest stop from full speed, after which braking has failed."""
+
+_REVERSAL_TIME = 0.15
+"""s for which a wheel must run the other way, before the robot is taken to go that way too."""
 
 _ONSET_TIME = 0.1
 """s for which earlier commands may still speed the wheels up."""
@@ -43,18 +48,25 @@ class Stopping:
         self._stop = stop_for(settings)
         self._radius = settings.robot.wheel_radius
         self._torque = settings.command.takes_torque
-        safety = settings.safety
-        self.longest = safety.max_speed / (safety.min_friction * GRAVITY) + _SPARE_TIME
-        """s."""
+        self._max_speed, self._deceleration = settings.safety.max_speed, sure_deceleration(settings)
         self._smoothed = np.zeros(len(settings.robot.wheel_names))
         self.begin()
+
+    @property
+    def longest(self) -> float:
+        """The seconds that this stop may take. The speed limit may have been raised since."""
+        return max(self._max_speed, self._onset_speed) / self._deceleration + _SPARE_TIME
+
+    def stand(self, last: Array, dt: float) -> Array | None:
+        """Return the command for a wish to stand, if that can be met whatever the sensors say."""
+        return None if self._torque else self._stop.command([math.nan], last, dt)
 
     def begin(self) -> None:
         """Start afresh."""
         self.failed = self._holding = False
         self._braking = True
         self._elapsed = self._still = self._creeping = self._onset_speed = 0.0
-        self._crept = np.zeros_like(self._smoothed)
+        self._crept, self._way, self._reversed_for = np.zeros((3, len(self._smoothed)))
 
     def command(
         self, speeds: Array, last: Array, dt: float, *, measured: bool = True, guard: bool = False
@@ -84,19 +96,28 @@ class Stopping:
             self._crept += self._holding * dt * treads
         lead = np.clip(self._crept / _HOLDING_TIME, -_CREEP_SPEED, _CREEP_SPEED) * may_hold
         self._crept = lead * _HOLDING_TIME
+        if self._torque and not self._holding:
+            speeds = unlocked(speeds, self._way_of(treads, dt))
         command = self._stop.command(speeds + lead / self._radius, last, dt)
 
         busy = speed > REST_SPEED or np.abs(lead).max() > REST_SPEED / 2
-        self._still = 0.0 if busy or self._stop.under_way(command) else self._still + dt
+        self._still = 0.0 if busy or self._stop.tread(command) else self._still + dt
+        if self._elapsed <= _ONSET_TIME:
+            self._onset_speed = max(self._onset_speed, speed, self._stop.tread(command))
         self.failed = self._is_failing(speed)
         if self._still > _REST_TIME or self.failed or self._elapsed > self.longest:
             self._braking, self._elapsed = False, dt
             return np.zeros_like(last)
         return command
 
+    def _way_of(self, treads: Array, dt: float) -> Array:
+        """Return the sign in which each wheel rolls, by the wheels alone."""
+        self._reversed_for = (self._reversed_for + dt) * (treads * self._way < 0)
+        turned = (self._way == 0) | (self._reversed_for > _REVERSAL_TIME)
+        self._way = np.where(turned, np.sign(treads), self._way)
+        return self._way
+
     def _is_failing(self, speed: float) -> bool:
         """Say whether the torques act the wrong way, and so drive the robot on."""
-        if self._elapsed <= _ONSET_TIME:
-            self._onset_speed = max(self._onset_speed, speed)
         rising = speed > self._onset_speed + _LARGEST_RISE + _STEEPEST_RUN * self._elapsed
         return self._torque and (rising or (self._elapsed > self.longest and speed > _CREEP_SPEED))

@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from ferro_learn_ros.control.barriers import Boundaries
-from ferro_learn_ros.control.brake import REST_SPEED, Ramp
+from ferro_learn_ros.control.brake import REST_SPEED, Ramp, sure_deceleration
 from ferro_learn_ros.control.safety import MARGIN
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import GRAVITY, blend
+from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import VelocityBase
@@ -47,7 +47,7 @@ class VelocityFilter:
         self._drawn = base.system.values()
         self._ramp = Ramp(settings)
         self._boundaries = Boundaries(safety) if safety.bounded else None
-        self._deceleration = _BRAKING_SHARE * safety.min_friction * GRAVITY
+        self._deceleration = _BRAKING_SHARE * sure_deceleration(settings)
         self._last = np.zeros(len(base.system.inputs))
         self._excess = np.zeros(2)
         self.measured: float | None = None
@@ -75,7 +75,13 @@ class VelocityFilter:
             self._unanswered = self._unanswered + time - last if deaf else 0.0
 
     def apply(
-        self, command: Array, state: Array, lag: float, _pending: Array, settings: Settings
+        self,
+        command: Array,
+        state: Array,
+        lag: float,
+        _pending: Array,
+        dt: float,
+        settings: Settings,
     ) -> Array:
         """Return `command` itself if it is safe, and else the nearest that is."""
         limits = np.array([settings.safety.max_speed, settings.safety.max_yaw_rate])
@@ -85,7 +91,7 @@ class VelocityFilter:
             command = self._ramp.scaled(command, 1 / overshoot)
         if self._boundaries is not None:
             response = max(lag, _RESPONSE_TIME, settings.command_delay)
-            stop = self._ramp.command(state[WHEELS], self._last, 1 / settings.control.rate)
+            stop = self._ramp.command(state[WHEELS], self._last, dt)
             command = self._keep_inside(self._boundaries, command, stop, state, response)
         self._last = command
         return command
@@ -107,7 +113,8 @@ class VelocityFilter:
             yaw_rate = max(abs(twist[2]) for twist in twists)
             for vx, vy, _ in twists:
                 speed = math.hypot(vx, vy)
-                time = response + speed / self._deceleration / 2
+                # The ramp slows the fastest wheel, so in a turn it takes longer.
+                time = response + max(speed, self._ramp.tread(command)) / self._deceleration / 2
                 if speed * time + MARGIN < clearances.min():
                     continue
                 course = yaw + math.atan2(vy, vx)

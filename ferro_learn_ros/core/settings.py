@@ -252,14 +252,16 @@ class SafetySettings(_Section):
     def _check_boundaries(self) -> SafetySettings:
         if len(self.keep_out) % 3 or min(self.keep_out[2::3], default=1) <= 0:
             raise ValueError("keep_out takes x, y and a positive radius for each circle")
+        if max(map(abs, self.fence + self.keep_out), default=0) > 1e8:
+            raise ValueError("fence and keep_out are in metres, up to 1e8")
         if not self.fence:
             return self
         if len(self.fence) % 2 or len(self.fence) < 6:
             raise ValueError("fence takes x and y for each of at least three corners")
         corners = [complex(x, y) for x, y in zip(self.fence[::2], self.fence[1::2], strict=True)]
         edges = [b - a for a, b in zip(corners, corners[1:] + corners[:1], strict=True)]
-        if not all(1e-3 < abs(edge) < 1e8 for edge in edges):
-            raise ValueError("fence names a corner twice, or one absurdly far; list each once")
+        if min(map(abs, edges)) <= 1e-3:
+            raise ValueError("fence names a corner twice; list each once")
         turns = [cmath.phase(b / a) for a, b in zip(edges, edges[1:] + edges[:1], strict=True)]
         # Only a convex outline turns through one full circle in all, and never doubles back.
         if sum(map(abs, turns)) > math.tau + 1e-6 or max(map(abs, turns)) > math.pi - 1e-6:

@@ -38,15 +38,18 @@ class BagWriter:
     def write(self, message: Reading, arrival: float | None = None) -> None:
         """Add a message that arrived at `arrival`, by default at its own time."""
         topic, ros = self._to_ros(message)
+        data = bytes(self._store.serialize_cdr(ros, ros.__msgtype__))
+        self.write_serialised(
+            topic, ros.__msgtype__, data, message.time if arrival is None else arrival
+        )
+
+    def write_serialised(self, topic: str, kind: str, data: bytes, arrival: float) -> None:
+        """Add a message as it came over the wire. `kind` names its type."""
         if topic not in self._connections:
             self._connections[topic] = self._writer.add_connection(
-                "/" + topic.lstrip("/"), ros.__msgtype__, typestore=self._store
+                "/" + topic.lstrip("/"), kind, typestore=self._store
             )
-        self._writer.write(
-            self._connections[topic],
-            round((message.time if arrival is None else arrival) * 1e9),
-            self._store.serialize_cdr(ros, ros.__msgtype__),
-        )
+        self._writer.write(self._connections[topic], round(arrival * 1e9), data)
 
     def _to_ros(self, message: Reading) -> tuple[str, Any]:
         topics, frames, new = self._settings.topics, self._settings.frames, self._new

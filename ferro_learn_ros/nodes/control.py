@@ -9,10 +9,11 @@ from typing import Any
 
 from std_srvs.srv import SetBool
 
+from ferro_learn_ros.core.reasons import DISARMED
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.nodes import convert
 from ferro_learn_ros.nodes.braking import Motors
-from ferro_learn_ros.nodes.inbox import Inbox
+from ferro_learn_ros.nodes.inbox import MAX_BYTES, Inbox
 from ferro_learn_ros.nodes.inputs import EmergencyStop, References, Sensors
 from ferro_learn_ros.nodes.interfaces import Calibration, Samples
 from ferro_learn_ros.nodes.lifecycle import Managed
@@ -54,7 +55,8 @@ class Control(Managed):
         if not settings.command.silence:
             self._motors = Motors(node, settings, self._sensors.joint_states)
 
-        self._calibrations = Inbox(node, Calibration, f"{options.private_prefix}/calibration", 1)
+        topic = f"{options.private_prefix}/calibration"
+        self._calibrations = Inbox(node, Calibration, topic, 1, largest=MAX_BYTES)
         self._samples = node.create_publisher(Samples, f"{options.private_prefix}/samples", 10)
         self._samples_due = Every(SAMPLE_PERIOD)
         if not options.replay:  # Beside a real robot, a second service could take its disarming.
@@ -75,9 +77,8 @@ class Control(Managed):
     def activate(self) -> None:
         assert self._loop is not None
         self._pacer = Pacer(self._loop.rate)
-        self._references.take(
-            self._now(), self._sensors.pose_frame
-        )  # A wish from before is nobody's wish now.
+        # A wish from before is nobody's wish now.
+        self._references.take(self._now(), self._sensors.pose_frame)
         super().activate()
 
     def deactivate(self, reason: str) -> None:
@@ -125,7 +126,8 @@ class Control(Managed):
             loop.observe(convert.read_calibration(message))
         if self._samples_due(now) and len(rows := loop.drain_samples()):
             self._samples.publish(Samples(width=rows.shape[1], values=rows.ravel().tolist()))
-        self._outputs.publish(decision, seconds, loop, self._pacer, self._references.dropped)
+        dropped = self._sensors.dropped + self._references.dropped
+        self._outputs.publish(decision, seconds, loop, self._pacer, dropped)
 
     def _send(self, command: Any) -> None:
         link = self._link
@@ -167,7 +169,7 @@ class Control(Managed):
 
     def _on_arm(self, request: Any, response: Any) -> Any:
         if not request.data:
-            self._stop("disarmed")
+            self._stop(DISARMED)
             response.success, response.message = True, "Disarmed."
             return response
         deadline = time.monotonic() + (0.0 if self._link.commanding else DISCOVERY)

@@ -13,11 +13,18 @@ from rclpy.callback_groups import CallbackGroup
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.serialization import deserialize_message
+
+from ferro_learn_ros.nodes.pacer import Every
 
 SENSOR = QoSProfile(depth=50, reliability=ReliabilityPolicy.BEST_EFFORT)
 """Best effort matches every publisher (REP 2003). The depth is a 1 kHz sensor's, at 20 Hz."""
 NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+MAX_BYTES = 2**15
+"""Of a reading or a command: some 500 joints. A far larger one would hold up a tick."""
+LOG_PERIOD = 1.0
+"""s between warnings about one topic."""
 
 
 class _Unserved(CallbackGroup):  # type: ignore[misc]
@@ -28,14 +35,23 @@ class _Unserved(CallbackGroup):  # type: ignore[misc]
 
 
 class Inbox:
-    """One topic's waiting messages. With `raw`, they are left as bytes."""
+    """One topic's waiting messages."""
 
     def __init__(
-        self, node: Node, kind: Any, topic: str, qos: QoSProfile | int, *, raw: bool = False
+        self,
+        node: Node,
+        kind: Any,
+        topic: str,
+        qos: QoSProfile | int,
+        *,
+        raw: bool = False,
+        largest: int | None = None,
     ) -> None:
-        self._node = node
+        """With `raw` they are left as bytes. Any of more than `largest` bytes is dropped unread."""
+        self._node, self._raw, self._largest = node, raw, largest
+        self.dropped, self._log_due = 0, Every(LOG_PERIOD)
         self._subscription = node.create_subscription(
-            kind, topic, lambda _: None, qos, callback_group=_Unserved(), raw=raw
+            kind, topic, lambda _: None, qos, callback_group=_Unserved(), raw=raw or bool(largest)
         )
         self._depth = self._subscription.qos_profile.depth
         self._wait_set: Any = None
@@ -53,6 +69,13 @@ class Inbox:
             timed.append((message, now - max(wall - received, 0) * 1e-9))
         return timed
 
+    def drop(self, why: str) -> None:
+        """Count a message of this topic as refused, and say why."""
+        self.dropped += 1
+        if self._log_due(time.monotonic()):
+            topic = self._subscription.topic_name
+            self._node.get_logger().warning(f"Dropped a message on {topic}: {why}")
+
     def wait(self, seconds: float) -> None:
         """Sleep until a message waits, but no longer than `seconds`."""
         if self._wait_set is None:
@@ -69,5 +92,14 @@ class Inbox:
             item = subscription.handle.take_message(subscription.msg_type, subscription.raw)
             if item is None:
                 break
-            taken.append(item)
+            message, info = item
+            if self._largest and len(message) > self._largest:
+                self.drop(f"it is over {self._largest:,} bytes. Send less in one message.")
+            elif self._largest and not self._raw:
+                try:
+                    taken.append((deserialize_message(message, subscription.msg_type), info))
+                except (RuntimeError, ValueError):
+                    self.drop("it is malformed.")
+            else:
+                taken.append(item)
         return taken

@@ -10,6 +10,7 @@ from typing import Any
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.reasons import DEACTIVATED, SHUTTING_DOWN
 from ferro_learn_ros.nodes.parameters import Configuration
 
 
@@ -45,7 +46,7 @@ class Managed(ABC):
 
     def finish(self) -> None:
         if self.active:
-            self.deactivate("the node is shutting down")
+            self.deactivate(SHUTTING_DOWN)
 
 
 class _Node(LifecycleNode):  # type: ignore[misc]
@@ -61,7 +62,7 @@ class _Node(LifecycleNode):  # type: ignore[misc]
         return self._attempt(self._worker.activate)
 
     def on_deactivate(self, _: Any) -> Any:
-        return self._attempt(lambda: self._worker.deactivate("the node was deactivated"))
+        return self._attempt(lambda: self._worker.deactivate(DEACTIVATED))
 
     def on_cleanup(self, _: Any) -> Any:
         return self._attempt(self._worker.clean_up)

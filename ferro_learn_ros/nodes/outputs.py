@@ -73,7 +73,7 @@ class Outputs:
         tick_time: float,
         loop: Loop,
         pacer: Pacer,
-        dropped: Mapping[str, int],
+        dropped: int,
     ) -> None:
         """Publish what is due after a tick. `dropped` counts what never reached the loop."""
         now = decision.time
@@ -96,7 +96,7 @@ class Outputs:
                 rate=float(loop.rate),
                 ticks=pacer.ticks,
                 late_ticks=pacer.late_ticks,
-                dropped=sum(decision.dropped.values()) + sum(dropped.values()),
+                dropped=sum(decision.dropped.values()) + dropped,
                 position_error=float(error.position) if error else math.nan,
                 heading_error=float(error.heading) if error else math.nan,
             )

@@ -17,17 +17,18 @@ class NodeSpec:
     """Whether the whole system ends when this node does."""
 
 
-ROBOT = (NodeSpec("watchdog"), NodeSpec("control", essential=True), NodeSpec("adapt"))
+_DRIVING = (NodeSpec("watchdog"), NodeSpec("control", essential=True), NodeSpec("adapt"))
+ROBOT = (*_DRIVING, NodeSpec("recorder"))
 SIM = tuple(
     replace(node, parameters={"simulated": True})
-    for node in (*ROBOT, NodeSpec("sim", essential=True))
+    for node in (*_DRIVING, NodeSpec("sim", essential=True))
 )
 REPLAY = (
     NodeSpec("control", {"replay": True}, essential=True),
     NodeSpec("adapt", {"replay": True}),
     NodeSpec("player", essential=True),
 )
-NAMES = frozenset(node.name for node in (*SIM, *REPLAY))
+NAMES = frozenset(node.name for node in (*ROBOT, *SIM, *REPLAY))
 
 MESSAGES_MISSING = (
     "The messages of ferro_learn_ros are not built. In a ROS workspace, run `colcon build`, source "

@@ -15,7 +15,7 @@ from sensor_msgs.msg import JointState
 from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.nodes.braking import Motors
 from ferro_learn_ros.nodes.commands import command_type
-from ferro_learn_ros.nodes.inbox import NEWEST, SENSOR, Inbox
+from ferro_learn_ros.nodes.inbox import MAX_BYTES, NEWEST, SENSOR, Inbox
 from ferro_learn_ros.nodes.link import Link
 from ferro_learn_ros.nodes.parameters import Configuration
 from ferro_learn_ros.nodes.process import serve
@@ -36,10 +36,12 @@ class Watchdog:
         self._link = Link(self.node, "watchdog", "control", timeout)
         self._motors: Motors | None = None
         if not settings.command.silence:
-            joint_states = Inbox(self.node, JointState, settings.topics.joint_states, SENSOR)
+            joint_states = Inbox(
+                self.node, JointState, settings.topics.joint_states, SENSOR, largest=MAX_BYTES
+            )
             self._motors = Motors(self.node, settings, joint_states)
             self._commands = Inbox(
-                self.node, command_type(settings), settings.command.topic, NEWEST
+                self.node, command_type(settings), settings.command.topic, NEWEST, largest=MAX_BYTES
             )
 
     def step(self) -> None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.control.brake import Ramp
 from ferro_learn_ros.control.mpc import TIMES, TorqueMpc, VelocityMpc
 from ferro_learn_ros.control.pid import Kanayama, Pid
 from ferro_learn_ros.control.references import Reference
@@ -50,7 +49,6 @@ class Driver:
         self.mpc = TorqueMpc(base) if torque else VelocityMpc(base)
         self._pid = Pid(base) if torque else Kanayama(base)
         self._filter = SafetyFilter(settings) if torque else VelocityFilter(settings)
-        self._ramp = None if torque else Ramp(settings)
         self.stopping = Stopping(settings)
         self._commands = commands
         self._drove = False
@@ -71,11 +69,13 @@ class Driver:
 
         state = self._expected(situation)
         target = reference.target(acts + TIMES, state[POSE])
-        if self._ramp and not (target.holds_pose or target.twists.any()):
-            # A wish to stand must work whatever the sensors say, so it passes no feedback.
+        stands = not (target.holds_pose or target.twists.any())
+        if (
+            stands
+            and (command := self.stopping.stand(self._commands.last, situation.dt)) is not None
+        ):
             self.mpc.reset()
             self.plan, self.target, self.limited = None, target.poses, False
-            command = self._ramp.command([math.nan], self._commands.last, situation.dt)
             self._filter.reset()
             self._commands.add(situation.now, command)
             return command, None
@@ -126,4 +126,4 @@ class Driver:
         pending = mean(measured, measured + lag)
         if math.isnan(pending[0]):
             pending = 0 * command
-        return self._filter.apply(command, state, lag, pending, situation.settings)
+        return self._filter.apply(command, state, lag, pending, situation.dt, situation.settings)

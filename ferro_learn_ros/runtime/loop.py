@@ -13,6 +13,7 @@ from ferro_learn_ros.control.references import Steady
 from ferro_learn_ros.control.stopping import BACKWARDS
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Calibration, Message, Reading, Trajectory
+from ferro_learn_ros.core.reasons import DISARMED
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.settings import Settings, fixed_changes
 from ferro_learn_ros.estimate.smoother import Smoother
@@ -105,7 +106,7 @@ class Loop:
         """Take control once there are readings and a reference."""
         self._supervisor.arm()
 
-    def stop(self, reason: str = "disarmed") -> None:
+    def stop(self, reason: str = DISARMED) -> None:
         """Brake to rest over the next ticks. Driving again takes `arm` and a new reference."""
         if self._supervisor.armed:
             self._mission.clear()

@@ -15,6 +15,7 @@ import math
 from collections.abc import Mapping
 
 from ferro_learn_ros.core.names import Mode
+from ferro_learn_ros.core.reasons import WAITING
 
 _RUNAWAY = 0.5
 """Share of a speed limit that a robot already beyond it may gain. The filter is braking it."""
@@ -60,7 +61,7 @@ class Supervisor:
             self.stop(fault)
         elif obstacle := fault or idle:
             self.mode = Mode.STOPPED if self.driving else self.mode
-            self.reason = f"armed, but {obstacle}"
+            self.reason = WAITING + obstacle
         elif not self.driving:
             self.mode, self.reason = Mode.ACTIVE, "following the reference"
             self._degraded_for = 0.0

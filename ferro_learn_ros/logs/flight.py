@@ -1,0 +1,73 @@
+"""The flight recorder's memory: the last half minute of messages, which a fault turns into a bag."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import shutil
+from collections import defaultdict, deque
+from datetime import datetime, timezone
+from pathlib import Path
+
+from ferro_learn_ros.core.files import whole
+from ferro_learn_ros.core.robot_file import dump_settings
+from ferro_learn_ros.core.settings import Settings
+
+BEFORE, AFTER = 30.0, 3.0
+"""s that are kept before a fault, and after it, which shows the stop."""
+PAUSE = 15.0
+"""s between bags, at least. A fault that keeps coming back must not wear out the disk."""
+MOST_BAGS = 20
+MOST_BYTES = 2**24
+"""Of one topic: an IMU at 1.5 kHz."""
+
+
+class Flight:
+    """Each `now` is on a clock that never jumps, and each `arrival` on the robot's."""
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self._folder, self._settings = folder, settings
+        self._topics: dict[tuple[str, str], deque[tuple[float, float, bytes]]] = defaultdict(deque)
+        self._sizes: dict[tuple[str, str], int] = defaultdict(int)
+        self._faults: list[str] = []
+        self._fault_time, self._written = math.inf, -math.inf
+
+    def add(self, now: float, topic: str, kind: str, arrival: float, data: bytes) -> None:
+        """Take a serialised message, of a type such as `sensor_msgs/msg/Imu`."""
+        key, oldest = (topic, kind), min(now, self._fault_time) - BEFORE
+        messages = self._topics[key]
+        messages.append((now, arrival, data))
+        self._sizes[key] += len(data)
+        while messages and (messages[0][0] < oldest or self._sizes[key] > MOST_BYTES):
+            self._sizes[key] -= len(messages.popleft()[2])
+
+    def fault(self, now: float, arrival: float, reason: str) -> None:
+        """Note a fault."""
+        self._faults.append(f"{arrival:.3f} {reason}\n")
+        self._fault_time = min(self._fault_time, now)
+
+    def due(self, now: float = math.inf) -> bool:
+        """Say whether a bag should be written by `now`."""
+        return bool(self._faults) and now >= max(self._fault_time + AFTER, self._written + PAUSE)
+
+    def write(self, now: float) -> Path:
+        """Write the bag, with the robot file and the faults in its folder. It may raise OSError."""
+        from ferro_learn_ros.logs.bag_writer import BagWriter  # Slow to import, and rarely needed.
+
+        faults, oldest = self._faults, self._fault_time - BEFORE
+        self._faults, self._fault_time, self._written = [], math.inf, now
+        self._folder.mkdir(parents=True, exist_ok=True)
+        path = self._folder / f"fault-{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%f}"[:-3]
+        streams = [[(*entry, *key) for entry in each] for key, each in self._topics.items()]
+        with whole(path) as partial:
+            with BagWriter(partial, self._settings) as bag:
+                for taken, arrival, data, topic, kind in heapq.merge(*streams):
+                    if taken >= oldest:
+                        bag.write_serialised(topic, kind, data, max(arrival, 0.0))
+            (partial / "robot.yaml").write_text(dump_settings(self._settings), encoding="utf-8")
+            (partial / "faults.txt").write_text("".join(faults), encoding="utf-8")
+        # Not the new one, whatever its name: a computer without a battery starts in the past.
+        others = sorted(set(self._folder.glob("fault-????????T??????.???")) - {path})
+        for old in others[: 1 - MOST_BAGS]:
+            shutil.rmtree(old, ignore_errors=True)
+        return path
