@@ -10,7 +10,8 @@ import math
 
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import RobotSettings
-from ferro_learn_ros.runtime.intake import Checked, Inertial, Intake, WheelReading
+from ferro_learn_ros.estimate.wheel_reader import WheelReading
+from ferro_learn_ros.runtime.intake import Checked, Inertial, Intake
 
 _MEND = "; `ferro-learn check` says what to mend"
 _NORMAL_READINGS = 10

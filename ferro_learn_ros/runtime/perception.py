@@ -17,9 +17,10 @@ from ferro_learn_ros.estimate.regime import RegimeDetector
 from ferro_learn_ros.estimate.samples import Sample
 from ferro_learn_ros.estimate.traction import SlideMeter, TractionMeter
 from ferro_learn_ros.estimate.wheel_health import WheelHealth
+from ferro_learn_ros.estimate.wheel_reader import WheelReading
 from ferro_learn_ros.runtime.belief import Belief
 from ferro_learn_ros.runtime.commands import CommandHistory
-from ferro_learn_ros.runtime.intake import Checked, Inertial, WheelReading
+from ferro_learn_ros.runtime.intake import Checked, Inertial
 from ferro_learn_ros.templates.bases import Base
 
 _IMU_TIMEOUT = 0.25

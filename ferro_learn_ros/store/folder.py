@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import StringConstraints, ValidationError
 
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.files import whole
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.store.bundle import Record
@@ -68,15 +68,10 @@ def save_model(bundle: RobotBundle | MachineBundle, path: str | Path) -> None:
         files |= {f"{slot}-{name}.onnx": data for name, data in part.graphs.items()}
     files[_CHECKSUMS] = _json({name: _checksum(data) for name, data in files.items()})
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-        partial = Path(scratch, "bundle")
+    with whole(folder) as partial:
         partial.mkdir()
         for name, data in files.items():
-            with (partial / name).open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-        partial.rename(folder)  # fails, and replaces nothing, if files have appeared there
+            (partial / name).write_bytes(data)
 
 
 def load_model(path: str | Path) -> RobotBundle | MachineBundle:

@@ -15,6 +15,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate, PredictionError
 from ferro_learn_ros.core.names import Mode, Regime
@@ -27,7 +28,6 @@ from ferro_learn_ros.nodes.observer import Observer
 from ferro_learn_ros.nodes.table import SIM
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import COURSES, DEMO_ROBOT, Friction, Payload, drive
-from ferro_learn_ros.workflows.output import write_whole
 from ferro_learn_ros.workflows.recording import Frame, Recording
 from ferro_learn_ros.workflows.report import write_report
 

@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.files import write_whole
 
 
 def new_folder(out: Path) -> Path:
@@ -23,16 +24,6 @@ def new_folder(out: Path) -> Path:
     return out
 
 
-def write_whole(path: Path, text: str | bytes) -> None:
-    """Write a file so that it appears complete or not at all."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_bytes(text if isinstance(text, bytes) else text.encode(errors="replace"))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def check_new_file(path: Path, log: Path | None = None) -> None:
     """Refuse, before any work is done, a file that exists or would lie inside the log."""
     if os.path.lexists(path):
@@ -45,11 +36,6 @@ def write_new(path: Path, text: str | bytes) -> None:
     """Write a whole file under a name that nothing else has, even if one appeared meanwhile."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(exist_ok=False)
+        write_whole(path, text, replace=False)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}. Change --out.") from None
-    try:
-        write_whole(path, text)
-    except OSError:
-        path.unlink()
-        raise

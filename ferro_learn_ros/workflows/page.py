@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ferro_learn_ros.workflows.output import write_whole
+from ferro_learn_ros.core.files import write_whole
 
 INK, MUTED, RULE = "#1b2430", "#667085", "#e4e7ec"
 RUN_COLOURS = ("#1665d8", "#e8710a", "#0f9d76", "#a347ba", "#c5283d", "#8a6d1d")

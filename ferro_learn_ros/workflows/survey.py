@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from ferro_learn_ros.core.messages import Array, Imu, Joints, Pose
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.estimate.wheel_reader import WheelReader, WheelReading
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_AHEAD, JUMP_BACK, Stopwatch
-from ferro_learn_ros.runtime.intake import ImuReader, WheelReader, WheelReading
+from ferro_learn_ros.runtime.intake import ImuReader
 
 WINDOW = 0.2
 """s. Long enough to average out vibration and lag, and short enough to follow a turn."""
