@@ -16,15 +16,17 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.estimate.window import Innovations, Segment, Window
 from ferro_learn_ros.model.system import Parameter
+
+__all__ = ["CORRELATED_SEGMENTS", "SEGMENT_TIME", "TAIL", "Jump", "RollingCalibrator", "Segment"]
 
 SEGMENT_TIME = 0.1
 """s. Long enough that speed changes stand above the noise, short enough to follow ice."""
 
-_TAIL = 4.0
+TAIL = 4.0
 """Degrees of freedom of the Student-t loss. Heavy tails, because real logs have outliers."""
-_CORRELATED_SEGMENTS = 3.0
+CORRELATED_SEGMENTS = 3.0
 """Model errors persist, so this many segments count as one independent measurement."""
 _JUMP_EVIDENCE = 12.0
 """The drop in the loss that a jump must bring. The loss is robust, so one outlier cannot."""
@@ -42,17 +44,19 @@ _ITERATIONS = 6
 
 
 @dataclass(frozen=True)
-class Segment:
-    """A short stretch of data."""
+class _Pace:
+    """How the window is refitted."""
 
-    time: float
-    data: Array
-    noise: float
-    """The least standard deviation of its residuals."""
-    freedom: int
-    """How many independent residuals it has."""
-    excites: frozenset[str]
-    """The parameters that it shows above its noise. It teaches nothing about the others."""
+    correlated: float
+    iterations: int
+    reach: float
+    """The share of the way to a bound that one step may go."""
+    first_noise_ratio: float
+
+
+_STRETCHES = _Pace(CORRELATED_SEGMENTS, _ITERATIONS, 1.0, 1.5)
+_TICKS = _Pace(1.0, 2, 0.7, 1.0)
+"""For a filter's errors, which come every tick. It simulates, and a bound may be a mass of zero."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +75,10 @@ class RollingCalibrator:
     def __init__(
         self,
         parameters: Sequence[Parameter],
-        residual: ca.Function,
+        residual: ca.Function | Innovations,
         jumps: Sequence[Jump],
     ) -> None:
-        """`residual` maps (values, data) to errors."""
+        """`residual` maps (values, data) to errors, or is a filter that keeps its own data."""
         self._parameters = parameters
         self._names = [each.name for each in parameters]
         self._guess = np.array([each.value for each in parameters])
@@ -86,23 +90,28 @@ class RollingCalibrator:
             for jump in jumps
         ]
 
-        scaled, data = ca.SX.sym("scaled", len(parameters)), ca.SX.sym("data", residual.size1_in(1))
-        errors = residual(self._guess + self._doubt * scaled, data)
-        both = ca.densify(ca.horzcat(errors, ca.jacobian(errors, scaled)).T)
-        self._linearise = Kernel(ca.Function("linearise", [scaled, data], [both], {"cse": True}))
-
-        self._window: list[_Entry] = []
+        self._pace = _STRETCHES if isinstance(residual, ca.Function) else _TICKS
+        self._window = Window(parameters, residual)
         self._estimate = np.zeros(len(parameters))
         self._prior_mean = np.zeros(len(parameters))
         self._prior_information = np.eye(len(parameters))
         self._covariance = np.eye(len(parameters))
-        self._noise_ratio = 1.5
+        self._noise_ratio = self._pace.first_noise_ratio
 
     @property
     def values(self) -> dict[str, float]:
         """The most likely values, identified or not."""
-        values = self._guess + self._doubt * self._estimate
-        return dict(zip(self._names, values.tolist(), strict=True))
+        return dict(zip(self._names, self.vector.tolist(), strict=True))
+
+    @property
+    def vector(self) -> Array:
+        """`values`, in order."""
+        return np.asarray(self._guess + self._doubt * self._estimate)
+
+    @property
+    def covariance(self) -> Array:
+        """Of `vector`."""
+        return np.asarray(self._covariance * self._doubt * self._doubt[:, None])
 
     def estimates(self) -> dict[str, Estimate]:
         """Return each value with its doubt."""
@@ -121,25 +130,28 @@ class RollingCalibrator:
 
     def add(self, segment: Segment, window: float, memory: float) -> None:
         """Take one segment, and refit the last `window` seconds."""
-        self._window.append(_Entry(segment, self._names))
+        self.extend([segment], window, memory)
+
+    def extend(self, segments: Sequence[Segment], window: float, memory: float) -> None:
+        """Take several segments, and refit once."""
+        self._window.extend(segments)
         self._fit()
-        if self._take_jump():
+        if self._jumps and self._take_jump():
             self._fit()
-        newest = self._window[-1]
-        expected = _MEDIAN_SQUARE * segment.freedom * self._noise_ratio**2
-        too_large = newest.errors @ newest.errors > expected
+        newest, errors = segments[-1], self._window.newest_errors
+        expected = _MEDIAN_SQUARE * newest.freedom * self._noise_ratio**2
+        too_large = errors @ errors > expected
         # Stepping up or down by a fixed share finds the median, whatever the outliers.
         self._noise_ratio = max(1.0, self._noise_ratio * (1.04 if too_large else 1 / 1.04))
-        self._retire(
-            sum(entry.segment.time < segment.time - window for entry in self._window), memory
-        )
+        self._retire(int(np.sum(self._window.times < newest.time - window)), memory)
 
     def fit_all(self, segments: Sequence[Segment]) -> None:
         """Fit whole logs at once, as one machine that never changed."""
-        self._window = [_Entry(each, self._names) for each in segments]
+        self._window.drop(len(self._window))
+        self._window.extend(segments)
         for _ in range(_ITERATIONS if segments else 0):
             self._fit()
-            errors, _, freedom = self._stack(self._window)
+            errors, _, freedom = self._stack()
             spread = float(np.median(np.sum(errors**2, axis=1) / freedom)) / _MEDIAN_SQUARE
             self._noise_ratio = max(1.0, self._noise_ratio * math.sqrt(spread))
 
@@ -150,47 +162,69 @@ class RollingCalibrator:
         self._widen(np.eye(len(self._names))[index])
         self._estimate[index] = (value - self._guess[index]) / self._doubt[index]
         self._prior_mean[index] = self._estimate[index]
+        self._covariance = np.linalg.inv(self._prior_information)
+
+    def jumped(self, segments_ago: int, size: float) -> tuple[Array, Array]:
+        """Take a jump that was found elsewhere. Return the values before it, and their covariance.
+
+        `size` is a typical change of each parameter, in units of its first doubt.
+        """
+        self._retire(max(len(self._window) - segments_ago, 0), math.inf)
+        covariance = np.linalg.inv(self._prior_information) * self._doubt * self._doubt[:, None]
+        self._widen(np.full(len(self._names), size))
+        return self._guess + self._doubt * self._prior_mean, covariance
+
+    def start_from(self, values: Array) -> None:
+        """Begin the next fit at these values. They are a place to look, and no evidence."""
+        self._estimate = np.clip((values - self._guess) / self._doubt, self._lower, self._upper)
+
+    def refit(self) -> None:
+        """Fit the window again, because its residual has changed."""
+        self._window.expire()
+        self._fit()
+
+    def linearised(self, segments: Sequence[Segment]) -> tuple[Array, Array]:
+        """Return any segments' errors and Jacobians at the estimate, in units of their noise."""
+        rows = self._window.evaluate(segments, self._estimate) / self._noise_ratio
+        return rows[:, :, 0], rows[:, :, 1:]
 
     def _fit(self) -> None:
-        for _ in range(_ITERATIONS):
-            for entry in self._window:
-                entry.relinearise(self._linearise, self._estimate)
-            hessians, gradients = self._normal_equations(self._window)
-            hessian = self._prior_information + hessians.sum(axis=0)
+        for _ in range(self._pace.iterations):
+            self._window.follow(self._estimate)
+            information, gradient = self._normal_equations()
+            hessian = self._prior_information + information
             pull = self._prior_information @ (self._estimate - self._prior_mean)
             step = _bounded_step(
                 hessian,
-                pull + gradients.sum(axis=0),
-                self._lower - self._estimate,
-                self._upper - self._estimate,
+                pull + gradient,
+                self._pace.reach * (self._lower - self._estimate),
+                self._pace.reach * (self._upper - self._estimate),
             )
             self._estimate = self._estimate + step
             if np.abs(step).max() < _SETTLED:
                 break
         self._covariance = np.linalg.inv(hessian)
 
-    def _normal_equations(self, entries: list[_Entry]) -> tuple[Array, Array]:
-        """Return each segment's robustly weighted Hessian and gradient at the estimate."""
-        errors, jacobians, freedom = self._stack(entries)
-        weights = (_TAIL + freedom) / (_TAIL + np.sum(errors**2, axis=1)) / _CORRELATED_SEGMENTS
-        weighted = jacobians.transpose(0, 2, 1) * weights[:, None, None]
-        return weighted @ jacobians, (weighted @ errors[:, :, None])[:, :, 0]
+    def _normal_equations(self, count: int | None = None) -> tuple[Array, Array]:
+        """Return the robustly weighted Hessian and gradient of the window, or of its oldest part."""
+        errors, jacobians, freedom = self._stack(count)
+        weights = (TAIL + freedom) / (TAIL + np.sum(errors**2, axis=1)) / self._pace.correlated
+        weighted = (jacobians * weights[:, None, None]).reshape(errors.size, -1).T
+        return weighted @ jacobians.reshape(errors.size, -1), weighted @ errors.ravel()
 
-    def _stack(self, entries: list[_Entry]) -> tuple[Array, Array, Array]:
-        jacobians = np.array([entry.jacobian for entry in entries]) / self._noise_ratio
-        moved = self._estimate - np.array([entry.point for entry in entries])
-        errors = np.array([entry.errors for entry in entries]) / self._noise_ratio
-        errors += (jacobians @ moved[:, :, None])[:, :, 0]
-        return errors, jacobians, np.array([entry.segment.freedom for entry in entries])
+    def _stack(self, count: int | None = None) -> tuple[Array, Array, Array]:
+        errors, jacobians = self._window.at(self._estimate, count)
+        ratio = self._noise_ratio
+        return errors / ratio, jacobians / ratio, self._window.freedom[:count]
 
     def _take_jump(self) -> bool:
         """Find the likeliest jump and its time. If it is convincing, start anew from there."""
-        errors, jacobians, freedom = self._stack(self._window)
+        errors, jacobians, freedom = self._stack()
         count = len(errors)
         since = np.triu(np.ones((count, count)))  # row k selects the segments from k on
 
         def loss(errors: Array) -> Array:
-            return np.asarray((_TAIL + freedom) / 2 * np.log1p(np.sum(errors**2, axis=-1) / _TAIL))
+            return np.asarray((TAIL + freedom) / 2 * np.log1p(np.sum(errors**2, axis=-1) / TAIL))
 
         before = loss(errors)
         if count < 2 or before.sum() < _JUMP_EVIDENCE:
@@ -222,38 +256,21 @@ class RollingCalibrator:
         """Move the oldest segments into the prior."""
         if not count:
             return
-        old, self._window = self._window[:count], self._window[count:]
-        hessians, gradients = self._normal_equations(old)
-        information = self._prior_information + hessians.sum(axis=0)
-        pull = gradients.sum(axis=0) + hessians.sum(axis=0) @ (self._prior_mean - self._estimate)
+        hessian, gradient = self._normal_equations(count)
+        information = self._prior_information + hessian
+        pull = gradient + hessian @ (self._prior_mean - self._estimate)
         self._prior_mean = self._prior_mean - np.linalg.solve(information, pull)
-        # Only what the data speak of fades, so a robot that cruises or parks forgets nothing.
-        fading = sum(entry.mask for entry in old) * SEGMENT_TIME / memory
-        variances = np.minimum(np.linalg.inv(information).diagonal(), 1.0)
         self._prior_information = information
-        self._widen(np.sqrt(fading * variances * (1 - variances)))
+        if memory < math.inf:
+            # Only what the data speak of fades, so a robot that cruises or parks forgets nothing.
+            fading = self._window.excited(count) * SEGMENT_TIME / memory
+            variances = np.minimum(np.linalg.inv(information).diagonal(), 1.0)
+            self._widen(np.sqrt(fading * variances * (1 - variances)))
+        self._window.drop(count)
 
     def _widen(self, doubt: Array) -> None:
         covariance = np.linalg.inv(self._prior_information) + np.diag(doubt**2)
         self._prior_information = np.linalg.inv(covariance)
-
-
-class _Entry:
-    """A segment in the window, with its residual linearised at `point`."""
-
-    def __init__(self, segment: Segment, names: Sequence[str]) -> None:
-        self.segment = segment
-        self.mask = np.array([name in segment.excites for name in names], dtype=float)
-        self.point = np.full(len(names), math.inf)
-        self.errors = self.jacobian = np.zeros(0)
-
-    def relinearise(self, linearise: Kernel, estimate: Array) -> None:
-        """Follow the estimate, once it has moved enough to matter."""
-        if np.abs(estimate - self.point).max() > 5 * _SETTLED:
-            both = linearise(estimate, self.segment.data)[0].reshape(-1, len(estimate) + 1)
-            both /= self.segment.noise
-            self.point = estimate.copy()
-            self.errors, self.jacobian = both[:, 0], both[:, 1:] * self.mask
 
 
 def _bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:

@@ -1,0 +1,133 @@
+"""The calibrator's window: segments of data, each with its errors linearised."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import casadi as ca
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.system import Parameter
+
+_MOVED = 0.05
+"""Share of a first doubt. An estimate that has moved less needs no new linearisation."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A short stretch of data."""
+
+    time: float
+    data: Array
+    noise: float
+    """The least standard deviation of its residuals."""
+    freedom: int
+    """How many independent residuals it has."""
+    excites: frozenset[str]
+    """The parameters that it shows above its noise. It teaches nothing about the others."""
+
+
+class Innovations(Protocol):
+    """A filter's prediction errors. They are independent, but each depends on all before it."""
+
+    size: int
+    """Errors in a segment."""
+
+    def linearised(self, values: Array, count: int) -> Array:
+        """Return (the newest `count` segments, errors, each error and then its gradient)."""
+
+
+class Window:
+    """Works in units of each parameter's first doubt, measured from its first guess."""
+
+    def __init__(
+        self, parameters: Sequence[Parameter], residual: ca.Function | Innovations
+    ) -> None:
+        self._names = [each.name for each in parameters]
+        self._guess = np.array([each.value for each in parameters])
+        self._doubt = np.array([each.std for each in parameters])
+        self._residual: Kernel | Innovations = residual
+        if isinstance(residual, ca.Function):
+            values = ca.SX.sym("values", len(parameters))
+            data = ca.SX.sym("data", residual.size1_in(1))
+            errors = residual(values, data)
+            both = ca.densify(ca.horzcat(errors, ca.jacobian(errors, values)).T)
+            self._residual = Kernel(ca.Function("linearise", [values, data], [both], {"cse": True}))
+        size = residual.numel_out(0) if isinstance(residual, ca.Function) else residual.size
+        self._shape = (size, 1 + len(parameters))
+        self.segments: list[Segment] = []
+        self.times, self.freedom = np.zeros(0), np.zeros(0)
+        self._scales = np.zeros((0, 1, 1 + len(parameters)))
+        self._points = np.zeros((0, len(parameters)))
+        self._rows = np.zeros((0, *self._shape))
+
+    def __len__(self) -> int:
+        return len(self.segments)
+
+    @property
+    def newest_errors(self) -> Array:
+        """As they were when last linearised."""
+        return self._rows[-1, :, 0]
+
+    def extend(self, segments: Sequence[Segment]) -> None:
+        """Add the newest segments."""
+        if not segments:
+            return
+        self.segments += segments
+        self.times = np.append(self.times, [each.time for each in segments])
+        self.freedom = np.append(self.freedom, [each.freedom for each in segments])
+        self._scales = np.concatenate([self._scales, [self._scale(each) for each in segments]])
+        unset = np.full((len(segments), len(self._names)), math.inf)
+        self._points = np.concatenate([self._points, unset])
+        self._rows = np.concatenate([self._rows, np.zeros((len(segments), *self._shape))])
+
+    def drop(self, count: int) -> None:
+        """Remove the oldest segments."""
+        del self.segments[:count]
+        self.times, self.freedom = self.times[count:], self.freedom[count:]
+        self._scales, self._points = self._scales[count:], self._points[count:]
+        self._rows = self._rows[count:]
+
+    def excited(self, count: int) -> Array:
+        """Return how many of the oldest segments show each parameter."""
+        return np.asarray(np.count_nonzero(self._scales[:count, 0, 1:], axis=0), dtype=float)
+
+    def expire(self) -> None:
+        """Have every segment linearised anew."""
+        self._points[:] = math.inf
+
+    def follow(self, estimate: Array) -> None:
+        """Linearise again wherever the estimate has moved enough to matter."""
+        stale = np.flatnonzero(np.abs(estimate - self._points).max(axis=1) > _MOVED)
+        if not len(stale):
+            return
+        if isinstance(self._residual, Kernel):
+            self._rows[stale] = self.evaluate([self.segments[i] for i in stale], estimate)
+        else:
+            stale = np.arange(stale[0], len(self))
+            values = self._guess + self._doubt * estimate
+            self._rows[stale] = self._residual.linearised(values, len(stale)) * self._scales[stale]
+        self._points[stale] = estimate
+
+    def evaluate(self, segments: Sequence[Segment], estimate: Array) -> Array:
+        """Return (segments, errors, each error and then its gradient), for any segments."""
+        assert isinstance(self._residual, Kernel), "a filter knows only its own segments"
+        values, rows = self._guess + self._doubt * estimate, np.empty((len(segments), *self._shape))
+        for row, each in zip(rows, segments, strict=True):
+            row[:] = self._residual(values, each.data)[0].reshape(self._shape) * self._scale(each)
+        return rows
+
+    def at(self, estimate: Array, count: int | None = None) -> tuple[Array, Array]:
+        """Return the errors and Jacobians of all segments, or of the oldest."""
+        errors, jacobians = self._rows[:count, :, 0], self._rows[:count, :, 1:]
+        moved = estimate - self._points[:count]
+        return errors + np.einsum("kra,ka->kr", jacobians, moved), jacobians
+
+    def _scale(self, segment: Segment) -> Array:
+        shown = self._doubt * [name in segment.excites for name in self._names]
+        return np.array([[1.0, *shown]]) / segment.noise
