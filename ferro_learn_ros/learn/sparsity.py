@@ -13,6 +13,8 @@ from ferro_learn_ros.learn.training import Linearised, Mask, Problem, Trained, m
 
 _SIGNIFICANT = 20.0
 """χ² that a weight must gain. Noise alone passes it once in 100,000 candidates."""
+_NEGLIGIBLE = 1e-3
+"""Weights are scaled to be near 1. On clean data, smaller ones only mend the integrator's error."""
 _ROUNDS, _SWEEPS = 5, 200
 """Of choosing and refitting; and of single changes within one choice."""
 _DEPENDENT = 1e-9
@@ -29,7 +31,8 @@ def minimise_sparsely(
     """Choose terms on the linearised problem and refit them, until the choice stands."""
     trained = minimise(problem, start, 0, decay=0)
     size, misfits = len(trained.last.gradient), []
-    chosen = start[:size] != 0
+    # From nothing, all terms are fitted first, which shows the noise.
+    chosen = start[:size] != 0 if start[:size].any() else np.ones(size, bool)
     for turn in range(_ROUNDS):
         progress(turn / _ROUNDS)
         trained = minimise(problem, trained.unknowns, iterations // _ROUNDS, free=chosen, decay=0)
@@ -42,14 +45,15 @@ def minimise_sparsely(
     return replace(trained, misfits=np.concatenate(misfits))
 
 
-def matters(trained: Trained, group: Mask, free: Mask) -> bool:
-    """Say whether the cost would rise significantly with a group at zero, and the rest refitted."""
-    last, inside = trained.last, group[free]
-    hessian = last.hessian[np.ix_(free, free)] + trained.decay * np.eye(free.sum())
-    covariance = np.linalg.solve(hessian, np.eye(len(hessian))[:, inside])[inside]
-    weights = trained.unknowns[: len(group)][group]
-    rise = weights @ np.linalg.solve(covariance, weights)
-    return bool(rise / last.cost * last.count > _SIGNIFICANT + group.sum())
+def without(trained: Trained, group: Mask, among: Mask) -> tuple[Array, bool]:
+    """Zero a group of weights, and refit those it is `among`. Also say whether it is missed."""
+    last, weights = trained.last, trained.weights.copy()
+    hessian, inside = last.hessian[np.ix_(among, among)], group[among]
+    covariance = np.linalg.pinv(hessian, 1e-12, hermitian=True)[:, inside]
+    pull = np.linalg.lstsq(covariance[inside], weights[group], rcond=None)[0]
+    missed = weights[group] @ pull * last.count > (_SIGNIFICANT + group.sum()) * last.cost
+    weights[among] -= covariance @ pull
+    return np.where(group, 0.0, weights), bool(missed)
 
 
 class _Choice:
@@ -65,12 +69,17 @@ class _Choice:
         self._floor = max(here.count - here.cost, 0) + 1e-12 * self._total
 
     def best(self, chosen: Mask) -> tuple[Mask, Array]:
-        """Return the terms and their weights. Like terms mislead any one start, so three are tried."""
-        starts = (list(np.flatnonzero(chosen)), [], self._thinned())
+        """Return the terms and their weights. Like terms mislead a lone start, so try three."""
+        starts = ([] if chosen.all() else list(np.flatnonzero(chosen)), [], self._thinned())
         terms = min(map(self._improved, starts), key=self._score)
-        weights = np.zeros(len(chosen))
-        weights[terms] = self._inverse(terms) @ self._target[terms]
-        return weights != 0, weights / self._norms
+        terms = list(np.flatnonzero(np.abs(self._weights(terms)) > _NEGLIGIBLE))
+        weights = self._weights(terms)
+        return weights != 0, weights
+
+    def _weights(self, terms: list[int]) -> Array:
+        weights = np.zeros(len(self._gram))
+        weights[terms] = self._inverse(terms) @ self._target[terms] / self._norms[terms]
+        return weights
 
     def _inverse(self, terms: list[int]) -> Array:
         return np.linalg.inv(self._gram[np.ix_(terms, terms)] + 1e-13 * np.eye(len(terms)))

@@ -67,6 +67,11 @@ class Trained:
     """At `unknowns`."""
     decay: float
 
+    @property
+    def weights(self) -> Array:
+        """The head of `unknowns`."""
+        return self.unknowns[: len(self.last.gradient)]
+
 
 class DivergedError(ArithmeticError):
     """The errors or their derivatives are not finite."""

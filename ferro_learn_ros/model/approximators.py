@@ -144,6 +144,11 @@ class Polynomial(Approximator):
         coefficients: Array = self.arrays[0] * self.scales.size / sizes[:, None]
         return coefficients
 
+    def pruned(self) -> Polynomial:
+        """Return the same function, without the terms that no output uses."""
+        used = np.flatnonzero(self.arrays[0].any(axis=1)).tolist() or [0]
+        return Polynomial((self.arrays[0][used],), self.scales, tuple(self.terms[i] for i in used))
+
     def _scaled(self, xp: Any, arrays: Sequence[Any], rows: Any) -> Any:  # noqa: ARG002
         product = None
         for place in range(max(1, *map(len, self.terms))):

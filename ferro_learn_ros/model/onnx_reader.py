@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import casadi as ca
@@ -20,6 +21,21 @@ from ferro_learn_ros.core.errors import InputError, listing
 
 MOST_OPERATIONS = 400_000
 """Each becomes a scalar instruction. This many take about a millisecond, before any derivative."""
+_LARGEST_FILE = 8_000_000
+"""Bytes. A bundle can hold no more."""
+
+
+def read_file(path: Path) -> tuple[bytes, ca.Function]:
+    """Return a user's file, and its graph as a function."""
+    try:
+        if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
+            raise InputError("is no file of under 8 MB. Check the path.")
+        data = path.read_bytes()
+        return data, read_graph(data)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def read_graph(data: bytes) -> ca.Function:
@@ -84,7 +100,7 @@ class _Node:
     attributes: Mapping[str, Any]
 
     def setting(self, place: int, name: str, default: Any = None) -> Any:
-        """Return numbers that older versions of ONNX hold in an attribute, and newer in an input."""
+        """Return numbers that older ONNX holds in an attribute, and newer in an input."""
         if place < len(self.inputs) and (given := self.inputs[place]):
             return ca.evalf(given.flat()).full().reshape(given.places.shape)
         return self.attributes.get(name, default)

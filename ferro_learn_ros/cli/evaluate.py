@@ -1,0 +1,82 @@
+"""`ferro-learn evaluate`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ferro_learn_ros.cli.common import (
+    Json,
+    print_findings,
+    print_json,
+    print_tables,
+    progress_bar,
+    results,
+)
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.findings import Finding
+
+
+def evaluate(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The folder that `fit` wrote.")],
+    logs: Annotated[
+        list[Path], typer.Argument(metavar="LOG...", help="Logs that it was not fitted to.")
+    ],
+    horizon: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="How far ahead a system is predicted.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a report with plots here.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on other logs, beside the physics alone and "nothing changes"."""
+    from ferro_learn_ros.store.bundle import Origin
+    from ferro_learn_ros.store.folder import load_model
+    from ferro_learn_ros.store.machine import MachineBundle
+    from ferro_learn_ros.workflows.output import new_folder
+
+    if horizon is not None and not 0 < horizon < math.inf:
+        raise InputError("--horizon: give a number of seconds above zero.")
+    if out and any(out.resolve().is_relative_to(each.resolve()) for each in logs):
+        raise InputError(f"{out}: is inside a log, which is never changed. Change --out.")
+    bundle = load_model(model)
+    with progress_bar("Reading the logs") as progress:
+        if isinstance(bundle, MachineBundle):
+            from ferro_learn_ros.workflows.evaluate import evaluate_system
+
+            result = evaluate_system(bundle, logs, horizon, progress)
+        else:
+            from ferro_learn_ros.workflows.evaluate_robot import evaluate_robot
+
+            if horizon:
+                raise InputError("--horizon goes with a system's model, not a robot's. Remove it.")
+            result = evaluate_robot(bundle, logs, progress)
+
+    findings, names = list(result.findings), Origin.now(logs, 0.0, 0).logs
+    if same := [name for name in names if name in bundle.manifest.origin.logs]:
+        message = (
+            f"It was fitted to a log named {same[0]}. If this is that log, the errors flatter it."
+        )
+        findings.append(Finding("not_held_out", "info", message))
+    report = new_folder(out) / "report.html" if out else None
+    if report:
+        from ferro_learn_ros.workflows.sections import write_sections
+
+        subtitle = f"On {', '.join(names[:3])}{' and more' * (len(names) > 3)}."
+        title = f"Evaluation of {Origin.now([model], 0.0, 0).logs[0]}"
+        write_sections(report, title, subtitle, result.sections, findings)
+    if as_json:
+        print_json({**result.summary, "findings": list(map(asdict, findings)), "report": report})
+    else:
+        print_tables(result.sections)
+        print_findings(findings)
+        results.print(
+            f"\nReport: {report}" if report else "\nFor plots, add --out DIR.", soft_wrap=True
+        )
+    if any(each.severity == "error" for each in findings):
+        raise typer.Exit(1)

@@ -1,0 +1,12 @@
+"""A deep Lagrangian network: L = vᵀM(q)v / 2 − V(q), stepped by Runge-Kutta."""
+
+from __future__ import annotations
+
+from ferro_learn_ros.model.learned import Part
+from ferro_learn_ros.model.learned._mechanism import Mechanism
+from ferro_learn_ros.model.machine import Machine
+
+
+def attach(machine: Machine, part: Part) -> Machine:
+    """Put the part's accelerations in the machine."""
+    return Mechanism.stored(machine, part).attached()
