@@ -1,0 +1,1 @@
+"""Fits machines through their impacts, which no log needs to mark."""

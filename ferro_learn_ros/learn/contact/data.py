@@ -1,0 +1,78 @@
+"""What a fit through contacts starts from: the samples, and a first guess of every state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.contact.windows import Stepper, Windows
+from ferro_learn_ros.learn.shooting.problem import Problem
+from ferro_learn_ros.learn.shooting.samples import Samples
+from ferro_learn_ros.learn.shooting.start import first_fit
+from ferro_learn_ros.logs.runs import Run
+from ferro_learn_ros.model.contact.machine import ContactMachine
+
+_COARSE = 0.05
+"""Of a signal's spread: what a smoothed cost still calls near."""
+
+
+@dataclass(frozen=True)
+class Data:
+    """A machine's runs."""
+
+    machine: ContactMachine
+    samples: Samples
+    states: Array
+    """At each sample, from the measurements alone."""
+
+    @classmethod
+    def of(cls, machine: ContactMachine, runs: Sequence[Run]) -> Data:
+        """Prepare runs."""
+        problem = Problem(machine, [_unflipped(machine, run) for run in runs])
+        rest = np.zeros(len(machine.file.states))
+        rest[list(machine.mechanism.quaternions)] = 1
+        return cls(
+            machine, problem.samples, first_fit(problem, machine.system.values(), rest).states
+        )
+
+    @property
+    def bounds(self) -> Array:
+        """The parameters' lower bounds, and then their upper ones."""
+        each = [(p.lower, p.upper) for p in self.machine.system.parameters]
+        return np.reshape(each, (-1, 2)).T
+
+    def windows(self, duration: float) -> Windows:
+        """Cut the runs into windows."""
+        return Windows.of(self.machine, self.samples, duration)
+
+    def errors(self, windows: Windows, stepper: Stepper, cloud: Array) -> Array:
+        """Return (points, windows, samples, measurements): rollouts from the guessed states."""
+        count = len(windows.first)
+        every = windows.only(np.tile(np.arange(count), len(cloud)))
+        errors = every.errors(stepper, self.states[every.first], np.repeat(cloud, count, axis=0))
+        return errors.reshape(len(cloud), count, *errors.shape[1:])
+
+    def rough_costs(self, windows: Windows, stepper: Stepper, cloud: Array) -> Array:
+        """Return each point's cost, in which a rollout that goes astray counts for little more."""
+        spread = np.maximum(self.samples.spread, 0.1 * self.samples.spread.mean())
+        unit = np.maximum(2 * self.samples.roughness, _COARSE * spread)
+        squares = (self.errors(windows, stepper, cloud) / unit) ** 2
+        return np.asarray(np.nansum(np.log1p(squares), axis=(1, 2, 3)))
+
+
+def _unflipped(machine: ContactMachine, run: Run) -> Run:
+    """Return the run with continuous quaternions: q and −q are one attitude, and logs mix them."""
+    measured = run.measured.copy()
+    for first in machine.mechanism.quaternions:
+        shown = [machine.file.measurements.get(name, name).strip() for name in machine.measured]
+        columns = [
+            i for i, name in enumerate(shown) if name in machine.file.states[first : first + 4]
+        ]
+        rows = np.flatnonzero(np.isfinite(measured[:, columns]).all(axis=1))
+        turns = measured[np.ix_(rows, columns)]
+        signs = np.cumprod(np.where(np.sum(turns[1:] * turns[:-1], axis=1) < 0, -1, 1))
+        measured[np.ix_(rows[1:], columns)] *= signs[:, None]
+    return replace(run, measured=measured)

@@ -1,0 +1,120 @@
+"""Fits a contact machine's parameters: a smoothed cost first, and then the exact one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import casadi as ca
+import numpy as np
+
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.contact.data import Data
+from ferro_learn_ros.learn.contact.matching import Matching
+from ferro_learn_ros.learn.contact.verdict import judged, outcome_of
+from ferro_learn_ros.learn.contact.windows import Stepper, Windows
+from ferro_learn_ros.learn.outcome import Job, Outcome
+from ferro_learn_ros.learn.training import minimise
+from ferro_learn_ros.logs.runs import Run
+from ferro_learn_ros.model.contact.batch import Steps
+from ferro_learn_ros.model.contact.machine import ContactMachine
+from ferro_learn_ros.model.contact.smoothing import anneal, cloud_size
+
+WINDOW = 0.25
+"""s. Long enough to average noise on both sides of an impact, and too short for chaos."""
+_SMOOTHED_STEPS, _EXACT_STEPS = 1000, 20_000
+"""The most that one evaluation of each cost takes. Longer logs are sampled."""
+_ROUNDS, _ITERATIONS = 8, 30
+_HORIZON, _HORIZON_STEPS, _HORIZON_ROUNDS = 1.5, 40_000, 3
+"""The same for whole rollouts, which last about this many s at most."""
+_FEWEST_ROLLOUTS = 10
+_CLEAR_GAIN = 2.0
+"""Standard errors, between rollouts."""
+
+
+@np.errstate(all="ignore")
+def fit_contact(machine: ContactMachine, runs: Sequence[Run], job: Job) -> Outcome:
+    """Fit and judge."""
+    if job.method == "pinn" or job.search:
+        raise InputError("a PINN is smooth, and cannot follow an impact. Leave --method out.")
+    if machine.unknown:
+        name = machine.file.states[machine.unknown[0]]
+        raise InputError(f"equations: '{name}' has none. Add it, or pass --learner lagrangian.")
+    data, rng = Data.of(machine, runs), np.random.default_rng(job.seed)
+    windows, values = data.windows(WINDOW).within(_EXACT_STEPS), machine.system.values()
+    smoothing = _ROUNDS * cloud_size(len(values)) * min(windows.steps, _SMOOTHED_STEPS)
+    steps = Steps(machine, (smoothing, _ITERATIONS // 2 * windows.steps))
+
+    job.progress("Searching a smoothed cost", 0.0)
+    values = smoothed_values(data, windows, steps, values, rng)
+    matching = Matching(windows, steps, data.states[windows.first], values, data.bounds)
+    stage = partial(job.progress, "Matching trajectories")
+    minimise(matching, 0 * values, _ITERATIONS, decay=0, progress=stage)
+    outcome = outcome_of("shooting", matching, judged(matching))
+    if outcome.converged and matching.beyond_noise.any() and outcome.covariance is not None:
+        job.progress("Matching whole rollouts", 0.0)
+        # As widely as single windows disagree.
+        spread = np.sqrt(np.diag(outcome.covariance) * len(windows.first))
+        spread *= [each.identified for each in outcome.parameters.values()]
+        outcome = _moved(outcome, _for_rollouts(data, steps, matching.values, spread, rng))
+    return outcome
+
+
+def smoothed_values(
+    data: Data, windows: Windows, stepper: Stepper, values: Array, rng: np.random.Generator
+) -> Array:
+    """Return values near the best, from however far off. Any beyond the parameters stay."""
+    few, count = windows.within(_SMOOTHED_STEPS), data.bounds.shape[1]
+
+    def costs(cloud: Array) -> Array:
+        whole = np.hstack([cloud, np.tile(values[count:], (len(cloud), 1))])
+        return data.rough_costs(few, stepper, whole)
+
+    found = anneal(costs, values[:count], data.bounds, rng, rounds=_ROUNDS if count else 0)
+    return np.concatenate([found, values[count:]])
+
+
+def _for_rollouts(
+    data: Data, steps: Steps, values: Array, spread: Array, rng: np.random.Generator
+) -> Array:
+    """Return the values that best predict the positions over whole runs, if clearly better.
+
+    Where rigid contact is only near the truth, no values are right, and those that match short
+    windows best need not predict best. Whole rollouts are chaotic, so only smoothing can descend.
+    """
+    machine, windows = data.machine, data.windows(_HORIZON).within(_HORIZON_STEPS)
+    x, u, p = machine.symbols()
+    moving = ca.which_depends(machine.measure(x, u, p), x[list(machine.mechanism.speeds)], 1, True)
+    posed = ~np.array(moving) & data.samples.seen.any(axis=0)
+    if len(windows.first) < _FEWEST_ROLLOUTS or not (posed.any() and spread.any()):
+        return values
+    # Measurements that share a unit are one distance, so a level that barely moves has little say.
+    units = np.array([machine.file.units.get(name, name) for name in machine.measured])
+    groups = [posed & (units == unit) for unit in np.unique(units[posed])]
+
+    def misses(cloud: Array) -> Array:
+        squares = np.nan_to_num(data.errors(windows, steps, cloud)) ** 2
+        each = [np.sqrt(squares[..., group].sum(axis=3)).sum(axis=2) for group in groups]
+        return np.stack(each, axis=2) / windows.counts[:, None]
+
+    (before,) = misses(values[None])
+    unit = before.mean(axis=0) + 1e-12
+
+    def costs(cloud: Array) -> Array:
+        return np.asarray(np.sum(misses(cloud) / unit, axis=(1, 2)))
+
+    found = anneal(costs, values, data.bounds, rng, rounds=_HORIZON_ROUNDS, spread=spread)
+    gains = np.sum((before - misses(found[None])[0]) / unit, axis=1)
+    return found if gains.mean() > _CLEAR_GAIN * gains.std() / np.sqrt(len(gains)) else values
+
+
+def _moved(outcome: Outcome, values: Array) -> Outcome:
+    """Return it at other values. Both ways of fitting are fair, so their gap is doubt too."""
+    assert outcome.covariance is not None
+    shift = values - [each.value for each in outcome.parameters.values()]
+    covariance = outcome.covariance + np.diag(shift**2)
+    each = zip(outcome.parameters.items(), values, np.sqrt(np.diag(covariance)), strict=True)
+    moved = {name: replace(old, value=float(new), std=float(std)) for (name, old), new, std in each}
+    return replace(outcome, parameters=moved, covariance=covariance)

@@ -1,0 +1,154 @@
+"""The least-squares problem of matching windows, for `training.minimise`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.contact.windows import Stepper, Windows
+from ferro_learn_ros.learn.training import Linearised, Mask, error_weights
+
+_LEAST_NOISE = 1e-4
+"""Of a signal's spread. Trusting one more than that would let its kinks rule the fit."""
+_CLEARLY = 3.0
+"""Times the noise."""
+_ASTRAY = 2.0
+"""A window whose mean squared error is more times the usual counts for no more than this."""
+_LONGEST_MOVE = 0.25
+"""Of a parameter's bounds, in one step."""
+_DAMPING = 1e-9, 1e-4, 1e3
+"""Of a window's start: the least, the first and the most."""
+
+
+@dataclass(frozen=True)
+class _Point:
+    values: Array
+    starts: Array
+    damping: Array
+
+
+class Matching:
+    """Holds the values and each window's start, and shows `minimise` only steps of the values.
+
+    The starts are eliminated. Each has its own damping, and moves only if its own window gains, so
+    one that sits on a switch cannot hold the others up.
+    """
+
+    def __init__(
+        self, windows: Windows, stepper: Stepper, starts: Array, values: Array, bounds: Array
+    ) -> None:
+        self.windows, self._stepper, self._bounds = windows, stepper, bounds
+        self._here = self._tried = _Point(values, starts, np.full(len(starts), _DAMPING[1]))
+        samples = windows.samples
+        self._floor = _LEAST_NOISE * np.maximum(samples.spread, np.mean(samples.spread))
+
+    @property
+    def values(self) -> Array:
+        """The best so far."""
+        return self._here.values
+
+    @property
+    def starts(self) -> Array:
+        """The best so far."""
+        return self._here.starts
+
+    @property
+    def misses(self) -> Array:
+        """Each measurement's RMS error, without the worst tenth of the windows."""
+        each = np.sqrt(
+            np.nansum(self.errors**2, 1) / np.maximum(np.isfinite(self.errors).sum(1), 1)
+        )
+        kept = np.sort(each, axis=0)[: len(each) - len(each) // 10]
+        return np.asarray(np.sqrt(np.mean(kept**2, axis=0)))
+
+    @property
+    def beyond_noise(self) -> Mask:
+        """Which measurements the model misses by clearly more than their noise."""
+        return self.misses > _CLEARLY * np.maximum(self.windows.samples.roughness, self._floor)
+
+    def __call__(self, origin: Array) -> Linearised:
+        """Accept the step that was tried last, and linearise there."""
+        here = self._here = self._tried
+        errors, slopes = self.windows.linearised(self._stepper, here.starts, here.values)
+        weights = self._weights(errors)
+        self.errors, self._rows = errors, np.where(weights > 0, errors * weights, np.nan)
+        slopes *= weights[..., None]
+        count, size = here.starts.shape
+        rows = np.nan_to_num(self._rows).reshape(count, -1, 1)
+        slopes = self._slopes = slopes.reshape(count, rows.shape[1], -1)
+        own, shared = slopes[:, :, :size], slopes[:, :, size:]
+        # Each start's answer to the errors, and to a change in each value.
+        answers = _fitted(own, np.concatenate([rows, shared], axis=2), here.damping)
+        flat = shared.reshape(-1, len(here.values))
+        coupled = (shared.swapaxes(1, 2) @ own).swapaxes(0, 1).reshape(len(here.values), -1)
+        taken = coupled @ answers.reshape(count * size, -1)
+        hessian, gradient = flat.T @ flat - taken[:, 1:], flat.T @ rows.ravel() - taken[:, 0]
+        scale, costs = self._scale(hessian, gradient), np.sum(rows**2, axis=(1, 2))
+
+        def cost_at(unknowns: Array) -> float:
+            lower, upper = self._bounds
+            longest = _LONGEST_MOVE * (upper - lower)
+            move = np.clip(scale * (unknowns - origin), -longest, longest)
+            values = np.clip(here.values + move, lower, upper)
+            starts = here.starts - answers @ np.append(1, values - here.values)
+            return self._try(values, starts, weights, costs)
+
+        seen = int(np.count_nonzero(weights))
+        misfit = float(np.sqrt(np.nanmean((errors / self.windows.samples.spread) ** 2)))
+        hessian = scale[:, None] * hessian * scale
+        return Linearised(hessian, scale * gradient, float(costs.sum()), seen, misfit, cost_at)
+
+    def evidence(self) -> tuple[Array, Array]:
+        """Return the Jacobian by the values, less what starts make up for, and the residuals."""
+        size = self.starts.shape[1]
+        own, shared = self._slopes[:, :, :size], self._slopes[:, :, size:]
+        left = shared - own @ _fitted(own, shared, np.full(len(own), _DAMPING[0]))
+        rows = self._rows.reshape(-1, self._rows.shape[2])
+        return left.reshape(*rows.shape, -1), rows
+
+    def _try(self, values: Array, starts: Array, weights: Array, before: Array) -> float:
+        """Return the cost there. A window that loses falls back on its old start."""
+
+        def costs_of(windows: Windows, starts: Array, weights: Array) -> Array:
+            errors = np.nan_to_num(windows.errors(self._stepper, starts, values))
+            return np.asarray(np.sum((errors * weights[:, : errors.shape[1]]) ** 2, axis=(1, 2)))
+
+        here, costs = self._here, costs_of(self.windows, starts, weights)
+        damping = here.damping / 5
+        if len(worse := np.flatnonzero(costs > before)):
+            stayed = costs_of(self.windows.only(worse), here.starts[worse], weights[worse])
+            back = worse[stayed < costs[worse]]
+            starts[back], damping[back] = (
+                here.starts[back],
+                np.maximum(30 * here.damping[back], 1e-3),
+            )
+            costs[worse] = np.minimum(costs[worse], stayed)
+        self._tried = _Point(values, starts, np.clip(damping, _DAMPING[0], _DAMPING[2]))
+        # One window that tumbles another way must not veto what all the others gain.
+        return float(np.sum(np.minimum(costs, _ASTRAY * before + before.mean())))
+
+    def _weights(self, errors: Array) -> Array:
+        weights = error_weights(errors, self._floor)
+        squares = np.sum((np.nan_to_num(errors) * weights) ** 2, axis=(1, 2))
+        excess = squares / np.maximum(np.count_nonzero(weights, axis=(1, 2)), 1) / _ASTRAY
+        return np.asarray(weights / np.sqrt(np.maximum(excess, 1))[:, None, None])
+
+    def _scale(self, hessian: Array, gradient: Array) -> Array:
+        """Return units in which one damping suits all values. One pressed on a bound gets zero."""
+        (lower, upper), values = self._bounds, self.values
+        bounded, curvature = np.isfinite(upper - lower), np.maximum(np.diag(hessian), 1e-300)
+        unit = 1.0 if bounded.all() else curvature[~bounded].mean()
+        scale = np.where(bounded, np.minimum(np.sqrt(unit) / np.sqrt(curvature), upper - lower), 1)
+        return np.where(np.where(gradient > 0, values <= lower, values >= upper), 0.0, scale)
+
+
+def _fitted(columns: Array, targets: Array, damping: Array) -> Array:
+    """Solve each window's damped least squares."""
+    gram = columns.swapaxes(1, 2) @ columns
+    own = np.einsum("wii->wi", gram)
+    # The mean over windows keeps a start from running away along what its own does not show.
+    added = damping[:, None] * (own + np.median(own, axis=0)) + 1e-12
+    gram = gram + added[:, :, None] * np.eye(own.shape[1])
+    return np.asarray(np.linalg.solve(gram, columns.swapaxes(1, 2) @ targets))

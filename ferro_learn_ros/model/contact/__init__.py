@@ -1,0 +1,1 @@
+"""Impacts, friction and limits for any mechanical system, with implicit derivatives."""

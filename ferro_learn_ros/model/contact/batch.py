@@ -1,0 +1,57 @@
+"""The contact step on many states at once, and its Jacobians."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import casadi as ca
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.model.codegen import compile_function
+from ferro_learn_ros.model.contact.machine import ContactMachine
+
+_WORTH_COMPILING = 40_000, 20_000
+"""Steps, and steps with a Jacobian, after which C has paid for its own compilation."""
+
+
+class Steps:
+    """Takes rows of states, inputs and step lengths, and one vector of parameters or a row each.
+
+    `expected` counts the steps, and the steps with a Jacobian, that are likely to be asked for.
+    """
+
+    def __init__(self, machine: ContactMachine, expected: tuple[int, int] = (0, 0)) -> None:
+        self._machine = machine
+        self._compiled = [a > b for a, b in zip(expected, _WORTH_COMPILING, strict=True)]
+        sizes = [each.numel() for each in machine.symbols()]
+        self._symbols = [ca.MX.sym("each", size) for size in (*sizes, 1)]
+
+    def __call__(self, states: Array, inputs: Array, values: Array, dt: Array) -> Array:
+        """Return the next states."""
+        return self._step(states, inputs, values, dt[:, None])[0]
+
+    def linearised(
+        self, states: Array, inputs: Array, values: Array, dt: Array
+    ) -> tuple[Array, Array]:
+        """Also return (rows, states, states + parameters): the derivatives by both."""
+        after, slopes = self._jacobian(states, inputs, values, dt[:, None])
+        return after, slopes.reshape(len(after), -1, after.shape[1]).swapaxes(1, 2)
+
+    @cached_property
+    def _step(self) -> Batch:
+        return self._batch([self._machine.step(*self._symbols)[0]], self._compiled[0])
+
+    @cached_property
+    def _jacobian(self) -> Batch:
+        after, _ = self._machine.differentiable_step(*self._symbols)
+        varied = ca.vertcat(self._symbols[0], self._symbols[2])
+        slopes = ca.jtimes(after, varied, ca.MX(np.eye(varied.numel())))
+        return self._batch([after, ca.vec(ca.densify(slopes))], self._compiled[1])
+
+    def _batch(self, results: list[ca.MX], compiled: bool) -> Batch:
+        function = ca.Function("contact", self._symbols, results)
+        if compiled and (fast := compile_function(function)):
+            function = ca.Function("contact", self._symbols, fast.call(self._symbols))
+        return Batch(function)
