@@ -88,6 +88,8 @@ class SystemFile(Section):
     """Expressions that are zero everywhere in a field."""
     boundary: dict[str, Any] = {}
     """A field's boundary conditions."""
+    contact: dict[str, Any] = {}
+    """Where a mechanism can touch things, and its kinetic energy."""
     urdf: str = ""
     """The description itself. A file names it by path, and the reader puts the text here."""
     options: dict[str, Any] = {}
@@ -96,7 +98,7 @@ class SystemFile(Section):
     """The learner's or the method's own."""
 
     def section(self, key: str, kind: type[_Section]) -> _Section:
-        """Validate `options`, `learning` or `boundary`, whose keys only their reader knows."""
+        """Validate a key such as `options` or `learning`, whose own keys only its reader knows."""
         try:
             return kind.model_validate(getattr(self, key))
         except ValidationError as error:

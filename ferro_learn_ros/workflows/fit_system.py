@@ -15,6 +15,7 @@ from ferro_learn_ros.core.plugins import module_in
 from ferro_learn_ros.core.system_file import SystemFile
 from ferro_learn_ros.learn.outcome import Job, Outcome
 from ferro_learn_ros.logs.runs import Run, read_runs
+from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
@@ -84,7 +85,11 @@ def fit_system(
 
     runs, findings = read_all(logs, machine)
     with naming(source):
-        if learner:
+        if isinstance(machine, ContactMachine):
+            from ferro_learn_ros.learn.contact.fit import fit_contact
+
+            outcome = fit_contact(machine, runs, job, learner)
+        elif learner:
             outcome = module_in(LEARNERS, learner, "--learner").train(machine, runs, job)
         else:
             from ferro_learn_ros.learn.identify import identify

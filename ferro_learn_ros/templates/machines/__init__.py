@@ -15,6 +15,7 @@ from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.plugins import module_in, names_in
 from ferro_learn_ros.core.system_file import SystemFile, system_file_from
+from ferro_learn_ros.model.contact.declared import declared
 from ferro_learn_ros.model.machine import Machine, build_machine
 
 ENTRY_POINTS = "ferro_learn_ros.templates"
@@ -52,7 +53,7 @@ def machine_of(file: SystemFile) -> Machine:
     if is_field(file):
         raise InputError("this system is a field, which can be fitted but has no rollout.")
     machine: Machine = template(file.template).build(file) if file.template else build_machine(file)
-    return machine
+    return declared(machine) if file.contact else machine
 
 
 def filled(file: SystemFile, defaults: Mapping[str, Any]) -> SystemFile:
