@@ -16,7 +16,9 @@ from ferro_learn_ros.workflows.output import check_new_file, write_new
 
 
 def init(
-    out: Annotated[Path, typer.Option(metavar="ROBOT", help="The new robot file.")],
+    out: Annotated[
+        Path, typer.Option(metavar="ROBOT", help="The new robot file; with --template, a folder.")
+    ],
     log: Annotated[
         Path | None,
         typer.Argument(
@@ -32,9 +34,19 @@ def init(
     wheel_radius: Annotated[
         float | None, typer.Option(metavar="M", min=0.005, max=2, help="If you have measured it.")
     ] = None,
+    template: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Write this template's example system file and log."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a robot file from a log, a URDF, a preset, or these together."""
+    """Write a robot file from a log, a URDF or a preset; or a template's example."""
+    if template is not None:
+        if log or preset or urdf or wheel_radius:
+            raise InputError("--template writes an example, and takes only --out. Drop the rest.")
+        _example(template, out, as_json)
+        return
+
     from ferro_learn_ros.core.presets import presets
     from ferro_learn_ros.core.robot_file import flatten, spell
     from ferro_learn_ros.workflows.init import draft_robot
@@ -61,3 +73,15 @@ def init(
         ["ferro-learn", "check", *([str(log)] if log else []), "--robot", str(out)]
     )
     results.print(f"\nWrote {out}. Next: {command}", soft_wrap=True)
+
+
+def _example(template: str, folder: Path, as_json: bool) -> None:
+    from ferro_learn_ros.workflows.example import write_example
+
+    with console.status("Simulating"):
+        written = write_example(template, folder)
+    if as_json:
+        print_json(asdict(written))
+        return
+    command = shlex.join(["ferro-learn", "fit", str(written.log), "--system", str(written.system)])
+    results.print(f"Wrote {written.system} and {written.log}. Next: {command}", soft_wrap=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Table
 
-from ferro_learn_ros.cli.common import Json, Robot, console, print_json, print_summary, results
+from ferro_learn_ros.cli.common import Json, console, print_json, print_summary, results
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.workflows import wording
 from ferro_learn_ros.workflows.output import new_folder
@@ -25,7 +25,12 @@ def replay(
         Path,
         typer.Argument(metavar="LOG", help="A bag, a CSV or HDF5 file, or a folder of CSV files."),
     ],
-    robot: Robot,
+    robot: Annotated[
+        Path | None, typer.Option("--robot", metavar="ROBOT", help="A wheeled robot's file.")
+    ] = None,
+    system: Annotated[
+        Path | None, typer.Option("--system", metavar="SYSTEM", help="Any other machine's file.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write an HTML report in this folder.")
     ] = None,
@@ -40,11 +45,28 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Run the online loop over a log. Needs no ROS, and never commands a robot."""
-    from ferro_learn_ros.workflows.replay import open_logs, plan_trials
-
-    trials = plan_trials(robot, assignments or [])
     if out and log.is_dir() and out.resolve().is_relative_to(log.resolve()):
         raise InputError(f"{out}: is inside the log, which is never changed. Change --out.")
+    if robot and not system:
+        good = _replay_robot(log, robot, assignments or [], out, as_json)
+    elif system and not robot:
+        from ferro_learn_ros.cli.replay_system import replay_system
+
+        if assignments:
+            raise InputError("--set goes with --robot. Edit the system file instead.")
+        good = replay_system(log, system, out, as_json)
+    else:
+        raise InputError("Give either --robot, for a wheeled robot, or --system, for equations.")
+    if not good:
+        raise typer.Exit(1)
+
+
+def _replay_robot(
+    log: Path, robot: Path, assignments: list[str], out: Path | None, as_json: bool
+) -> bool:
+    from ferro_learn_ros.workflows.replay import open_logs, plan_trials
+
+    trials = plan_trials(robot, assignments)
     with console.status("Reading the log"):
         logs = open_logs(log, trials)
     report = new_folder(out) / "report.html" if out else None
@@ -68,8 +90,7 @@ def replay(
         print_summary(best.summary(), best.findings)
         if report:
             results.print(f"\nReport: {report}", soft_wrap=True)
-    if any(finding.severity == "error" for finding in best.findings):
-        raise typer.Exit(1)
+    return all(finding.severity != "error" for finding in best.findings)
 
 
 def _replay_all(logs: Sequence[Log], trials: Sequence[Trial]) -> list[Result]:

@@ -19,7 +19,15 @@ from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.estimate.window import Innovations, Segment, Window
 from ferro_learn_ros.model.system import Parameter
 
-__all__ = ["CORRELATED_SEGMENTS", "SEGMENT_TIME", "TAIL", "Jump", "RollingCalibrator", "Segment"]
+__all__ = [
+    "CORRELATED_SEGMENTS",
+    "IDENTIFIED_SHARE",
+    "SEGMENT_TIME",
+    "TAIL",
+    "Jump",
+    "RollingCalibrator",
+    "Segment",
+]
 
 SEGMENT_TIME = 0.1
 """s. Long enough that speed changes stand above the noise, short enough to follow ice."""
@@ -36,7 +44,7 @@ _RIVAL_SHARE = 0.7
 """Another jump with this share of the best one's evidence may be the true one."""
 _MEDIAN_SQUARE = 0.7
 """Roughly the median of a chi-squared variable, for each degree of freedom."""
-_IDENTIFIED_SHARE = 0.3
+IDENTIFIED_SHARE = 0.3
 """A value is identified once the data have cut its first doubt to this share."""
 _SETTLED = 0.01
 """A step below this share of the first doubt ends the iteration."""
@@ -121,7 +129,7 @@ class RollingCalibrator:
                 value,
                 math.hypot(share * each.std, each.accuracy * value),
                 each.unit,
-                identified=share < _IDENTIFIED_SHARE,
+                identified=share < IDENTIFIED_SHARE,
             )
             for each, value, share in zip(
                 self._parameters, self.values.values(), shares, strict=True
@@ -135,9 +143,9 @@ class RollingCalibrator:
     def extend(self, segments: Sequence[Segment], window: float, memory: float) -> None:
         """Take several segments, and refit once."""
         self._window.extend(segments)
-        self._fit()
+        self.fit()
         if self._jumps and self._take_jump():
-            self._fit()
+            self.fit()
         newest, errors = segments[-1], self._window.newest_errors
         expected = _MEDIAN_SQUARE * newest.freedom * self._noise_ratio**2
         too_large = errors @ errors > expected
@@ -150,7 +158,7 @@ class RollingCalibrator:
         self._window.drop(len(self._window))
         self._window.extend(segments)
         for _ in range(_ITERATIONS if segments else 0):
-            self._fit()
+            self.fit()
             errors, _, freedom = self._stack()
             spread = float(np.median(np.sum(errors**2, axis=1) / freedom)) / _MEDIAN_SQUARE
             self._noise_ratio = max(1.0, self._noise_ratio * math.sqrt(spread))
@@ -172,23 +180,24 @@ class RollingCalibrator:
         self._retire(max(len(self._window) - segments_ago, 0), math.inf)
         covariance = np.linalg.inv(self._prior_information) * self._doubt * self._doubt[:, None]
         self._widen(np.full(len(self._names), size))
+        self.expire()
         return self._guess + self._doubt * self._prior_mean, covariance
 
     def start_from(self, values: Array) -> None:
         """Begin the next fit at these values. They are a place to look, and no evidence."""
         self._estimate = np.clip((values - self._guess) / self._doubt, self._lower, self._upper)
 
-    def refit(self) -> None:
-        """Fit the window again, because its residual has changed."""
+    def expire(self) -> None:
+        """Say that the residual has changed, so that the next fit evaluates all of it again."""
         self._window.expire()
-        self._fit()
 
     def linearised(self, segments: Sequence[Segment]) -> tuple[Array, Array]:
         """Return any segments' errors and Jacobians at the estimate, in units of their noise."""
         rows = self._window.evaluate(segments, self._estimate) / self._noise_ratio
         return rows[:, :, 0], rows[:, :, 1:]
 
-    def _fit(self) -> None:
+    def fit(self) -> None:
+        """Refit the window."""
         for _ in range(self._pace.iterations):
             self._window.follow(self._estimate)
             information, gradient = self._normal_equations()
@@ -275,13 +284,13 @@ class RollingCalibrator:
 
 def _bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:
     """Minimise a quadratic, pinning one by one the variables that leave their bounds."""
-    step, free = np.zeros(len(gradient)), np.ones(len(gradient), dtype=bool)
+    step, free = -np.linalg.solve(hessian, gradient), np.ones(len(gradient), dtype=bool)
     while free.any():
-        rest = gradient[free] + hessian[np.ix_(free, ~free)] @ step[~free]
-        step[free] = -np.linalg.solve(hessian[np.ix_(free, free)], rest)
-        inside = np.clip(step, lower, upper)
+        inside = np.minimum(np.maximum(step, lower), upper)
         worst = int(np.argmax(np.abs(step - inside)))
         if step[worst] == inside[worst]:
             break
         step[worst], free[worst] = inside[worst], False
-    return step
+        rest = gradient[free] + hessian[np.ix_(free, ~free)] @ step[~free]
+        step[free] = -np.linalg.solve(hessian[np.ix_(free, free)], rest)
+    return np.asarray(step)

@@ -1,0 +1,184 @@
+"""Runs the online estimator over a log of any machine."""
+
+from __future__ import annotations
+
+import time as clock
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ferro_learn_ros.core.errors import InputError, listing
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Array, Estimate
+from ferro_learn_ros.core.system_file import SystemFile
+from ferro_learn_ros.estimate.envelope import Envelope, envelope_of
+from ferro_learn_ros.estimate.online import NEEDS_HELP, OnlineEstimator, Tick
+from ferro_learn_ros.estimate.reader import Reader
+from ferro_learn_ros.learn.outcome import Progress
+from ferro_learn_ros.learn.pretraining import pretrain
+from ferro_learn_ros.logs.runs import Run, read_runs
+from ferro_learn_ros.model.contact.machine import ContactMachine
+from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.templates.machines import machine_of
+from ferro_learn_ros.workflows.fit_system import naming
+
+_TICK = 0.01
+"""s. A faster log's samples are taken several at a time."""
+_CHANGED = 4.0
+"""Standard deviations by which a parameter must differ across a jump, for it to be reported."""
+
+
+@dataclass(frozen=True)
+class Track:
+    """Every `Tick` of a replay, as columns. Runs follow one another on one clock."""
+
+    samples: Array
+    """The newest sample of each tick, counted over all runs."""
+    time: Array
+    seconds: Array
+    """Of processor time that each tick took."""
+    columns: Mapping[str, Array]
+    """By the field of `Tick`."""
+    estimates: Mapping[str, Estimate]
+    """At the end."""
+
+
+@dataclass(frozen=True)
+class SystemReplay:
+    """A replay, and what there is to say about it."""
+
+    machine: Machine
+    runs: Sequence[Run]
+    track: Track
+    jumps: Sequence[Mapping[str, Any]]
+    findings: Sequence[Finding]
+
+    def summary(self) -> dict[str, Any]:
+        """Return it as plain data for JSON."""
+        median, p99 = 1000 * np.quantile(self.track.seconds, [0.5, 0.99])
+        return {
+            "duration": sum(run.duration for run in self.runs),
+            "parameters": {name: asdict(each) for name, each in self.track.estimates.items()},
+            "jumps": self.jumps,
+            "findings": [asdict(each) for each in self.findings],
+            "tick_ms": {"median": median, "p99": p99},
+        }
+
+
+def open_replay(
+    log: Path, file: SystemFile, source: str
+) -> tuple[Machine, list[Run], list[Finding]]:
+    """Build the machine and read its runs, or refuse. `source` names the system file in errors."""
+    with naming(source):
+        machine = machine_of(file)
+        if isinstance(machine, ContactMachine):
+            raise InputError("replay's filter needs smooth motion, without contacts. Use fit.")
+        if machine.unknown:
+            name = machine.file.states[machine.unknown[0]]
+            raise InputError(f"equations: '{name}' has none. Add one; 0 lets it only wander.")
+        if not machine.file.parameters:
+            raise InputError("parameters: there are none to follow. Add one, with its bounds.")
+    return machine, *read_runs(log, machine)
+
+
+def replay_system(
+    machine: Machine, runs: Sequence[Run], findings: Sequence[Finding], progress: Progress
+) -> SystemReplay:
+    """Pretrain the network, if any run fills its window, and replay."""
+    envelope = envelope_of(machine, runs)
+    pretrained = None
+    if max(len(run.time) for run in runs) > envelope.window:
+        pretrained = pretrain(machine, envelope)
+    track = follow(machine, runs, envelope, pretrained and Reader(machine, pretrained), progress)
+    jumps = list(_jumps(machine, runs, track, envelope.window))
+    return SystemReplay(machine, runs, track, jumps, [*findings, *_findings(machine, track)])
+
+
+def follow(
+    machine: Machine,
+    runs: Sequence[Run],
+    envelope: Envelope,
+    reader: Reader | None,
+    progress: Progress = lambda _stage, _share: None,
+) -> Track:
+    """Feed the runs to the estimator, one tick at a time."""
+    estimator = OnlineEstimator(machine, envelope, reader)
+    stride, times = max(1, round(_TICK / envelope.period)), times_of(runs)
+    samples, seconds, ticks, before = [], [], [], 0
+    for run in runs:
+        estimator.new_run()
+        for first in range(0, len(run.time), stride):
+            rows, began = slice(first, first + stride), clock.thread_time()
+            ticks.append(estimator.tick(run.time[rows], run.inputs[rows], run.measured[rows]))
+            seconds.append(clock.thread_time() - began)
+            samples.append(before + min(first + stride, len(run.time)) - 1)
+            progress("Replaying", samples[-1] / len(times))
+        before += len(run.time)
+    columns = {e.name: np.array([getattr(tick, e.name) for tick in ticks]) for e in fields(Tick)}
+    return Track(
+        np.array(samples), times[samples], np.array(seconds), columns, estimator.estimates()
+    )
+
+
+def times_of(runs: Sequence[Run]) -> Array:
+    """Return every sample's time, with each run starting where the last one ended."""
+    starts = np.cumsum([0.0, *(run.duration for run in runs[:-1])])
+    return np.concatenate([start + run.time for start, run in zip(starts, runs, strict=True)])
+
+
+def _jumps(
+    machine: Machine, runs: Sequence[Run], track: Track, window: int
+) -> Iterator[dict[str, Any]]:
+    """Yield the jumps across which some parameter is known to differ.
+
+    Detections within a window of each other are one jump, and those of the first window are none.
+    """
+    ages, values, stds = (track.columns[key] for key in ("jump", "values", "values_std"))
+    onsets, times = [0], times_of(runs)
+    for onset in (track.samples - ages)[ages > 0].tolist():
+        if onset > onsets[-1] + window:
+            onsets.append(onset)
+    ends = np.searchsorted(track.samples, [*onsets[1:], len(times) - 1], side="right") - 1
+    for onset, before, after in zip(onsets[1:], ends, ends[1:], strict=False):
+        differs = np.abs(values[after] - values[before]) > _CHANGED * np.hypot(
+            *stds[[before, after]]
+        )
+        changes = {
+            name: {"before": values[before, i], "after": values[after, i]}
+            for i, name in enumerate(machine.file.parameters)
+            if differs[i]
+        }
+        if changes:
+            yield {"time": times[onset], "parameters": changes}
+
+
+def _findings(machine: Machine, track: Track) -> Iterator[Finding]:
+    if (lost := track.columns["lost"]).any():
+        yield Finding(
+            "diverged",
+            "error" if lost[len(lost) // 2 :].any() else "warning",
+            f"The filter diverged, last at {track.time[lost][-1]:.2f} s, and started again. Check "
+            "the equations' signs, and narrow the bounds to values at which they can be computed.",
+        )
+    helped = np.median(track.columns["help"], axis=0) > NEEDS_HELP
+    if names := [name for name, each in zip(machine.file.states, helped, strict=True) if each]:
+        yield Finding(
+            "poor_fit",
+            "warning",
+            f"The equation of {listing(names)} does not predict the log to within its noise, so "
+            "the state follows the sensors, and the parameters may be off by more than their "
+            "intervals. Look for a missing term, a noisy input, or a sensor that is filtered.",
+        )
+    for each in machine.system.parameters:
+        found = track.estimates[each.name]
+        edge = min(found.value - each.lower, each.upper - found.value)
+        if found.identified and edge < found.std / 10:
+            yield Finding(
+                "at_bound",
+                "warning",
+                f"{each.name} ends at its bound, {found.value:.4g}. Widen the bounds, unless that "
+                "is its true value.",
+            )
