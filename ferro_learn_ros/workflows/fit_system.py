@@ -19,7 +19,8 @@ from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
-from ferro_learn_ros.templates.machines import is_field, machine_of
+from ferro_learn_ros.templates.machines import is_field, machine_of, started
+from ferro_learn_ros.workflows.derived import with_derived
 
 LEARNERS = "ferro_learn_ros.learn.learners"
 
@@ -85,6 +86,7 @@ def fit_system(
 
     runs, findings = read_all(logs, machine)
     with naming(source):
+        machine = started(file, machine, runs)
         if isinstance(machine, ContactMachine):
             from ferro_learn_ros.learn.contact.fit import fit_contact
 
@@ -94,7 +96,7 @@ def fit_system(
         else:
             from ferro_learn_ros.learn.identify import identify
 
-            outcome = identify(machine, runs, job)
+            outcome = with_derived(machine, identify(machine, runs, job))
     outcome = replace(outcome, findings=[*findings, *outcome.findings])
     return SystemFit(file, outcome, Origin.now(logs, sum(run.duration for run in runs), job.seed))
 
