@@ -115,8 +115,10 @@ class Calibration:
     time: float
     parameters: Mapping[str, Estimate]
     last_layer: Array | None = None
-    """The residual network's adapted last layer, flattened."""
+    """The residual's adapted last layer, flattened."""
     prediction_error: PredictionError | None = None
+    terrain: str | None = None
+    familiarity: float | None = None
 
 
 Reading: TypeAlias = Joints | Imu | Pose | Command

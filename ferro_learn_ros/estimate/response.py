@@ -56,6 +56,13 @@ class ResponseCalibration:
             if segment := part.segment(stretch, values):
                 part.calibrator.add(segment, adapt.window, adapt.memory)
 
+    def reopen(self, name: str, value: float) -> None:
+        """Drop what is known about a parameter, which other evidence has put near `value`."""
+        if name == "friction":
+            self._slides.reopen(value)
+        else:
+            self._answers.calibrator.reopen(name, value)
+
     def fit_all(self, stretches: Sequence[Stretch], geometry: dict[str, float]) -> None:
         """Fit whole logs at once."""
         for part in (self._slides, self._answers):
@@ -136,6 +143,11 @@ class _Slides:
         parameter = replace(system.parameters[system.index("friction")], accuracy=0.1)
         self.calibrator = RollingCalibrator([parameter], residual, [Jump({"friction": 1.0})])
         self._least = 0.0
+
+    def reopen(self, friction: float) -> None:
+        """Start anew, on other ground."""
+        self._least = 0.0
+        self.calibrator.reopen("friction", friction)
 
     def estimate(self) -> Estimate:
         """Return the friction, or what the tyres have delivered since they last slid."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from builtin_interfaces.msg import Time
@@ -15,6 +15,11 @@ from std_msgs.msg import Header
 
 from ferro_learn_ros.core.messages import Calibration, Estimate, PredictionError, Trajectory
 from ferro_learn_ros.nodes import interfaces
+
+if TYPE_CHECKING:
+    from ferro_learn_ros.runtime import Decision
+
+_TERRAIN, _FAMILIARITY = "terrain/", "familiarity"
 
 
 def header(time: float, frame: str = "") -> Any:
@@ -107,11 +112,19 @@ def read_parameters(messages: Iterable[Any]) -> dict[str, Estimate]:
     }
 
 
+def surroundings(found: Calibration | Decision) -> dict[str, Estimate]:
+    """Return the terrain and the familiarity, as the parameters that stand for them."""
+    values = {_FAMILIARITY: found.familiarity}
+    if found.terrain:
+        values[_TERRAIN + found.terrain] = 1.0
+    return {name: Estimate(v, 0.0, "", True) for name, v in values.items() if v is not None}
+
+
 def calibration(found: Calibration) -> Any:
     error = found.prediction_error or PredictionError(math.nan, math.nan, math.nan)
     return interfaces.Calibration(
         time=float(found.time),
-        parameters=parameters(found.parameters, {}),
+        parameters=parameters({**found.parameters, **surroundings(found)}, {}),
         last_layer=[] if found.last_layer is None else found.last_layer.tolist(),
         prediction_time=float(error.time),
         position_error=float(error.position),
@@ -121,9 +134,15 @@ def calibration(found: Calibration) -> Any:
 
 def read_calibration(message: Any) -> Calibration:
     error = PredictionError(message.prediction_time, message.position_error, message.heading_error)
+    estimates = read_parameters(message.parameters)
+    familiarity = estimates.pop(_FAMILIARITY, None)
+    terrain = next((name for name in estimates if name.startswith(_TERRAIN)), "")
+    estimates.pop(terrain, None)
     return Calibration(
         message.time,
-        read_parameters(message.parameters),
+        estimates,
         np.array(message.last_layer) if len(message.last_layer) else None,
         None if math.isnan(error.time) else error,
+        terrain.removeprefix(_TERRAIN) or None,
+        familiarity.value if familiarity else None,
     )

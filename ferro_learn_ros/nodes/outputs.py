@@ -136,6 +136,11 @@ class Outputs:
         values = {name: getattr(status, name) for name in names}
         if decision:
             values["regime"] = decision.regime
+            if decision.terrain:
+                values["terrain"] = decision.terrain
+            if decision.unfamiliar:
+                level = DiagnosticStatus.WARN
+                message += ". Conditions are unfamiliar, so the physics drive alone."
             values |= {f"dropped {kind}": count for kind, count in decision.dropped.items()}
         report = DiagnosticStatus(
             level=level,
@@ -194,7 +199,8 @@ class Outputs:
         )
 
     def _make_parameters(self, decision: Decision) -> Any:
-        parameters = convert.parameters(decision.parameters, decision.applied)
+        estimates = {**decision.parameters, **convert.surroundings(decision)}
+        parameters = convert.parameters(estimates, decision.applied)
         return Parameters(header=convert.header(decision.time), parameters=parameters)
 
     def _make_plan(self, decision: Decision) -> Any:

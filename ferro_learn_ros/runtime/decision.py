@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ferro_learn_ros.core.messages import Array, Estimate, PredictionError
 from ferro_learn_ros.core.names import Mode, Regime
 from ferro_learn_ros.estimate.odometry import Odometry
+from ferro_learn_ros.estimate.surroundings import FAMILIAR
 
 
 @dataclass(frozen=True)
@@ -69,3 +70,12 @@ class Decision:
     """The sensors now isolated: "imu" or a wheel's name, and how each has failed."""
     dropped: Mapping[str, int]
     """Messages dropped as invalid so far, by kind."""
+    terrain: str | None = None
+    """The ground that the model's classifier recognises, if it has one."""
+    familiarity: float | None = None
+    """From 1, when all feels as in the model's logs, to 0. None without an autoencoder."""
+
+    @property
+    def unfamiliar(self) -> bool:
+        """Whether conditions are so unlike the model's logs that its residual is left out."""
+        return self.familiarity is not None and self.familiarity < FAMILIAR

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferro_learn_ros.control.mpc import TIMES, TorqueMpc, VelocityMpc
-from ferro_learn_ros.control.pid import Kanayama, Pid
+from ferro_learn_ros.control.pid import Pid
 from ferro_learn_ros.control.references import Reference
 from ferro_learn_ros.control.safety import SafetyFilter
 from ferro_learn_ros.control.stopping import Stopping
@@ -16,6 +16,7 @@ from ferro_learn_ros.control.velocity_safety import VelocityFilter
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.commands import CommandHistory
+from ferro_learn_ros.store import load_aids
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE, WHEELS
 
@@ -47,7 +48,7 @@ class Driver:
     def __init__(self, base: Base, commands: CommandHistory, settings: Settings) -> None:
         torque = base.takes_torque
         self.mpc = TorqueMpc(base) if torque else VelocityMpc(base)
-        self._pid = Pid(base) if torque else Kanayama(base)
+        self._pid = Pid(base, load_aids(settings).gains)
         self._filter = SafetyFilter(settings) if torque else VelocityFilter(settings)
         self.stopping = Stopping(settings)
         self._commands = commands

@@ -23,11 +23,12 @@ from ferro_learn_ros.runtime.commands import CommandHistory
 from ferro_learn_ros.runtime.decision import Decision, State, Wheels
 from ferro_learn_ros.runtime.driver import Driver, Situation
 from ferro_learn_ros.runtime.evidence import Evidence
+from ferro_learn_ros.runtime.feeler import Feeler
 from ferro_learn_ros.runtime.intake import LARGEST_TIME, Intake
 from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.runtime.perception import Perception
 from ferro_learn_ros.runtime.supervisor import Supervisor
-from ferro_learn_ros.store import load_base
+from ferro_learn_ros.store import load_aids, load_base
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 
 _INTERPRETED_RATE = 50.0
@@ -52,6 +53,7 @@ class Loop:
         self._evidence = Evidence(settings.robot, self._intake)
         self._command_scales = np.array(settings.command_scales)
         self._belief = Belief(base)
+        self._feeler = Feeler(settings.robot.wheel_radius) if load_aids(settings).feel else None
         self._commands = CommandHistory(base)
         self._perception = Perception(base, self._belief, self._commands)
         self._mission = Mission(base.vehicle.drive)
@@ -140,8 +142,11 @@ class Loop:
         telling = [] if set(self._perception.faults.values()) - {"drifting"} else readings
         contradiction = self._evidence.contradiction(telling, driving=self._supervisor.driving)
         sample = self._perception.update(now, readings, self._settings)
+        if self._feeler:
+            self._feeler.add(readings)
         if sample is not None:
-            self._samples.append(sample.row())
+            row = sample.row()
+            self._samples.append(np.append(row, self._feeler.take()) if self._feeler else row)
         self._unadapted += dt
         if self._adapter and self._unadapted > 0.95 * _ADAPT_PERIOD:
             self._unadapted = 0.0
@@ -241,6 +246,8 @@ class Loop:
             parameters=belief.estimates | perception.estimates(),
             applied=belief.applied(),
             prediction_error=belief.prediction_error,
+            terrain=belief.terrain,
+            familiarity=belief.familiarity,
             plan=driver.plan if driver else None,
             target=driver.target if driver else None,
             faults=perception.faults,

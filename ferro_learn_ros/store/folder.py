@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.files import whole
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.learned import Part
+from ferro_learn_ros.store.aids import Aids
 from ferro_learn_ros.store.bundle import Record
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
@@ -98,9 +100,23 @@ def load_model(path: str | Path) -> RobotBundle | MachineBundle:
 
 def load_base(settings: Settings) -> Base:
     """Return the robot's model, with the bundle that `control.model` names, if any."""
+    bundle, robot, interface = own_model(settings), settings.robot, settings.command.interface
+    return bundle.base(robot, interface) if bundle else base_of(robot, interface)
+
+
+def load_aids(settings: Settings) -> Aids:
+    """Return what that bundle holds beside the robot's dynamics."""
+    if not (bundle := own_model(settings)):
+        return Aids()
+    suits = bundle.suits(settings.command.interface)
+    return bundle.aids if suits else replace(bundle.aids, gains=None)
+
+
+def own_model(settings: Settings) -> RobotBundle | None:
+    """Return the bundle that `control.model` names, which must be this robot's."""
     path = settings.control.model
     if not path:
-        return base_of(settings.robot, settings.command.interface)
+        return None
     try:
         bundle = load_model(path)
     except InputError as error:
@@ -112,8 +128,7 @@ def load_base(settings: Settings) -> Base:
             f"control.model: {path} belongs to another robot: {difference}. "
             "Fit a model to this robot's logs, or leave control.model empty."
         )
-    guesses = bundle.manifest.guesses
-    return base_of(settings.robot, settings.command.interface, bundle.network, guesses)
+    return bundle
 
 
 def _read_bundle(folder: Path) -> RobotBundle | MachineBundle:

@@ -17,10 +17,10 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import RobotSettings, Settings
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.model.network import Network
+from ferro_learn_ros.model.residual import Residual
 from ferro_learn_ros.model.system import Parameter, System, Variable
 from ferro_learn_ros.templates.drives import Symbols, drive_of
-from ferro_learn_ros.templates.vehicle import POSE, TWIST, Vehicle, advance, to_world
+from ferro_learn_ros.templates.vehicle import AXES, POSE, TWIST, Vehicle, advance, to_world
 
 LONGEST_DELAY = 0.6
 """s."""
@@ -71,8 +71,8 @@ class Base(ABC):
 
     def rollout(self, state: Array, commands: Array, dt: float) -> Array:
         """Hold each command for `dt`, and return the states, `state` first."""
-        network, values = self.vehicle.network, self.system.values()
-        weights = network.weights if network else np.zeros(0)
+        residual, values = self.vehicle.residual, self.system.values()
+        weights = residual.weights if residual else np.zeros(0)
         step, parts = Kernel(self.step), math.ceil(dt / _LONGEST_STEP)
         states = [state]
         acting = self._acting(state, np.repeat(commands, parts, axis=0), dt / parts)
@@ -83,8 +83,8 @@ class Base(ABC):
 
     def stepper(self, dt: float) -> ca.Function:
         """Return (state, command) -> the state after `dt`. A command's delay is the caller's."""
-        network, system = self.vehicle.network, self.system
-        weights = network.weights if network else np.zeros(0)
+        residual, system = self.vehicle.residual, self.system
+        weights = residual.weights if residual else np.zeros(0)
         model = np.concatenate([system.values(), np.zeros(len(system.disturbances)), weights])
         start = state = ca.SX.sym("state", len(system.states))
         for _ in range(parts := math.ceil(dt / _LONGEST_STEP)):
@@ -104,9 +104,9 @@ class TorqueBase(Base):
     takes_torque = True
 
     def __init__(
-        self, robot: RobotSettings, network: Network | None, guesses: Mapping[str, float]
+        self, robot: RobotSettings, residual: Residual | None, guesses: Mapping[str, float]
     ) -> None:
-        self.vehicle = vehicle = Vehicle(robot, network, guesses)
+        self.vehicle = vehicle = Vehicle(robot, residual, guesses)
         self.system, self.command = vehicle.system, vehicle.torque
         self.model, self.step = vehicle.model, vehicle.step
         self.impulse = vehicle.rolling_momentum()
@@ -128,10 +128,10 @@ class VelocityBase(Base):
     takes_torque = False
 
     def __init__(
-        self, robot: RobotSettings, network: Network | None, guesses: Mapping[str, float]
+        self, robot: RobotSettings, residual: Residual | None, guesses: Mapping[str, float]
     ) -> None:
         self.response = _RESPONSE + (_SCRUB if drive_of(robot).scrubs else ())
-        self.vehicle = vehicle = Vehicle(robot, network, guesses, self.response)
+        self.vehicle = vehicle = Vehicle(robot, residual, guesses, self.response)
         p, drive, state, twist = vehicle.p, vehicle.drive, vehicle.state, vehicle.twist
         self.command = command = ca.SX.sym("command", len(drive.commands()))
         offset, dt = ca.SX.sym("offset", 3), ca.SX.sym("dt")
@@ -162,6 +162,8 @@ class VelocityBase(Base):
             step=vehicle.function("step", [*arguments, dt], [after]),
         )
         self.model = ca.vertcat(vehicle.values, offset, vehicle.weights)
+        if vehicle.residual:
+            after = ca.substitute(after, offset, offset + vehicle.learned(command, AXES))
         self.step = vehicle.function("step", [state, command, self.model, dt], [after])
         self.impulse = vehicle.function(
             "impulse", [vehicle.velocity, vehicle.values], [_OFFSET_SHARE * lag * twist]
@@ -185,12 +187,12 @@ class VelocityBase(Base):
 def base_of(
     robot: RobotSettings,
     interface: str,
-    network: Network | None = None,
+    residual: Residual | None = None,
     guesses: Mapping[str, float] | None = None,
 ) -> Base:
     """Return the model of a robot whose `command.interface` is `interface`."""
     kind = TorqueBase if interface in ("effort", "none") else VelocityBase
-    return kind(robot, network, guesses or {})
+    return kind(robot, residual, guesses or {})
 
 
 def _scrubbed(obeyed: ca.SX, gains: ca.SX, p: Symbols) -> ca.SX:

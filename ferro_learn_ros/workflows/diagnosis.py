@@ -14,6 +14,7 @@ from ferro_learn_ros.logs import Log
 from ferro_learn_ros.runtime import Decision
 from ferro_learn_ros.workflows.agreement import felt_motion
 from ferro_learn_ros.workflows.quirks import find_quirks
+from ferro_learn_ros.workflows.surroundings import Surroundings
 from ferro_learn_ros.workflows.survey import survey
 
 _HOW_TO_EXCITE = {
@@ -52,11 +53,13 @@ class Diagnosis:
         self.settings, self.quirks = find_quirks(self.survey, stated)
         """The robot file's, but for what the data refute."""
         self._dropped: Mapping[str, int] = {}
+        self._surroundings = Surroundings()
         self._faults: dict[tuple[str, str], float] = {}
 
     def watch(self, elapsed: float, decision: Decision) -> None:
         """Take the loop's next decision."""
         self._dropped = decision.dropped
+        self._surroundings.watch(elapsed, decision)
         wheels = self.settings.robot.wheel_names
         all_silent = all(decision.faults.get(wheel) == "silent" for wheel in wheels)
         for sensor, fault in decision.faults.items():
@@ -72,6 +75,7 @@ class Diagnosis:
             *self._timing(),
             *self._failures(),
             *self._invalid(),
+            *self._surroundings.findings(),
             *self._unidentified(parameters),
             *self._unchecked(),
             *self._effort_unit(parameters),

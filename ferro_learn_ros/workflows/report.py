@@ -6,10 +6,12 @@ from collections.abc import Iterable, Sequence
 from itertools import cycle
 from pathlib import Path
 
+from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.workflows import figures, wording
 from ferro_learn_ros.workflows.page import RUN_COLOURS, image, write_page
 from ferro_learn_ros.workflows.recording import Recording
+from ferro_learn_ros.workflows.sections import draw
 
 
 def write_report(
@@ -18,6 +20,7 @@ def write_report(
     runs: Sequence[Recording],
     findings: Iterable[Finding] = (),
     subtitle: str = "",
+    sections: Iterable[Section] = (),
 ) -> None:
     """Write the report on `runs[0]`, with any other runs beside it."""
     run, summaries = runs[0], [run.summary() for run in runs]
@@ -39,4 +42,5 @@ def write_report(
         overview=image(figures.overview(runs)),
         parameters=image(figures.parameters(run)),
         tick_times=image(figures.tick_times(run)),
+        sections=[(each, image(draw(each.charts))) for each in sections],
     )
