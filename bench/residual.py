@@ -12,12 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from ferro_learn_ros.learn.residual import predict
 from trials import Trial, options, print_table, run_trials, tally
 
 from ferro_learn_ros.core.messages import Reading
 from ferro_learn_ros.estimate.forecast import distance, seconds
 from ferro_learn_ros.estimate.samples import Stretcher
-from ferro_learn_ros.learn.residual import predict
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Adapter, Loop
@@ -74,7 +74,9 @@ def measure(trial: Trial) -> dict:
         logs = [record(Path(folder, f"log{i}"), settings, run) for i, run in enumerate(runs)]
         exam_seeds, tests = [next(seeds) for _ in exams], []
         for name in MODELS:
-            bundle = fit(logs, settings, mlp=name == "residual", seed=trial.seed).bundle
+            bundle = fit(
+                logs, settings, learner="mlp" if name == "residual" else None, seed=trial.seed
+            ).bundle
             save_model(bundle, Path(folder, name))
             fitted = trial.settings({"control.model": str(Path(folder, name))})
             vehicle, tracking = load_base(fitted).vehicle, {}

@@ -16,7 +16,7 @@ from ferro_learn_ros.core.messages import Imu, Joints
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.estimate.residual import LastLayer
 from ferro_learn_ros.logs.bag_writer import BagWriter
-from ferro_learn_ros.model.network import Network, forward
+from ferro_learn_ros.model.network import forward
 from ferro_learn_ros.runtime import Adapter, Loop
 from ferro_learn_ros.store import load_model
 
@@ -119,7 +119,7 @@ def learned(robot, weak_log):
 
 
 def test_the_physics_are_found_from_several_logs_without_jax(robot, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ferro_learn_ros.learn.mlp", None)
+    monkeypatch.setitem(sys.modules, "jax", None)
     logs = [record(tmp_path / f"{t}", robot, readings(t, t + 8, ideal)) for t in (0, 20)]
     status, result, _ = fit(robot, *logs, "--out", tmp_path / "model")
     assert (status, result["converged"], result["residual"]) == (0, True, None)
@@ -148,7 +148,7 @@ def test_the_network_learns_the_motor_and_leaves_the_mass(robot, weak_log, learn
 
 def test_the_saved_model_predicts_driving_that_is_in_no_log(learned):
     model = load_model(learned["model"])
-    physics = replace(model, network=None)
+    physics = replace(model, parts={})
     errors = []
     for start in range(50, 70, 2):
         twist = motion(start)
@@ -165,16 +165,17 @@ def test_a_network_that_adds_nothing_is_not_kept(robot, tmp_path):
     status, result, codes = fit(robot, log, "--learner", "mlp", "--out", tmp_path / "model")
     assert (status, result["residual"]) == (1, None)
     assert "residual_no_better" in codes
-    assert load_model(tmp_path / "model").network is None
+    assert load_model(tmp_path / "model").residual is None
 
 
 def test_a_diverging_network_is_reported_and_not_kept(robot, weak_log, tmp_path, monkeypatch):
-    broken = Network(((np.full((4, 2), np.nan), np.zeros((1, 2))),))
-    monkeypatch.setattr("ferro_learn_ros.learn.mlp.train", lambda *_, **__: broken)
+    monkeypatch.setattr(
+        "ferro_learn_ros.estimate.meters.TorqueMeter.missed", lambda *_: [math.inf, 0]
+    )
     status, result, codes = fit(robot, weak_log, "--learner", "mlp", "--out", tmp_path / "model")
     assert (status, result["converged"]) == (1, False)
     assert "diverged" in codes
-    assert load_model(tmp_path / "model").network is None
+    assert load_model(tmp_path / "model").residual is None
 
 
 @pytest.mark.parametrize(("torques", "code"), [(None, "no_torque"), (commanded, "too_little_data")])
@@ -207,7 +208,7 @@ def test_bad_arguments_are_refused_before_any_work(robot, weak_log, monkeypatch)
     monkeypatch.setitem(common._EXTRA_MODULES, "learn", ("not_installed",))
     for arguments, reason in (
         (["--learner", "mpl"], "'mlp'"),
-        (["--learner", "mlp"], "pip install '.[learn]'"),
+        (["--learner", "terrain"], "pip install '.[learn]'"),
         (["--out", robot], "never overwritten"),
         (["--out", weak_log / "model"], "inside a log"),
         ([weak_log], "named twice"),

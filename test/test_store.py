@@ -100,7 +100,7 @@ def test_no_input_takes_the_output_past_its_bound():
 def test_a_bundle_comes_back_as_it_was_saved(model):
     loaded = load_model(model)
     assert loaded.manifest == bundle_of(random_network()).manifest
-    np.testing.assert_array_equal(loaded.network.weights, random_network().weights)
+    np.testing.assert_array_equal(loaded.residual.weights, random_network().weights)
     assert [path.name for path in model.parent.iterdir()] == ["model"]
 
 

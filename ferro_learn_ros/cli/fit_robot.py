@@ -2,36 +2,42 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from rich.table import Table
-
-from ferro_learn_ros.cli.common import print_json, print_summary, progress_bar, require, results
-from ferro_learn_ros.core.errors import InputError, suggest
+from ferro_learn_ros.cli.common import (
+    print_json,
+    print_summary,
+    print_tables,
+    progress_bar,
+    require,
+    results,
+)
+from ferro_learn_ros.core.errors import listing
 from ferro_learn_ros.core.robot_file import load_settings
+from ferro_learn_ros.learn.robot.terrain import check_names
 from ferro_learn_ros.logs import open_log
+from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.store.folder import check_destination, save_model
-from ferro_learn_ros.workflows.fit import Fit, fit
-
-_LEARNERS = ("mlp",)
-_MODELS = {"physics": "Physics alone", "residual": "With the network"}
+from ferro_learn_ros.workflows.fit import NEED_JAX, Fit, fit, trainer
 
 
 def fit_robot(
     logs: list[Path], robot: Path, learner: str | None, out: Path | None, seed: int, as_json: bool
 ) -> bool:
     """Fit, save and print. Return whether the result is good."""
-    if learner is not None:
-        if learner not in _LEARNERS:
-            raise InputError(f"--learner: there is no '{learner}'. {suggest(learner, _LEARNERS)}")
-        require("learn")
     settings = load_settings(robot)
+    if learner is not None:
+        trainer(learner, settings)
+    if learner in NEED_JAX:
+        require("learn")
+    if learner == "terrain":
+        check_names(logs := logs_below(logs))
     with progress_bar("Reading the logs") as progress:
-        opened = [open_log(path, settings) for path in logs]
-        result = fit(opened, settings, mlp=learner == "mlp", seed=seed, progress=progress)
+        opened = []
+        for done, path in enumerate(logs):
+            progress("Reading the logs", done / len(logs))
+            opened.append(open_log(path, settings))
+        result = fit(opened, settings, learner=learner, seed=seed, progress=progress)
     saved = None
     if out and result.bundle:
         saved = check_destination(out)
@@ -43,10 +49,10 @@ def fit_robot(
         print_json({**summary, "model": saved})
     else:
         print_summary(summary, result.findings)
-        _print_scores(summary["scores"])
+        print_tables(result.sections)
         if saved:
-            holds = "the physics and the network" if summary["residual"] else "the physics"
-            text = f"\nSaved {holds}. To use the model, set control.model to {saved}"
+            holds = ", ".join(["the physics", *summary["parts"]])
+            text = f"\nSaved: {holds}. To use the model, set control.model to {saved}"
             results.print(f"{text}\nReport: {saved / 'report.html'}", soft_wrap=True)
         elif result.bundle:
             results.print("\nNothing was saved. To keep the model, add --out MODEL.")
@@ -56,19 +62,10 @@ def fit_robot(
 def _write_report(path: Path, result: Fit, robot: Path) -> None:
     from ferro_learn_ros.workflows.report import write_report
 
-    names = ", ".join(result.bundle.manifest.origin.logs) if result.bundle else ""
+    names = listing(result.bundle.manifest.origin.logs if result.bundle else ())
     subtitle = (
         f"With {robot.name}. The table holds the fit to all of the driving; the plots show how the "
         "online estimates got there."
     )
-    write_report(path, f"Fit to {names}", [result.recording], result.findings, subtitle)
-
-
-def _print_scores(scores: Mapping[str, Mapping[str, Any]]) -> None:
-    if not scores:
-        return
-    table = Table("Held-out error 1 s ahead", "Position", "Heading", box=None, pad_edge=False)
-    for name, score in scores.items():
-        position, heading = 100 * score["position"], math.degrees(score["heading"])
-        table.add_row(_MODELS[name], f"{position:.2f} cm", f"{heading:.2f}°")
-    results.print("", table)
+    title, runs = f"Fit to {names}", [result.recording]
+    write_report(path, title, runs, result.findings, subtitle, result.sections)

@@ -2,93 +2,110 @@
 
 from __future__ import annotations
 
-import math
+from dataclasses import astuple, dataclass
 
+import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.control.references import Target
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import Base
-from ferro_learn_ros.templates.vehicle import POSE, WHEELS
+from ferro_learn_ros.templates.vehicle import POSE
 
-# Gentle gains, which hold with a mass that is wrong by a factor of two: 1/s, 1/m² and 1/s.
-_ALONG_GAIN, _ACROSS_GAIN, _HEADING_GAIN = 2.0, 6.0, 4.0
-_WHEEL_GAIN, _WHEEL_INTEGRAL_GAIN = 10.0, 40.0
+WIDEST_TUNING = 3.0
+"""No model can take a gain further than this factor from its default, either way."""
 _LARGEST_ERROR = 0.25
 """m."""
 _BASE_CAUTION = 0.4
 """The share of the steering gains that stays stable behind a slow base's lag and delay."""
 
 
-class Pid:
-    """Gives torques. It uses nothing that was learned."""
+@dataclass(frozen=True)
+class Gains:
+    """The defaults are gentle, and hold with a mass that is wrong by a factor of two."""
 
-    def __init__(self, base: Base) -> None:
-        vehicle = base.vehicle
-        treads = vehicle.drive.treads(vehicle.twist, vehicle.p)
-        self._treads = Kernel(vehicle.function("treads", [vehicle.twist, vehicle.values], [treads]))
-        self._sideways = vehicle.drive.sideways
-        self._nominal = vehicle.system.values()
-        self._scale = np.array([each.scale for each in vehicle.system.inputs])
-        self._integral = np.zeros(len(self._scale))
+    along: float = 2.0
+    """1/s."""
+    across: float = 6.0
+    """1/m²."""
+    heading: float = 4.0
+    """1/s."""
+    wheel: float = 10.0
+    """1/s. This and the next are only for a base that takes torque."""
+    wheel_integral: float = 40.0
+    """1/s²."""
+
+    @classmethod
+    def default(cls, base: Base) -> Gains:
+        """Return those that a base has until `fit --learner pid` tunes them."""
+        caution = 1.0 if base.takes_torque else _BASE_CAUTION
+        return cls(caution * cls.along, caution * cls.across, caution * cls.heading)
+
+
+class Pid:
+    """Gives torques or velocity commands. It uses nothing that is learned while driving."""
+
+    def __init__(self, base: Base, tuned: Gains | None = None) -> None:
+        self._base, self._law = base, Kernel(control_law(base))
+        default = np.array(astuple(Gains.default(base)))
+        wanted = astuple(tuned) if tuned else default
+        self._gains = np.clip(wanted, default / WIDEST_TUNING, default * WIDEST_TUNING)
+        self._integral = np.zeros(base.command.numel())
 
     def reset(self) -> None:
         """Forget the integral."""
         self._integral[:] = 0.0
 
     def command(self, dt: float, state: Array, target: Target, settings: Settings) -> Array:
-        """Return torques that head for the target's first row."""
-        twist = _steer(state, target, settings, 1.0, sideways=self._sideways)
-        (treads,) = self._treads(twist, self._nominal)
-        error = treads - settings.robot.wheel_radius * state[WHEELS]
-
-        limit = settings.robot.max_torque or 0.0
-        growth = self._scale * _WHEEL_INTEGRAL_GAIN * error * dt
-        self._integral = np.clip(self._integral + growth, -limit, limit)
-        torques: Array = np.clip(self._scale * _WHEEL_GAIN * error + self._integral, -limit, limit)
-        return torques
-
-
-class Kanayama:
-    """Gives velocity commands. It uses nothing that was learned."""
-
-    def __init__(self, base: Base) -> None:
-        vehicle = base.vehicle
-        self._drive, self._nominal = vehicle.drive, base.system.values()
-        command = vehicle.drive.command(vehicle.twist, vehicle.p)
-        arguments = [vehicle.twist, vehicle.values]
-        self._command = Kernel(vehicle.function("command", arguments, [command]))
-
-    def reset(self) -> None:
-        """It has no memory."""
-
-    def command(self, _dt: float, state: Array, target: Target, settings: Settings) -> Array:
         """Return a command that heads for the target's first row."""
-        twist = _steer(state, target, settings, _BASE_CAUTION, sideways=self._drive.sideways)
-        limits = np.array(self._drive.command_limits(settings.safety))
-        command: Array = np.clip(self._command(twist, self._nominal)[0], -limits, limits)
+        wish = np.append(target.poses[0], target.twists[0])
+        limits = law_limits(self._base, settings)
+        command, self._integral = self._law(state, self._integral, wish, self._gains, limits, dt)
         return command
 
 
-def _steer(
-    state: Array, target: Target, settings: Settings, caution: float, *, sideways: bool
-) -> Array:
-    """Return the twist that closes the gap to the target's first row."""
-    dx, dy, turn = (target.poses[0] - state[POSE]).tolist()
-    cos, sin, turn = math.cos(state[2]), math.sin(state[2]), wrap(turn)
-    along, across = caution * np.clip(
-        [cos * dx + sin * dy, cos * dy - sin * dx], -_LARGEST_ERROR, _LARGEST_ERROR
+def law_limits(base: Base, settings: Settings) -> Array:
+    """Return the largest twist, and then the largest command."""
+    drive, safety = base.vehicle.drive, settings.safety
+    torques = [settings.robot.max_torque or 0.0] * base.command.numel()
+    twist = [safety.max_speed, safety.max_speed * drive.sideways, safety.max_yaw_rate]
+    return np.append(twist, torques if base.takes_torque else drive.command_limits(safety))
+
+
+def control_law(base: Base) -> ca.Function:
+    """Return (state, integral, wished pose and twist, gains, limits, dt) -> command, integral.
+
+    It is written once, so that tuning differentiates the very law that drives.
+    """
+    vehicle, count = base.vehicle, base.command.numel()
+    drive, state, dt = vehicle.drive, vehicle.state, ca.SX.sym("dt")
+    integral, limits = ca.SX.sym("integral", count), ca.SX.sym("limits", 3 + count)
+    wish, gains = ca.SX.sym("wish", 6), ca.SX.sym("gains", 5)
+
+    dx, dy, turn = ca.vertsplit(wish[POSE] - state[POSE])
+    cos, sin, turn = ca.cos(state[2]), ca.sin(state[2]), ca.atan2(ca.sin(turn), ca.cos(turn))
+    along, across = (_within(e, _LARGEST_ERROR) for e in (cos * dx + sin * dy, cos * dy - sin * dx))
+    speed, side_speed, yaw_rate = ca.vertsplit(wish[3:])
+    twist = ca.vertcat(
+        speed * ca.cos(turn) + gains[0] * along,
+        side_speed + gains[0] * across,
+        yaw_rate + gains[1] * speed * across * (not drive.sideways) + gains[2] * turn,
     )
-    speed, side_speed, yaw_rate = target.twists[0]
-    twist = [
-        speed * math.cos(turn) + _ALONG_GAIN * along,
-        side_speed + _ALONG_GAIN * across,
-        yaw_rate + _ACROSS_GAIN * speed * across * (not sideways) + caution * _HEADING_GAIN * turn,
-    ]
-    safety = settings.safety
-    limits = np.array([safety.max_speed, safety.max_speed * sideways, safety.max_yaw_rate])
-    limited: Array = np.clip(twist, -limits, limits)
-    return limited
+    twist = _within(twist, limits[:3])
+    if base.takes_torque:
+        scale = ca.DM([each.scale for each in base.system.inputs])
+        error = scale * (drive.treads(twist, vehicle.p) - vehicle.treads)
+        summed = _within(integral + gains[4] * error * dt, limits[3:])
+        command = gains[3] * error + summed
+    else:
+        command, summed = drive.command(twist, vehicle.p), integral
+    results = [_within(command, limits[3:]), summed]
+    nominal = ca.substitute(results, [vehicle.values], [ca.SX(base.system.values())])
+    return vehicle.function("law", [state, integral, wish, gains, limits, dt], nominal)
+
+
+def _within(value: ca.SX, limit: ca.SX | float) -> ca.SX:
+    """Clip, and take NaN for zero: fmin and fmax would make it the limit itself."""
+    return ca.if_else(ca.fabs(value) < np.inf, ca.fmin(ca.fmax(value, -limit), limit), 0)

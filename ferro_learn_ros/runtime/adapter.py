@@ -2,40 +2,50 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
 from ferro_learn_ros.core.settings import AdaptSettings, Settings
+from ferro_learn_ros.estimate import texture
 from ferro_learn_ros.estimate.dynamics import DynamicCalibration
-from ferro_learn_ros.estimate.forecast import Forecast, distance
+from ferro_learn_ros.estimate.forecast import Forecast, distance, model_vector
 from ferro_learn_ros.estimate.kinematics import KinematicCalibration
-from ferro_learn_ros.estimate.residual import LastLayer, Referee, TorqueMeter, corrected, teaches
+from ferro_learn_ros.estimate.meters import meter_of
+from ferro_learn_ros.estimate.residual import LastLayer, Referee
 from ferro_learn_ros.estimate.response import ResponseCalibration
-from ferro_learn_ros.estimate.samples import Stretch, Stretcher
-from ferro_learn_ros.model.network import Network
-from ferro_learn_ros.store import load_base
-from ferro_learn_ros.templates.vehicle import Vehicle
+from ferro_learn_ros.estimate.samples import POINTS, Stretch, Stretcher
+from ferro_learn_ros.estimate.surroundings import FAMILIAR, Familiarity, Recogniser, TerrainMemory
+from ferro_learn_ros.estimate.weighting import weighed
+from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.residual import Residual
+from ferro_learn_ros.store import load_aids, load_base
+from ferro_learn_ros.templates.bases import Base
 
 
 class Adapter:
     """Calibrates on the rolling window, and scores the model on data that it has not yet seen.
 
-    With a residual network there are two models, each calibrated by itself so that the contest is
-    fair: the physics alone, and with the network. The one that predicts better is published.
+    With a residual there are two models, each calibrated by itself so that the contest is fair:
+    the physics alone, and with the residual. The one that predicts better is published.
     """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        base = load_base(settings)
-        vehicle = base.vehicle
+        base, aids = load_base(settings), load_aids(settings)
+        vehicle, self._aids = base.vehicle, aids
         self._stretcher = Stretcher(len(vehicle.system.states))
         self._kinematics = KinematicCalibration(vehicle)
-        self._physics = _Physics(vehicle)
-        self._learned = _Learned(vehicle, vehicle.network) if vehicle.network else None
-        self._response = None if base.takes_torque else ResponseCalibration(base)
+        residual, weights = vehicle.residual, aids.weights.get("dynamics")
+        self._physics = _Physics(base, weights)
+        self._learned = _Learned(base, weights, residual) if residual else None
         self._referee = Referee()
+        self._terrain = None
+        if aids.terrains:
+            self._terrain = Recogniser(aids.terrains), TerrainMemory(aids.terrains)
+        self._familiarity = Familiarity(aids.autoencoder) if aids.autoencoder else None
         self._time = 0.0
 
     def reconfigure(self, settings: Settings) -> None:
@@ -44,31 +54,57 @@ class Adapter:
 
     def update(self, rows: Array) -> Calibration:
         """Take rows from `Loop.drain_samples`, and return what is now known."""
+        width = texture.WIDTH if self._aids.feel else 0
         for row in rows:
-            self._time = float(row[0])
-            stretch = self._stretcher.add(row)
+            self._time, end = float(row[0]), len(row) - width
+            if width and not math.isnan(row[end]):
+                self._feel(row[end:])
+            stretch = self._stretcher.add(row[:end])
             if stretch is not None:
                 self._learn(stretch)
-        model = self._in_use
+        model, terrain = self._in_use, None
         estimates = self._kinematics.calibrator.estimates() | model.estimates()
-        if self._response:
-            estimates |= self._response.estimates(estimates["friction"])
-        return Calibration(self._time, estimates, model.last_layer, model.forecast.error)
+        if self._terrain:
+            _, memory = self._terrain
+            estimates, terrain = memory.completed(self._time, estimates), memory.terrain
+        layer, familiarity = model.last_layer, None
+        if self._familiarity:
+            familiarity = self._familiarity.value
+            if layer is not None:  # Nothing is left of it when the physics alone take over.
+                layer = layer * max(familiarity - FAMILIAR, 0.0) / (1 - FAMILIAR)
+        error = model.forecast.error
+        return Calibration(self._time, estimates, layer, error, terrain, familiarity)
 
     @property
     def _in_use(self) -> _Physics:
-        # Without adaptation the controller keeps the trained network, however it predicts.
-        trusted = self._referee.trusted or not self._settings.adapt.enabled
+        familiar = self._familiarity is None or self._familiarity.value >= FAMILIAR
+        # Without adaptation the controller keeps the trained residual, however it predicts.
+        trusted = (self._referee.trusted and familiar) or not self._settings.adapt.enabled
         return self._learned if self._learned and trusted else self._physics
+
+    def _feel(self, row: Array) -> None:
+        if self._familiarity:
+            self._familiarity.add(self._time, row)
+        if self._terrain:
+            recogniser, memory = self._terrain
+            if (terrain := recogniser.add(self._time, row)) != memory.terrain:
+                self._change_ground(memory.enter(terrain))
+
+    def _change_ground(self, remembered: dict[str, float]) -> None:
+        """Start the ground's parameters anew, so that what is found belongs to this terrain."""
+        calibrator = self._kinematics.calibrator
+        for name, value in calibrator.values.items():
+            calibrator.reopen(name, remembered.get(name, value))
+        for model in filter(None, (self._physics, self._learned)):
+            model.change_ground(remembered)
 
     def _learn(self, stretch: Stretch) -> None:
         adapt, calibrator = self._settings.adapt, self._kinematics.calibrator
         geometry = calibrator.values | {"wheel_radius": stretch.radius}
         turn = self._kinematics.segment(stretch, self._in_use.values(geometry))
         if turn is not None:
+            turn = weighed(turn, stretch, self._aids.weights.get("kinematics"))
             calibrator.add(turn, adapt.window, adapt.memory)
-        if self._response:
-            self._response.add(stretch, geometry, adapt)
         without = self._physics.add(stretch, geometry, adapt)
         if self._learned:
             error = self._learned.add(stretch, geometry, adapt)
@@ -77,24 +113,41 @@ class Adapter:
 
 
 class _Physics:
-    """The physics alone. A network, if the vehicle has one, is silenced by a zero last layer."""
+    """The physics alone. A residual, if the vehicle has one, is silenced by a zero last layer."""
 
-    def __init__(self, vehicle: Vehicle) -> None:
-        self._system, self._network = vehicle.system, vehicle.network
-        self._dynamics = DynamicCalibration(vehicle)
-        self.forecast = Forecast(vehicle)
-        self.last_layer = np.zeros_like(self._network.last_layer) if self._network else None
+    def __init__(self, base: Base, weights: Array | None) -> None:
+        self._system, self._residual = base.system, base.vehicle.residual
+        self._dynamics, self._weights = DynamicCalibration(base.vehicle), weights
+        self._response = None if base.takes_torque else ResponseCalibration(base)
+        self._meter = meter_of(base) if self._residual else None
+        # A residual is judged from the commands. Without one, the wheels tell more of the physics.
+        self._plant = base if self._meter else base.vehicle
+        self.forecast = Forecast(self._plant)
+        self.last_layer = np.zeros_like(self._residual.last_layer) if self._residual else None
         self._first_model = self._model(self._system.values())
 
     def values(self, geometry: dict[str, float]) -> Array:
-        return self._system.values(self._dynamics.calibrator.values | geometry)
+        found = self._dynamics.calibrator.values | geometry
+        if self._meter and self._response:
+            found |= {name: each.value for name, each in self.estimates().items()}
+        return self._system.values(found)
 
     def estimates(self) -> dict[str, Estimate]:
         estimates = self._dynamics.calibrator.estimates()
         friction, least = estimates["friction"], self._dynamics.least_friction
         if least and not friction.identified:
             estimates["friction"] = replace(friction, at_least=least)
+        if self._response:
+            estimates |= self._response.estimates(estimates["friction"])
         return estimates
+
+    def change_ground(self, remembered: dict[str, float]) -> None:
+        values = {name: each.value for name, each in self.estimates().items()} | remembered
+        self._dynamics.least_friction = 0.0
+        self._dynamics.calibrator.reopen("friction", values["friction"])
+        if self._response:
+            for name in ("friction", "command_turn_gain"):
+                self._response.reopen(name, values[name])
 
     def add(
         self, stretch: Stretch, geometry: dict[str, float], adapt: AdaptSettings
@@ -103,43 +156,51 @@ class _Physics:
         values = self.values(geometry)
         self._first_model[self._system.index("wheel_radius")] = stretch.radius
         model = self._model(values) if adapt.enabled else self._first_model.copy()
-        error = self.forecast.add(stretch, model)
-        self._learn(stretch, values, adapt)
+        acting = self._meter.acting(stretch, values) if self._meter else stretch
+        error = self.forecast.add(acting, model)
+        explained = self._explained(acting, values, adapt)
+        # Only a base that takes torque has the residual in its torques.
+        pushed = stretch if self._response else explained
+        if segment := self._dynamics.segment(pushed, values):
+            segment = weighed(segment, pushed, self._weights)
+            self._dynamics.calibrator.add(segment, adapt.window, adapt.memory)
+        if self._response:
+            self._response.add(explained, geometry, adapt)
         return error
 
     def _model(self, values: Array) -> Array:
-        model = np.append(values, np.zeros(len(self._system.disturbances)))
-        if self._network is None or self.last_layer is None:
-            return model
-        return np.append(model, self._network.with_last_layer(self.last_layer).weights)
+        if self._residual is None or self.last_layer is None:
+            return model_vector(self._plant, values)
+        return model_vector(self._plant, values, np.append(self._residual.inner, self.last_layer))
 
-    def _learn(self, stretch: Stretch, values: Array, adapt: AdaptSettings) -> None:
-        segment = self._dynamics.segment(stretch, values)
-        if segment is not None:
-            self._dynamics.calibrator.add(segment, adapt.window, adapt.memory)
+    def _explained(self, stretch: Stretch, _values: Array, _adapt: AdaptSettings) -> Stretch:
+        """Return the stretch as the calibrators are to see it."""
+        return stretch
 
 
 class _Learned(_Physics):
-    """The physics with the network.
+    """The physics with the residual.
 
-    The calibrator sees the network as trained, and the last layer takes only what is then left.
-    Were they to see each other, a payload could end up in the network.
+    The calibrators see the residual as trained, and the last layer takes only what is then left.
+    Were they to see each other, a payload could end up in the residual.
     """
 
-    def __init__(self, vehicle: Vehicle, network: Network) -> None:
-        # Imported late: a robot without a network should not pay for onnx.
-        from ferro_learn_ros.model.onnx_network import Session
-
-        super().__init__(vehicle)
-        self._session, self._meter = Session(network), TorqueMeter(vehicle)
-        self._ridge = LastLayer(network, self._meter.scale)
-        self.last_layer = network.last_layer
+    def __init__(self, base: Base, weights: Array | None, residual: Residual) -> None:
+        super().__init__(base, weights)
+        assert self._meter is not None
+        self._trained, self._reader = residual, self._meter
+        self._basis = Kernel(residual.basis.map(POINTS - 1))
+        self._ridge = LastLayer(residual, self._meter.scale)
+        self.last_layer = residual.last_layer
         self._first_model = self._model(self._system.values())
 
-    def _learn(self, stretch: Stretch, values: Array, adapt: AdaptSettings) -> None:
-        added, hidden = self._session(self._meter.features(stretch))
-        acted = corrected(stretch, added)
-        super()._learn(acted, values, adapt)
-        if teaches(stretch):
-            self._ridge.add(stretch.time, hidden, self._meter.missed(acted, values), adapt.window)
+    def _explained(self, stretch: Stretch, values: Array, adapt: AdaptSettings) -> Stretch:
+        meter, last = self._reader, self._trained.last
+        (hidden,) = self._basis(meter.features(stretch), self._trained.inner)
+        added = hidden @ last[:-1] + last[-1]
+        if meter.teaches(stretch):
+            self._ridge.add(
+                stretch.time, hidden, meter.missed(stretch, added, values), adapt.window
+            )
             self.last_layer = self._ridge.weights
+        return meter.corrected(stretch, added, values)

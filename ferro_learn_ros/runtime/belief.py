@@ -23,13 +23,13 @@ class Belief:
     def __init__(self, base: Base) -> None:
         vehicle = base.vehicle
         system = self._system = base.system
-        self._network = vehicle.network
+        self._residual = vehicle.residual
         self._nominal = system.values()
         self._wanted = self._nominal.copy()
         self._rates = _RATE * np.array([each.std for each in system.parameters])
         self._friction, self._radius = system.index("friction"), system.index("wheel_radius")
         self._grips = [system.index(f"grip_{i}") for i in range(vehicle.wheel_count)]
-        self._trained = self._network.weights if self._network else np.zeros(0)
+        self._trained = self._residual.weights if self._residual else np.zeros(0)
         self._adapted = self._weights = self._trained
         arguments = [vehicle.state, vehicle.torque, vehicle.weights]
         self._delivered = Kernel(vehicle.function("delivered", arguments, [vehicle.delivered]))
@@ -44,6 +44,8 @@ class Belief:
         }
         self._reported = {name: system.index(name) for name in self.estimates}
         self.prediction_error: PredictionError | None = None
+        self.terrain: str | None = None
+        self.familiarity: float | None = None
 
     @property
     def friction(self) -> float:
@@ -67,8 +69,8 @@ class Belief:
         return np.concatenate([self.values, self.disturbance.wrench, self._weights])
 
     def delivered(self, state: Array, torques: Array) -> Array:
-        """Return the torques that act when `torques` are asked for, by the residual network."""
-        return self._delivered(state, torques, self._weights)[0] if self._network else torques
+        """Return the torques that act when `torques` are asked for, by the residual."""
+        return self._delivered(state, torques, self._weights)[0] if self._residual else torques
 
     def impose(self, values: Mapping[str, float]) -> None:
         """Take values as known, at once."""
@@ -82,12 +84,13 @@ class Belief:
         layer = calibration.last_layer
         if not all(math.isfinite(each.value + each.std) for each in estimates.values()):
             raise ValueError("an estimate is not finite")
-        if self._network and layer is not None:
-            if np.shape(layer) != self._network.last_layer.shape or not np.isfinite(layer).all():
-                raise ValueError("the last layer does not fit the network")
-            self._adapted = self._network.with_last_layer(np.asarray(layer)).weights
+        if self._residual and layer is not None:
+            if np.shape(layer) != self._residual.last_layer.shape or not np.isfinite(layer).all():
+                raise ValueError("the last layer does not fit the residual")
+            self._adapted = self._residual.with_last_layer(np.asarray(layer)).weights
         self.estimates = self.estimates | estimates
         self.prediction_error = calibration.prediction_error
+        self.terrain, self.familiarity = calibration.terrain, calibration.familiarity
         for name, estimate in estimates.items():
             index = self._reported[name]
             bounds = self._system.parameters[index]

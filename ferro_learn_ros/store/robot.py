@@ -6,17 +6,25 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import casadi as ca
+import numpy as np
+from pydantic import PositiveFloat
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Interface, RobotSettings
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.network import Network
+from ferro_learn_ros.model.residual import Residual
 from ferro_learn_ros.model.system import System
-from ferro_learn_ros.store.bundle import Bundle, Manifest
+from ferro_learn_ros.store.aids import Aids, network_graph, read_network
+from ferro_learn_ros.store.bundle import Bundle, Manifest, Record
 from ferro_learn_ros.templates.bases import Base, base_of
+from ferro_learn_ros.templates.vehicle import AXES, SIDES
 
+_NETWORKS, _GRAPHS = ("mlp", "neural_ode"), ("sindy", "local_linear", "onnx")
+_TORQUE = ("effort", "none")
 _SIZE_TOLERANCE = 0.05
 """The share by which a dimension may be corrected in the robot file, and the robot be the same."""
 
@@ -29,30 +37,73 @@ class RobotManifest(Manifest):
     """What the inputs of a rollout are."""
     guesses: Mapping[str, float]
     """The values that the model runs with, in place of those that follow from `robot`."""
+    settings: Mapping[str, Any] = {}
+    """The rest of the robot file, by dotted key, with which `evaluate` reads other logs."""
 
 
-def residual_part(network: Network) -> Part:
-    """Return what the slot `residual` holds."""
-    from ferro_learn_ros.model.onnx_network import to_onnx
+def residual_part(network: Network, learner: str = "mlp") -> Part:
+    """Return what the slot `residual` holds for a tanh network."""
+    return Part(learner, graphs=network_graph(network))
 
-    return Part("mlp", graphs={"network": to_onnx(network)})
+
+def clipped_part(learner: str, graph: bytes, bound: Array) -> Part:
+    """Return what it holds for any other graph, whose outputs are cut off at `bound`."""
+    return Part(learner, {"bound": bound.tolist()}, {"network": graph})
+
+
+class ResidualNotes(Record):
+    """The settings of the slot `residual`."""
+
+    bound: tuple[PositiveFloat, ...] = ()
+    physics_alone: Mapping[str, float] | None = None
+    """The guesses that fit best without the residual, which a fair comparison needs."""
+
+
+def read_residual(part: Part) -> Residual:
+    """Return the residual in a part. One that cannot be used is a ValueError."""
+    if part.learner in _NETWORKS:
+        return Residual.of_network(read_network(part))
+    if part.learner not in _GRAPHS or "network" not in part.graphs:
+        raise ValueError("the residual is of no known kind")
+    # Imported late: a robot without a residual should not pay for onnx.
+    from ferro_learn_ros.model.onnx_reader import read_graph
+
+    function = read_graph(part.graphs["network"])
+    bound = ResidualNotes.model_validate(part.settings).bound
+    if len(bound) != function.size1_out(0):
+        raise ValueError("the residual needs a bound for each output")
+    return Residual.clipped(function, np.array(bound))
 
 
 @dataclass(frozen=True)
 class RobotBundle(Bundle[RobotManifest]):
-    """A robot's calibrated physics, and perhaps a network in the slot `residual`."""
+    """A robot's calibrated physics, perhaps a part in the slot `residual`, and `aids`."""
 
     @cached_property
-    def network(self) -> Network | None:
-        """The residual."""
-        if not (part := self.parts.get("residual")):
-            return None
-        if part.learner != "mlp" or "network" not in part.graphs:
-            raise ValueError("the residual is of no known kind")
-        # Imported late: a robot without a network should not pay for onnx.
-        from ferro_learn_ros.model.onnx_network import from_onnx
+    def residual(self) -> Residual | None:
+        """What is added to the physics."""
+        return read_residual(part) if (part := self.parts.get("residual")) else None
 
-        return from_onnx(part.graphs["network"])
+    @cached_property
+    def aids(self) -> Aids:
+        """What the other learners made."""
+        return Aids.of(self.parts)
+
+    @property
+    def physics_alone(self) -> Mapping[str, float]:
+        """The guesses that fit best without the residual."""
+        notes = self.parts["residual"].settings if self.residual else {}
+        alone = ResidualNotes.model_validate(notes).physics_alone
+        return self.manifest.guesses if alone is None else alone
+
+    def base(self, robot: RobotSettings, interface: Interface) -> Base:
+        """Return the model of a robot. A residual for another kind of command is left out."""
+        residual = self.residual if self.suits(interface) else None
+        return base_of(robot, interface, residual, self.manifest.guesses)
+
+    def suits(self, interface: Interface) -> bool:
+        """Say whether it was fitted for that kind of command: torque, or velocity."""
+        return (interface in _TORQUE) == (self.manifest.interface in _TORQUE)
 
     @property
     def system(self) -> System:
@@ -62,15 +113,16 @@ class RobotBundle(Bundle[RobotManifest]):
         return self._base.stepper(dt)
 
     def check(self) -> None:
-        manifest, network = self.manifest, self.network
-        vehicle = base_of(manifest.robot, manifest.interface).vehicle
-        free = {each.name: each for each in vehicle.system.parameters if each.std}
-        for name, value in manifest.guesses.items():
+        manifest, residual = self.manifest, self.residual
+        base = base_of(manifest.robot, manifest.interface)
+        free = {each.name: each for each in base.system.parameters if each.std}
+        for name, value in (*manifest.guesses.items(), *self.physics_alone.items()):
             if name not in free or not free[name].lower <= value <= free[name].upper:
                 raise ValueError(f"guesses.{name} cannot be {value:g}")
-        ends = (vehicle.features.numel(), 2)  # a torque for each side
-        if network and (len(network.layers[0][0]), len(network.bound)) != ends:
+        ends = residual_shape(base)
+        if residual and residual.shape != ends:
             raise ValueError(f"the residual must have {ends[0]} inputs and {ends[1]} outputs")
+        _ = self.aids
 
     def difference(self, robot: RobotSettings) -> str | None:
         """Return what shows that this model was fitted to another robot, if anything does."""
@@ -89,5 +141,10 @@ class RobotBundle(Bundle[RobotManifest]):
 
     @cached_property
     def _base(self) -> Base:
-        manifest = self.manifest
-        return base_of(manifest.robot, manifest.interface, self.network, manifest.guesses)
+        return self.base(self.manifest.robot, self.manifest.interface)
+
+
+def residual_shape(base: Base) -> tuple[int, int]:
+    """Return how many features and outputs a residual on this base has."""
+    command = base.vehicle.side_torques if base.takes_torque else base.command
+    return base.vehicle.features(command).numel(), SIDES if base.takes_torque else AXES

@@ -15,11 +15,13 @@ import casadi as ca
 
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import RobotSettings
-from ferro_learn_ros.model.network import Network
+from ferro_learn_ros.model.residual import Residual
 from ferro_learn_ros.model.system import Parameter, System, Variable
 from ferro_learn_ros.templates.drives import drive_of
 
 POSE, TWIST, WHEELS, VELOCITY = slice(0, 3), slice(3, 6), slice(6, None), slice(3, None)
+SIDES, AXES = 2, 3
+"""A residual's outputs: a left and a right torque; or for a velocity base vx, vy and yaw rate."""
 
 CREEP = 0.025
 """ε, m/s: the slip over which a tyre's force builds, and the speed over which a resistance does."""
@@ -35,7 +37,7 @@ class Vehicle:
     def __init__(
         self,
         robot: RobotSettings,
-        network: Network | None = None,
+        residual: Residual | None = None,
         guesses: Mapping[str, float] | None = None,
         further: tuple[Parameter, ...] = (),
     ) -> None:
@@ -73,14 +75,11 @@ class Vehicle:
         self.force = self.applied - self._tyre_damping(self.velocity) @ self.velocity
         self.system = self._system(robot, parameters)
 
-        self.network = network
-        self.weights = ca.SX.sym("weights", len(network.weights) if network else 0)
-        sides = ca.sum1(ca.reshape(self.torque, -1, 2)).T
-        self.features = ca.vertcat(self.twist[0], self.twist[2], sides)
-        """What the residual network sees: speed, yaw rate, and the left and the right torque."""
-        learned = network.function()(self.features, self.weights) if network else ca.SX.zeros(2)
-        self.delivered = self.torque + ca.vec(ca.repmat(learned.T, count // 2, 1)) / (count // 2)
-        """The torques that act, by the residual network, which says what each side adds."""
+        self.residual = residual
+        self.weights = ca.SX.sym("weights", len(residual.weights) if residual else 0)
+        self.side_torques = ca.sum1(ca.reshape(self.torque, -1, 2)).T
+        self.delivered = self.torque + self.shared(self.learned(self.side_torques, SIDES))
+        """The torques that act, by the residual, which says what each side adds."""
         self.model = ca.vertcat(self.values, self.wrench, self.weights)
         """All that can change while the robot drives, as one vector."""
         dt = ca.SX.sym("dt")
@@ -91,6 +90,24 @@ class Vehicle:
     def function(self, name: str, arguments: list[ca.SX], results: list[ca.SX]) -> ca.Function:
         """Return a function of `arguments` with dense results, as a `Kernel` needs."""
         return ca.Function(name, arguments, [ca.densify(each) for each in results], {"cse": True})
+
+    def features(self, command: ca.SX) -> ca.SX:
+        """Return what a residual sees: the speed, the yaw rate and the command."""
+        return ca.vertcat(self.twist[0], self.twist[2], command)
+
+    def learned(self, command: ca.SX, outputs: int) -> ca.SX:
+        """Return what the residual adds: to the torque of the `SIDES`, or to a twist's `AXES`.
+
+        A residual is of one kind or the other, and adds zero where the other kind would.
+        """
+        if self.residual is None or self.residual.shape[1] != outputs:
+            return ca.SX(outputs, 1)
+        return self.residual.function()(self.features(command), self.weights)
+
+    def shared(self, sides: ca.SX) -> ca.SX:
+        """Return each wheel's part of a left and a right torque."""
+        per_side = self.wheel_count // 2
+        return ca.vec(ca.repmat(sides.T, per_side, 1)) / per_side
 
     def rolling_directions(self) -> ca.SX:
         """Return the velocities of rolling at each of the drive's directions, as columns."""

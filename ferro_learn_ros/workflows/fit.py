@@ -1,41 +1,44 @@
-"""Fits a robot's model to whole logs: the physics, and if asked a residual network."""
+"""Fits a robot's model to whole logs: the physics, and what one learner adds to them."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from ferro_learn_ros.core.charts import Section
+from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.messages import Array, Estimate, PredictionError
-from ferro_learn_ros.core.robot_file import changed
-from ferro_learn_ros.core.settings import RobotSettings, Settings
-from ferro_learn_ros.estimate.samples import Stretch
+from ferro_learn_ros.core.messages import Estimate
+from ferro_learn_ros.core.robot_file import changed, flatten
+from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check, with_response
-from ferro_learn_ros.learn.residual import (
-    LEAST_SECONDS,
-    DivergedError,
-    Residual,
-    fit_residual,
-    usable_seconds,
-)
-from ferro_learn_ros.learn.smoothing import SmoothedStretches
+from ferro_learn_ros.learn.robot import autoencoder, calibrator, pid, residual, terrain
+from ferro_learn_ros.learn.robot.lesson import Felt, Lesson, Material, bounded
+from ferro_learn_ros.learn.training import DivergedError
 from ferro_learn_ros.logs import Log
-from ferro_learn_ros.runtime import Adapter, Decision, Loop
 from ferro_learn_ros.store.bundle import Origin
-from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, residual_part
-from ferro_learn_ros.templates.bases import base_of
-from ferro_learn_ros.templates.vehicle import Vehicle
-from ferro_learn_ros.workflows.diagnosis import Diagnosis
-from ferro_learn_ros.workflows.recording import Frame, Recording
-from ferro_learn_ros.workflows.replay import decisions, observing
+from ferro_learn_ros.store.folder import own_model
+from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
+from ferro_learn_ros.templates.bases import Base, base_of
+from ferro_learn_ros.workflows.recording import Recording
+from ferro_learn_ros.workflows.replays import Replays, feel
 
-_ADAPT_PERIOD = 0.1
-"""s, as in the running loop."""
+RESIDUALS = ("mlp", "neural_ode", "sindy", "local_linear")
+NEED_JAX = ("terrain", "autoencoder", "calibrator")
+_AIDS: Mapping[str, Callable[[Material], Lesson]] = {
+    "terrain": terrain.train,
+    "autoencoder": autoencoder.train,
+    "calibrator": calibrator.train,
+    "pid": pid.train,
+}
+_FEELING = ("terrain", "autoencoder")
+_SCORES = {"residual": ("physics", "residual"), "calibrator": ("kinematics", "dynamics")}
+"""The scores of the slots that do not have just one under their own name."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class Fit:
     recording: Recording
     findings: list[Finding]
     converged: bool
+    duration: float
+    """s of log. For `terrain`, the recording holds only a part."""
+    sections: Sequence[Section] = ()
 
     @property
     def good(self) -> bool:
@@ -55,161 +61,133 @@ class Fit:
 
     def summary(self) -> dict[str, Any]:
         """Return it as plain data for JSON."""
-        residual = self.bundle.parts.get("residual") if self.bundle else None
+        parts = self.bundle.parts if self.bundle else {}
         return {
             **self.recording.summary(),
+            "duration": self.duration,
             "findings": [asdict(each) for each in self.findings],
             "converged": self.converged,
-            "residual": residual.learner if residual else None,
+            "residual": parts["residual"].learner if "residual" in parts else None,
+            "parts": {slot: dict(part.settings) for slot, part in parts.items()},
             "scores": self.bundle.manifest.scores if self.bundle else {},
         }
+
+
+def trainer(learner: str, settings: Settings) -> Callable[[Material], Lesson]:
+    """Return the learner of this name, or refuse it before any work is done."""
+    if learner in _AIDS:
+        return _AIDS[learner]
+    if learner in RESIDUALS:
+        return partial(residual.train, learner=learner)
+    if learner.lower().endswith(".onnx"):
+        base = base_of(settings.robot, settings.command.interface)
+        return partial(residual.train, learner=residual.read_own(Path(learner), base))
+    names = (*RESIDUALS, *_AIDS)
+    raise InputError(f"--learner: a robot has no '{learner}'. {suggest(learner, names)}")
 
 
 def fit(
     logs: Sequence[Log],
     settings: Settings,
     *,
-    mlp: bool = False,
+    learner: str | None = None,
     seed: int = 0,
     progress: Progress = lambda _stage, _share: None,
 ) -> Fit:
-    """Fit one model to all of the logs. A network is kept only if it wins on held-out driving."""
-    driving = _Driving(settings, sum(log.duration for log in logs), progress)
-    for log in logs:
-        driving.read(log)
-    stretches, findings = driving.stretches, []
+    """Fit one model to all of the logs. What is learned is kept only if it wins on held-out data.
+
+    The other parts of the model that `control.model` names are carried over.
+    """
+    train = trainer(learner, settings) if learner else None
+    earlier, findings = _earlier(settings, learner)
+    felt: list[Felt] = []
+    for done, log in enumerate(logs if learner in _FEELING else ()):
+        progress("Reading the IMU", done / len(logs))
+        felt.append(feel(log, settings))
+    spans = {log: log.duration for log in logs}
+    duration = sum(spans.values())
+    if learner == "terrain":
+        spans = terrain.worth_replaying(felt)
+    replays = Replays(settings, sum(spans.values()), progress)
+    for log, span in spans.items():
+        replays.read(log, span)
 
     progress("Calibrating", 0.0)
-    base = base_of(driving.robot, settings.command.interface)
-    vehicle = base.vehicle
-    physics = cross_check(vehicle, stretches, calibrate(vehicle, stretches))
-    residual, converged = None, True
-    if mlp and (obstacle := _obstacle(stretches)):
-        findings.append(obstacle)
-    elif mlp:
-        try:
-            residual = _train(driving.robot, stretches, seed, progress)
-        except DivergedError:
-            converged = False
-            message = "The network's training diverged, so only the physics are kept. "
-            findings.append(Finding("diverged", "error", message + "Try another --seed."))
-    kept = residual if residual and residual.wins else None
-    if residual and not kept:
-        findings.append(_NO_BETTER)
-    physics = with_response(base, stretches, kept.physics if kept else physics)
-    findings += _judge(physics)
+    settings = settings.model_copy(update={"robot": replays.robot})
+    nominal = base_of(settings.robot, settings.command.interface)
+    if earlier and ("residual" in earlier.parts or learner == "terrain"):
+        # A residual goes with its own physics, and several grounds have no one set of them.
+        physics = Physics(earlier.manifest.parameters, earlier.manifest.guesses, converged=True)
+    else:
+        physics = _physics(nominal, replays, one_ground=learner != "terrain")
 
-    parameters = {**physics.estimates, **driving.filtered}
-    bundle = None
+    lesson, converged = Lesson(), True
+    if train and physics.converged:
+        progress("Training", 0.0)
+        added = earlier.residual if earlier else None
+        base = base_of(settings.robot, settings.command.interface, added, physics.guesses)
+        report = partial(progress, "Training")
+        try:
+            lesson = train(Material(settings, base, physics, replays.stretches, felt, seed, report))
+        except DivergedError:
+            message = "Training diverged, so nothing of it is kept. Try another --seed."
+            lesson, converged = Lesson.refused("diverged", message), False
+    physics = lesson.physics or physics
+    findings += [*lesson.findings, *_judge(physics)]
+
+    parameters, bundle = {**replays.filtered, **physics.estimates}, None
     if physics.converged:
         manifest = RobotManifest(
-            robot=driving.robot,
+            robot=settings.robot,
             interface=settings.command.interface,
             parameters=parameters,
-            guesses=_guesses(vehicle, physics, parameters["wheel_radius"]),
-            scores=_scores(residual),
-            origin=Origin.now((log.path for log in logs), driving.recording.duration, seed),
+            guesses=_guesses(nominal, physics, parameters["wheel_radius"]),
+            settings=_stored(settings),
+            scores={**(earlier.manifest.scores if earlier else {}), **lesson.scores},
+            origin=Origin.now((log.path for log in logs), duration, seed),
         )
-        bundle = RobotBundle(manifest, {"residual": residual_part(kept.network)} if kept else {})
-    findings = [*driving.close(parameters), *findings]
-    return Fit(bundle, driving.recording, findings, converged and physics.converged)
+        bundle = RobotBundle(manifest, {**(earlier.parts if earlier else {}), **lesson.parts})
+    findings = [*replays.close(parameters), *findings]
+    converged &= physics.converged
+    return Fit(bundle, replays.recording, findings, converged, duration, lesson.sections)
 
 
-class _Driving:
-    """What the online loop makes of the logs, one after another."""
-
-    def __init__(self, settings: Settings, duration: float, progress: Progress) -> None:
-        self._settings = settings
-        self._duration, self._progress = duration, progress
-        self._states = len(Vehicle(settings.robot).system.states)
-        self._ends: list[tuple[Diagnosis, Decision]] = []
-        self.stretches: list[Stretch] = []
-        self.recording = Recording("fit", start=0.0)
-
-    @property
-    def robot(self) -> RobotSettings:
-        """The robot file's, with the first log's corrections."""
-        return self._ends[0][0].settings.robot
-
-    @property
-    def filtered(self) -> dict[str, Estimate]:
-        """The parameters that the filter finds, each from the log that shows it best."""
-        return {
-            name: min((last.parameters[name] for *_, last in self._ends), key=lambda e: e.std)
-            for name in ("wheel_radius", "gyro_bias")
-        }
-
-    def read(self, log: Log) -> None:
-        diagnosis = Diagnosis(log, self._settings)
-        # An earlier model has no say in this one.
-        anew = {"control.model": "", "adapt.enabled": True}
-        settings = changed(observing(diagnosis.settings), anew)
-        # The filter and the regimes lean on the calibration, so adaptation runs as it would live.
-        loop, adapter = Loop(settings, adapt_inline=False), Adapter(settings)
-        smoothed = SmoothedStretches(self._states, settings.robot.wheel_radius)
-        loop.smooth_with(smoothed.smoother)
-        start, due = self.recording.duration, 0.0
-        rows: list[Array] = []
-        for elapsed, decision in decisions(log, loop):
-            diagnosis.watch(elapsed, decision)
-            # The online loop's predictions are no score of the fitted model.
-            frame = replace(Frame.of(decision), time=start + elapsed, prediction_error=None)
-            self.recording.add(frame)
-            smoothed.add(new := loop.drain_samples())
-            rows.extend(new)
-            if elapsed >= due:
-                loop.observe(adapter.update(np.array(rows)))
-                due, rows = elapsed + _ADAPT_PERIOD, []
-                self._progress("Replaying", (start + elapsed) / (self._duration or 1.0))
-        self.stretches += smoothed.finish()
-        self.recording.add(replace(frame, time=max(start + log.duration, self.recording.duration)))
-        self._ends.append((diagnosis, decision))
-
-    def close(self, parameters: dict[str, Estimate]) -> list[Finding]:
-        """Put the fitted parameters in the recording, and return the findings on the logs."""
-        self.recording.add(replace(self.recording.frames[-1], parameters=parameters))
-        found: dict[Finding, list[str]] = {}
-        for diagnosis, _ in self._ends:
-            for finding in diagnosis.findings(parameters):
-                found.setdefault(finding, []).append(str(diagnosis.log.path))
-        return [
-            finding
-            if len(paths) >= len(self._ends)
-            else replace(finding, message=f"{', '.join(paths)}: {finding.message}")
-            for finding, paths in found.items()
-        ]
+def _physics(base: Base, replays: Replays, *, one_ground: bool) -> Physics:
+    stretches = replays.driving
+    physics = calibrate(base.vehicle, stretches)
+    if one_ground:
+        return with_response(base, stretches, cross_check(base.vehicle, stretches, physics))
+    physics = with_response(base, stretches, physics)
+    friction = replace(physics.estimates["friction"], identified=False, at_least=None)
+    guesses = {name: value for name, value in physics.guesses.items() if name != "friction"}
+    return replace(physics, estimates={**physics.estimates, "friction": friction}, guesses=guesses)
 
 
-_NO_BETTER = Finding(
-    "residual_no_better",
-    "error",
-    "On held-out driving the network did not clearly beat the physics, so only the physics are "
-    "kept. Either they suffice for this robot, or the log is too short or too uniform.",
-)
-
-
-def _obstacle(stretches: Sequence[Stretch]) -> Finding | None:
-    """Return why no network can be trained, if so."""
-    if stretches and not any(np.nan_to_num(each.inputs).any() for each in stretches):
+def _earlier(settings: Settings, learner: str | None) -> tuple[RobotBundle | None, list[Finding]]:
+    """Return what is carried over from `control.model`, and say what is not."""
+    try:
+        bundle = own_model(settings)
+    except InputError as error:
+        if not os.path.lexists(os.path.expanduser(settings.control.model)):  # noqa: PTH111
+            return None, []  # It may name the folder that this fit is to make.
+        return None, [Finding("parts_dropped", "warning", f"No part is carried over. {error}")]
+    if bundle is None:
+        return None, []
+    if not bundle.suits(interface := settings.command.interface):
+        message = f"control.model was not fitted for {interface}, so no part is carried over."
+        return None, [Finding("parts_dropped", "warning", message)]
+    gone = learner if learner in _AIDS else "residual"
+    stale = _SCORES.get(gone, (gone,))
+    scores = {name: each for name, each in bundle.manifest.scores.items() if name not in stale}
+    findings = []
+    if learner is None and "residual" in bundle.parts:
         message = (
-            "A network learns from the wheels' torques, and there are none, so it was not trained. "
-            "Record the joints' effort, or command.topic."
+            "The residual in control.model goes with the old physics, so it is not carried over. "
+            f"To train it again, add --learner {bundle.parts['residual'].learner}."
         )
-        return Finding("no_torque", "error", message)
-    if (count := len(usable_seconds(stretches))) < LEAST_SECONDS:
-        message = (
-            f"A network needs {LEAST_SECONDS} s of driving with torque, grip and an IMU, and there "
-            f"are {count} s, so it was not trained. Record a minute or more at many speeds."
-        )
-        return Finding("too_little_data", "error", message)
-    return None
-
-
-def _train(
-    robot: RobotSettings, stretches: Sequence[Stretch], seed: int, progress: Progress
-) -> Residual:
-    progress("Training", 0.0)
-    return fit_residual(robot, stretches, seed, lambda share: progress("Training", share))
+        findings.append(Finding("parts_dropped", "info", message))
+    parts = {slot: part for slot, part in bundle.parts.items() if slot != gone}
+    return RobotBundle(bundle.manifest.model_copy(update={"scores": scores}), parts), findings
 
 
 def _judge(physics: Physics) -> Iterator[Finding]:
@@ -231,26 +209,12 @@ def _judge(physics: Physics) -> Iterator[Finding]:
         yield Finding("parameters_unsteady", "warning", message)
 
 
-def _guesses(vehicle: Vehicle, physics: Physics, radius: Estimate) -> dict[str, float]:
-    """Return the values to store, inside their bounds even after rounding."""
-    values = {**physics.guesses, **({"wheel_radius": radius.value} if radius.identified else {})}
-    return {
-        each.name: min(max(values[each.name], each.lower), each.upper)
-        for each in vehicle.system.parameters
-        if each.name in values
-    }
+def _guesses(base: Base, physics: Physics, radius: Estimate) -> dict[str, float]:
+    found = {"wheel_radius": radius.value} if radius.identified else {}
+    return bounded(base, {**physics.guesses, **found})
 
 
-def _scores(residual: Residual | None) -> dict[str, dict[str, float]]:
-    if residual is None:
-        return {}
-    both = {"physics": residual.physics_errors, "residual": residual.errors}
-    return {name: score for name, errors in both.items() if (score := _score(errors))}
-
-
-def _score(errors: Sequence[PredictionError]) -> dict[str, float] | None:
-    """Return the RMS error of one-second predictions."""
-    position, heading = np.sqrt(np.mean([(e.position**2, e.heading**2) for e in errors], axis=0))
-    if not math.isfinite(position + heading):
-        return None
-    return {"position": position, "heading": heading, "count": len(errors)}
+def _stored(settings: Settings) -> dict[str, Any]:
+    """Return the settings that differ from their defaults, but for the robot and its model."""
+    plain = changed(settings, {"control.model": ""})
+    return flatten(plain.model_dump(mode="json", exclude={"robot"}, exclude_defaults=True))

@@ -1,0 +1,71 @@
+"""Learns what the logs' driving feels like, so that the loop can tell when it is elsewhere."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ferro_learn_ros.core.charts import Chart, Section, Series
+from ferro_learn_ros.estimate.surroundings import Autoencoder
+from ferro_learn_ros.estimate.texture import LEVELS
+from ferro_learn_ros.learn.robot.lesson import Lesson, Material
+from ferro_learn_ros.model.approximators import Scales, TanhNetwork
+from ferro_learn_ros.store.aids import Aids
+
+_HIDDEN, _DECAY = (16, 4, 16), 3e-4
+"""Four numbers hold the motion and how much it shakes, and not what sets other ground apart."""
+_LEAST_TEXTURES = 120
+"""At least 12 s of driving. Fewer leave too few held out to set a limit by."""
+_BLOCK, _HELD_EVERY = 15, 4
+"""Every fourth block of textures is held out. A block is several windows long."""
+_USUAL, _MARGIN = 0.95, 1.15
+"""The limit is this far above this quantile of the held-out errors. Brief misses do no harm."""
+_LEAST_NOISE = 0.05
+"""Share of a level's spread. No level is trusted to be rebuilt more exactly."""
+_LEAST_SPREAD = 0.05
+"""m/s, rad/s or a logarithm. Less is no difference, even if the logs held a level constant."""
+
+
+def train(material: Material) -> Lesson:
+    """Train on most textures, and set the limit of what is familiar on the rest."""
+    from optax import squared_error
+
+    from ferro_learn_ros.learn.robot.descent import descend
+
+    levels = np.vstack([each.textures[:, LEVELS] for each in material.felt])
+    if len(levels) < _LEAST_TEXTURES:
+        return Lesson.refused(
+            "too_little_data",
+            "There is too little driving with an IMU, so no autoencoder was trained. Record a "
+            "minute or more, at every speed and on every floor that is to be familiar.",
+        )
+    held = np.arange(len(levels)) // _BLOCK % _HELD_EVERY == 1
+    centre, spread = levels.mean(axis=0), np.maximum(levels.std(axis=0), _LEAST_SPREAD)
+    start = TanhNetwork.start(Scales(centre, spread, spread), _HIDDEN, material.seed)
+    trained = descend(
+        start,
+        lambda rebuilt, wanted: squared_error(rebuilt / spread, wanted / spread),
+        (levels[~held], levels[~held] - centre),
+        _DECAY,
+        material.seed,
+    )
+    trained = replace(trained, arrays=(*trained.arrays[:-1], trained.arrays[-1] + centre / spread))
+    rebuilt = trained(levels)
+    noise = np.sqrt(np.mean((rebuilt - levels)[held] ** 2, axis=0) + (_LEAST_NOISE * spread) ** 2)
+    coder = Autoencoder(trained.folded(), noise, limit=np.inf)
+    errors = coder.errors(levels, rebuilt)
+    coder = replace(coder, limit=_MARGIN * float(np.quantile(errors[held], _USUAL)))
+
+    order = np.arange(len(levels), dtype=float)
+    series = [
+        Series("Held out", order[held], errors[held], "dots"),
+        Series("Limit", order[[0, -1]], np.full(2, coder.limit), "dashes"),
+    ]
+    section = Section(
+        "What is familiar",
+        "Half a second above the limit makes conditions unfamiliar, and fades the residual out.",
+        [Chart("Reconstruction error", "Texture, in the order of the logs", series)],
+    )
+    score = {"error": float(np.median(errors[held])), "limit": coder.limit, "count": held.sum()}
+    return Lesson(Aids(autoencoder=coder).parts(), (), {"autoencoder": score}, [section])

@@ -1,0 +1,183 @@
+"""Learns how far the online calibrators should trust each stretch of driving.
+
+A window's fit is a layer in the loss, which is how far that fit strays from the whole logs'.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from ferro_learn_ros.core.charts import Section
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.settings import AdaptSettings
+from ferro_learn_ros.estimate.calibrator import CORRELATED_SEGMENTS, SEGMENT_TIME, TAIL, Segment
+from ferro_learn_ros.estimate.dynamics import DynamicCalibration
+from ferro_learn_ros.estimate.kinematics import KinematicCalibration
+from ferro_learn_ros.estimate.meters import meter_of
+from ferro_learn_ros.estimate.samples import Stretch
+from ferro_learn_ros.estimate.weighting import TRAITS, WIDEST, traits, weighed
+from ferro_learn_ros.learn.robot.lesson import Lesson, Material
+from ferro_learn_ros.learn.training import DivergedError
+from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.store.aids import Aids
+from ferro_learn_ros.templates.vehicle import Vehicle
+
+_Calibration = KinematicCalibration | DynamicCalibration
+_Shown = list[tuple[Stretch, Segment]]
+_KINDS = {"kinematics": KinematicCalibration, "dynamics": DynamicCalibration}
+
+_LEAST_WINDOWS = 9
+_HELD_EVERY = 3
+_MOST_WINDOWS, _WINDOWS_APART = 300, 3
+"""Windows to train on. They overlap, and start this many segments apart, or more."""
+_SHRINKAGE = 0.3
+"""Holds the weights of standardised traits near zero, with the say of this many windows."""
+_ITERATIONS = 25
+_LEAST_GAIN = 0.05
+
+
+def train(material: Material) -> Lesson:
+    """Keep each calibrator's weights if it strays less with them on held-out driving."""
+    adapt, vehicle = material.settings.adapt, material.base.vehicle
+    length, stretches = round(adapt.window / SEGMENT_TIME), _as_calibrated(material)
+    kept, scores = {}, {}
+    for done, (name, kind) in enumerate(_KINDS.items()):
+        material.progress(done / len(_KINDS))
+        whole = kind(vehicle)
+        shown = [
+            (stretch, segment)
+            for stretch in stretches
+            if (segment := whole.segment(stretch, vehicle.system.values(_radius(stretch))))
+        ]
+        if len(shown) < _LEAST_WINDOWS * length:
+            continue
+        whole.calibrator.fit_all([segment for _, segment in shown])
+        held = np.arange(len(shown)) // length % _HELD_EVERY == 1
+        seen, unseen = ([shown[i] for i in np.flatnonzero(part)] for part in (~held, held))
+        weights = _learn(whole, seen, length, material.seed)
+        before, after = (_stray(vehicle, whole, unseen, w, adapt) for w in (None, weights))
+        scores[name] = {"default": before, "learned": after, "count": len(unseen)}
+        if after < (1 - _LEAST_GAIN) * before:
+            kept[name] = weights
+    if not scores:
+        return Lesson.refused(
+            "too_little_data",
+            f"A calibrator's weights need {_LEAST_WINDOWS * adapt.window:.0f} s of turning, or of "
+            "driving with torque, so none were learned. Record a few minutes.",
+        )
+    message = (
+        "On held-out driving the calibrators did not clearly gain from learned weights, so none "
+        "are kept. The defaults suit this robot, or the log is too uniform."
+    )
+    findings = [] if kept else [Finding("weights_no_better", "error", message)]
+    return Lesson(Aids(weights=kept).parts(), findings, scores, [_section(scores, kept)])
+
+
+def _as_calibrated(material: Material) -> list[Stretch]:
+    """Return the stretches as the calibrators get them: with the torques that a residual adds."""
+    base = material.base
+    if not (base.takes_torque and (residual := base.vehicle.residual)):
+        return material.driving
+    meter, function, values = meter_of(base), Batch(residual.function()), base.system.values()
+    return [
+        meter.corrected(each, function(meter.features(each), residual.weights)[0], values)
+        for each in material.driving
+    ]
+
+
+def _radius(stretch: Stretch) -> dict[str, float]:
+    return {"wheel_radius": stretch.radius}
+
+
+def _learn(whole: _Calibration, shown: _Shown, length: int, seed: int) -> Array:
+    """Return the weights with which windows of `length` segments come nearest to the whole fit."""
+    import jax
+
+    errors, jacobians = whole.calibrator.linearised([segment for _, segment in shown])
+    rows = np.array([traits(*each)[:-1] for each in shown])
+    centre, spread = rows.mean(axis=0), np.maximum(rows.std(axis=0), 0.1)
+    freedom = np.array([segment.freedom for _, segment in shown], float)
+    apart = max(_WINDOWS_APART, len(shown) // _MOST_WINDOWS)
+    windows = np.arange(0, len(shown) - length + 1, apart)[:, None] + np.arange(length)
+    # A first guess is off by about its doubt. One that was right would reward ignoring the data.
+    guesses = np.random.default_rng(seed).normal(size=(len(windows), jacobians.shape[-1]))
+    data = [each[windows] for each in ((rows - centre) / spread, errors, jacobians, freedom)]
+    loss = _loss(_information(jacobians) * length, _SHRINKAGE * length / len(shown))
+    both = jax.jit(jax.value_and_grad(loss))
+
+    def cost(weights: Array) -> tuple[float, Array]:
+        value, gradient = both(weights, *data, guesses)
+        return float(value), np.asarray(gradient, float)
+
+    start, options = np.zeros(len(TRAITS)), {"maxiter": _ITERATIONS, "ftol": 1e-4}
+    found = minimize(cost, start, jac=True, method="L-BFGS-B", options=options)
+    if not np.isfinite(found.fun + found.x.sum()):
+        raise DivergedError
+    return np.append(found.x / spread, -found.x @ (centre / spread))
+
+
+def _loss(information: Array, shrinkage: float) -> Callable[..., Any]:
+    import jax
+    import jax.numpy as jnp
+
+    from ferro_learn_ros.learn.least_squares import least_squares
+
+    def stray(weights: Any, rows: Any, errors: Any, slopes: Any, freedom: Any, guess: Any) -> Any:
+        trust = jnp.exp(-WIDEST * jnp.tanh(rows @ weights / WIDEST))[:, None]
+
+        def residual(change: Any) -> Any:
+            """Its squares add up to the calibrator's own Student-t loss, and its prior."""
+            misses = trust * (errors + slopes @ change)
+            squares = jnp.sum(misses**2, axis=1) + 1e-3
+            share = (TAIL + freedom) * jnp.log1p(squares / TAIL) / squares / CORRELATED_SEGMENTS
+            return jnp.append(misses * jnp.sqrt(share)[:, None], change - guess)
+
+        change = least_squares(residual, jnp.zeros(len(information)))
+        return jnp.sqrt(1 + change @ information @ change)
+
+    def loss(weights: Any, *windows: Any) -> Any:
+        strays = jax.vmap(lambda *window: stray(weights, *window))(*windows)
+        return jnp.log(strays.mean()) + shrinkage * weights @ weights
+
+    return loss
+
+
+def _information(jacobians: Array) -> Array:
+    """Return a typical segment's, by which a change of the values changes predictions."""
+    information: Array = np.einsum("kra,krb->ab", jacobians, jacobians) / len(jacobians)
+    return information / CORRELATED_SEGMENTS
+
+
+def _stray(
+    vehicle: Vehicle,
+    whole: _Calibration,
+    shown: _Shown,
+    weights: Array | None,
+    adapt: AdaptSettings,
+) -> float:
+    """Run the real calibrator. Return its mean distance from the whole fit, in a segment's noise."""
+    information = _information(whole.calibrator.linearised([each for _, each in shown])[1])
+    online, system, gaps = type(whole)(vehicle).calibrator, vehicle.system, []
+    doubts = np.array([system.parameters[system.index(name)].std for name in online.values])
+    for stretch, segment in shown:
+        online.add(weighed(segment, stretch, weights), adapt.window, adapt.memory)
+        gap = (online.vector - whole.calibrator.vector) / doubts
+        gaps.append(np.sqrt(gap @ information @ gap))
+    return float(np.mean(gaps))
+
+
+def _section(scores: dict[str, dict[str, float]], kept: dict[str, Array]) -> Section:
+    rows = [
+        [name, f"{each['default']:.3f}", f"{each['learned']:.3f}", "yes" if name in kept else "no"]
+        for name, each in scores.items()
+    ]
+    return Section(
+        "How far the online estimates stray on held-out driving",
+        "Their mean distance from the fit to all of the logs, in units of one stretch's noise.",
+        table=[["Calibrator", "Default weights", "Learned", "Kept"], *rows],
+    )

@@ -1,0 +1,270 @@
+"""Fits the physics and a residual in turn, and scores them on driving that neither has seen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ferro_learn_ros.core.charts import Section
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Array, PredictionError
+from ferro_learn_ros.estimate.forecast import Forecast, distance, model_vector, seconds
+from ferro_learn_ros.estimate.meters import Meter, meter_of
+from ferro_learn_ros.estimate.samples import POINTS, Stretch
+from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check
+from ferro_learn_ros.learn.robot.lesson import Lesson, Material, bounded
+from ferro_learn_ros.learn.robot.matching import match
+from ferro_learn_ros.learn.robot.shapes import Examples, equations, first_shape, regress
+from ferro_learn_ros.learn.training import DivergedError
+from ferro_learn_ros.model.approximators import Polynomial, TanhNetwork
+from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.model.learned import Part
+from ferro_learn_ros.model.onnx_reader import read_file, read_graph
+from ferro_learn_ros.store.robot import clipped_part, read_residual, residual_part
+from ferro_learn_ros.templates.bases import Base, base_of
+
+_ROUNDS = 3
+"""Of training, with a calibration between. More only let the two trade what they share."""
+_LEAST_SECONDS = 24
+"""Of driving with known commands. Fewer leave too few held out to tell a gain from luck."""
+_BLOCK, _HELD_EVERY = 2, 4
+"""Every fourth block of two seconds is held out, so both parts see all of the log's driving."""
+_MOST_STRETCHES = 2000
+"""Longer logs are thinned: 400 weights need no more, and the fit stays quick."""
+_SHARE_OF_SHIFT, _SHARE_OF_VALUE = 0.25, 0.1
+"""A residual can stand in for part of a parameter. The lesser of these is added to its doubt."""
+_LEAST_GAIN = 0.1
+"""The share of the error that a residual must remove, to be worth its time in the MPC."""
+_HEADROOM, _LEAST_BOUND = 1.25, 0.01
+"""A graph is cut off at this multiple of its largest output on the logs, plus these m/s²."""
+_MOST_OPERATIONS = 10_000
+"""In a user's graph: about two layers of 64. The MPC's time and its compilation grow with them."""
+
+
+def read_own(path: Path, base: Base) -> bytes:
+    """Return a user's ONNX file, if it can be a residual on this base."""
+    (graph, function), meter = read_file(path), meter_of(base)
+    ends = function.size1_in(0), function.size1_out(0)
+    if ends != (len(meter.names), len(meter.outputs)):
+        raise InputError(
+            f"{path}: maps {ends[0]} inputs to {ends[1]} outputs. On this robot a residual maps "
+            f"({', '.join(meter.names)}) to ({', '.join(meter.outputs)})."
+        )
+    if function.n_instructions() > _MOST_OPERATIONS:
+        raise InputError(
+            f"{path}: has {function.n_instructions()} operations, and the MPC has time for "
+            f"{_MOST_OPERATIONS}. Use a smaller network."
+        )
+    return graph
+
+
+def train(material: Material, learner: str | bytes) -> Lesson:
+    """Train the learner of this name, or take a user's graph. It is kept only if it wins."""
+    model = partial(base_of, material.settings.robot, material.settings.command.interface)
+    # A torque base is calibrated anew, from the robot file: this fit saw the held-out driving.
+    base, stretches = model() if material.base.takes_torque else material.base, material.driving
+    meter = meter_of(base)
+    driving = [meter.acting(stretch, base.system.values()) for stretch in stretches]
+    usable = usable_seconds(meter, driving)
+    if obstacle := _obstacle(base, driving, len(usable)):
+        return obstacle
+    held = [second for i, second in enumerate(usable) if i // _BLOCK % _HELD_EVERY == 1]
+    unseen = {id(stretch) for second in held for stretch in second}
+    seen = [
+        replace(each, follows=False) if id(driving[i - 1]) in unseen else each
+        for i, each in enumerate(driving)
+        if id(each) not in unseen
+    ]
+    fit = _Fit(material, meter, seen)
+    part, sections = fit.take(learner) if isinstance(learner, bytes) else fit.learn(learner)
+    physics, alone = fit.judged(), fit.alone
+
+    ours = predict(model(read_residual(part), physics.guesses), held)
+    theirs = predict(model(None, alone.guesses), held)
+    scores = {n: s for n, e in (("physics", theirs), ("residual", ours)) if (s := _score(e))}
+    sections = [*sections, _score_section(scores)]
+    if not _wins(ours, theirs):
+        message = (
+            "On held-out driving the residual did not clearly beat the physics, so only the physics "
+            "are kept. Either they suffice for this robot, or the log is too short or too uniform."
+        )
+        return Lesson({}, [Finding("residual_no_better", "error", message)], scores, sections)
+    part = replace(part, settings={**part.settings, "physics_alone": bounded(base, alone.guesses)})
+    return Lesson({"residual": part}, (), scores, sections, physics)
+
+
+def usable_seconds(meter: Meter, stretches: Sequence[Stretch]) -> list[list[Stretch]]:
+    """Return the unbroken seconds, with known commands, that mostly have something to teach."""
+    return [each for each in seconds(stretches) if _usable(meter, each)]
+
+
+def predict(base: Base, tests: Sequence[list[Stretch]]) -> list[PredictionError]:
+    """Return a model's error on each piece of driving in which the robot moved."""
+    forecast = Forecast(base)
+    errors = (
+        forecast.score(test, model_vector(base, base.system.values(_radius(test[0]))))
+        for test in tests
+    )
+    return [error for error in errors if error]
+
+
+class _Fit:
+    """The physics and a residual, on the driving that is not held out."""
+
+    def __init__(self, material: Material, meter: Meter, seen: list[Stretch]) -> None:
+        self._material, self._meter, self._seen = material, meter, seen
+        base = meter.base
+        self._vehicle, self._torque = base.vehicle, base.takes_torque
+        self._few = self._acted = seen[:: math.ceil(len(seen) / _MOST_STRETCHES)]
+        self._features = np.array([meter.features(stretch) for stretch in self._few])
+        self._added = np.zeros((len(self._few), POINTS - 1, len(meter.scale)))
+        # A velocity base keeps the response that all of the driving gave: nothing in it looks
+        # like a mass, and having seen the held-out part can only favour the physics.
+        alone = calibrate(base.vehicle, self._few) if self._torque else material.physics
+        self.alone = self._physics = alone
+
+    def learn(self, learner: str) -> tuple[Part, list[Section]]:
+        meter, rounds = self._meter, _ROUNDS if self._torque else 1
+        lessons = [i for i, stretch in enumerate(self._few) if meter.teaches(stretch)]
+        features = self._features[lessons].mean(axis=1)
+        shape = first_shape(learner, meter, features, self._material.seed)
+        stages = rounds + (learner == "neural_ode")
+
+        def progress(stage: int) -> Callable[[float], None]:
+            return lambda share: self._material.progress((stage + share) / stages)
+
+        for stage in range(rounds):
+            examples = Examples(features, np.array([self._wanted(i) for i in lessons]))
+            # The last residual must explain all that the last calibration left.
+            shape = regress(shape, meter, examples, progress(stage), spare=stage < rounds - 1)
+            if stage < rounds - 1:
+                self._calibrate_with(shape)
+        if learner == "neural_ode":
+            values = self._vehicle.system.values(self._physics.guesses)
+            shape = match(shape, meter, self._pieces(), values, progress(rounds))
+        if isinstance(shape, TanhNetwork):
+            return residual_part(shape.folded(), learner), []
+        sections = [equations(shape, meter)] if isinstance(shape, Polynomial) else []
+        return clipped_part(learner, shape.graph(), self._bound(shape)), sections
+
+    def take(self, graph: bytes) -> tuple[Part, list[Section]]:
+        batch = Batch(read_graph(graph))
+
+        def outputs(rows: Array) -> Array:
+            return batch(rows)[0]
+
+        bound = self._bound(outputs)
+        if self._torque:
+            self._calibrate_with(outputs)
+        return clipped_part("onnx", graph, bound), []
+
+    def judged(self) -> Physics:
+        """Return the physics that go with the residual, with doubts that allow for it."""
+        physics = self._physics
+        if not self._torque:
+            return physics
+        doubts = {
+            name: min(
+                _SHARE_OF_SHIFT * abs(each.value - self.alone.estimates[name].value),
+                _SHARE_OF_VALUE * each.value,
+            )
+            for name, each in physics.estimates.items()
+        }
+        return cross_check(self._vehicle, self._acted, physics).widened(doubts)
+
+    def _values(self, stretch: Stretch) -> Array:
+        return self._vehicle.system.values({**self._physics.guesses, **_radius(stretch)})
+
+    def _wanted(self, index: int) -> Array:
+        stretch, added = self._few[index], self._added[index]
+        wanted: Array = added.mean(axis=0) + self._meter.missed(
+            stretch, added, self._values(stretch)
+        )
+        return wanted
+
+    def _outputs(self, residual: Callable[[Array], Array]) -> Array:
+        outputs = residual(self._features.reshape(-1, self._features.shape[-1]))
+        if not np.isfinite(outputs).all():
+            raise DivergedError
+        return outputs
+
+    def _calibrate_with(self, residual: Callable[[Array], Array]) -> None:
+        self._added = self._outputs(residual).reshape(self._added.shape)
+        self._acted = [
+            self._meter.corrected(stretch, added, self._values(stretch))
+            for stretch, added in zip(self._few, self._added, strict=True)
+        ]
+        self._physics = calibrate(self._vehicle, self._acted)
+
+    def _bound(self, residual: Callable[[Array], Array]) -> Array:
+        largest: Array = np.abs(self._outputs(residual)).max(axis=0)
+        return _HEADROOM * largest + _LEAST_BOUND * self._meter.scale
+
+    def _pieces(self) -> list[list[Stretch]]:
+        """Return pieces to predict. Torques leave errors to grow, and velocity commands do not."""
+        for length in (1.0,) if self._torque else (2.0, 1.0):
+            pieces = [each for each in seconds(self._seen, length) if _usable(self._meter, each)]
+            if len(pieces) * length >= _LEAST_SECONDS / 2:
+                break
+        return pieces
+
+
+def _usable(meter: Meter, piece: Sequence[Stretch]) -> bool:
+    known = not any(np.isnan(each.inputs).any() for each in piece)
+    return known and sum(map(meter.teaches, piece)) > len(piece) / 2
+
+
+def _radius(stretch: Stretch) -> dict[str, float]:
+    return {"wheel_radius": stretch.radius}
+
+
+def _obstacle(base: Base, stretches: Sequence[Stretch], usable: int) -> Lesson | None:
+    """Return why no residual can be trained, if so."""
+    needed = "the wheels' torques" if base.takes_torque else "the velocity commands"
+    if stretches and not any(np.nan_to_num(each.inputs).any() for each in stretches):
+        mend = "the joints' effort, or command.topic" if base.takes_torque else "command.topic"
+        return Lesson.refused(
+            "no_torque" if base.takes_torque else "no_commands",
+            f"A residual needs {needed}, and there are none, so it was not fitted. Record {mend}.",
+        )
+    if usable < _LEAST_SECONDS:
+        return Lesson.refused(
+            "too_little_data",
+            f"A residual needs {_LEAST_SECONDS} s of driving with {needed}, grip and an IMU, and "
+            f"there are {usable} s, so it was not fitted. Record a minute or more at many speeds.",
+        )
+    return None
+
+
+def _wins(errors: Sequence[PredictionError], rival: Sequence[PredictionError]) -> bool:
+    """Say whether it is clearly better overall, and better in most seconds."""
+    ours, theirs = (np.array(list(map(distance, each))) for each in (errors, rival))
+    clearly = np.linalg.norm(ours) < (1 - _LEAST_GAIN) * np.linalg.norm(theirs)
+    return bool(clearly and np.mean(ours < theirs) > 0.5)
+
+
+def _score(errors: Sequence[PredictionError]) -> dict[str, float] | None:
+    """Return the RMS error of one-second predictions."""
+    position, heading = np.sqrt(np.mean([(e.position**2, e.heading**2) for e in errors], axis=0))
+    if not math.isfinite(position + heading):
+        return None
+    return {"position": position, "heading": heading, "count": len(errors)}
+
+
+def _score_section(scores: dict[str, dict[str, float]]) -> Section:
+    labels = {"physics": "Physics alone", "residual": "With the residual"}
+    rows = [
+        [labels[name], f"{100 * each['position']:.2f} cm", f"{math.degrees(each['heading']):.2f}°"]
+        for name, each in scores.items()
+    ]
+    return Section(
+        "Held-out error 1 s ahead",
+        "Root mean square, predicted from the commands alone.",
+        table=[["Model", "Position", "Heading"], *rows],
+    )
