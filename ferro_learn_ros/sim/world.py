@@ -15,6 +15,7 @@ from ferro_learn_ros.sim.scene import Friction, Hold, Lift, Payload, Push, Scene
 
 _SETTLE_STEPS = 250  # the robot sinks into its tyres before time starts
 _LIFT_TIME = 0.4  # s to pick the robot up, or to put it down
+_PATCH_EDGE = 0.1  # m over which a patch's bumps take over, so that it has no step
 _NO_PAYLOAD = 1e-6  # kg; MuJoCo wants every body to have some mass
 _BUMP_WAVELENGTHS = np.geomspace(0.12, 1.0, 16)  # m, from paving stones to an uneven slab
 
@@ -88,7 +89,7 @@ class World:
         directions, self._bump_phases = rng.uniform(0, 2 * np.pi, (2, count))
         wavenumbers = 2 * np.pi / _BUMP_WAVELENGTHS
         self._bump_waves = wavenumbers * np.array([np.cos(directions), np.sin(directions)])
-        self._bump_height = scene.roughness * math.sqrt(2 / count)
+        self._bumpy = bool(scene.roughness or any(each.roughness for each in scene.patches))
 
         self._carry(_NO_PAYLOAD)
         mujoco.mj_forward(model, data)
@@ -217,13 +218,17 @@ class World:
         data, count = self._data, len(self._wheels)
         feet = data.geom_xpos[self._feet, :2]
         self._friction[:] = friction
+        roughness: Array | float = self._scene.roughness
         for patch in self._scene.patches:
-            inside = np.linalg.norm(feet[:count] - (patch.x, patch.y), axis=1) < patch.radius
-            self._friction[inside] = patch.friction
+            depths = patch.radius - np.linalg.norm(feet - (patch.x, patch.y), axis=1)
+            self._friction[depths[:count] > 0] = patch.friction
+            if patch.roughness is not None:
+                roughness += np.clip(depths / _PATCH_EDGE, 0, 1) * (patch.roughness - roughness)
         self._model.pair_friction[self._pairs, :2] = self._friction[:, None]
-        if self._bump_height:
+        if self._bumpy:
+            height = np.reshape(roughness, (-1, 1)) * math.sqrt(2 / len(_BUMP_WAVELENGTHS))
             phases = feet @ self._bump_waves + self._bump_phases
-            gradient = self._bump_height * np.cos(phases) @ self._bump_waves.T
+            gradient = height * np.cos(phases) @ self._bump_waves.T
             data.mocap_pos[:-1, :2] = feet
-            data.mocap_pos[:-1, 2] = self._bump_height * np.sin(phases).sum(axis=1)
+            data.mocap_pos[:-1, 2] = height[:, 0] * np.sin(phases).sum(axis=1)
             data.mocap_quat[:-1, 1:3] = gradient[:, ::-1] * (0.5, -0.5)  # small angles
