@@ -59,6 +59,8 @@ class Patch:
     y: float
     radius: float
     friction: float = 0.2
+    roughness: float | None = None
+    """m, the RMS height of its bumps; by default that of the floor around it."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Says, after a replay, on which terrains the robot was, and when its model was out of its depth."""
+"""Says after a replay which terrains the robot was on, and when conditions were unfamiliar."""
 
 from __future__ import annotations
 

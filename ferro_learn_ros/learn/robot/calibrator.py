@@ -160,7 +160,7 @@ def _stray(
     weights: Array | None,
     adapt: AdaptSettings,
 ) -> float:
-    """Run the real calibrator. Return its mean distance from the whole fit, in a segment's noise."""
+    """Run the real calibrator. Return its mean distance from the whole fit, against the noise."""
     information = _information(whole.calibrator.linearised([each for _, each in shown])[1])
     online, system, gaps = type(whole)(vehicle).calibrator, vehicle.system, []
     doubts = np.array([system.parameters[system.index(name)].std for name in online.values])

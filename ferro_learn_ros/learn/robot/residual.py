@@ -91,8 +91,8 @@ def train(material: Material, learner: str | bytes) -> Lesson:
     sections = [*sections, _score_section(scores)]
     if not _wins(ours, theirs):
         message = (
-            "On held-out driving the residual did not clearly beat the physics, so only the physics "
-            "are kept. Either they suffice for this robot, or the log is too short or too uniform."
+            "On held-out driving the residual did not clearly beat the physics, so it is not "
+            "kept. Either they suffice for this robot, or the log is too short or too uniform."
         )
         return Lesson({}, [Finding("residual_no_better", "error", message)], scores, sections)
     part = replace(part, settings={**part.settings, "physics_alone": bounded(base, alone.guesses)})
