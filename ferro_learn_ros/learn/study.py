@@ -57,7 +57,7 @@ def study(
     """Train by `learn`, and judge the model. The equations are fitted with a `given` part in."""
     outcome = Outcome(name, {}, converged=False)
     try:
-        taught, held = _split(runs)
+        taught, held = hold_out(runs)
         physics = _fit_equations(attach(machine, given) if given else machine, taught, job)
         values = np.array([physics.parameters[key].value for key in machine.file.parameters])
         outcome = replace(outcome, parameters=physics.parameters)
@@ -77,7 +77,7 @@ def study(
     return replace(outcome, findings=[finding])
 
 
-def _split(runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
+def hold_out(runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
     """Return what to train on, and what to hold out."""
     samples = sum(int(np.isfinite(run.measured).any(axis=1).sum()) for run in runs)
     if samples < _FEWEST_SAMPLES:
@@ -148,7 +148,7 @@ def _judged(
     parts, findings = {"dynamics": learned.part}, []
     if PHYSICS in models and not result.overall(MODEL) < result.overall(PHYSICS):
         message = f"{name} did not beat the equations on held-out data, so the model is them alone."
-        parts, findings = {}, [Finding("residual_no_better", "warning", message)]
+        parts, findings = {}, [*physics.findings, Finding("residual_no_better", "warning", message)]
     kept = MODEL if parts else PHYSICS
     fault = _fault(result, kept, motion) or _escape(models[kept], values, step, motion)
     return Outcome(

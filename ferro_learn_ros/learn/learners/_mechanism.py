@@ -28,8 +28,16 @@ class Options(Section):
 
 
 def fit_mechanism(name: str, kind: type[Mechanism], lesson: Lesson, options: Options) -> Part:
+    """Train one, and return it as a bundle's part."""
+    model, trained = train_mechanism(kind, lesson, options)
+    return model.part(name, trained.weights)
+
+
+def train_mechanism(
+    kind: type[Mechanism], lesson: Lesson, options: Options
+) -> tuple[Trainee, Trained]:
     """Match rates and then trajectories; settle the friction; and match them once more."""
-    model = _Model(kind, lesson, options)
+    model = Trainee(kind, lesson, options)
     free = options.friction | ~(model.viscous | model.dry)
     velocities = coordinates(lesson.machine)[1]
     trained = lesson.match_rates(model.rates, velocities, model.start, 80, free=free)
@@ -38,10 +46,10 @@ def fit_mechanism(name: str, kind: type[Mechanism], lesson: Lesson, options: Opt
         trained = replace(trained, unknowns=model.passive(trained))
         free = ~(model.viscous | model.dry)
         trained = lesson.match_trajectories(model.rates, trained, 8, free=free, stage="Settling")
-    return model.part(name, trained.weights)
+    return model, trained
 
 
-class _Model:
+class Trainee:
     """Its weights are the network's, then the damping's triangle, dry friction and actuation."""
 
     def __init__(self, kind: type[Mechanism], lesson: Lesson, options: Options) -> None:
@@ -77,6 +85,7 @@ class _Model:
         x, u, _ = machine.symbols()
         rates = mechanism.rates(x, u, ca.SX(lesson.values))
         self.rates = ca.Function("rates", [x, u, weights], [rates], {"cse": True})
+        self.mass = ca.Function("mass", [x, weights], [mechanism.mass(x[positions])])
 
     def passive(self, trained: Trained) -> Array:
         """Return the unknowns with only the friction that the logs show, none of which drives."""

@@ -117,6 +117,11 @@ class Mechanism:
         scale = np.outer(self.speeds, self.speeds) ** (1 if self.inverted else -1)
         return mechanics.mass_matrix(ca, row, q.numel()) * scale, mechanics.potential(row)
 
+    def mass(self, q: ca.SX) -> ca.SX:
+        """Return M, in the network's own unit."""
+        matrix, _ = self.energies(q)
+        return mechanics.solve_definite(matrix, ca.SX.eye(q.numel())) if self.inverted else matrix
+
     def force(self, v: ca.SX, u: ca.SX) -> ca.SX:
         """Return what the actuators and friction apply."""
         dry = ca.SX(self.friction) * ca.tanh(v / (_CREEP * self.speeds))
@@ -150,9 +155,7 @@ class Mechanism:
     @cached_property
     def _functions(self) -> dict[str, Batch]:
         q, v, a = (ca.SX.sym(name, len(self.speeds)) for name in "qva")
-        mass, energy = self.energies(q)
-        if self.inverted:
-            mass = mechanics.solve_definite(mass, ca.SX.eye(q.numel()))
+        mass, (_, energy) = self.mass(q), self.energies(q)
         idle = ca.SX.zeros(len(self.machine.file.inputs))
         force = mass @ a + mechanics.bias_force(mass, energy, q, v) - self.force(v, idle)
         each = {"mass": ([q], mass), "potential": ([q], energy), "force": ([q, v, a], force)}
