@@ -51,9 +51,12 @@ class CommandHistory:
         """Return the mean command, or NaN if it is not known."""
         if end <= start or not self.covers(start, end):
             return self._idle + math.nan
-        return sum((dt * command for dt, command in self._pieces(start, end)), self._idle) / (
-            end - start
-        )
+        pieces = list(self._pieces(start, end))
+        if len(pieces) < 2:
+            return pieces[0][1].copy() if pieces else self.last.copy()
+        shares = [dt / (end - start) for dt, _ in pieces]
+        mean: Array = np.dot(shares, [command for _, command in pieces])
+        return mean
 
     def sent(self, start: float, end: float) -> Array:
         """Return the mean of what was sent between the two times, whenever it acts."""
