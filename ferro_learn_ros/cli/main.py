@@ -10,6 +10,7 @@ import typer
 from ferro_learn_ros.cli.check import check
 from ferro_learn_ros.cli.common import console, print_json
 from ferro_learn_ros.cli.demo import demo
+from ferro_learn_ros.cli.evaluate import evaluate
 from ferro_learn_ros.cli.export import export
 from ferro_learn_ros.cli.fit import fit
 from ferro_learn_ros.cli.init import init
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, init, check, replay, fit, export, run):
+for command in (demo, init, check, replay, fit, evaluate, export, run):
     app.command()(command)
 
 

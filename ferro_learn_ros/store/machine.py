@@ -14,6 +14,8 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import SystemFile
 from ferro_learn_ros.model.learned import attach
+from ferro_learn_ros.model.learned._mechanism import Mechanism
+from ferro_learn_ros.model.learned.hamiltonian import Hamiltonian
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.model.system import System
 from ferro_learn_ros.store.bundle import Bundle, Manifest
@@ -45,6 +47,15 @@ class MachineBundle(Bundle[MachineManifest]):
         """The equations with the learned dynamics."""
         part = self.parts.get("dynamics")
         return attach(self.physics, part) if part else self.physics
+
+    @cached_property
+    def mechanism(self) -> Mechanism:
+        """A mechanical learner's mass matrix, potential and inverse dynamics."""
+        part = self.parts.get("dynamics")
+        kinds = {"lagrangian": Mechanism, "hamiltonian": Hamiltonian}
+        if part is None or part.learner not in kinds:
+            raise InputError("This model has no mechanism. Fit one with --learner lagrangian.")
+        return kinds[part.learner].stored(self.physics, part)
 
     @property
     def system(self) -> System:

@@ -91,6 +91,10 @@ def fit_system(
             from ferro_learn_ros.learn.contact.fit import fit_contact
 
             outcome = fit_contact(machine, runs, job, learner)
+        elif learner and learner.endswith(".onnx"):
+            from ferro_learn_ros.learn.imported import adopt
+
+            outcome = adopt(Path(learner), machine, runs, job)
         elif learner:
             outcome = module_in(LEARNERS, learner, "--learner").train(machine, runs, job)
         else:
