@@ -15,8 +15,11 @@ _SIGNIFICANT = 20.0
 """χ² that a weight must gain. Noise alone passes it once in 100,000 candidates."""
 _NEGLIGIBLE = 1e-3
 """Weights are scaled to be near 1. On clean data, smaller ones only mend the integrator's error."""
-_ROUNDS, _SWEEPS = 5, 200
-"""Of choosing and refitting; and of single changes within one choice."""
+_ROUNDS = 4
+"""Of choosing and refitting."""
+_MOST_THINNED, _MOST_TERMS = 400, 80
+"""The longest list that a search starts from, and the most that it keeps. These bound the work."""
+_RIDGE = 1e-13
 _DEPENDENT = 1e-9
 """A term of which the chosen ones explain all but this share adds only rounding."""
 
@@ -29,19 +32,21 @@ def minimise_sparsely(
     progress: Callable[[float], None] = lambda _share: None,
 ) -> Trained:
     """Choose terms on the linearised problem and refit them, until the choice stands."""
-    trained = minimise(problem, start, 0, decay=0)
-    size, misfits = len(trained.last.gradient), []
+    unknowns, misfits, count = start, [], 0.0
+    size = len(problem(start).gradient)
     # From nothing, all terms are fitted first, which shows the noise.
     chosen = start[:size] != 0 if start[:size].any() else np.ones(size, bool)
-    for turn in range(_ROUNDS):
-        progress(turn / _ROUNDS)
-        trained = minimise(problem, trained.unknowns, iterations // _ROUNDS, free=chosen, decay=0)
+    for turn in range(_ROUNDS + 1):
+        progress(turn / (_ROUNDS + 1))
+        trained = minimise(problem, unknowns, max(iterations // _ROUNDS, 8), free=chosen, decay=0)
         misfits.append(trained.misfits)
-        better, weights = _Choice(trained.last, trained.unknowns[:size]).best(chosen)
-        if (better == chosen).all() or turn == _ROUNDS - 1:
+        count = max(count, trained.last.count)  # A missing term makes errors seem fewer.
+        if turn == _ROUNDS:
             break
-        chosen, unknowns = better, np.concatenate([weights, trained.unknowns[size:]])
-        trained = replace(trained, unknowns=unknowns)
+        weights = _Choice(trained.last, trained.weights, count).best(chosen)
+        if (chosen == (weights != 0)).all():
+            break
+        chosen, unknowns = weights != 0, np.concatenate([weights, trained.unknowns[size:]])
     return replace(trained, misfits=np.concatenate(misfits))
 
 
@@ -57,72 +62,74 @@ def without(trained: Trained, group: Mask, among: Mask) -> tuple[Array, bool]:
 
 
 class _Choice:
-    """Best-subset regression, by local search on the normal equations."""
+    """Best-subset regression on the normal equations. Simpler terms must come first."""
 
-    def __init__(self, here: Linearised, weights: Array) -> None:
+    def __init__(self, here: Linearised, weights: Array, count: float) -> None:
         self._norms = np.sqrt(np.maximum(np.diag(here.hessian), 1e-300))
         self._gram = here.hessian / np.outer(self._norms, self._norms)
         self._target = (here.hessian @ weights - here.gradient) / self._norms
         self._total = here.cost + weights @ (here.hessian @ weights - 2 * here.gradient)
-        self._count = here.count
+        self._count = count
         # Errors that are down to their floor count as that floor, and as more than rounding.
-        self._floor = max(here.count - here.cost, 0) + 1e-12 * self._total
+        self._floor = max(count - here.cost, 0) + 1e-11 * self._total + 1e-300
 
-    def best(self, chosen: Mask) -> tuple[Mask, Array]:
-        """Return the terms and their weights. Like terms mislead a lone start, so try three."""
-        starts = ([] if chosen.all() else list(np.flatnonzero(chosen)), [], self._thinned())
+    def best(self, chosen: Mask) -> Array:
+        """Return the best weights that local search finds.
+
+        Many complicated terms can mimic a simple one, and lead any single search astray. So it
+        starts from what is left after thinning each of several heads of the list.
+        """
+        size = min(len(chosen), _MOST_THINNED)
+        heads = np.unique(np.geomspace(1, size, 12).round().astype(int))
+        thinned = sorted((self._thinned(head) for head in heads), key=self._score)
+        starts = [[] if chosen.all() else list(np.flatnonzero(chosen)), *thinned[:3]]
         terms = min(map(self._improved, starts), key=self._score)
-        terms = list(np.flatnonzero(np.abs(self._weights(terms)) > _NEGLIGIBLE))
-        weights = self._weights(terms)
-        return weights != 0, weights
+        return self._weights(list(np.flatnonzero(np.abs(self._weights(terms)) > _NEGLIGIBLE)))
+
+    def _solve(self, terms: list[int], right: Array) -> Array:
+        gram = self._gram[np.ix_(terms, terms)] + _RIDGE * np.eye(len(terms))
+        return np.linalg.solve(gram, right)
 
     def _weights(self, terms: list[int]) -> Array:
         weights = np.zeros(len(self._gram))
-        weights[terms] = self._inverse(terms) @ self._target[terms] / self._norms[terms]
+        weights[terms] = self._solve(terms, self._target[terms]) / self._norms[terms]
         return weights
 
-    def _inverse(self, terms: list[int]) -> Array:
-        return np.linalg.inv(self._gram[np.ix_(terms, terms)] + 1e-13 * np.eye(len(terms)))
-
     def _score(self, terms: list[int]) -> float:
-        target = self._target[terms]
-        cost = max(self._total - target @ self._inverse(terms) @ target, 0) + self._floor
-        return self._count * math.log(cost + 1e-300) + _SIGNIFICANT * len(terms)
+        explained = self._target[terms] @ self._solve(terms, self._target[terms])
+        # It takes longer to name a late term, so of two equal fits the simpler wins.
+        price = _SIGNIFICANT * len(terms) + 2 * np.log1p(terms).sum()
+        return float(self._count * math.log(max(self._total - explained, 0) + self._floor) + price)
 
     def _grown(self, terms: list[int]) -> list[int]:
         """Add the term that gains most."""
-        explained = self._inverse(terms) @ self._gram[terms]
-        novel = 1 - np.sum(self._gram[terms] * explained, axis=0)
-        gains = (self._target - self._target[terms] @ explained) ** 2 / np.maximum(
-            novel, _DEPENDENT
-        )
+        mimic = self._solve(terms, self._gram[terms])
+        novel = np.diag(self._gram) - np.sum(self._gram[terms] * mimic, axis=0)
+        gains = (self._target - self._target[terms] @ mimic) ** 2 / np.maximum(novel, _DEPENDENT)
         gains[novel < _DEPENDENT] = 0
-        # Of terms that gain the same, the first is the simplest.
         return [*terms, int(np.argmax(gains >= gains.max() * (1 - 1e-6)))] if gains.any() else terms
 
-    def _shrunk(self, terms: list[int]) -> list[int]:
-        """Drop the term that is missed least."""
-        if not terms:
-            return terms
-        inverse = self._inverse(terms)
-        least = np.argmin((inverse @ self._target[terms]) ** 2 / np.diag(inverse))
-        return [*terms[:least], *terms[least + 1 :]]
-
-    def _thinned(self) -> list[int]:
-        """Take far too many terms, drop them one by one, and return the best on the way."""
-        terms: list[int] = []
-        for _ in range(min(len(self._gram), _SWEEPS // 2, int(self._count / 3))):
-            terms = self._grown(terms)
-        path = [terms]
-        while path[-1]:
-            path.append(self._shrunk(path[-1]))
-        return min(path, key=self._score)
+    def _thinned(self, head: int) -> list[int]:
+        """Drop the least missed of the first terms, one by one. Return the best set on the way."""
+        terms, path = list(range(head)), []
+        inverse = np.linalg.inv(self._gram[:head, :head] + _DEPENDENT * np.eye(head))
+        weights = inverse @ self._target[:head]
+        while terms:
+            path.append(terms)
+            least = int(np.argmin(weights**2 / np.diag(inverse)))
+            rest, ratio = np.arange(len(terms)) != least, inverse[least] / inverse[least, least]
+            weights = (weights - ratio * weights[least])[rest]
+            inverse = (inverse - np.outer(ratio, inverse[least]))[np.ix_(rest, rest)]
+            terms = [*terms[:least], *terms[least + 1 :]]
+        return min([*path[-_MOST_TERMS:], []], key=self._score)
 
     def _improved(self, terms: list[int]) -> list[int]:
-        for _ in range(_SWEEPS):
+        """Add, drop or swap one term at a time, while that helps."""
+        for _ in range(_MOST_TERMS):
             fewer = [[*terms[:i], *terms[i + 1 :]] for i in range(len(terms))]
-            swapped = [self._grown(each) for each in fewer]
-            best = min([self._grown(terms), *fewer, *swapped], key=self._score)
+            best = min([self._grown(terms), *fewer], key=self._score)
+            if self._score(best) >= self._score(terms):
+                best = min([terms, *map(self._grown, fewer)], key=self._score)
             if self._score(best) > self._score(terms) - 1e-3:
                 break
             terms = best

@@ -38,7 +38,8 @@ def train(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
         raise InputError("learning: sindy takes no mirror or body_frame. List features or terms.")
     wiring = options.completed(machine)
     terms = _monomials(wiring, options.degree)
-    terms += [(len(wiring.features) + i,) for i in range(len(options.terms))]
+    own = [(len(wiring.features) + i,) for i in range(len(options.terms))]
+    terms = sorted([*terms, *own], key=len)
     wiring = wiring.model_copy(update={"features": (*wiring.features, *options.terms)})
 
     def learn(lesson: Lesson) -> Learned:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 import casadi as ca
-import numpy as np
 from pydantic import Field
 
 from ferro_learn_ros.core.errors import InputError, suggest
@@ -32,7 +31,7 @@ class Wiring(Section):
     features: tuple[str, ...] = Field((), max_length=MAX_NAMES)
     """Expressions."""
     body_frame: BodyFrame | None = None
-    mirror: dict[str, str] = {}
+    mirror: dict[str, str] = Field({})
     """What each state or input becomes in the machine's mirror image, if not itself."""
 
     def completed(self, machine: Machine) -> Wiring:
@@ -84,11 +83,11 @@ class Wiring(Section):
 
     def _image(self, machine: Machine, x: ca.SX, u: ca.SX, p: ca.SX) -> ca.SX:
         file, both = machine.file, ca.vertcat(x, u)
-        names = namespace(file, x, u, ca.SX(p))
+        names = namespace(file, x, u, p)
         texts = [self.mirror.get(name, name) for name in (*file.states, *file.inputs)]
         image = ca.vertcat(*(evaluate(text, names, "learning.mirror") for text in texts))
-        slope = ca.jacobian(image, both)
-        if not slope.is_constant() or not np.allclose(ca.evalf(slope @ slope), np.eye(len(texts))):
+        slope, eye = ca.jacobian(image, both), ca.DM.eye(len(texts))
+        if not slope.is_constant() or not ca.evalf(ca.norm_inf(slope @ slope - eye)) < 1e-9:
             raise InputError(
                 "learning.mirror: mirroring twice must change nothing. Write changes of sign and "
                 "swaps, as in {y: -y, left: right, right: left}."
