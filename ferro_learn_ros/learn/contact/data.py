@@ -14,7 +14,14 @@ from ferro_learn_ros.learn.shooting.samples import Samples
 from ferro_learn_ros.learn.shooting.start import first_fit
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.contact.machine import ContactMachine
+from ferro_learn_ros.model.contact.smoothing import anneal
 
+ROUNDS = 8
+"""Of the smoothed search."""
+_WINDOW = 0.25
+"""s. Long enough to average noise on both sides of an impact, and too short for chaos."""
+_STILL = 0.1
+"""A signal that hardly moves is measured against this share of the others' spread."""
 _COARSE = 0.05
 """Of a signal's spread: what a smoothed cost still calls near."""
 
@@ -44,7 +51,7 @@ class Data:
         each = [(p.lower, p.upper) for p in self.machine.system.parameters]
         return np.reshape(each, (-1, 2)).T
 
-    def windows(self, duration: float) -> Windows:
+    def windows(self, duration: float = _WINDOW) -> Windows:
         """Cut the runs into windows."""
         return Windows.of(self.machine, self.samples, duration)
 
@@ -55,12 +62,22 @@ class Data:
         errors = every.errors(stepper, self.states[every.first], np.repeat(cloud, count, axis=0))
         return errors.reshape(len(cloud), count, *errors.shape[1:])
 
-    def rough_costs(self, windows: Windows, stepper: Stepper, cloud: Array) -> Array:
-        """Return each point's cost, in which a rollout that goes astray counts for little more."""
-        spread = np.maximum(self.samples.spread, 0.1 * self.samples.spread.mean())
-        unit = np.maximum(2 * self.samples.roughness, _COARSE * spread)
-        squares = (self.errors(windows, stepper, cloud) / unit) ** 2
-        return np.asarray(np.nansum(np.log1p(squares), axis=(1, 2, 3)))
+    def searched(
+        self, windows: Windows, stepper: Stepper, values: Array, rng: np.random.Generator
+    ) -> Array:
+        """Return parameters near the best, from however far off. Any weights after them stay."""
+        samples, count = self.samples, self.bounds.shape[1]
+        spread = np.maximum(samples.spread, _STILL * samples.spread.mean())
+        unit = np.maximum(2 * samples.roughness, _COARSE * spread)
+
+        def costs(cloud: Array) -> Array:
+            whole = np.hstack([cloud, np.tile(values[count:], (len(cloud), 1))])
+            # A rollout that goes far astray counts for little more than one that goes astray.
+            each = np.log1p((self.errors(windows, stepper, whole) / unit) ** 2)
+            return np.asarray(np.nansum(each, axis=(1, 2, 3)))
+
+        found = anneal(costs, values[:count], self.bounds, rng, rounds=ROUNDS if count else 0)
+        return np.concatenate([found, values[count:]])
 
 
 def _unflipped(machine: ContactMachine, run: Run) -> Run:

@@ -11,10 +11,9 @@ import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.contact.data import Data
+from ferro_learn_ros.learn.contact.data import ROUNDS, Data
 from ferro_learn_ros.learn.contact.matching import Matching
-from ferro_learn_ros.learn.contact.verdict import judged, outcome_of
-from ferro_learn_ros.learn.contact.windows import Stepper, Windows
+from ferro_learn_ros.learn.contact.verdict import judged
 from ferro_learn_ros.learn.outcome import Job, Outcome
 from ferro_learn_ros.learn.training import minimise
 from ferro_learn_ros.logs.runs import Run
@@ -22,11 +21,9 @@ from ferro_learn_ros.model.contact.batch import Steps
 from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.contact.smoothing import anneal, cloud_size
 
-WINDOW = 0.25
-"""s. Long enough to average noise on both sides of an impact, and too short for chaos."""
-_SMOOTHED_STEPS, _EXACT_STEPS = 1000, 20_000
+_SMOOTHED_STEPS, _EXACT_STEPS = 1000, 12_000
 """The most that one evaluation of each cost takes. Longer logs are sampled."""
-_ROUNDS, _ITERATIONS = 8, 30
+_ITERATIONS = 30
 _HORIZON, _HORIZON_STEPS, _HORIZON_ROUNDS = 1.5, 40_000, 3
 """The same for whole rollouts, which last about this many s at most."""
 _FEWEST_ROLLOUTS = 10
@@ -35,24 +32,30 @@ _CLEAR_GAIN = 2.0
 
 
 @np.errstate(all="ignore")
-def fit_contact(machine: ContactMachine, runs: Sequence[Run], job: Job) -> Outcome:
+def fit_contact(
+    machine: ContactMachine, runs: Sequence[Run], job: Job, learner: str | None = None
+) -> Outcome:
     """Fit and judge."""
     if job.method == "pinn" or job.search:
         raise InputError("a PINN is smooth, and cannot follow an impact. Leave --method out.")
+    if learner:
+        from ferro_learn_ros.learn.contact.networks import learn_through_contact
+
+        return learn_through_contact(machine, runs, job, learner)
     if machine.unknown:
         name = machine.file.states[machine.unknown[0]]
         raise InputError(f"equations: '{name}' has none. Add it, or pass --learner lagrangian.")
     data, rng = Data.of(machine, runs), np.random.default_rng(job.seed)
-    windows, values = data.windows(WINDOW).within(_EXACT_STEPS), machine.system.values()
-    smoothing = _ROUNDS * cloud_size(len(values)) * min(windows.steps, _SMOOTHED_STEPS)
-    steps = Steps(machine, (smoothing, _ITERATIONS // 2 * windows.steps))
+    windows, values = data.windows().within(_EXACT_STEPS), machine.system.values()
+    smoothing = ROUNDS * cloud_size(len(values)) * min(windows.steps, _SMOOTHED_STEPS)
+    steps = Steps(machine.mechanism, (smoothing, _ITERATIONS // 2 * windows.steps))
 
     job.progress("Searching a smoothed cost", 0.0)
-    values = smoothed_values(data, windows, steps, values, rng)
+    values = data.searched(windows.within(_SMOOTHED_STEPS), steps, values, rng)
     matching = Matching(windows, steps, data.states[windows.first], values, data.bounds)
     stage = partial(job.progress, "Matching trajectories")
     minimise(matching, 0 * values, _ITERATIONS, decay=0, progress=stage)
-    outcome = outcome_of("shooting", matching, judged(matching))
+    outcome = judged("shooting", matching)
     if outcome.converged and matching.beyond_noise.any() and outcome.covariance is not None:
         job.progress("Matching whole rollouts", 0.0)
         # As widely as single windows disagree.
@@ -60,20 +63,6 @@ def fit_contact(machine: ContactMachine, runs: Sequence[Run], job: Job) -> Outco
         spread *= [each.identified for each in outcome.parameters.values()]
         outcome = _moved(outcome, _for_rollouts(data, steps, matching.values, spread, rng))
     return outcome
-
-
-def smoothed_values(
-    data: Data, windows: Windows, stepper: Stepper, values: Array, rng: np.random.Generator
-) -> Array:
-    """Return values near the best, from however far off. Any beyond the parameters stay."""
-    few, count = windows.within(_SMOOTHED_STEPS), data.bounds.shape[1]
-
-    def costs(cloud: Array) -> Array:
-        whole = np.hstack([cloud, np.tile(values[count:], (len(cloud), 1))])
-        return data.rough_costs(few, stepper, whole)
-
-    found = anneal(costs, values[:count], data.bounds, rng, rounds=_ROUNDS if count else 0)
-    return np.concatenate([found, values[count:]])
 
 
 def _for_rollouts(

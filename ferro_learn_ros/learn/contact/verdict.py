@@ -7,7 +7,7 @@ import numpy as np
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.learn.contact.matching import Matching
-from ferro_learn_ros.learn.judging.uncertainty import Judgement, judge_parameters
+from ferro_learn_ros.learn.judging.uncertainty import judge_parameters
 from ferro_learn_ros.learn.outcome import Outcome
 
 _POOR = 0.5
@@ -15,15 +15,13 @@ _POOR = 0.5
 _SHOWN_SIGNALS, _SHOWN_WINDOWS = 14, 12
 
 
-def judged(matching: Matching) -> Judgement:
-    """Judge the parameters. Any weights after them count as unknown too."""
-    parameters = matching.windows.machine.system.parameters
-    return judge_parameters(parameters, matching.values[: len(parameters)], *matching.evidence())
-
-
-def outcome_of(method: str, matching: Matching, judgement: Judgement) -> Outcome:
-    """Return the fit with its findings and its report."""
-    windows, findings = matching.windows, list(judgement.findings)
+def judged(method: str, matching: Matching) -> Outcome:
+    """Return the fit with its findings and its report. Any weights count as unknown too."""
+    windows = matching.windows
+    parameters = windows.machine.system.parameters
+    values = matching.values[: len(parameters)]
+    judgement = judge_parameters(parameters, values, *matching.evidence())
+    findings = list(judgement.findings)
     poor = matching.beyond_noise & (matching.misses > _POOR * windows.samples.spread)
     moving = windows.samples.spread > 2 * windows.samples.roughness
     failed = np.sum(poor & moving) > moving.sum() / 4

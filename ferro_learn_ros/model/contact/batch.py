@@ -10,7 +10,8 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.codegen import compile_function
-from ferro_learn_ros.model.contact.machine import ContactMachine
+from ferro_learn_ros.model.contact.mechanism import Mechanism
+from ferro_learn_ros.model.contact.step import contact_step
 
 _WORTH_COMPILING = 40_000, 20_000
 """Steps, and steps with a Jacobian, after which C has paid for its own compilation."""
@@ -22,10 +23,10 @@ class Steps:
     `expected` counts the steps, and the steps with a Jacobian, that are likely to be asked for.
     """
 
-    def __init__(self, machine: ContactMachine, expected: tuple[int, int] = (0, 0)) -> None:
-        self._machine = machine
+    def __init__(self, mechanism: Mechanism, expected: tuple[int, int] = (0, 0)) -> None:
+        self._mechanism = mechanism
         self._compiled = [a > b for a, b in zip(expected, _WORTH_COMPILING, strict=True)]
-        sizes = [each.numel() for each in machine.symbols()]
+        sizes = [each.numel() for each in (mechanism.state, mechanism.inputs, mechanism.parameters)]
         self._symbols = [ca.MX.sym("each", size) for size in (*sizes, 1)]
 
     def __call__(self, states: Array, inputs: Array, values: Array, dt: Array) -> Array:
@@ -41,11 +42,11 @@ class Steps:
 
     @cached_property
     def _step(self) -> Batch:
-        return self._batch([self._machine.step(*self._symbols)[0]], self._compiled[0])
+        return self._batch([contact_step(self._mechanism)(*self._symbols)[0]], self._compiled[0])
 
     @cached_property
     def _jacobian(self) -> Batch:
-        after, _ = self._machine.differentiable_step(*self._symbols)
+        after, _ = contact_step(self._mechanism, differentiable=True)(*self._symbols)
         varied = ca.vertcat(self._symbols[0], self._symbols[2])
         slopes = ca.jtimes(after, varied, ca.MX(np.eye(varied.numel())))
         return self._batch([after, ca.vec(ca.densify(slopes))], self._compiled[1])

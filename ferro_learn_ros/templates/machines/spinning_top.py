@@ -30,7 +30,7 @@ def build(file: SystemFile) -> ContactMachine:
 def example(seed: int) -> Example:
     """Return twelve runs in which it leans toward the wall."""
     rng = np.random.default_rng(seed)
-    starts = rng.uniform([-0.2, -0.1, -3, -0.3, 1, 120], [0.2, 0.1, 3, 0.3, 2, 150], (12, 6))
+    starts = rng.uniform([-0.2, 0.08, -3, -0.3, 2, 120], [0.2, 0.15, 3, 0.3, 3, 150], (12, 6))
     file, truth = {"template": "spinning_top"}, {"friction": 0.1, "restitution": 0.8}
     return _contact.simulated(file, truth, starts, duration=0.7, noise=0.01, rng=rng)
 
