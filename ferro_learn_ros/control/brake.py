@@ -20,7 +20,7 @@ _VISCOUS_SHARE = 0.12
 """Of the gain that would stop a free wheel within one lag. Wheels may be lighter than guessed,
 and their readings later."""
 
-_MOST_LEAD, _WIDEST_DEAD_BAND = 1.3, 0.1
+_MOST_LEAD, WIDEST_DEAD_BAND = 1.3, 0.1
 """A command beyond this multiple of the wheels' speed, plus these m/s, still speeds them up."""
 
 
@@ -100,7 +100,7 @@ class Ramp(Stop):
         """Return `last`, slowed down. It needs no wheel speeds."""
         last = np.nan_to_num(last, posinf=0.0, neginf=0.0)
         speed = self.tread(last)
-        useful = _MOST_LEAD * self._radius * np.abs(wheel_speeds).max() + _WIDEST_DEAD_BAND
+        useful = _MOST_LEAD * self._radius * np.abs(wheel_speeds).max() + WIDEST_DEAD_BAND
         slower = min(speed - self._deceleration * dt, float(useful))  # a NaN `useful` never wins
         return self.scaled(last, slower / speed if slower > 0 else 0.0)
 

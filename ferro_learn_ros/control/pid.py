@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.control.references import Target
+from ferro_learn_ros.control.references import LARGEST_ERROR, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
@@ -16,8 +16,6 @@ from ferro_learn_ros.templates.vehicle import POSE
 
 WIDEST_TUNING = 3.0
 """No model can take a gain further than this factor from its default, either way."""
-_LARGEST_ERROR = 0.25
-"""m."""
 _BASE_CAUTION = 0.4
 """The share of the steering gains that stays stable behind a slow base's lag and delay."""
 
@@ -86,7 +84,7 @@ def control_law(base: Base) -> ca.Function:
 
     dx, dy, turn = ca.vertsplit(wish[POSE] - state[POSE])
     cos, sin, turn = ca.cos(state[2]), ca.sin(state[2]), ca.atan2(ca.sin(turn), ca.cos(turn))
-    along, across = (_within(e, _LARGEST_ERROR) for e in (cos * dx + sin * dy, cos * dy - sin * dx))
+    along, across = (_within(e, LARGEST_ERROR) for e in (cos * dx + sin * dy, cos * dy - sin * dx))
     speed, side_speed, yaw_rate = ca.vertsplit(wish[3:])
     twist = ca.vertcat(
         speed * ca.cos(turn) + gains[0] * along,

@@ -275,11 +275,17 @@ class ColumnSettings(_Section):
     """Column names, only for CSV and HDF5 logs."""
 
     time: str = _setting("time", "Seconds.")
-    gyro: tuple[str, ...] = _setting((), "x, y, z.")
+    gyro: tuple[str, ...] = _setting((), "x, y, z; or z alone.")
     accel: tuple[str, ...] = _setting((), "x, y, z.")
     wheel_velocity: tuple[str, ...] = _setting((), "Left, then right: one a wheel, or one a side.")
     wheel_effort: tuple[str, ...] = _setting((), "Left, then right: one a wheel, or one a side.")
     pose: tuple[str, ...] = _setting((), "x, y, yaw from a localiser.")
+    command: tuple[str, ...] = _setting(
+        (), "As `command.interface` sends it. A twist may be vx and the yaw rate alone."
+    )
+    wheel_command: tuple[str, ...] = _setting(
+        (), "In its place, a twist as the left and the right wheels' speeds, in their unit."
+    )
 
 
 class Settings(_Section):

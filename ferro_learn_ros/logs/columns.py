@@ -13,8 +13,8 @@ from statistics import median
 import h5py
 
 from ferro_learn_ros.core.errors import InputError, listing
-from ferro_learn_ros.core.messages import Imu, Joints, Pose, Reading
-from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.core.messages import Command, Imu, Joints, Pose, Reading
+from ferro_learn_ros.core.settings import RobotSettings, Settings
 from ferro_learn_ros.logs.csv_table import CsvTable, NoTimeColumnError
 from ferro_learn_ros.logs.hdf5_table import hdf5_tables
 from ferro_learn_ros.logs.log import Log
@@ -67,12 +67,23 @@ def read_columns(path: Path, settings: Settings) -> Log:
 
 def _sensors(settings: Settings) -> Iterator[tuple[str, Sequence[str], _Build]]:
     columns, wheels = settings.columns, settings.robot.wheel_names
+    interface = settings.command.interface
+    twist = interface in ("twist", "twist_stamped")
+    if columns.command and interface == "none":
+        raise InputError("The robot file's columns.command needs command.interface; add it.")
+    if columns.wheel_command and (columns.command or not twist):
+        raise InputError(
+            "The robot file's columns.wheel_command needs command.interface: twist, and no "
+            "columns.command beside it."
+        )
     for name, sizes in {
         "wheel_velocity": {2, len(wheels)},
         "wheel_effort": {0, 2, len(wheels)},
-        "gyro": {3} if columns.accel else {0, 3},
+        "gyro": {1, 3} if columns.accel else {0, 1, 3},
         "accel": {3} if columns.gyro else {0, 3},
         "pose": {0, 3},
+        "command": {0, 2, 3} if twist else {0, len(settings.command_order)},
+        "wheel_command": {0, 2},
     }.items():
         if (size := len(getattr(columns, name))) not in sizes:
             allowed = " or ".join(str(size) for size in sorted(sizes - {0}))
@@ -83,9 +94,31 @@ def _sensors(settings: Settings) -> Iterator[tuple[str, Sequence[str], _Build]]:
         partial(_joints, wheels, len(columns.wheel_velocity)),
     )
     if columns.gyro:
-        yield "columns.gyro", columns.gyro + columns.accel, lambda t, v: Imu(t, v[:3], v[3:])
+        yield "columns.gyro", columns.gyro + columns.accel, _imu
     if columns.pose:
         yield "columns.pose", columns.pose, lambda t, v: Pose(t, *v)
+    if columns.command:
+        yield "columns.command", columns.command, _twist if twist else Command
+    if columns.wheel_command:
+        yield "columns.wheel_command", columns.wheel_command, partial(_sides, settings.robot)
+
+
+def _imu(time: float, values: list[float]) -> Imu:
+    return Imu(time, [0.0, 0.0, *values[:-3]][-3:], values[-3:])
+
+
+def _twist(time: float, values: list[float]) -> Command:
+    return Command(time, values if len(values) == 3 else [values[0], 0.0, values[1]])
+
+
+def _sides(robot: RobotSettings, time: float, values: list[float]) -> Command:
+    """Return the twist that asks for these wheel speeds, by the drawn dimensions."""
+    metres = robot.wheel_radius if robot.joint_velocity_unit == "rad/s" else 1.0
+    left, right = (
+        metres * values[0] * robot.wheel_signs[0],
+        metres * values[1] * robot.wheel_signs[-1],
+    )
+    return _twist(time, [(left + right) / 2, (right - left) / robot.wheel_separation])
 
 
 def _joints(wheels: Sequence[str], velocities: int, time: float, values: list[float]) -> Joints:

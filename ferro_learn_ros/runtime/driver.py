@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.control.mpc import TIMES, TorqueMpc, VelocityMpc
+from ferro_learn_ros.control.mpc import TIMES, TorqueMpc
 from ferro_learn_ros.control.pid import Pid
 from ferro_learn_ros.control.references import Reference
 from ferro_learn_ros.control.safety import SafetyFilter
 from ferro_learn_ros.control.stopping import Stopping
+from ferro_learn_ros.control.velocity_mpc import VelocityMpc
 from ferro_learn_ros.control.velocity_safety import VelocityFilter
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings

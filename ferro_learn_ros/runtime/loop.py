@@ -187,7 +187,8 @@ class Loop:
             return self._settings.command.silence
         if blindness := self._perception.blindness(now, self._settings.safety.sensor_timeout):
             return blindness
-        safety, (vx, vy, yaw_rate) = self._settings.safety, self._perception.motion.mean[TWIST]
+        safety = self._settings.safety
+        vx, vy, yaw_rate = self._perception.motion.mean[TWIST].tolist()
         share = max(math.hypot(vx, vy) / safety.max_speed, abs(yaw_rate) / safety.max_yaw_rate)
         if self._supervisor.runs_away(share):
             return "the robot speeds up beyond its limits"
@@ -211,10 +212,8 @@ class Loop:
         self._placed = True
         reference = self._mission.reference(situation.state[POSE], settings)
         driver.mpc.delay_doubt = doubt = self._belief.doubt("command_delay")
-        # A twist is corrected at once, so there the observer closes the quickest loop.
-        self._belief.disturbance.doubt_delay(doubt if isinstance(reference, Steady) else 0.0)
-        if isinstance(reference, Steady) and not self._base.takes_torque:
-            self._belief.disturbance.limit_offset(reference.speed)
+        speed = reference.speed if isinstance(reference, Steady) else None
+        self._belief.disturbance.heed(None if self._base.takes_torque else speed, doubt)
         command, failure = driver.follow(situation, reference)
         self._supervisor.report(failure, dt, self._perception.faults)
         return command

@@ -6,6 +6,7 @@ import numpy as np
 
 from ferro_learn_ros.control import routes
 from ferro_learn_ros.control.references import Reference, Steady, Timed
+from ferro_learn_ros.control.trend import Trend
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.messages import Array, Goal, Trajectory, Twist
 from ferro_learn_ros.core.settings import Settings
@@ -21,7 +22,7 @@ class Mission:
     """Paths and goals are planned when they are first followed, from where the robot then is."""
 
     def __init__(self, drive: Drive) -> None:
-        self._drive = drive
+        self._drive, self._trend = drive, Trend()
         self._message: messages.Reference | None = None
         self._reference: Reference | None = None
 
@@ -41,6 +42,7 @@ class Mission:
             numbers([message.time], LARGEST_TIME)
             values = [message.time, message.linear, message.angular, message.lateral]
             message = Twist(*numbers(values, 1e300).tolist())
+            self._trend.add(message)
         else:
             message = Goal(
                 0.0, *numbers([message.x, message.y, message.yaw], LARGEST_DISTANCE).tolist()
@@ -64,7 +66,7 @@ class Mission:
         """Return the reference, planning it from `pose` if it is new."""
         message = self._message
         if isinstance(message, Twist):
-            return Steady(message, settings.safety, self._drive)
+            return Steady(message, settings.safety, self._drive, self._trend.slopes)
         if self._reference is None and isinstance(message, Goal):
             goal = np.array([message.x, message.y, message.yaw])
             self._reference = routes.to_goal(pose, goal, self._drive, settings)
