@@ -1,4 +1,4 @@
-"""Bases that take velocity: ours beside passing commands through, and a tuned Kanayama controller.
+"""Bases that take velocity: ours beside a tuned Kanayama controller, along trajectories.
 
 Each base is 0.12 s late, 10% slow and deaf to 0.05 m/s, and takes on half its mass on the way.
 The loop is told none of this. `--tune` searches the baseline's gains anew, on other seeds.
@@ -10,7 +10,6 @@ import argparse
 import cmath
 import json
 import math
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from classic import Odometry, Output
 from scipy.optimize import minimize
 from trials import FIRST_SCORING_SEED
 
-from ferro_learn_ros.core.messages import Array, Imu, Joints, Message, Pose, Trajectory, Twist
+from ferro_learn_ros.core.messages import Array, Imu, Joints, Message, Pose, Trajectory
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import BASES, COURSES, Course, Payload, Robot, Scene, drive
 from ferro_learn_ros.sim.courses import stop_and_go
@@ -26,7 +25,6 @@ from ferro_learn_ros.sim.courses import stop_and_go
 GAINS_FILE = Path(__file__).with_name("bases_gains.json")
 ROBOTS = ("twist_differential", "twist_skid_steer")
 FIRST_GAINS = {"along": 1.5, "across": 3.0, "heading": 2.0, "yaw_rate": 0.3, "pose_trust": 0.5}
-WISH_TIME = 40.0  # s of velocity commands
 
 
 def courses(robot: Robot) -> dict[str, Course]:
@@ -71,45 +69,10 @@ class Kanayama:
         return Output(np.clip(command, -self._limits, self._limits))
 
 
-@dataclass
-class Navigator:
-    """Sends a smoothly wandering twist at 20 Hz: to a loop, or else straight to the base."""
-
-    loop: Loop | None
-    seed: int
-    wishes: list[Array] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        rng = np.random.default_rng(self.seed)
-        self._paces, self._phases = rng.uniform(0.2, 1.2, (2, 3)), rng.uniform(0, math.tau, (2, 3))
-
-    def observe(self, message: Message) -> None:
-        if self.loop and not isinstance(message, Trajectory):
-            self.loop.observe(message)
-
-    def tick(self, now: float) -> Output:
-        if len(self.wishes) % 5 == 0:
-            waves = np.sin(self._paces * now + self._phases).mean(axis=1)
-            self._wish = min(max(now - 1, 0), 1) * ((0.4, 0) + waves * (0.7, 1.2))
-            if self.loop:
-                self.loop.observe(Twist(now, *self._wish))
-        self.wishes.append(self._wish)
-        return Output(self.loop.tick(now).command if self.loop else np.insert(self._wish, 1, 0))
-
-
 def armed(robot: Robot) -> Loop:
     loop = Loop(robot.settings())
     loop.arm()
     return loop
-
-
-def velocity_error(robot: Robot, loop: Loop | None, seed: int) -> Array:
-    """Return the RMS error of the speed and of the yaw rate."""
-    navigator, scene = Navigator(loop, seed), Scene(events=(Payload(15, robot.mass / 2),))
-    course = Course(stop_and_go(robot), scene)
-    run = drive(navigator, robot, course, seed=seed, duration=WISH_TIME)
-    errors = np.column_stack([run.true("vx"), run.true("yaw_rate")]) - navigator.wishes
-    return np.sqrt(np.mean(errors**2, axis=0))
 
 
 def tune(robot: Robot, first: dict[str, float]) -> dict[str, float]:
@@ -147,10 +110,6 @@ def main() -> None:
     for name in ROBOTS:
         robot = BASES[name]
         rows = []
-        ours = np.mean([velocity_error(robot, armed(robot), seed) for seed in seeds], axis=0)
-        through = np.mean([velocity_error(robot, None, seed) for seed in seeds], axis=0)
-        for i, what in enumerate(("speed, m/s", "yaw rate, rad/s")):
-            rows.append((what, ours[i], "passed through", through[i]))
         for what, course in courses(robot).items():
             own = np.mean([drive(armed(robot), robot, course, seed=seed).rms for seed in seeds])
             for label, gains in json.loads(GAINS_FILE.read_text())[name].items():

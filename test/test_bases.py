@@ -73,6 +73,9 @@ def test_learns_the_base_while_something_else_drives_it(watched):
     # The wheel loops are a second lag, which the model shares out between its lag and its delay.
     lateness = found["command_lag"].value + found["command_delay"].value
     assert lateness == pytest.approx(1 / RATE + firmware.delay + firmware.smoothing, abs=0.05)
+    for name, true in (("command_lag", firmware.smoothing), ("command_delay", 0.14)):
+        assert found[name].value == pytest.approx(true, abs=2 * found[name].std)
+        assert found[name].std < 0.07
     assert not found["mass"].identified
 
 
@@ -115,6 +118,36 @@ def test_reaches_the_velocity_that_the_base_alone_misses(name):
     _, truths, _ = steer(loop_for(robot), robot, lambda now: Twist(now, 0.4, 0.6), 5)
     assert np.mean([each.vx for each in truths[-50:]]) == pytest.approx(0.4, abs=0.015)
     assert np.mean([each.yaw_rate for each in truths[-50:]]) == pytest.approx(0.6, abs=0.03)
+
+
+def errors(wish, truths):
+    return np.array([(each.vx, each.yaw_rate) - np.array(wish(each.time)) for each in truths])
+
+
+def test_follows_a_smooth_command_with_half_the_error_of_passing_it_on():
+    def wish(now):
+        return 0.35 - 0.35 * math.cos(0.9 * now), 0.7 * math.sin(0.7 * now)
+
+    _, ours, _ = steer(loop_for(), ROBOT, lambda now: Twist(now, *wish(now)), 12)
+    passing = loop_for(command__listen_only=True)
+    _, plain, _ = steer(passing, ROBOT, lambda t: Command(t, np.insert(wish(t), 1, 0)), 12)
+    ours, plain = (np.linalg.norm(errors(wish, each), axis=0) for each in (ours, plain))
+    assert (ours < 0.5 * plain).all()
+
+
+def test_learns_a_bases_own_acceleration_limit_and_does_not_overshoot():
+    def wish(now):
+        return (0.7, 0.2, 0.9)[min(int(now / 2.5), 2)], 0.0
+
+    robot = replace(ROBOT, firmware=sim.Firmware(max_acceleration=0.8))
+    decisions, truths, _ = steer(loop_for(robot), robot, lambda now: Twist(now, *wish(now)), 7.4)
+    up, down, again = np.split(errors(wish, truths)[:, 0], [124, 249])
+    assert up.max() < 0.09  # while it knows nothing, and the gain is first applied
+    assert max(-down.min(), again.max()) < 0.02
+    assert abs(again[-1]) < 0.02
+    ramp = decisions[-1].parameters["command_ramp"]
+    assert ramp.identified
+    assert 1 / ramp.value == pytest.approx(0.8 * robot.firmware.gain, rel=0.2)
 
 
 def test_a_wish_to_stand_becomes_plain_zeros():
@@ -281,11 +314,13 @@ def test_learns_a_real_turtlebot_from_its_cmd_vel(data):
     assert turn_gain.value == pytest.approx(0.160 / 0.179, abs=0.1)
 
 
-def test_predicts_a_real_warthog(data, monkeypatch):
+def test_a_table_with_commands_and_a_pose_gives_a_real_warthogs_drift(data, monkeypatch, tmp_path):
+    """On 36 s of it. `bench/warthog.py` has the whole log, and the targets."""
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "bench")
     warthog = importlib.import_module("warthog")
-    rows = np.genfromtxt(data / "warthog_drive.csv", delimiter=",", names=True)
-    physics = warthog.fit(warthog.from_lidar(rows[:9600]))
-    position, heading = np.median(warthog.errors(physics, rows[9600:]), axis=0)
-    assert position < 0.5
-    assert heading < 0.18
+    lines = (data / "warthog_drive.csv").read_text().splitlines()
+    model = warthog.fitted(lines[:721], tmp_path)
+    rows = np.genfromtxt(lines[:1] + lines[9601:], delimiter=",", names=True)
+    position, heading = np.median(warthog.errors(model, rows), axis=0)
+    assert position < 0.5  # a lag model that is fitted to 480 s leaves 0.63
+    assert heading < 0.3

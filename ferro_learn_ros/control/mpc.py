@@ -14,7 +14,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.control.ilqr import Problem, build_iteration
-from ferro_learn_ros.control.references import Target
+from ferro_learn_ros.control.references import LARGEST_ERROR, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY, wrap
 from ferro_learn_ros.core.settings import Settings
@@ -41,22 +41,6 @@ _REPLANNING_WEIGHT = 0.1
 almost equally good, and would otherwise hop between them."""
 _GRIP_MARGIN = 1.3
 """Torque may exceed the estimated grip by this factor, or better ground would never be found."""
-_COMMAND_REPLANNING_WEIGHT = 3.0
-"""1/s. Likewise for a velocity command, which a dead band would otherwise let jump."""
-_TRACTION_WEIGHT, _TRACTION_MARGIN = 25.0, 1.05
-"""On asking a base that takes velocity for more than this multiple of the estimated grip."""
-_TWIST_BANDWIDTH = 3.0
-"""Times the bandwidth, when only a twist is held: slower would add to the base's own lag."""
-_POSE_DOUBT, _TWIST_DOUBT = 0.16, 0.07
-"""s of doubt in the delay at which the feedback is halved."""
-_MOST_DOUBT = 0.15
-"""s. Any more caution, and the robot would stray further than it could ever oscillate."""
-_ARRIVAL_SPEED, _ARRIVAL_DISTANCE = 0.05, 0.01
-"""m/s and m within which such a base has reached a standing target."""
-_MOST_BOOST, _WIDEST_DEAD_BAND = 1.5, 0.1
-"""A speed that is sent is at most this multiple of the one wished, plus these m/s."""
-_LARGEST_ERROR = 0.25
-"""m. A target further off is brought nearer, so that the robot catches up calmly."""
 
 
 class Mpc(ABC):
@@ -160,6 +144,7 @@ class Mpc(ABC):
             bandwidth * following * (reached - twist),
             driven * ((reached - state[TWIST]) / dt - acceleration),
             self._strain(after, dt, planned, scale, bandwidth),
+            self._boost(commanded, twist),
             bandwidth * _LIMIT_WEIGHT * rates * excess,
         )
         step = base.step(state, command, base.model, dt)
@@ -173,6 +158,10 @@ class Mpc(ABC):
 
     def _bandwidth(self, _target: Target, _model: Array, settings: Settings) -> float:
         return settings.control.bandwidth
+
+    def _boost(self, _weights: ca.SX, _twist: ca.SX) -> ca.SX:
+        """Return what it costs to ask for other than a commanded twist, to reach it sooner."""
+        return ca.SX(0, 1)
 
     @abstractmethod
     def _strain(
@@ -214,66 +203,10 @@ class TorqueMpc(Mpc):
         return np.minimum(grip, settings.robot.max_torque or 0.0)
 
 
-class VelocityMpc(Mpc):
-    """Keeps the body's acceleration within the grip, so a command never runs far ahead of it."""
-
-    _heading_lever = 0.9
-
-    def __init__(self, base: Base) -> None:
-        super().__init__(base)
-        self._lag = base.system.index("command_lag")
-
-    def _bandwidth(self, target: Target, model: Array, settings: Settings) -> float:
-        # What is not known of the delay cannot be planned for, and would make the loop oscillate.
-        doubt, bandwidth = min(self.delay_doubt, _MOST_DOUBT), settings.control.bandwidth
-        if target.holds_pose:
-            return bandwidth / (1 + (doubt / _POSE_DOUBT) ** 2)
-        # At the base's own pace a twist is only passed on, which needs no feedback at all.
-        wanted = _TWIST_BANDWIDTH * bandwidth
-        own = min(1 / float(model[self._lag]), wanted)
-        return own + (wanted - own) / (1 + (doubt / _TWIST_DOUBT) ** 4)
-
-    def _strain(
-        self, after: ca.SX, dt: ca.SX, planned: ca.SX, scale: ca.SX, _bandwidth: ca.SX
-    ) -> ca.SX:
-        vehicle, p = self._base.vehicle, self._base.vehicle.p
-        vx, vy, yaw_rate = ca.vertsplit(after[TWIST])
-        change = (after[TWIST] - vehicle.twist) / dt * ca.vertcat(1, vehicle.drive.sideways, 1)
-        force = change[:2] + yaw_rate * ca.vertcat(-vy, vx)
-        needed = ca.sqrt(ca.sumsqr(force) + (change[2] * p["track"] / 4) ** 2 + 1e-6)
-        return ca.vertcat(
-            _TRACTION_WEIGHT * ca.fmax(needed - _TRACTION_MARGIN * GRAVITY * vehicle.ground, 0),
-            _COMMAND_REPLANNING_WEIGHT * (self._base.command - planned) / scale,
-        )
-
-    def _largest(
-        self, state: Array, target: Target, _planned: Array, _model: Array, settings: Settings
-    ) -> Array:
-        limits = np.array(self._base.vehicle.drive.command_limits(settings.safety))
-        if not target.holds_pose:
-            # However wrong the feedback, the robot then goes not much faster than it was asked to.
-            speed = math.hypot(*target.twists[0, :2])
-            limits[0] = min(limits[0], _MOST_BOOST * speed + _WIDEST_DEAD_BAND)
-        return 0 * limits if self._has_arrived(state, target) else limits
-
-    def _has_arrived(self, state: Array, target: Target) -> bool:
-        """Say whether to send plain zeros, which the base holds better than we could."""
-        yaw, vx, vy, yaw_rate = state[2:6].tolist()
-        if target.twists.any() or math.hypot(vx, vy, yaw_rate * self._size / 2) > _ARRIVAL_SPEED:
-            return False
-        drive, (dx, dy, turn) = self._base.vehicle.drive, (target.poses[0] - state[POSE]).tolist()
-        mendable = (
-            dx * math.cos(yaw) + dy * math.sin(yaw),
-            (dy * math.cos(yaw) - dx * math.sin(yaw)) * drive.sideways,
-            wrap(turn) * self._size * (not drive.turning_radius),
-        )
-        return max(map(abs, mendable)) < _ARRIVAL_DISTANCE
-
-
 def _within_reach(poses: Array, pose: Array) -> Array:
     """Return `poses` within half a turn of the robot, and no further than it should chase."""
     dx, dy, turn = (poses[0] - pose).tolist()
-    excess = max(0.0, 1 - _LARGEST_ERROR / (math.hypot(dx, dy) + 1e-9))
+    excess = max(0.0, 1 - LARGEST_ERROR / (math.hypot(dx, dy) + 1e-9))
     shift: Array = np.array([excess * dx, excess * dy, turn - wrap(turn)])
     return poses - shift
 

@@ -8,9 +8,12 @@ from typing import Protocol
 
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array, Twist
+from ferro_learn_ros.core.messages import Array, Numbers, Twist
 from ferro_learn_ros.core.settings import SafetySettings
 from ferro_learn_ros.templates.drives import Drive
+
+LARGEST_ERROR = 0.25
+"""m. A target further off is brought nearer, so that the robot catches up calmly."""
 
 
 @dataclass(frozen=True)
@@ -90,17 +93,25 @@ class Waiting:
 
 
 class Steady:
-    """A velocity command. Beyond the limits it is scaled down whole, which keeps its curve."""
+    """A velocity command, carried on along its slopes for a little.
+
+    Beyond the limits it is scaled down whole, which keeps its curve.
+    """
 
     TIMEOUT = 0.5
     """s after which it is stale."""
+    _MOST_LEAD = np.array([0.1, 0.1, 0.3])
+    """m/s and rad/s. A ramp that ends without warning is overshot by this much at most."""
 
-    def __init__(self, twist: Twist, limits: SafetySettings, drive: Drive) -> None:
+    def __init__(
+        self, twist: Twist, limits: SafetySettings, drive: Drive, slopes: Numbers = (0, 0, 0)
+    ) -> None:
         vx, vy, yaw_rate = twist.linear, twist.lateral * drive.sideways, twist.angular
         if drive.turning_radius:
             yaw_rate = math.copysign(min(abs(yaw_rate), abs(vx) / drive.turning_radius), yaw_rate)
         excess = max(1, math.hypot(vx, vy) / limits.max_speed, abs(yaw_rate) / limits.max_yaw_rate)
         self._twist = np.array([vx, vy, yaw_rate]) / excess
+        self._time, self._slopes = twist.time, np.array(slopes if excess == 1 else (0, 0, 0))
 
     @property
     def speed(self) -> float:
@@ -115,4 +126,7 @@ class Steady:
         chord = math.hypot(vx, vy) * ahead * np.sinc(turn / math.tau)
         heading = pose[2] + math.atan2(vy, vx) + turn / 2
         poses = pose + np.array([chord * np.cos(heading), chord * np.sin(heading), turn]).T
-        return Target(poses, np.tile(self._twist, (len(times), 1)), holds_pose=False)
+        # No more than the wish itself, so that a robot that is to stop never turns back.
+        most = np.minimum(self._MOST_LEAD, np.abs(self._twist))
+        lead = np.minimum(np.maximum((times - self._time)[:, None] * self._slopes, -most), most)
+        return Target(poses, self._twist + lead, holds_pose=False)

@@ -1,4 +1,4 @@
-"""Calibrates how a base answers velocity commands: gains, lag, delay and dead band.
+"""Calibrates how a base answers velocity commands: gains, lateness, dead band and ramps.
 
 Each segment simulates the last moments from the commands alone, and compares the twist at their
 end. Over a single step, noise in the starting twist would pass for a shorter lag.
@@ -19,7 +19,8 @@ from ferro_learn_ros.core.settings import AdaptSettings
 from ferro_learn_ros.estimate.calibrator import Jump, RollingCalibrator, Segment
 from ferro_learn_ros.estimate.samples import POINTS, Stretch
 from ferro_learn_ros.estimate.traction import SlideMeter
-from ferro_learn_ros.templates.bases import LONGEST_DELAY, Base
+from ferro_learn_ros.model.system import Parameter
+from ferro_learn_ros.templates.bases import LONGEST_DELAY, Base, lags_of
 from ferro_learn_ros.templates.vehicle import TWIST
 
 _JUMPS = (
@@ -35,26 +36,40 @@ _LEAST_MOTION = 0.07
 """Robot widths a second of tread, or of change in it, that stand above the noise."""
 _LEAST_DEMAND = 0.5
 """Share of the friction below which slipping wheels are no sign that the ground holds back."""
+_ROUGH_SPLIT = 0.2
+"""s of doubt in the lag or the delay that is put up with, once the other is identified."""
+_SPLIT_ACCURACY = 0.15
+"""Share of their sum by which either errs: wheel loops are a second lag, which passes for delay."""
+_FIRST_RAMP = 0.3
+"""Share of its doubt from which a ramp is sought."""
 
 
 class ResponseCalibration:
     """All that a base which takes velocity shows without any torque."""
 
-    def __init__(self, base: Base) -> None:
+    def __init__(self, base: Base, *, offline: bool = False) -> None:
+        """An error that lasts, as from uneven ground, is best predicted by a longer lag.
+
+        An `offline` fit is for predicting, and takes that. The controller has an observer for such
+        errors, and would overshoot, so online they are kept from the lag.
+        """
         self._system = base.system
-        self._slides, self._answers = _Slides(base), _Answers(base)
+        self._slides, self._answers = _Slides(base), _Answers(base, offline)
 
     def estimates(self, by_torque: Estimate) -> dict[str, Estimate]:
         """`by_torque` is the friction that the wheels' effort shows, if they report any."""
         friction = by_torque if by_torque.identified else self._slides.estimate()
-        return self._answers.calibrator.estimates() | {"friction": friction}
-
-    def add(self, stretch: Stretch, geometry: dict[str, float], adapt: AdaptSettings) -> None:
-        """Take the next stretch, and refit the window."""
-        values = self._system.values(self._slides.calibrator.values | geometry)
-        for part in (self._slides, self._answers):
-            if segment := part.segment(stretch, values):
-                part.calibrator.add(segment, adapt.window, adapt.memory)
+        found = self._answers.calibrator.estimates() | {"friction": friction}
+        # Their sum is known far better than either, and one applied alone would spoil it.
+        pair = {name: found[name] for name in ("command_lag", "command_delay")}
+        known = any(each.identified for each in pair.values()) and all(
+            each.identified or each.std < _ROUGH_SPLIT for each in pair.values()
+        )
+        blur = _SPLIT_ACCURACY * sum(each.value for each in pair.values())
+        return found | {
+            name: replace(each, std=math.hypot(each.std, blur), identified=known)
+            for name, each in pair.items()
+        }
 
     def reopen(self, name: str, value: float) -> None:
         """Drop what is known about a parameter, which other evidence has put near `value`."""
@@ -62,6 +77,13 @@ class ResponseCalibration:
             self._slides.reopen(value)
         else:
             self._answers.calibrator.reopen(name, value)
+
+    def add(self, stretch: Stretch, geometry: dict[str, float], adapt: AdaptSettings) -> None:
+        """Take the next stretch, and refit the window."""
+        values = self._system.values(self._slides.calibrator.values | geometry)
+        for part in (self._slides, self._answers):
+            if segment := part.segment(stretch, values):
+                part.calibrator.add(segment, adapt.window, adapt.memory)
 
     def fit_all(self, stretches: Sequence[Stretch], geometry: dict[str, float]) -> None:
         """Fit whole logs at once."""
@@ -77,7 +99,7 @@ class ResponseCalibration:
 class _Answers:
     """Needs the commands, whoever sends them, and every stretch in order."""
 
-    def __init__(self, base: Base) -> None:
+    def __init__(self, base: Base, offline: bool) -> None:
         system = base.system
         self._friction = system.index("friction")
         drive = base.vehicle.drive
@@ -86,8 +108,9 @@ class _Answers:
         self._scales = np.array([each.scale for each in system.inputs])
         self._least = _LEAST_MOTION * base.vehicle.size
         self._recent: list[Stretch] = []
-        parameters = [system.parameters[system.index(each.name)] for each in base.response]
-        self.calibrator = RollingCalibrator(parameters, _residual(base, self._metres), _JUMPS)
+        parameters = [_sought(system.parameters[system.index(each.name)]) for each in base.response]
+        residual = _residual(base, self._metres, offline)
+        self.calibrator = RollingCalibrator(parameters, residual, _JUMPS)
 
     def segment(self, stretch: Stretch, values: Array) -> Segment | None:
         """Return what the driving up to the end of a stretch shows."""
@@ -114,14 +137,18 @@ class _Answers:
             return None
         speeds = np.abs(twists * self._metres).max(axis=0)
         change = float(np.ptp(commands / self._scales, axis=0).max())
+        gained = np.ptp(twists * self._metres, axis=0)
         shown = {
             "command_gain": speeds[:2].max(),
             "command_turn_gain": speeds[2],
-            "command_lag": change,
+            "command_lag": max(change, gained.max()),
             "command_delay": change,
             "dead_band": speeds.max(),
+            "command_ramp": gained[:2].max(),
+            "command_turn_ramp": gained[2],
             "turn_drag": min(speeds[0], speeds[2]),
             "turn_saturation": speeds[2],
+            "turn_lag": gained[2],
             "side_drift": min(speeds[0], speeds[2]),
         }
         if speeds.max() < self._least:  # parked, or its motors are off
@@ -171,11 +198,17 @@ class _Slides:
         return None
 
 
+def _sought(parameter: Parameter) -> Parameter:
+    """Return a parameter as the calibrator starts it. A ramp of zero has no gradient."""
+    least = _FIRST_RAMP * parameter.std * parameter.name.endswith("_ramp")
+    return replace(parameter, value=max(parameter.value, least))
+
+
 def _at(times: Array, known: Array, rows: Array) -> Array:
     return np.column_stack([np.interp(times, known, column) for column in rows.T])
 
 
-def _residual(base: Base, metres: Array) -> ca.Function:
+def _residual(base: Base, metres: Array, offline: bool) -> ca.Function:
     """Return (estimated values, segment data) -> by how much the simulated twist misses."""
     system = base.system
     estimated = ca.SX.sym("estimated", len(base.response))
@@ -194,4 +227,8 @@ def _residual(base: Base, metres: Array) -> ca.Function:
     for k in range(_STEPS):
         state = system.step(state, commands[:, k : k + _TAPS] @ weights, values, 0, _GRID)
     data = ca.veccat(known, first, last, commands)
-    return ca.Function("residual", [estimated, data], [metres * (state[TWIST] - last)])
+    missed = state[TWIST] - last
+    if not offline:  # a lasting error shows only as far as the start is forgotten
+        lags = ca.substitute(lags_of(base.vehicle.p), base.vehicle.values, values)
+        missed /= 1 - ca.exp(-_STEPS * _GRID / lags)
+    return ca.Function("residual", [estimated, data], [metres * missed])

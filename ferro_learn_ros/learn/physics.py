@@ -83,10 +83,12 @@ def with_response(base: Base, stretches: Sequence[Stretch], physics: Physics) ->
     """Add how a base that takes velocity answers its commands."""
     if base.takes_torque:
         return physics
-    response = ResponseCalibration(base)
+    response = ResponseCalibration(base, offline=True)
     response.fit_all(stretches, {"wheel_separation": physics.estimates["wheel_separation"].value})
     estimates = response.estimates(physics.estimates["friction"])
-    guesses = {name: each.value for name, each in estimates.items() if each.identified}
+    # A turn's lag adds to the command's, which was fitted beside it and is wrong without it.
+    alike = {"turn_lag"} if estimates["command_lag"].identified else set()
+    guesses = {n: each.value for n, each in estimates.items() if each.identified or n in alike}
     return replace(
         physics,
         estimates={**physics.estimates, **estimates},

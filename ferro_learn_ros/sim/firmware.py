@@ -19,32 +19,37 @@ class WheelLoops:
     def __init__(self, robot: Robot, firmware: Firmware) -> None:
         self._robot, self._firmware = robot, firmware
         self._x, self._y = np.array(list(robot.wheels.values())).T
-        self._wanted, self._setpoint, self._integral = np.zeros((3, len(self._x)))
+        self._setpoint, self._integral = np.zeros((2, len(self._x)))
+        self._asked, self._allowed = np.zeros((2, 3))
+        self._limits = np.array([firmware.max_acceleration] * 2 + [firmware.max_yaw_acceleration])
+        # Each wheel's tread speed for a unit of vx, of vy and of yaw rate.
+        rollers = np.array(robot.rollers)
+        self._treads = np.array([np.ones(len(rollers)), rollers, rollers * self._x - self._y])
+        self._circles = np.ones(len(rollers))
+        """Each wheel's speed over the rear axle's, on a car."""
         self.steering = np.zeros(len(self._x))
         """rad at which each wheel should point."""
 
     def command(self, values: Array) -> None:
         """Take (vx, vy, yaw rate), or for a car (speed, steering angle)."""
-        robot, firmware, x, y = self._robot, self._firmware, self._x, self._y
-
-        def deadened(speed: Array) -> Array:
-            return np.sign(speed) * np.maximum(np.abs(speed) - firmware.dead_band, 0)
-
+        robot, x, y = self._robot, self._x, self._y
         if robot.drive == "ackermann":
             lock = robot.max_steering_angle
             curvature = math.tan(min(max(values[1], -lock), lock)) / robot.wheelbase
             self.steering = np.arctan2(curvature * x, 1 - curvature * y)
-            treads = deadened(values[:1]) * np.hypot(curvature * x, 1 - curvature * y)
-        else:
-            vx, vy, yaw_rate = values
-            treads = deadened(vx - yaw_rate * y + np.array(robot.rollers) * (vy + yaw_rate * x))
-        self._wanted = firmware.gain * treads / robot.wheel_radius
+            self._circles = np.hypot(curvature * x, 1 - curvature * y)
+            values = np.array([values[0], 0.0, 0.0])
+        self._asked = values
 
     def torques(self, speeds: Array, dt: float) -> Array:
         """Return what the motors give for the next `dt`."""
-        limit = self._robot.max_torque
-        share = -math.expm1(-dt / self._firmware.smoothing)
-        self._setpoint = self._setpoint + share * (self._wanted - self._setpoint)
+        firmware, limit, most = self._firmware, self._robot.max_torque, dt * self._limits
+        self._allowed = np.clip(self._asked, self._allowed - most, self._allowed + most)
+        treads = self._allowed @ self._treads
+        treads -= np.clip(treads, -firmware.dead_band, firmware.dead_band)
+        wanted = firmware.gain * treads * self._circles / self._robot.wheel_radius
+        share = -math.expm1(-dt / firmware.smoothing)
+        self._setpoint = self._setpoint + share * (wanted - self._setpoint)
         pull = _LOOP_GAIN * self._robot.wheel_inertia * (self._setpoint - speeds)
         self._integral = np.clip(self._integral + _INTEGRAL_RATE * dt * pull, -limit, limit)
         torques: Array = np.clip(pull + self._integral, -limit, limit)

@@ -26,6 +26,10 @@ class Firmware:
     """m/s taken off each wheel's speed."""
     smoothing: float = 0.15
     """s, the time constant of its setpoints. The wheel loops add a lag that grows with the load."""
+    max_acceleration: float = math.inf
+    """m/s² at which it lets a command change, as `diff_drive_controller` does."""
+    max_yaw_acceleration: float = math.inf
+    """rad/s²."""
 
 
 @dataclass(frozen=True)

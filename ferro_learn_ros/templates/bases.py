@@ -28,22 +28,29 @@ _RESPONSE = (
     Parameter("command_gain", "", 1.0, std=0.2, lower=0.3, upper=2.0, accuracy=0.01),
     # Apart from the speed's, as the base turns by a separation of its own, and tyres scrub.
     Parameter("command_turn_gain", "", 1.0, std=0.35, lower=0.15, upper=3.0, accuracy=0.03),
-    Parameter("command_lag", "s", 0.15, std=0.3, lower=0.02, upper=2.0, accuracy=0.15),
+    Parameter("command_lag", "s", 0.15, std=0.3, lower=0.05, upper=2.0, accuracy=0.15),
     Parameter("command_delay", "s", 0.08, std=0.3, lower=0.0, upper=LONGEST_DELAY, accuracy=0.15),
     Parameter("dead_band", "m/s", 0.0, std=0.05, lower=0.0, upper=0.5, accuracy=0.15),
+    # The inverses of its own acceleration limits, so that zero is none.
+    Parameter("command_ramp", "s²/m", 0.0, std=0.6, lower=0.0, upper=10.0, accuracy=0.15),
+    Parameter("command_turn_ramp", "s²/rad", 0.0, std=0.4, lower=0.0, upper=10.0, accuracy=0.15),
 )
 """How a base answers velocity commands."""
 _SCRUB = (
     Parameter("turn_drag", "s/m", 0.0, std=0.15, lower=0.0, upper=2.0, accuracy=0.15),
     Parameter("turn_saturation", "s/m", 0.1, std=0.15, lower=0.05, upper=2.0, accuracy=0.15),
+    Parameter("turn_lag", "s", 0.0, std=0.3, lower=0.0, upper=2.0, accuracy=0.15),
     Parameter("side_drift", "s", 0.0, std=0.15, lower=0.0, upper=1.0, accuracy=0.15),
 )
-"""Tyres that scrub cost speed in a turn, take all that the motors have, and slide outwards."""
+"""Tyres that scrub cost speed in a turn, take all that the motors have, make it slow to build,
+and slide outwards."""
 
 _DEAD_BAND_LEAK = 0.15
 """The slope that is left inside the dead band, so that a planner can find its way out."""
 _OFFSET_SHARE = 0.4
 """Slows the disturbance observer, which would take a wrong lag or delay for an offset."""
+_SLOW_LAG = 0.2
+"""s. Behind a longer lag it slows further, or one that is overrated would make it oscillate."""
 _LONGEST_STEP = 0.02
 """s. A rollout splits longer steps, so that it is as accurate as when the model was scored."""
 
@@ -123,6 +130,7 @@ class VelocityBase(Base):
     """Has wheel loops of its own. After a delay, its twist approaches what they make of a command.
 
     lag · d(twist)/dt = gains · obeyed(command, dead band) + offset - twist.
+    Where that would pass the base's acceleration limit, the lag grows to keep it.
     """
 
     takes_torque = False
@@ -142,7 +150,10 @@ class VelocityBase(Base):
         gains = ca.vertcat(p["command_gain"], p["command_gain"], p["command_turn_gain"])
         obeyed = drive.obey(command, lambda speed: _deadened(speed, p["dead_band"]), p)
         steady = _scrubbed(obeyed, gains, p) if drive.scrubs else gains * obeyed
-        settled, lag = steady + offset, p["command_lag"]
+        settled = steady + offset
+        self.ramps = ca.vertcat(p["command_ramp"], p["command_ramp"], p["command_turn_ramp"])
+        lags = lags_of(p)
+        lag = ca.sqrt(ca.sqrt(lags**4 + (self.ramps * (settled - twist)) ** 4))
         reached = settled + (twist - settled) * ca.exp(-dt / lag)
         mean = settled - (reached - twist) * lag / dt
         after = ca.vertcat(advance(state[POSE], mean, dt), with_wheels(reached))
@@ -162,12 +173,13 @@ class VelocityBase(Base):
             step=vehicle.function("step", [*arguments, dt], [after]),
         )
         self.model = ca.vertcat(vehicle.values, offset, vehicle.weights)
-        if vehicle.residual:
-            after = ca.substitute(after, offset, offset + vehicle.learned(command, AXES))
+        corrected = offset + (vehicle.learned(command, AXES) if vehicle.residual else 0)
+        after = ca.substitute(after, offset, corrected)
+        self.settled = steady + corrected
+        """The twist that the command leads to."""
         self.step = vehicle.function("step", [state, command, self.model, dt], [after])
-        self.impulse = vehicle.function(
-            "impulse", [vehicle.velocity, vehicle.values], [_OFFSET_SHARE * lag * twist]
-        )
+        impulse = _OFFSET_SHARE * ca.fmin(lags, _SLOW_LAG) * twist
+        self.impulse = vehicle.function("impulse", [vehicle.velocity, vehicle.values], [impulse])
         self._delay = self.system.index("command_delay")
 
     def delay(self, values: Array, settings: Settings) -> float:  # noqa: ARG002
@@ -193,6 +205,11 @@ def base_of(
     """Return the model of a robot whose `command.interface` is `interface`."""
     kind = TorqueBase if interface in ("effort", "none") else VelocityBase
     return kind(robot, residual, guesses or {})
+
+
+def lags_of(p: Symbols) -> ca.SX:
+    """Return the time constants of a velocity base's vx, vy and yaw rate."""
+    return p["command_lag"] + ca.vertcat(0, 0, p.get("turn_lag", 0))
 
 
 def _scrubbed(obeyed: ca.SX, gains: ca.SX, p: Symbols) -> ca.SX:

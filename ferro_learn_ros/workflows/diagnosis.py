@@ -138,7 +138,7 @@ class Diagnosis:
         if not (command.takes_torque or counts[Command]):
             out_of_reach |= set(_RESPONSE)
             advice = f"The log has no commands on {command.topic}, so the base's gain, lag and "
-            advice += "delay cannot be learned. Record them, or mend command.topic."
+            advice += "delay cannot be learned. Record them; see command.topic, columns.command."
             yield Finding("command_missing", "info", advice)
         if not (self.survey.wheels.has_effort or (command.takes_torque and counts[Command])):
             out_of_reach |= set(parameters).difference(_KINEMATIC, _RESPONSE)

@@ -1,0 +1,100 @@
+"""Model predictive control of a base that takes velocity, through its lag, delay and dead band."""
+
+from __future__ import annotations
+
+import math
+from typing import cast
+
+import casadi as ca
+import numpy as np
+
+from ferro_learn_ros.control.brake import WIDEST_DEAD_BAND
+from ferro_learn_ros.control.mpc import Mpc
+from ferro_learn_ros.control.references import Target
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import GRAVITY, wrap
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.templates.bases import Base, VelocityBase
+from ferro_learn_ros.templates.vehicle import POSE, TWIST
+
+_COMMAND_REPLANNING_WEIGHT = 3.0
+"""1/s. On departing from the last tick's plan, as a dead band would let the command jump."""
+_TRACTION_WEIGHT, _TRACTION_MARGIN = 25.0, 1.05
+"""On asking a base that takes velocity for more than this multiple of the estimated grip."""
+_TWIST_BANDWIDTH = 3.0
+"""Times the bandwidth, when only a twist is held: slower would add to the base's own lag."""
+_MOST_FEEDBACK = 0.8
+"""Of what a reading still says once the delay has passed. Below one, any lag is stable."""
+_BOOST_WEIGHT = 40.0
+"""m/s³. A base that ramps gains nothing by a boost, and needs as long to take it back."""
+_POSE_DOUBT, _TWIST_DOUBT = 0.18, 0.09
+"""s of doubt in the delay at which the feedback is halved."""
+_MOST_DOUBT = 0.15
+"""s. Any more caution, and the robot would stray further than it could ever oscillate."""
+_ARRIVAL_SPEED, _ARRIVAL_DISTANCE = 0.05, 0.01
+"""m/s and m within which such a base has reached a standing target."""
+_MOST_BOOST = 1.5
+"""A speed that is sent is at most this multiple of the one wished, plus a dead band."""
+
+
+class VelocityMpc(Mpc):
+    """Keeps the body's acceleration within the grip, so a command never runs far ahead of it."""
+
+    _heading_lever = 0.9
+
+    def __init__(self, base: Base) -> None:
+        super().__init__(base)
+        self._lag, self._delay = map(base.system.index, ("command_lag", "command_delay"))
+
+    def _boost(self, weights: ca.SX, twist: ca.SX) -> ca.SX:
+        base = cast("VelocityBase", self._base)
+        return _BOOST_WEIGHT * weights * base.ramps * (base.settled - twist)
+
+    def _bandwidth(self, target: Target, model: Array, settings: Settings) -> float:
+        # What is not known of the delay cannot be planned for, and would make the loop oscillate.
+        doubt, bandwidth = min(self.delay_doubt, _MOST_DOUBT), settings.control.bandwidth
+        if target.holds_pose:
+            return bandwidth / (1 + (doubt / _POSE_DOUBT) ** 2)
+        # At the base's own pace a twist is only passed on, which needs no feedback at all.
+        lag, delay = float(model[self._lag]), float(model[self._delay])
+        wanted = min(
+            _TWIST_BANDWIDTH * bandwidth, (1 + _MOST_FEEDBACK * math.exp(delay / lag)) / lag
+        )
+        own = min(1 / lag, wanted)
+        return own + (wanted - own) / (1 + (doubt / _TWIST_DOUBT) ** 4)
+
+    def _strain(
+        self, after: ca.SX, dt: ca.SX, planned: ca.SX, scale: ca.SX, _bandwidth: ca.SX
+    ) -> ca.SX:
+        vehicle, p = self._base.vehicle, self._base.vehicle.p
+        vx, vy, yaw_rate = ca.vertsplit(after[TWIST])
+        change = (after[TWIST] - vehicle.twist) / dt * ca.vertcat(1, vehicle.drive.sideways, 1)
+        force = change[:2] + yaw_rate * ca.vertcat(-vy, vx)
+        needed = ca.sqrt(ca.sumsqr(force) + (change[2] * p["track"] / 4) ** 2 + 1e-6)
+        return ca.vertcat(
+            _TRACTION_WEIGHT * ca.fmax(needed - _TRACTION_MARGIN * GRAVITY * vehicle.ground, 0),
+            _COMMAND_REPLANNING_WEIGHT * (self._base.command - planned) / scale,
+        )
+
+    def _largest(
+        self, state: Array, target: Target, _planned: Array, _model: Array, settings: Settings
+    ) -> Array:
+        limits = np.array(self._base.vehicle.drive.command_limits(settings.safety))
+        if not target.holds_pose:
+            # However wrong the feedback, the robot then goes not much faster than it was asked to.
+            speed = math.hypot(*target.twists[0, :2])
+            limits[0] = min(limits[0], _MOST_BOOST * speed + WIDEST_DEAD_BAND)
+        return 0 * limits if self._has_arrived(state, target) else limits
+
+    def _has_arrived(self, state: Array, target: Target) -> bool:
+        """Say whether to send plain zeros, which the base holds better than we could."""
+        yaw, vx, vy, yaw_rate = state[2:6].tolist()
+        if target.twists.any() or math.hypot(vx, vy, yaw_rate * self._size / 2) > _ARRIVAL_SPEED:
+            return False
+        drive, (dx, dy, turn) = self._base.vehicle.drive, (target.poses[0] - state[POSE]).tolist()
+        mendable = (
+            dx * math.cos(yaw) + dy * math.sin(yaw),
+            (dy * math.cos(yaw) - dx * math.sin(yaw)) * drive.sideways,
+            wrap(turn) * self._size * (not drive.turning_radius),
+        )
+        return max(map(abs, mendable)) < _ARRIVAL_DISTANCE
