@@ -7,47 +7,105 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferro_learn_ros.learn.judging.uncertainty import judge_parameters
-from ferro_learn_ros.learn.outcome import Job, Outcome
-from ferro_learn_ros.learn.shooting.descent import linearise
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.judging.posed import check_posed
+from ferro_learn_ros.learn.judging.uncertainty import Judgement, judge_evidence
+from ferro_learn_ros.learn.outcome import Job, Outcome, Solution
+from ferro_learn_ros.learn.shooting import verdict
+from ferro_learn_ros.learn.shooting.account import Account, account_for
+from ferro_learn_ros.learn.shooting.horizon import settle
 from ferro_learn_ros.learn.shooting.problem import Problem
-from ferro_learn_ros.learn.shooting.search import relax, settle
-from ferro_learn_ros.learn.shooting.start import first_fit, fit_at
+from ferro_learn_ros.learn.shooting.report import sections_of
+from ferro_learn_ros.learn.shooting.search import search
+from ferro_learn_ros.learn.shooting.start import fit_at
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 
+_REASONS = {
+    "auto": "Multiple shooting was chosen: for ordinary differential equations it is as exact as "
+    "the noise allows, and far quicker than a PINN.",
+    "shooting": "Multiple shooting was asked for.",
+    "pinn": "A physics-informed network was asked for.",
+}
 
-@np.errstate(all="ignore")
+
 def identify(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
-    """Fit and judge."""
+    """Check that the problem is well posed, solve it, and say what the result is worth."""
+    findings = check_posed(machine, runs)
     problem = Problem(machine, runs)
-    if job.method == "pinn" or job.search:
+    asked = "pinn" if job.search else job.method
+    if asked == "auto":
+        findings.append(Finding("method", "info", _REASONS[asked]))
+    if asked == "pinn":
         from ferro_learn_ros.learn.pinn import fit_pinn
 
-        method, solution = "pinn", fit_pinn(machine, runs, job)
-        fit = fit_at(problem, solution.values, np.concatenate(solution.states))
-        fit = replace(fit, free=~fit.free)
+        outcome = judge_solution(problem, fit_pinn(machine, runs, job), job)
     else:
-        method = "shooting"
-        fit = first_fit(problem, machine.system.values(), np.full(len(machine.file.states), 0.1))
-        fit = relax(linearise(problem, fit)).fit
-    settled = settle(problem, fit)
-    at, fit = settled.best, settled.best.fit
-    present = np.hstack(
-        [fit.used, np.broadcast_to(problem.samples.linked[:, None], fit.states.shape)]
+        with np.errstate(all="ignore"):  # A trial step may overflow, and is then refused.
+            account = account_for(search(problem, job.seed, job.progress), job.progress)
+            outcome = _outcome(account, asked, np.array(problem.losses))
+    return replace(outcome, findings=[*findings, *outcome.findings])
+
+
+def judge_solution(problem: Problem, solution: Solution, job: Job) -> Outcome:
+    """Judge a PINN's values as they are. Only the states and the noise are estimated anew."""
+    with np.errstate(all="ignore"):
+        fit = fit_at(problem, solution.values, np.concatenate(solution.states))
+        account = account_for(settle(problem, replace(fit, free=~fit.free)), job.progress)
+        account = replace(account, converged=account.converged and solution.converged)
+        outcome = _outcome(account, "pinn", solution.losses)
+    codes = {each.code for each in outcome.findings}
+    return replace(
+        outcome,
+        findings=[
+            *outcome.findings,
+            *(each for each in solution.findings if each.code not in codes),
+        ],
+        details={**outcome.details, **solution.details},
     )
-    rows = np.where(present, at.mended[1], np.nan)
-    judged = judge_parameters(machine.system.parameters, fit.values, at.by_values[1], rows)
+
+
+def _outcome(account: Account, asked: str, losses: Array) -> Outcome:
+    problem, fit, misfit = account.at.problem, account.at.fit, account.settled.misfit
+    judged, wrong = _judged(account), misfit.max() >= verdict.WRONG
+    estimates = [
+        replace(each, identified=each.identified and account.converged and not wrong)
+        for each in judged.estimates.values()
+    ]
+    last, logged = fit.layout[-1], np.flatnonzero(fit.used.any(axis=0))
+    details = {
+        "noise": {problem.machine.measured[i]: float(fit.noise[i]) for i in logged},
+        "misfit": {problem.machine.measured[i]: float(misfit[i]) for i in logged},
+        "terms": verdict.terms_of(account),
+    }
+    if not wrong:
+        details["regimes"] = verdict.regimes_of(account)
+    if account.event == "jump":
+        details["stretches"] = verdict.stretches_of(account, estimates)
+    assert fit.parts is not None
     return Outcome(
-        method,
-        judged.estimates,
-        settled.converged,
-        judged.findings,
-        judged.covariance,
-        problem.flow.longest_step(fit.states, fit.rows, fit.parts, problem.sizes(fit)),
-        details={
-            "misfit": float(settled.misfit.max()),
-            "white": settled.white,
-            "steps": len(problem.losses),
+        method="pinn" if asked == "pinn" else "shooting",
+        parameters={
+            name: estimates[index]
+            for name, index in zip(problem.machine.file.parameters, last, strict=True)
         },
+        converged=bool(account.converged and not wrong),
+        findings=[*verdict.findings_of(account, estimates), *judged.findings],
+        covariance=judged.covariance[np.ix_(last, last)],
+        longest_step=problem.flow.longest_step(fit.states, fit.rows, fit.parts, problem.sizes(fit)),
+        details=details,
+        sections=list(sections_of(account, estimates, judged.covariance, losses, _REASONS[asked])),
+    )
+
+
+def _judged(account: Account) -> Judgement:
+    """Judge each value. Those that a parameter jumps to are told apart by a number."""
+    parameters, names = [], []
+    for each in account.at.problem.parameters(account.at.fit):
+        names.append(each.name)
+        number = names.count(each.name)
+        parameters.append(replace(each, name=each.name + f" ({number})" * (number > 1)))
+    return judge_evidence(
+        parameters, account.values, account.evidence, account.rivals, account.zeroed
     )

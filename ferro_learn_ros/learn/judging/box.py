@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from ferro_learn_ros.model.system import Parameter
 
 _DECADES = 100.0
 """Positive bounds whose ratio is at least this give an order of magnitude, not a range."""
+_RIDGE = 1.0
+"""In the unit box. It keeps a step out of directions that the data do not show."""
 
 
 @dataclass(frozen=True)
@@ -53,3 +56,24 @@ class Box:
 
     def _warp(self, values: Array) -> Array:
         return np.where(self.by_ratio, np.log(np.where(self.by_ratio, values, 1.0)), values)
+
+
+def bounded_step(gram: Array, gradient: Array, place: Array, radius: float = math.inf) -> Array:
+    """Minimise a quadratic inside the unit box, damped until the step is within `radius`."""
+    if not len(place) or not radius:
+        return np.zeros_like(place)
+    curvature, axes = np.linalg.eigh(gram)
+    curvature, along = np.maximum(curvature, 0.0), axes.T @ gradient
+    ridge = max(_RIDGE, 1e-15 * curvature[-1])
+    while True:
+        while np.linalg.norm(along / (curvature + ridge)) > radius:
+            ridge *= 2
+        move: Array = -axes @ (along / (curvature + ridge))
+        if np.any((place + move < 0) | (place + move > 1)):
+            from scipy.optimize import lsq_linear  # Slow to import, and seldom needed.
+
+            root, bounds = np.sqrt(curvature + ridge), (-place, 1 - place)
+            move = lsq_linear(root[:, None] * axes.T, -along / root, bounds, "bvls", 1e-14).x
+        if not np.linalg.norm(move) > radius:
+            return move
+        ridge *= 8

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.learn.judging.box import Box
+from ferro_learn_ros.learn.judging.box import Box, bounded_step
 from ferro_learn_ros.learn.judging.combinations import combinations
 from ferro_learn_ros.learn.judging.residuals import forgets_soon, is_white, spectrum
 from ferro_learn_ros.model.system import Parameter
@@ -57,6 +57,10 @@ class Evidence:
         """Return the move to the best values, as far as the data show them."""
         return -self.covariance(_UNIFORM) @ (self.root.T @ self.offset)
 
+    def of(self, kept: NDArray[np.bool_]) -> Evidence:
+        """Return the evidence on some values, when the others are known."""
+        return Evidence(self.root[:, kept], self.offset)
+
 
 def judge_parameters(
     parameters: Sequence[Parameter], values: Array, jacobian: Array, residuals: Array
@@ -90,18 +94,34 @@ def evidence_of(jacobian: Array, residuals: Array, scale: Array) -> Evidence:
     return Evidence(discount @ root, discount @ (residuals[seen] @ pulls[seen]))
 
 
-def judge_evidence(parameters: Sequence[Parameter], values: Array, evidence: Evidence) -> Judgement:
-    """Judge values. If they are not the best that the data allow, their intervals grow by that."""
+def judge_evidence(
+    parameters: Sequence[Parameter],
+    values: Array,
+    evidence: Evidence,
+    rivals: Sequence[Array] = (),
+    zeroed: Sequence[int] = (),
+) -> Judgement:
+    """Judge values. Intervals grow to reach the best values, and any other reasonable `rivals`.
+
+    `zeroed` are terms that were left out of the fit.
+    """
     if not parameters:
         return Judgement({}, np.zeros((0, 0)), [])
     box, names = Box.of(parameters), np.array([each.name for each in parameters])
     scale, place = box.scale(values), box.place(values)
-    doubt, move = np.sqrt(np.diag(evidence.covariance())), evidence.best_move()
-    known = doubt < IDENTIFIED
-    beyond = np.maximum(-(place + move), place + move - 1)
-    pressed = known & (beyond > _PRESSED * doubt) & (np.minimum(place, 1 - place) < 1e-6)
-    inside = np.clip(place + move, 0, 1) - place if not np.any(beyond > 0) else 0 * move
-    covariance = evidence.covariance(_UNIFORM) + np.outer(inside, inside)
+    kept = ~np.isin(np.arange(len(values)), zeroed)
+    doubt = np.zeros(len(values))
+    covariance = np.diag(np.diag(evidence.covariance(_UNIFORM)))
+    doubt[kept] = np.sqrt(np.diag(evidence.of(kept).covariance()))
+    covariance[np.ix_(kept, kept)] = evidence.of(kept).covariance(_UNIFORM)
+    known, best = doubt < IDENTIFIED, place + evidence.best_move()
+    pressed = np.maximum(-best, best - 1) > _PRESSED * doubt
+    pressed &= known & kept & (np.minimum(place, 1 - place) < 1e-6)
+    gram = evidence.root.T @ evidence.root + _UNIFORM * np.eye(len(values))
+    move = bounded_step(gram, evidence.root.T @ evidence.offset, place)
+    for each in (move, *(box.place(rival) - place for rival in rivals)):
+        covariance += np.outer(each, each)
+    known &= np.diag(covariance) < np.where(kept, IDENTIFIED**2, np.inf)
     covariance *= np.outer(scale, scale)
     estimates = {
         each.name: Estimate(float(value), float(np.sqrt(variance)), each.unit, bool(good))
@@ -109,7 +129,8 @@ def judge_evidence(parameters: Sequence[Parameter], values: Array, evidence: Evi
             parameters, values, np.diag(covariance), known & ~pressed, strict=True
         )
     }
-    findings = _hidden(names, values, scale, evidence, ~known)
+    lost = doubt[kept] >= IDENTIFIED
+    findings = _hidden(names[kept], values[kept], scale[kept], evidence.of(kept), lost)
     for name, value in zip(names[pressed], values[pressed], strict=True):
         message = (
             f"{name} ended at its bound, {value:g}, and the data push it further. Widen its "
@@ -157,8 +178,8 @@ def _hidden(
     idle, tangled, findings = lost & alone, lost & ~alone, []
     if idle.any():
         message = (
-            f"These data hardly depend on {_some(names[idle].tolist())}. Log motion in which "
-            "that matters, or measure a state that it acts on; else move it to constants."
+            f"These data do not show {_some(names[idle].tolist())}. Log motion in which that "
+            "matters, or measure a state that it acts on; else move it to constants."
         )
         findings.append(Finding("not_excited", "warning", message))
     if tangled.any():

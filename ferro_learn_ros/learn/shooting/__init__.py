@@ -1,1 +1,1 @@
-"""Multiple shooting, with a node at every sample. `search.fit_by_shooting` is the entry."""
+"""Multiple shooting, with a node at every sample. `search` fits, and `account` finishes."""

@@ -8,18 +8,24 @@ from dataclasses import replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.judging.box import bounded_step
 from ferro_learn_ros.learn.shooting.problem import Errors, Fit, Problem
-from ferro_learn_ros.learn.shooting.samples import MAD_TO_STD
+from ferro_learn_ros.learn.shooting.samples import MAD_TO_STD, Indices
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 
-_RIDGE = 1.0
-"""In the unit box. It keeps a step out of directions that the data do not show."""
 _TRIES = 8
 """Ever shorter steps, before a descent counts as stuck."""
 _CORRECTIONS = 4
 """Of the states after a step. They remove the defects that the equations' curvature left."""
 _WILD = 4.0
 """Standard deviations, beyond which a miss says nothing about the noise."""
+_QUIETEST = 0.1
+"""Of all runs' noise: no run is trusted more, for one at rest can look perfect."""
+_FEW = 30
+"""Degrees of freedom that a run needs for a noise level of its own."""
+_PER_ROW = 0.01
+"""Of the cost. What the states alone could still gain counts against this, for it is spread
+over all samples."""
 
 
 def linearise(problem: Problem, fit: Fit) -> Smoother:
@@ -46,56 +52,71 @@ def descend(at: Smoother, steps: int, tolerance: float) -> tuple[Smoother, float
     return at, promise
 
 
+def promised(at: Smoother, radius: float = math.inf) -> tuple[Array, float]:
+    """Return the values' best move in the unit box, and the fall in cost that it should give."""
+    fit, box, rows = at.fit, at.problem.box(at.fit), at.mended[1]
+    move, free = np.zeros(len(fit.free)), fit.free
+    if not free.any():
+        return move, 0.0
+    scale = box.scale(fit.values)[free]
+    gram = at.gram[np.ix_(free, free)] * np.outer(scale, scale)
+    gradient = np.tensordot(rows, at.by_values[1], 2)[free] * scale
+    if not np.isfinite(gram.sum() + gradient.sum()):
+        return move, math.nan
+    move[free] = own = bounded_step(gram, gradient, box.place(fit.values)[free], radius)
+    return move, float(-2 * gradient @ own - own @ gram @ own)
+
+
 def step(at: Smoother, tolerance: float) -> tuple[Smoother, float]:
     """Make one step, if one lowers the cost. Also return the fall that a full step promised."""
     problem, fit, box = at.problem, at.fit, at.problem.box(at.fit)
-    (change, rows), free = at.mended, fit.free
-    scale, place = box.scale(fit.values)[free], box.place(fit.values)
-    if free.any():
-        follow, jacobian = at.by_values
-        jacobian = jacobian.reshape(rows.size, -1)
-        gram = (jacobian.T @ jacobian)[np.ix_(free, free)] * np.outer(scale, scale)
-        gradient = (rows.ravel() @ jacobian)[free] * scale
-    else:
-        follow, gram, gradient = np.zeros((*change.shape, len(free))), np.zeros((0, 0)), scale
-    now = np.sum((at.errors.misses * at.weights) ** 2) + np.sum(
-        (at.errors.defects / at.leeway) ** 2
-    )
-    if not np.isfinite(now + gram.sum() + gradient.sum() + change.sum()):
+    (change, rows), (move, by_values) = at.mended, promised(at)
+    by_states = np.sum((at.errors.misses * at.weights) ** 2) - np.sum(rows**2)
+    by_states += np.sum((at.errors.defects / at.leeway) ** 2)
+    promise = float(by_states / (1 + _PER_ROW * fit.used.sum()) + by_values)
+    if not math.isfinite(promise):
         return at, math.inf
-    move = _bounded_step(gram, gradient, place[free], math.inf)
-    promise = float(now - np.sum(rows**2) - 2 * gradient @ move - move @ gram @ move)
     if promise < tolerance:
         return at, promise
     cost, share = problem.cost(fit, at.errors, at.leeway), 1.0
     for _ in range(_TRIES):
-        full, linear = np.zeros(len(free)), np.zeros(len(free))
-        full[free], linear[free] = move, move * scale
-        values = np.where(free, box.values(place + full), fit.values)
-        trial = replace(fit, values=values, states=fit.states + share * change + follow @ linear)
-        trial, errors, reached = _corrected(at, trial, cost - share * promise / 2)
+        values = np.where(move != 0, box.values(box.place(fit.values) + move), fit.values)
+        follow = at.by_values[0] @ (move * box.scale(fit.values)) if move.any() else 0.0
+        trial = replace(fit, values=values, states=fit.states + share * change + follow)
+        trial, errors, reached = _corrected(at, trial, cost - share * (by_states + by_values) / 2)
         if reached < cost:
             problem.losses.append(_loss(problem, trial, errors))
             return Smoother(problem, trial, errors, problem.slopes(trial)), promise
         share /= 3
-        move = _bounded_step(gram, gradient, place[free], float(np.linalg.norm(move)) / 3)
+        move = promised(at, float(np.linalg.norm(move)) / 3)[0]
     return at, promise
 
 
-def noise_shown(at: Smoother) -> Array:
-    """Return each measurement's noise: its misses' size, over what the states leave of it."""
+def with_noise_shown(at: Smoother) -> Fit:
+    """Return the fit with the noise that its misses show; by run, where runs clearly differ."""
     fit, samples = at.fit, at.problem.samples
-    rows, noise = at.mended[1], fit.noise.copy()
+    noise, loudness = fit.noise.copy(), np.ones(fit.used.shape)
     for column, used in enumerate(fit.used.T):
-        expected = at.redundancy[used, column]
-        if expected.sum() < 1:
-            continue
-        misses = rows[used, column] / at.weights[used, column]
-        typical = MAD_TO_STD * np.median(np.abs(misses))
-        tame = np.abs(misses) <= _WILD * max(typical, noise[column])
-        dof = expected[tame].sum() - fit.free.sum() * used.sum() / fit.used.sum()
-        noise[column] = math.sqrt(np.sum(misses[tame] ** 2) / max(dof, 1.0))
-    return np.fmax(noise, samples.least_noise)
+        level, dof = _level(at, np.flatnonzero(used), column)
+        noise[column] = max(level if dof >= 1 else noise[column], samples.least_noise[column])
+        for run in samples.slices if len(samples.slices) > 1 else ():
+            level, dof = _level(at, run.start + np.flatnonzero(used[run]), column)
+            level = max(level, samples.least_noise[column], _QUIETEST * noise[column])
+            if dof > _FEW and abs(math.log(level / noise[column])) > _WILD / math.sqrt(2 * dof):
+                loudness[run, column] = level / noise[column]
+    return replace(fit, noise=noise, loudness=loudness)
+
+
+def _level(at: Smoother, rows: Indices, column: int) -> tuple[float, float]:
+    """Return the misses' size, over what the states leave of it, and their degrees of freedom."""
+    if not len(rows):
+        return 0.0, 0.0
+    fit = at.fit
+    misses = at.mended[1][rows, column] / at.weights[rows, column]
+    assumed = np.broadcast_to(fit.noise * fit.loudness, fit.used.shape)[rows, column]
+    tame = np.abs(misses) <= _WILD * np.maximum(MAD_TO_STD * np.median(np.abs(misses)), assumed)
+    dof = at.redundancy[rows[tame], column].sum() - fit.free.sum() * len(rows) / fit.used.sum()
+    return math.sqrt(np.sum(misses[tame] ** 2) / max(dof, 1.0)), float(dof)
 
 
 def drift_shown(at: Smoother) -> tuple[Array, Array]:
@@ -124,25 +145,6 @@ def _corrected(at: Smoother, trial: Fit, enough: float) -> tuple[Fit, Errors, fl
             break
         trial, errors, cost = closer, left, lower
     return trial, errors, cost
-
-
-def _bounded_step(gram: Array, gradient: Array, place: Array, radius: float) -> Array:
-    """Minimise the quadratic model inside the unit box, damped to a length of about `radius`."""
-    if not len(place):
-        return place
-    curvature, axes = np.linalg.eigh(gram)
-    curvature, along = np.maximum(curvature, 0.0), axes.T @ gradient
-    ridge = max(_RIDGE, 1e-15 * curvature[-1])
-    while np.linalg.norm(along / (curvature + ridge)) > radius > 0:
-        ridge *= 2
-    move: Array = -axes @ (along / (curvature + ridge))
-    if np.all((place + move >= 0) & (place + move <= 1)):
-        return move
-    from scipy.optimize import lsq_linear  # Slow to import, and seldom needed.
-
-    root = np.sqrt(curvature + ridge)
-    bounds = (-place, 1 - place)
-    return np.asarray(lsq_linear(root[:, None] * axes.T, -along / root, bounds, "bvls", 1e-14).x)
 
 
 def _loss(problem: Problem, fit: Fit, errors: Errors) -> float:

@@ -36,6 +36,8 @@ class Batched:
             ca.Function("rows", [ca.vertcat(x, u, p)], [each], {"cse": True})
             for each in (value, both)
         ]
+        self.operations: int = self._functions[1].n_instructions()
+        """Of one row with its slopes."""
         self._kernels: dict[tuple[bool, int], Kernel] = {}
 
     def __call__(self, states: Array, inputs: Array, values: Array) -> Array:
@@ -78,7 +80,7 @@ class Flow:
 
     def ends(self, states: Array, values: Array, parts: Indices) -> Array:
         """Return where each interval ends, after so many Runge–Kutta steps. Zero skips it."""
-        return self._integrate(states[:, :, None], values, parts)[:, :, 0]
+        return self.carry(np.arange(len(states)), states[:, :, None], values, parts)[:, :, 0]
 
     def ends_with_slopes(self, states: Array, values: Array, parts: Indices) -> tuple[Array, Array]:
         """Return `ends` and their derivatives by the state, and then by the parameters."""
@@ -86,7 +88,7 @@ class Flow:
         slopes = np.broadcast_to(
             np.eye(size, size + values.shape[1]), (count, size, size + values.shape[1])
         )
-        both = self._integrate(np.dstack([states, slopes]), values, parts)
+        both = self.carry(np.arange(count), np.dstack([states, slopes]), values, parts)
         return both[:, :, 0], both[:, :, 1:]
 
     def refine(self, states: Array, values: Array, tolerance: Array) -> tuple[Indices, Array]:
@@ -135,18 +137,22 @@ class Flow:
         radii = np.abs(np.linalg.eigvals(slopes[:, :, : states.shape[1]])).max(axis=1)
         return float(np.quantile(radii, 0.9))
 
-    def _integrate(self, start: Array, values: Array, parts: Indices) -> Array:
+    def carry(self, rows: Indices, start: Array, values: Array, parts: Indices) -> Array:
+        """Integrate over some intervals: the state, in column 0, and any derivatives beside it.
+
+        The last columns are the derivatives by the parameters.
+        """
         result = start.copy()
-        for part in range(parts.max()):
+        for part in range(parts.max(initial=0)):
             due = np.flatnonzero(parts > part)
-            for rows in np.array_split(due, math.ceil(len(due) / (4 * _CHUNK))):
-                change = self._change[rows] / parts[rows, None]
-                inputs, step = self._inputs[rows] + part * change, self._steps[rows] / parts[rows]
-                result[rows] = self._step(result[rows], inputs, change, values[rows], step)
+            for some in np.array_split(due, math.ceil(len(due) / (4 * _CHUNK))):
+                change = self._change[rows[some]] / parts[some, None]
+                inputs = self._inputs[rows[some]] + part * change
+                step = self._steps[rows[some]] / parts[some]
+                result[some] = self._step(result[some], inputs, change, values[some], step)
         return result
 
     def _step(self, start: Array, inputs: Array, change: Array, values: Array, dt: Array) -> Array:
-        """Make one step of the state, in column 0, and of any derivatives beside it."""
         size, h = start.shape[1], dt[:, None, None]
 
         def rate(at: Array, share: float) -> Array:
@@ -156,7 +162,7 @@ class Flow:
             value, slopes = self.rates.with_slopes(*arguments)
             both: Array = slopes[:, :, :size] @ at
             both[:, :, 0] = value
-            both[:, :, 1 + size :] += slopes[:, :, size:]
+            both[:, :, at.shape[2] - values.shape[1] :] += slopes[:, :, size:]
             return both
 
         k1 = rate(start, 0.0)

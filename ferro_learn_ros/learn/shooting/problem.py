@@ -18,10 +18,13 @@ from ferro_learn_ros.learn.shooting.flow import Batched, Flow
 from ferro_learn_ros.learn.shooting.samples import Indices, Mask, Samples, wrap
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.model.system import Parameter
 
 OUTLIER = 3.0
 """Standard deviations. The loss is a square up to here, which costs Gaussian noise under 1% of
 its information, and a logarithm beyond."""
+_STEP = 10.0
+"""An input steps if it changes by so many times its neighbours' change, and that share of all."""
 _ROUNDING = 1e-11
 """Of a state's value: a defect is never held to less."""
 
@@ -48,7 +51,9 @@ class Fit:
     parts: Indices | None = None
     """Runge–Kutta steps in each interval. Without, the midpoint rule, which cannot diverge."""
     inexact: Array | float = 0.0
-    """(samples, states): the integrator's error, where shorter steps do not cure it."""
+    """(samples, states): the error of integrating, where shorter steps do not cure it."""
+    loudness: Array | float = 1.0
+    """(samples, measurements): by which a run's noise differs from that of all runs."""
 
     @property
     def rows(self) -> Array:
@@ -88,11 +93,21 @@ class Problem:
         self.losses: list[float] = []
         """After each step so far: the misses' and defects' mean size, relative to the signals'."""
 
+    def parameters(self, fit: Fit) -> list[Parameter]:
+        """Return the parameter that each of a fit's values belongs to."""
+        owner = np.arange(len(fit.values))
+        if len(owner) > fit.layout.shape[1]:
+            owner[fit.layout] = np.arange(fit.layout.shape[1])
+        return [self.machine.system.parameters[index] for index in owner]
+
     def box(self, fit: Fit) -> Box:
         """Return the bounds of a fit's values."""
-        owner = np.zeros(len(fit.values), dtype=int)
-        owner[fit.layout] = np.arange(fit.layout.shape[1])
-        return Box.of([self.machine.system.parameters[index] for index in owner])
+        return Box.of(self.parameters(fit))
+
+    @property
+    def driven(self) -> list[int]:
+        """The states on which a force can act: all but those with an equation like `x: v`."""
+        return [i for i in range(len(self.machine.file.states)) if i not in self.machine.velocities]
 
     def errors(self, fit: Fit) -> Errors:
         """Evaluate a fit."""
@@ -137,15 +152,15 @@ class Problem:
 
     def cost(self, fit: Fit, errors: Errors, leeway: Array) -> float:
         """Return twice the negative log-likelihood, less its constants; infinity for NaN."""
-        squares = (errors.misses / fit.noise)[fit.used] ** 2
+        squares = (errors.misses / (fit.noise * fit.loudness))[fit.used] ** 2
         beyond = OUTLIER**2 * np.log(np.maximum(squares / OUTLIER**2, 1.0))
         total = np.sum(np.minimum(squares, OUTLIER**2) + beyond)
         return float(np.nan_to_num(total + np.sum((errors.defects / leeway) ** 2), nan=np.inf))
 
     def sizes(self, fit: Fit) -> Array:
         """Return how far each state ranges; one of its units if it never moves."""
-        spread = np.maximum(fit.states.std(axis=0), 1e-3 * np.abs(fit.states).mean(axis=0))
-        return np.where(spread > 1e-12, spread, 1.0)
+        spread, level = fit.states.std(axis=0), np.abs(fit.states).mean(axis=0)
+        return np.where(spread > 1e-9 * level + 1e-14, spread, np.maximum(level, 1.0))
 
     def refined(self, fit: Fit) -> Fit:
         """Return it with Runge–Kutta steps so short that their error is lost in the noise."""
@@ -157,7 +172,19 @@ class Problem:
         parts, errors = self.flow.refine(fit.states, fit.rows, share * self.sizes(fit))
         # A jump in the equations moves to a neighbouring interval as the fit does.
         nearby = np.max([np.roll(errors, shift, axis=0) for shift in range(-2, 3)], axis=0)
-        return replace(fit, parts=parts, inexact=3 * nearby)
+        return replace(fit, parts=parts, inexact=3 * nearby + self._untimed(fit))
+
+    def _untimed(self, fit: Fit) -> Array | float:
+        """Return what is not known of an interval in which an input steps: the log omits when."""
+        before, after = self.flow.inputs_at(0.0), self.flow.inputs_at(1.0)
+        change = np.abs(after - before)
+        usual = np.maximum(np.roll(change, 1, axis=0), np.roll(change, -1, axis=0))
+        steps = (change > _STEP * usual) & (change > np.ptp(before, axis=0) / _STEP)
+        if not steps.any():
+            return 0.0
+        after = np.where(steps, after, before)
+        early, late = (self.flow.rates(fit.states, each, fit.rows) for each in (before, after))
+        return np.asarray(np.nan_to_num(np.abs(late - early)) * self.samples.steps[:, None] / 2)
 
     def _to_next(self, fit: Fit, states: Array) -> Array:
         change, angles = np.roll(fit.states, -1, axis=0) - states, list(self.machine.angles)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import casadi as ca
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.judging.residuals import is_white
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 
@@ -26,6 +28,10 @@ _LEAST_NOISE = 1e-6
 """Of a signal's spread. Below it, the rounding of a file's digits and of the integrator show."""
 _SPIKE = 5.0
 """Standard deviations from the neighbours' median: one Gaussian sample in a million."""
+_BURST = 30
+"""Samples for which a sensor may read nonsense."""
+_TELLING = 100
+"""Samples, with fewer of which motion may pass for noise."""
 
 
 @dataclass(frozen=True)
@@ -126,14 +132,23 @@ class Samples:
         each = [np.nanstd(column) if np.isfinite(column).any() else 0.0 for column in self.tidy.T]
         return np.maximum(each, self.roughness)
 
+    @cached_property
+    def moves(self) -> bool:
+        """Whether any measurement or input is more than one level and white noise."""
+        each = [column[np.isfinite(column)] for column in (*self.tidy.T, *self.inputs.T)]
+        short = len(self.time) < _TELLING
+        return short or not all(is_white(c - np.mean(c)) for c in each if len(c) and np.ptp(c))
+
     def without_spikes(self, values: Array, noise: Array) -> Array:
         """Return a value for each measurement, with NaN for those far from their neighbours."""
         result = values.copy()
         for rows, column in self.series():
             series = values[rows, column]
             slope = median_of(np.abs(np.diff(series, append=series[-1])), 9)
-            far = np.abs(series - median_of(series, 7)) > _SPIKE * noise[column] + 3 * slope
-            result[rows[far], column] = np.nan
+            far = _SPIKE * noise[column] + 3 * slope
+            kept = np.flatnonzero(np.abs(series - median_of(series, 7)) <= far)
+            kept = kept[~_bursts(series[kept], 2 * far[kept])]
+            result[np.delete(rows, kept), column] = np.nan
         return result
 
     def series(self) -> list[tuple[Indices, int]]:
@@ -155,6 +170,15 @@ def median_of(values: Array, width: int) -> Array:
     """Return the running median."""
     windows = sliding_window_view(np.pad(values, width // 2, "reflect"), width)
     return np.sort(windows, axis=1)[:, width // 2]
+
+
+def _bursts(values: Array, far: Array) -> Mask:
+    """Mark the values between a leap and one that soon undoes it."""
+    leaps, inside = np.diff(values), np.zeros(len(values), dtype=bool)
+    for out, back in pairwise(np.flatnonzero(np.abs(leaps) > far[:-1])):
+        if back - out <= _BURST and leaps[out] * leaps[back] < 0 and not inside[out]:
+            inside[out + 1 : back + 1] = True
+    return inside
 
 
 def _differences(time: Array, values: Array, order: int) -> Array:

@@ -1,149 +1,164 @@
-"""From a first guess to the best fit: trust the data first, and then the equations more and more."""
+"""Finds the best fit from the parameters' own start, and from others if that one fails."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import casadi as ca
 import numpy as np
 
+from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.judging.residuals import forgets_soon, is_white
+from ferro_learn_ros.learn.judging.box import Box
+from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.learn.shooting.descent import (
     descend,
     drift_shown,
     linearise,
-    noise_shown,
+    promised,
     reweigh,
-    step,
+    with_noise_shown,
 )
-from ferro_learn_ros.learn.shooting.problem import Fit, Problem
+from ferro_learn_ros.learn.shooting.horizon import Settled, relax, settle
+from ferro_learn_ros.learn.shooting.problem import Problem
 from ferro_learn_ros.learn.shooting.smoother import Smoother
+from ferro_learn_ros.learn.shooting.start import first_fit
+from ferro_learn_ros.logs.runs import Run
 
-CLOSE = 0.01
-"""A fall in cost that is not worth a step: a tenth of a standard deviation."""
-_ROUNDS = 30
-_TIGHTER = 8.0
-"""By which each stage divides the drift."""
-_EXACT = 0.05
-"""Degrees of freedom left to the defects, below which the equations hold as if exactly."""
-_PERIODS = 3.0
-"""Of the motion: the horizon over which a misfit is measured."""
-_HOPELESS = 0.1
-"""A misfit beyond which a longer horizon only bends the parameters."""
+_FILLS = (0.1, 1.0, -1.0, 10.0)
+"""Where states start that no measurement shows. Zero is too often a singular point."""
+_SUSPECT = 0.03
+"""A misfit that may be a false minimum's."""
+_EXCERPT = 1200
+"""Samples on which other starts are tried."""
+_STARTS = 6
+_BUSIEST = 4e6
+"""Operations that all slopes take. A larger machine gets fewer starts."""
+_PATIENCE = 25
+"""Steps from one start."""
+_STRICT = 1e-3
+"""Of the first drift."""
+_RIGID = 6.0
+"""Degrees of freedom in the defects. A start that needs fewer leaves nothing to improve on."""
+_SCAN = 150
+"""Values across its bounds, for a parameter that may hide a narrow valley, as a frequency does."""
+_BETTER = 15.0
+"""A fall in `Smoother.surprise` that chance does not give."""
 
 
 @dataclass(frozen=True)
-class Settled:
-    """Where a search ended."""
-
-    best: Smoother
-    """The fit whose values are given."""
-    loose: Smoother
-    """With the drift that the data show."""
-    tight: Smoother
-    """With the least drift that was reached."""
-    misfit: Array
-    """For each measurement, the error that is not noise, as a share of its spread."""
-    white: bool
-    """Whether the equations leave nothing but white noise."""
-    converged: bool
+class _Start:
+    values: Array
+    fill: float = _FILLS[0]
+    strict: bool = False
+    """Whether the states obey the equations from the first step, as in single shooting. A state
+    that is free to follow the data can shrink instead, if the parameters scale it."""
 
 
-def relax(at: Smoother, rounds: int = _ROUNDS) -> Smoother:
-    """Fit the values together with the noise and the drift, until none of them moves."""
-    samples = at.problem.samples
-    for _ in range(rounds):
-        at, promise = step(at, 10 * CLOSE)
-        calm = True
-        for _ in range(2):
-            ratio, dof = drift_shown(at)
-            noise = np.minimum(noise_shown(at), 1.5 * samples.roughness)
-            if not np.isfinite(ratio.sum() + noise.sum()):
-                return at
-            moving = np.abs(np.log(ratio + 1e-12)) > np.sqrt(2 / (dof + 1e-12)) + 0.15
-            calm &= not moving.any() and np.allclose(noise, at.fit.noise, rtol=0.1, atol=0)
-            drift = at.fit.drift * np.sqrt(np.clip(ratio, 0.04, 100.0) ** (dof > 0.5))
-            at = reweigh(at, replace(at.fit, noise=noise, drift=drift))
-            if calm:
+def search(problem: Problem, seed: int, progress: Progress) -> Settled:
+    """Fit the parameters, the states and the noise."""
+    progress("Following the data", 0.1)
+    first = _relaxed(problem, _Start(problem.machine.system.values()))
+    progress("Lengthening the horizon", 0.3)
+    settled = settle(problem, first.fit) if first else None
+    if settled and (settled.white or settled.misfit.max() < _SUSPECT):
+        return settled
+    progress("Trying other starts", 0.5)
+    start = _better_start(problem, first.fit.values if first else None, seed)
+    other = _relaxed(problem, start) if start else None
+    if other:
+        rival = settle(problem, other.fit)
+        if not settled or rival.white or rival.loose.surprise < settled.loose.surprise:
+            return rival
+    if not settled:
+        raise InputError(
+            "equations: they give NaN or infinity on these data, from every start that was tried. "
+            "Look for a division by zero, or a root or logarithm of a negative number."
+        )
+    return settled
+
+
+def _relaxed(problem: Problem, start: _Start) -> Smoother | None:
+    fit = first_fit(problem, start.values, np.full(len(problem.machine.file.states), start.fill))
+    at = linearise(problem, fit)
+    if start.strict:
+        at = reweigh(at, replace(fit, drift=_STRICT * fit.drift, noise=problem.samples.spread))
+        for _ in range(4):
+            at = descend(at, 6, 1.0)[0]
+            at = reweigh(at, with_noise_shown(at))
+    at = relax(at, _PATIENCE)
+    return at if at.surprise < 1e300 else None
+
+
+def _better_start(whole: Problem, reached: Array | None, seed: int) -> _Start | None:
+    """Return a start that explains an excerpt clearly better than the values reached."""
+    problem = whole if len(whole.samples.time) <= _EXCERPT else _excerpt(whole)
+    best = None if reached is None else _relaxed(problem, _Start(reached))
+    found = None
+    for start in _starts(problem, best, seed):
+        at = _relaxed(problem, start)
+        if at and (not best or at.surprise < best.surprise - _BETTER):
+            best, found = at, replace(start, values=at.fit.values)
+            if drift_shown(at)[1].sum() < _RIGID:
                 break
-        if calm and promise < 4:
-            break
-    return at
+    return found
 
 
-def settle(problem: Problem, fit: Fit) -> Settled:
-    """Take a relaxed fit to the longest horizon that its equations bear."""
-    fit = replace(problem.refined(fit), used=problem.samples.seen)
-    loose = relax(linearise(problem, fit), _ROUNDS // 3)
-    tight, misfit, promise = _tighten(loose)
-    series = residual_series(tight)
-    exact = _freedom(tight) < _EXACT and promise < 1
-    white = exact and all(map(is_white, series))
-    if exact and all(is_white(each) or forgets_soon(each) for each in series):
-        tight, promise = descend(tight, 10, CLOSE)
-        return Settled(tight, loose, tight, misfit * (not white), white, promise < 1)
-    loose, promise = descend(loose, 20, CLOSE)
-    return Settled(loose, loose, tight, misfit, white, promise < 1)
+def _starts(problem: Problem, near: Smoother | None, seed: int) -> Iterator[_Start]:
+    rng, system = np.random.default_rng(seed), problem.machine.system
+    work = problem.flow.rates.operations * len(problem.samples.time)
+    if near and work < _BUSIEST:
+        yield from map(_Start, _scanned(near))
+    yield _Start(system.values(), strict=True)
+    box = Box.of(system.parameters)
+    count = min(_STARTS, int(_STARTS * _BUSIEST / work)) if near else _STARTS
+    # A Latin hypercube: each parameter tries each part of its range once.
+    places = [(rng.permutation(count) + 0.5) / max(count, 1) for _ in box.lower]
+    for index, place in enumerate(np.reshape(places, (len(places), count)).T):
+        yield _Start(box.values(place), _FILLS[(index + 1) % len(_FILLS)], index % 3 == 2)
 
 
-def residual_series(at: Smoother) -> list[Array]:
-    """Return each measurement's weighed misses, in order of time."""
-    weighed = at.errors.misses * at.weights
-    return [weighed[used, column] for column, used in enumerate(at.fit.used.T)]
+def _scanned(at: Smoother) -> Iterator[Array]:
+    """Yield the most promising values of each parameter inside a sine."""
+    problem, fit = at.problem, at.fit
+    box, (x, u, p) = problem.box(fit), problem.machine.symbols()
+    both = ca.vertcat(problem.machine.system.dynamics(x, u, p, 0), problem.machine.measure(x, u, p))
+    for index in _inside_sines(both, p)[:_STARTS]:
+        trials = np.tile(box.place(fit.values), (_SCAN, 1))
+        trials[:, index] = (np.arange(_SCAN) + 0.5) / _SCAN
+        costs = []
+        for place in trials:
+            trial = linearise(problem, replace(fit, values=box.values(place)))
+            move, fall = promised(trial)
+            costs.append(np.sum(trial.mended[1] ** 2) - fall)
+            place += move
+        yield from (box.values(trials[best]) for best in np.argsort(costs)[:2])
 
 
-def horizon(at: Smoother) -> float:
-    """Return for how many seconds a fit's states follow the equations before the data pull them."""
-    samples, size = at.problem.samples, at.fit.states.shape[1]
-    return float(samples.steps.sum() / (np.sum(~samples.linked) + _freedom(at) / size))
+def _inside_sines(expression: ca.SX, parameters: ca.SX) -> list[int]:
+    pending, seen, inside = list(expression.nonzeros()), set(), set()
+    while pending:
+        node = pending.pop()
+        if node.element_hash() in seen:
+            continue
+        seen.add(node.element_hash())
+        if node.is_op(ca.OP_SIN) or node.is_op(ca.OP_COS):
+            inside.update(np.flatnonzero(ca.which_depends(node, parameters, 1, False)).tolist())
+        pending += [node.dep(i) for i in range(node.n_dep())]
+    return sorted(inside)
 
 
-def _tighten(at: Smoother) -> tuple[Smoother, Array, float]:
-    """Shrink the drift in stages. Return the last stage, the misfit, and the fall still promised."""
-    problem, noise = at.problem, at.fit.noise
-    far, misfit, promise = _PERIODS * _period(at), None, math.inf
-    for _ in range(_ROUNDS):
-        freedom = _freedom(at)
-        # With little freedom left, it falls as the square of the drift.
-        factor = _TIGHTER if freedom > 2 else max(2 * math.sqrt(freedom / _EXACT), 1.0)
-        at = reweigh(at, replace(at.fit, drift=at.fit.drift / factor))
-        at, promise = descend(at, 8, 0.3)
-        at = reweigh(at, replace(at.fit, noise=noise_shown(at)))
-        if misfit is None and horizon(at) > far:
-            misfit = _misfit(at, noise)
-        if _freedom(at) < _EXACT or (misfit is not None and misfit.max() > _HOPELESS):
-            break
-    finer = problem.refined(at.fit)
-    if np.any(finer.parts > at.fit.parts) or np.any(finer.inexact):
-        at = linearise(problem, finer)
-    at, promise = descend(at, 8, 0.3)
-    return at, _misfit(at, noise) if misfit is None else misfit, promise
-
-
-def _freedom(at: Smoother) -> float:
-    return float(drift_shown(at)[1].sum())
-
-
-def _period(at: Smoother) -> float:
-    """Return the period of a sine that is as lively as the liveliest measurement, in seconds."""
-    samples, fit = at.problem.samples, at.fit
-    seen = at.problem.measure(fit.states, samples.inputs, fit.rows)[:, samples.seen.any(axis=0)]
-    moves = np.abs(np.diff(seen, axis=0)[samples.linked[:-1]]).sum(axis=0)
-    # A sine travels four amplitudes in a period.
-    periods = moves / (4 * math.sqrt(2) * samples.spread[samples.seen.any(axis=0)])
-    return float(samples.steps.sum() / max(np.nanmax(periods), 1e-9))
-
-
-def _misfit(at: Smoother, noise: Array) -> Array:
-    """Return the misses' size, less outliers and noise, as a share of each measurement's spread."""
-    samples = at.problem.samples
-    misses = samples.without_spikes(np.where(samples.seen, at.errors.misses, np.nan), noise)
-    shares = np.zeros(len(noise))
-    for column, values in enumerate(misses.T):
-        series = values[np.isfinite(values)]
-        if not is_white(series):
-            lasting = np.mean(series[1:] * series[:-1])
-            excess = max(lasting, np.mean(series**2) - noise[column] ** 2, 0.0)
-            shares[column] = math.sqrt(excess) / samples.spread[column]
-    return shares
+def _excerpt(problem: Problem) -> Problem:
+    """Return the liveliest stretches of the runs, as a smaller problem."""
+    samples, length = problem.samples, _EXCERPT // min(len(problem.samples.runs), 3)
+    pieces = []
+    for run, rows in zip(samples.runs, samples.slices, strict=True):
+        tidy = np.ma.masked_invalid(samples.tidy[rows] / samples.spread)
+        for first in range(0, len(run.time) - 1, length):
+            part = slice(first, first + length)
+            piece = Run(run.name, run.time[part], run.inputs[part], run.measured[part])
+            pieces.append((float(np.ma.filled(tidy[part].var(axis=0), 0).sum()), piece))
+    pieces.sort(key=lambda each: -each[0] * len(each[1].time))
+    enough = np.searchsorted(np.cumsum([len(piece.time) for _, piece in pieces]), _EXCERPT) + 1
+    return Problem(problem.machine, [piece for _, piece in pieces[:enough]])

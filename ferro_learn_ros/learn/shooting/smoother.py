@@ -27,7 +27,9 @@ class Smoother:
         self.problem, self.fit, self.errors, self.slopes = problem, fit, errors, slopes
         samples, (count, size) = problem.samples, fit.states.shape
         self.leeway = problem.leeway(fit)
-        self.weights = fit.used / np.maximum(fit.noise, np.abs(errors.misses) / OUTLIER)
+        self.weights = fit.used / np.maximum(
+            fit.noise * fit.loudness, np.abs(errors.misses) / OUTLIER
+        )
         sizes = problem.sizes(fit)
         self._unit = sizes * np.min((fit.noise / samples.spread)[samples.seen.any(axis=0)])
         self._seen = slopes.misses_by_state * self.weights[:, :, None] * self._unit
@@ -88,6 +90,18 @@ class Smoother:
             slopes.misses_by_values * self.weights[:, :, None], slopes.defects_by_values
         )
 
+    @cached_property
+    def gram(self) -> Array:
+        """The information on the values, whatever the states."""
+        flat = self.by_values[1].reshape(self.mended[1].size, -1)
+        return flat.T @ flat
+
+    @property
+    def residuals(self) -> Array:
+        """The rows at the best states, with NaN where there is none."""
+        linked = np.broadcast_to(self.problem.samples.linked[:, None], self.leeway.shape)
+        return np.where(np.hstack([self.fit.used, linked]), self.mended[1], np.nan)
+
     def simulate(self, draws: int) -> tuple[Array, Array]:
         """`solve`, for errors as random as the weights assume. Each call draws the same."""
         rng = np.random.default_rng(0)
@@ -111,6 +125,6 @@ class Smoother:
         pivots = np.log(np.abs(self._factors[2 * self._width])).sum()
         unlinked = 2 * np.log(self.leeway[~linked] / self._unit).sum()
         starts = 2 * (~linked).sum() * np.log(self.problem.sizes(fit) / self._unit).sum()
-        noise = 2 * fit.used.sum(axis=0) @ np.log(fit.noise)
+        noise = 2 * np.sum(fit.used * np.log(fit.noise * fit.loudness))
         cost = self.problem.cost(fit, self.errors, self.leeway)
         return float(np.nan_to_num(cost + noise + pivots - unlinked + starts, nan=np.inf))

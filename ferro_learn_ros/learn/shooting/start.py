@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.shooting.descent import descend, linearise
 from ferro_learn_ros.learn.shooting.problem import Fit, Problem
 from ferro_learn_ros.learn.shooting.samples import Mask
 
@@ -15,6 +16,7 @@ _INVERSIONS = 12
 """Gauss–Newton steps that turn each sample's measurements into states."""
 _KINEMATIC = 0.03
 """How much of its motion an equation like `x: v` may miss at first. The others may miss all."""
+_OBEDIENT = 1e-3
 
 
 def first_fit(problem: Problem, values: Array, fill: Array) -> Fit:
@@ -27,7 +29,12 @@ def first_fit(problem: Problem, values: Array, fill: Array) -> Fit:
                 for rows in samples.slices:
                     states[rows, velocity] = np.gradient(states[rows, position], samples.time[rows])
                 shown[velocity] = True
-    return fit_at(problem, values, states)
+    fit = fit_at(problem, values, states)
+    if shown.all():
+        return fit
+    # The hidden states obey their equations, driven by those that are shown.
+    fit = replace(fit, free=~fit.free, drift=np.where(shown, 1.0, _OBEDIENT) * fit.drift)
+    return fit_at(problem, values, descend(linearise(problem, fit), 4, 1.0)[0].fit.states)
 
 
 def fit_at(problem: Problem, values: Array, states: Array) -> Fit:

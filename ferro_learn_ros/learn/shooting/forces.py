@@ -1,0 +1,97 @@
+"""Finds the spells in which something pushed, and how hard. Elsewhere the equations hold.
+
+Each interval gets a drift of its own, as large as the defects around it. Where that stands out,
+something pushed; the defects there, over the intervals' lengths, are its force.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.shooting.descent import drift_shown, reweigh, step
+from ferro_learn_ros.learn.shooting.horizon import Settled, horizon, relax, settle
+from ferro_learn_ros.learn.shooting.samples import Mask
+from ferro_learn_ros.learn.shooting.smoother import Smoother
+
+_ROUNDS = 3
+"""Each finds the pushes that stand out once the stronger ones are allowed for."""
+_CALMER = 0.1
+"""Of the first drift: what may be left between the pushes."""
+_MOST = 0.5
+"""Of the time. A force that acts for longer belongs in the equations."""
+_FELT = 0.2
+"""Of a spell's largest force: where the spell is said to begin and end."""
+_FAINT = 0.03
+"""Of the largest force of all: a spell with less is not told."""
+
+
+def with_forces(settled: Settled) -> Settled | None:
+    """Return a fit with pushes, if the motion between them is far calmer than the whole."""
+    at, problem = settled.loose, settled.loose.problem
+    samples, first = problem.samples, at.fit.drift
+    driven = np.isin(np.arange(len(first)), problem.driven)
+    pushed = np.zeros(len(samples.time), dtype=bool)
+    width = 2 * max(round(0.75 * horizon(at) / np.median(samples.steps[samples.linked])), 2) + 1
+    for _ in range(_ROUNDS):
+        drift = at.fit.drift
+        usual = drift * np.sqrt(samples.steps)[:, None] * driven
+        slack = np.maximum(at.fit.slack, usual)
+        at = _adapted(reweigh(at, replace(at.fit, drift=0.03 * drift, slack=slack)), width, 6)
+        rough = np.any(at.fit.slack > usual, axis=1)
+        pushed |= _around(rough.astype(float)[:, None], width)[:, 0] > 0
+        if not 0 < pushed.mean() < _MOST:
+            return None
+        slack = np.maximum(2 * at.fit.slack, usual) * pushed[:, None]
+        at = relax(reweigh(at, replace(at.fit, drift=0.3 * drift, slack=slack)), 8)
+        calm = (at.fit.drift < _CALMER * first) | (drift_shown(at)[1] < 3)
+        if calm[driven].all():
+            at = _adapted(at, width // 4 * 2 + 1, 4)
+            return settle(problem, replace(at.fit, slack=2 * at.fit.slack))
+        if not np.any((at.fit.drift < drift / 2)[driven]):
+            return None
+    return None
+
+
+def forces_of(at: Smoother) -> Array:
+    """Return what each state's rate had beyond its equation, in each interval."""
+    steps = at.problem.samples.steps[:, None]
+    defects = at.mended[1][:, len(at.fit.noise) :] * at.leeway
+    return np.asarray(defects / np.where(steps > 0, steps, np.inf))
+
+
+def spells_of(at: Smoother) -> list[slice]:
+    """Return the rows of each push."""
+    strength = np.abs(forces_of(at))
+    strength = np.max(strength / np.maximum(strength.max(axis=0), 1e-300) * (at.fit.slack > 0), 1)
+    spells = []
+    for rows in _stretches(at.fit.slack.any(axis=1) & at.problem.samples.linked):
+        felt = rows.start + np.flatnonzero(strength[rows] >= _FELT * strength[rows].max())
+        if strength[rows].max() > _FAINT:
+            spells.append(slice(int(felt[0]), int(felt[-1]) + 1))
+    return spells
+
+
+def _adapted(at: Smoother, width: int, rounds: int) -> Smoother:
+    """Scale each defect's slack by how large the defects around it are, against chance."""
+    count = len(at.fit.noise)
+    for index in range(rounds):
+        found = _around(at.mended[1][:, count:] ** 2, width)
+        chance = _around(at.redundancy[:, count:], width)
+        ratio = np.clip(np.nan_to_num(found / chance), 0.1, 10.0)
+        at = reweigh(at, replace(at.fit, slack=at.fit.slack * np.sqrt(ratio)))
+        if index % 2:
+            at = step(at, 1.0)[0]
+    return at
+
+
+def _around(values: Array, width: int) -> Array:
+    window = np.ones(min(width, len(values)))
+    return np.transpose([np.convolve(column, window, "same") for column in values.T])
+
+
+def _stretches(mask: Mask) -> list[slice]:
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return [slice(int(first), int(last)) for first, last in edges.reshape(-1, 2)]

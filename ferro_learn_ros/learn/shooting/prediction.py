@@ -1,0 +1,122 @@
+"""Tunes an imperfect model for what it is used for: predicting from an estimated state.
+
+When the errors are neither noise nor random disturbances, no values are true, and the likelihood
+has no claim. Short horizons then fit the sensors' filters, and long ones bend every parameter to
+keep the phase. This minimises the error over one period of the motion.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.judging.box import bounded_step
+from ferro_learn_ros.learn.shooting.horizon import period
+from ferro_learn_ros.learn.shooting.problem import OUTLIER
+from ferro_learn_ros.learn.shooting.samples import wrap
+from ferro_learn_ros.learn.shooting.smoother import Smoother
+
+_STAGGER = 3
+"""Predictions that cover each sample, so that they do not all start at one phase of a swing."""
+_LONGEST, _SHORTEST = 400, 8
+"""Samples in a prediction."""
+_ASTRAY = 0.3
+"""Of a signal's spread: an error at which the horizon is too long, as for an unstable plant."""
+_STEPS = 12
+_ALIKE = 2.0
+"""The ratio within which the defects' variance, at every time scale, is that of random pushes."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Values, and the weighed errors of their predictions."""
+
+    values: Array
+    jacobian: Array
+    residuals: Array
+    seconds: float
+
+
+def is_disturbed(at: Smoother) -> bool:
+    """Say whether the defects look like the random pushes that a loose fit assumes."""
+    count = len(at.fit.noise)
+    found, chance = at.mended[1][:, count:], at.simulate(4)[1][:, count:]
+    material = at.redundancy[:, count:].sum(axis=0) > 3
+    while len(found) >= 16:
+        ratio = np.mean(found**2, axis=0) / np.mean(chance**2, axis=(0, 2))
+        allowed = np.log(_ALIKE) + 3 * np.sqrt(2 / len(found))
+        if np.any(np.abs(np.log(ratio[material])) > allowed):
+            return False
+        found, chance = (each[:-1:2] + each[1::2] for each in (found, chance))
+    return True
+
+
+def predict_best(at: Smoother) -> Prediction | None:
+    """Return the values that predict best from a loose fit's states, unless none predict."""
+    samples, box, values = at.problem.samples, at.problem.box(at.fit), at.fit.values
+    usual = float(np.median(samples.steps[samples.linked]))
+    length = int(min(period(at) / usual, _LONGEST, len(samples.time) / 4))
+    while length >= _SHORTEST:
+        errors, jacobian = _predict(at, values, length, slopes=True)
+        size = np.sqrt(np.sum(np.nan_to_num(errors) ** 2, axis=0) / np.isfinite(errors).sum(axis=0))
+        size = np.fmax(size.reshape(_STAGGER, -1).mean(axis=0), samples.least_noise)
+        if np.all(size < _ASTRAY * samples.spread + 2 * samples.roughness):
+            break
+        length //= 2
+    else:
+        return None
+    noise = np.tile(size, _STAGGER)
+    for _ in range(_STEPS):
+        weights = np.isfinite(errors) / np.fmax(noise, np.abs(errors) / OUTLIER) / np.sqrt(_STAGGER)
+        best = Prediction(values, jacobian * weights[:, :, None], errors * weights, length * usual)
+        flat = (best.jacobian * box.scale(values)).reshape(errors.size, -1)
+        gram, gradient = flat.T @ flat, np.nan_to_num(best.residuals).ravel() @ flat
+        cost, radius = np.nansum(best.residuals**2), np.inf
+        for _ in range(5):
+            move = bounded_step(gram, gradient, box.place(values), radius)
+            if -gradient @ move < 1e-4 * cost:
+                return best
+            trial = box.values(box.place(values) + move)
+            if np.nansum((_predict(at, trial, length, slopes=False)[0] * weights) ** 2) < cost:
+                break
+            radius = float(np.linalg.norm(move)) / 3
+        else:
+            return best
+        values, (errors, jacobian) = trial, _predict(at, trial, length, slopes=True)
+    return best
+
+
+def _predict(at: Smoother, values: Array, length: int, *, slopes: bool) -> tuple[Array, Array]:
+    """Return the predictions' errors, (samples, staggers × measurements), and their Jacobian."""
+    problem, fit, samples = at.problem, at.fit, at.problem.samples
+    assert fit.parts is not None
+    (count, size), measurements = fit.states.shape, len(fit.noise)
+    starts = ~np.roll(samples.linked, 1)
+    age = np.arange(count) - np.maximum.accumulate(np.arange(count) * starts)
+    fresh = [starts | (age % length == length * each // _STAGGER) for each in range(_STAGGER)]
+    fresh_at = np.array(fresh)
+    layers, rows = np.nonzero(fresh_at)
+    carried = np.zeros((len(rows), size, 1 + len(values) * slopes))
+    carried[:, :, 0] = fit.states[rows]
+    result = np.zeros((count, _STAGGER, measurements, carried.shape[2]))
+    while len(rows):
+        each = np.tile(values, (len(rows), 1))
+        seen, by = problem.measure.with_slopes(carried[:, :, 0], samples.inputs[rows], each)
+        both = by[:, :, :size] @ carried
+        both[:, :, 0] = seen
+        if slopes:
+            both[:, :, 1:] += by[:, :, size:]
+        result[rows, layers] = both
+        going = ~fresh_at[layers, (rows + 1) % count]
+        layers, rows = layers[going], rows[going]
+        carried = problem.flow.carry(rows, carried[going], each[going], fit.parts[rows])
+        rows = rows + 1
+    errors = np.nan_to_num(result[..., 0], nan=1e30, posinf=1e30, neginf=1e30)
+    errors = errors - np.where(np.isfinite(samples.tidy), samples.measured, np.nan)[:, None]
+    errors[:, :, samples.wraps] = wrap(errors[:, :, samples.wraps])
+    shape = (count, _STAGGER * measurements)
+    return errors.reshape(shape), np.nan_to_num(result[..., 1:]).reshape(
+        *shape, len(values) * slopes
+    )
