@@ -27,6 +27,8 @@ class Jolts:
         self._steady: tuple[float, float] | None = None
         self._lasted = 0.0
         self._peak = (0.0, 0.0)
+        self.size = 0.0
+        """m/s² of the jolt that is under way, if any. The next reading may fall by as much."""
 
     def split(self, dt: float, ax: float, ay: float, noise: float) -> tuple[float, float]:
         """Take a reading, and return its steady part. The rest is the jolt."""
@@ -34,10 +36,10 @@ class Jolts:
         jolt = ax - steady[0], ay - steady[1]
         limit = (_OVER if self._lasted else _ONSET) + _NOISE_PEAK * noise
         if math.hypot(*jolt) > limit and dt > 0 and self._lasted + dt < _LONGEST:
-            self._lasted += dt
+            self._lasted, self.size = self._lasted + dt, math.hypot(*jolt)
             self._peak = max(self._peak, jolt, key=lambda each: math.hypot(*each))
             return steady
-        self._steady, self._lasted = (ax, ay), 0.0
+        self._steady, self._lasted, self.size = (ax, ay), 0.0, 0.0
         return ax, ay
 
     def take(self) -> tuple[float, float]:
