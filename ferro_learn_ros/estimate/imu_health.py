@@ -55,7 +55,7 @@ class ImuHealth:
         limit = _GYRO_LEAP + _YAW_ACCELERATION * dt + NOISE_PEAK * motion.gyro_noise.std
         calm = self._gyro_spikes.passes(time, yaw_rate, limit)
         speed = float(motion.mean[VX])
-        limit = _ACCEL_LEAP + NOISE_PEAK * motion.accel_noise.std
+        limit = _ACCEL_LEAP + NOISE_PEAK * motion.accel_noise.std + motion.jolts.size
         limit += 1.5 * abs(speed) / dt if ax * speed < 0 < dt else 0.0
         calm &= self._accel_spikes.passes(time, math.hypot(ax, ay, az), limit)
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Numbers, Pose
 from ferro_learn_ros.core.physics import GRAVITY, blend, wrap
+from ferro_learn_ros.estimate import jolts
 from ferro_learn_ros.estimate import motion_model as model
 from ferro_learn_ros.estimate.motion_model import (
     AX,
@@ -93,7 +94,7 @@ class MotionFilter:
         self._position_noise = NoiseMeter(floor=0.001, start=0.01)
         self._heading_noise = NoiseMeter(floor=0.001, start=0.01)
         self._tilt_rates = {TILT_X: 0.0, TILT_Y: 0.0}
-        self._trend = np.zeros(2)
+        self._trend, self.jolts = np.zeros(2), jolts.Jolts()
         self._outliers = 0
         self.travel = np.zeros(3)
         """A pose that follows the twist, and is never corrected."""
@@ -156,7 +157,11 @@ class MotionFilter:
         """Take a reading in the robot's frame."""
         dt = self._advance(time)
         roll_rate, pitch_rate, yaw_rate = gyro.tolist()
-        ax, ay, _ = accel.tolist()
+        felt_x, felt_y, _ = accel.tolist()
+        ax, ay = self.jolts.split(dt, felt_x, felt_y, self.accel_noise.std)
+        if jump := dt * math.hypot(felt_x - ax, felt_y - ay):
+            self.mean[VX:YAW_RATE] += dt * (felt_x - ax), dt * (felt_y - ay)
+            self.covariance[[VX, VY], [VX, VY]] += (jolts.DOUBT * jump) ** 2
         self.gyro_noise.add([yaw_rate])
         self.accel_noise.add([ax, ay])
         for state, rate in ((TILT_X, -pitch_rate), (TILT_Y, roll_rate)):
