@@ -61,6 +61,8 @@ class ContactDetector:
 
         self._shake += blend(dt, 2.0) * (min(math.hypot(x, y), noise) - self._shake)
 
+        if any(jolt := self._motion.jolts.take()):  # The filter's acceleration leaves it out.
+            x, y, strength = x + jolt[0], y + jolt[1], math.inf
         # A weak push must last two readings; a hard knock may be over in one.
         self._pushed = self._pushed + dt if strength > 1 else 0.0
         self._left -= dt
