@@ -18,6 +18,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check, with_response
 from ferro_learn_ros.learn.robot import autoencoder, calibrator, pid, residual, terrain
+from ferro_learn_ros.learn.robot.hits import Hit, hit_sections, restitution
 from ferro_learn_ros.learn.robot.lesson import Felt, Lesson, Material, bounded
 from ferro_learn_ros.learn.training import DivergedError
 from ferro_learn_ros.logs import Log
@@ -53,6 +54,7 @@ class Fit:
     duration: float
     """s of log. For `terrain`, the recording holds only a part."""
     sections: Sequence[Section] = ()
+    hits: Sequence[Hit] = ()
 
     @property
     def good(self) -> bool:
@@ -70,6 +72,7 @@ class Fit:
             "residual": parts["residual"].learner if "residual" in parts else None,
             "parts": {slot: dict(part.settings) for slot, part in parts.items()},
             "scores": self.bundle.manifest.scores if self.bundle else {},
+            "hits": [asdict(each) for each in self.hits],
         }
 
 
@@ -136,6 +139,9 @@ def fit(
     findings += [*lesson.findings, *_judge(physics)]
 
     parameters, bundle = {**replays.filtered, **physics.estimates}, None
+    hits = replays.bumps.hits(settings.robot, parameters)
+    if rebound := restitution(hits):
+        parameters["restitution"] = rebound
     if physics.converged:
         manifest = RobotManifest(
             robot=settings.robot,
@@ -149,7 +155,8 @@ def fit(
         bundle = RobotBundle(manifest, {**(earlier.parts if earlier else {}), **lesson.parts})
     findings = [*replays.close(parameters), *findings]
     converged &= physics.converged
-    return Fit(bundle, replays.recording, findings, converged, duration, lesson.sections)
+    sections = [*lesson.sections, *hit_sections(hits)]
+    return Fit(bundle, replays.recording, findings, converged, duration, sections, hits)
 
 
 def _physics(base: Base, replays: Replays, *, one_ground: bool) -> Physics:

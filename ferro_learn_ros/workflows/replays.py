@@ -23,6 +23,7 @@ from ferro_learn_ros.runtime.feeler import Feeler
 from ferro_learn_ros.runtime.intake import Intake
 from ferro_learn_ros.templates.vehicle import Vehicle
 from ferro_learn_ros.workflows.diagnosis import Diagnosis
+from ferro_learn_ros.workflows.hits import HitFinder
 from ferro_learn_ros.workflows.recording import Frame, Recording
 from ferro_learn_ros.workflows.replay import decisions, observing
 
@@ -39,7 +40,7 @@ class Replays:
         self._states = len(Vehicle(settings.robot).system.states)
         self._ends: list[tuple[Diagnosis, Decision]] = []
         self.stretches: dict[Log, list[Stretch]] = {}
-        self.recording = Recording("fit", start=0.0)
+        self.recording, self.bumps = Recording("fit", start=0.0), HitFinder()
 
     @property
     def robot(self) -> RobotSettings:
@@ -75,6 +76,7 @@ class Replays:
             if elapsed > longest and longest < log.duration:
                 break
             diagnosis.watch(elapsed, decision)
+            self.bumps.watch(elapsed, decision)
             # The online loop's predictions are no score of the fitted model.
             frame = replace(Frame.of(decision), time=start + elapsed, prediction_error=None)
             self.recording.add(frame)
@@ -85,6 +87,7 @@ class Replays:
                 due, rows = elapsed + _ADAPT_PERIOD, []
                 self._progress("Replaying", (start + elapsed) / (self._duration or 1.0))
         self.stretches[log] = smoothed.finish()
+        self.bumps.end(log, settings, start)
         end = start + min(log.duration, longest)
         self.recording.add(replace(frame, time=max(end, self.recording.duration)))
         self._ends.append((diagnosis, decision))
