@@ -142,8 +142,8 @@ def restitution(hits: Sequence[Hit]) -> Estimate | None:
     return Estimate(value, std, "", std < _IDENTIFIED)
 
 
-def section(hits: Sequence[Hit]) -> Section:
-    """Return the table of hits."""
+def hit_sections(hits: Sequence[Hit]) -> list[Section]:
+    """Return the table of hits, if there are any."""
 
     def shown(value: float | None, digits: int) -> str:
         return "" if value is None else f"{value:.{digits}f}"
@@ -160,4 +160,4 @@ def section(hits: Sequence[Hit]) -> Section:
     ]
     header = ("Time, s", "Direction, °", "Impulse, N·s", "Approach, m/s", "Restitution")
     text = "A wall in front pushes at ±180°. The other parameters are fitted without these moments."
-    return Section("Hits", text, table=[header, *rows])
+    return [Section("Hits", text, table=[header, *rows])] if hits else []
