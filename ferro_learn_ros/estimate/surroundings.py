@@ -25,6 +25,8 @@ _LONGEST_STEP = 0.2
 """s of driving that one texture can stand for."""
 _RECOGNITION_TIME = 1.0
 """s. What was found this shortly before a change of terrain may belong to the next one."""
+_LONGEST_VISIT = 600
+"""Estimates that are kept of one stay on a terrain: its last minute of driving."""
 _FADING_TIME = 1.0
 """s of strange textures that take the familiarity from 1 to 0, and of usual ones back."""
 
@@ -109,26 +111,29 @@ class TerrainMemory:
 
     def __init__(self, terrains: Terrains) -> None:
         self._found = {name: dict(each) for name, each in terrains.found.items()}
-        self._pending: deque[tuple[float, dict[str, Estimate]]] = deque()
+        self._visit: deque[tuple[float, dict[str, Estimate]]] = deque(maxlen=_LONGEST_VISIT)
         self._here: dict[str, Estimate] = {}
         self.terrain: str | None = None
 
-    def enter(self, terrain: str) -> dict[str, float]:
-        """Return the values that were identified on this terrain."""
-        self._pending.clear()
+    def enter(self, time: float, terrain: str) -> dict[str, float]:
+        """Keep what the last terrain showed. Return the values that were identified on this one."""
+        sure = [each for then, each in self._visit if abs(time - then) > _RECOGNITION_TIME]
+        for name in sure[0] if sure else ():
+            # The median, because wheels straddle two grounds at each end of a visit.
+            shown = sorted((e[name] for e in sure if e[name].identified), key=lambda e: e.value)
+            new = shown[len(shown) // 2] if shown else sure[-1][name]
+            self._here[name] = _updated(self._here.get(name, new), new)
+        self._visit.clear()
         self.terrain, self._here = terrain, self._found[terrain]
         return {name: each.value for name, each in self._here.items() if each.identified}
 
-    def completed(self, time: float, estimates: Mapping[str, Estimate]) -> dict[str, Estimate]:
-        """Note estimates made since `enter`. Return them, with memories for the unidentified."""
-        fresh = {name: estimates[name] for name in REMEMBERED if name in estimates}
-        self._pending.append((time, fresh))
-        while not 0 <= time - self._pending[0][0] < _RECOGNITION_TIME:
-            self._here |= self._merged(self._pending.popleft()[1])
-        return {**estimates, **self._merged(fresh)}
+    def note(self, time: float, estimates: Mapping[str, Estimate]) -> None:
+        """Take estimates that rest on the driving since `enter`."""
+        self._visit.append((time, {n: estimates[n] for n in REMEMBERED if n in estimates}))
 
-    def _merged(self, fresh: Mapping[str, Estimate]) -> dict[str, Estimate]:
-        return {name: _updated(self._here.get(name, each), each) for name, each in fresh.items()}
+    def recalled(self, estimates: Mapping[str, Estimate]) -> dict[str, Estimate]:
+        """Return what to use on this terrain, for the parameters of which there is a memory."""
+        return {n: _updated(old, estimates[n]) for n, old in self._here.items() if n in estimates}
 
 
 def _updated(old: Estimate, new: Estimate) -> Estimate:

@@ -54,11 +54,12 @@ class Adapter:
 
     def update(self, rows: Array) -> Calibration:
         """Take rows from `Loop.drain_samples`, and return what is now known."""
-        width = texture.WIDTH if self._aids.feel else 0
+        width, felt = texture.WIDTH if self._aids.feel else 0, False
         for row in rows:
             self._time, end = float(row[0]), len(row) - width
             if width and not math.isnan(row[end]):
                 self._feel(row[end:])
+                felt = True
             stretch = self._stretcher.add(row[:end])
             if stretch is not None:
                 self._learn(stretch)
@@ -66,7 +67,9 @@ class Adapter:
         estimates = self._kinematics.calibrator.estimates() | model.estimates()
         if self._terrain:
             _, memory = self._terrain
-            estimates, terrain = memory.completed(self._time, estimates), memory.terrain
+            if felt:
+                memory.note(self._time, estimates)
+            estimates, terrain = estimates | memory.recalled(estimates), memory.terrain
         layer, familiarity = model.last_layer, None
         if self._familiarity:
             familiarity = self._familiarity.value
@@ -88,7 +91,7 @@ class Adapter:
         if self._terrain:
             recogniser, memory = self._terrain
             if (terrain := recogniser.add(self._time, row)) != memory.terrain:
-                self._change_ground(memory.enter(terrain))
+                self._change_ground(memory.enter(self._time, terrain))
 
     def _change_ground(self, remembered: dict[str, float]) -> None:
         """Start the ground's parameters anew, so that what is found belongs to this terrain."""

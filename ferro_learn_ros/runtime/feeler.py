@@ -14,8 +14,8 @@ from ferro_learn_ros.runtime.intake import Checked, Inertial, WheelReading
 
 PERIOD = 0.1
 """s between textures, at the least."""
-_LEAST_SPEED = 0.05
-"""m/s of tread. A robot that stands feels nothing of the ground."""
+_LEAST_SPEED = 0.03
+"""m/s of tread, all through the window. To a robot that stands, any ground feels smooth."""
 _LEAST_COVER = 0.8
 """The share of the window that the readings must span."""
 _NOTHING = np.full(WIDTH, math.nan)
@@ -28,7 +28,7 @@ class Feeler:
         self._radius = radius
         self._imu: deque[Inertial] = deque()
         self._wheels: WheelReading | None = None
-        self.time = -math.inf
+        self._stood = self.time = -math.inf
         """Of the last texture."""
 
     def add(self, readings: Iterable[Checked]) -> None:
@@ -45,15 +45,16 @@ class Feeler:
     def take(self) -> Array:
         """Return the texture at the newest wheel reading; all NaN if none is due, or can be had."""
         wheels, imu, self._wheels = self._wheels, self._imu, None
-        if wheels is None or 0 <= wheels.time - self.time < 0.95 * PERIOD:
+        if wheels is None:
             return _NOTHING
-        if len(imu) < LEAST_READINGS:
+        left, right = (self._radius * wheels.speeds.reshape(2, -1).mean(axis=1)).tolist()
+        if not abs(left) + abs(right) > 2 * _LEAST_SPEED or wheels.time < self._stood:
+            self._stood = wheels.time
+        due = not 0 <= wheels.time - self.time < 0.95 * PERIOD
+        if not due or wheels.time - self._stood < WINDOW or len(imu) < LEAST_READINGS:
             return _NOTHING
         span = imu[-1].time - imu[0].time
         if span - abs(wheels.time - imu[-1].time) < _LEAST_COVER * WINDOW:
-            return _NOTHING
-        left, right = (self._radius * wheels.speeds.reshape(2, -1).mean(axis=1)).tolist()
-        if not abs(left) + abs(right) > _LEAST_SPEED:
             return _NOTHING
         self.time = wheels.time
         rows = np.hstack([[each.gyro for each in imu], [each.accel for each in imu]])

@@ -25,6 +25,8 @@ _EIGHT_PEAK = 17 / 8  # the greatest second derivative of (sin a, sin 2a / 2)
 _RAMP_ANGLE = 1.6  # rad of the lap, at full pace, that a start lasts; gentler than the bends
 _DASH_SPEED = 1.5  # m/s, at scale 1
 _DASH_PAUSE = 0.5  # s
+_SHUTTLE_LENGTH = 6.0  # m, at scale 1
+_RETURN = 1.3  # m/s², which ice gives with ease
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,20 @@ def stop_and_go(robot: Robot, peak: float = EASY, dashes: int = 5) -> Trajectory
     time = _times(dashes * period - _DASH_PAUSE)
     since = time[:, None] - _REST - period * np.arange(dashes)
     x = speed * (_ease(since, ramp) - _ease(since - ramp, ramp)).sum(axis=1)
+    return Trajectory(time, x, np.zeros_like(x), np.zeros_like(x))
+
+
+def shuttle(robot: Robot, peak: float = EASY, laps: int = 2) -> Trajectory:
+    """Return laps out along x and back. Out, it starts and stops at `peak` m/s²; back, gently."""
+    speed = _DASH_SPEED * math.sqrt(robot.scale)
+    hard, gentle = (math.pi / 2 * speed / each for each in (peak, _RETURN))
+    leg = _SHUTTLE_LENGTH * robot.scale / speed
+    back = leg + hard + _REST
+    period = back + leg + gentle + _DASH_PAUSE
+    time = _times(laps * period - _DASH_PAUSE)
+    since = time[:, None] - _REST - period * np.arange(laps)
+    out = _ease(since, hard) - _ease(since - leg, hard)
+    x = speed * (out - _ease(since - back, gentle) + _ease(since - back - leg, gentle)).sum(axis=1)
     return Trajectory(time, x, np.zeros_like(x), np.zeros_like(x))
 
 

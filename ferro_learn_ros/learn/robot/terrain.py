@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,8 @@ _LINEAR_SHARE, _SHRINKAGE = 0.3, 0.05
 """A linear discriminant's say. It errs on other runs than a network does, which knows few well."""
 _LINEAR_REACH = 1e-3
 """Scores times this stay where tanh is a straight line, so hidden units can pass them on."""
+_HASTES, _MORE_FLICKER = (2.0, 4.0, 8.0), 1.2
+"""Factors on the evidence, for grounds that are plain to tell; and the false changes allowed."""
 _TURNING = 0.05
 """m/s by which the treads differ from their mean in a turn that shows the separation."""
 
@@ -64,7 +67,7 @@ def worth_replaying(felt: Sequence[Felt]) -> dict[Log, float]:
 
 
 def train(material: Material) -> Lesson:
-    """Score a classifier on held-out runs, and if it is good, train another on all of them."""
+    """Keep a classifier, and what each terrain showed, if it is good on held-out runs."""
     runs: dict[str, list[Felt]] = {}
     for each in sorted(material.felt, key=lambda each: terrain_of(each.log.path)):
         runs.setdefault(terrain_of(each.log.path), []).extend([each] * bool(len(each.times)))
@@ -74,9 +77,7 @@ def train(material: Material) -> Lesson:
             f"There is too little driving with an IMU on {listing(scarce)}, so no classifier was "
             "trained. Record a few runs of a minute on each terrain.",
         )
-    seen, held = ({name: _split(each)[part] for name, each in runs.items()} for part in (0, 1))
-    counts = confusion(classifier(seen, material.seed), held)
-    material.progress(0.5)
+    terrains, counts = learn(runs, material.seed, material.progress)
     recalls = counts.diagonal() / counts.sum(axis=1)
     scores = {"terrain": {"accuracy": counts.trace() / counts.sum(), "count": counts.sum()}}
     found = {name: _found(material, name) for name in runs}
@@ -88,11 +89,21 @@ def train(material: Material) -> Lesson:
             "it is not kept. The grounds must shake the IMU differently, at like speeds."
         )
         return Lesson({}, [Finding("terrain_no_better", "error", message)], scores, sections)
-    terrains = replace(classifier(runs, material.seed), found=found)
-    return Lesson(Aids(terrains=terrains).parts(), (), scores, sections)
+    return Lesson(Aids(terrains=replace(terrains, found=found)).parts(), (), scores, sections)
 
 
-def classifier(runs: Mapping[str, Sequence[Felt]], seed: int) -> Terrains:
+def learn(
+    runs: Mapping[str, Sequence[Felt]], seed: int, progress: Callable[[float], None]
+) -> tuple[Terrains, Array]:
+    """Return a classifier of all the runs, and the `confusion` of one that saw only most."""
+    seen, held = ({name: _split(each)[part] for name, each in runs.items()} for part in (0, 1))
+    trial = _classifier(seen, seed)
+    progress(0.5)
+    haste = _safe_haste(trial, held)
+    return _hastened(_classifier(runs, seed), haste), confusion(_hastened(trial, haste), held)
+
+
+def _classifier(runs: Mapping[str, Sequence[Felt]], seed: int) -> Terrains:
     """Train on the runs of each terrain. Every terrain counts the same, however long its runs."""
     from optax import softmax_cross_entropy
 
@@ -148,6 +159,25 @@ def confusion_section(names: Sequence[str], counts: Array) -> Section:
     )
 
 
+def _safe_haste(terrains: Terrains, held: Mapping[str, Sequence[Felt]]) -> float:
+    """Return how much sooner the filter may believe these textures, without flickering more."""
+
+    def changes(haste: float) -> int:
+        hastened, count = _hastened(terrains, haste), 0
+        for run in (run for runs in held.values() for run in runs):
+            told = list(map(Recogniser(hastened).add, run.times, run.textures))
+            count += sum(before != after for before, after in pairwise(told))
+        return count
+
+    allowed = _MORE_FLICKER * changes(1.0) + 1
+    return max(takewhile(lambda haste: changes(haste) <= allowed, _HASTES), default=1.0)
+
+
+def _hastened(terrains: Terrains, haste: float) -> Terrains:
+    network = terrains.network
+    return replace(terrains, network=network.with_last_layer(haste * network.last_layer))
+
+
 def _split(runs: Sequence[Felt]) -> tuple[list[Felt], list[Felt]]:
     """Hold out every fourth run; or of a lone one, its last quarter."""
     if len(runs) > 1:
@@ -185,7 +215,11 @@ def _memory_section(found: Mapping[str, Mapping[str, Estimate]]) -> Section:
     def cell(each: Estimate | None) -> str:
         if each is None:
             return "not shown"
-        return f"{each.value:.3g} {each.unit}" if each.identified else f"over {each.at_least:.2g}"
+        return (
+            f"{each.value:.3g} {each.unit}".strip()
+            if each.identified
+            else f"over {each.at_least:.2g}"
+        )
 
     names = [name for name in REMEMBERED if any(name in each for each in found.values())]
     rows = [[terrain, *(cell(each.get(n)) for n in names)] for terrain, each in found.items()]
