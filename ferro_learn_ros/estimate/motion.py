@@ -56,6 +56,10 @@ _LEAST_TILT = 0.25
 _LEAST_TILT_RATE = 0.04
 """rad/s of roll or pitch, above any gyro's bias, from which the slope is taken to be changing."""
 
+_LEAST_SURGE, _SURGE_TIME = 0.15, 2.0
+"""m/s² by which the acceleration must leave its mean over these s, to show the accelerometer's
+gain. While it is steady there is only noise to learn from, which would raise the gain for ever."""
+
 _POSE_OUTLIER = 50.0
 """Squared standard deviations beyond which a pose is a glitch or, if it lasts, a relocation."""
 _POSE_TOLERANCE = 0.005
@@ -95,6 +99,7 @@ class MotionFilter:
         self._heading_noise = NoiseMeter(floor=0.001, start=0.01)
         self._tilt_rates = {TILT_X: 0.0, TILT_Y: 0.0}
         self._trend, self.jolts = np.zeros(2), jolts.Jolts()
+        self._steady = np.zeros(2)
         self._outliers = 0
         self.travel = np.zeros(3)
         """A pose that follows the twist, and is never corrected."""
@@ -171,7 +176,10 @@ class MotionFilter:
                 self.covariance[state, state] += (GRAVITY * self._tilt_rates[state]) ** 2 * 0.1 * dt
 
         stds = self.gyro_noise.std, self.accel_noise.std, self.accel_noise.std
-        self._correct(self._by_imu, (yaw_rate, ax, ay), stds, self._trend)
+        surge = self._trend - self._steady
+        self._steady += blend(dt, _SURGE_TIME) * surge
+        telling = self._trend * (np.abs(surge) > _LEAST_SURGE)
+        self._correct(self._by_imu, (yaw_rate, ax, ay), stds, telling)
         self._trend += blend(dt, 0.05) * (self.mean[AX:GYRO_BIAS] - self._trend)
 
     def add_wheels(

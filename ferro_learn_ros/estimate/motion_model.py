@@ -61,6 +61,8 @@ def prediction() -> ca.Function:
     wander = ca.SX(_WANDER)
     wander[VX:YAW_RATE] += _ACCELERATION_ERROR * ca.sqrt(ca.sumsqr(acceleration))
     wander[SCALE] *= covariance[SCALE, SCALE] > 0  # without a pose, the radius is taken as given
+    for gain in (GAIN_X, GAIN_Y):  # However long it is parked, no less is known than at the start.
+        wander[gain] *= covariance[gain, gain] < START_STD[gain] ** 2
     # Noise that enters mid-step makes the next reading complete a trapezoid.
     spread = (jacobian + ca.SX.eye(SIZE)) @ ca.diag(wander / 2)
     grown = _symmetric(jacobian @ _symmetric(covariance) @ jacobian.T + dt * spread @ spread.T)
