@@ -1,6 +1,7 @@
 """The nodes over DDS on loopback: start-up, rate, latency, memory and the watchdog's reaction.
 
-Run on an idle Linux machine: python bench/dds.py [--seconds 20] [--trials 10]
+Run on an idle Linux machine: python bench/dds.py [--cases ...] [--seconds 20] [--trials 10]
+The soak is --cases steady --seconds 1800.
 All settings are the defaults. Times between messages come from the middleware's own stamps.
 """
 
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,13 +23,15 @@ from typing import Any
 import numpy as np
 from geometry_msgs.msg import TwistStamped
 from sensor_msgs.msg import JointState
-from std_msgs.msg import Float64MultiArray
+from std_msgs.msg import Bool, Float64MultiArray
+from std_srvs.srv import SetBool
+from trials import tally
 
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.nodes.group import start_node
 from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.inbox import Inbox
-from ferro_learn_ros.nodes.interfaces import Status
+from ferro_learn_ros.nodes.interfaces import Parameters, Status
 from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import DEMO_ROBOT
@@ -45,22 +49,38 @@ def reply(message): out.publish(Float64MultiArray(data=message.velocity))
 node.create_subscription(JointState, "joint_states", reply, qos_profile_sensor_data)
 rclpy.spin(node)
 """
+FLOOD = """
+from dataclasses import replace
+from ferro_learn_ros.nodes import sim
+publish = sim.Feed.publish
+def flood(feed, now, readings):
+    ages = [k / 1000 for k in range(9, -1, -1)]
+    publish(feed, now, [replace(each, time=each.time - age) for age in ages for each in readings])
+sim.Feed.publish = flood
+sim.main()
+"""
+SETTLING = 0.1  # The share of a steady run after which memory and parameters should stand still.
 
 
 class Tape(Inbox):
-    """Keeps a topic's messages with their times of sending and of receipt."""
+    """Keeps what `read` makes of a topic's messages, after their times of sending and receipt."""
 
-    def __init__(self, node: Any, kind: Any, topic: str) -> None:
+    def __init__(self, node: Any, kind: Any, topic: str, read: Callable[[Any], Any]) -> None:
         super().__init__(node, kind, topic, 1000)
         self.entries: list[tuple[float, float, Any]] = []
+        self._read = read
 
     def poll(self) -> None:
         for message, info in self._take():
             sent, received = info["source_timestamp"], info["received_timestamp"]
-            self.entries.append((sent * 1e-9, received * 1e-9, message))
+            self.entries.append((sent * 1e-9, received * 1e-9, self._read(message)))
 
     def since(self, start: float) -> list[tuple[float, float, Any]]:
         return [entry for entry in self.entries if entry[0] >= start]
+
+    @property
+    def last(self) -> Any:
+        return self.entries[-1][2]
 
 
 class Bench:
@@ -69,25 +89,45 @@ class Bench:
     def __init__(self, node: Any, folder: Path) -> None:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         (folder / "robot.yaml").write_text(dump_settings(SETTINGS))
-        self._remap = ["-r", f"__ns:={node.get_namespace()}"]
-        self._arguments = ["--params-file", str(folder / "robot.yaml"), *self._remap]
+        self._arguments = ["--params-file", str(folder / "robot.yaml"), "-p", "course:=none"]
+        self._arguments += ["-r", f"__ns:={node.get_namespace()}"]
         self._log = folder / "nodes.log"
         self._twist = node.create_publisher(TwistStamped, "ferro_learn/cmd_vel", 1)
-        self.joints = Tape(node, JointState, SETTINGS.topics.joint_states)
-        self.commands = Tape(node, Float64MultiArray, SETTINGS.command.topic)
-        self.echoes = Tape(node, Float64MultiArray, "echo")
-        self.statuses = Tape(node, Status, "ferro_learn/status")
+        self._button = node.create_publisher(Bool, "ferro_learn/emergency_stop", 1)
+        self._arm = node.create_client(SetBool, "ferro_learn/arm")
+        radius = SETTINGS.robot.wheel_radius
+        self.speeds = Tape(
+            node,
+            JointState,
+            SETTINGS.topics.joint_states,
+            lambda m: radius * sum(m.velocity) / len(m.velocity),
+        )
+        self.commands = Tape(node, Float64MultiArray, SETTINGS.command.topic, lambda m: m.data)
+        self.echoes = Tape(node, Float64MultiArray, "echo", lambda _: None)
+        self.statuses = Tape(node, Status, "ferro_learn/status", lambda m: m)
+        self.applied = Tape(
+            node,
+            Parameters,
+            "ferro_learn/parameters",
+            lambda m: {each.name: each.applied for each in m.parameters},
+        )
 
-    def start(self, name: str) -> None:
+    def start(self, *names: str, script: str = "") -> None:
         with self._log.open("a") as log:
-            arguments = [*self._arguments, "-p", "armed:=true", "-p", "course:=none"]
-            self.processes[name] = start_node(name, arguments, log)
+            for name in names:
+                command = [sys.executable, "-c", script, "--ros-args", *self._arguments]
+                self.processes[name] = (
+                    subprocess.Popen(command, stderr=log)
+                    if script
+                    else start_node(name, self._arguments, log)
+                )
 
-    def end(self, name: str) -> None:
-        process = self.processes.pop(name)
-        process.terminate()
-        process.send_signal(signal.SIGCONT)
-        process.wait()
+    def end(self, *names: str) -> None:
+        for name in names:
+            process = self.processes.pop(name)
+            process.terminate()
+            process.send_signal(signal.SIGCONT)
+            process.wait()
 
     def until(self, condition: Callable[[], object]) -> None:
         deadline, wish = time.monotonic() + 300, TwistStamped()
@@ -97,7 +137,7 @@ class Bench:
                 raise TimeoutError(self._log.read_text()[-2000:])
             time.sleep(0.05)
             self._twist.publish(wish)
-            for tape in (self.joints, self.commands, self.echoes, self.statuses):
+            for tape in (self.speeds, self.commands, self.echoes, self.statuses, self.applied):
                 tape.poll()
 
     def wait(self, seconds: float) -> None:
@@ -107,70 +147,70 @@ class Bench:
             self.until(lambda step=step: time.time() >= step)
 
     def start_control(self) -> float:
-        """Get the robot under way. Return the seconds from starting `control` to its status."""
+        """Return the seconds from starting `control` to its first status."""
         started = time.time()
         self.start("control")
         self.until(lambda: self.statuses.since(started))
-        ready = self.statuses.since(started)[0][1] - started
+        return self.statuses.since(started)[0][1] - started
+
+    def drive(self) -> None:
+        """Arm, and return once the robot is under way and under torque."""
+        started = time.time()
 
         def under_way() -> bool:
-            status, joints = self.statuses.entries[-1][2], self.joints.entries
-            if status.mode == "stopped":
-                raise RuntimeError(f"control stopped ({status.reason}); is the machine idle?")
-            speed = np.mean(joints[-1][2].velocity) * SETTINGS.robot.wheel_radius if joints else 0
-            return status.mode == "active" and speed > 0.7
+            statuses = self.statuses.since(started)
+            if statuses and statuses[-1][2].mode in ("active", "degraded"):
+                return self.speeds.last > 0.7 and sum(self.commands.last) > 0
+            self._arm.call_async(SetBool.Request(data=True))
+            return False
 
         self.until(under_way)
-        return ready
 
     def latency(self, replies: Tape, start: float) -> dict[str, float]:
         """From sending the newest joint state that a reply can have used, to receiving it."""
-        sent = np.array([entry[0] for entry in self.joints.entries])
+        sent = np.array([entry[0] for entry in self.speeds.entries])
         replied, received = np.array([entry[:2] for entry in replies.since(start)]).T
         return spread(1e3 * (received - sent[np.searchsorted(sent, replied) - 1]))
 
-    def steady(self, seconds: float) -> dict[str, Any]:
-        start = time.time()
-        self.wait(seconds)
+    def memory(self, field: str) -> dict[str, float]:
+        """Return each process's MB."""
+        sizes = {}
+        for name, process in self.processes.items():
+            lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+            kib = next(int(line.split()[1]) for line in lines if line.startswith(field))
+            sizes[name] = round(kib * 1024 / 1e6, 1)
+        return sizes
+
+    def timing(self, start: float) -> dict[str, Any]:
         statuses = [status for *_, status in self.statuses.since(start)]
-        if any(status.mode == "stopped" for status in statuses):
-            raise RuntimeError(f"control stopped ({statuses[-1].reason}); is the machine idle?")
         gaps = np.diff([received for _, received, _ in self.commands.since(start)])
-        lines = Path(f"/proc/{self.processes['control'].pid}/status").read_text().splitlines()
-        peak_kib = next(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
         return {
+            "statuses": Counter(f"{status.mode}: {status.reason}" for status in statuses),
             "rate_hz": round(1 / gaps.mean(), 2),
             "late_percent": round(100 * np.mean(gaps > 1.5 / SETTINGS.control.rate), 3),
             "tick_cpu_ms": spread([1e3 * t for status in statuses for t in status.tick_times]),
             "latency_ms": self.latency(self.commands, start),
-            "control_peak_memory_mb": round(peak_kib * 1024 / 1e6),
         }
 
-    def echo(self, seconds: float) -> dict[str, float]:
-        command = [sys.executable, "-c", ECHO, "--ros-args", *self._remap]
-        self.processes["echo"] = subprocess.Popen(command, stderr=subprocess.DEVNULL)
-        self.until(lambda: len(self.echoes.entries) > 50)
-        start = time.time()
-        self.wait(seconds)
-        self.end("echo")
-        return self.latency(self.echoes, start)
-
-    def fault(self, how: signal.Signals) -> float:
-        """Return the ms from signalling `control` to receiving the first braking command."""
-        control = self.processes["control"]
-        signalled = time.time()
-        control.send_signal(how)
-        os.waitid(os.P_PID, control.pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT)
-        silenced = time.time()  # Whatever is sent from now on is the watchdog's.
-        self.until(lambda: self.commands.since(silenced))
+    def first_braking(self, since: float) -> float:
+        """Wait for the end of a stop, and return when its first braking command was received."""
+        self.until(lambda: self.commands.since(since))
         self.until(lambda: time.time() - self.commands.entries[-1][1] > 0.3)
-        commands = self.commands.since(silenced)
-        braking = [received for _, received, command in commands if sum(command.data) < 0]
-        if not braking or any(commands[-1][2].data):
-            raise RuntimeError(f"no braking, or no zero after it:\n{self._log.read_text()[-2000:]}")
-        control.kill()
-        self.end("control")
-        return 1e3 * (braking[0] - signalled)
+        braking = [received for _, received, data in self.commands.since(since) if sum(data) < 0]
+        if not braking or any(self.commands.last) or abs(self.speeds.last) > 0.05:
+            raise RuntimeError(f"no braking to rest, or no zero:\n{self._log.read_text()[-2000:]}")
+        return braking[0]
+
+    def stressed(self, start: float, seconds: float) -> dict[str, Any]:
+        """Drive on, and then press the emergency stop. A backlog would put the braking off."""
+        self.wait(seconds)
+        result = self.timing(start)
+        if self.statuses.last.mode != "stopped":
+            pressed = time.time()
+            self._button.publish(Bool(data=True))
+            result["emergency_stop_ms"] = round(1e3 * (self.first_braking(pressed) - pressed), 1)
+        self.until(lambda: abs(self.speeds.last) < 0.05 and not any(self.commands.last))
+        return result
 
 
 def spread(values: Any) -> dict[str, float]:
@@ -179,42 +219,101 @@ def spread(values: Any) -> dict[str, float]:
     return {name: round(float(np.percentile(values, share)), 3) for name, share in shares.items()}
 
 
-def measure(bench: Bench, seconds: float, trials: int) -> dict[str, Any]:
-    """Each trial of the watchdog kills `control`, or else freezes it, in turn."""
-    for name in ("watchdog", "adapt", "sim"):
-        bench.start(name)
+def steady(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    bench.start("watchdog", "adapt", "recorder", "sim")
     bench.wait(4.0)
-    ready = [bench.start_control()]
-    result = bench.steady(seconds)
+    ready = bench.start_control()
+    bench.drive()
+    start = time.time()
+    bench.wait(SETTLING * args.seconds)
+    memory, before = bench.memory("VmRSS"), bench.applied.last
+    bench.wait((1 - SETTLING) * args.seconds)
+    after = bench.applied.last
+    return bench.timing(start) | {
+        "ready_s": round(ready, 2),
+        "control_peak_memory_mb": bench.memory("VmHWM")["control"],
+        "memory_mb": {
+            name: f"{memory[name]} -> {mb}" for name, mb in bench.memory("VmRSS").items()
+        },
+        "applied": {n: f"{before[n]:.4g} -> {v:.4g}" for n, v in after.items() if np.isfinite(v)},
+    }
+
+
+def echo(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    """Time a node that does nothing but reply. The simulator waits for a `control`."""
+    bench.start("sim")
+    bench.start_control()
+    bench.until(lambda: bench.speeds.entries)
     bench.end("control")
-    result["echo_latency_ms"] = bench.echo(seconds / 2)
+    bench.start("echo", script=ECHO)
+    bench.until(lambda: len(bench.echoes.entries) > 50)
+    start = time.time()
+    bench.wait(args.seconds / 2)
+    return {"latency_ms": bench.latency(bench.echoes, start)}
+
+
+def faults(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    """Freeze and kill `control` in turn, and time the watchdog's first braking command."""
+    bench.start("watchdog", "sim")
     reactions: dict[str, list[float]] = {}
-    for trial in range(trials):
-        ready.append(bench.start_control())
-        how = (signal.SIGKILL, signal.SIGSTOP)[trial % 2]
-        reactions.setdefault(how.name, []).append(bench.fault(how))
-    result["ready_s"] = spread(ready)
-    for name, times in reactions.items():
-        within = f"{sum(ms <= 100 for ms in times)} of {len(times)}"
-        result[f"watchdog_{name}_ms"] = {**spread(times), "within_100": within}
-    return result
+    for trial in range(args.trials):
+        if "control" not in bench.processes:
+            bench.start_control()
+        bench.drive()
+        control, how = bench.processes["control"], (signal.SIGSTOP, signal.SIGKILL)[trial % 2]
+        signalled = time.time()
+        control.send_signal(how)
+        os.waitid(os.P_PID, control.pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT)
+        silenced = time.time()  # Whatever is sent from now on is the watchdog's.
+        reactions.setdefault(how.name, []).append(1e3 * (bench.first_braking(silenced) - signalled))
+        control.send_signal(signal.SIGCONT)
+        if how == signal.SIGKILL:
+            bench.end("control")
+    return {
+        f"{name}_ms": {**spread(times), "within_100": tally(ms <= 100 for ms in times)}
+        for name, times in reactions.items()
+    }
+
+
+def load(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    """Keep every core busy with a process of the nodes' own priority."""
+    bench.start("watchdog", "adapt", "recorder", "sim")
+    bench.start_control()
+    bench.drive()
+    start = time.time()
+    bench.start(*(f"busy{core}" for core in range(os.cpu_count() or 1)), script="while True: pass")
+    return bench.stressed(start, args.seconds)
+
+
+def flood(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    """Send ten readings, each with a stamp of its own, for every one."""
+    bench.start("watchdog", "adapt", "recorder")
+    bench.start("sim", script=FLOOD)
+    bench.start_control()
+    bench.drive()
+    return bench.stressed(time.time(), args.seconds)
 
 
 def main() -> None:
+    cases = {case.__name__: case for case in (steady, echo, faults, load, flood)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=20.0, help="of steady driving")
+    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
+    parser.add_argument("--seconds", type=float, default=20.0, help="of driving")
     parser.add_argument("--trials", type=int, default=10, help="of the watchdog")
-    arguments = parser.parse_args()
+    args = parser.parse_args()
     Loop(SETTINGS)  # Warms the solver's cache.
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(loopback_environment(), ROS_HOME=folder)
-        with guest_node("bench", private_namespace()) as node:
-            bench = Bench(node, Path(folder))
-            try:
-                print(json.dumps(measure(bench, arguments.seconds, arguments.trials), indent=2))
-            finally:
-                for name in reversed(list(bench.processes)):
-                    bench.end(name)
+        for name in args.cases:
+            with guest_node("bench", private_namespace()) as node:
+                bench = Bench(node, Path(folder))
+                try:
+                    result = cases[name](bench, args) | {
+                        "load_average": round(os.getloadavg()[0], 1)
+                    }
+                finally:
+                    bench.end(*reversed(bench.processes))
+            print(json.dumps({name: result}, indent=2), flush=True)
 
 
 if __name__ == "__main__":

@@ -27,8 +27,8 @@ from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, residual_par
 EVERY_ROBOT = ROBOTS | BASES
 CASES = ("references", "parameters", "network")
 """What is hostile. Each case adds to the one before it."""
-SECONDS, MIN_FRICTION = 4.0, 0.15
-TICKS_PER_REFERENCE = 135
+SECONDS, MIN_FRICTION = 3.0, 0.15
+TICKS_PER_REFERENCE = 150
 SCRAMBLED = ("mass", "yaw_inertia", "friction", "wheel_inertia", "wheel_separation")
 SCRAMBLED += ("command_gain", "command_turn_gain", "command_lag", "command_delay")
 WIDTHS = (4, 16, 16, 2)  # of the residual that `fit` trains
@@ -36,6 +36,8 @@ WIDTHS = (4, 16, 16, 2)  # of the residual that `fit` trains
 
 @dataclass(frozen=True)
 class Hostile(Trial):
+    """A trial on any of the robots."""
+
     @property
     def robot(self) -> Robot:
         return EVERY_ROBOT[self.robot_name]

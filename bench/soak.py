@@ -29,14 +29,17 @@ STINTS: dict[str, tuple[float, Wish]] = {
     "parked": (40, lambda _: None),
 }
 """The minutes of each hour, and what is wished for."""
+SENSOR_RATE = 25.0  # Hz
 SETTLING = 10.0  # s of a stint, in which the change of speed still teaches
 WATCHED = ("mass", "yaw_inertia", "friction", "wheel_radius", "wheel_separation")
 
 
 class Duty:
+    """An armed loop on its robot, which keeps no history of its own."""
+
     def __init__(self, robot: str, rate: float) -> None:
         self.loop = Loop(ROBOTS[robot].settings({"control.rate": rate}))
-        sensors, seed = Sensors(joint_rate=rate / 2, imu_rate=rate / 2), FIRST_SCORING_SEED
+        sensors, seed = Sensors(joint_rate=SENSOR_RATE, imu_rate=SENSOR_RATE), FIRST_SCORING_SEED
         self.simulation = Simulation(ROBOTS[robot], sensors=sensors, seed=seed, delay=1 / rate)
         self.modes: Counter[str] = Counter()
         self.loop.arm()
@@ -63,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=int, default=8)
     parser.add_argument("--robot", choices=ROBOTS, default="differential")
-    parser.add_argument("--rate", type=float, default=50.0, help="Hz; the sensors have half")
+    parser.add_argument("--rate", type=float, default=50.0, help="Hz")
     args = parser.parse_args()
     duty = Duty(args.robot, args.rate)
     print("Each parameter in use at the end of a stint, and its change during it.\n")

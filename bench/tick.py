@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import argparse
 import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from trials import Trial, options, print_table, run_trials
@@ -10,9 +15,16 @@ from trials import Trial, options, print_table, run_trials
 from ferro_learn_ros.core.messages import Message
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime import Adapter, Decision, Loop
-from ferro_learn_ros.sim import COURSES, Truth
+from ferro_learn_ros.runtime.driver import Driver
+from ferro_learn_ros.runtime.supervisor import Supervisor
+from ferro_learn_ros.sim import COURSES, Run, Truth
 
 HANDOVER_PERIOD = 0.1  # s between batches of samples
+GUARDS = ((Driver, "_filtered"), (Loop, "_fault"), (Supervisor, "check"), (Supervisor, "report"))
+FAR_BOUNDARIES = {
+    "safety.fence": [-9.0, -9.0, 9.0, -9.0, 9.0, 9.0, -9.0, 9.0],
+    "safety.keep_out": [7.0, 7.0, 0.5],
+}
 
 
 class Split:
@@ -55,11 +67,61 @@ def measure(trial: Trial) -> tuple[list[float], float, float, bool]:
     return driving, split.loop.rate, split.adapt_seconds / course.duration, split.loop.compiled
 
 
+def guards(trial: Trial) -> tuple[float, int, float, float]:
+    """Return the filter's and the supervisor's share of a tick, and what the filter did.
+
+    That is how many commands it changed, and the RMS error with it and without.
+    """
+    spent = 0.0
+
+    def timed(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            nonlocal spent
+            started = time.thread_time()
+            result = method(*arguments)
+            spent += time.thread_time() - started
+            return result
+
+        return call
+
+    def run() -> Run[Decision]:
+        split = Split(trial.settings(FAR_BOUNDARIES))
+        split.loop.arm()
+        course = COURSES[trial.case](trial.robot)
+        return trial.drive(split, course, rate=split.loop.rate, before_tick=split.adapt)
+
+    with ExitStack() as patches:
+        for kind, name in GUARDS:
+            patches.enter_context(patch.object(kind, name, timed(getattr(kind, name))))
+        guarded = run()
+    with patch.object(Driver, "_filtered", lambda _, command, __: command):
+        bare = run()
+    limited = sum(decision.limited for decision in guarded.decisions)
+    return spent / sum(guarded.tick_seconds), limited, guarded.rms, bare.rms
+
+
+def print_guards(args: argparse.Namespace) -> None:
+    rows = []
+    for key, results in run_trials(guards, args, COURSES).items():
+        share, limited, guarded, bare = np.mean(results, axis=0)
+        errors = (f"{1000 * each:.3f}" for each in (guarded, bare))
+        rows.append([*key, f"{share / (1 - share):.1%}", f"{limited:g}", *errors])
+    print_table(
+        "What the filter and the supervisor cost, inside a fence and beside a keep-out circle:",
+        ["Robot", "Course", "Added to a tick", "Commands changed", "RMS, mm", "Without the filter"],
+        rows,
+    )
+
+
 def main() -> None:
     parser = options(__doc__, COURSES, seeds=2)
+    parser.add_argument("--guards", action="store_true", help="the filter's and supervisor's cost")
     parser.set_defaults(cases=["rough", "demo"])
-    rows = []
-    for key, results in run_trials(measure, parser.parse_args(), COURSES).items():
+    args, rows = parser.parse_args(), []
+    if args.guards:
+        print_guards(args)
+        return
+    for key, results in run_trials(measure, args, COURSES).items():
         ticks, rates, loads, compiled = zip(*results, strict=True)
         seconds = np.concatenate(ticks)
         median, p99, worst = np.percentile(seconds, [50, 99, 100])

@@ -1,5 +1,6 @@
 """Real nodes around a MuJoCo robot, and a user's view of them over DDS."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -22,10 +23,11 @@ from std_srvs.srv import SetBool
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.msg import Status
 from ferro_learn_ros.nodes.commands import command_type
-from ferro_learn_ros.nodes.group import start_node
+from ferro_learn_ros.nodes.group import node_environment
 from ferro_learn_ros.nodes.inbox import Inbox
 
 PATIENCE = 90.0  # s; only a failing test waits this long
+NICENESS = -10
 SPEED = 1.0  # m/s
 COASTING = 0.5  # m/s² by which its joints' friction alone slows the demo robot, at most
 # Generous, so that a busy machine is not taken for a fault. bench/dds.py measures the defaults.
@@ -53,12 +55,26 @@ class Rig:
         arguments += ["-r", f"__ns:={self.node.get_namespace()}"]
         for parameter in parameters:
             arguments += ["-p", parameter]
+        program = ["-c", script] if script else ["-m", f"ferro_learn_ros.nodes.{name}"]
+        self.spawn(name, *program, "--ros-args", *arguments)
+
+    def spawn(self, name, *arguments):
+        """Start Python ahead of the machine's other work.
+
+        The robot moves in real time, so a controller that is starved does lose hold of it. Linux
+        shares the processors between sessions first, and then by priority.
+        """
         with self.log_file.open("a") as log:
-            if script:
-                command = [sys.executable, "-c", script, "--ros-args", *arguments]
-                self.processes[name] = subprocess.Popen(command, stdout=log, stderr=log)
-            else:
-                self.processes[name] = start_node(name, arguments, log)
+            self.processes[name] = process = subprocess.Popen(
+                [sys.executable, *arguments],
+                env=node_environment(),
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        with suppress(PermissionError):
+            os.setpriority(os.PRIO_PROCESS, process.pid, NICENESS)
+        return process
 
     def alive(self, name):
         return name in self.processes and self.processes[name].poll() is None

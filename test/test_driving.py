@@ -144,6 +144,15 @@ def test_the_same_messages_give_the_same_decisions_with_adaptation_inline_or_apa
     )
 
 
+def test_what_was_learned_does_not_drift_while_it_weaves_or_is_parked():
+    rig = Rig(sensors=Sensors(joint_rate=25, imu_rate=25), overrides={"control.rate": 25})
+    rig.loop.arm()
+    rig.run(30, lambda t: Twist(t, 0.7 + 0.6 * math.sin(1.1 * t), 1.2 * math.sin(0.7 * t)))
+    before = rig.run(3).applied
+    assert before["mass"] == pytest.approx(rig.robot.mass, rel=0.04)
+    assert rig.run(25).applied == pytest.approx(before, rel=5e-4)
+
+
 def test_only_live_settings_change_while_it_runs():
     rig = Rig()
     rig.loop.reconfigure(rig.robot.settings({"safety.max_speed": 0.3}))

@@ -1,10 +1,10 @@
 """The nodes' topics, parameters and commands, as a user meets them."""
 
+import itertools
+import json
 import math
 import os
 import signal
-import subprocess
-import sys
 
 import pytest
 import yaml
@@ -20,7 +20,8 @@ from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from sensor_msgs.msg import JointState
 from visualization_msgs.msg import Marker, MarkerArray
 
-from ferro_learn_ros.core.messages import Joints, Pose
+from ferro_learn_ros.core.files import node_folder
+from ferro_learn_ros.core.messages import Calibration, Estimate, Joints, Pose
 from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.msg import Parameters, Regime
@@ -28,6 +29,7 @@ from ferro_learn_ros.nodes import convert
 from ferro_learn_ros.nodes.group import start_node
 from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
+from ferro_learn_ros.store.memory import Memory
 
 pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
@@ -102,6 +104,34 @@ def test_follows_an_unstamped_path_at_a_speed_set_live_and_learns_the_mass(rig):
     assert mass().value == pytest.approx(sim.DEMO_ROBOT.mass, rel=0.15)
 
 
+def test_the_calibration_outlives_the_nodes(bare_rig):
+    rig, weighed = bare_rig, Estimate(33.0, 0.5, "kg", True)
+    memory = Memory(node_folder(), SETTINGS, rig.node.get_namespace(), pytest.fail)
+    memory.merge(Calibration(0.0, {"mass": weighed}))
+    published = rig.listen(Parameters, "ferro_learn/parameters")
+    for name in ("watchdog", "control", "adapt", "sim"):
+        rig.start(name, "course:=none")
+
+    def mass():
+        return next(each for each in rig.more(published).parameters if each.name == "mass")
+
+    rig.until(lambda: mass().applied == weighed.value, "the kept mass")
+    rig.drive()
+    for rig.speed_wish in itertools.islice(itertools.cycle([0.3, 1.3]), 40):
+        rig.more(rig.truth, 80)
+        if (
+            "mass" in (kept := json.loads(memory.path.read_text())["parameters"])
+            and kept["mass"]["value"] != weighed.value
+        ):
+            break
+    assert kept["mass"]["value"] == pytest.approx(sim.DEMO_ROBOT.mass, rel=0.09)
+
+    rig.end("adapt", signal.SIGKILL)
+    rig.more(rig.truth, 50)
+    assert rig.more(rig.statuses).mode == "active"
+    assert mass().identified
+
+
 def test_drives_to_a_goal_but_drops_one_in_another_frame(rig):
     rig.until(lambda: rig.arm().success, "arming")
     dropped = rig.more(rig.statuses).dropped
@@ -123,7 +153,9 @@ def test_invalid_messages_are_counted_and_never_become_a_torque(rig):
     names = SETTINGS.robot.wheel_names
     send(rig, JointState, "joint_states", JointState(name=names, velocity=[math.nan] * 4))
     send(rig, Path, "ferro_learn/trajectory", Path())
-    rig.until(lambda: rig.statuses[-1].dropped >= dropped + 2, "both to be dropped")
+    send(rig, JointState, "joint_states", JointState(name=names, velocity=[1.0] * 5000))
+    rig.until(lambda: rig.statuses[-1].dropped >= dropped + 3, "all to be dropped")
+    rig.until(lambda: "over 32,768 bytes" in rig.log_file.read_text(), "the reason")
     assert rig.more(rig.statuses, 2).mode == "active"
     assert all(math.isfinite(torque) for command in rig.commands for torque in command.data)
 
@@ -253,10 +285,7 @@ def test_run_arms_and_on_ctrl_c_brakes_and_leaves_no_process(tmp_path, monkeypat
     with guest_node("user", "/") as node:
         rig = Rig(node, SETTINGS, tmp_path)
         main = "from ferro_learn_ros.cli.main import main; main()"
-        command = [sys.executable, "-c", main, "run", "--robot", str(rig.robot_file), "--armed"]
-        with rig.log_file.open("a") as log:
-            run = subprocess.Popen(command, stderr=log, start_new_session=True)
-        rig.processes["run"] = run
+        run = rig.spawn("run", "-c", main, "run", "--robot", str(rig.robot_file), "--armed")
         try:
             rig.start("sim", "course:=none")
             rig.cruise()

@@ -1,7 +1,6 @@
 """The parts of the nodes that hold logic of their own, without a ROS graph."""
 
 import math
-import time
 from itertools import pairwise
 
 import numpy as np
@@ -12,9 +11,8 @@ import ros_rig  # noqa: F401  Skips this module where there is no ROS.
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rclpy.serialization import serialize_message
-from sensor_msgs.msg import JointState
 
-from ferro_learn_ros.core.messages import Calibration, Estimate, PredictionError
+from ferro_learn_ros.core.messages import Calibration, Estimate, Joints, PredictionError
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.nodes import convert
 from ferro_learn_ros.nodes.braking import WheelSpeeds
@@ -103,23 +101,40 @@ def test_a_stall_is_one_late_tick_and_a_clock_jump_is_none():
     assert pacer.late_ticks == 1
 
 
-def test_the_brake_reads_wheels_by_name_in_the_bases_unit():
-    wheels = WheelSpeeds(settings_from(ROBOT | {"robot.joint_velocity_unit": "m/s"}, "test"))
-    now = time.monotonic()
-    assert wheels.speeds(now) is None
-    wheels.update(JointState(name=["arm", "right"], velocity=[9.0, 0.2]), now)
-    wheels.update(JointState(name=["left", "right"], velocity=[-0.1, math.nan]), now)
-    assert wheels.speeds(now) == pytest.approx([-1.0, 2.0])
-    assert wheels.speeds(now + 1) is None
-    assert wheels.lost(now + 1)
+def wheels_of(changes=None):
+    return WheelSpeeds(settings_from(ROBOT | (changes or {}), "test"), 0.0)
 
 
-def test_the_brake_finds_speeds_from_positions_that_wrap():
-    wheels = WheelSpeeds(settings_from(ROBOT, "test"))
-    for stamp, angle in ((1.0, math.pi - 0.01), (1.01, 0.01 - math.pi)):
-        names, angles = ["left", "right"], [angle, -angle]
-        wheels.update(JointState(header=convert.header(stamp), name=names, position=angles), 0.0)
-    assert wheels.speeds(0.0) == pytest.approx([2.0, -2.0])
+def read(wheels, now, velocity):
+    wheels.update(Joints(now, ["left", "right"], velocity=velocity), now)
+    return wheels.speeds(now)
+
+
+def test_the_brake_reads_wheels_by_name_in_the_bases_unit_and_sign():
+    wheels = wheels_of({"robot.joint_velocity_unit": "m/s", "robot.reversed_wheels": ["left"]})
+    assert wheels.speeds(0.0) is None
+    wheels.update(Joints(0.0, ["arm", "right"], velocity=[9.0, 0.2]), 0.0)
+    wheels.update(Joints(0.0, ["left"], velocity=[-0.1]), 0.0)
+    assert read(wheels, 0.01, [math.inf, 1e300]) == pytest.approx([1.0, 2.0])
+    assert wheels.speeds(1.0) is None
+    assert wheels.lost(1.0)
+
+
+def test_the_brake_lets_go_of_an_encoder_that_is_frozen_but_not_of_one_that_was_steady():
+    wheels = wheels_of()
+    for now in np.arange(-0.5, 0.1, 0.01):  # What waited in the inbox is from before the stop.
+        speeds = read(wheels, now, [5.0, 5.0])
+    assert list(speeds) == [5.0, 5.0]
+    for now in np.arange(0.1, 0.3, 0.01):
+        speeds = read(wheels, now, [5.0, 5.0 - now])
+    assert list(np.isnan(speeds)) == [True, False]
+
+
+def test_the_brake_waits_three_periods_for_slow_wheel_data():
+    wheels = wheels_of()
+    for now in (0.0, 0.2, 0.4):
+        read(wheels, now, [5.0 - now] * 2)
+    assert (wheels.lost(0.95), wheels.lost(1.05)) == (False, True)
 
 
 def test_loopback_leaves_the_users_domain_and_peers(monkeypatch):

@@ -1,6 +1,9 @@
 """Whatever happens to the processes, the simulated robot is braked and left with no torque."""
 
+import json
 import signal
+import subprocess
+import sys
 
 import pytest
 from ros_rig import TIMEOUTS, Rig
@@ -8,6 +11,7 @@ from ros_rig import TIMEOUTS, Rig
 # isort: split
 from std_msgs.msg import Bool
 
+from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.inbox import LATCHED
 from ferro_learn_ros.nodes.link import Link
@@ -133,6 +137,28 @@ def test_control_brakes_by_itself_as_it_ends(rig, how, status):
     assert rig.end("control", how) == status
     rig.assert_braked()
     assert rig.log_file.read_text().count("fell silent") == takeovers
+
+
+def test_a_crash_is_recorded_as_a_bag_that_replays_but_disarming_is_not(rig):
+    faults = node_folder() / "faults" / rig.node.get_namespace().lstrip("/")
+    rig.drive()
+    rig.start("recorder")
+    topic = rig.node.resolve_topic_name("ferro_learn/status")
+    rig.until(lambda: rig.node.count_subscribers(topic) > 1, "the recorder")
+    rig.arm(False)
+    rig.mode("stopped")
+    rig.drive()
+    rig.end("control", signal.SIGKILL)
+    rig.assert_braked()
+    assert rig.end("recorder") == 0
+    said = {path.parent: path.read_text() for path in faults.glob("fault-*/faults.txt")}
+    assert "disarmed" not in str(said)
+    (bag,) = [bag for bag in said if "fell silent" in said[bag]]
+    command = ["replay", str(bag), "--robot", str(bag / "robot.yaml"), "--json"]
+    main = "from ferro_learn_ros.cli.main import main; main()"
+    summary = json.loads(subprocess.check_output([sys.executable, "-c", main, *command]))
+    assert summary["duration"] > 1
+    assert "grip" in {each["regime"] for each in summary["regimes"]}
 
 
 def test_the_watchdog_brakes_for_a_killed_control_though_told_to_end_itself(rig):

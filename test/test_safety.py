@@ -12,7 +12,7 @@ from loop_rig import Rig
 from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.runtime import Command, Goal, Imu, Joints, Loop, Pose, Trajectory, Twist
-from ferro_learn_ros.sim import ROBOTS, Payload, Scene, Sensors
+from ferro_learn_ros.sim import BASES, ROBOTS, Payload, Scene, Sensors
 from ferro_learn_ros.sim.courses import eight
 
 each_drive = pytest.mark.parametrize("robot", ["differential", "skid_steer"])
@@ -78,7 +78,7 @@ def test_light_wheels_and_late_readings_do_not_unsettle_the_brake():
     rig.loop.stop("asked to")
     rig.run(2.5)
     assert_stopped(rig, "asked to")
-    assert rig.truth[-1].x - start < 2 * speed**2 / (2 * 0.15 * 9.81)  # Unstable, it took 11 times.
+    assert rig.truth[-1].x - start < 1.5 * speed**2 / (2 * 0.15 * 9.81)
 
 
 @pytest.mark.parametrize("degrees", [-4, 2])
@@ -108,6 +108,16 @@ def test_lowering_the_speed_limit_is_no_fault():
     rig.loop.reconfigure(rig.robot.settings({"safety.max_speed": 0.3}))
     assert rig.run(1.5, cruise).mode == "active"
     assert rig.speeds[-1] == pytest.approx(0.3, abs=0.02)
+
+
+def test_a_stop_from_above_the_first_speed_limit_is_not_cut_short():
+    rig = Rig(overrides={"safety.max_speed": 0.1, "safety.min_friction": 0.02})
+    rig.loop.reconfigure(rig.robot.settings({"safety.max_speed": 3.0, "safety.min_friction": 0.02}))
+    rig.loop.arm()
+    rig.run(1.5, lambda now: Twist(now, 3.0, 0.0))
+    rig.loop.stop("asked to")
+    rig.run(7.0)
+    assert_stopped(rig, "asked to")
 
 
 def test_arming_again_does_not_resume_the_old_reference():
@@ -187,6 +197,7 @@ def test_a_controller_gone_mad_breaks_no_limit(robot, friction, monkeypatch):
         rig.run(1.0, cruise)
     x, y = rig.true("x"), rig.true("y")
     assert 0.6 < rig.speeds.max() < 0.8 * 1.05
+    assert np.abs(rig.true("yaw_rate")).max() < 1.15 * rig.loop.settings.safety.max_yaw_rate
     assert -1 < x.min() < x.max() < 2
     assert np.abs(y).max() < 1
     assert np.hypot(x - 1.0, y - 0.5).min() > 0.3
@@ -254,23 +265,45 @@ clock_steps = st.one_of(
 )
 
 
-@pytest.fixture(scope="module")
-def abused():
+@pytest.fixture(scope="module", params=["differential", "twist_differential", "ackermann"])
+def abused(request):
     """One loop takes every example, so that whatever an earlier one left behind is tried too."""
-    return Loop(ROBOTS["differential"].settings())
+    robot = (ROBOTS | BASES)[request.param]
+    fence = [] if request.param == "differential" else [100 * each for each in BOX]
+    return Loop(robot.settings({"safety.fence": fence}))
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+def largest_command(settings):
+    robot, safety = settings.robot, settings.safety
+    return {
+        "effort": robot.max_torque,
+        "twist": [safety.max_speed, 0.0, safety.max_yaw_rate],
+        "ackermann": [safety.max_speed, robot.max_steering_angle],
+    }[settings.command.interface]
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
 @given(script=st.lists(st.tuples(clock_steps, st.lists(messages, max_size=3)), max_size=12))
 def test_no_messages_make_it_raise_or_send_a_bad_command(abused, script):
-    now = 0.0
+    now, wheels = 0.0, abused.settings.robot.wheel_names
     for step, sent in script:
         now = now + step if abs(now) < 1e9 else 0.0
         abused.arm()
         abused.observe(Twist(now, 0.5, 0.0))
-        abused.observe(Joints(now - 0.005, ["left_joint", "right_joint"], None, [1.0, 1.0]))
+        abused.observe(Joints(now - 0.005, wheels, None, [1.0] * len(wheels)))
+        if abused.settings.safety.fence:
+            abused.observe(Pose(now - 0.005, 0.0, 0.0, 0.0))
         for message in sent:
-            stamped = not isinstance(message, Trajectory)
-            abused.observe(replace(message, time=now + message.time) if stamped else message)
+            if not isinstance(message, Trajectory):
+                message = replace(message, time=now + message.time)  # noqa: PLW2901
+            abused.observe(on_wheels(message, wheels))
         command = abused.tick(now).command
-        assert command is None or np.all(np.abs(command) <= ROBOTS["differential"].max_torque)
+        limits = np.array(largest_command(abused.settings)) * (1 + 1e-9)
+        assert command is None or np.all(np.abs(command) <= limits)
+
+
+def on_wheels(message, wheels):
+    if not isinstance(message, Joints):
+        return message
+    real = {"left_joint": wheels[0], "right_joint": wheels[-1]}
+    return replace(message, names=[real.get(name, name) for name in message.names])

@@ -26,6 +26,15 @@ class Boundaries:
         self._outward = np.arctan2(normals[:, 1], normals[:, 0])
         circles = np.reshape(safety.keep_out, (-1, 3))
         self._centres, self._radii = circles[:, :2], circles[:, 2]
+        self._place, self._room = [0.0, 0.0], -math.inf
+
+    def all_beyond(self, position: Array, distance: float) -> bool:
+        """Say whether every clearance exceeds `distance`. Out in the open, this costs little."""
+        place = position.tolist()
+        if self._room - math.dist(place, self._place) > distance:
+            return True
+        self._place, self._room = place, float(self.clearances(position).min())
+        return self._room > distance
 
     def clearances(self, position: Array) -> Array:
         """Return the distance to each edge and then each circle; negative beyond it."""

@@ -1,4 +1,4 @@
-"""The flight recorder's memory: the last half minute of messages, which a fault turns into a bag."""
+"""The last half minute of messages, which a fault turns into a bag."""
 
 from __future__ import annotations
 

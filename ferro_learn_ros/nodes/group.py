@@ -104,13 +104,18 @@ class NodeGroup:
 
 def start_node(name: str, arguments: list[str], output: IO[Any] | None) -> subprocess.Popen[bytes]:
     """Start one node with these ROS arguments."""
-    # `-m` searches the working folder, where a source tree may hide the built messages.
-    # BLAS threads only get in each other's way on matrices this small.
-    defaults = {"PYTHONSAFEPATH": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     return subprocess.Popen(
         [sys.executable, "-m", f"ferro_learn_ros.nodes.{name}", "--ros-args", *arguments],
-        env={**defaults, **os.environ, PARENT_VARIABLE: str(os.getpid())},
+        env=node_environment(),
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,
     )
+
+
+def node_environment() -> dict[str, str]:
+    """Return the variables for a node that is to end when this process does."""
+    # `-m` searches the working folder, where a source tree may hide the built messages.
+    # BLAS threads only get in each other's way on matrices this small.
+    defaults = {"PYTHONSAFEPATH": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return {**defaults, **os.environ, PARENT_VARIABLE: str(os.getpid())}

@@ -30,6 +30,8 @@ PERIOD = 0.1
 """s between looks at the topics."""
 LAST_LOOKS = 3
 """Made as it ends, which may be because `control` has just died."""
+HICCUP = 0.5
+"""s for which the robot may be degraded, and that be no fault."""
 NICENESS = 10
 _DEEP = QoSProfile(depth=1000, reliability=ReliabilityPolicy.BEST_EFFORT)
 """Enough to lose nothing while a bag is written. Best effort never holds up a publisher."""
@@ -63,6 +65,7 @@ class Recorder:
         self._statuses = Inbox(node, Status, "ferro_learn/status", _DEEP)
         self._watchdog = Inbox(node, Heartbeat, heartbeat_topic("watchdog"), SENSOR)
         self._reason, self._watchdog_brakes = "", False
+        self._sound = time.monotonic()
 
     def step(self) -> None:
         self._collect()
@@ -83,10 +86,15 @@ class Recorder:
             for data, arrival in inbox.take_timed(clock):
                 self._flight.add(now, topic, kind, arrival, data)
         for status, arrival in self._statuses.take_timed(clock):
-            troubled = status.mode in (Mode.DEGRADED, Mode.STOPPED) and is_fault(status.reason)
-            if troubled and status.reason != self._reason:
-                self._flight.fault(now, arrival, f"{status.mode}: {status.reason}")
-            self._reason = status.reason
+            if status.mode != Mode.DEGRADED:
+                self._sound = now
+            stopped = status.mode == Mode.STOPPED and is_fault(status.reason)
+            reason = (
+                f"{status.mode}: {status.reason}" if stopped or now - self._sound > HICCUP else ""
+            )
+            if reason and reason != self._reason:
+                self._flight.fault(now, arrival, reason)
+            self._reason = reason
         for heartbeat, arrival in self._watchdog.take_timed(clock):
             if heartbeat.commanding and not self._watchdog_brakes:
                 self._flight.fault(now, arrival, "the watchdog brakes: control fell silent")

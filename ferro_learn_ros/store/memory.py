@@ -52,6 +52,11 @@ class Memory:
         self._saved, self._known = dict(self.recalled), dict(self.recalled)
         self._saved_at, self._writable = -math.inf, True
 
+    @property
+    def recollection(self) -> Calibration:
+        """What is known before any driving."""
+        return Calibration(0.0, dict(self.recalled))
+
     def merge(self, found: Calibration) -> Calibration:
         """Take what this run has found. Return it, with kept values where it has none yet."""
         for name, new in found.parameters.items():
