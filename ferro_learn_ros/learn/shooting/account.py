@@ -49,6 +49,8 @@ class Account:
     """Values that other reasonable treatments of a misfit give."""
     predicts: float | None = None
     """s. The horizon that the values were tuned for, if the equations are imperfect."""
+    disturbed: bool = False
+    """Whether the misfit is that of random pushes, as from noise in an input."""
 
 
 def account_for(settled: Settled, progress: Progress) -> Account:
@@ -66,8 +68,9 @@ def account_for(settled: Settled, progress: Progress) -> Account:
     account = Account(
         settled, at, values, _evidence(at), promise < _STUCK, event, lack, rivals=rivals
     )
-    if settled.exact or event or not at.fit.free.any() or is_disturbed(at):
-        return _without_inactive_terms(account)
+    disturbed = not settled.exact and is_disturbed(at)
+    if settled.exact or disturbed or event or not at.fit.free.any():
+        return _without_inactive_terms(replace(account, disturbed=disturbed))
     if not (best := predict_best(at)):
         return account
     evidence = evidence_of(best.jacobian, best.residuals, box.scale(best.values))

@@ -18,6 +18,8 @@ from ferro_learn_ros.learn.shooting.smoother import Smoother
 
 _ROUNDS = 3
 """Each finds the pushes that stand out once the stronger ones are allowed for."""
+_PRICE = 16.0
+"""In χ², of a push. The best of a thousand places in white noise earns about 12."""
 _CALMER = 0.1
 """Of the first drift: what may be left between the pushes."""
 _MOST = 0.5
@@ -35,12 +37,14 @@ def with_forces(settled: Settled) -> Settled | None:
     driven = np.isin(np.arange(len(first)), problem.driven)
     pushed = np.zeros(len(samples.time), dtype=bool)
     width = 2 * max(round(0.75 * horizon(at) / np.median(samples.steps[samples.linked])), 2) + 1
+    # Under a strong push, the loose fit took the noise for drift as well.
+    at = reweigh(at, replace(at.fit, noise=np.maximum(at.fit.noise, samples.roughness)))
     for _ in range(_ROUNDS):
         drift = at.fit.drift
         usual = drift * np.sqrt(samples.steps)[:, None] * driven
         slack = np.maximum(at.fit.slack, usual)
-        at = _adapted(reweigh(at, replace(at.fit, drift=0.03 * drift, slack=slack)), width, 6)
-        rough = np.any(at.fit.slack > usual, axis=1)
+        at = _adapted(reweigh(at, replace(at.fit, drift=0.03 * drift, slack=slack)), width, 5)
+        rough = _proven(at, np.any((at.fit.slack > usual)[:, driven], axis=1), width)
         pushed |= _around(rough.astype(float)[:, None], width)[:, 0] > 0
         if not 0 < pushed.mean() < _MOST:
             return None
@@ -64,24 +68,35 @@ def forces_of(at: Smoother) -> Array:
 
 def spells_of(at: Smoother) -> list[slice]:
     """Return the rows of each push."""
-    strength = np.abs(forces_of(at))
-    strength = np.max(strength / np.maximum(strength.max(axis=0), 1e-300) * (at.fit.slack > 0), 1)
+    strength = np.abs(forces_of(at)) * (at.fit.slack > 0) / at.problem.sizes(at.fit)
+    strength = strength[:, at.problem.driven].max(axis=1)
     spells = []
     for rows in _stretches(at.fit.slack.any(axis=1) & at.problem.samples.linked):
         felt = rows.start + np.flatnonzero(strength[rows] >= _FELT * strength[rows].max())
-        if strength[rows].max() > _FAINT:
+        if strength[rows].max() > _FAINT * strength.max():
             spells.append(slice(int(felt[0]), int(felt[-1]) + 1))
     return spells
 
 
-def _adapted(at: Smoother, width: int, rounds: int) -> Smoother:
+def _proven(at: Smoother, rough: Mask, width: int) -> Mask:
+    """Return those rough stretches that keep their slack when it has a high price."""
+    lasting = _adapted(at, width, 5, _PRICE).fit.slack > 0.05 * at.fit.slack
+    proven = np.zeros_like(rough)
+    for rows in _stretches(rough):
+        proven[rows] = lasting[rows].any()
+    return proven
+
+
+def _adapted(at: Smoother, width: int, rounds: int, price: float = 1.0) -> Smoother:
     """Scale each defect's slack by how large the defects around it are, against chance."""
-    count = len(at.fit.noise)
+    count, steps = len(at.fit.noise), at.problem.samples.steps
     for index in range(rounds):
         found = _around(at.mended[1][:, count:] ** 2, width)
         chance = _around(at.redundancy[:, count:], width)
-        ratio = np.clip(np.nan_to_num(found / chance), 0.1, 10.0)
-        at = reweigh(at, replace(at.fit, slack=at.fit.slack * np.sqrt(ratio)))
+        slack = at.fit.slack * np.sqrt(np.clip(np.nan_to_num(found / chance / price), 0.1, 10.0))
+        for position, velocity in at.problem.machine.velocities.items():
+            slack[:, position] = slack[:, velocity] * steps / 2
+        at = reweigh(at, replace(at.fit, slack=slack))
         if index % 2:
             at = step(at, 1.0)[0]
     return at

@@ -104,7 +104,7 @@ def horizon(at: Smoother) -> float:
 
 
 def _tighten(at: Smoother) -> tuple[Smoother, Array, float]:
-    """Shrink the drift in stages. Return the last stage, the misfit, and the fall still promised."""
+    """Shrink the drift in stages. Return the last, the misfit, and the fall still promised."""
     problem, noise = at.problem, at.fit.noise
     far, misfit = _PERIODS * period(at), None
     for _ in range(_ROUNDS):

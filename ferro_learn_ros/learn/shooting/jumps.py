@@ -10,7 +10,7 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.judging.selection import needless
 from ferro_learn_ros.learn.judging.uncertainty import evidence_of
-from ferro_learn_ros.learn.shooting.descent import descend, drift_shown, linearise, reweigh
+from ferro_learn_ros.learn.shooting.descent import descend, drift_shown, linearise
 from ferro_learn_ros.learn.shooting.horizon import Settled, relax, settle
 from ferro_learn_ros.learn.shooting.problem import Fit
 from ferro_learn_ros.learn.shooting.samples import Indices, Mask
@@ -156,7 +156,7 @@ def _placed(at: Smoother, edges: Indices) -> tuple[Smoother, Indices]:
         near = slice(max(edges[index] - doubt - 1, 0), edges[index] + doubt + 1)
         slack[near] = np.abs(change[near])
         fit = replace(fit, layout=layout)
-    return reweigh(linearise(problem, fit), replace(fit, slack=slack)), edges
+    return descend(linearise(problem, replace(fit, slack=slack)), 4, 1.0)[0], edges
 
 
 def _best_place(at: Smoother, edge: int, low: int, high: int) -> tuple[int, int, Array]:

@@ -48,7 +48,8 @@ def lacking(loose: Smoother) -> Lack:
     box = problem.box(fit)
     scale, count = box.scale(fit.values), len(fit.values)
     added = added.reshape(rows.size, -1)
-    added /= np.maximum(np.linalg.norm(added, axis=0), 1e-300) / 1e3
+    # At this size the ridge below keeps a term from pairing off with its twin in the equations.
+    added *= 30 / np.maximum(np.linalg.norm(added, axis=0), 1e-300)
     design = np.hstack([at.by_values[1].reshape(rows.size, count) * scale, added])
     gram, pull = design.T @ design + np.eye(design.shape[1]), rows.ravel() @ design
     if not np.isfinite(gram.sum() + pull.sum()):

@@ -127,12 +127,12 @@ def _scanned(at: Smoother) -> Iterator[Array]:
     for index in _inside_sines(both, p)[:_STARTS]:
         trials = np.tile(box.place(fit.values), (_SCAN, 1))
         trials[:, index] = (np.arange(_SCAN) + 0.5) / _SCAN
-        costs = []
+        costs, others = [], np.arange(len(fit.values)) != index
         for place in trials:
-            trial = linearise(problem, replace(fit, values=box.values(place)))
+            trial = linearise(problem, replace(fit, values=box.values(place), free=others))
             move, fall = promised(trial)
             costs.append(np.sum(trial.mended[1] ** 2) - fall)
-            place += move
+            place[:] += move
         yield from (box.values(trials[best]) for best in np.argsort(costs)[:2])
 
 

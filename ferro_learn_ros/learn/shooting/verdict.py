@@ -22,6 +22,8 @@ WRONG = 0.25
 """A misfit at which the equations describe another machine."""
 _NOTICEABLE = 0.01
 """A misfit that real machines seldom get under."""
+_MILD = 0.05
+"""A misfit that needs no warning, if it is random."""
 _ROUNDING = 1e-5
 """A misfit that is only the integrator's, in data without noise."""
 _FILTERED = 5.0
@@ -48,8 +50,9 @@ def findings_of(account: Account, estimates: Sequence[Estimate]) -> Iterator[Fin
         spells = [each for each in regimes_of(account) if each["regime"] == "contact"]
         times = ", ".join(f"{each['start']:.3g} to {each['end']:.3g} s" for each in spells[:5])
         message = (
-            f"A force that the equations lack acted from {times}{' and later' * (len(spells) > 5)}. "
-            "The parameters come from the rest. If nothing touched the machine, a term is missing."
+            f"A force that the equations lack acted from {times}"
+            f"{' and later' * (len(spells) > 5)}. The parameters come from the rest. If nothing "
+            "touched the machine, a term is missing."
         )
         yield Finding("external_force", "warning", message)
     if account.zeroed:
@@ -166,7 +169,13 @@ def _misfit(account: Account) -> Iterator[Finding]:
             f"The errors in {name} follow one another briefly, as filtered noise does. The "
             "intervals allow for it."
         )
-        yield Finding("correlated_residuals", "info" if share < 0.1 else "warning", message)
+        yield Finding("correlated_residuals", "info" if share < _MILD else "warning", message)
+    elif account.disturbed and not account.rivals and _ROUNDING < share < _MILD:
+        message = (
+            f"{size} It looks like random pushes, as from noise in an input. The fit and its "
+            "intervals allow for them."
+        )
+        yield Finding("disturbances", "info", message)
     elif share >= WRONG:
         message = f"{size} They do not describe this machine, so no model is saved. {mend}"
         yield Finding("poor_fit", "error", message)
