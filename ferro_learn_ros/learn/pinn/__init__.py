@@ -1,9 +1,11 @@
-"""The inverse PINN: networks for the state, trained with the parameters. Needs the `learn` extra."""
+"""The inverse PINN: the state's networks, trained with the parameters. Needs the `learn` extra."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from ferro_learn_ros.learn.outcome import Job, Solution
 from ferro_learn_ros.learn.pinn.search import choose
@@ -16,4 +18,5 @@ def fit_pinn(machine: Machine, runs: Sequence[Run], job: Job) -> Solution:
     """Estimate the states and the parameters of ordinary differential equations."""
     task = Trajectories(machine, runs, job.seed)
     architecture, findings = choose(task, machine.file, job)
-    return replace(task.train(architecture, job.progress), findings=findings)
+    with np.errstate(all="ignore"):  # A trial step may overflow, and is then refused.
+        return replace(task.train(architecture, job.progress), findings=findings)

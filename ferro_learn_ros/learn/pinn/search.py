@@ -1,4 +1,4 @@
-"""Bayesian search for a PINN's architecture, and the memory of what won for each class of machine."""
+"""Bayesian search for a PINN's architecture, and what won for each class of machine."""
 
 from __future__ import annotations
 

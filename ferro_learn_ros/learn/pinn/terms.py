@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import casadi as ca
 import numpy as np
@@ -26,6 +26,8 @@ class Law:
         everything = ca.vertcat(jet, given, parameters)
         slopes = ca.jacobian(residuals, ca.vertcat(jet, parameters))
         self.size = int(residuals.numel())
+        self.last_used = max(ca.jacobian_sparsity(residuals, jet).get_col(), default=0)
+        """The last element of the jet that matters."""
         self.residuals = ca.Function("residuals", [everything], [ca.densify(residuals)])
         self.slopes = ca.Function("slopes", [everything], [ca.densify(ca.vec(slopes.T))])
 
@@ -45,8 +47,16 @@ class Term:
 
     def jets(self, network: Network, weights: Array) -> Array:
         """Return what the law sees at each site."""
-        jets = network.jets(weights, self.sites)
-        return jets if self.beyond is None else jets - network.jets(weights, self.beyond)
+        needed = self.needs(network)
+        jets = needed.jets(weights, self.sites)
+        if self.beyond is not None:
+            jets -= needed.jets(weights, self.beyond)
+        return np.pad(jets, ((0, 0), (0, len(network.orders) - len(needed.orders)), (0, 0)))
+
+    def needs(self, network: Network) -> Network:
+        """Return the network without derivatives, if that saves more than compiling it costs."""
+        spare = len(network.orders) > 2 and self.law.last_used < network.outputs
+        return replace(network, orders=network.orders[:1]) if spare else network
 
     def residuals(self, jets: Array, values: Array) -> Array:
         """Return (sites, residuals), in their own units."""
@@ -79,7 +89,8 @@ class Rows:
         self._live = np.nonzero(weight)
         self._weight = weight[self._live]
         to_jets, to_values = (each[self._live] for each in term.slopes(jets, values))
-        to_jets *= self._weight[:, None, None]
+        needed = term.needs(network)
+        to_jets = to_jets[:, : len(needed.orders)] * self._weight[:, None, None]
         self.column: Indices = self._live[1]
         """Which of the law's residuals each row is."""
         self.start = self._weighted(jets, values)
@@ -89,7 +100,7 @@ class Rows:
         for sites, sign in ((term.sites, 1), (term.beyond, -1)):
             if sites is not None:
                 own = sites[self._live[0]]
-                self.sides.append((own.window, network.gradients(weights, own, sign * to_jets)))
+                self.sides.append((own.window, needed.gradients(weights, own, sign * to_jets)))
 
     def at(self, weights: Array, values: Array) -> Array:
         """Return the weighted residuals elsewhere."""
@@ -104,6 +115,14 @@ class Rows:
             for window, slopes in self.sides
         ]
         return np.sum(pulls, axis=0), residuals @ self.to_values
+
+    def followed(self, follow: Array) -> Array:
+        """Return the slopes to the parameters, when each lowers the weights by `follow`."""
+        total = self.to_values.copy()
+        for window, slopes in self.sides:
+            for each in np.unique(window):
+                total[window == each] -= slopes[window == each] @ follow[each]
+        return total
 
     def _weighted(self, jets: Array, values: Array) -> Array:
         residuals = self._term.residuals(jets, values)[self._live] * self._weight

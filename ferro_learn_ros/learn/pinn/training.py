@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,6 +50,11 @@ def spread(residuals: Array) -> float:
     for _ in range(3):
         level = float(np.sqrt(np.mean(size[size <= (OUTLIER + 1) * level] ** 2)))
     return level
+
+
+def is_steady(moved: Array, std: Array, looser: Array) -> bool:
+    """Say whether less slack neither moved nor sharpened an estimate: the equations are exact."""
+    return bool(np.all((np.abs(moved) < 0.3 * std) & (std > 0.8 * looser)))
 
 
 @dataclass
@@ -175,10 +181,9 @@ class Training:
         normal, damping = Normal(rows, *self.weights.shape), _LEAST_DAMPING
         on_weights, on_values = self._metric()
         while math.isfinite(damping):
-            try:
+            with suppress(np.linalg.LinAlgError):
                 return Factor(normal, damping * on_weights, max(damping, 1.0) * on_values)
-            except np.linalg.LinAlgError:
-                damping *= 10
+            damping *= 10
         raise FloatingPointError("the loss has no finite curvature")
 
     def _metric(self) -> tuple[Array, Array]:

@@ -21,7 +21,7 @@ from ferro_learn_ros.learn.pinn.architecture import Architecture
 from ferro_learn_ros.learn.pinn.layout import cuts, first_windows, windows_between
 from ferro_learn_ros.learn.pinn.network import Network
 from ferro_learn_ros.learn.pinn.terms import Law, Term
-from ferro_learn_ros.learn.pinn.training import Training, spread
+from ferro_learn_ros.learn.pinn.training import Training, is_steady, spread
 from ferro_learn_ros.learn.shooting.problem import Problem
 from ferro_learn_ros.learn.shooting.samples import Samples, wrap
 from ferro_learn_ros.learn.shooting.start import first_fit
@@ -148,9 +148,7 @@ class _Course:
             before, looser = training.values, std
             settled = self._tighten(slack)
             std = np.sqrt(np.diag(training.reweigh()))
-            # Once less slack neither moves nor sharpens an estimate, the equations are exact.
-            steady = (np.abs(training.values - before) < 0.3 * std) & (std > 0.8 * looser)
-            if slack < _FIRM and settled and steady.all():
+            if slack < _FIRM and settled and is_steady(training.values - before, std, looser):
                 break
         self._ease(slack, 1.0)
         return training.descend(2 * _ITERATIONS, _FINISHED)
