@@ -84,7 +84,8 @@ class Base(ABC):
         states = [state]
         acting = self._acting(state, np.repeat(commands, parts, axis=0), dt / parts)
         for command, disturbance in zip(*acting, strict=True):
-            model = np.concatenate([values, disturbance, weights])
+            # A disturbance here holds the first twist, to which a residual has nothing to add.
+            model = np.concatenate([values, disturbance, weights * (not disturbance.any())])
             states += step(states[-1], command, model, dt / parts)
         return np.array(states[::parts])
 
