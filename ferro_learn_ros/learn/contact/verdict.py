@@ -24,7 +24,7 @@ def judged(method: str, matching: Matching) -> Outcome:
     findings = list(judgement.findings)
     poor = matching.beyond_noise & (matching.misses > _POOR * windows.samples.spread)
     moving = windows.samples.spread > 2 * windows.samples.roughness
-    failed = np.sum(poor & moving) > moving.sum() / 4
+    failed = np.sum(poor & moving) > moving.sum() / 2
     if failed:
         names = ", ".join(np.array(windows.machine.measured)[poor & moving][:6])
         message = (

@@ -13,6 +13,7 @@ import numpy as np
 
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.messages import Array, Estimate
+from ferro_learn_ros.core.physics import GRAVITY
 
 _REACH = 0.05
 """s between a reading and a contact that the loop reports because of it."""
@@ -26,6 +27,8 @@ _LONGEST = 0.3
 """s. A longer pulse is a push."""
 _SETTLING = 0.15
 """s after a hit, in which the tyres and the body only recover from it."""
+_SLIDING = 0.8
+"""The share of a hit for which the tyres already slide."""
 _LEAST_JUMP = 0.15
 """m/s, of the jump and of the approach. A rough floor shakes the velocity by less."""
 _SPEED_ERROR = 0.02
@@ -67,11 +70,13 @@ class Pulse:
     """What the earlier acceleration would have added meanwhile."""
     spin: float
     """rad/s by which all wheels together changed."""
+    scrubbed: float
+    """m/s to the left that the tyres took off the jump."""
 
     def hit(self, mass: float | None, wheel_inertia: float, radius: float) -> Hit:
         """Return it with its impulse, which slows the spinning wheels as well as the body."""
         change = float(np.linalg.norm(self.jump))
-        push = (mass or 1.0) * self.jump
+        push = (mass or 1.0) * (self.jump + np.array([0.0, self.scrubbed]))
         push[0] += wheel_inertia * self.spin / radius if mass else 0.0
         size = float(np.linalg.norm(push))
         approach = -float(self.before @ push) / size
@@ -116,10 +121,13 @@ def pulses(readings: Array, ticks: Array) -> Iterator[Pulse]:
         unused[used] = False
         jump = steps[rows] @ (felt[rows] - level)
         if fresh and end - begin < _LONGEST and np.linalg.norm(jump) > _LEAST_JUMP:
-            yield _pulse(ticks, float(begin), float(end), jump)
+            # Tyres that are knocked sideways still slide just after, which shows their force.
+            after = felt[rows.stop : np.searchsorted(time, end + _REACH / 2), 1] - level[1]
+            grip = min(np.max(-np.sign(jump[1]) * after, initial=0.0), GRAVITY)
+            yield _pulse(ticks, float(begin), float(end), jump, math.copysign(grip, jump[1]))
 
 
-def _pulse(ticks: Array, begin: float, end: float, jump: Array) -> Pulse:
+def _pulse(ticks: Array, begin: float, end: float, jump: Array, grip: float) -> Pulse:
     def at(when: float) -> Array:
         """Return the last tick that has seen nothing later."""
         return np.asarray(ticks[max(np.searchsorted(ticks[:, 0], when + 1e-6) - 1, 0)])
@@ -127,7 +135,8 @@ def _pulse(ticks: Array, begin: float, end: float, jump: Array) -> Pulse:
     earlier, before = at(begin - _BEFORE), at(begin)
     trend = (before[2:4] - earlier[2:4]) / _BEFORE
     spin = float(at(end + _REACH / 5)[4] - before[4])
-    return Pulse(begin, end - begin, before[2:4], jump, trend * (end - begin), spin)
+    lasted = end - begin
+    return Pulse(begin, lasted, before[2:4], jump, trend * lasted, spin, _SLIDING * grip * lasted)
 
 
 def restitution(hits: Sequence[Hit]) -> Estimate | None:
