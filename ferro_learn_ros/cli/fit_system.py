@@ -15,7 +15,7 @@ from ferro_learn_ros.cli.common import (
 )
 from ferro_learn_ros.core.system_file import read_system_file
 from ferro_learn_ros.learn.outcome import Job
-from ferro_learn_ros.store.folder import check_destination, save_model
+from ferro_learn_ros.store.folder import check_destination
 from ferro_learn_ros.templates.machines import is_field
 from ferro_learn_ros.workflows import fit_system as workflow
 
@@ -33,20 +33,7 @@ def fit_system(
         result = workflow.fit_system(logs, file, str(system), job, learner)
     outcome, bundle = result.outcome, result.bundle
     folder = check_destination(out) if out else None
-    if folder:
-        from ferro_learn_ros.workflows.sections import write_sections
-
-        if bundle:
-            save_model(bundle, folder)
-        folder.mkdir(parents=True, exist_ok=True)  # A failed fit's report shows why it failed.
-        write_sections(
-            folder / "report.html",
-            f"Fit to {', '.join(result.origin.logs[:3])}{' and more' * (len(logs) > 3)}",
-            f"With {system.name}, by {outcome.method}.",
-            outcome.sections,
-            outcome.findings,
-            outcome.parameters,
-        )
+    report = result.save(folder) if folder else None
     if as_json:
         print_json({**result.summary(), "model": folder if bundle else None})
         return result.good
@@ -54,7 +41,7 @@ def fit_system(
     print_tables(outcome.sections)
     if folder:
         saved = f"Saved the model in {folder}" if bundle else "No model was saved."
-        results.print(f"\n{saved}\nReport: {folder / 'report.html'}", soft_wrap=True)
+        results.print(f"\n{saved}\nReport: {report}", soft_wrap=True)
     elif bundle:
         results.print("\nNothing was saved. To keep the model, add --out MODEL.")
     return result.good

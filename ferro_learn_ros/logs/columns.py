@@ -28,7 +28,13 @@ _Build = Callable[[float, list[float]], Reading]
 
 
 def open_tables(path: Path, time: str = "time") -> list[Table]:
-    """Open a CSV file, an HDF5 file or a folder of CSV files, as tables that have a time column."""
+    """Open a bag, a CSV or HDF5 file, or a folder of CSV files, as tables with a time column."""
+    if path.suffix.lower() != ".csv":  # The bag readers are slow to import.
+        from ferro_learn_ros.logs.bag import bag_files
+        from ferro_learn_ros.logs.bag_table import bag_tables
+
+        if bag := bag_files(path):
+            return bag_tables(bag, time)
     if not path.is_dir():
         return hdf5_tables(path, time) if h5py.is_hdf5(path) else [CsvTable(path, time)]
     entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))

@@ -55,6 +55,8 @@ class Topic(NamedTuple):
     name: str
     type: str
     encoding: str
+    definition: str = ""
+    """The text of the type's .msg file and of those it uses, if the bag holds them."""
 
 
 Record = tuple[Topic, int, bytes]
@@ -116,6 +118,11 @@ def _query(uri: str) -> Iterator[Record]:
         database.execute("PRAGMA writable_schema = ON")
         rows = database.execute("SELECT id, name, type, serialization_format FROM topics")
         topics = {key: Topic(*map(str, fields)) for key, *fields in rows}
+        with suppress(sqlite3.DatabaseError):  # Bags hold definitions since Iron.
+            query = "SELECT topic_type, encoded_message_definition FROM message_definitions"
+            texts = dict(database.execute(query))
+            for key, topic in topics.items():
+                topics[key] = topic._replace(definition=str(texts.get(topic.type, "")))
         rows = database.execute("SELECT topic_id, timestamp, data FROM messages ORDER BY id")
         for key, arrival, data in rows:
             if not (isinstance(arrival, int) and isinstance(data, bytes)):
@@ -125,7 +132,7 @@ def _query(uri: str) -> Iterator[Record]:
 
 def _mcap(stream: IO[bytes]) -> Iterator[Record]:
     schema, channel, message, chunk, data_end = 0x03, 0x04, 0x05, 0x06, 0x0F
-    types: dict[int, str] = {}
+    types: dict[int, tuple[str, str]] = {}
     topics: dict[int, Topic] = {}
     for opcode, body in _mcap_records(stream):
         if opcode == data_end:
@@ -137,11 +144,13 @@ def _mcap(stream: IO[bytes]) -> Iterator[Record]:
                 yield topics[key], arrival, fields.read()
             elif kind == schema:
                 (key,) = _unpack("<H", fields)
-                types[key] = _sized(fields).decode()
+                name, _, text = (_sized(fields) for _ in range(3))
+                types[key] = _ros2_spelling(name.decode()), text.decode(errors="replace")
             elif kind == channel:
                 key, type_key = _unpack("<HH", fields)
-                name, encoding = _sized(fields).decode(), _sized(fields).decode()
-                topics[key] = Topic(name, _ros2_spelling(types.get(type_key, "")), encoding)
+                topic, encoding = _sized(fields).decode(), _sized(fields).decode()
+                type_name, definition = types.get(type_key, ("", ""))
+                topics[key] = Topic(topic, type_name, encoding, definition)
     raise EOFError
 
 
@@ -177,8 +186,10 @@ def _ros1(stream: IO[bytes]) -> Iterator[Record]:
             sec, nanosec = struct.unpack("<II", header["time"])
             yield topics[header["conn"]], sec * 10**9 + nanosec, data
         elif header["op"] == connection:
-            name = _ros2_spelling(_ros1_fields(data)["type"].decode())
-            topics[header["conn"]] = Topic(header["topic"].decode(), name, "ros1")
+            fields = _ros1_fields(data)
+            name = _ros2_spelling(fields["type"].decode())
+            definition = fields.get("message_definition", b"").decode(errors="replace")
+            topics[header["conn"]] = Topic(header["topic"].decode(), name, "ros1", definition)
         elif header["op"] == bag_header:
             (index_position,) = struct.unpack("<Q", header["index_pos"])
     if not 0 < index_position <= stream.tell():

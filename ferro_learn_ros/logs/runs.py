@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,8 @@ from ferro_learn_ros.model.machine import Machine
 
 _RESTART_STEPS = 10
 """Time that goes back by more samples than this starts a new run; less is disorder."""
+_LISTED = 20
+"""Of a log's columns, in a message: those most like the one that is missing."""
 
 _Series = tuple[Array, Array]
 """A column's times and values."""
@@ -25,7 +28,7 @@ _Series = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class Run:
-    """One unbroken stretch. Times rise strictly, from zero."""
+    """One unbroken stretch. Times rise strictly, and count from its first sample in the log."""
 
     name: str
     time: Array
@@ -70,9 +73,11 @@ def _present(path: Path, tables: list[Table], columns: list[str], machine: Machi
     if not missing and not set(present) & set(columns[len(file.inputs) :]):
         missing = columns[len(file.inputs) :]
     if missing:
+        held = {column for table in tables for column in table.columns}
+        nearest = get_close_matches(missing[0], held, _LISTED, 0)
         raise InputError(
             f"{path}: has no column {listing(missing)}. Set the system file's measurements or "
-            f"columns from {listing(column for table in tables for column in table.columns)}."
+            f"columns from {listing(nearest)}{' and more' * (len(held) > _LISTED)}."
         )
     return list(dict.fromkeys(present))
 
@@ -117,6 +122,10 @@ def _run(name: str, columns: list[_Series | None], machine: Machine) -> Iterator
     count = len(machine.file.inputs)
     known = [_finite(each) for each in columns]
     time = np.unique(np.concatenate([times for times, _ in known]))
+    measuring = np.concatenate([times for times, _ in known[count:]])
+    for (times, _), column in zip(known, machine.file.inputs, strict=False):
+        if len(times) and len(measuring) > 1:
+            _check_overlap(f"{name}: the input '{column}'", times, measuring, machine.file.hold)
     measured = np.full((len(time), len(known) - count), np.nan)
     for index, (times, values) in enumerate(known[count:]):
         measured[np.searchsorted(time, times), index] = values
@@ -128,7 +137,15 @@ def _run(name: str, columns: list[_Series | None], machine: Machine) -> Iterator
             raise InputError(f"{name}: the input '{machine.file.inputs[index]}' is empty.")
         latest = np.maximum(np.searchsorted(times, time, side="right") - 1, 0)
         inputs[:, index] = values[latest] if machine.file.hold else np.interp(time, times, values)
-    yield Run(name, time - time[0], inputs, measured)
+    # Before an input's first sample its value is not known, so nothing is learned there.
+    begun = time >= max([times[0] for times, _ in known[:count]], default=time[0])
+    if begun.sum() > 1:
+        yield Run(name, time[begun] - time[0], inputs[begun], measured[begun])
+
+
+def _check_overlap(subject: str, times: Array, measuring: Array, hold: bool) -> None:
+    if times[0] > measuring.max() or (times[-1] < measuring.min() and not hold):
+        raise InputError(f"{subject} and the measurements share no time. Log them on one clock.")
 
 
 def _finite(series: _Series | None) -> _Series:

@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ferro_learn_ros.core.errors import InputError
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.plugins import module_in
-from ferro_learn_ros.core.system_file import SystemFile
+from ferro_learn_ros.core.system_file import SystemFile, read_system_file, system_file_from
 from ferro_learn_ros.learn.outcome import Job, Outcome
 from ferro_learn_ros.logs.runs import Run, read_runs
 from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.store.bundle import Origin
+from ferro_learn_ros.store.folder import check_destination, save_model
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
 from ferro_learn_ros.templates.machines import is_field, machine_of, started
 from ferro_learn_ros.workflows.derived import with_derived
 
 LEARNERS = "ferro_learn_ros.learn.learners"
+_METHODS = ("auto", "shooting", "pinn")
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,16 @@ class SystemFit:
     file: SystemFile
     outcome: Outcome
     origin: Origin
+
+    @property
+    def parameters(self) -> Mapping[str, Estimate]:
+        """By name."""
+        return self.outcome.parameters
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        """What the logs and the fit showed."""
+        return self.outcome.findings
 
     @property
     def good(self) -> bool:
@@ -56,6 +73,24 @@ class SystemFit:
         )
         return MachineBundle(manifest, outcome.parts)
 
+    def save(self, folder: str | Path) -> Path:
+        """Save the model, if there is one, and a report. Return the report's path."""
+        from ferro_learn_ros.workflows.sections import write_sections  # matplotlib is slow to load.
+
+        folder, logs = check_destination(Path(folder)), self.origin.logs
+        report = folder / "report.html"
+        if bundle := self.bundle:
+            save_model(bundle, folder)
+        elif report.exists():  # It describes the earlier model, which stays.
+            report = folder / "failed_fit.html"
+        folder.mkdir(parents=True, exist_ok=True)
+        title = f"Fit to {', '.join(logs[:3])}{' and more' * (len(logs) > 3)}"
+        subtitle = f"{self.origin.duration:.4g} s of data, fitted by {self.outcome.method}."
+        write_sections(
+            report, title, subtitle, self.outcome.sections, self.findings, self.parameters
+        )
+        return report
+
     def summary(self) -> dict[str, Any]:
         """Return it as plain data for JSON."""
         outcome = self.outcome
@@ -68,6 +103,45 @@ class SystemFit:
             "scores": outcome.scores,
             **outcome.details,
         }
+
+
+def fit(
+    system: str | Path | Mapping[str, Any],
+    *logs: str | Path | Mapping[str, ArrayLike],
+    method: str = "auto",
+    learner: str | None = None,
+    seed: int = 0,
+) -> SystemFit:
+    """Do what `ferro-learn fit --system` does.
+
+    `system` is a system file or its keys. A log is a path, or columns of numbers by name.
+    """
+    if method not in _METHODS:
+        raise InputError(f"method: there is no {method!r}. {suggest(method, _METHODS)}")
+    if not logs:
+        raise InputError("Give at least one log.")
+    if isinstance(system, Mapping):
+        file, source = system_file_from(system), "the system"
+    else:
+        file, source = read_system_file(system), str(system)
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [
+            Path(log)
+            if isinstance(log, str | Path)
+            else _written(log, Path(folder, f"log_{number}.csv"))
+            for number, log in enumerate(logs, start=1)
+        ]
+        return fit_system(paths, file, source, Job(method, seed), learner)
+
+
+def _written(columns: Mapping[str, ArrayLike], path: Path) -> Path:
+    """Put columns in a file, so that they are read and checked as every other log is."""
+    try:
+        rows = np.stack([np.asarray(columns[name], dtype=float) for name in columns], axis=1)
+        np.savetxt(path, rows, "%.17g", ",", header=",".join(columns), comments="")
+    except (TypeError, ValueError):
+        raise InputError("A log's columns must be flat arrays of numbers, equally long.") from None
+    return path
 
 
 def fit_system(
