@@ -28,7 +28,7 @@ def replay_system(log: Path, system: Path, out: Path | None, as_json: bool) -> b
         from ferro_learn_ros.workflows.sections import write_sections
 
         titles = f"Replay of {log.resolve().name}", f"With {system.name}"
-        write_sections(report, *titles, parts, result.findings, result.track.estimates)
+        write_sections(report, *titles, parts, result.findings, result.parameters)
     if as_json:
         print_json({**summary, "report": report} if report else summary)
     else:

@@ -215,7 +215,7 @@ class RollingCalibrator:
         self._covariance = np.linalg.inv(hessian)
 
     def _normal_equations(self, count: int | None = None) -> tuple[Array, Array]:
-        """Return the robustly weighted Hessian and gradient of the window, or of its oldest part."""
+        """Return the robustly weighted Hessian and gradient of all segments, or the oldest."""
         errors, jacobians, freedom = self._stack(count)
         weights = (TAIL + freedom) / (TAIL + np.sum(errors**2, axis=1)) / self._pace.correlated
         weighted = (jacobians * weights[:, None, None]).reshape(errors.size, -1).T

@@ -57,7 +57,7 @@ class Envelope:
     @property
     def window(self) -> int:
         """Samples in the rolling window: enough to place a jump, and few enough for one tick."""
-        return int(np.clip(0.6 / self.period, 128, 512))
+        return int(np.clip(0.6 / self.period, 128, 256))
 
 
 def wrapping(machine: Machine) -> list[int]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array, Estimate
+from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.estimate.calibrator import RollingCalibrator, Segment
 from ferro_learn_ros.estimate.envelope import Envelope
 from ferro_learn_ros.estimate.onsets import Onsets
@@ -25,10 +25,9 @@ from ferro_learn_ros.model.machine import Machine
 NEEDS_HELP = 2.0
 """Corrections a window, beyond which a state's equation does not describe the data."""
 
-_JUMP_SIZE = 0.5
-"""A typical jump, in units of a parameter's first doubt."""
-_JUMP_EVIDENCE = 5.0
-"""The logarithm of the odds at which a jump is taken as a fact."""
+_SUSPECTED, _LIKELY, _CERTAIN = 1.5, 5.0, 15.0
+"""Evidence for a jump. It is taken once it is certain, or likely and about to leave the window.
+Until then its time and size are still becoming clear, and the state averages over them."""
 _HOP = 8
 """Ticks between two of the network's windows, and between two tunings of the process noise."""
 _LONGEST_GAP = 100
@@ -71,10 +70,10 @@ class _Fit:
         self.calibrator = RollingCalibrator(system.parameters, self.trail, [])
         self.calibrator.start_from(values)
         self._names = frozenset(each.name for each in system.parameters)
-        self._sizes = _JUMP_SIZE * np.array([each.std for each in system.parameters])
+        self._doubts = np.array([each.std for each in system.parameters])
         self._states, self._count, self._ticks = len(system.states), 0, 0
-        self.onsets = Onsets(self._sizes, self._states, self._window)
-        self.unbroken = 0
+        self.onsets = Onsets(self._doubts, self._states, self._window)
+        self._last_jump = self.unbroken = 0
         """Samples since the run began or the parameters jumped."""
 
     def load(self, samples: Sequence[Array]) -> None:
@@ -86,21 +85,27 @@ class _Fit:
         """Take a tick's samples. Return how many ago the parameters jumped, if that is news."""
         calibrator, trail = self.calibrator, self.trail
         if not samples[0][0]:
-            self.onsets, self.unbroken = Onsets(self._sizes, self._states, self._window), 0
+            self.onsets, self.unbroken = Onsets(self._doubts, self._states, self._window), 0
         before = trail.belief if self.unbroken else None
         reports = trail.advance(samples, calibrator.vector, covariance := calibrator.covariance)
         if before:
             self.onsets.observe(reports, before.sensitivity, covariance)
         self._calibrate(samples)
         self._ticks += 1
-        if self.onsets.evidence > _JUMP_EVIDENCE:
-            self.unbroken = age = self.onsets.age
-            blur = (1 + age / 4) * self._period
-            trail.cut(age, *calibrator.jumped(age, _JUMP_SIZE), self._sizes, blur)
+        onsets = self.onsets
+        if onsets.evidence > (_LIKELY if onsets.age > 0.7 * self._window else _CERTAIN):
+            self.unbroken = age = onsets.age
+            self._last_jump = self._count - age
+            old = calibrator.jumped(age, onsets.size)
+            trail.cut(age, *old, onsets.size * self._doubts * onsets.blur * self._period)
             calibrator.fit()
-            self.onsets = Onsets(self._sizes, self._states, self._window)
+            self.onsets = Onsets(self._doubts, self._states, self._window)
             return age
-        if self._ticks % _HOP == 0 and trail.tune(calibrator.vector):
+        # Process noise would explain a jump away. But one jump upon another is a poor model.
+        waiting = (
+            onsets.evidence > _SUSPECTED and self._count - self._last_jump > 1.5 * self._window
+        )
+        if not waiting and self._ticks % _HOP == 0 and trail.tune(calibrator.vector):
             calibrator.expire()
         return 0
 
@@ -131,10 +136,6 @@ class OnlineEstimator:
         self._ticks = 0
         self._last: tuple[float, Array] | None = None
         self._recent = np.zeros((0, 1 + len(machine.file.inputs) + len(machine.measured)))
-
-    def estimates(self) -> dict[str, Estimate]:
-        """Return each parameter with its doubt."""
-        return self._fit.calibrator.estimates()
 
     def new_run(self) -> None:
         """Forget the state, and keep the parameters."""
@@ -217,6 +218,7 @@ class OnlineEstimator:
             raise FloatingPointError
         by_values = np.sum(belief.sensitivity @ covariance * belief.sensitivity, axis=1)
         state_std = np.sqrt(np.maximum(belief.covariance.diagonal() + by_values, 0))
-        values_std = np.sqrt(covariance.diagonal())
+        pending = change if fit.onsets.evidence > _SUSPECTED else 0.0
+        values_std = np.sqrt(covariance.diagonal() + pending**2)
         reading = values * np.nan if reading is None else reading
         return Tick(state, state_std, values, values_std, reading, fit.trail.help, jump, rescued)

@@ -99,7 +99,7 @@ class StateFilter:
     def longest_step(self, belief: Array, sample: Array, values: Array) -> float:
         """Return a step that is accurate near this belief."""
         slopes, period = self.slopes(belief[: self._n], sample, values)[0], self.envelope.period
-        # This bounds the largest eigenvalue closely, in a fraction of the time that finding it takes.
+        # A close bound on the largest eigenvalue, which would take far longer to find.
         square = slopes @ slopes
         rate = float(np.abs(square @ square).sum(axis=0).max()) ** 0.25
         if not math.isfinite(rate):

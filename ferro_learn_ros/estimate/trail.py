@@ -16,8 +16,10 @@ _OUTLIER = 4.0
 """Standard deviations."""
 _MOST_SKIPPED = 3
 """Readings in a row. If more disagree, the filter is wrong."""
-_LEAST_HELP = 1e-3
-"""Corrections a window that process noise always allows, so that it can grow from there."""
+_PLAIN_RATIO = 5.0
+"""Of the pushes that a state seems to get to those of chance, which gives this once in 40 times."""
+_LEAST_HELP = 0.01
+"""Corrections a window. Process noise that makes fewer is dropped."""
 _STEADY = 1.5
 """The factor within which new process noise is not worth a rerun of the window."""
 
@@ -99,14 +101,17 @@ class Trail:
         reports = self._reports(count)
         return np.concatenate([reports.errors[..., None], reports.jacobians], axis=2)
 
-    def cut(self, count: int, values: Array, covariance: Array, jump: Array, blur: float) -> None:
-        """Start anew `count` steps back, where `values` changed by about `jump`, give or take `blur` s."""
+    def cut(self, count: int, values: Array, covariance: Array, blur: Array) -> None:
+        """Start anew `count` steps back, where the parameters left `values`.
+
+        `blur` is each one's typical jump, times the doubt in when it happened.
+        """
         step, self._current, self._since_cut = self._steps[-count], 0, count
         old = self._filter.belief(
             self._steps[-count - 1].belief if step.start is None else step.start
         )
         state, doubt = old.state_at(values), old.sensitivity @ covariance @ old.sensitivity.T
-        kicks = self._filter.slopes(state, step.sample, values)[1] * jump * blur
+        kicks = self._filter.slopes(state, step.sample, values)[1] * blur
         doubt = old.covariance + doubt + kicks @ kicks.T
         step.start = Belief(state, doubt, 0 * old.sensitivity, values).packed()
 
@@ -131,15 +136,16 @@ class Trail:
         for k in range(len(sums) - 2, -1, -1):
             sums[k] += reports.transitions[k].T @ sums[k + 1] @ onward[k]
         spans = np.array([step.sample[0] for step in self._steps[-count:]])
-        chance = spans @ np.einsum("kii->ki", sums[:, :, :n]) + 1e-300
+        chance = spans @ np.einsum("kii->ki", sums[:, :, :n]) + 1e-100
         ratio = spans @ sums[:, :, n] ** 2 / chance
         envelope, old = self._filter.envelope, self.process_noise
         most = envelope.states.spread**2 / envelope.period
-        least = np.minimum(_LEAST_HELP / chance, _LEAST_HELP * most / self._window)
-        new = np.clip(np.maximum(old, least) * np.where(ratio < 1, ratio**2, ratio), least, most)
+        # It falls only as fast as there are data to say so, and from nothing it rises by a leap.
+        new = old * ratio ** np.where(ratio < 1, 2 * count / self._window, 1.0)
+        new = np.where(ratio > _PLAIN_RATIO, np.maximum(new, ratio / _PLAIN_RATIO / chance), new)
+        new = np.minimum(new, most) * (new * chance > _LEAST_HELP * count / self._window)
         self.help = old * chance
-        changed = (new > _STEADY * old) | (new < old / _STEADY)
-        if not (changed & (np.maximum(new, old) > 10 * least)).any():
+        if ((new <= _STEADY * old) & (new >= old / _STEADY)).all():
             return False
         self.process_noise = new
         return True

@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
+
 import numpy as np
 
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.workflows.replay_system import SystemReplay, times_of
+from ferro_learn_ros.workflows.wording import estimate_text
 
 _MOST_CHARTS = 24
 """In one section."""
 
 
 def sections(replay: SystemReplay) -> list[Section]:
-    """Return the jumps, the parameters and states over time, and the ticks' durations."""
-    return [*_jumps(replay), _parameters(replay), _states(replay), _ticks(replay)]
+    """Return the stretches, the parameters and states over time, and the ticks' durations."""
+    return [*_stretches(replay), _parameters(replay), _states(replay), _ticks(replay)]
 
 
-def _jumps(replay: SystemReplay) -> list[Section]:
+def _stretches(replay: SystemReplay) -> list[Section]:
+    if len(replay.stretches) == 1:
+        return []
     rows = [
-        (f"{jump['time']:.2f} s", name, f"{change['before']:.4g}", f"{change['after']:.4g}")
-        for jump in replay.jumps
-        for name, change in jump["parameters"].items()
+        (
+            f"{each.start:.2f}",
+            f"{each.end:.2f}",
+            *map(estimate_text, asdict(each)["parameters"].values()),
+        )
+        for each in replay.stretches
     ]
-    return [Section("Jumps", table=[("At", "Parameter", "From", "To"), *rows])] if rows else []
+    header = ("From, s", "To, s", *replay.parameters)
+    return [Section("Stretches between jumps", table=[header, *rows])]
 
 
 def _parameters(replay: SystemReplay) -> Section:

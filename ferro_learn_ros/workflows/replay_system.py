@@ -14,6 +14,7 @@ from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.core.system_file import SystemFile
+from ferro_learn_ros.estimate.calibrator import IDENTIFIED_SHARE
 from ferro_learn_ros.estimate.envelope import Envelope, envelope_of
 from ferro_learn_ros.estimate.online import NEEDS_HELP, OnlineEstimator, Tick
 from ferro_learn_ros.estimate.reader import Reader
@@ -42,8 +43,15 @@ class Track:
     """Of processor time that each tick took."""
     columns: Mapping[str, Array]
     """By the field of `Tick`."""
-    estimates: Mapping[str, Estimate]
-    """At the end."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The time between two jumps, and what was known at its end."""
+
+    start: float
+    end: float
+    parameters: Mapping[str, Estimate]
 
 
 @dataclass(frozen=True)
@@ -53,16 +61,22 @@ class SystemReplay:
     machine: Machine
     runs: Sequence[Run]
     track: Track
-    jumps: Sequence[Mapping[str, Any]]
+    stretches: Sequence[Stretch]
     findings: Sequence[Finding]
+
+    @property
+    def parameters(self) -> Mapping[str, Estimate]:
+        """At the log's end."""
+        return self.stretches[-1].parameters
 
     def summary(self) -> dict[str, Any]:
         """Return it as plain data for JSON."""
         median, p99 = 1000 * np.quantile(self.track.seconds, [0.5, 0.99])
+        jumped = {"stretches": [asdict(each) for each in self.stretches]}
         return {
             "duration": sum(run.duration for run in self.runs),
-            "parameters": {name: asdict(each) for name, each in self.track.estimates.items()},
-            "jumps": self.jumps,
+            "parameters": {name: asdict(each) for name, each in self.parameters.items()},
+            **(jumped if len(self.stretches) > 1 else {}),
             "findings": [asdict(each) for each in self.findings],
             "tick_ms": {"median": median, "p99": p99},
         }
@@ -93,8 +107,14 @@ def replay_system(
     if max(len(run.time) for run in runs) > envelope.window:
         pretrained = pretrain(machine, envelope)
     track = follow(machine, runs, envelope, pretrained and Reader(machine, pretrained), progress)
-    jumps = list(_jumps(machine, runs, track, envelope.window))
-    return SystemReplay(machine, runs, track, jumps, [*findings, *_findings(machine, track)])
+    stretches = _stretches(machine, times_of(runs), track, envelope.window)
+    return SystemReplay(
+        machine,
+        runs,
+        track,
+        stretches,
+        [*findings, *_findings(machine, track, stretches[-1].parameters)],
+    )
 
 
 def follow(
@@ -118,9 +138,7 @@ def follow(
             progress("Replaying", samples[-1] / len(times))
         before += len(run.time)
     columns = {e.name: np.array([getattr(tick, e.name) for tick in ticks]) for e in fields(Tick)}
-    return Track(
-        np.array(samples), times[samples], np.array(seconds), columns, estimator.estimates()
-    )
+    return Track(np.array(samples), times[samples], np.array(seconds), columns)
 
 
 def times_of(runs: Sequence[Run]) -> Array:
@@ -129,39 +147,48 @@ def times_of(runs: Sequence[Run]) -> Array:
     return np.concatenate([start + run.time for start, run in zip(starts, runs, strict=True)])
 
 
-def _jumps(
-    machine: Machine, runs: Sequence[Run], track: Track, window: int
-) -> Iterator[dict[str, Any]]:
-    """Yield the jumps across which some parameter is known to differ.
+def _stretches(machine: Machine, times: Array, track: Track, window: int) -> list[Stretch]:
+    """Split the log at the jumps across which some parameter is known to differ.
 
     Detections within a window of each other are one jump, and those of the first window are none.
     """
     ages, values, stds = (track.columns[key] for key in ("jump", "values", "values_std"))
-    onsets, times = [0], times_of(runs)
+    onsets = [0]
     for onset in (track.samples - ages)[ages > 0].tolist():
         if onset > onsets[-1] + window:
             onsets.append(onset)
-    ends = np.searchsorted(track.samples, [*onsets[1:], len(times) - 1], side="right") - 1
-    for onset, before, after in zip(onsets[1:], ends, ends[1:], strict=False):
-        differs = np.abs(values[after] - values[before]) > _CHANGED * np.hypot(
-            *stds[[before, after]]
+    ticks = np.searchsorted(track.samples, [*onsets[1:], len(times) - 1], side="right") - 1
+    stretches: list[Stretch] = []
+    for first, tick, last in zip(onsets, ticks, [ticks[0], *ticks], strict=False):
+        start, apart = times[first], _CHANGED * np.hypot(stds[tick], stds[last])
+        if stretches and (np.abs(values[tick] - values[last]) <= apart).all():
+            start = stretches.pop().start
+        known = zip(
+            machine.system.parameters, values[tick].tolist(), stds[tick].tolist(), strict=True
         )
-        changes = {
-            name: {"before": values[before, i], "after": values[after, i]}
-            for i, name in enumerate(machine.file.parameters)
-            if differs[i]
+        estimates = {
+            each.name: Estimate(value, std, each.unit, bool(std < IDENTIFIED_SHARE * each.std))
+            for each, value, std in known
         }
-        if changes:
-            yield {"time": times[onset], "parameters": changes}
+        stretches.append(Stretch(float(start), float(track.time[tick]), estimates))
+    return stretches
 
 
-def _findings(machine: Machine, track: Track) -> Iterator[Finding]:
+def _findings(
+    machine: Machine, track: Track, estimates: Mapping[str, Estimate]
+) -> Iterator[Finding]:
     if (lost := track.columns["lost"]).any():
         yield Finding(
             "diverged",
             "error" if lost[len(lost) // 2 :].any() else "warning",
             f"The filter diverged, last at {track.time[lost][-1]:.2f} s, and started again. Check "
             "the equations' signs, and narrow the bounds to values at which they can be computed.",
+        )
+    if (rescued := track.columns["rescued"]).any():
+        yield Finding(
+            "rescued",
+            "info",
+            f"The network's reading led to a better fit, last at {track.time[rescued][-1]:.2f} s.",
         )
     helped = np.median(track.columns["help"], axis=0) > NEEDS_HELP
     if names := [name for name, each in zip(machine.file.states, helped, strict=True) if each]:
@@ -173,7 +200,7 @@ def _findings(machine: Machine, track: Track) -> Iterator[Finding]:
             "intervals. Look for a missing term, a noisy input, or a sensor that is filtered.",
         )
     for each in machine.system.parameters:
-        found = track.estimates[each.name]
+        found = estimates[each.name]
         edge = min(found.value - each.lower, each.upper - found.value)
         if found.identified and edge < found.std / 10:
             yield Finding(
