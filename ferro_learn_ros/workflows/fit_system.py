@@ -157,6 +157,8 @@ def fit_system(
             raise InputError(f"{source}: a field takes no --learner. Leave it out.")
         outcome, duration = fit_field(logs, file, source, job)
         return SystemFit(file, outcome, Origin.now(logs, duration, job.seed))
+    if job.initial_guess:
+        raise InputError(f"{source}: --initial-guess is for a field, not a machine. Leave it out.")
 
     runs, findings = read_all(logs, machine)
     with naming(source):
