@@ -14,7 +14,7 @@ from ferro_learn_ros.learn.fields.equations import Field
 from ferro_learn_ros.learn.fields.samples import Record
 from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.learn.pinn.architecture import Architecture
-from ferro_learn_ros.learn.pinn.network import Network, Sites, Windows
+from ferro_learn_ros.learn.pinn.network import Indices, Network, Sites, Windows
 from ferro_learn_ros.learn.pinn.terms import Law, Term
 from ferro_learn_ros.learn.pinn.training import Training, is_steady, spread
 
@@ -85,7 +85,7 @@ class FieldTask:
         ]
         course = Course(replace(self, records=kept), architecture, deadline)
         course.run(lambda _stage, _share: None)
-        return course.training.errors(course.data(self.records))[np.concatenate(held)]
+        return course.training.errors(course.data(self.records))[np.flatnonzero(np.hstack(held))]
 
 
 class Course:
@@ -179,7 +179,7 @@ class Course:
         training.scales, training.values = training.scales * seen, values
         return training
 
-    def _windows_wanted(self) -> Array:
+    def _windows_wanted(self) -> Indices:
         """Return how many windows each run needs, from how fast the measured states change."""
         training, windows = self.training, self.windows
         sites, step = training.data.sites, 1e-4
@@ -247,11 +247,12 @@ class Course:
         return np.hstack([points, np.concatenate(inputs)])
 
 
-def _windows(records: Sequence[Record], counts: Array) -> Windows:
+def _windows(records: Sequence[Record], counts: Indices) -> Windows:
     run = np.repeat(np.arange(len(records)), counts)
-    lower, upper = np.array([records[each].extent for each in run]).transpose(1, 0, 2)
+    lower, upper = np.array([records[each].extent for each in run.tolist()]).transpose(1, 0, 2)
     edges = [
-        np.linspace(*each.extent[:, 0], n + 1) for each, n in zip(records, counts, strict=True)
+        np.linspace(each.extent[0, 0], each.extent[1, 0], n + 1)
+        for each, n in zip(records, counts, strict=True)
     ]
     lower[:, 0] = np.concatenate([each[:-1] for each in edges])
     upper[:, 0] = np.concatenate([each[1:] for each in edges])

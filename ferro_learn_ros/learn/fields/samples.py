@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,13 +52,15 @@ def read_records(logs: Sequence[Path], field: Field) -> tuple[list[Record], list
     """Read the runs: each file is one, unless its `segment` column tells several apart."""
     file = field.file
     axes = [file.time if axis == TIME else file.columns.get(axis, axis) for axis in field.axes]
-    records, findings = [], set()
+    records: list[Record] = []
+    findings: set[Finding] = set()
     for log in logs:
         with reading(log) as path:
             for table in open_tables(path, axes[0]):
                 records += _records(table, axes, field)
                 findings |= table.findings
-    if (step := -(-sum(len(each.points) for each in records) // _MOST_ROWS)) > 1:
+    total = sum(len(each.points) for each in records)
+    if (step := math.ceil(total / _MOST_ROWS)) > 1:
         rng = np.random.default_rng(0)  # Every n-th row might be the same few sensors.
         for index, each in enumerate(records):
             kept = rng.permutation(len(each.points)) < max(len(each.points) / step, _FEWEST_ROWS)

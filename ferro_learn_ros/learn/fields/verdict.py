@@ -133,7 +133,7 @@ def _fields(course: Course) -> Section:
         course.task.records[0].extent,
         course.field.file.states,
     )
-    lines = np.linspace(*extent, _PIXELS).T[-2:]
+    lines = np.linspace(extent[0], extent[1], _PIXELS).T[-2:]
     grid = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
     points = np.hstack([np.tile(extent.mean(axis=0)[:-2], (len(grid), 1)), grid])
     values = course.states(0, points).T

@@ -21,7 +21,7 @@ class Architecture(BaseModel):
     activation: Activation
     loss: LossForm = "log"
     """How a measurement's cost grows, once it is further off than noise explains."""
-    physics_weight: float = Field(1.0, ge=0.1, le=10.0)
+    physics_weight: float = Field(default=1.0, ge=0.1, le=10.0)
     """Of the equations against the data, on top of the weights that adapt."""
-    edge_weight: float = Field(1.0, ge=0.1, le=10.0)
+    edge_weight: float = Field(default=1.0, ge=0.1, le=10.0)
     """Of boundary conditions and the seams between windows, against the equations."""

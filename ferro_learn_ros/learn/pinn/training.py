@@ -107,7 +107,8 @@ class Training:
         known = self.scales > 0
         # One poor stage must not shrink a state to nothing.
         self.scales = np.where(known, np.maximum(jets[:, 0].std(axis=0), self.scales / 2), 0.0)
-        slopes, misses = [], []
+        slopes: list[Array] = []
+        misses: list[float] = []
         for term in (*self.physics, self.data):
             own = term.jets(self.network, self.weights)
             slopes.append(np.sqrt(np.mean(term.slopes(own, self.values)[0] ** 2, axis=0)))

@@ -98,7 +98,7 @@ class Trajectories:
         course.run(lambda _stage, _share: None)
         whole = Samples.of(self.machine, self.runs)
         errors = course.training.errors(course.data(whole))
-        return np.where(whole.wraps, wrap(errors), errors)[np.concatenate(held)]
+        return np.where(whole.wraps, wrap(errors), errors)[np.flatnonzero(np.hstack(held))]
 
 
 class _Course:
