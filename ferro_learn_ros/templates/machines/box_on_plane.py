@@ -21,13 +21,20 @@ _DEFAULTS = {
     "parameters": {**LAWS, "plane_height": {"bounds": [-1, 1], "unit": "m"}},
     "constants": {"g": 9.81},
     "equations": {
-        **{"x": "vx", "y": "vy", "z": "vz", "vx": "0", "vy": "0", "vz": "-g"},
+        "x": "vx",
+        "y": "vy",
+        "z": "vz",
+        "vx": "0",
+        "vy": "0",
+        "vz": "-g",
         "qw": "-(qx*wx + qy*wy + qz*wz) / 2",
         "qx": "(qw*wx + qy*wz - qz*wy) / 2",
         "qy": "(qw*wy + qz*wx - qx*wz) / 2",
         "qz": "(qw*wz + qx*wy - qy*wx) / 2",
         # A cube's inertia is the same about every axis, so nothing is gyroscopic.
-        **{"wx": "0", "wy": "0", "wz": "0"},
+        "wx": "0",
+        "wy": "0",
+        "wz": "0",
     },
     "units": dict(zip(_STATES, 3 * ["m"] + 4 * [""] + 3 * ["m/s"] + 3 * ["rad/s"], strict=True)),
 }
