@@ -10,12 +10,13 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.contact.data import ROUNDS, Data
 from ferro_learn_ros.learn.contact.matching import Matching
 from ferro_learn_ros.learn.contact.verdict import judged
 from ferro_learn_ros.learn.outcome import Job, Outcome
-from ferro_learn_ros.learn.training import minimise
+from ferro_learn_ros.learn.training import DivergedError, minimise
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.contact.batch import Steps
 from ferro_learn_ros.model.contact.machine import ContactMachine
@@ -38,13 +39,24 @@ def fit_contact(
     """Fit and judge."""
     if job.method == "pinn" or job.search:
         raise InputError("a PINN is smooth, and cannot follow an impact. Leave --method out.")
-    if learner:
+    if machine.unknown and not learner:
+        name = machine.file.states[machine.unknown[0]]
+        raise InputError(f"equations: '{name}' has none. Add it, or pass --learner lagrangian.")
+    try:
+        if not learner:
+            return _fit_parameters(machine, runs, job)
         from ferro_learn_ros.learn.contact.networks import learn_through_contact
 
         return learn_through_contact(machine, runs, job, learner)
-    if machine.unknown:
-        name = machine.file.states[machine.unknown[0]]
-        raise InputError(f"equations: '{name}' has none. Add it, or pass --learner lagrangian.")
+    except (DivergedError, np.linalg.LinAlgError):
+        message = (
+            "The fit met numbers that are not finite. Check that the equations and the gaps are "
+            "defined wherever the logs go, and that the logs have no wild values."
+        )
+        return Outcome(learner or "shooting", {}, False, [Finding("diverged", "error", message)])
+
+
+def _fit_parameters(machine: ContactMachine, runs: Sequence[Run], job: Job) -> Outcome:
     data, rng = Data.of(machine, runs), np.random.default_rng(job.seed)
     windows, values = data.windows().within(_EXACT_STEPS), machine.system.values()
     smoothing = ROUNDS * cloud_size(len(values)) * min(windows.steps, _SMOOTHED_STEPS)

@@ -28,7 +28,7 @@ from ferro_learn_ros.learn.outcome import Job, Outcome
 from ferro_learn_ros.learn.shooting.samples import MAD_TO_STD
 from ferro_learn_ros.learn.study import hold_out
 from ferro_learn_ros.learn.tracks import TooLittleDataError, motion_of
-from ferro_learn_ros.learn.training import DivergedError, minimise
+from ferro_learn_ros.learn.training import minimise
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.contact.batch import Steps
@@ -68,10 +68,7 @@ def learn_through_contact(
         return _tested(machine, outcome, held, column_spread(runs))
     except TooLittleDataError as error:
         message = f"{error} Record more runs, with motion in which nothing touches."
-        finding = Finding("too_little_data", "error", message)
-    except (DivergedError, np.linalg.LinAlgError):
-        finding = Finding("diverged", "error", "Training diverged. Try another --seed.")
-    return Outcome(learner, {}, converged=False, findings=[finding])
+        return Outcome(learner, {}, False, [Finding("too_little_data", "error", message)])
 
 
 def _trained(data: Data, job: Job, learner: str, options: Options) -> Outcome:

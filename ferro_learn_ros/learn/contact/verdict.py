@@ -11,7 +11,7 @@ from ferro_learn_ros.learn.judging.uncertainty import judge_parameters
 from ferro_learn_ros.learn.outcome import Outcome
 
 _POOR = 0.5
-"""Of a signal's spread. Windows that start where they like and still miss by more explain little."""
+"""Of a signal's spread. Windows with free starts that still miss by more explain little."""
 _SHOWN_SIGNALS, _SHOWN_WINDOWS = 14, 12
 
 

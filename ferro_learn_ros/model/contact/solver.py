@@ -141,7 +141,7 @@ class _Problem:
         return factor, ca.Function(f"{name}_implicit", arguments, [impulses - shift], options)
 
     def _sweep(self, impulses: ca.SX, moved: ca.SX) -> tuple[ca.SX, ca.SX]:
-        """Update each contact in turn. `moved` is W λ, which makes a sweep linear in their count."""
+        """Update each contact in turn. `moved` is W λ, which keeps a sweep's cost linear."""
         impulses = ca.SX(impulses)
         for i, slide in enumerate(self._slides):
             for rows in filter(None, ([i], slide)):
