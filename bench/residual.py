@@ -1,33 +1,37 @@
-"""What the residual network gains on a robot with a motor curve and drag, which the template lacks.
+"""What each learner gains on a robot with a motor curve and drag, which the template lacks.
 
-Each seed records logs, fits them with and without the network, and then drives two courses that
-are in no log, once with each model. Both models predict the same runs, those driven by the physics.
+Each seed records logs and fits them with each learner. Every model then drives a course that is
+in no log, and predicts the run that the physics drove. The tuned fallback drives without the MPC.
 """
 
 from __future__ import annotations
 
 import math
 import tempfile
-from dataclasses import replace
+import time
+from dataclasses import astuple, replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-from ferro_learn_ros.learn.residual import predict
-from trials import Trial, options, print_table, run_trials, tally
+from trials import Trial, options, print_table
 
+from ferro_learn_ros.control.pid import Pid
 from ferro_learn_ros.core.messages import Reading
-from ferro_learn_ros.estimate.forecast import distance, seconds
+from ferro_learn_ros.estimate.forecast import seconds
 from ferro_learn_ros.estimate.samples import Stretcher
+from ferro_learn_ros.learn.robot.residual import predict
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Adapter, Loop
-from ferro_learn_ros.sim import Course, Robot, drive
-from ferro_learn_ros.sim.courses import eight, stop_and_go
-from ferro_learn_ros.store import load_base, save_model
+from ferro_learn_ros.runtime.mission import Mission
+from ferro_learn_ros.sim import Course, Payload, Robot, Scene, drive
+from ferro_learn_ros.sim.courses import ICE, eight, stop_and_go
+from ferro_learn_ros.store import load_aids, load_base, save_model
 from ferro_learn_ros.workflows.fit import fit
+from ferro_learn_ros.workflows.replay import observing
 
-CASE = "motor_and_drag"
-MODELS = ("physics", "residual")
+CASES = ("mlp", "neural_ode", "sindy", "local_linear", "pid", "calibrator")
 
 
 def with_effects(robot: Robot) -> Robot:
@@ -62,55 +66,90 @@ def rms(values) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
 
-def measure(trial: Trial) -> dict:
+class Fallback:
+    """Drives as the loop does once its solver has failed."""
+
+    def __init__(self, settings):
+        self.loop, self.settings = Loop(observing(settings)), settings
+        self.pid = Pid(base := load_base(settings), load_aids(settings).gains)
+        self.mission = Mission(base.vehicle.drive)
+
+    def observe(self, message):
+        (self.loop.observe if isinstance(message, Reading) else self.mission.set)(message)
+
+    def tick(self, now):
+        decision = self.loop.tick(now)
+        state = np.append(astuple(decision.state)[:6], decision.wheels.speed)
+        target = self.mission.reference(state[:3], self.settings).target(np.array([now]), state[:3])
+        command = self.pid.command(1 / self.loop.rate, state, target, self.settings)
+        return replace(decision, command=command)
+
+
+def measure(trial: Trial, learners: list[str], folder: Path) -> None:
     robot, settings = with_effects(trial.robot), trial.settings()
     lessons = [eight(robot, 0.9, 0.5), eight(robot, 1.8, 1.5), stop_and_go(robot, 1.0, 1)]
     lessons.append(stop_and_go(robot, 2.0, 2))
-    exams = {"eight": eight(robot, 1.3), "stop and go": stop_and_go(robot, 1.4, 2)}
-    seeds = iter(range(10 * trial.seed, 10 * trial.seed + 10))
-    result = {}
-    with tempfile.TemporaryDirectory() as folder:
-        runs = [run_loop(settings, robot, lesson, next(seeds))[0] for lesson in lessons]
-        logs = [record(Path(folder, f"log{i}"), settings, run) for i, run in enumerate(runs)]
-        exam_seeds, tests = [next(seeds) for _ in exams], []
-        for name in MODELS:
-            bundle = fit(
-                logs, settings, learner="mlp" if name == "residual" else None, seed=trial.seed
-            ).bundle
-            save_model(bundle, Path(folder, name))
-            fitted = trial.settings({"control.model": str(Path(folder, name))})
-            vehicle, tracking = load_base(fitted).vehicle, {}
-            for (course, exam), seed in zip(exams.items(), exam_seeds, strict=True):
-                run, rows = run_loop(fitted, robot, exam, seed)
-                tracking[f"Tracking RMS, {course}, mm"] = 1e3 * run.rms
-                if name == "physics":
-                    stretcher = Stretcher(len(vehicle.system.states))
-                    tests += seconds(filter(None, map(stretcher.add, rows)))
-            errors = predict(vehicle, tests)
-            result[name] = {
-                "Position 1 s ahead, mm": 1e3 * rms([each.position for each in errors]),
-                "Heading 1 s ahead, mrad": 1e3 * rms([each.heading for each in errors]),
-                "Both as one distance, mm": 1e3 * rms([distance(each) for each in errors]),
-                **tracking,
-                "Mass error, %": 100
-                * abs(bundle.manifest.parameters["mass"].value / robot.mass - 1),
-            }
-        result["kept"] = bundle.network is not None
-    return result
+    exam, seeds = eight(robot, 1.3), iter(range(10 * trial.seed, 10 * trial.seed + 10))
+    runs = [run_loop(settings, robot, lesson, next(seeds))[0] for lesson in lessons]
+    logs = [record(folder / f"log{i}", settings, run) for i, run in enumerate(runs)]
+    exam_seed, tests, rows = next(seeds), [], []
+    for learner in (None, *learners):
+        started = time.process_time()
+        result = fit(logs, settings, learner=learner, seed=trial.seed)
+        took, name = time.process_time() - started, learner or "physics"
+        save_model(result.bundle, folder / name)
+        fitted = trial.settings({"control.model": str(folder / name)})
+        for section in result.sections:
+            print_table(f"{name}: {section.title}", section.table[0], section.table[1:])
+        if learner == "pid":
+            compare_fallbacks(trial, robot, exam, folder)
+        if learner in ("pid", "calibrator"):
+            continue
+        base, (run, samples) = load_base(fitted), run_loop(fitted, robot, exam, exam_seed)
+        if learner is None:
+            tests += seconds(filter(None, map(Stretcher(len(base.system.states)).add, samples)))
+        errors, ticks = predict(base, tests), 1e3 * np.quantile(run.tick_seconds, [0.5, 0.99])
+        figures = (
+            1e3 * rms([each.position for each in errors]),
+            1e3 * rms([each.heading for each in errors]),
+            1e3 * run.rms,
+            100 * abs(result.bundle.manifest.parameters["mass"].value / robot.mass - 1),
+            took,
+        )
+        kept = name if result.good else f"{name}, not kept"
+        rows.append([kept, *(f"{each:.1f}" for each in figures), "{:.2f} / {:.2f}".format(*ticks)])
+    header = ["Model", "Position 1 s ahead, mm", "Heading, mrad", "Tracking, mm", "Mass error, %"]
+    title = f"{trial.robot_name}, seed {trial.seed}"
+    print_table(title, [*header, "Fit, CPU s", "Tick, ms: median / p99"], rows)
+
+
+def compare_fallbacks(trial: Trial, robot: Robot, exam, folder: Path) -> None:
+    scenes = {
+        "As logged": Scene(),
+        "Half its mass added": Scene(events=(Payload(0.0, robot.mass / 2),)),
+        "Ice": Scene(friction=ICE),
+    }
+    models = [trial.settings({"control.model": str(folder / name)}) for name in ("physics", "pid")]
+    rows = [
+        [
+            name,
+            *(
+                f"{1e3 * drive(Fallback(m), robot, Course(exam, scene), seed=trial.seed).rms:.1f}"
+                for m in models
+            ),
+        ]
+        for name, scene in scenes.items()
+    ]
+    print_table("The fallback's tracking error in MuJoCo, mm", ["Case", "Default", "Tuned"], rows)
 
 
 def main() -> None:
-    parser = options(__doc__, [CASE], seeds=2)
-    parser.set_defaults(robots=["skid_steer", "differential"], jobs=2)
-    for (robot, _), results in run_trials(measure, parser.parse_args(), [CASE]).items():
-        rows = []
-        for figure in results[0]["physics"]:
-            alone, learned = (np.array([each[name][figure] for each in results]) for name in MODELS)
-            ratios = learned / alone
-            medians = (f"{np.median(values):.1f}" for values in (alone, learned))
-            rows.append([figure, *medians, f"{np.median(ratios):.2f} / {ratios.max():.2f}"])
-        title = f"{robot}: the network was kept in {tally(each['kept'] for each in results)} fits"
-        print_table(title, ["Median", "Physics", "With the network", "Ratio, median / worst"], rows)
+    parser = options(__doc__, CASES, seeds=1)
+    parser.set_defaults(robots=["skid_steer", "differential"])
+    args = parser.parse_args()
+    for robot, seed in product(args.robots, range(args.first_seed, args.first_seed + args.seeds)):
+        with tempfile.TemporaryDirectory() as folder:
+            measure(Trial(robot, "", seed, {}), args.cases, Path(folder))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from trials import Trial, options, print_table
 
 from ferro_learn_ros.core.messages import Reading
 from ferro_learn_ros.core.robot_file import settings_from
+from ferro_learn_ros.estimate.surroundings import Recogniser
 from ferro_learn_ros.learn.robot import terrain
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
@@ -48,7 +49,7 @@ def husky_runs() -> dict[str, list]:
 
 def husky(runs: dict[str, list], seed: int) -> None:
     """Every run is held out once, whole."""
-    rng, counts = np.random.default_rng(seed), 0
+    rng, counts, delays = np.random.default_rng(seed), 0, []
     folds = {name: rng.permutation(len(each)) % FOLDS for name, each in runs.items()}
     for fold in range(FOLDS):
         seen, held = (
@@ -58,9 +59,24 @@ def husky(runs: dict[str, list], seed: int) -> None:
             }
             for out in (False, True)
         )
-        counts += terrain.confusion(terrain.learn(seen, seed, lambda _: None)[0], held)
+        terrains, _ = terrain.learn(seen, seed, lambda _: None)
+        counts += terrain.confusion(terrains, held)
+        delays += delays_of(terrains, held, rng)
     section = terrain.confusion_section(list(runs), counts)
     print_table(f"Seed {seed}. {section.title}", section.table[0], section.table[1:])
+    print(f"A change of terrain is noticed after {np.median(delays):.1f} s (median).\n")
+
+
+def delays_of(terrains, held: dict[str, list], rng) -> list[float]:
+    """Join the runs in a random order, and time how long each new terrain takes to be told."""
+    named = [(name, run) for name, runs in held.items() for run in runs]
+    recogniser, last, delays = Recogniser(terrains), None, []
+    for name, run in (named[i] for i in rng.permutation(len(named))):
+        right = np.array(list(map(recogniser.add, run.times, run.textures))) == name
+        if last not in (None, name):
+            delays.append(run.times[right.argmax()] - run.times[0] if right.any() else np.inf)
+        last = name
+    return delays
 
 
 def lessons(trial: Trial, folder: Path) -> dict[str, list]:

@@ -17,7 +17,7 @@ REMEMBERED = ("friction", "wheel_separation", "command_turn_gain")
 FAMILIAR = 0.5
 """The familiarity below which conditions count as unfamiliar."""
 
-_EVIDENCE_TIME = 1.5
+_EVIDENCE_TIME = 3.0
 """s of textures that count as one opinion: they overlap, and a classifier's mistakes persist."""
 _TERRAIN_TIME = 150.0
 """s for which a terrain is expected to last."""

@@ -11,16 +11,20 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.estimate.forecast import integration
 from ferro_learn_ros.estimate.meters import Meter
 from ferro_learn_ros.estimate.samples import POINTS, Stretch
+from ferro_learn_ros.learn.sparsity import minimise_sparsely
 from ferro_learn_ros.learn.training import Linearised, error_weights, minimise
-from ferro_learn_ros.model.approximators import Approximator
+from ferro_learn_ros.model.approximators import Approximator, Polynomial
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.templates.vehicle import POSE, TWIST
 
-_ITERATIONS = 16
-_MOST_STEPS = 12_000
+_ITERATIONS, _DECAY = 16, 3.0
+_MOST_STEPS = 25_000
 """Over all pieces. More are thinned, which keeps training within a minute."""
-_MERGED = 2
-"""Intervals in a step: about 40 ms, as in the MPC."""
+_TORQUE_STEP, _TWIST_STEP = 2, 4
+"""Intervals in a step: about 40 and 80 ms, which are among the MPC's."""
+_MIRRORED_WEIGHT = 0.7
+"""On the errors of the driving's mirror image, which a base that takes velocity learns from too."""
+_MIRRORED_STATE = np.array([1, -1, -1, 1, -1, -1])
 _COMPARED = 5
 """Steps between the moments at which a prediction is compared."""
 _BODY = slice(POSE.start, TWIST.stop)
@@ -41,7 +45,10 @@ def match(
 ) -> Approximator:
     """Improve a shape on unbroken pieces of driving, with the physics held at `values`."""
     problem = Predictions(shape, meter, driving, values)
-    trained = minimise(problem, shape.weights, _ITERATIONS, decay=1.0, progress=progress)
+    if isinstance(shape, Polynomial):
+        trained = minimise_sparsely(problem, shape.weights, _ITERATIONS, progress=progress)
+    else:
+        trained = minimise(problem, shape.weights, _ITERATIONS, decay=_DECAY, progress=progress)
     return shape.with_weights(trained.unknowns)
 
 
@@ -51,13 +58,20 @@ class Predictions:
     def __init__(
         self, shape: Approximator, meter: Meter, driving: Sequence[Sequence[Stretch]], values: Array
     ) -> None:
-        count = min(map(len, driving))
-        kept = driving[:: 1 + len(driving) * count * (POINTS - 1) // (_MERGED * _MOST_STEPS + 1)]
-        tracks = [_track(each[:count]) for each in kept]
-        self._states, self._inputs, self._dts = (np.stack(a, 1) for a in zip(*tracks, strict=True))
-        self._radii = np.array([each[0].radius for each in kept])
+        count, mirrored = min(map(len, driving)), not meter.base.takes_torque
+        merged = _TWIST_STEP if mirrored else _TORQUE_STEP
+        steps = len(driving) * count * (POINTS - 1) // merged * (1 + mirrored)
+        kept = [each[:count] for each in driving[:: 1 + steps // _MOST_STEPS]]
+        tracks = [_track(each, merged) for each in kept]
         self._values = np.tile(values, (len(kept), 1))
-        self._values[:, meter.base.system.index("wheel_radius")] = self._radii
+        self._values[:, meter.base.system.index("wheel_radius")] = [e[0].radius for e in kept]
+        self._trust = np.ones((len(kept), 1))
+        if mirrored:
+            tracks += [_mirrored(*each, meter) for each in tracks]
+            self._values = np.vstack([self._values, self._values])
+            self._trust = np.vstack([self._trust, _MIRRORED_WEIGHT * self._trust])
+        self._states, self._inputs, self._dts = (np.stack(a, 1) for a in zip(*tracks, strict=True))
+        self._count = _OPINIONS * len(kept)
 
         state, command, added, known, dt = meter.step.sx_in()
         function = shape.function()
@@ -92,7 +106,7 @@ class Predictions:
                 slopes.append(sensitivity[:, _BODY])
         # Each moment and axis has its own noise, for errors grow along a prediction.
         misses, share = np.hstack(errors), (_OPINIONS / (len(errors) * _BODY.stop)) ** 0.5
-        factors = share * error_weights(misses, _LEAST_NOISE)
+        factors = share * self._trust * error_weights(misses, _LEAST_NOISE)
         rest, rest_slopes = self._rest(self._resting, weights)
         jacobian = (np.hstack(slopes) * factors[..., None]).reshape(-1, len(weights))
         jacobian = np.vstack([jacobian, rest_slopes.reshape(-1, len(weights))])
@@ -106,7 +120,7 @@ class Predictions:
             hessian=jacobian.T @ jacobian,
             gradient=weighted @ jacobian,
             cost=float(weighted @ weighted),
-            count=_OPINIONS * pieces,
+            count=self._count,
             misfit=float(np.sqrt(np.mean(misses**2))),
             cost_at=cost_at,
         )
@@ -121,7 +135,14 @@ class Predictions:
         return np.hstack(errors)
 
 
-def _track(piece: Sequence[Stretch]) -> tuple[Array, Array, Array]:
+def _mirrored(states: Array, inputs: Array, dts: Array, meter: Meter) -> tuple[Array, Array, Array]:
+    """Swap left and right, but for the wheels: a base that takes velocity only reports those."""
+    states = states.copy()
+    states[:, _BODY] *= _MIRRORED_STATE
+    return states, inputs @ meter.mirror[0][2:, 2:], dts
+
+
+def _track(piece: Sequence[Stretch], merged: int) -> tuple[Array, Array, Array]:
     """Return the states, whose pose counts from the start, and each step's input and length."""
     states = np.vstack([piece[0].states[:1], *(each.states[1:] for each in piece)])
     inputs = np.vstack([each.inputs for each in piece])
@@ -129,7 +150,7 @@ def _track(piece: Sequence[Stretch]) -> tuple[Array, Array, Array]:
     twists = (states[1:, TWIST] + states[:-1, TWIST]) / 2
     states[0, POSE] = 0.0
     states[1:, POSE] = integration().mapaccum(len(dts))(np.zeros(3), twists.T, dts.T).full().T
-    end = len(dts) // _MERGED * _MERGED
-    spans = dts[:end].reshape(-1, _MERGED, 1).sum(axis=1)
-    impulses = (inputs * dts)[:end].reshape(len(spans), _MERGED, -1).sum(axis=1)
-    return states[: end + 1 : _MERGED], impulses / spans, spans
+    end = len(dts) // merged * merged
+    spans = dts[:end].reshape(-1, merged, 1).sum(axis=1)
+    impulses = (inputs * dts)[:end].reshape(len(spans), merged, -1).sum(axis=1)
+    return states[: end + 1 : merged], impulses / spans, spans

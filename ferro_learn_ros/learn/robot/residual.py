@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from ferro_learn_ros.learn.robot.lesson import Lesson, Material, bounded
 from ferro_learn_ros.learn.robot.matching import match
 from ferro_learn_ros.learn.robot.shapes import Examples, equations, first_shape, regress
 from ferro_learn_ros.learn.training import DivergedError
-from ferro_learn_ros.model.approximators import Polynomial, TanhNetwork
+from ferro_learn_ros.model.approximators import Approximator, Polynomial, TanhNetwork
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.onnx_reader import read_file, read_graph
@@ -31,10 +32,13 @@ from ferro_learn_ros.templates.bases import Base, base_of
 
 _ROUNDS = 3
 """Of training, with a calibration between. More only let the two trade what they share."""
+_TORQUE_HORIZON, _TWIST_HORIZON = 1, 2
+"""s that are predicted. Under torques errors keep growing; a base shows its gain only late."""
 _LEAST_SECONDS = 24
 """Of driving with known commands. Fewer leave too few held out to tell a gain from luck."""
-_BLOCK, _HELD_EVERY = 2, 4
-"""Every fourth block of two seconds is held out, so both parts see all of the log's driving."""
+_LEAST_BLOCK, _MOST_BLOCKS, _HELD_EVERY = 2, 32, 4
+"""Every fourth block of seconds is held out, so both parts see all of the log's driving. Where the
+log allows, blocks are long, for neighbouring seconds are alike."""
 _MOST_STRETCHES = 2000
 """Longer logs are thinned: 400 weights need no more, and the fit stays quick."""
 _SHARE_OF_SHIFT, _SHARE_OF_VALUE = 0.25, 0.1
@@ -71,37 +75,49 @@ def train(material: Material, learner: str | bytes) -> Lesson:
     base, stretches = model() if material.base.takes_torque else material.base, material.driving
     meter = meter_of(base)
     driving = [meter.acting(stretch, base.system.values()) for stretch in stretches]
-    usable = usable_seconds(meter, driving)
-    if obstacle := _obstacle(base, driving, len(usable)):
+    horizon = _TORQUE_HORIZON if base.takes_torque else _TWIST_HORIZON
+    usable = usable_pieces(meter, driving, horizon)
+    if obstacle := _obstacle(base, driving, len(usable) * horizon):
         return obstacle
-    held = [second for i, second in enumerate(usable) if i // _BLOCK % _HELD_EVERY == 1]
+    block = max(_LEAST_BLOCK // horizon, len(usable) // _MOST_BLOCKS)
+    held = [second for i, second in enumerate(usable) if i // block % _HELD_EVERY == 1]
     unseen = {id(stretch) for second in held for stretch in second}
     seen = [
         replace(each, follows=False) if id(driving[i - 1]) in unseen else each
         for i, each in enumerate(driving)
         if id(each) not in unseen
     ]
-    fit = _Fit(material, meter, seen)
+    fit = _Fit(material, meter, seen, horizon)
     part, sections = fit.take(learner) if isinstance(learner, bytes) else fit.learn(learner)
     physics, alone = fit.judged(), fit.alone
 
     ours = predict(model(read_residual(part), physics.guesses), held)
     theirs = predict(model(None, alone.guesses), held)
     scores = {n: s for n, e in (("physics", theirs), ("residual", ours)) if (s := _score(e))}
-    sections = [*sections, _score_section(scores)]
+    table = _score_section(scores, horizon)
     if not _wins(ours, theirs):
         message = (
             "On held-out driving the residual did not clearly beat the physics, so it is not "
             "kept. Either they suffice for this robot, or the log is too short or too uniform."
         )
-        return Lesson({}, [Finding("residual_no_better", "error", message)], scores, sections)
+        return Lesson(
+            {}, [Finding("residual_no_better", "error", message)], scores, [*sections, table]
+        )
+    if isinstance(learner, str) and not base.takes_torque:
+        # Velocity commands are often held for seconds, so a log has few, and each one counts.
+        part, sections = fit.finish(learner, driving)
     part = replace(part, settings={**part.settings, "physics_alone": bounded(base, alone.guesses)})
-    return Lesson({"residual": part}, (), scores, sections, physics)
+    return Lesson({"residual": part}, (), scores, [*sections, table], physics)
 
 
-def usable_seconds(meter: Meter, stretches: Sequence[Stretch]) -> list[list[Stretch]]:
-    """Return the unbroken seconds, with known commands, that mostly have something to teach."""
-    return [each for each in seconds(stretches) if _usable(meter, each)]
+def usable_pieces(meter: Meter, stretches: Sequence[Stretch], length: float) -> list[list[Stretch]]:
+    """Return unbroken pieces, with known commands, that mostly have something to teach."""
+    return [
+        piece
+        for piece in seconds(stretches, length)
+        if not any(np.isnan(each.inputs).any() for each in piece)
+        and sum(map(meter.teaches, piece)) > len(piece) / 2
+    ]
 
 
 def predict(base: Base, tests: Sequence[list[Stretch]]) -> list[PredictionError]:
@@ -117,12 +133,12 @@ def predict(base: Base, tests: Sequence[list[Stretch]]) -> list[PredictionError]
 class _Fit:
     """The physics and a residual, on the driving that is not held out."""
 
-    def __init__(self, material: Material, meter: Meter, seen: list[Stretch]) -> None:
+    def __init__(self, material: Material, meter: Meter, seen: list[Stretch], horizon: int) -> None:
         self._material, self._meter, self._seen = material, meter, seen
-        base = meter.base
+        base, self._horizon = meter.base, horizon
         self._vehicle, self._torque = base.vehicle, base.takes_torque
         self._few = self._acted = seen[:: math.ceil(len(seen) / _MOST_STRETCHES)]
-        self._features = np.array([meter.features(stretch) for stretch in self._few])
+        self._features = np.nan_to_num([meter.features(stretch) for stretch in self._few])
         self._added = np.zeros((len(self._few), POINTS - 1, len(meter.scale)))
         # A velocity base keeps the response that all of the driving gave: nothing in it looks
         # like a mass, and having seen the held-out part can only favour the physics.
@@ -130,11 +146,13 @@ class _Fit:
         self.alone = self._physics = alone
 
     def learn(self, learner: str) -> tuple[Part, list[Section]]:
-        meter, rounds = self._meter, _ROUNDS if self._torque else 1
+        meter, rounds = self._meter, _ROUNDS if self._torque else 0
         lessons = [i for i, stretch in enumerate(self._few) if meter.teaches(stretch)]
         features = self._features[lessons].mean(axis=1)
         shape = first_shape(learner, meter, features, self._material.seed)
-        stages = rounds + (learner == "neural_ode")
+        # Over one stretch, noise in a twist would pass for a quicker base.
+        matches = learner == "neural_ode" or not self._torque
+        stages = rounds + matches
 
         def progress(stage: int) -> Callable[[float], None]:
             return lambda share: self._material.progress((stage + share) / stages)
@@ -145,12 +163,26 @@ class _Fit:
             shape = regress(shape, meter, examples, progress(stage), spare=stage < rounds - 1)
             if stage < rounds - 1:
                 self._calibrate_with(shape)
-        if learner == "neural_ode":
-            values = self._vehicle.system.values(self._physics.guesses)
-            shape = match(shape, meter, self._pieces(), values, progress(rounds))
+        self._shape = self._matched(shape, self._seen, progress(rounds)) if matches else shape
+        return self._packed(learner, self._shape)
+
+    def finish(self, learner: str, driving: Sequence[Stretch]) -> tuple[Part, list[Section]]:
+        """Go on training with all of the driving, the held-out part too."""
+        return self._packed(learner, self._matched(self._shape, driving, self._material.progress))
+
+    def _matched(
+        self, shape: Approximator, driving: Sequence[Stretch], progress: Callable[[float], None]
+    ) -> Approximator:
+        pieces = usable_pieces(self._meter, driving, self._horizon)
+        if not self._torque:  # Overlapping pieces give each change of command another start.
+            pieces += _straddling(pieces)
+        values = self._vehicle.system.values(self._physics.guesses)
+        return match(shape, self._meter, pieces, values, progress)
+
+    def _packed(self, learner: str, shape: Approximator) -> tuple[Part, list[Section]]:
         if isinstance(shape, TanhNetwork):
             return residual_part(shape.folded(), learner), []
-        sections = [equations(shape, meter)] if isinstance(shape, Polynomial) else []
+        sections = [equations(shape, self._meter)] if isinstance(shape, Polynomial) else []
         return clipped_part(learner, shape.graph(), self._bound(shape)), sections
 
     def take(self, graph: bytes) -> tuple[Part, list[Section]]:
@@ -206,18 +238,15 @@ class _Fit:
         largest: Array = np.abs(self._outputs(residual)).max(axis=0)
         return _HEADROOM * largest + _LEAST_BOUND * self._meter.scale
 
-    def _pieces(self) -> list[list[Stretch]]:
-        """Return pieces to predict. Torques leave errors to grow, and velocity commands do not."""
-        for length in (1.0,) if self._torque else (2.0, 1.0):
-            pieces = [each for each in seconds(self._seen, length) if _usable(self._meter, each)]
-            if len(pieces) * length >= _LEAST_SECONDS / 2:
-                break
-        return pieces
 
-
-def _usable(meter: Meter, piece: Sequence[Stretch]) -> bool:
-    known = not any(np.isnan(each.inputs).any() for each in piece)
-    return known and sum(map(meter.teaches, piece)) > len(piece) / 2
+def _straddling(pieces: Sequence[list[Stretch]]) -> list[list[Stretch]]:
+    """Return the second half of each piece with the first half of the next, where they join."""
+    return [
+        [*one[len(one) // 2 :], *other[: len(one) // 2]]
+        for one, other in pairwise(pieces)
+        if other[0].follows
+        and math.isclose(one[-1].time, other[0].time - other[0].duration, rel_tol=0, abs_tol=1e-3)
+    ]
 
 
 def _radius(stretch: Stretch) -> dict[str, float]:
@@ -250,21 +279,21 @@ def _wins(errors: Sequence[PredictionError], rival: Sequence[PredictionError]) -
 
 
 def _score(errors: Sequence[PredictionError]) -> dict[str, float] | None:
-    """Return the RMS error of one-second predictions."""
+    """Return the RMS error of predictions."""
     position, heading = np.sqrt(np.mean([(e.position**2, e.heading**2) for e in errors], axis=0))
     if not math.isfinite(position + heading):
         return None
     return {"position": position, "heading": heading, "count": len(errors)}
 
 
-def _score_section(scores: dict[str, dict[str, float]]) -> Section:
+def _score_section(scores: dict[str, dict[str, float]], horizon: int) -> Section:
     labels = {"physics": "Physics alone", "residual": "With the residual"}
     rows = [
         [labels[name], f"{100 * each['position']:.2f} cm", f"{math.degrees(each['heading']):.2f}°"]
         for name, each in scores.items()
     ]
     return Section(
-        "Held-out error 1 s ahead",
+        f"Held-out error {horizon} s ahead",
         "Root mean square, predicted from the commands alone.",
         table=[["Model", "Position", "Heading"], *rows],
     )

@@ -30,11 +30,11 @@ _LEAST_TEXTURES = 40
 """Of each terrain: at least 4 s of driving."""
 _HELD_EVERY = 4
 _HIDDEN, _DECAY = (32,), 5e-4
-_LINEAR_SHARE, _SHRINKAGE = 0.3, 0.05
+_LINEAR_SHARE, _SHRINKAGE = 0.2, 0.05
 """A linear discriminant's say. It errs on other runs than a network does, which knows few well."""
 _LINEAR_REACH = 1e-3
 """Scores times this stay where tanh is a straight line, so hidden units can pass them on."""
-_HASTES, _MORE_FLICKER = (2.0, 4.0, 8.0), 1.2
+_HASTES, _MORE_FLICKER = (2.0, 4.0, 8.0, 16.0), 1.2
 """Factors on the evidence, for grounds that are plain to tell; and the false changes allowed."""
 _TURNING = 0.05
 """m/s by which the treads differ from their mean in a turn that shows the separation."""
