@@ -161,7 +161,8 @@ class Rig:
             if not len(times) or times[-1] - times[0] < 0.5:
                 return False
             speeds = np.diff(np.interp(times[-1] - np.linspace(0.5, 0, 6), times, travel)) / 0.1
-            return np.abs(speeds - SPEED).max() < 0.1 * SPEED
+            driven = self.statuses and self.statuses[-1].mode == "active"  # and not coasting
+            return driven and np.abs(speeds - SPEED).max() < 0.1 * SPEED
 
         self.speed_wish = SPEED
         self.truth.clear()
@@ -190,7 +191,7 @@ class Rig:
         # By the simulator's clock, so that a busy machine changes nothing.
         times, travel = travelled(self.truth)
         tenths = np.interp(np.arange(times[0], times[-1], 0.1), times, travel)
-        assert -np.diff(tenths, 2).min() / 0.1**2 > 2 * COASTING
+        assert -np.diff(tenths, 2).min() / 0.1**2 > 2 * COASTING, (np.diff(tenths) / 0.1).round(2)
 
 
 def travelled(truth):

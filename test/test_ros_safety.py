@@ -14,7 +14,7 @@ from std_msgs.msg import Bool
 from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.inbox import LATCHED
-from ferro_learn_ros.nodes.link import Link
+from ferro_learn_ros.nodes.link import Link, heartbeat_topic
 from ferro_learn_ros.nodes.loopback import private_namespace
 
 pytestmark = pytest.mark.dds
@@ -143,8 +143,9 @@ def test_a_crash_is_recorded_as_a_bag_that_replays_but_disarming_is_not(rig):
     faults = node_folder() / "faults" / rig.node.get_namespace().lstrip("/")
     rig.drive()
     rig.start("recorder")
-    topic = rig.node.resolve_topic_name("ferro_learn/status")
-    rig.until(lambda: rig.node.count_subscribers(topic) > 1, "the recorder")
+    topic = rig.node.resolve_topic_name(heartbeat_topic("watchdog"))
+    listeners = rig.node.get_subscriptions_info_by_topic
+    rig.until(lambda: "recorder" in [each.node_name for each in listeners(topic)], "the recorder")
     rig.arm(False)
     rig.mode("stopped")
     rig.drive()

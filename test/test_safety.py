@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from loop_rig import Rig
 
 from ferro_learn_ros.control.mpc import Mpc
+from ferro_learn_ros.control.stopping import Stopping
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.runtime import Command, Goal, Imu, Joints, Loop, Pose, Trajectory, Twist
 from ferro_learn_ros.sim import BASES, ROBOTS, Payload, Scene, Sensors
@@ -101,6 +102,13 @@ def test_motors_that_are_wired_wrongly_end_with_no_torque(wiring):
     assert "command.joints" in last.reason
     assert rig.speeds.max() < 3
     assert not rig.commands[-1].any()
+
+
+def test_a_first_reading_that_comes_late_is_not_taken_for_a_brake_that_fails():
+    stopping, none = Stopping(ROBOTS["differential"].settings()), np.zeros(2)
+    stopping.command(np.full(2, math.nan), none, 0.01)
+    for dt in (0.2, 0.01, 0.01):
+        assert (stopping.command(np.full(2, 12.0), none, dt) < 0).all()
 
 
 def test_lowering_the_speed_limit_is_no_fault():

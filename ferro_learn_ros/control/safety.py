@@ -77,7 +77,7 @@ class SafetyFilter:
         """Forget the motion so far."""
         self.measured: float | None = None
         """The time of the last measurement."""
-        # Lists, with an entry for each direction: on so few numbers, arrays cost several times more.
+        # Lists, one entry a direction: on so few numbers, arrays cost several times more.
         self._motion = self._resistance = [0.0] * len(self._response)
         self._speed = self._turn = self._speed_rise = self._turn_rise = 0.0
 

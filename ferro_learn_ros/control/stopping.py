@@ -65,7 +65,7 @@ class Stopping:
         """Start afresh."""
         self.failed = self._holding = False
         self._braking = True
-        self._elapsed = self._still = self._creeping = self._onset_speed = 0.0
+        self._elapsed = self._still = self._creeping = self._onset_speed = self._watched = 0.0
         self._crept, self._way, self._reversed_for = np.zeros((3, len(self._smoothed)))
 
     def command(
@@ -77,7 +77,10 @@ class Stopping:
         With `guard`, a robot that starts to roll is held however long it has stood.
         """
         treads = self._radius * np.nan_to_num(speeds, posinf=0.0, neginf=0.0)
-        share = blend(dt, _SMOOTHING_TIME) if self._elapsed else 1.0
+        share = blend(dt, _SMOOTHING_TIME) if self._watched else 1.0
+        # Readings that come late, or after a gap, are no sign that the wheels have sped up.
+        onset = self._watched <= _ONSET_TIME
+        self._watched = self._watched + dt if measured and not np.isnan(speeds).all() else 0.0
         self._smoothed += share * (treads - self._smoothed)
         speed = float(np.abs(self._smoothed).max())
         self._elapsed += dt
@@ -102,7 +105,7 @@ class Stopping:
 
         busy = speed > REST_SPEED or np.abs(lead).max() > REST_SPEED / 2
         self._still = 0.0 if busy or self._stop.tread(command) else self._still + dt
-        if self._elapsed <= _ONSET_TIME:
+        if onset or not self._watched:
             self._onset_speed = max(self._onset_speed, speed, self._stop.tread(command))
         self.failed = self._is_failing(speed)
         if self._still > _REST_TIME or self.failed or self._elapsed > self.longest:

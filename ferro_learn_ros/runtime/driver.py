@@ -72,10 +72,8 @@ class Driver:
         state = self._expected(situation)
         target = reference.target(acts + TIMES, state[POSE])
         stands = not (target.holds_pose or target.twists.any())
-        if (
-            stands
-            and (command := self.stopping.stand(self._commands.last, situation.dt)) is not None
-        ):
+        command = self.stopping.stand(self._commands.last, situation.dt) if stands else None
+        if command is not None:
             self.mpc.reset()
             self.plan, self.target, self.limited = None, target.poses, False
             self._filter.reset()
