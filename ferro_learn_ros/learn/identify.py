@@ -44,7 +44,7 @@ def identify(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
     else:
         with np.errstate(all="ignore"):  # A trial step may overflow, and is then refused.
             account = account_for(search(problem, job.seed, job.progress), job.progress)
-            outcome = _outcome(account, asked, np.array(problem.losses))
+            outcome = _outcome(account, asked, np.array(account.at.fit.history))
     return replace(outcome, findings=[*findings, *outcome.findings])
 
 
@@ -68,7 +68,7 @@ def judge_solution(problem: Problem, solution: Solution, job: Job) -> Outcome:
 
 def _outcome(account: Account, asked: str, losses: Array) -> Outcome:
     problem, fit, misfit = account.at.problem, account.at.fit, account.settled.misfit
-    judged, wrong = _judged(account), misfit.max() >= verdict.WRONG
+    judged, wrong = _judged(account), account.wrong
     estimates = [
         replace(each, identified=each.identified and account.converged and not wrong)
         for each in judged.estimates.values()
@@ -107,5 +107,5 @@ def _judged(account: Account) -> Judgement:
         number = names.count(each.name)
         parameters.append(replace(each, name=each.name + f" ({number})" * (number > 1)))
     return judge_evidence(
-        parameters, account.values, account.evidence, account.rivals, account.zeroed
+        parameters, account.values, account.evidence, account.doubts, account.zeroed
     )

@@ -81,9 +81,7 @@ class SystemFit:
         report = folder / "report.html"
         if bundle := self.bundle:
             save_model(bundle, folder)
-        elif report.exists():  # It describes the earlier model, which stays.
-            report = folder / "failed_fit.html"
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)  # A failed fit's report shows why it failed.
         title = f"Fit to {', '.join(logs[:3])}{' and more' * (len(logs) > 3)}"
         subtitle = f"{self.origin.duration:.4g} s of data, fitted by {self.outcome.method}."
         write_sections(

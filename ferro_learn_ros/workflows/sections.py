@@ -8,7 +8,6 @@ from dataclasses import asdict
 from itertools import cycle
 from pathlib import Path
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -48,8 +47,15 @@ def draw(charts: Sequence[Chart | Map]) -> Figure | None:
         return None
     columns = min(len(charts), 2)
     rows = math.ceil(len(charts) / columns)
-    figure = Figure(figsize=(page.WIDTH, 0.3 + 2.6 * rows), layout="constrained")
-    grid = figure.add_gridspec(rows, columns, hspace=0.1, wspace=0.04)
+    height = 2.7 * rows
+    # Fixed margins halve the time to draw, but leave no room for a map's labels and colour bar.
+    if any(isinstance(chart, Map) for chart in charts):
+        figure = Figure(figsize=(page.WIDTH, height), layout="constrained")
+        grid = figure.add_gridspec(rows, columns, hspace=0.1, wspace=0.04)
+    else:
+        figure = Figure(figsize=(page.WIDTH, height))
+        margins = {"left": 0.07, "right": 0.99, "top": 1 - 0.35 / height, "bottom": 0.5 / height}
+        grid = figure.add_gridspec(rows, columns, hspace=0.48, wspace=0.16, **margins)
     for index, chart in enumerate(charts):
         axes = figure.add_subplot(grid[index])
         page.style(axes, chart.title)
@@ -59,9 +65,13 @@ def draw(charts: Sequence[Chart | Map]) -> Figure | None:
             continue
         for series, colour in zip(chart.series, cycle(page.RUN_COLOURS)):
             _series(axes, series, colour)
+        axes.locator_params(nbins=5)
         if chart.log_y:
             axes.set_yscale("log")
-        page.legend(axes)
+            axes.yaxis.set_major_formatter("{x:g}")  # Powers of ten would load the TeX parser.
+            axes.minorticks_off()
+        if len(chart.series) > 1:
+            page.legend(axes)
     return figure
 
 
@@ -69,9 +79,10 @@ def _series(axes: Axes, series: Series, colour: str) -> None:
     shown = slice(None, None, 1 + len(series.x) // _MOST_POINTS)
     x, y, label = series.x[shown], series.y[shown], page.plain(series.label)
     if series.style == "dots":
-        axes.plot(x, y, ".", color=page.MUTED, markersize=2.5, alpha=0.6, label=label)
+        axes.plot(x, y, ".", color=page.MUTED, markersize=2.5, alpha=0.6, zorder=1.5, label=label)
     elif series.style == "bars":
-        axes.bar(x, y, 0.8 * np.diff(x).min() if len(x) > 1 else 0.8, color=colour, label=label)
+        width = min(0.6 * 300 / max(len(x), 1), 12)  # points; an axis is some 300 wide
+        axes.vlines(x, 0, y, colors=colour, linewidth=width, label=label)
     else:
         line = "--" if series.style == "dashes" else "-"
         axes.plot(x, y, line, color=colour, linewidth=1.4, label=label)

@@ -60,7 +60,7 @@ def _spell(names: Sequence[str], values: Array, slopes: Array, parts: Array) -> 
 
 
 def _product(names: Sequence[str], powers: Array) -> str:
-    powers = powers * np.sign(powers[-1])
+    powers = powers * np.sign(powers[0])
     factors = [
         ("*" if power > 0 else "/") + name + (f"**{abs(power):g}" if abs(power) > 1 else "")
         for name, power in zip(names, powers, strict=True)

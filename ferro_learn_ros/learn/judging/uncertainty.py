@@ -175,6 +175,7 @@ def _hidden(
 ) -> list[Finding]:
     """Say why parameters are not identified: they change too little, or stand in for others."""
     alone = np.linalg.norm(evidence.root, axis=0) * IDENTIFIED < 1
+    alone |= np.sum(lost & ~alone) == 1
     idle, tangled, findings = lost & alone, lost & ~alone, []
     if idle.any():
         message = (

@@ -21,6 +21,16 @@ from ferro_learn_ros.learn.shooting.smoother import Smoother
 
 _EXPLAINED = 0.9
 """Of the misfit. If a term explains so much, no event is looked for: it could mimic the term."""
+_WRONG = 0.4
+"""A misfit that nothing excuses. A first-order lag misses a real robot's wheels by 25 to 30%."""
+_PROVEN_WRONG = 0.15
+"""The same, if a simple term would mend it."""
+_LIKELY = 0.5
+"""Of the misfit: a term that explains so much is probably lacking."""
+MILD = 0.05
+"""A misfit that needs no warning, if it is random."""
+_FILTERED = 5.0
+"""Times a sensor's sample-to-sample noise: the most that a filter on that noise explains."""
 _REMOVED = 0.25
 """Of the misfit: the most that an event may leave."""
 _BRIEF = 0.08
@@ -52,6 +62,28 @@ class Account:
     disturbed: bool = False
     """Whether the misfit is that of random pushes, as from noise in an input."""
 
+    @property
+    def wrong(self) -> bool:
+        """Whether the equations describe another machine."""
+        proven = self.lack is not None and self.lack.share >= _EXPLAINED
+        return self.settled.worst >= (_PROVEN_WRONG if proven else _WRONG)
+
+    @property
+    def random(self) -> bool:
+        """Whether what the fit leaves is chance, which more data would average out."""
+        settled, samples = self.settled, self.at.problem.samples
+        if self.wrong or (self.lack and self.lack.share > _LIKELY):
+            return False
+        if settled.exact:
+            return bool(np.all(settled.misfit * samples.spread < _FILTERED * samples.roughness))
+        return self.disturbed and settled.worst < MILD
+
+    @property
+    def doubts(self) -> list[Array]:
+        """Other values, which the intervals must reach: none are truer than the equations."""
+        share = 0.0 if self.random else min(self.settled.worst, 1.0) / 2
+        return [*self.rivals, self.values * (1 + share)]
+
 
 def account_for(settled: Settled, progress: Progress) -> Account:
     """Finish a fit. Values that are not free stay as they are, but for inactive terms."""
@@ -64,7 +96,7 @@ def account_for(settled: Settled, progress: Progress) -> Account:
     progress("Finishing", 0.9)
     at, promise = descend(settled.best, 20, CLOSE)
     box, values = at.problem.box(at.fit), at.fit.values
-    rivals = [lack.values] if lack and lack.share > 0.5 else []
+    rivals = [lack.values] if lack and lack.share > _LIKELY else []
     account = Account(
         settled, at, values, _evidence(at), promise < _STUCK, event, lack, rivals=rivals
     )

@@ -85,7 +85,7 @@ def step(at: Smoother, tolerance: float) -> tuple[Smoother, float]:
         trial = replace(fit, values=values, states=fit.states + share * change + follow)
         trial, errors, reached = _corrected(at, trial, cost - share * (by_states + by_values) / 2)
         if reached < cost:
-            problem.losses.append(_loss(problem, trial, errors))
+            trial = replace(trial, history=(*fit.history, promise))
             return Smoother(problem, trial, errors, problem.slopes(trial)), promise
         share /= 3
         move = promised(at, float(np.linalg.norm(move)) / 3)[0]
@@ -145,8 +145,3 @@ def _corrected(at: Smoother, trial: Fit, enough: float) -> tuple[Fit, Errors, fl
             break
         trial, errors, cost = closer, left, lower
     return trial, errors, cost
-
-
-def _loss(problem: Problem, fit: Fit, errors: Errors) -> float:
-    misses = np.abs(errors.misses / problem.samples.spread)[fit.used].mean()
-    return float(misses + np.abs(errors.defects / problem.sizes(fit)).mean())

@@ -14,6 +14,8 @@ from ferro_learn_ros.model.machine import Machine
 
 _CHUNK = 256
 """Rows a call: enough to hide the call's cost, and few enough to stay in the cache."""
+_HEAVY = 1000
+"""Operations a row, from which padding a chunk costs more than calling more often."""
 _MOST_PARTS = 512
 """Into which an interval is split."""
 _STABLE = 2.0
@@ -54,7 +56,7 @@ class Batched:
 
     def _evaluate(self, rows: Array, *, slopes: bool) -> Array:
         function = self._functions[slopes]
-        size = _CHUNK if len(rows) > _CHUNK // 4 else _CHUNK // 16
+        size = _CHUNK if len(rows) > _CHUNK // 4 and self.operations < _HEAVY else _CHUNK // 16
         if (slopes, size) not in self._kernels:
             self._kernels[slopes, size] = Kernel(function.map(size))
         padded = np.zeros((max(math.ceil(len(rows) / size), 1), size, rows.shape[1]))

@@ -29,6 +29,8 @@ _EXACT = 0.05
 """Degrees of freedom left to the defects, below which the equations hold as if exactly."""
 _PERIODS = 3.0
 """Of the motion: the horizon over which a misfit is measured."""
+_CLEAR = 5.0
+"""Times its noise, that a signal must range over to be more than filtered noise."""
 _HOPELESS = 0.1
 """A misfit beyond which a longer horizon only bends the parameters."""
 
@@ -47,6 +49,13 @@ class Settled:
     """Whether the equations hold exactly, and leave white noise."""
     exact: bool
     """Whether they hold exactly, and leave noise that is white or soon forgets."""
+
+    @property
+    def worst(self) -> float:
+        """The largest misfit. A signal that hardly moves has no say."""
+        samples = self.loose.problem.samples
+        clear = samples.spread > _CLEAR * samples.roughness
+        return float(np.max(self.misfit[clear] if clear.any() else self.misfit))
 
     @property
     def best(self) -> Smoother:
@@ -112,7 +121,7 @@ def _tighten(at: Smoother) -> tuple[Smoother, Array, float]:
         # With little freedom left, it falls as the square of the drift.
         factor = _TIGHTER if freedom > 2 else max(2 * math.sqrt(freedom / _EXACT), 1.0)
         at = reweigh(at, replace(at.fit, drift=at.fit.drift / factor))
-        at = descend(at, 6, 1.0)[0]
+        at = descend(at, 4, 1.0)[0]
         at = reweigh(at, with_noise_shown(at))
         if misfit is None and horizon(at) > far:
             misfit = _misfit(at, noise)
@@ -146,7 +155,8 @@ def _misfit(at: Smoother, noise: Array) -> Array:
     shares = np.zeros(len(noise))
     for column, values in enumerate(misses.T):
         series = values[np.isfinite(values)]
-        if not is_white(series):
+        quiet = samples.spread[column] < _CLEAR * samples.roughness[column]
+        if not (is_white(series) or (quiet and forgets_soon(series))):
             lasting = np.mean(series[1:] * series[:-1])
             excess = max(lasting, np.mean(series**2) - noise[column] ** 2, 0.0)
             shares[column] = math.sqrt(excess) / samples.spread[column]

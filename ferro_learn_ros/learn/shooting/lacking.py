@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, islice
 
 import numpy as np
+from scipy.linalg import orth
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.shooting.descent import reweigh
@@ -16,6 +18,8 @@ _FIRMER = 5.0
 """Times less drift than the data show, so that the misfit stands clear of the noise."""
 _MOST_CELLS = 1e7
 """Samples times rows times candidates."""
+_NEW = 1e-4
+"""Of a term's square: what must lie beyond the parameters' reach."""
 _WORTHWHILE = 0.04
 """Of the misfit: what a second term must add."""
 _CHANCE = 30.0
@@ -38,9 +42,9 @@ def lacking(loose: Smoother) -> Lack:
     """Try each simple term in each equation, to first order."""
     at = reweigh(loose, replace(loose.fit, drift=loose.fit.drift / _FIRMER))
     problem, fit, rows = at.problem, at.fit, at.mended[1]
-    features = _features(at).items()
-    candidates = [(state, *each) for each in features for state in problem.driven]
-    candidates = candidates[: max(int(_MOST_CELLS / rows.size), 1)]
+    candidates = list(islice(_candidates(at), max(int(_MOST_CELLS / rows.size), 1)))
+    if not candidates:
+        return Lack([], 0.0, fit.values)
     defects = np.zeros((*fit.states.shape, len(candidates)))
     for index, (state, _, feature) in enumerate(candidates):
         defects[:, state, index] = problem.samples.steps * (feature + np.roll(feature, -1)) / 2
@@ -48,8 +52,7 @@ def lacking(loose: Smoother) -> Lack:
     box = problem.box(fit)
     scale, count = box.scale(fit.values), len(fit.values)
     added = added.reshape(rows.size, -1)
-    # At this size the ridge below keeps a term from pairing off with its twin in the equations.
-    added *= 30 / np.maximum(np.linalg.norm(added, axis=0), 1e-300)
+    added *= 100 / np.maximum(np.linalg.norm(added, axis=0), 1e-300)  # Far above the ridge.
     design = np.hstack([at.by_values[1].reshape(rows.size, count) * scale, added])
     gram, pull = design.T @ design + np.eye(design.shape[1]), rows.ravel() @ design
     if not np.isfinite(gram.sum() + pull.sum()):
@@ -74,6 +77,17 @@ def lacking(loose: Smoother) -> Lack:
         chosen, share, move = [*chosen, best], (gain - refitted) / excess, moved
     terms = [(problem.machine.file.states[candidates[i][0]], candidates[i][1]) for i in chosen]
     return Lack(terms, min(share, 1.0), box.values(box.place(fit.values) + move))
+
+
+def _candidates(at: Smoother) -> Iterator[tuple[int, str, Array]]:
+    """Yield each state with each term that its equation's own parameters cannot make."""
+    problem, fit, size = at.problem, at.fit, at.fit.states.shape[1]
+    slopes = problem.flow.rates.with_slopes(fit.states, problem.samples.inputs, fit.rows)[1]
+    spans = {i: orth(np.pad(slopes[:, i, size:], ((0, 0), (0, 1))), 1e-9) for i in problem.driven}
+    for text, feature in _features(at).items():
+        for state, span in spans.items():
+            if np.sum((feature @ span) ** 2) < (1 - _NEW) * (feature @ feature):
+                yield state, text, feature
 
 
 def _features(at: Smoother) -> dict[str, Array]:

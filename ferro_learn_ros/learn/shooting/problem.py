@@ -54,6 +54,8 @@ class Fit:
     """(samples, states): the error of integrating, where shorter steps do not cure it."""
     loudness: Array | float = 1.0
     """(samples, measurements): by which a run's noise differs from that of all runs."""
+    history: tuple[float, ...] = ()
+    """The fall in cost that each step to here promised."""
 
     @property
     def rows(self) -> Array:
@@ -90,8 +92,6 @@ class Problem:
         self.samples = Samples.of(machine, runs)
         self.flow = Flow(machine, self.samples)
         self.measure = Batched(machine, machine.measure)
-        self.losses: list[float] = []
-        """After each step so far: the misses' and defects' mean size, relative to the signals'."""
 
     def parameters(self, fit: Fit) -> list[Parameter]:
         """Return the parameter that each of a fit's values belongs to."""

@@ -139,8 +139,12 @@ def _residuals(account: Account, rows: slice, columns: list[int]) -> Section:
 
 def _convergence(account: Account, losses: Array, why: str) -> Section:
     text = f"{why} It " + ("converged" if account.converged else "did not converge")
-    text += ". The error may rise on the way, as the states are held ever closer to the equations."
+    text += ". The curve rises whenever the weights change, and should fall again each time."
     if account.predicts:
         text += f" Last, the values were tuned to predict {account.predicts:.2g} s ahead."
-    series = [Series("error", np.arange(1.0, len(losses) + 1), losses)]
-    return Section("Convergence", text, [Chart("Error", "step", series, True)] * (len(losses) > 1))
+    series = [Series("loss", np.arange(1.0, len(losses) + 1), losses)]
+    return Section(
+        "Convergence",
+        text,
+        [Chart("Loss left to remove", "step", series, True)] * (len(losses) > 1),
+    )

@@ -13,21 +13,15 @@ import numpy as np
 from ferro_learn_ros.core.errors import listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
-from ferro_learn_ros.learn.shooting.account import Account
+from ferro_learn_ros.learn.shooting.account import MILD, Account
 from ferro_learn_ros.learn.shooting.forces import forces_of, spells_of
 from ferro_learn_ros.learn.shooting.jumps import edges_of
 from ferro_learn_ros.learn.shooting.samples import Samples
 
-WRONG = 0.25
-"""A misfit at which the equations describe another machine."""
 _NOTICEABLE = 0.01
 """A misfit that real machines seldom get under."""
-_MILD = 0.05
-"""A misfit that needs no warning, if it is random."""
 _ROUNDING = 1e-5
 """A misfit that is only the integrator's, in data without noise."""
-_FILTERED = 5.0
-"""Times a sensor's sample-to-sample noise: the most that a filter on that noise explains."""
 _HINT = 0.7
 """Of the misfit: what a lacking term must explain to be named."""
 _OUTLIER = 5.0
@@ -154,7 +148,7 @@ def _jumps(account: Account, estimates: Sequence[Estimate]) -> Iterator[Finding]
 
 def _misfit(account: Account) -> Iterator[Finding]:
     settled, problem = account.settled, account.at.problem
-    if settled.white:
+    if settled.white or settled.misfit.max() < _ROUNDING:
         return
     worst = int(np.argmax(settled.misfit))
     share, name = settled.misfit[worst], problem.machine.measured[worst]
@@ -163,24 +157,23 @@ def _misfit(account: Account) -> Iterator[Finding]:
     if account.lack and account.lack.share > _HINT:
         terms = " and ".join(f"{term} in the equation of {to}" for to, term in account.lack.terms)
         mend = f"A term like {terms} would explain {account.lack.share:.0%} of that."
-    filtered = share * problem.samples.spread[worst] < _FILTERED * problem.samples.roughness[worst]
-    if settled.exact and filtered and not account.rivals and share < WRONG:
+    if account.random and settled.exact:
         message = (
             f"The errors in {name} follow one another briefly, as filtered noise does. The "
             "intervals allow for it."
         )
-        yield Finding("correlated_residuals", "info" if share < _MILD else "warning", message)
-    elif account.disturbed and not account.rivals and _ROUNDING < share < _MILD:
+        yield Finding("correlated_residuals", "info" if share < MILD else "warning", message)
+    elif account.random:
         message = (
             f"{size} It looks like random pushes, as from noise in an input. The fit and its "
             "intervals allow for them."
         )
         yield Finding("disturbances", "info", message)
-    elif share >= WRONG:
+    elif account.wrong:
         message = f"{size} They do not describe this machine, so no model is saved. {mend}"
         yield Finding("poor_fit", "error", message)
     elif share >= _NOTICEABLE:
         message = f"{size} Take the values as effective ones; their intervals are widened. {mend}"
         yield Finding("poor_fit", "warning", message)
-    elif share > _ROUNDING:
+    else:
         yield Finding("correlated_residuals", "info", f"{size} The intervals allow for it.")
