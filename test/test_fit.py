@@ -16,7 +16,6 @@ from ferro_learn_ros.core.messages import Imu, Joints
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.estimate.residual import LastLayer
 from ferro_learn_ros.logs.bag_writer import BagWriter
-from ferro_learn_ros.model.network import forward
 from ferro_learn_ros.runtime import Adapter, Loop
 from ferro_learn_ros.store import load_model
 
@@ -258,15 +257,16 @@ def test_a_payload_goes_to_the_mass_and_not_to_the_network(robot, learned):
 
 
 def test_the_last_layer_follows_a_change_within_its_bound_and_survives_nan(learned):
-    network, row = load_model(learned["model"]).network, np.array([[1.0, 0.2, 0.4, 0.5]])
-    hidden, layer = np.tanh(forward(np, network.layers[:-1], row)), LastLayer(network, scale=1.0)
+    residual, row = load_model(learned["model"]).residual, [1.0, 0.2, 0.4, 0.5]
+    hidden, layer = residual.basis(row, residual.inner).full().T, LastLayer(residual, np.ones(2))
+    output = residual.function()
 
     def after(miss, start):
         for step in range(40):
             layer.add(start + step / 10, hidden, np.array([miss, 0.0]), window=3.0)
-        adapted = network.with_last_layer(layer.weights)
-        assert (adapted.bound <= network.bound + 1.0 + 1e-9).all()
-        return (forward(np, adapted.layers, row) - forward(np, network.layers, row))[0]
+        adapted = residual.with_last_layer(layer.weights)
+        assert (adapted.bound <= residual.bound + 1.0 + 1e-9).all()
+        return (output(row, adapted.weights) - output(row, residual.weights)).full().ravel()
 
     assert 0.1 < after(0.2, 0)[0] < 0.2
     assert after(1e9, 4)[0] < 0.5

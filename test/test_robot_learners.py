@@ -1,0 +1,139 @@
+"""The robot's residuals, the tuned gains and the least-squares layer, on exact motion."""
+
+from dataclasses import astuple, replace
+
+import casadi as ca
+import numpy as np
+import pytest
+from scipy.optimize import least_squares as scipy_least_squares
+from test_store import ROBOT, bundle_of
+
+from ferro_learn_ros.control.pid import WIDEST_TUNING, Gains, Pid
+from ferro_learn_ros.control.references import Target
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.robot_file import settings_from
+from ferro_learn_ros.estimate.meters import meter_of
+from ferro_learn_ros.estimate.samples import POINTS, Stretch
+from ferro_learn_ros.learn.physics import Physics
+from ferro_learn_ros.learn.robot import residual
+from ferro_learn_ros.learn.robot.lesson import Material
+from ferro_learn_ros.learn.robot.matching import Predictions
+from ferro_learn_ros.learn.robot.shapes import first_shape
+from ferro_learn_ros.learn.tuning import tune
+from ferro_learn_ros.model.onnx_recorder import record
+from ferro_learn_ros.model.residual import Residual
+from ferro_learn_ros.store import load_model, save_model
+from ferro_learn_ros.templates.bases import base_of
+
+SETTINGS = settings_from({**ROBOT, "command.interface": "twist"}, "test")
+BASE, DT = base_of(SETTINGS.robot, "twist"), 0.02
+SAG = 0.12  # s²/m²: the true base falls short of its speed by this times the command cubed
+
+
+def sagging(commands):
+    return commands - SAG * commands**3 * [1, 0, 0]
+
+
+@pytest.fixture(scope="module")
+def material():
+    rng, steps = np.random.default_rng(0), POINTS - 1
+    commands = np.repeat(rng.uniform(-1.5, 1.5, (40, 3)) * [1, 0, 1], 50, axis=0)
+    states = BASE.rollout(np.zeros(8), sagging(commands), DT) + rng.normal(0, 0.003, (2001, 8))
+    unknown = np.full((steps, 2), np.nan)
+    stretches = [
+        Stretch((k + steps) * DT, steps * DT, states[k : k + POINTS], unknown,
+                commands[k : k + steps], True, True, 0.0, 0.0, 0.1, 0.0, k > 0)
+        for k in range(0, len(commands), steps)
+    ]  # fmt: skip
+    return Material(SETTINGS, BASE, Physics({}, {}, True), {0: stretches}, [], 0, lambda _: None)
+
+
+def own_graph(factor):
+    pick = np.zeros((5, 3))
+    pick[2, 0] = 1.0
+    return record(lambda _, rows: (rows * rows * rows) @ (factor * pick), 5, 3)
+
+
+@pytest.mark.parametrize("learner", ["sindy", "local_linear", own_graph(-SAG)], ids=[0, 1, "own"])
+def test_a_velocity_base_that_sags_is_learned_stored_and_stepped(material, learner, tmp_path):
+    lesson, plain = residual.train(material, learner), bundle_of()
+    manifest = plain.manifest.model_copy(update={"interface": "twist"})
+    save_model(replace(plain, manifest=manifest, parts=lesson.parts), tmp_path / "model")
+    model, commands = load_model(tmp_path / "model"), np.tile([1.2, 0.0, 0.3], (20, 1))
+    truth = BASE.rollout(np.zeros(8), sagging(commands), 0.1)[-1]
+    assert model.rollout(np.zeros(8), commands, 0.1)[-1, 3] == pytest.approx(truth[3], abs=0.03)
+    assert float(model.stepper(0.5)(truth, commands[0])[3]) == pytest.approx(truth[3], abs=0.03)
+    if learner == "sindy":
+        assert "*command_vx*command_vx*command_vx" in lesson.sections[0].table[1][1]
+
+
+def test_a_users_network_that_predicts_worse_or_does_not_fit_is_not_used(material, tmp_path):
+    lesson = residual.train(material, own_graph(SAG))
+    assert (lesson.parts, lesson.findings[0].code) == ({}, "residual_no_better")
+    (tmp_path / "net.onnx").write_bytes(own_graph(SAG))
+    with pytest.raises(InputError, match=r"\(vx, yaw_rate, left, right\) to \(left, right\)"):
+        residual.read_own(tmp_path / "net.onnx", base_of(SETTINGS.robot, "effort"))
+
+
+def test_no_graph_takes_a_residual_past_its_bound():
+    x = ca.SX.sym("x", 2)
+    wild = ca.Function("wild", [x], [ca.vertcat(ca.exp(x[0]) / x[1], ca.log(x[0]))])
+    clipped = Residual.clipped(wild, np.array([2.0, 3.0]))
+    rows = np.array([[1e9, 0.0], [-1.0, -1e-9], [np.nan, 1.0], [1.0, 2.0]])
+    outputs = clipped.function()(rows.T, clipped.weights).full().T
+    assert (np.abs(outputs) <= [2.0, 3.0]).all()
+    assert outputs[-1] == pytest.approx([np.e / 2, 0.0])
+
+
+def test_trajectory_matching_has_the_gradient_of_its_cost(material):
+    meter, values = meter_of(BASE), BASE.system.values()
+    pieces = residual.usable_pieces(meter, [meter.acting(s, values) for s in material.driving], 2)
+    shape = first_shape("neural_ode", meter, meter.features(pieces[0][0]), 0)
+    here = Predictions(shape, meter, pieces[:3], values)(shape.weights)
+    way = 1e-6 * np.random.default_rng(1).normal(size=len(shape.weights))
+    change = here.cost_at(shape.weights + way) - here.cost_at(shape.weights - way)
+    assert 4 * here.gradient @ way == pytest.approx(change, rel=1e-5)
+
+
+def test_the_least_squares_layer_is_exact_where_a_large_residual_remains():
+    import jax
+
+    from ferro_learn_ros.learn.least_squares import least_squares
+
+    times, data = np.linspace(0, 2, 6), np.array([2.0, 0.2, 1.5, -0.4, 0.9, 0.1])
+
+    def errors(xp, point, weights):
+        return weights * (point[0] * xp.exp(-point[1] * times) - data)
+
+    def oracle(weights):
+        point = scipy_least_squares(lambda p: errors(np, p, weights), [1, 1], "cs", gtol=1e-15,
+                                    ftol=None, xtol=1e-15).x  # fmt: skip
+        return point, errors(np, point, weights)
+
+    def layer(weights):
+        return least_squares(lambda point: errors(jax.numpy, point, weights), jax.numpy.ones(2))
+
+    weights = np.linspace(0.8, 1.3, 6)
+    with jax.enable_x64(True):
+        exact = np.asarray(jax.jit(jax.jacrev(layer))(weights))
+    steps = 1e-3 * np.eye(6)
+    numeric = np.array([(oracle(weights + h)[0] - oracle(weights - h)[0]) / 2e-3 for h in steps])
+    assert np.linalg.norm(oracle(weights)[1]) > 1
+    assert np.abs(exact - numeric.T).max() < 1e-5
+
+
+def test_tuning_finds_the_best_gain_within_its_bounds():
+    # x' = -k·x from 1, charged x² + (k·x / 3)², is best at k = 3 (the linear-quadratic regulator).
+    gains, times = ca.SX.sym("gains", 2), np.arange(0.005, 8, 0.01)
+    states = ca.exp(-gains[0] * times)
+    errors = ca.Function("errors", [gains], [ca.vertcat(states, gains[0] * states / 3)])
+    assert tune(errors, np.array([1.0, 5.0]), 10, lambda _: None) == pytest.approx([3, 5], rel=0.02)
+    assert 1.8 < tune(errors, np.array([1.0, 5.0]), 2, lambda _: None)[0] <= 2
+
+
+def test_no_model_takes_the_fallback_far_from_its_defaults():
+    target = Target(np.array([[0.1, 0.0, 0.0]]), np.zeros((1, 3)), True)
+    wild = Gains(*(1e6 * np.array(astuple(Gains()))))
+    usual, tuned = (Pid(BASE, g).command(DT, np.zeros(8), target, SETTINGS) for g in (None, wild))
+    assert usual == pytest.approx([0.08, 0, 0])
+    assert tuned == pytest.approx(WIDEST_TUNING * usual)
