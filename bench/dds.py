@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import signal
 import subprocess
@@ -198,7 +199,8 @@ class Bench:
         self.until(lambda: time.time() - self.commands.entries[-1][1] > 0.3)
         braking = [received for _, received, data in self.commands.since(since) if sum(data) < 0]
         if not braking or any(self.commands.last) or abs(self.speeds.last) > 0.05:
-            raise RuntimeError(f"no braking to rest, or no zero:\n{self._log.read_text()[-2000:]}")
+            print(f"No braking to rest, or no zero:\n{self._log.read_text()[-2000:]}")
+            return math.inf
         return braking[0]
 
     def stressed(self, start: float, seconds: float) -> dict[str, Any]:

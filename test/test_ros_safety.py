@@ -130,6 +130,23 @@ def test_without_the_watchdog_it_stops_and_will_not_arm(rig):
     assert "watchdog" in refusal.message
 
 
+def test_it_does_not_set_off_under_a_watchdog_that_cannot_hear_the_wheels(rig):
+    rig.end("watchdog")
+    rig.start("watchdog", "topics.joint_states:=elsewhere")
+    rig.speed_wish = 1.0
+    rig.commands.clear()
+    try:
+        rig.until(
+            lambda: rig.arm().success and "yet to hear" in rig.more(rig.statuses).reason,
+            "its reason",
+        )
+        assert rig.more(rig.statuses, 3).mode != "active"
+        assert not any(any(command.data) for command in rig.commands)
+    finally:
+        rig.arm(False)
+        rig.end("watchdog")
+
+
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGTERM, 0), (signal.SIGUSR1, 1)], ids=str)
 def test_control_brakes_by_itself_as_it_ends(rig, how, status):
     rig.drive()

@@ -32,6 +32,7 @@ SAMPLE_PERIOD = 0.1
 DISCOVERY = 2.0
 """s that a request to arm waits for a watchdog that may have only just started."""
 NO_WATCHDOG = "the watchdog is not running, or cannot hear us"
+WATCHDOG_DEAF = "the watchdog has yet to hear the wheels"
 
 
 class Control(Managed):
@@ -118,6 +119,7 @@ class Control(Managed):
         for reference in self._references.take(now, self._sensors.pose_frame):
             loop.observe(reference)
             self._outputs.markers.show(reference)
+        loop.obstacle = None if self._link.peer_ready() else WATCHDOG_DEAF
         decision = loop.tick(now)
         self._send(decision.command)
         seconds = time.thread_time() - started

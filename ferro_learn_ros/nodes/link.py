@@ -8,7 +8,7 @@ import time
 
 from rclpy.node import Node
 
-from ferro_learn_ros.nodes.inbox import SENSOR, Inbox
+from ferro_learn_ros.nodes.inbox import LATCHED, SENSOR, Inbox
 from ferro_learn_ros.nodes.interfaces import Heartbeat
 
 MIN_INTERVAL = 0.005
@@ -34,6 +34,19 @@ class Link:
         # Best effort: the next heartbeat comes sooner than a lost one could be sent again.
         self._publisher = node.create_publisher(Heartbeat, heartbeat_topic(name), SENSOR)
         self._inbox = Inbox(node, Heartbeat, heartbeat_topic(peer), SENSOR)
+        self._ready = node.create_publisher(Heartbeat, f"ferro_learn/_{name}/ready", LATCHED)
+        self._ready_inbox = Inbox(node, Heartbeat, f"ferro_learn/_{peer}/ready", LATCHED)
+        self._ready_peers: set[int] = set()
+
+    def announce_ready(self) -> None:
+        """Tell the peer, once and for all, that we have what we need to take over."""
+        self._ready.publish(Heartbeat(sender=self._sender))
+
+    def peer_ready(self) -> bool:
+        """Say whether the peer that was last heard has announced that."""
+        if self._peer not in self._ready_peers:
+            self._ready_peers |= {message.sender for message in self._ready_inbox.take()}
+        return self._peer in self._ready_peers
 
     def beat(self, commanding: bool) -> None:
         """Send a heartbeat."""

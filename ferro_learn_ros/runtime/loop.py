@@ -66,6 +66,8 @@ class Loop:
         self._now: float | None = None
         self._unadapted = 0.0
         self._placed = False
+        self.obstacle: str | None = None
+        """A reason from outside why an armed robot must wait."""
 
     @classmethod
     def from_file(cls, path: str | Path) -> Loop:
@@ -155,7 +157,8 @@ class Loop:
         self._belief.advance(dt, radius, adapting=self._settings.adapt.enabled)
 
         was_armed = self._supervisor.armed
-        self._supervisor.check(self._fault(now) or contradiction, self._mission.idle(now))
+        idle = self._mission.idle(now) or self.obstacle
+        self._supervisor.check(self._fault(now) or contradiction, idle)
         command = self._drive(now, dt)
         if was_armed and not self._supervisor.armed:
             self._mission.clear()
