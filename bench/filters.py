@@ -111,7 +111,7 @@ def compare(case: Case, tunings: dict, numbers: range, tuning: bool = False) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tune", action="store_true")
-    parser.add_argument("--logs", type=int, default=10)
+    parser.add_argument("--logs", type=int, default=5)
     parser.add_argument("only", nargs="?", default="", help="a part of a case's name")
     options = parser.parse_args()
     tunings = json.loads(TUNINGS.read_text()) if TUNINGS.exists() else {}

@@ -57,7 +57,7 @@ def settled(machine: Machine, track, truth: np.ndarray) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="a part of a case's name")
-    parser.add_argument("--seeds", type=int, nargs=2, default=(0, 12), metavar=("FROM", "TO"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(0, 8), metavar=("FROM", "TO"))
     options = parser.parse_args()
     seeds = range(*options.seeds)
     for name, (keys, *setup) in CASES.items():
@@ -78,10 +78,7 @@ def main() -> None:
         print(f"{name}: pretrained in {spent:.1f} s; median reading off by {miss:.0f}% of the span")
         for label, each in zip(("cold", "network"), np.transpose(times), strict=True):
             count = np.isfinite(each).sum()
-            print(
-                f"  {label:8} {count} of {len(each)} settle, median {np.median(each):.2f} s",
-                each.round(1),
-            )
+            print(f"  {label:8} {count} of {len(each)} settle, median {np.median(each):.2f} s")
 
 
 if __name__ == "__main__":
