@@ -34,19 +34,21 @@ class Adapter:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        base, aids = load_base(settings), load_aids(settings)
-        vehicle, self._aids = base.vehicle, aids
+        self._base, self._aids = load_base(settings), load_aids(settings)
+        self._referee, self._time = Referee(), 0.0
+        self._start()
+
+    def _start(self) -> None:
+        base, aids, vehicle = self._base, self._aids, self._base.vehicle
         self._stretcher = Stretcher(len(vehicle.system.states))
         self._kinematics = KinematicCalibration(vehicle)
         residual, weights = vehicle.residual, aids.weights.get("dynamics")
         self._physics = _Physics(base, weights)
         self._learned = _Learned(base, weights, residual) if residual else None
-        self._referee = Referee()
         self._terrain = None
         if aids.terrains:
             self._terrain = Recogniser(aids.terrains), TerrainMemory(aids.terrains)
         self._familiarity = Familiarity(aids.autoencoder) if aids.autoencoder else None
-        self._time = 0.0
 
     def reconfigure(self, settings: Settings) -> None:
         """Take new values of the live settings."""
@@ -54,6 +56,16 @@ class Adapter:
 
     def update(self, rows: Array) -> Calibration:
         """Take rows from `Loop.drain_samples`, and return what is now known."""
+        try:
+            found = self._update(rows)
+            if all(math.isfinite(each.value + each.std) for each in found.parameters.values()):
+                return found
+        except np.linalg.LinAlgError:
+            pass
+        self._start()  # A NaN would stay for ever. The controller keeps its last good values.
+        return self._update(rows[:0])
+
+    def _update(self, rows: Array) -> Calibration:
         width, felt = texture.WIDTH if self._aids.feel else 0, False
         for row in rows:
             self._time, end = float(row[0]), len(row) - width
