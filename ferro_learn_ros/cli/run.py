@@ -21,7 +21,7 @@ def run(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Start control, adapt and the watchdog. Until it is armed, the robot is only observed."""
+    """Start the nodes of a real robot. Until it is armed, the robot is only observed."""
     from ferro_learn_ros.core.robot_file import load_settings
     from ferro_learn_ros.nodes.group import NodeGroup, stop_requests
     from ferro_learn_ros.nodes.table import ROBOT
