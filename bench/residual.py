@@ -20,6 +20,8 @@ from ferro_learn_ros.control.pid import Pid
 from ferro_learn_ros.core.messages import Reading
 from ferro_learn_ros.estimate.forecast import seconds
 from ferro_learn_ros.estimate.samples import Stretcher
+from ferro_learn_ros.learn.physics import Physics
+from ferro_learn_ros.learn.robot.lesson import Lesson, Material, bounded
 from ferro_learn_ros.learn.robot.residual import predict
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
@@ -28,7 +30,8 @@ from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.sim import Course, Payload, Robot, Scene, drive
 from ferro_learn_ros.sim.courses import ICE, eight, stop_and_go
 from ferro_learn_ros.store import load_aids, load_base, save_model
-from ferro_learn_ros.workflows.fit import fit
+from ferro_learn_ros.store.robot import RobotBundle
+from ferro_learn_ros.workflows.fit import fit, trainer
 from ferro_learn_ros.workflows.replay import observing
 
 CASES = ("mlp", "neural_ode", "sindy", "local_linear", "pid", "calibrator")
@@ -89,15 +92,23 @@ def measure(trial: Trial, learners: list[str], folder: Path) -> None:
     robot, settings = with_effects(trial.robot), trial.settings()
     lessons = [eight(robot, 0.9, 0.5), eight(robot, 1.8, 1.5), stop_and_go(robot, 1.0, 1)]
     lessons.append(stop_and_go(robot, 2.0, 2))
-    exam, seeds = eight(robot, 1.3), iter(range(10 * trial.seed, 10 * trial.seed + 10))
-    runs = [run_loop(settings, robot, lesson, next(seeds))[0] for lesson in lessons]
-    logs = [record(folder / f"log{i}", settings, run) for i, run in enumerate(runs)]
+    exam, seeds = eight(robot, 1.3, 0.5), iter(range(10 * trial.seed, 10 * trial.seed + 10))
+    runs = [drive(trial.classic(), robot, Course(each), seed=next(seeds)) for each in lessons]
+    plain = fit([record(folder / f"log{i}", settings, run) for i, run in enumerate(runs)], settings)
+    manifest = plain.bundle.manifest
+    physics = Physics(manifest.parameters, manifest.guesses, converged=True)
+    base = plain.bundle.base(settings.robot, "effort")
+    driving = {"logs": plain.stretches}
+    material = Material(settings, base, physics, driving, [], trial.seed, lambda _: None)
     exam_seed, tests, rows = next(seeds), [], []
     for learner in (None, *learners):
         started = time.process_time()
-        result = fit(logs, settings, learner=learner, seed=trial.seed)
+        result = trainer(learner, settings)(material) if learner else Lesson()
         took, name = time.process_time() - started, learner or "physics"
-        save_model(result.bundle, folder / name)
+        found = result.physics or physics
+        guesses = {**manifest.guesses, **bounded(base, found.guesses)}
+        bundle = RobotBundle(manifest.model_copy(update={"guesses": guesses}), result.parts)
+        save_model(bundle, folder / name)
         fitted = trial.settings({"control.model": str(folder / name)})
         for section in result.sections:
             print_table(f"{name}: {section.title}", section.table[0], section.table[1:])
@@ -105,22 +116,23 @@ def measure(trial: Trial, learners: list[str], folder: Path) -> None:
             compare_fallbacks(trial, robot, exam, folder)
         if learner in ("pid", "calibrator"):
             continue
-        base, (run, samples) = load_base(fitted), run_loop(fitted, robot, exam, exam_seed)
+        model, (run, samples) = load_base(fitted), run_loop(fitted, robot, exam, exam_seed)
         if learner is None:
             tests += seconds(filter(None, map(Stretcher(len(base.system.states)).add, samples)))
-        errors, ticks = predict(base, tests), 1e3 * np.quantile(run.tick_seconds, [0.5, 0.99])
+        errors, ticks = predict(model, tests), 1e3 * np.quantile(run.tick_seconds, [0.5, 0.99])
         figures = (
             1e3 * rms([each.position for each in errors]),
             1e3 * rms([each.heading for each in errors]),
             1e3 * run.rms,
-            100 * abs(result.bundle.manifest.parameters["mass"].value / robot.mass - 1),
+            100 * abs(found.estimates["mass"].value / robot.mass - 1),
             took,
         )
-        kept = name if result.good else f"{name}, not kept"
+        kept = f"{name}, not kept" if result.findings else name
         rows.append([kept, *(f"{each:.1f}" for each in figures), "{:.2f} / {:.2f}".format(*ticks)])
+        print(*rows[-1], flush=True)
     header = ["Model", "Position 1 s ahead, mm", "Heading, mrad", "Tracking, mm", "Mass error, %"]
     title = f"{trial.robot_name}, seed {trial.seed}"
-    print_table(title, [*header, "Fit, CPU s", "Tick, ms: median / p99"], rows)
+    print_table(title, [*header, "Training, CPU s", "Tick, ms: median / p99"], rows)
 
 
 def compare_fallbacks(trial: Trial, robot: Robot, exam, folder: Path) -> None:

@@ -24,7 +24,7 @@ def tune(
     """Return the gains that minimise |errors(gains)|², each within a factor `widest` of `start`."""
     free = ca.MX.sym("free", len(start))
     gains = start * ca.exp(math.log(widest) * ca.tanh(free))
-    size = math.sqrt(_RESTRAINT) * float(ca.norm_2(errors(start)))
+    size = math.sqrt(_RESTRAINT) * float(ca.norm_fro(errors(start)))
     misses = ca.vertcat(ca.vec(errors(gains)), size * free)
     values = Kernel(ca.Function("values", [free], [misses]))
     slopes = ca.densify(ca.jtimes(misses, free, ca.DM.eye(len(start)), False))

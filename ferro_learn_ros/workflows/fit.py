@@ -15,6 +15,7 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.robot_file import changed, flatten
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.estimate.samples import Stretch
 from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check, with_response
 from ferro_learn_ros.learn.robot import autoencoder, calibrator, pid, residual, terrain
@@ -55,6 +56,8 @@ class Fit:
     """s of log. For `terrain`, the recording holds only a part."""
     sections: Sequence[Section] = ()
     hits: Sequence[Hit] = ()
+    stretches: Sequence[Stretch] = ()
+    """The smoothed driving, for those who try several learners on one replay."""
 
     @property
     def good(self) -> bool:
@@ -156,7 +159,9 @@ def fit(
     findings = [*replays.close(parameters), *findings]
     converged &= physics.converged
     sections = [*lesson.sections, *hit_sections(hits)]
-    return Fit(bundle, replays.recording, findings, converged, duration, sections, hits)
+    return Fit(
+        bundle, replays.recording, findings, converged, duration, sections, hits, replays.driving
+    )
 
 
 def _physics(base: Base, replays: Replays, *, one_ground: bool) -> Physics:
