@@ -174,7 +174,7 @@ def test_a_machine_at_rest_identifies_nothing():
 
 def test_a_wrong_model_gets_a_report_and_no_model(tmp_path):
     result = fit(system({"x": "v", "v": "-k*x"}, {"k": [0, 30]}), SWING)
-    assert not (result.good or result.bundle or result.parameters["k"].identified)
+    assert (result.good, result.bundle, result.parameters["k"].identified) == (False, None, False)
     assert "term like v in the equation of v" in codes(result)["poor_fit"].message
     report = result.save(tmp_path / "model")
     assert "poor_fit" in report.read_text()
