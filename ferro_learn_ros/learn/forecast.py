@@ -158,7 +158,7 @@ def forecast(
         """Move angles by whole turns."""
         with np.errstate(all="ignore"):
             laps = np.nan_to_num(np.round((predicted - to) / np.where(turns, turns, np.inf)))
-        moved: Array = predicted - laps * turns
+            moved: Array = predicted - laps * turns
         return moved
 
     def predict(name: str, start: Array, span: slice) -> tuple[Array, Array]:

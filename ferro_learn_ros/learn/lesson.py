@@ -87,7 +87,7 @@ class Lesson:
     def _train(
         self, stage: str, loop: Callable[..., Trained], rates: ca.Function, iterations: int
     ) -> Trained:
-        share = np.clip(_affordable(rates) / _FEWEST_STEPS, 0.2, 1)
+        share = np.clip(_affordable(rates) / _FEWEST_STEPS, 0.3, 1)
         trained = loop(math.ceil(iterations * share), progress=partial(self.job.progress, stage))
         self.misfits[stage] = trained.misfits
         return trained

@@ -50,15 +50,25 @@ def minimise_sparsely(
     return replace(trained, misfits=np.concatenate(misfits))
 
 
-def without(trained: Trained, group: Mask, among: Mask) -> tuple[Array, bool]:
-    """Zero a group of weights, and refit those it is `among`. Also say whether it is missed."""
-    last, weights = trained.last, trained.weights.copy()
-    hessian, inside = last.hessian[np.ix_(among, among)], group[among]
-    covariance = np.linalg.pinv(hessian, 1e-12, hermitian=True)[:, inside]
-    pull = np.linalg.lstsq(covariance[inside], weights[group], rcond=None)[0]
-    missed = weights[group] @ pull * last.count > (_SIGNIFICANT + group.sum()) * last.cost
-    weights[among] -= covariance @ pull
-    return np.where(group, 0.0, weights), bool(missed)
+def matters(trained: Trained, group: Mask, fixed: Array) -> bool:
+    """Say whether a group of weights is significant, if all the others may stand in for it.
+
+    Each row of `fixed` is a combination of weights that may not change.
+    """
+    last, eye = trained.last, np.eye(len(group))
+    stiffest = np.trace(last.hessian)
+    hessian = last.hessian + max(trained.decay, 1e-13 * stiffest) * eye + stiffest * fixed.T @ fixed
+    covariance, weights = np.linalg.solve(hessian, eye[:, group])[group], trained.weights[group]
+    rise = weights @ np.linalg.solve(covariance, weights)
+    return bool(rise * last.count > (_SIGNIFICANT + group.sum()) * last.cost)
+
+
+def without(trained: Trained, group: Mask, among: Mask) -> Array:
+    """Return the weights with a group at zero, and the others that it is `among` refitted."""
+    hessian, weights, rest = trained.last.hessian, trained.weights.copy(), among & ~group
+    lost = hessian[np.ix_(rest, group)] @ weights[group]
+    weights[rest] += np.linalg.pinv(hessian[np.ix_(rest, rest)]) @ lost
+    return np.where(group, 0.0, weights)
 
 
 class _Choice:

@@ -25,6 +25,8 @@ _SETTLED, _PATIENCE = 2e-3, 5
 """Training ends when this many iterations together gain less than this share of the cost."""
 _WARM_UP = 8
 """Iterations at the first decay. Until the model fits, the evidence takes all for noise."""
+_BRISK = 0.02
+"""Nor does the decay rise while an iteration gains more than this share."""
 _FIRST_DECAY = 1e-2
 """Against squared errors of about 1 each: weights of 10 are still cheap."""
 _OUTLIER = 2.5
@@ -87,7 +89,8 @@ def minimise(
     progress: Callable[[float], None] = lambda _share: None,
 ) -> Trained:
     """Minimise cost + decay·|weights|² over the free weights. A decay of zero stays zero."""
-    unknowns, damping, misfits, gains = start, 1e-3, [], []
+    unknowns, damping, misfits = start, 1e-3, []
+    gains: list[float] = []
     here = _checked(problem, unknowns)
     size = len(here.gradient)
     moved = np.flatnonzero(np.ones(size, bool) if free is None else free)
@@ -97,7 +100,9 @@ def minimise(
         hessian, weights = here.hessian[np.ix_(moved, moved)], unknowns[moved]
         unit = max(np.trace(hessian) / max(len(moved), 1), 1e-12)
         if decay and len(moved) and iteration >= _WARM_UP:
-            decay = _likeliest_decay(here, hessian, weights, max(decay, 1e-12 * unit))
+            decay = max(decay, 1e-12 * unit)
+            most = decay * (2 if gains[-1] < _BRISK else 1)
+            decay = min(_likeliest_decay(here, hessian, weights, decay), most)
         before = here.cost + decay * weights @ weights
         gradient = here.gradient[moved] + decay * weights
         for attempt in range(_ATTEMPTS):

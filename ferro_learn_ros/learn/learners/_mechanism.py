@@ -11,11 +11,12 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import Section
 from ferro_learn_ros.learn.learners._residual import Layers, check_size
 from ferro_learn_ros.learn.lesson import Lesson
-from ferro_learn_ros.learn.sparsity import without
+from ferro_learn_ros.learn.sparsity import matters, without
 from ferro_learn_ros.learn.training import Trained
 from ferro_learn_ros.model.approximators import Scales, TanhNetwork, magnitude
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.learned._mechanism import Mechanism, coordinates, position_features
+from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.model.mechanics import output_count
 
 
@@ -57,7 +58,11 @@ class Trainee:
         positions, velocities = coordinates(machine)
         count, states = len(positions), motion.joined("states")
         self._speeds = magnitude(states[:, velocities])
-        self._network = TanhNetwork.start(_scales(lesson), options.hidden, lesson.job.seed)
+        rows = position_features(machine)(states[:, positions].T).full().T
+        self._seen = rows[:: 1 + len(rows) // 100]
+        self._network = TanhNetwork.start(
+            _scales(lesson.machine, rows), options.hidden, lesson.job.seed
+        )
         check_size(self._network)
 
         self._triangle = np.tril_indices(count)
@@ -81,6 +86,9 @@ class Trainee:
         ]
         self._forces = ca.Function("forces", [weights], forces)
         function = self._network.function()
+        seen = function.sx_in(0)
+        diagonal = ca.jacobian(function(seen, own)[:count], weights)
+        self._mass_slopes = ca.Function("mass_slopes", [seen, weights], [diagonal])
         mechanism = kind(machine, lambda seen: function(seen, own), self._speeds, *forces)
         x, u, _ = machine.symbols()
         rates = mechanism.rates(x, u, ca.SX(lesson.values))
@@ -90,15 +98,17 @@ class Trainee:
     def passive(self, trained: Trained) -> Array:
         """Return the unknowns with only the friction that the logs show, none of which drives."""
         friction, driving = self.viscous | self.dry, self.dry & (trained.weights < 0)
-        simpler = (without(trained, g, friction) for g in (friction, self.dry, self.viscous))
-        weights = next((each for each, missed in simpler if not missed), trained.weights.copy())
-        if (weights[driving] < 0).any():
-            weights, _ = without(trained, driving, friction)
+        # Scaling all masses and forces alike changes no motion, and would seem to remove friction.
+        sizes = self._mass_slopes(self._seen.T, trained.weights).full()
+        sizes = sizes.reshape(len(sizes), len(self._seen), -1).mean(axis=1)
+        groups = (friction, self.dry, self.viscous)
+        dropped = next((each for each in groups if not matters(trained, each, sizes)), driving)
+        weights = without(trained, dropped | driving, friction)
         weights[self.dry] = np.maximum(weights[self.dry], 0)
         damping = np.zeros((len(self._speeds),) * 2)
         damping[self._triangle] = weights[self.viscous]
-        sizes, axes = np.linalg.eigh(damping)
-        weights[self.viscous] = (axes * np.maximum(sizes, 0) @ axes.T)[self._triangle]
+        strengths, axes = np.linalg.eigh(damping)
+        weights[self.viscous] = (axes * np.maximum(strengths, 0) @ axes.T)[self._triangle]
         return np.concatenate([weights, trained.unknowns[len(weights) :]])
 
     def part(self, name: str, weights: Array) -> Part:
@@ -114,10 +124,8 @@ class Trainee:
         )
 
 
-def _scales(lesson: Lesson) -> Scales:
-    machine = lesson.machine
+def _scales(machine: Machine, rows: Array) -> Scales:
     positions = coordinates(machine)[0]
-    rows = position_features(machine)(lesson.motion.joined("states")[:, positions].T).full().T
     scales = Scales.of(rows, np.ones((1, output_count(len(positions)))))
     # A sine and its cosine share a spread: in a small swing, one of them hardly moves.
     owners = np.repeat(positions, [1 + (each in machine.angles) for each in positions])
