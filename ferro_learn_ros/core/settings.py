@@ -31,6 +31,9 @@ class RobotSettings(_Section):
         ..., "Joints of the right wheels, front to rear.", min_length=1, max_length=8
     )
     wheel_radius: float = _setting(..., "m. Refined only when there is a pose.", ge=0.005, le=2)
+    wheel_radius_guessed: bool = _setting(
+        False, "Set by `init` when nothing gave the radius. Remove it once that is measured."
+    )
     wheel_separation: float = _setting(
         ..., "m, as drawn. The effective value is estimated.", ge=0.02, le=10
     )
