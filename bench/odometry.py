@@ -88,8 +88,10 @@ def drifts(speed: Array, yaw_rates: Array, truth: Array, dt: float) -> Array:
 def measure(trial: Trial) -> Result:
     robot, loop = trial.robot, Loop(trial.settings({"command.interface": "none"}))
     run = trial.drive(Blindfolded(loop, trial.classic()), CASES[trial.case](robot))
-    dt, truth = 1 / loop.rate, run.true("x") + 1j * run.true("y")
-    treads = robot.wheel_radius * np.array(
+    # Odometry counts from the first pose, and a robot settles askew on a rough floor.
+    dt, yaws = 1 / loop.rate, np.unwrap(run.true("yaw"))
+    truth = (run.true("x") + 1j * run.true("y")) * np.exp(-1j * yaws[0])
+    treads = loop.settings.robot.wheel_radius * np.array(
         [m.velocity for _, m in run.messages if isinstance(m, Joints)]
     )
     gyro = np.array([m.gyro[2] for _, m in run.messages if isinstance(m, Imu)])
@@ -101,7 +103,7 @@ def measure(trial: Trial) -> Result:
 
     odometry = [each.odometry for each in run.decisions]
     errors = np.array([(each.x, each.y, each.yaw) for each in odometry])
-    errors -= np.column_stack([truth.real, truth.imag, np.unwrap(run.true("yaw"))])
+    errors -= np.column_stack([truth.real, truth.imag, yaws - yaws[0]])
     weighed = np.linalg.solve([each.covariance for each in odometry], errors[:, :, None])[:, :, 0]
     names = ("vx", "vy", "yaw_rate")
     twists = np.array([[getattr(each.state, name) for name in names] for each in run.decisions])

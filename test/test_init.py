@@ -137,6 +137,18 @@ def test_a_quirky_bag_alone_leads_to_a_controller_overlay(tmp_path):
     assert run(*export)[0] == 2
 
 
+def test_a_guessed_radius_is_not_exported(tmp_path):
+    bag, robot, model = (
+        record(tmp_path / "bag", readings()),
+        tmp_path / "robot.yaml",
+        tmp_path / "m",
+    )
+    assert init(tmp_path, bag)[0].robot.wheel_radius_guessed
+    assert run("fit", bag, "--robot", robot, "--out", model)[0] == 0
+    status, _, err = run("export", model, "--to", "ros2-control", "--out", tmp_path / "o.yaml")
+    assert (status, "robot.wheel_radius" in err) == (2, True)
+
+
 def test_a_separation_that_was_not_identified_is_not_exported(tmp_path):
     bag = record(tmp_path / "bag", readings(straight, seconds=4))
     assert "dimensions_guessed" in findings(init(tmp_path, bag)[1])

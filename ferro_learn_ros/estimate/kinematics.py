@@ -19,6 +19,9 @@ _MOST_DEMAND = 0.5
 """The share of the grip beyond which the robot drifts through a turn rather than rolls."""
 _SHAKE = 0.02
 """rad/s by which a body shakes about its vertical, for each m/s² of vertical jolts."""
+_RIGID_RARITY = 100.0
+"""Without scrub the ground does not change the separation, so a jump needs about a second of
+evidence. By then a robot that was picked up, or an encoder that drifts, has given itself away."""
 _TRAPEZOID = np.array([1, 2, 2, 2, 2, 1]) / 10
 
 
@@ -39,7 +42,8 @@ class KinematicCalibration:
         # or choosing turns by it, would make the separation come out low.
         separation, data = ca.SX.sym("separation"), ca.SX.sym("spread_and_yaw_rate", 2)
         residual = ca.Function("residual", [separation, data], [data[0] / separation - data[1]])
-        self.calibrator = RollingCalibrator([self._parameter], residual, [Jump({_NAME: 0.7})])
+        jump = Jump({_NAME: 0.7}, 0.0 if vehicle.drive.scrubs else _RIGID_RARITY)
+        self.calibrator = RollingCalibrator([self._parameter], residual, [jump])
 
     def segment(self, stretch: Stretch, values: Array) -> Segment | None:
         """Return what a stretch shows, or None if it is no clean turn."""

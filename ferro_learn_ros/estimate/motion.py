@@ -41,15 +41,19 @@ _PERSISTENCE = 10.0
 _CREEP_WITHOUT_IMU = 0.01
 """m/s. With nothing to check them against, the wheels are believed to this."""
 _STANDSTILL_VARIANCES = np.array([0.05**2, 0.05**2, 1e6])
+_BLOCKED_VARIANCES = np.array([0.01**2, 0.05**2, 1e6])
+"""Tighter than wheels are believed, whose tyres creep as they press on an obstacle."""
 
-_LEAST_GETAWAY = 0.25
-"""m/s². Even wet ice gives spinning wheels more."""
+_LEAST_GETAWAY, _BLOCKED_GETAWAY = 0.25, 0.6
+"""m/s². Even wet ice gives spinning wheels more. A body that leans on an obstacle feigns some."""
 _IDLE_SPEED, _IDLE_TIME = 0.006, 0.2
 """m/s and s. Wheels this slow for this long stand still, and the body has stopped rocking."""
 _PARKED_TIME = 1.5
 """s after which it no longer settles into the floor either."""
 _PARKED_YAW_RATE = 0.002
 """rad/s by which a parked robot may sway."""
+_GRAIN_SHARE = 0.25
+"""Of the wheels' noise, which counts towards the gyro's bias: their rounding cancels over time."""
 
 _LEAST_TILT = 0.25
 """m/s² of gravity along the robot. Less may be the accelerometer's bias."""
@@ -206,10 +210,11 @@ class MotionFilter:
             ) ** 2 + wheels.sensitivity * self.tread_noise.std**2
             # The wheels misjudge a turn for long stretches, by their separation or unequal radii.
             # So the yaw rate is the gyro's alone; at rest, the wheels reveal its bias.
-            unequal = 3 * abs(yaw_rate) + 0.5 * abs(vx) / self._size + 3 * abs(wheels.error[2])
-            variances[2] += unequal**2 if grounded else _STANDSTILL_VARIANCES[2]
-            if resting:
-                variances[2] = _PARKED_YAW_RATE**2
+            grain, noise = math.sqrt(variances[2]), 2 * self.gyro_noise.std
+            turning = max(abs(yaw_rate) - noise, 0) + max(abs(wheels.error[2]) - noise - grain, 0)
+            unequal = 0.0 if resting else 3 * turning + 0.5 * abs(vx) / self._size
+            variances[2] = _PARKED_YAW_RATE**2 + (_GRAIN_SHARE * grain) ** 2 + unequal**2
+            variances[2] += 0.0 if grounded else _STANDSTILL_VARIANCES[2]
         else:
             variances = wheels.sensitivity * (self.tread_noise.std**2 + _CREEP_WITHOUT_IMU**2)
         self._correct(self._by_twist, wheels.error, variances)
@@ -235,12 +240,13 @@ class MotionFilter:
             self._heading_noise.add([error[2]])
             self._correct(self._by_pose, error, variances, (self.time or pose.time) - pose.time)
 
-    def add_standstill(self) -> None:
+    def add_standstill(self, *, blocked: bool) -> None:
         """Take the knowledge that the body is not going anywhere, whatever the wheels do."""
         # It must never overrule the accelerometer: a robot on ice gets away slowly.
-        if math.hypot(*self._trend.tolist()) > _LEAST_GETAWAY:
+        if math.hypot(*self._trend.tolist()) > (_BLOCKED_GETAWAY if blocked else _LEAST_GETAWAY):
             return
-        self._correct(self._by_twist, -self.mean[TWIST], _STANDSTILL_VARIANCES)
+        variances = _BLOCKED_VARIANCES if blocked else _STANDSTILL_VARIANCES
+        self._correct(self._by_twist, -self.mean[TWIST], variances)
 
     def doubt_velocity(self, dt: float) -> None:
         """Take the knowledge that the velocity has drifted off, so that the wheels pull it back."""

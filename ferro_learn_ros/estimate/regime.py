@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ferro_learn_ros.core.names import Regime
-from ferro_learn_ros.core.physics import blend
+from ferro_learn_ros.core.physics import GRAVITY, blend
 from ferro_learn_ros.estimate.contact import ContactDetector
 from ferro_learn_ros.estimate.motion import MotionFilter
 from ferro_learn_ros.estimate.slip import SlipDetector
@@ -21,6 +21,12 @@ _STALL_FORCE = 0.25
 """Share of the weight. Pushing this hard without moving is being stuck, not holding a slope."""
 _STUCK_TIME = 0.3
 """s. Every start on ice looks like being stuck for a moment."""
+_PRESSING_FORCE = 0.04
+"""The same, beyond the slope, once an obstacle has stopped it: the controller then eases off."""
+_APPROACH_TIME, _RUN_UP_TIME = 0.1, 0.6
+"""s within which an obstacle takes the speed off, and within which the wheels then break loose."""
+_RATTLE_TIME = 0.4
+"""s. Times the accelerometer's noise, the speed that a shaking robot may seem to lose at once."""
 _CREEPING = 0.15
 """m/s that a shaking robot may seem to make while it digs itself in."""
 _LEAST_CHURN, _CHURN_SHARE, _CHURN_TIME = 0.075, 0.35, 0.5
@@ -52,6 +58,7 @@ class RegimeDetector:
         self._weighed = vehicle.drive.robot.mass is not None
         self._unloaded = self._held = self._called = self._made = self._advance = 0.0
         self._aloft, self._quiet = 0.0, math.inf
+        self._approach = self._blocked = 0.0
 
     def update(self, dt: float, traction: Traction | None, separation_std: float) -> Regime:
         """Judge the newest state. `traction` is None when no torque is known."""
@@ -63,7 +70,9 @@ class RegimeDetector:
             Regime.CONTACT: self.contact.update(dt, traction),
             Regime.SLIP: any(self.slip.slipping),
         }
-        self.slip.check_force(dt, traction, excused=self._held > 0 or signs[Regime.AIRBORNE])
+        self._note_obstacle(dt)
+        excused = self._held > 0 or self.blocked or signs[Regime.AIRBORNE]
+        self.slip.check_force(dt, traction, excused=excused)
         self.regime = next((regime for regime, seen in signs.items() if seen), Regime.GRIP)
         return self.regime
 
@@ -71,17 +80,35 @@ class RegimeDetector:
         """Drop all verdicts, as none can be made without the IMU."""
         self.regime, self.contact.acceleration = Regime.UNKNOWN, (0.0, 0.0)
         self.slip.slipping = (False,) * len(self.slip.slipping)
-        self._held = self._aloft = 0.0
+        self._held = self._aloft = self._blocked = 0.0
+
+    @property
+    def blocked(self) -> bool:
+        """Whether the robot was stopped dead, as by an obstacle, and has not got away since."""
+        return self._blocked > 0
 
     @property
     def carried(self) -> bool:
         """Whether the robot has been off the ground for longer than a hop."""
         return self._aloft > _LONGEST_HOP
 
+    def _note_obstacle(self, dt: float) -> None:
+        speed = math.hypot(*self._motion.mean[TWIST][:2].tolist())
+        surely = speed - _RATTLE_TIME * self._motion.accel_noise.std
+        self._approach = max(surely, self._approach * math.exp(-dt / _APPROACH_TIME))
+        if speed > _STILL_SPEED:
+            self._blocked = 0.0
+        elif self._approach > _STILL_SPEED:
+            self._blocked = _RUN_UP_TIME
+        elif not self._held:
+            self._blocked -= dt
+
     def _is_stuck(self, dt: float, traction: Traction | None) -> bool:
         vx, vy, yaw_rate = self._motion.mean[TWIST].tolist()
         still = math.hypot(vx, vy, yaw_rate * self._size / 2) < _STILL_SPEED
         stalled = traction is not None and abs(traction.forward) > _STALL_FORCE
+        if traction is not None and self.blocked:
+            stalled |= abs(traction.forward - self._motion.force[0] / GRAVITY) > _PRESSING_FORCE
         held = self._churns(dt, vx, yaw_rate) or (still and (stalled or self.slip.sliding))
         self._held = self._held + dt if held else 0.0
         return self._held > _STUCK_TIME
@@ -111,7 +138,7 @@ class RegimeDetector:
         # Wheels that roll with the body, or push it, vouch for the ground.
         loose = motion.idle or (any(self.slip.slipping) and (free or traction is None))
         raised = self._aloft > 0 and vertical.raised
-        swaying = vertical.swaying and (motion.idle or raised)
+        swaying = (vertical.swaying and (motion.idle or raised)) or (raised and vertical.unsteady)
         proven = self._unloaded > _FREE_TIME or (free and self._aloft > 0)
         self._quiet = 0.0 if vertical.off_ground or swaying or proven else self._quiet + dt
 

@@ -24,6 +24,11 @@ _CATCHING_SPEED = 0.7
 """m/s. A faster robot that rises has hit a bump; nobody picked it up."""
 _SWAY = 0.15
 """rad/s of roll and pitch, kept up for longer than a bump lasts."""
+_UNSTEADY, _UNEVEN, _ROUGH = 0.025, 0.1, 0.08
+"""rad/s of lasting sway that the ground explains: at rest, for each m/s of tread, and for each
+m/s² of rattle. A real Husky stays below on all but rutted soil, and hands hardly ever do."""
+_SWAY_TIME, _LEVEL_TIME = 0.7, 5.0
+"""s over which that sway is averaged, and the gyro's bias in roll and pitch."""
 
 
 class Vertical:
@@ -39,6 +44,7 @@ class Vertical:
         self._gravity: float | None = None
         self._climb = self._falling = self._roll_rate = self._pitch_rate = 0.0
         self._paused = math.inf
+        self._level, self._sway, self._heard = 0j, 0.0, 0.0
         self.raised = False
         """Whether its last move off the ground began upwards."""
 
@@ -46,6 +52,11 @@ class Vertical:
     def swaying(self) -> bool:
         """Whether the robot rolls or pitches, as it does in someone's hands."""
         return math.hypot(self._roll_rate, self._pitch_rate) > _SWAY
+
+    @property
+    def unsteady(self) -> bool:
+        """Whether it sways more than driving explains. That tells even of a gentle lift."""
+        return self._sway > _UNSTEADY + _ROUGH * self._motion.accel_noise.std
 
     @property
     def off_ground(self) -> bool:
@@ -70,6 +81,13 @@ class Vertical:
         share = blend(dt, 0.2)
         self._roll_rate += share * (roll_rate - self._roll_rate)
         self._pitch_rate += share * (pitch_rate - self._pitch_rate)
+        self._heard = min(self._heard + dt, _LEVEL_TIME)
+        rates = complex(roll_rate, pitch_rate)
+        self._level += dt / (self._heard or 1.0) * (rates - self._level)
+        if self._heard > _SWAY_TIME:  # until then the smoothed rates have not reached the bias
+            sway = abs(complex(self._roll_rate, self._pitch_rate) - self._level)
+            sway -= _UNEVEN * max(map(abs, self._motion.wheels.treads.tolist()))
+            self._sway += blend(dt, _SWAY_TIME) * (sway - self._sway)
 
         # Pitching onto a ramp turns forward speed upwards, and is no lift.
         self._climb += dt * (jolt + pitch_rate * mean[VX]) - blend(dt, 0.3) * self._climb

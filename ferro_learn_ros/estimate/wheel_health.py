@@ -29,6 +29,8 @@ _LEAST_PULL = 0.03
 """Share of its load with which a tyre that truly slips pulls the way that it slips."""
 _DRIFT_TIME, _BLIND_DRIFT_TIME = 0.7, 3.0
 """s for which one wheel alone may seem to slip without that pull; and if no torque is known."""
+_FORGIVENESS = 0.5
+"""The pace at which that is forgotten. Now and then the wheel pulls the right way by chance."""
 
 
 class _Encoder:
@@ -82,6 +84,11 @@ class WheelHealth:
         """Seconds between the readings of the slowest wheel."""
         return max([each.pulse.period for each in self._encoders])
 
+    @property
+    def suspect(self) -> bool:
+        """Whether any encoder has lately seemed to drift."""
+        return any(each.drift for each in self._encoders)
+
     def faults(self, now: float) -> list[str | None]:
         """Return how each encoder has failed, if it has."""
         return ["silent" if each.pulse.silent(now) else each.fault for each in self._encoders]
@@ -130,7 +137,8 @@ class WheelHealth:
         step = dt / (_BLIND_DRIFT_TIME if traction is None else _DRIFT_TIME)
         for wheel, encoder in enumerate(self._encoders):
             if wheel == odd or (encoder.drift and not encoder.fault):
-                encoder.drift = max(encoder.drift + (step if wheel == odd else -step), 0.0)
+                change = step if wheel == odd else -step * _FORGIVENESS
+                encoder.drift = max(encoder.drift + change, 0.0)
 
     def _left_behind(self, wheel: int, treads: Array, commanded: bool) -> bool:
         """Say whether the body has gone on without a wheel whose reading has stopped."""

@@ -23,6 +23,11 @@ def diff_drive_parameters(bundle: RobotBundle | MachineBundle, source: str) -> d
     robot, fitted = bundle.manifest.robot, bundle.manifest.parameters
     if robot.drive not in ("differential", "skid_steer"):
         raise InputError(f"{source}: diff_drive_controller cannot drive a {robot.drive} robot.")
+    if robot.wheel_radius_guessed:
+        raise InputError(
+            f"{source}: its wheel radius is a guess, which would replace the controller's own. In "
+            "the robot file, set robot.wheel_radius, remove robot.wheel_radius_guessed; fit again."
+        )
     separation, radius = fitted.get("wheel_separation"), fitted.get("wheel_radius")
     if not (separation and separation.identified):
         raise InputError(
@@ -52,8 +57,7 @@ def overlay(parameters: dict[str, float], controller: str) -> str:
         raise InputError(f"--controller: {controller[:80]!r} is no node name.")
     lines = [
         "# Fitted by ferro-learn. Load it after the robot's own controller file.",
-        "# wheel_radius and wheel_separation are the robot file's. Check that they were measured,",
-        "# and not guessed by `ferro-learn init`: they replace the controller's own.",
+        "# wheel_radius and wheel_separation are the robot file's. They replace the controller's.",
         "# The name below must be the controller's, as `ros2 control list_controllers` shows it.",
         f"{controller if controller.isidentifier() else json.dumps(controller)}:",
         "  ros__parameters:",

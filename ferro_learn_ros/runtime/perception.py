@@ -29,6 +29,8 @@ _MISSED_READINGS = 3.0
 """Slow wheel data are stale only after this many of their periods, whatever the time-out."""
 _LONGEST_INTERVAL = 0.35
 """s between wheel readings, beyond which their difference means nothing."""
+_POSE_TIMEOUT = 2.0
+"""s without a pose, after which it no longer bears out the one encoder that is left."""
 
 
 class Perception:
@@ -47,6 +49,7 @@ class Perception:
         self.imu_time = self.pose_time = -math.inf
         self._last: tuple[float, Array] | None = None
         self._separation = vehicle.system.index("wheel_separation")
+        self._first_friction = belief.friction
         self._max_torque = (vehicle.drive.robot.max_torque or 0.0) * base.takes_torque
         self._names = vehicle.drive.robot.wheel_names
         self._imu, self._wheels = ImuHealth(self.motion), WheelHealth(self.motion, len(self._names))
@@ -64,7 +67,9 @@ class Perception:
     def blindness(self, now: float, timeout: float) -> str | None:
         """Return why the sensors no longer tell the motion well enough to drive, if so."""
         timeout = max(timeout, _MISSED_READINGS * self._wheels.period)
-        times = self.wheel_times
+        times, unseen = self.wheel_times, now - self.pose_time > _POSE_TIMEOUT
+        if len(times) == 2 and unseen and self._encoder_drifts():
+            return "an encoder drifts, and without a pose it cannot be told which"
         if now - times.min() <= timeout:
             return None
         # The gyro tells the turn, and any one wheel the speed. Without it, most must be left.
@@ -120,11 +125,13 @@ class Perception:
             ("imu", *self._names), (self._imu.fault(now), *self._wheels.faults(now)), strict=True
         )
         self.faults = {name: fault for name, fault in faults if fault}
+        if self._encoder_drifts():  # which looked like ice until it was found out
+            self._belief.grip.reset(self._first_friction)
         if not efforts or motion.time is None:
             return None
         unseen = motion.time - self.pose_time > _LONGEST_INTERVAL
-        if unseen and self.regime(motion.time) is Regime.STUCK:
-            motion.add_standstill()
+        if self.detector.blocked or (unseen and self.regime(motion.time) is Regime.STUCK):
+            motion.add_standstill(blocked=self.detector.blocked)
         return self._sample(motion.time, sum(efforts[1:], efforts[0]) / len(efforts), settings)
 
     def _add_imu(self, now: float, reading: Inertial) -> None:
@@ -155,6 +162,9 @@ class Perception:
         # A drive whose encoder has failed may not report its effort truly either.
         return [reading.torques if self._wheels.whole else np.where(read, reading.torques, np.nan)]
 
+    def _encoder_drifts(self) -> bool:
+        return "drifting" in map(self.faults.get, self._names)
+
     def _has_gyro(self, time: float) -> bool:
         return time - self.imu_time < _IMU_TIMEOUT and "imu" not in self.faults
 
@@ -181,8 +191,10 @@ class Perception:
 
             if self.detector.slip.drifted:
                 motion.doubt_velocity(dt)
-            slipping = self.detector.slip.slipping
-            self._wheels.check_slip(dt, slipping if regime is Regime.SLIP else (), traction)
+            # On two wheels, one that slips without any force also looks like being in the air.
+            unloaded = regime is Regime.AIRBORNE and not self.detector.vertical.raised
+            slipping = self.detector.slip.slipping if regime is Regime.SLIP or unloaded else ()
+            self._wheels.check_slip(dt, slipping, traction)
         else:
             self.detector.reset()
         whole = self._wheels.whole
@@ -190,6 +202,8 @@ class Perception:
             separation = float(belief.values[self._separation])
             self._imu.drift.update(time, dt, self.detector.vertical.vibration, separation)
 
+        # An encoder that reads wrong would pass for a tyre without grip, or another separation.
+        whole = whole and not (traction and self._wheels.suspect)
         grounded = whole and regime is not Regime.AIRBORNE
         if traction is not None and gyro and grounded:
             known = belief.estimates["friction"].identified
@@ -204,7 +218,8 @@ class Perception:
             belief.disturbance.update(predicted, state, dt, belief.values)
         else:
             belief.disturbance.fade(dt)
-        vibration, doubted = self.detector.vertical.vibration, gyro and self._imu.drift.suspect
+        vibration = self.detector.vertical.vibration
+        doubted = gyro and (self._imu.drift.suspect or self.detector.vertical.unsteady)
         return Sample(
             time,
             regime if whole and not doubted else Regime.UNKNOWN,  # which teaches nothing

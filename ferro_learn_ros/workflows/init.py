@@ -108,6 +108,8 @@ def draft_robot(
     _guess_dimensions(draft)
     if log:
         _take_driving(draft, log, contents)
+    if draft.origins[_RADIUS] == _GUESS:
+        draft.take({f"{_RADIUS}_guessed": True}, "")
     if guessed := [key for key, origin in draft.origins.items() if origin == _GUESS]:
         message = (
             f"Nothing gave {' or '.join(guessed)}, so the file holds a guess, and every length "
