@@ -101,7 +101,7 @@ def _for_rollouts(
         return np.stack(each, axis=2) / windows.counts[:, None]
 
     (before,) = misses(values[None])
-    unit = before.mean(axis=0) + 1e-12
+    unit = before.std(axis=0) + 1e-12  # So a distance that is mostly chance has less say.
 
     def costs(cloud: Array) -> Array:
         return np.asarray(np.sum(misses(cloud) / unit, axis=(1, 2)))

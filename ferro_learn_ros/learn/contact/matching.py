@@ -18,6 +18,8 @@ _ASTRAY = 2.0
 """A window whose mean squared error is more times the usual counts for no more than this."""
 _LONGEST_MOVE = 0.25
 """Of a parameter's bounds, in one step."""
+_CHANCE = 10.0, 0.5
+"""Squared errors that a far value may add by chance: in all, and for each fitted state."""
 _DAMPING = 1e-9, 1e-4, 1e3
 """Of a window's start: the least, the first and the most."""
 
@@ -74,6 +76,7 @@ class Matching:
         errors, slopes = self.windows.linearised(self._stepper, here.starts, here.values)
         weights = self._weights(errors)
         self.errors, self._rows = errors, np.where(weights > 0, errors * weights, np.nan)
+        self._weighting = weights
         slopes *= weights[..., None]
         count, size = here.starts.shape
         rows = np.nan_to_num(self._rows).reshape(count, -1, 1)
@@ -81,8 +84,8 @@ class Matching:
         own, shared = slopes[:, :, :size], slopes[:, :, size:]
         # Each start's answer to the errors, and to a change in each value.
         answers = _fitted(own, np.concatenate([rows, shared], axis=2), here.damping)
-        flat = shared.reshape(-1, len(here.values))
-        coupled = (shared.swapaxes(1, 2) @ own).swapaxes(0, 1).reshape(len(here.values), -1)
+        flat = shared.reshape(rows.size, -1)
+        coupled = (shared.swapaxes(1, 2) @ own).swapaxes(0, 1).reshape(-1, count * size)
         taken = coupled @ answers.reshape(count * size, -1)
         hessian, gradient = flat.T @ flat - taken[:, 1:], flat.T @ rows.ravel() - taken[:, 0]
         scale, costs = self._scale(hessian, gradient), np.sum(rows**2, axis=(1, 2))
@@ -105,8 +108,25 @@ class Matching:
         size = self.starts.shape[1]
         own, shared = self._slopes[:, :, :size], self._slopes[:, :, size:]
         left = shared - own @ _fitted(own, shared, np.full(len(own), _DAMPING[0]))
+        left[:, :, self._idle()] = 0
         rows = self._rows.reshape(-1, self._rows.shape[2])
         return left.reshape(*rows.shape, -1), rows
+
+    def _idle(self) -> list[int]:
+        """Return the parameters that can move far at no cost, whatever their slope claims.
+
+        Friction has a slope wherever something slides, even if only by the noise in a start.
+        """
+        (lower, upper), idle = self._bounds, []
+        free = np.nansum(self._rows**2) + _CHANCE[0] + _CHANCE[1] * self.starts.size
+        for index in np.flatnonzero(np.isfinite(upper - lower)).tolist():
+            for side in (-1, 1):
+                values = self.values.copy()
+                values[index] += side * _LONGEST_MOVE * (upper[index] - lower[index])
+                if lower[index] <= values[index] <= upper[index]:
+                    errors = self.windows.errors(self._stepper, self.starts, values)
+                    idle += [index] * bool(np.nansum((errors * self._weighting) ** 2) < free)
+        return idle
 
     def _try(self, values: Array, starts: Array, weights: Array, before: Array) -> float:
         """Return the cost there. A window that loses falls back on its old start."""

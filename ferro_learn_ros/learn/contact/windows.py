@@ -10,13 +10,15 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.shooting.samples import Indices, Samples, wrap
+from ferro_learn_ros.learn.shooting.samples import Indices, Mask, Samples, wrap
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.contact.machine import parts_of
 from ferro_learn_ros.model.machine import Machine
 
 _DROPOUT = 2.0
 """Usual steps. A window ends before a longer one, which would be stepped too coarsely."""
+_WILD = 20.0
+"""Times a signal's spread."""
 _FAR = 1e12
 
 
@@ -41,6 +43,8 @@ class Windows:
     counts: Indices
     parts: int
     """Steps from one sample to the next."""
+    wild: Mask
+    """The measurements that are left out."""
     measure: Batch
     measure_slopes: Batch
     """By the state and the parameters."""
@@ -63,8 +67,11 @@ class Windows:
         slopes = ca.vec(ca.densify(ca.jacobian(seen, ca.vertcat(x, p)).T))
         measures = Batch(machine.measure), Batch(ca.Function("slopes", [x, u, p], [slopes]))
         first, counts = np.array([(piece[0], len(piece)) for piece in pieces]).T
+        # An impact can look like a spike, so only those far outside the motion's range go.
+        apart = np.abs(samples.measured - np.median(np.nan_to_num(samples.tidy), axis=0))
+        wild = np.isnan(samples.tidy) & (apart > _WILD * samples.spread)
         # Jitter in the time stamps must not double the steps.
-        return cls(machine, samples, first, counts, parts_of(0.8 * usual), *measures)
+        return cls(machine, samples, first, counts, parts_of(0.8 * usual), wild, *measures)
 
     @property
     def steps(self) -> int:
@@ -131,6 +138,7 @@ class Windows:
         (seen,) = self.measure(states, samples.inputs[rows], self._own(values))
         # A rollout that has blown up is far off, and not missing.
         errors: Array = np.clip(np.nan_to_num(seen, nan=_FAR), -_FAR, _FAR) - samples.measured[rows]
+        errors[self.wild[rows]] = np.nan
         errors[:, samples.wraps] = wrap(errors[:, samples.wraps])
         return errors
 
