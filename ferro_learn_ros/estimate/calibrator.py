@@ -285,7 +285,7 @@ class RollingCalibrator:
 def _bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:
     """Minimise a quadratic, pinning one by one the variables that leave their bounds."""
     step, free = -np.linalg.solve(hessian, gradient), np.ones(len(gradient), dtype=bool)
-    while free.any():
+    while free.any() and np.isfinite(step).all():  # A NaN could be pinned for ever.
         inside = np.minimum(np.maximum(step, lower), upper)
         worst = int(np.argmax(np.abs(step - inside)))
         if step[worst] == inside[worst]:
