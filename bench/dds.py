@@ -60,6 +60,7 @@ def flood(feed, now, readings):
 sim.Feed.publish = flood
 sim.main()
 """
+PATIENCE = 30.0  # s
 SETTLING = 0.1  # The share of a steady run after which memory and parameters should stand still.
 
 
@@ -131,15 +132,19 @@ class Bench:
             process.wait()
 
     def until(self, condition: Callable[[], object]) -> None:
-        deadline, wish = time.monotonic() + 300, TwistStamped()
+        deadline, wish = time.monotonic() + PATIENCE, TwistStamped()
         wish.twist.linear.x, wish.twist.angular.z = 1.0, 0.3
         while not condition():
             if time.monotonic() > deadline:
-                raise TimeoutError(self._log.read_text()[-2000:])
+                raise TimeoutError(self._trouble())
             time.sleep(0.05)
             self._twist.publish(wish)
             for tape in (self.speeds, self.commands, self.echoes, self.statuses, self.applied):
                 tape.poll()
+
+    def _trouble(self) -> str:
+        lines = self._log.read_text().splitlines()
+        return "\n".join([line for line in lines if not line.endswith("Armed.")][-20:])
 
     def wait(self, seconds: float) -> None:
         end = time.time() + seconds
@@ -199,7 +204,7 @@ class Bench:
         self.until(lambda: time.time() - self.commands.entries[-1][1] > 0.3)
         braking = [received for _, received, data in self.commands.since(since) if sum(data) < 0]
         if not braking or any(self.commands.last) or abs(self.speeds.last) > 0.05:
-            print(f"No braking to rest, or no zero:\n{self._log.read_text()[-2000:]}")
+            print(f"No braking to rest, or no zero:\n{self._trouble()}")
             return math.inf
         return braking[0]
 

@@ -1,7 +1,11 @@
 """The parts of the nodes that hold logic of their own, without a ROS graph."""
 
 import math
+import sys
+from collections import defaultdict
 from itertools import pairwise
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,9 +19,11 @@ from rclpy.serialization import serialize_message
 from ferro_learn_ros.core.messages import Calibration, Estimate, Joints, PredictionError
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.nodes import convert
-from ferro_learn_ros.nodes.braking import WheelSpeeds
+from ferro_learn_ros.nodes.braking import Motors, WheelSpeeds
 from ferro_learn_ros.nodes.loopback import loopback_environment
+from ferro_learn_ros.nodes.outputs import Outputs
 from ferro_learn_ros.nodes.pacer import Pacer
+from ferro_learn_ros.runtime import Loop
 
 ROBOT = {
     "robot.drive": "differential",
@@ -135,6 +141,51 @@ def test_the_brake_waits_three_periods_for_slow_wheel_data():
     for now in (0.0, 0.2, 0.4):
         read(wheels, now, [5.0 - now] * 2)
     assert (wheels.lost(0.95), wheels.lost(1.05)) == (False, True)
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """What is published, with plain records for the two message packages that PyPI lacks."""
+
+    def stamped():
+        return SimpleNamespace(header=None, drive=SimpleNamespace())
+
+    monkeypatch.setitem(sys.modules, "ackermann_msgs.msg", Mock(AckermannDriveStamped=stamped))
+    monkeypatch.setitem(sys.modules, "tf2_msgs.msg", Mock(TFMessage=SimpleNamespace))
+    messages, node = defaultdict(list), Mock()
+    node.get_namespace.return_value = "/"
+    node.get_clock().now().nanoseconds = 5 * 10**9
+    node.create_publisher = lambda _, topic, __: Mock(publish=messages[topic].append)
+    return node, messages
+
+
+def test_a_cars_stop_keeps_its_steering_and_ends_at_zero_speed(sent):
+    node, messages = sent
+    car = {"robot.drive": "ackermann", "robot.wheelbase": 0.4, "command.interface": "ackermann"}
+    motors = Motors(node, settings_from(ROBOT | car, "test"), Mock(take_timed=lambda _: []))
+    motors.send([0.6, 0.3])
+    motors.brake_to_rest(keep_alive=lambda: None)
+    drives = [message.drive for message in messages["drive"]]
+    assert all(a.speed >= b.speed for a, b in pairwise(drives))
+    assert {each.steering_angle for each in drives if each.speed} == {0.3}
+    assert (drives[0].speed, drives[-1].speed) == (0.6, 0.0)
+    assert any(0 < each.speed < 0.6 for each in drives)
+
+
+def test_the_transform_is_the_odometry(sent):
+    node, messages = sent
+    settings = settings_from(ROBOT | {"frames.publish_tf": True}, "test")
+    loop = Loop(settings, adapt_inline=False)
+    for now in np.arange(1, 50) / 100:
+        loop.observe(Joints(now, ["left", "right"], velocity=[4.0 + now, 6.0 + now]))
+        decision = loop.tick(now)
+    Outputs(node, settings).publish(decision, 0.0, loop, Pacer(100.0), 0)
+    (sent_transform,) = messages["/tf"][0].transforms
+    moved, odometry = sent_transform.transform, decision.odometry
+    assert (sent_transform.header.frame_id, sent_transform.child_frame_id) == ("odom", "base_link")
+    assert odometry.x > 0.1
+    assert (moved.translation.x, moved.translation.y) == (odometry.x, odometry.y)
+    assert 2 * math.atan2(moved.rotation.z, moved.rotation.w) == pytest.approx(odometry.yaw)
 
 
 def test_loopback_leaves_the_users_domain_and_peers(monkeypatch):

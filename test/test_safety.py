@@ -12,6 +12,7 @@ from loop_rig import Rig
 from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.control.stopping import Stopping
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.estimate.dynamics import DynamicCalibration
 from ferro_learn_ros.runtime import Command, Goal, Imu, Joints, Loop, Pose, Trajectory, Twist
 from ferro_learn_ros.sim import BASES, ROBOTS, Payload, Scene, Sensors
 from ferro_learn_ros.sim.courses import eight
@@ -188,6 +189,21 @@ def test_a_nan_in_the_model_never_becomes_a_torque():
     rig.run(3.5, cruise)
     assert np.isfinite(rig.commands).all()
     assert_stopped(rig, "the solver failed")
+
+
+def test_after_a_nan_in_the_calibration_it_drives_on_and_learns_again(monkeypatch):
+    rig, segment = cruising(), DynamicCalibration.segment
+
+    def poisoned(*arguments):
+        sound = segment(*arguments)
+        return sound and replace(sound, data=sound.data * math.nan)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(DynamicCalibration, "segment", poisoned)
+        assert not rig.run(0.2, cruise).parameters["mass"].identified
+    last = rig.run(3, lambda now: Twist(now, 0.8 + 0.5 * math.sin(3 * now), 0.0))
+    assert last.mode == "active"
+    assert last.applied["mass"] == pytest.approx(rig.robot.mass, rel=0.06)
 
 
 @each_drive
