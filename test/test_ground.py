@@ -9,7 +9,7 @@ from test_fit import ROBOT, command_line, ideal, readings, record
 from test_store import random_network
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.messages import Estimate, Imu
+from ferro_learn_ros.core.messages import Calibration, Estimate, Imu
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.estimate.surroundings import TerrainMemory, Terrains
 from ferro_learn_ros.learn.robot import autoencoder
@@ -112,6 +112,13 @@ def test_unfamiliar_ground_fades_the_residual_out_until_it_ends(robot, model, tm
     seen = drive(robot, bundle, tmp_path, over(lambda t: 0.25 * (41 < t < 43), 40, 46))
     assert [seen[t][0].unfamiliar for t in (40, 42, 45)] == [False, True, False]
     assert [seen[t][1].last_layer.any() for t in (40, 42)] == [True, False]
+
+
+def test_the_terrain_and_the_familiarity_cross_between_the_nodes():
+    convert = pytest.importorskip("ferro_learn_ros.nodes.convert")
+    mass = {"mass": Estimate(12.0, 0.1, "kg", True)}
+    for sent in (Calibration(1.0, mass), Calibration(1.0, mass, terrain="ice", familiarity=0.0)):
+        assert convert.read_calibration(convert.calibration(sent)) == sent
 
 
 def test_logs_are_found_below_folders_and_one_terrain_is_refused(robot, tmp_path):

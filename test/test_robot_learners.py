@@ -11,9 +11,10 @@ from test_store import ROBOT, bundle_of
 from ferro_learn_ros.control.pid import WIDEST_TUNING, Gains, Pid
 from ferro_learn_ros.control.references import Target
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.robot_file import settings_from
+from ferro_learn_ros.core.names import Regime
+from ferro_learn_ros.core.robot_file import changed, settings_from
 from ferro_learn_ros.estimate.meters import meter_of
-from ferro_learn_ros.estimate.samples import POINTS, Stretch
+from ferro_learn_ros.estimate.samples import POINTS, Sample, Stretch
 from ferro_learn_ros.learn.physics import Physics
 from ferro_learn_ros.learn.robot import residual
 from ferro_learn_ros.learn.robot.lesson import Material
@@ -22,7 +23,9 @@ from ferro_learn_ros.learn.robot.shapes import first_shape
 from ferro_learn_ros.learn.tuning import tune
 from ferro_learn_ros.model.onnx_recorder import record
 from ferro_learn_ros.model.residual import Residual
+from ferro_learn_ros.runtime import Adapter
 from ferro_learn_ros.store import load_model, save_model
+from ferro_learn_ros.store.robot import clipped_part
 from ferro_learn_ros.templates.bases import base_of
 
 SETTINGS = settings_from({**ROBOT, "command.interface": "twist"}, "test")
@@ -73,6 +76,25 @@ def test_a_users_network_that_predicts_worse_or_does_not_fit_is_not_used(materia
     (tmp_path / "net.onnx").write_bytes(own_graph(SAG))
     with pytest.raises(InputError, match=r"\(vx, yaw_rate, left, right\) to \(left, right\)"):
         residual.read_own(tmp_path / "net.onnx", base_of(SETTINGS.robot, "effort"))
+
+
+def test_a_velocity_bases_residual_is_dropped_once_it_predicts_worse(tmp_path):
+    plain, part = bundle_of(), clipped_part("onnx", own_graph(-SAG), np.ones(3))
+    manifest = plain.manifest.model_copy(update={"interface": "twist"})
+    save_model(replace(plain, manifest=manifest, parts={"residual": part}), tmp_path / "model")
+    adapter = Adapter(changed(SETTINGS, {"control.model": str(tmp_path / "model")}))
+    speeds = np.tile([0.5, 1.5, -0.8, 1.0, -1.5], 4)
+    commands = np.repeat(np.outer(speeds, [1, 0, 0.3]), 50, axis=0)
+    states = BASE.rollout(np.zeros(8), np.vstack([sagging(commands[:400]), commands[400:]]), DT)
+    unknown = np.full(2, np.nan)
+    rows = np.array([
+        Sample(k * DT, Regime.GRIP, True, 0.0, 0.0, 0.1, 0.0, state, unknown, command).row()
+        for k, (state, command) in enumerate(zip(states[1:], commands, strict=True))
+    ])  # fmt: skip
+    right = adapter.update(rows[:400])
+    assert right.last_layer.any()
+    assert right.parameters["command_gain"].value == pytest.approx(1.0, abs=0.03)
+    assert not adapter.update(rows[400:]).last_layer.any()
 
 
 def test_no_graph_takes_a_residual_past_its_bound():
