@@ -105,6 +105,14 @@ def test_a_log_without_an_impact_does_not_identify_the_restitution():
     assert not outcome.parameters["e"].identified
 
 
+def test_a_straight_drop_does_not_identify_friction_and_a_wild_value_does_no_harm():
+    states = box_states(0.5, 0, 0)[:55] + np.random.default_rng(0).normal(0, 0.001, (55, 13))
+    states[12, 2] = 1e9
+    parameters = fitted(BOX, [states]).parameters
+    assert not parameters["friction"].identified
+    assert parameters["restitution"].value == pytest.approx(0.4, abs=0.005)
+
+
 def test_a_log_that_the_model_cannot_follow_does_not_converge():
     outcome = fitted(BALL, [np.column_stack([2 + np.sin(40 * TIME), 40 * np.cos(40 * TIME)])])
     assert not outcome.converged

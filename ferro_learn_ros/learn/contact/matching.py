@@ -18,8 +18,8 @@ _ASTRAY = 2.0
 """A window whose mean squared error is more times the usual counts for no more than this."""
 _LONGEST_MOVE = 0.25
 """Of a parameter's bounds, in one step."""
-_CHANCE = 10.0, 0.5
-"""Squared errors that a far value may add by chance: in all, and for each fitted state."""
+_LITTLE = 1e-3, 0.2
+"""A rise in cost is little if under these shares of what the slope foretold, and of the cost."""
 _DAMPING = 1e-9, 1e-4, 1e3
 """Of a window's start: the least, the first and the most."""
 
@@ -108,24 +108,26 @@ class Matching:
         size = self.starts.shape[1]
         own, shared = self._slopes[:, :, :size], self._slopes[:, :, size:]
         left = shared - own @ _fitted(own, shared, np.full(len(own), _DAMPING[0]))
-        left[:, :, self._idle()] = 0
+        left[:, :, self._idle(np.sum(left**2, axis=(0, 1)))] = 0
         rows = self._rows.reshape(-1, self._rows.shape[2])
         return left.reshape(*rows.shape, -1), rows
 
-    def _idle(self) -> list[int]:
-        """Return the parameters that can move far at no cost, whatever their slope claims.
+    def _idle(self, curvatures: Array) -> list[int]:
+        """Return the parameters that can move far at little cost, whatever their slope claims.
 
         Friction has a slope wherever something slides, even if only by the noise in a start.
         """
-        (lower, upper), idle = self._bounds, []
-        free = np.nansum(self._rows**2) + _CHANCE[0] + _CHANCE[1] * self.starts.size
+        (lower, upper), cost, idle = self._bounds, np.nansum(self._rows**2), []
         for index in np.flatnonzero(np.isfinite(upper - lower)).tolist():
+            move = _LONGEST_MOVE * (upper[index] - lower[index])
+            little = min(_LITTLE[0] * curvatures[index] * move**2, _LITTLE[1] * cost)
             for side in (-1, 1):
                 values = self.values.copy()
-                values[index] += side * _LONGEST_MOVE * (upper[index] - lower[index])
+                values[index] += side * move
                 if lower[index] <= values[index] <= upper[index]:
                     errors = self.windows.errors(self._stepper, self.starts, values)
-                    idle += [index] * bool(np.nansum((errors * self._weighting) ** 2) < free)
+                    if np.nansum((errors * self._weighting) ** 2) < cost + little:
+                        idle.append(index)
         return idle
 
     def _try(self, values: Array, starts: Array, weights: Array, before: Array) -> float:
