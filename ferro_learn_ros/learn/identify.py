@@ -83,6 +83,8 @@ def _outcome(account: Account, asked: str, losses: Array) -> Outcome:
         details["regimes"] = verdict.regimes_of(account)
     if account.event == "jump":
         details["stretches"] = verdict.stretches_of(account, estimates)
+    # What wrong equations do not show says nothing about the log.
+    remarks = [each for each in judged.findings if not wrong or each.code == "at_bound"]
     assert fit.parts is not None
     return Outcome(
         method="pinn" if asked == "pinn" else "shooting",
@@ -91,7 +93,7 @@ def _outcome(account: Account, asked: str, losses: Array) -> Outcome:
             for name, index in zip(problem.machine.file.parameters, last, strict=True)
         },
         converged=bool(account.converged and not wrong),
-        findings=[*verdict.findings_of(account, estimates), *judged.findings],
+        findings=[*verdict.findings_of(account, estimates), *remarks],
         covariance=judged.covariance[np.ix_(last, last)],
         longest_step=problem.flow.longest_step(fit.states, fit.rows, fit.parts, problem.sizes(fit)),
         details=details,

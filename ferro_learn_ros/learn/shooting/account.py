@@ -37,6 +37,8 @@ _BRIEF = 0.08
 """Of the samples. A shorter stretch of other values is more likely a push."""
 _FELT = 0.01
 """A misfit under which no push is looked for, unless it is several times the noise."""
+_FEWEST = 5
+"""Measured values beyond the unknowns, from which a noise level can be told."""
 _STUCK = 4.0
 """A fall in cost, two standard deviations' worth, that a converged fit no longer promises."""
 
@@ -139,9 +141,14 @@ def _event(settled: Settled) -> tuple[Literal["jump", "force"], Settled] | None:
 
 
 def _evidence(at: Smoother) -> Evidence:
-    scale = at.problem.box(at.fit).scale(at.fit.values)
+    fit, samples = at.fit, at.problem.samples
+    spare = fit.used.sum() - len(fit.values) - fit.states.shape[1] * len(samples.runs)
     # Where nothing moves, a fit finds a faint swing in the noise, and would be sure of its pitch.
-    return evidence_of(at.by_values[1] * at.problem.samples.moves, at.residuals, scale)
+    telling = samples.moves and spare >= _FEWEST
+    # The noise was estimated too, so intervals follow Student's t.
+    trust = 1 / (1 + 1.2 / spare + 1.8 / spare**2) if telling else 0.0
+    scale = at.problem.box(fit).scale(fit.values)
+    return evidence_of(trust * at.by_values[1], at.residuals, scale)
 
 
 def _without_inactive_terms(account: Account) -> Account:
