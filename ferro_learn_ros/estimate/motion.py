@@ -242,6 +242,8 @@ class MotionFilter:
 
     def add_standstill(self, *, blocked: bool) -> None:
         """Take the knowledge that the body is not going anywhere, whatever the wheels do."""
+        if self.jolts.size:  # A rebound passes through rest.
+            return
         # It must never overrule the accelerometer: a robot on ice gets away slowly.
         if math.hypot(*self._trend.tolist()) > (_BLOCKED_GETAWAY if blocked else _LEAST_GETAWAY):
             return
