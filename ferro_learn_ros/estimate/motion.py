@@ -215,6 +215,8 @@ class MotionFilter:
             unequal = 0.0 if resting else 3 * turning + 0.5 * abs(vx) / self._size
             variances[2] = _PARKED_YAW_RATE**2 + (_GRAIN_SHARE * grain) ** 2 + unequal**2
             variances[2] += 0.0 if grounded else _STANDSTILL_VARIANCES[2]
+            if self.jolts.size:  # The wheels spin on through an impact.
+                variances[:2] += _STANDSTILL_VARIANCES[2]
         else:
             variances = wheels.sensitivity * (self.tread_noise.std**2 + _CREEP_WITHOUT_IMU**2)
         self._correct(self._by_twist, wheels.error, variances)
