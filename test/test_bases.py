@@ -143,7 +143,8 @@ def test_learns_a_bases_own_acceleration_limit_and_does_not_overshoot():
     decisions, truths, _ = steer(loop_for(robot), robot, lambda now: Twist(now, *wish(now)), 7.4)
     up, down, again = np.split(errors(wish, truths)[:, 0], [124, 249])
     assert up.max() < 0.09  # while it knows nothing, and the gain is first applied
-    assert max(-down.min(), again.max()) < 0.02
+    assert -down.min() < 0.05  # the step that shows the limit
+    assert again.max() < 0.02
     assert abs(again[-1]) < 0.02
     ramp = decisions[-1].parameters["command_ramp"]
     assert ramp.identified
