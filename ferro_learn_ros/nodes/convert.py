@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from builtin_interfaces.msg import Time
@@ -15,9 +15,6 @@ from std_msgs.msg import Header
 
 from ferro_learn_ros.core.messages import Calibration, Estimate, PredictionError, Trajectory
 from ferro_learn_ros.nodes import interfaces
-
-if TYPE_CHECKING:
-    from ferro_learn_ros.runtime import Decision
 
 _TERRAIN, _FAMILIARITY = "terrain/", "familiarity"
 
@@ -112,19 +109,20 @@ def read_parameters(messages: Iterable[Any]) -> dict[str, Estimate]:
     }
 
 
-def surroundings(found: Calibration | Decision) -> dict[str, Estimate]:
+def surroundings(terrain: str | None, familiarity: float | None) -> dict[str, Estimate]:
     """Return the terrain and the familiarity, as the parameters that stand for them."""
-    values = {_FAMILIARITY: found.familiarity}
-    if found.terrain:
-        values[_TERRAIN + found.terrain] = 1.0
+    values = {_FAMILIARITY: familiarity}
+    if terrain:
+        values[_TERRAIN + terrain] = 1.0
     return {name: Estimate(v, 0.0, "", True) for name, v in values.items() if v is not None}
 
 
 def calibration(found: Calibration) -> Any:
     error = found.prediction_error or PredictionError(math.nan, math.nan, math.nan)
+    estimates = {**found.parameters, **surroundings(found.terrain, found.familiarity)}
     return interfaces.Calibration(
         time=float(found.time),
-        parameters=parameters({**found.parameters, **surroundings(found)}, {}),
+        parameters=parameters(estimates, {}),
         last_layer=[] if found.last_layer is None else found.last_layer.tolist(),
         prediction_time=float(error.time),
         position_error=float(error.position),

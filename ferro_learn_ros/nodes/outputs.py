@@ -199,7 +199,8 @@ class Outputs:
         )
 
     def _make_parameters(self, decision: Decision) -> Any:
-        estimates = {**decision.parameters, **convert.surroundings(decision)}
+        surroundings = convert.surroundings(decision.terrain, decision.familiarity)
+        estimates = {**decision.parameters, **surroundings}
         parameters = convert.parameters(estimates, decision.applied)
         return Parameters(header=convert.header(decision.time), parameters=parameters)
 
