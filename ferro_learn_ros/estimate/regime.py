@@ -23,6 +23,8 @@ _STUCK_TIME = 0.3
 """s. Every start on ice looks like being stuck for a moment."""
 _PRESSING_FORCE = 0.04
 """The same, beyond the slope, once an obstacle has stopped it: the controller then eases off."""
+_BACKING = 0.02
+"""m/s of tread away from an obstacle, above what rocking against it gives."""
 _APPROACH_TIME, _RUN_UP_TIME = 0.1, 0.6
 """s within which an obstacle takes the speed off, and within which the wheels then break loose."""
 _RATTLE_TIME = 0.4
@@ -58,7 +60,7 @@ class RegimeDetector:
         self._weighed = vehicle.drive.robot.mass is not None
         self._unloaded = self._held = self._called = self._made = self._advance = 0.0
         self._aloft, self._quiet = 0.0, math.inf
-        self._approach = self._blocked = 0.0
+        self._approach = self._blocked = self._towards = 0.0
 
     def update(self, dt: float, traction: Traction | None, separation_std: float) -> Regime:
         """Judge the newest state. `traction` is None when no torque is known."""
@@ -97,6 +99,8 @@ class RegimeDetector:
         surely = speed - _RATTLE_TIME * self._motion.accel_noise.std
         self._approach = max(surely, self._approach * math.exp(-dt / _APPROACH_TIME))
         if speed > _STILL_SPEED:
+            self._blocked, self._towards = 0.0, float(self._motion.mean[TWIST][0]) / speed
+        elif self._towards * float(self._motion.wheels.treads.mean()) < -_BACKING:
             self._blocked = 0.0
         elif self._approach > _STILL_SPEED:
             self._blocked = _RUN_UP_TIME
