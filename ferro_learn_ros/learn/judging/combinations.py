@@ -51,10 +51,10 @@ def _spell(names: Sequence[str], values: Array, slopes: Array, parts: Array) -> 
         powers = powers / np.abs(powers).min()
         whole = np.round(powers)
         if np.abs(whole).max() <= 4 and np.allclose(powers, whole, atol=0.02):
-            return _product([names[i] for i in members], whole)
+            return _product([names[i] for i in members.tolist()], whole)
     terms = [
         f"{'-' if weight < 0 else '+'} {abs(weight):.3g}*{names[i]}".replace(" 1*", " ")
-        for i, weight in zip(members, weights, strict=True)
+        for i, weight in zip(members.tolist(), weights, strict=True)
     ]
     return " ".join(terms).removeprefix("+ ")
 

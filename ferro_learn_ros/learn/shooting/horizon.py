@@ -128,7 +128,7 @@ def _tighten(at: Smoother) -> tuple[Smoother, Array, float]:
         if _freedom(at) < _EXACT or (misfit is not None and misfit.max() > _HOPELESS):
             break
     finer = problem.refined(at.fit)
-    if np.any(finer.parts > at.fit.parts) or np.any(finer.inexact):
+    if np.any(np.asarray(finer.parts) > np.asarray(at.fit.parts)) or np.any(finer.inexact):
         at = linearise(problem, finer)
     at, promise = descend(at, 12, 0.3)
     return at, _misfit(at, noise) if misfit is None else misfit, promise

@@ -167,7 +167,8 @@ def _best_place(at: Smoother, edge: int, low: int, high: int) -> tuple[int, int,
         for row in (edge - 1, edge)
     )
     misses, defects = (late.misses - early.misses) * at.weights, late.defects - early.defects
-    rows, costs = np.arange(len(defects))[:, None, None], {}
+    rows = np.arange(len(defects))[:, None, None]
+    costs: dict[int, float] = {}
     while True:
         places = np.unique(np.linspace(low, high, _PLACES).astype(int))
         sign = (rows >= places).astype(float) - (rows >= edge)

@@ -192,7 +192,8 @@ class Problem:
         return np.asarray(change)
 
     def _middle(self, fit: Fit) -> Array:
-        return fit.states + self.samples.linked[:, None] * self._to_next(fit, fit.states) / 2
+        change = self.samples.linked[:, None] * self._to_next(fit, fit.states)
+        return np.asarray(fit.states + change / 2)
 
 
 def _by_values(fit: Fit, by_parameters: Array) -> Array:
