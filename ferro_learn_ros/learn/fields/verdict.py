@@ -27,7 +27,8 @@ _UNMET = 0.03
 """Of their terms. Equations that are missed by more have not been solved."""
 _ALIKE = 0.2
 """The correlation of neighbouring residuals from which they show a pattern."""
-_PIXELS = 80
+_PIXELS, _GRAIN = 80, 1e-3
+"""Along a plot's axis; and the finest share of a state's size that is drawn."""
 
 
 def judge(course: Course) -> Outcome:
@@ -136,7 +137,9 @@ def _fields(course: Course) -> Section:
     lines = np.linspace(extent[0], extent[1], _PIXELS).T[-2:]
     grid = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
     points = np.hstack([np.tile(extent.mean(axis=0)[:-2], (len(grid), 1)), grid])
-    values = course.states(0, points).T
+    # A constant state must not be drawn as its rounding errors, magnified.
+    grain = 10 ** np.floor(np.log10(_GRAIN * course.training.scales))
+    values = (np.round(course.states(0, points) / grain) * grain).T
     charts: list[Chart | Map] = [
         Map(name, axes[-2], axes[-1], lines[0], lines[1], each.reshape(_PIXELS, -1).T)
         if len(axes) > 1
@@ -169,7 +172,7 @@ def _convergence(course: Course) -> Section:
         Series("allowed", steps, np.array([each.slack for each in stages]), "dashes"),
         Series("missed", steps, np.array([each.residual for each in stages])),
     ]
-    charts = [Chart("The equations' residual, over their terms", "stage", missed, log_y=True)]
+    charts = [Chart("Relative residual", "stage", missed, log_y=True)]
     values, std = np.array([(each.values, each.std) for each in stages]).transpose(1, 2, 0)
     charts += [
         Chart(each.name, "stage", [Series("estimate", steps, values[index], std=std[index])])

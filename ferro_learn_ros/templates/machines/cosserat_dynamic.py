@@ -14,7 +14,7 @@ from ferro_learn_ros.templates.machines._cosserat import LENGTH, NOISE, TRUTH, r
 _MASS, _ROTARY, _DRAG = 1.0, 0.002, 2.0
 """Of the example, per metre: kg, kg·m², N·s/m."""
 _ELEMENTS, _MARKERS = 48, 8
-"""Twice as many elements move the example by under 0.1 mm."""
+"""Twice as many elements move the example by under 0.15 mm, half of its noise."""
 
 
 def expand(file: SystemFile) -> SystemFile:

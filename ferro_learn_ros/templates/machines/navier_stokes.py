@@ -22,7 +22,7 @@ _KEYS = {
     "units": {"u": "m/s", "v": "m/s", "p": "m^2/s^2"},
 }
 _GRID = 32
-"""Fourier modes along each axis of the example. Twice as many change it by under 0.1 mm/s."""
+"""Fourier modes along each axis of the example. Twice as many change it by 0.1 mm/s."""
 
 
 def expand(file: SystemFile) -> SystemFile:
