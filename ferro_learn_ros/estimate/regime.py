@@ -23,8 +23,8 @@ _STUCK_TIME = 0.3
 """s. Every start on ice looks like being stuck for a moment."""
 _PRESSING_FORCE = 0.04
 """The same, beyond the slope, once an obstacle has stopped it: the controller then eases off."""
-_BACKING = 0.02
-"""m/s of tread away from an obstacle, above what rocking against it gives."""
+_BACKING, _BACKING_TIME = 0.01, 0.08
+"""m/s of tread away from an obstacle, and s for which it must last. Rocking is briefer."""
 _APPROACH_TIME, _RUN_UP_TIME = 0.1, 0.6
 """s within which an obstacle takes the speed off, and within which the wheels then break loose."""
 _RATTLE_TIME = 0.4
@@ -60,7 +60,7 @@ class RegimeDetector:
         self._weighed = vehicle.drive.robot.mass is not None
         self._unloaded = self._held = self._called = self._made = self._advance = 0.0
         self._aloft, self._quiet = 0.0, math.inf
-        self._approach = self._blocked = self._towards = 0.0
+        self._approach = self._blocked = self._towards = self._backing = 0.0
 
     def update(self, dt: float, traction: Traction | None, separation_std: float) -> Regime:
         """Judge the newest state. `traction` is None when no torque is known."""
@@ -98,9 +98,11 @@ class RegimeDetector:
         speed = math.hypot(*self._motion.mean[TWIST][:2].tolist())
         surely = speed - _RATTLE_TIME * self._motion.accel_noise.std
         self._approach = max(surely, self._approach * math.exp(-dt / _APPROACH_TIME))
+        away = -self._towards * float(self._motion.wheels.treads.mean())
+        self._backing = self._backing + dt if away > _BACKING else 0.0
         if speed > _STILL_SPEED:
             self._blocked, self._towards = 0.0, float(self._motion.mean[TWIST][0]) / speed
-        elif self._towards * float(self._motion.wheels.treads.mean()) < -_BACKING:
+        elif self._backing > _BACKING_TIME:
             self._blocked = 0.0
         elif self._approach > _STILL_SPEED:
             self._blocked = _RUN_UP_TIME
