@@ -100,8 +100,10 @@ class RegimeDetector:
         self._approach = max(surely, self._approach * math.exp(-dt / _APPROACH_TIME))
         away = -self._towards * float(self._motion.wheels.treads.mean())
         self._backing = self._backing + dt if away > _BACKING else 0.0
+        if surely >= self._approach > _STILL_SPEED:  # A rebound is slower than its approach.
+            self._towards = float(self._motion.mean[TWIST][0]) / speed
         if speed > _STILL_SPEED:
-            self._blocked, self._towards = 0.0, float(self._motion.mean[TWIST][0]) / speed
+            self._blocked = 0.0
         elif self._backing > _BACKING_TIME:
             self._blocked = 0.0
         elif self._approach > _STILL_SPEED:
