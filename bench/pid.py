@@ -1,4 +1,4 @@
-"""A PID tuned inside a plant that is learned from a log with no equations, then run on the truth."""
+"""A PID tuned inside a plant that is learned from a log, and then run on the true plant."""
 
 from __future__ import annotations
 

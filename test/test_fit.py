@@ -141,7 +141,9 @@ def test_a_load_that_changes_is_not_reported_as_one_sure_mass(robot, tmp_path):
 def test_the_network_learns_the_motor_and_leaves_the_mass(robot, weak_log, learned):
     assert fit(robot, weak_log)[1]["parameters"]["mass"]["value"] > 1.15 * MASS
     mass = learned["parameters"]["mass"]
-    assert abs(mass["value"] - MASS) < 2 * mass["std"] < 0.15 * MASS
+    assert mass["value"] == pytest.approx(MASS, rel=0.05)
+    # The interval takes in a share of how far the network moved the mass, which is far here.
+    assert abs(mass["value"] - MASS) < 2 * mass["std"] < 0.2 * MASS
     assert learned["scores"]["residual"]["position"] < learned["scores"]["physics"]["position"] / 2
 
 
@@ -169,7 +171,7 @@ def test_a_network_that_adds_nothing_is_not_kept(robot, tmp_path):
 
 def test_a_diverging_network_is_reported_and_not_kept(robot, weak_log, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "ferro_learn_ros.estimate.meters.TorqueMeter.missed", lambda *_: [math.inf, 0]
+        "ferro_learn_ros.estimate.meters.TorqueMeter.missed", lambda *_: [math.nan, 0]
     )
     status, result, codes = fit(robot, weak_log, "--learner", "mlp", "--out", tmp_path / "model")
     assert (status, result["converged"]) == (1, False)
