@@ -102,9 +102,7 @@ class RegimeDetector:
         self._backing = self._backing + dt if away > _BACKING else 0.0
         if surely >= self._approach > _STILL_SPEED:  # A rebound is slower than its approach.
             self._towards = float(self._motion.mean[TWIST][0]) / speed
-        if speed > _STILL_SPEED:
-            self._blocked = 0.0
-        elif self._backing > _BACKING_TIME:
+        if speed > _STILL_SPEED or self._backing > _BACKING_TIME:
             self._blocked = 0.0
         elif self._approach > _STILL_SPEED:
             self._blocked = _RUN_UP_TIME
