@@ -18,6 +18,9 @@ _ASTRAY = 2.0
 """A window whose mean squared error is more times the usual counts for no more than this."""
 _LONGEST_MOVE = 0.25
 """Of a parameter's bounds, in one step."""
+_INWARD = 0.05
+"""Of its bounds: the secant that stands for a slope on a bound. Zero restitution has none, for
+a small bounce is over within a step."""
 _LITTLE = 1e-3, 0.2
 """A rise in cost is little if under these shares of what the slope foretold, and of the cost."""
 _DAMPING = 1e-9, 1e-4, 1e3
@@ -106,7 +109,15 @@ class Matching:
     def evidence(self) -> tuple[Array, Array]:
         """Return the Jacobian by the values, less what starts make up for, and the residuals."""
         size = self.starts.shape[1]
-        own, shared = self._slopes[:, :, :size], self._slopes[:, :, size:]
+        own, shared = self._slopes[:, :, :size], self._slopes[:, :, size:].copy()
+        lower, upper = self._bounds
+        for index in np.flatnonzero((self.values <= lower) | (self.values >= upper)).tolist():
+            side = 1 if self.values[index] <= lower[index] else -1
+            move = side * _INWARD * (upper[index] - lower[index])
+            change = self._errors_at(index, move) - self.errors
+            shared[:, :, index] = np.nan_to_num(change * self._weighting / move).reshape(
+                len(own), -1
+            )
         left = shared - own @ _fitted(own, shared, np.full(len(own), _DAMPING[0]))
         left[:, :, self._idle(np.sum(left**2, axis=(0, 1)))] = 0
         rows = self._rows.reshape(-1, self._rows.shape[2])
@@ -122,13 +133,16 @@ class Matching:
             move = _LONGEST_MOVE * (upper[index] - lower[index])
             little = min(_LITTLE[0] * curvatures[index] * move**2, _LITTLE[1] * cost)
             for side in (-1, 1):
-                values = self.values.copy()
-                values[index] += side * move
-                if lower[index] <= values[index] <= upper[index]:
-                    errors = self.windows.errors(self._stepper, self.starts, values)
+                if lower[index] <= self.values[index] + side * move <= upper[index]:
+                    errors = self._errors_at(index, side * move)
                     if np.nansum((errors * self._weighting) ** 2) < cost + little:
                         idle.append(index)
         return idle
+
+    def _errors_at(self, index: int, move: float) -> Array:
+        values = self.values.copy()
+        values[index] += move
+        return self.windows.errors(self._stepper, self.starts, values)
 
     def _try(self, values: Array, starts: Array, weights: Array, before: Array) -> float:
         """Return the cost there. A window that loses falls back on its old start."""
