@@ -12,6 +12,7 @@ from loop_rig import Rig
 from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.control.stopping import Stopping
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.estimate.dynamics import DynamicCalibration
 from ferro_learn_ros.runtime import Command, Goal, Imu, Joints, Loop, Pose, Trajectory, Twist
 from ferro_learn_ros.sim import BASES, ROBOTS, Payload, Scene, Sensors
@@ -155,6 +156,20 @@ def test_lost_readings_stop_it_for_good(robot, lost):
     assert rig.true("vx").min() > -0.15
     rig.passes = lambda message: message
     assert rig.run(0.2, cruise).mode == "stopped"
+
+
+@pytest.mark.parametrize(("times", "fastest_back", "left"), [(1.4, 0.1, 0.1), (4.0, 0.6, 0.6)])
+def test_a_learned_mass_helps_a_blind_stop_but_cannot_drive_it_away(times, fastest_back, left):
+    mass = ROBOTS["differential"].mass
+    rig = Rig(scene=Scene(events=(Payload(0.0, 0.4 * mass),)), overrides={"robot.mass": mass})
+    rig.loop = Loop(rig.loop.settings, adapt_inline=False)
+    rig.loop.observe(Calibration(0.0, {"mass": Estimate(times * mass, 0.1, "kg", True)}))
+    rig.loop.arm()
+    rig.run(1.5, cruise)
+    rig.passes = lambda _: None
+    rig.run(2.5, cruise)
+    assert rig.true("vx").min() > -fastest_back
+    assert rig.speeds[-1] < left
 
 
 def test_nan_readings_are_dropped_and_counted():

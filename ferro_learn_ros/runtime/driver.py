@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.commands import CommandHistory
 from ferro_learn_ros.store import load_aids
 from ferro_learn_ros.templates.bases import Base
-from ferro_learn_ros.templates.vehicle import POSE, WHEELS
+from ferro_learn_ros.templates.vehicle import POSE, WHEELS, Vehicle
 
 _FRESH = 0.03
 """s. The brake acts on a measured state that is this new, and else on the model's prediction."""
@@ -53,6 +53,7 @@ class Driver:
         self._filter = SafetyFilter(settings) if torque else VelocityFilter(settings)
         self.stopping = Stopping(settings)
         self._commands = commands
+        self._heaviest = _heaviest_model(base, settings) if torque else None
         self._drove = False
         self.plan: Array | None = None
         self.target: Array | None = None
@@ -103,13 +104,24 @@ class Driver:
 
         age = situation.now - situation.measured
         predicting = _FRESH < age < self.stopping.longest
-        speeds = (self._expected(situation) if predicting else situation.state)[WHEELS]
+        speeds = self._blind_speeds(situation) if predicting else situation.state[WHEELS]
         command = self.stopping.command(
             speeds, self._commands.last, situation.dt, measured=situation.wheels_read, guard=armed
         )
         if command is not None:
             self._commands.add(situation.now, command)
         return command
+
+    def _blind_speeds(self, situation: Situation) -> Array:
+        """Return the wheel speeds to brake against, when no reading tells them.
+
+        Braking past rest drives the robot backwards, so the learned model may only shorten a stop.
+        """
+        speeds = self._expected(situation)[WHEELS]
+        if self._heaviest is None:
+            return speeds
+        most = self._expected(replace(situation, model=self._heaviest))[WHEELS]
+        return np.clip(speeds, np.minimum(most, 0.0), np.maximum(most, 0.0))
 
     def _expected(self, situation: Situation) -> Array:
         """Return the state in which this tick's command will find the robot."""
@@ -127,3 +139,11 @@ class Driver:
         if math.isnan(pending[0]):
             pending = 0 * command
         return self._filter.apply(command, state, lag, pending, situation.dt, situation.settings)
+
+
+def _heaviest_model(base: Base, settings: Settings) -> Array:
+    """Return the robot file's physics alone, heavier by the first doubt in its mass."""
+    system = Vehicle(settings.robot).system
+    inertias = (each for each in system.parameters if each.name in ("mass", "yaw_inertia"))
+    values = system.values({each.name: each.value + each.std for each in inertias})
+    return np.append(values, np.zeros(base.model.numel() - len(values)))
