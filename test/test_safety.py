@@ -341,6 +341,18 @@ def test_no_messages_make_it_raise_or_send_a_bad_command(abused, script):
         assert command is None or np.all(np.abs(command) <= limits)
 
 
+@pytest.mark.parametrize(("value", "std"), [(0.0, 0.0), (1e300, 1.0), (1.0, -1e300)])
+def test_no_calibration_makes_it_raise(value, std):
+    loop = Loop(BASES["twist_differential"].settings(), adapt_inline=False)
+    absurd = dict.fromkeys(loop.tick(0.0).applied, Estimate(value, std, "", True))
+    loop.observe(Calibration(0.0, absurd))
+    loop.arm()
+    for now in (0.01, 0.02, 0.03):
+        loop.observe(Twist(now, 0.5, 0.0))
+        loop.observe(Joints(now, loop.settings.robot.wheel_names, None, [1.0, 1.0]))
+        assert np.all(np.abs(loop.tick(now).command) <= largest_command(loop.settings))
+
+
 def on_wheels(message, wheels):
     if not isinstance(message, Joints):
         return message

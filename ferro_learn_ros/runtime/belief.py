@@ -61,8 +61,10 @@ class Belief:
         """Return how far an applied value may be from the truth; zero if it is not estimated."""
         if name not in self._reported:
             return 0.0
-        estimate = self.estimates[name]
-        return estimate.std + abs(estimate.value - float(self.values[self._reported[name]]))
+        estimate, index = self.estimates[name], self._reported[name]
+        bounds = self._system.parameters[index]
+        doubt = abs(estimate.std) + abs(estimate.value - float(self.values[index]))
+        return min(doubt, bounds.upper - bounds.lower)
 
     def model(self) -> Array:
         """Return the vector that the base's `step` takes."""

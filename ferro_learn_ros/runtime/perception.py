@@ -83,11 +83,12 @@ class Perception:
 
     def odometry(self, now: float) -> Odometry:
         """Add this tick's motion to the odometry, and return it."""
-        regime, separation = self.regime(now), self._belief.estimates["wheel_separation"]
+        regime, separation = self.regime(now), float(self._belief.values[self._separation])
+        doubt = min(abs(self._belief.estimates["wheel_separation"].std) / separation, 1.0)
         self._reckoning.update(
             stuck=regime is Regime.STUCK,
             carried=regime is Regime.AIRBORNE and self.detector.carried,
-            separation_share=None if self._has_gyro(now) else separation.std / separation.value,
+            separation_share=None if self._has_gyro(now) else doubt,
         )
         return self._reckoning.odometry
 
