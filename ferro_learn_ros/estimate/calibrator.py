@@ -103,7 +103,7 @@ class RollingCalibrator:
         self._estimate = np.zeros(len(parameters))
         self._prior_mean = np.zeros(len(parameters))
         self._prior_information = np.eye(len(parameters))
-        self._covariance = np.eye(len(parameters))
+        self._covariance: Array = np.eye(len(parameters))
         self._noise_ratio = self._pace.first_noise_ratio
 
     @property
@@ -170,7 +170,7 @@ class RollingCalibrator:
         self._widen(np.eye(len(self._names))[index])
         self._estimate[index] = (value - self._guess[index]) / self._doubt[index]
         self._prior_mean[index] = self._estimate[index]
-        self._covariance = np.linalg.inv(self._prior_information)
+        self._covariance = np.linalg.inv(self._prior_information).astype(float)
 
     def jumped(self, segments_ago: int, size: float) -> tuple[Array, Array]:
         """Take a jump that was found elsewhere. Return the values before it, and their covariance.
@@ -212,7 +212,7 @@ class RollingCalibrator:
             self._estimate = self._estimate + step
             if np.abs(step).max() < _SETTLED:
                 break
-        self._covariance = np.linalg.inv(hessian)
+        self._covariance = np.linalg.inv(hessian).astype(float)
 
     def _normal_equations(self, count: int | None = None) -> tuple[Array, Array]:
         """Return the robustly weighted Hessian and gradient of all segments, or the oldest."""

@@ -42,7 +42,7 @@ class Span:
 
     def values(self, shares: Array) -> Array:
         warped = self._lower + shares * (self._upper - self._lower)
-        return np.where(self._ratios, np.exp(warped * self._ratios), warped)
+        return np.asarray(np.where(self._ratios, np.exp(warped * self._ratios), warped))
 
     def _warped(self, values: Array) -> Array:
         return np.where(self._ratios, np.log(np.where(self._ratios, values, 1.0)), values)

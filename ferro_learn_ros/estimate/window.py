@@ -130,4 +130,4 @@ class Window:
 
     def _scale(self, segment: Segment) -> Array:
         shown = self._doubt * [name in segment.excites for name in self._names]
-        return np.array([[1.0, *shown]]) / segment.noise
+        return np.asarray(np.array([[1.0, *shown]]) / segment.noise)

@@ -149,7 +149,7 @@ def forecast(
     whole = np.any([np.isfinite(each).any(axis=0).all() for each in seen])
     lead = 0 if whole else min(_LEAD_IN, max(steps // 2, 2 * x.numel()))
     states, measured, means, inputs = _windows(machine, runs, seen, dt, lead, steps)
-    present = np.isfinite(measured).any(axis=(0, 1))
+    present = np.asarray(np.isfinite(measured).any(axis=(0, 1)))
     turns = np.zeros(len(present))
     for column, (state, gain, _) in direct_columns(machine, values).items():
         turns[column] = 2 * np.pi * abs(gain) * (state in machine.angles)
@@ -183,7 +183,7 @@ def forecast(
     predicted[UNCHANGED] = nearest(first, measured[after])
     return Forecast(
         tuple(name for name, kept in zip(machine.measured, present, strict=True) if kept),
-        dt * np.arange(steps + 1),
+        dt * np.arange(steps + 1, dtype=np.float64),
         measured[after][..., present],
         {name: each[..., present] for name, each in predicted.items()},
         spread[present],
@@ -204,7 +204,9 @@ def _windows(
         both = [_resampled(run.time, each, time[:-1], dt) for each in (states, run.measured)]
         grids.append([*both, means, means - rises / 2])
         firsts = np.arange(max(count - lead - steps, 0))
-        ready = np.isfinite(both[1]).any(axis=1) if lead else np.isfinite(both[0]).all(axis=1)
+        ready = np.asarray(
+            np.isfinite(both[1]).any(axis=1) if lead else np.isfinite(both[0]).all(axis=1)
+        )
         starts += [(len(grids) - 1, first) for first in firsts[ready[firsts + lead]]]
     if not starts:
         raise TooLittleDataError(f"No run is long enough to predict {steps * dt:.3g} s of it.")

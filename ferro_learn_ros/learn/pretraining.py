@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import casadi as ca
 import numpy as np
+from numpy.typing import NDArray
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.estimate.envelope import Envelope
@@ -43,7 +44,7 @@ def pretrain(machine: Machine, envelope: Envelope, seed: int = 0) -> Pretrained 
 
 
 def _simulate(
-    machine: Machine, envelope: Envelope, made: Array, rng: np.random.Generator
+    machine: Machine, envelope: Envelope, made: NDArray[np.intp], rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Return random parameters, as shares of their span, and a noisy window for each."""
     x, u, p = machine.symbols()

@@ -92,7 +92,8 @@ class _Choice:
         size = min(len(chosen), _MOST_THINNED)
         heads = np.unique(np.geomspace(1, size, 12).round().astype(int))
         thinned = sorted((self._thinned(head) for head in heads), key=self._score)
-        starts = [[] if chosen.all() else list(np.flatnonzero(chosen)), *thinned[:3]]
+        given: list[int] = [] if chosen.all() else list(np.flatnonzero(chosen))
+        starts = [given, *thinned[:3]]
         terms = min(map(self._improved, starts), key=self._score)
         return self._weights(list(np.flatnonzero(np.abs(self._weights(terms)) > _NEGLIGIBLE)))
 
@@ -106,7 +107,7 @@ class _Choice:
         return weights
 
     def _score(self, terms: list[int]) -> float:
-        explained = self._target[terms] @ self._solve(terms, self._target[terms])
+        explained = float(self._target[terms] @ self._solve(terms, self._target[terms]))
         # It takes longer to name a late term, so of two equal fits the simpler wins.
         price = _SIGNIFICANT * len(terms) + 2 * np.log1p(terms).sum()
         return float(self._count * math.log(max(self._total - explained, 0) + self._floor) + price)

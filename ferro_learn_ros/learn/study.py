@@ -221,7 +221,12 @@ def _escape(model: Machine, values: Array, step: float, motion: Motion) -> Findi
 def _sections(result: Forecast, lesson: Lesson) -> list[Section]:
     rows = [(key, f"{result.overall(key):.2%}") for key in result.predicted]
     curves = [
-        Chart(stage, "iteration", [Series("error", np.arange(len(each)), each)], log_y=each.all())
+        Chart(
+            stage,
+            "iteration",
+            [Series("error", np.arange(len(each), dtype=float), each)],
+            log_y=bool(each.all()),
+        )
         for stage, each in lesson.misfits.items()
     ]
     held = Section(

@@ -132,7 +132,7 @@ def motion_of(
     if not stretches:
         raise TooLittleDataError(f"No stretch of the logs has {_FEWEST} samples without a gap.")
     signals = {
-        state: smooth([_finite(time, seen[:, state]) for _, time, seen in stretches])
+        int(state): smooth([_finite(time, seen[:, state]) for _, time, seen in stretches])
         for state in np.flatnonzero(measured)
     }
 

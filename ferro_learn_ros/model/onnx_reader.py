@@ -124,9 +124,8 @@ def _function(graph: onnx.GraphProto) -> ca.Function:
         attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         inputs = [values[name] if name else None for name in node.input]
         values[node.output[0]] = result = _OPERATORS[node.op_type](_Node(inputs, attributes))
-        work += result.places.size * (
-            inputs[0].places.shape[-1] if node.op_type in _PRODUCTS else 1
-        )  # type: ignore[union-attr]
+        inner = values[node.input[0]].places.shape[-1] if node.op_type in _PRODUCTS else 1
+        work += result.places.size * inner
         _limit(work)
     return ca.Function("graph", [ca.vertcat(*features)], [values[graph.output[0].name].flat()])
 

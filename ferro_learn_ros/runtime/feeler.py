@@ -10,7 +10,8 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.estimate.texture import LEAST_READINGS, WIDTH, WINDOW, texture
-from ferro_learn_ros.runtime.intake import Checked, Inertial, WheelReading
+from ferro_learn_ros.estimate.wheel_reader import WheelReading
+from ferro_learn_ros.runtime.intake import Checked, Inertial
 
 PERIOD = 0.1
 """s between textures, at the least."""

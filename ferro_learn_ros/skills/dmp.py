@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.interpolate import CubicSpline, PchipInterpolator
 
 from ferro_learn_ros.core.errors import InputError
@@ -47,7 +47,7 @@ class Dmp:
     goal: Array
     duration: float
     """s. These three are the demonstration's."""
-    scales_with_goal: Array
+    scales_with_goal: NDArray[np.bool_]
     """For each axis; one that returns to its start does not."""
 
     @classmethod

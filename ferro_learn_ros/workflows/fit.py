@@ -188,7 +188,7 @@ def _earlier(settings: Settings, learner: str | None) -> tuple[RobotBundle | Non
     if not bundle.suits(interface := settings.command.interface):
         message = f"control.model was not fitted for {interface}, so no part is carried over."
         return None, [Finding("parts_dropped", "warning", message)]
-    gone = learner if learner in _AIDS else "residual"
+    gone = learner if learner and learner in _AIDS else "residual"
     stale = _SCORES.get(gone, (gone,))
     scores = {name: each for name, each in bundle.manifest.scores.items() if name not in stale}
     findings = []

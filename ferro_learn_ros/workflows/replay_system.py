@@ -106,7 +106,8 @@ def replay_system(
     pretrained = None
     if max(len(run.time) for run in runs) > envelope.window:
         pretrained = pretrain(machine, envelope)
-    track = follow(machine, runs, envelope, pretrained and Reader(machine, pretrained), progress)
+    reader = Reader(machine, pretrained) if pretrained else None
+    track = follow(machine, runs, envelope, reader, progress)
     stretches = _stretches(machine, times_of(runs), track, envelope.window)
     return SystemReplay(
         machine,
@@ -177,14 +178,14 @@ def _stretches(machine: Machine, times: Array, track: Track, window: int) -> lis
 def _findings(
     machine: Machine, track: Track, estimates: Mapping[str, Estimate]
 ) -> Iterator[Finding]:
-    if (lost := track.columns["lost"]).any():
+    if (lost := track.columns["lost"].astype(bool)).any():
         yield Finding(
             "diverged",
             "error" if lost[len(lost) // 2 :].any() else "warning",
             f"The filter diverged, last at {track.time[lost][-1]:.2f} s, and started again. Check "
             "the equations' signs, and narrow the bounds to values at which they can be computed.",
         )
-    if (rescued := track.columns["rescued"]).any():
+    if (rescued := track.columns["rescued"].astype(bool)).any():
         yield Finding(
             "rescued",
             "info",

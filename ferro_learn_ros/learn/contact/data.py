@@ -89,7 +89,7 @@ def _unflipped(machine: ContactMachine, run: Run) -> Run:
             i for i, name in enumerate(shown) if name in machine.file.states[first : first + 4]
         ]
         rows = np.flatnonzero(np.isfinite(measured[:, columns]).all(axis=1))
-        turns = measured[np.ix_(rows, columns)]
+        turns = measured[rows][:, columns]
         signs = np.cumprod(np.where(np.sum(turns[1:] * turns[:-1], axis=1) < 0, -1, 1))
-        measured[np.ix_(rows[1:], columns)] *= signs[:, None]
+        measured[rows[1:, None], columns] *= signs[:, None]
     return replace(run, measured=measured)

@@ -98,7 +98,7 @@ def _for_rollouts(
     def misses(cloud: Array) -> Array:
         squares = np.nan_to_num(data.errors(windows, steps, cloud)) ** 2
         each = [np.sqrt(squares[..., group].sum(axis=3)).sum(axis=2) for group in groups]
-        return np.stack(each, axis=2) / windows.counts[:, None]
+        return np.asarray(np.stack(each, axis=2) / windows.counts[:, None])
 
     (before,) = misses(values[None])
     unit = before.std(axis=0) + 1e-12  # So a distance that is mostly chance has less say.

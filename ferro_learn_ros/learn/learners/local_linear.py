@@ -74,8 +74,8 @@ def _chosen(lesson: Lesson, residual: Residual, options: Options) -> Blend:
         if len(blends) == 1:
             return blends[0]
         fits = []
-        for each in blends:
-            lesson.job.progress("Choosing the linear models", len(fits) / len(blends))
+        for done, each in enumerate(blends):
+            lesson.job.progress("Choosing the linear models", done / len(blends))
             problem = lesson.rate_problem(residual.rates(each), residual.learned)
             fits.append(minimise(problem, each.weights, 3).last)
         count = max(fit.count for fit in fits)

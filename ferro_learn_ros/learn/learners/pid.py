@@ -66,7 +66,7 @@ def train(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
         finding = Finding("gains_no_better", "error", message)
         return replace(outcome, findings=[*outcome.findings, finding])
     pid = {**dict(zip(("kp", "ki", "kd"), gains.tolist(), strict=True)), "dt": dt}
-    response = Series("Error", dt * np.arange(1, _STEPS + 1), left)
+    response = Series("Error", np.linspace(dt, dt * _STEPS, _STEPS), left)
     section = Section(
         f"A PID for {file.states[0]}, through {file.inputs[0]}",
         "input = kp·error + ki·∫error - kd·d(state)/dt, updated at least every dt seconds.",

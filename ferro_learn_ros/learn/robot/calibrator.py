@@ -29,7 +29,10 @@ from ferro_learn_ros.templates.vehicle import Vehicle
 
 _Calibration = KinematicCalibration | DynamicCalibration
 _Shown = list[tuple[Stretch, Segment]]
-_KINDS = {"kinematics": KinematicCalibration, "dynamics": DynamicCalibration}
+_KINDS: dict[str, type[KinematicCalibration | DynamicCalibration]] = {
+    "kinematics": KinematicCalibration,
+    "dynamics": DynamicCalibration,
+}
 
 _LEAST_WINDOWS = 9
 _HELD_EVERY = 3

@@ -130,7 +130,7 @@ def pulses(readings: Array, ticks: Array) -> Iterator[Pulse]:
 def _pulse(ticks: Array, begin: float, end: float, jump: Array, grip: float) -> Pulse:
     def at(when: float) -> Array:
         """Return the last tick that has seen nothing later."""
-        return np.asarray(ticks[max(np.searchsorted(ticks[:, 0], when + 1e-6) - 1, 0)])
+        return np.asarray(ticks[max(int(np.searchsorted(ticks[:, 0], when + 1e-6)) - 1, 0)])
 
     earlier, before = at(begin - _BEFORE), at(begin)
     trend = (before[2:4] - earlier[2:4]) / _BEFORE

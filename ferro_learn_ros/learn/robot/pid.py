@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, fields
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -79,7 +80,9 @@ def train(material: Material) -> Lesson:
     tuned = tune(seen, default, WIDEST_TUNING, material.progress)
 
     before, after = (np.sqrt(np.sum(held(each).full() ** 2, axis=0)) for each in (default, tuned))
-    scores = {"pid": {"default": np.linalg.norm(before), "tuned": np.linalg.norm(after)}}
+    scores: dict[str, dict[str, Any]] = {
+        "pid": {"default": np.linalg.norm(before), "tuned": np.linalg.norm(after)}
+    }
     used = list(zip(fields(Gains), default, tuned, strict=True))[: 5 if base.takes_torque else 3]
     costs = [
         [n, f"{100 * a:.2f} cm", f"{100 * b:.2f} cm"]

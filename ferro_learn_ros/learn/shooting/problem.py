@@ -160,7 +160,7 @@ class Problem:
     def sizes(self, fit: Fit) -> Array:
         """Return how far each state ranges; one of its units if it never moves."""
         spread, level = fit.states.std(axis=0), np.abs(fit.states).mean(axis=0)
-        return np.where(spread > 1e-9 * level + 1e-14, spread, np.maximum(level, 1.0))
+        return np.asarray(np.where(spread > 1e-9 * level + 1e-14, spread, np.maximum(level, 1.0)))
 
     def refined(self, fit: Fit) -> Fit:
         """Return it with Runge–Kutta steps so short that their error is lost in the noise."""

@@ -52,8 +52,14 @@ def arm_example(
     pieces = [
         _PIECE.format(
             *mass * np.array([0.012, 0.01, 0.005]),
-            i=i, above=i - 1, axis=axis, offset=offset, mass=mass,
-            centre=centre, effort=effort, loss=effort / 80,
+            i=i,
+            above=i - 1,
+            axis=axis,
+            offset=offset,
+            mass=mass,
+            centre=centre,
+            effort=effort,
+            loss=effort / 80,
         )
         for i, (axis, offset, mass, centre, effort) in enumerate(_LINKS[:joints], start=1)
     ]
@@ -74,7 +80,7 @@ def arm_example(
         lag, slowness = path(time) - state[:joints], path(time, 1) - state[joints:]
         wish = path(time, 2) + _BANDWIDTH**2 * lag + 2 * _BANDWIDTH * slowness
         drift, gain = response(state, 0.0)
-        return np.linalg.solve(gain.reshape(joints, joints), wish - drift)
+        return np.linalg.solve(gain.reshape(joints, joints), wish - drift).astype(float)
 
     start, noise = np.append(path(0), path(0, 1)), np.repeat([0.0002, 0.005], joints)
     log = logged(machine, truth, start, control, np.arange(1000) / 100, noise, rng)
