@@ -179,7 +179,8 @@ def _hastened(terrains: Terrains, haste: float) -> Terrains:
 
 
 def _split(runs: Sequence[Felt]) -> tuple[list[Felt], list[Felt]]:
-    """Hold out every fourth run; or of a lone one, its last quarter."""
+    """Hold out every fourth run, but never the longest; or of a lone one, its last quarter."""
+    runs = sorted(runs, key=lambda run: len(run.times), reverse=True)
     if len(runs) > 1:
         held = list(runs[1::_HELD_EVERY])
         return [run for i, run in enumerate(runs) if i % _HELD_EVERY != 1], held
