@@ -81,7 +81,7 @@ class _Choice:
         self._total = here.cost + weights @ (here.hessian @ weights - 2 * here.gradient)
         self._count = count
         # Errors that are down to their floor count as that floor, and as more than rounding.
-        self._floor = max(count - here.cost, 0) + 1e-11 * self._total + 1e-300
+        self._floor: float = max(float(count - here.cost), 0) + 1e-11 * self._total + 1e-300
 
     def best(self, chosen: Mask) -> Array:
         """Return the best weights that local search finds.
@@ -109,7 +109,7 @@ class _Choice:
     def _score(self, terms: list[int]) -> float:
         explained = float(self._target[terms] @ self._solve(terms, self._target[terms]))
         # It takes longer to name a late term, so of two equal fits the simpler wins.
-        price = _SIGNIFICANT * len(terms) + 2 * np.log1p(terms).sum()
+        price = _SIGNIFICANT * len(terms) + 2 * float(np.log1p(terms).sum())
         return float(self._count * math.log(max(self._total - explained, 0) + self._floor) + price)
 
     def _grown(self, terms: list[int]) -> list[int]:
