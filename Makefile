@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt package.xml ferro_learn_ros/nodes/table.py \
 	msg $(wildcard msg/* cmake/*)
+# ARGS may select tests from only one of the two runs, and pytest ends an empty run with 5.
+MAY_BE_NONE = $(if $(ARGS),|| [ $$? = 5 ])
 
 # .venv has a ROS of its own, from PyPI, which must not meet one that the shell has sourced.
 unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE
@@ -19,8 +21,8 @@ demo: .venv/demo.stamp
 setup: .venv/all.stamp
 
 test: lint
-	$(BIN)/pytest -m "not dds" --numprocesses 2 --dist loadfile $(ARGS)
-	$(BIN)/pytest -m dds $(ARGS)
+	$(BIN)/pytest -m "not dds" --numprocesses 2 --dist loadfile $(ARGS) $(MAY_BE_NONE)
+	$(BIN)/pytest -m dds $(ARGS) $(MAY_BE_NONE)
 
 lint: setup
 	$(BIN)/ruff check

@@ -14,13 +14,17 @@ from onnx import TensorProto, helper, numpy_helper
 
 from ferro_learn_ros.export.stages import run_in_stages
 from ferro_learn_ros.export.step import Step
+from ferro_learn_ros.model.onnx_recorder import IR_VERSION, OPSET
 from ferro_learn_ros.model.tape import Operations
 
-_OPSET, _IR_VERSION = 13, 8
 _DIRECT = {
     **{name.lower(): name for name in ("Add", "Sub", "Mul", "Div", "Neg", "Pow", "Sqrt", "Sin")},
     **{name.lower(): name for name in ("Exp", "Log", "Tanh", "Sign", "Floor", "Ceil")},
-    "constpow": "Pow", "fabs": "Abs", "fmin": "Min", "fmax": "Max", "assign": "Identity",
+    "constpow": "Pow",
+    "fabs": "Abs",
+    "fmin": "Min",
+    "fmax": "Max",
+    "assign": "Identity",
 }
 
 
@@ -40,8 +44,8 @@ def render(step: Step) -> bytes:
     outputs = [batch("next_state", widths["state"])]
     model = helper.make_model(
         helper.make_graph(graph.nodes, "step", inputs, outputs, list(graph.constants.values())),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
         producer_name="ferro_learn_ros",
     )
     metadata = {"dt": step.dt, **step.names()}

@@ -78,10 +78,10 @@ class _Choice:
         self._norms = np.sqrt(np.maximum(np.diag(here.hessian), 1e-300))
         self._gram = here.hessian / np.outer(self._norms, self._norms)
         self._target = (here.hessian @ weights - here.gradient) / self._norms
-        self._total = here.cost + weights @ (here.hessian @ weights - 2 * here.gradient)
+        self._total = here.cost + float(weights @ (here.hessian @ weights - 2 * here.gradient))
         self._count = count
         # Errors that are down to their floor count as that floor, and as more than rounding.
-        self._floor: float = max(float(count - here.cost), 0) + 1e-11 * self._total + 1e-300
+        self._floor = max(count - here.cost, 0) + 1e-11 * self._total + 1e-300
 
     def best(self, chosen: Mask) -> Array:
         """Return the best weights that local search finds.
