@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,6 +29,8 @@ _ITERATIONS = 30
 _HORIZON, _HORIZON_STEPS, _HORIZON_ROUNDS = 1.5, 40_000, 3
 """The same for whole rollouts, which last about this many s at most."""
 _FEWEST_ROLLOUTS = 10
+_FINER = 3
+"""Steps that may replace one. They tell apart the impacts of a clatter."""
 _CLEAR_GAIN = 2.0
 """Standard errors, between rollouts."""
 
@@ -73,14 +76,15 @@ def _fit_parameters(machine: ContactMachine, runs: Sequence[Run], job: Job) -> O
         # As widely as single windows disagree.
         spread = np.sqrt(np.diag(outcome.covariance) * len(windows.first))
         spread *= [each.identified for each in outcome.parameters.values()]
-        outcome = _moved(outcome, _for_rollouts(data, steps, matching.values, spread, rng))
+        values, longest = _for_rollouts(data, steps, matching.values, spread, rng)
+        outcome = replace(_moved(outcome, values), longest_step=longest)
     return outcome
 
 
 def _for_rollouts(
     data: Data, steps: Steps, values: Array, spread: Array, rng: np.random.Generator
-) -> Array:
-    """Return the values that best predict the positions over whole runs, if clearly better.
+) -> tuple[Array, float]:
+    """Return the values and the longest step that best predict the positions over whole runs.
 
     Where rigid contact is only near the truth, no values are right, and those that match short
     windows best need not predict best. Whole rollouts are chaotic, so only smoothing can descend.
@@ -90,13 +94,13 @@ def _for_rollouts(
     moving = ca.which_depends(machine.measure(x, u, p), x[list(machine.mechanism.speeds)], 1, True)
     posed = ~np.array(moving) & data.samples.seen.any(axis=0)
     if len(windows.first) < _FEWEST_ROLLOUTS or not (posed.any() and spread.any()):
-        return values
+        return values, math.inf
     # Measurements that share a unit are one distance, so a level that barely moves has little say.
     units = np.array([machine.file.units.get(name, name) for name in machine.measured])
     groups = [posed & (units == unit) for unit in np.unique(units[posed])]
 
-    def misses(cloud: Array) -> Array:
-        squares = np.nan_to_num(data.errors(windows, steps, cloud)) ** 2
+    def misses(cloud: Array, parts: int = windows.parts) -> Array:
+        squares = np.nan_to_num(data.errors(replace(windows, parts=parts), steps, cloud)) ** 2
         each = [np.sqrt(squares[..., group].sum(axis=3)).sum(axis=2) for group in groups]
         return np.asarray(np.stack(each, axis=2) / windows.counts[:, None])
 
@@ -108,7 +112,12 @@ def _for_rollouts(
 
     found = anneal(costs, values, data.bounds, rng, rounds=_HORIZON_ROUNDS, spread=spread)
     gains = np.sum((before - misses(found[None])[0]) / unit, axis=1)
-    return found if gains.mean() > _CLEAR_GAIN * gains.std() / np.sqrt(len(gains)) else values
+    best = found if gains.mean() > _CLEAR_GAIN * gains.std() / np.sqrt(len(gains)) else values
+    parts = _FINER * windows.parts
+    if np.sum(misses(best[None], parts) / unit) >= costs(best[None])[0]:
+        return best, math.inf
+    # With a little to spare, or a rounded dt would take one step more.
+    return best, 1.01 * float(np.median(data.samples.steps)) / parts
 
 
 def _moved(outcome: Outcome, values: Array) -> Outcome:
