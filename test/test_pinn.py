@@ -112,9 +112,25 @@ def test_a_killed_search_resumes_and_its_winner_is_reused_for_the_class(monkeypa
     assert shares[0] == 3 / 8
     assert winner.width == max(each.width for each in tried) > 8
     other_bounds = FILE.model_copy(update={"parameters": {}})
-    assert search.choose(Toy(), other_bounds, Job())[0] == winner
+    assert search.choose(Toy(), other_bounds, Job())[0].width == winner.width
     other_class = FILE.model_copy(update={"equations": {"x": "v", "v": "-k*x"}})
     assert search.choose(Toy(), other_class, Job()) == (Toy.default, [])
+
+
+def test_another_problem_inherits_neither_the_scores_nor_a_loss_for_clean_logs(
+    monkeypatch, tmp_path
+):
+    run_search(monkeypatch, Toy(), Job(search=2))
+    (path,) = tmp_path.rglob("*.json")
+    lucky = Toy.default.model_copy(update={"width": 14, "loss": "squared"})
+    memory = search.Memory.model_validate_json(path.read_text())
+    memory.trials.append(search.Trial(architecture=lucky, score=-99))
+    path.write_text(memory.model_dump_json())
+    assert search.choose(Toy(), FILE, Job())[0] == lucky
+    mended, toy = FILE.model_copy(update={"hold": True}), Toy()
+    assert search.choose(toy, mended, Job())[0] == lucky.model_copy(update={"loss": "log"})
+    run_search(monkeypatch, toy, Job(search=1, seed=1))
+    assert [each.score > -99 for each in memory.model_validate_json(path.read_text()).trials] == [1]
 
 
 def test_trials_go_to_an_executor_and_a_damaged_memory_is_reported(monkeypatch, tmp_path):
