@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -13,9 +12,10 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import SystemFile
@@ -53,7 +53,7 @@ class Trial(BaseModel):
     """One architecture, tried."""
 
     architecture: Architecture
-    score: float
+    score: FiniteFloat
 
 
 class Memory(BaseModel):
@@ -61,9 +61,9 @@ class Memory(BaseModel):
 
     format: Literal[1] = 1
     data: str = ""
-    """A digest of the measurements, for scores compare only on the same ones."""
+    """A digest of the problem, for scores compare only on the same one."""
     trials: list[Trial] = []
-    spent: float = 0.0
+    spent: FiniteFloat = Field(default=0.0, ge=0.0)
     """s, by a search that has not ended."""
 
     @property
@@ -76,24 +76,30 @@ class Memory(BaseModel):
 def choose(task: Task, file: SystemFile, job: Job) -> tuple[Architecture, list[Finding]]:
     """Return the architecture to train: a new search's winner, an earlier one's, or the default."""
     path, findings = _path(file), []
+    # The seed decides what is held out; constants, bounds and boundaries, what can be reached.
+    data = _digest(repr((file, job.seed)).encode() + task.readings.tobytes())
     try:
         memory = Memory.model_validate_json(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         memory = Memory()
     except (OSError, ValidationError):
         memory = Memory()
-        message = f"{path} is damaged, or of a newer version, and is not used. Delete it."
+        message = (
+            f"{path} is damaged or of a newer version, and was not used. --search replaces it."
+        )
         findings.append(Finding("search_unreadable", "warning", message))
     if job.search:
-        memory = _search(task, memory, job, lambda each: _save(each, path))
+        memory = _search(task, memory, data, job, lambda each: _save(each, path))
     if winner := memory.winner:
+        if memory.data != data:  # Any loss can win on a clean log, and this one may have outliers.
+            winner = winner.model_copy(update={"loss": task.default.loss})
         message = (
             f"The PINN has {winner.depth} × {winner.width} {winner.activation} units, the best of "
             f"{len(memory.trials)} trials on held-out data. To forget that, delete {path}."
         )
         findings.append(Finding("architecture", "info", message))
     elif job.search:
-        message = "No trial ended in time, so the default network is used. Give --search longer."
+        message = "No trial gave a score, so the default network is used. Give --search longer."
         findings.append(Finding("search_too_short", "warning", message))
     return winner or task.default, findings
 
@@ -110,13 +116,14 @@ def score(task: Task, architecture: Architecture, deadline: float) -> float | No
         return _FAILED
     logs = [math.log(each) for each in errors if each > 0]
     haste = _HASTE * math.log(1 + time.process_time() - start)
-    return sum(logs) / len(logs) + haste if logs else _FAILED
+    return min(sum(logs) / len(logs) + haste, _FAILED) if logs else _FAILED
 
 
-def _search(task: Task, earlier: Memory, job: Job, save: Callable[[Memory], None]) -> Memory:
+def _search(
+    task: Task, earlier: Memory, data: str, job: Job, save: Callable[[Memory], None]
+) -> Memory:
     if not math.isfinite(job.search):
         raise InputError("--search takes a number of seconds, such as 60.")
-    data = hashlib.sha256(task.readings.tobytes()).hexdigest()[:20]
     memory = earlier if earlier.data == data else Memory(data=data)
     study, space = _study(task, memory, earlier.winner, job.seed)
     start = time.time() - memory.spent
@@ -134,9 +141,10 @@ def _search(task: Task, earlier: Memory, job: Job, save: Callable[[Memory], None
             if (result := future.result()) is not None:
                 study.tell(asked, result)
                 memory.trials.append(Trial(architecture=Architecture(**asked.params), score=result))
-                memory.spent = time.time() - start
-                save(memory)
-    if not memory.trials:
+                memory.spent = max(time.time() - start, 0.0)
+                if memory.winner:  # Failures alone must not displace an earlier search's winner.
+                    save(memory)
+    if not memory.winner:
         return earlier
     memory.spent = 0.0
     save(memory)
@@ -186,16 +194,18 @@ def _at_once(function: Callable[..., float | None], *arguments: Any) -> Future[f
 def _path(file: SystemFile) -> Path:
     """Name a class by its equations, whatever the constants, the bounds and the log's columns."""
     laws = (file.template, file.states, file.definitions, file.equations, file.constraints)
-    digest = hashlib.sha256(repr(laws).replace(" ", "").encode()).hexdigest()[:20]
+    digest = _digest(repr(laws).replace(" ", "").encode())
     return cache_folder() / "pinn" / f"{digest}.json"
 
 
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]
+
+
 def _save(memory: Memory, path: Path) -> None:
-    aside = path.with_suffix(f".{os.getpid()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        aside.write_text(memory.model_dump_json(indent=1))
-        aside.replace(path)
+        write_whole(path, memory.model_dump_json(indent=1))
     except OSError as error:
         raise InputError(
             f"--search cannot keep its trials in {path.parent}: {error.strerror}. Set "
