@@ -59,7 +59,7 @@ class Operator:
             has = ", ".join(f"{name[:80]} {each.shape}" for name, each in inputs.items())
             raise InputError(
                 f"{path}: its inputs must be the floats field [1, {wanted[1]}, {cells}] and time "
-                f"[1], but are {has}. Wrap it as docs/fields.md shows."
+                f"[1], but are {has}. Wrap it as docs/fields.md describes."
             )
         self._shape = tuple(shape)
         self._types = {name: _TYPES[each.type] for name, each in inputs.items()}
@@ -69,28 +69,29 @@ class Operator:
         rng, training = np.random.default_rng(course.task.seed), course.training
         parts = [self._frames(course, run, rng) for run in range(len(course.task.records))]
         runs, points, targets = (np.concatenate(each) for each in zip(*parts, strict=True))
+        if not np.isfinite(targets).all():
+            return self._unused("gives values that are not finite")
         sizes = np.where(np.ptp(targets, axis=0) > 0, targets.std(axis=0), 1.0)
         sites = course.windows.locate(runs, points)
         frames = Term(course.field.values, sites, targets, np.ones(targets.shape))
         taught = replace(training, data=frames, scales=sizes, noise=0.1 * sizes)
-        if np.isfinite(targets).all():
-            taught.descend(_ITERATIONS, 0.03)
-            errors = np.array([spread(each) for each in taught.errors(training.data).T])
-            miss = float(np.max(errors / course.signal))
-        else:
-            miss = np.inf
-        if miss > _USELESS:
-            message = (
-                f"{self._path.name} misses the measurements by {miss:.0%} of their spread, and is "
-                "left out. Check its units, its axes and the order of its channels."
-            )
-            return Finding("initial_guess_unused", "warning", message)
+        taught.descend(_ITERATIONS, 0.03)
+        errors = np.array([spread(each) for each in taught.errors(training.data).T])
+        if (miss := float(np.max(errors / course.signal))) > _USELESS:
+            return self._unused(f"misses the measurements by {miss:.0%} of their spread")
         training.weights = taught.weights
         training.scales = np.where(training.scales > 0, training.scales, np.std(targets, axis=0))
         # The networks have yet to see the data again, which must not look like outliers.
         training.noise = np.maximum(training.noise, errors)
         message = f"Started from {self._path.name}, which misses the measurements by {miss:.1%}."
         return Finding("initial_guess", "info", message)
+
+    def _unused(self, fault: str) -> Finding:
+        message = (
+            f"{self._path.name} {fault}, and is left out. Check its units, its axes and the order "
+            "of its channels."
+        )
+        return Finding("initial_guess_unused", "warning", message)
 
     def _frames(self, course: Course, run: int, rng: Any) -> tuple[Array, Array, Array]:
         """Return the run, the point and the states of some cells of each frame."""
