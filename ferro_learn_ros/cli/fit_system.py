@@ -26,7 +26,7 @@ def fit_system(
     """Fit, save and print. Return whether the result is good."""
     file = read_system_file(system)
     with workflow.naming(str(system)):
-        if learner or job.method == "pinn" or job.search or is_field(file):
+        if job.method == "pinn" or job.search or is_field(file):
             require("learn")
     with progress_bar("Reading the logs") as progress:
         job = replace(job, progress=progress)
