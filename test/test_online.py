@@ -92,7 +92,17 @@ def test_a_missing_term_is_reported_and_the_state_still_follows():
     time, states = cart(5, spring=3000.0)
     result = replayed(CART, sensed(time, states))
     assert "poor_fit" in [each.code for each in result.findings]
+    assert not any(each.identified for each in result.parameters.values())
     assert np.std((result.track.columns["state"] - states)[200:, 0]) < 0.003
+
+
+def test_a_noisy_input_is_reported_and_does_not_move_the_jump():
+    run = sensed(*cart(8, jump=5.0))
+    run.inputs[:] += np.random.default_rng(1).normal(0, 6, run.inputs.shape)
+    result = replayed(CART, run)
+    assert [each.code for each in result.findings] == ["false_alarms"]
+    loaded = next(each for each in result.stretches if each.parameters["mass"].value > 50)
+    assert loaded.start == pytest.approx(5.0, abs=0.15)
 
 
 def test_an_angle_may_wrap_and_runs_share_their_parameters():

@@ -30,6 +30,10 @@ _TICK = 0.01
 """s. A faster log's samples are taken several at a time."""
 _CHANGED = 4.0
 """Standard deviations by which a parameter must differ across a jump, for it to be reported."""
+_DWARFED = 0.2
+"""A detection that moves the values by under this share of one soon after it was a false alarm."""
+_ALARMS, _ALARM_RATE = 3, 0.4
+"""False alarms that chance explains: in any log, and for each window of a long one."""
 
 
 @dataclass(frozen=True)
@@ -109,13 +113,8 @@ def replay_system(
     reader = Reader(machine, pretrained) if pretrained else None
     track = follow(machine, runs, envelope, reader, progress)
     stretches = _stretches(machine, times_of(runs), track, envelope.window)
-    return SystemReplay(
-        machine,
-        runs,
-        track,
-        stretches,
-        [*findings, *_findings(machine, track, stretches[-1].parameters)],
-    )
+    findings = [*findings, *_findings(machine, track, stretches, envelope.window)]
+    return SystemReplay(machine, runs, track, stretches, findings)
 
 
 def follow(
@@ -148,16 +147,36 @@ def times_of(runs: Sequence[Run]) -> Array:
     return np.concatenate([start + run.time for start, run in zip(starts, runs, strict=True)])
 
 
-def _stretches(machine: Machine, times: Array, track: Track, window: int) -> list[Stretch]:
-    """Split the log at the jumps across which some parameter is known to differ.
+def _onsets(machine: Machine, track: Track, window: int) -> list[int]:
+    """Return the first sample, and those at which the parameters may have jumped.
 
     Detections within a window of each other are one jump, and those of the first window are none.
     """
-    ages, values, stds = (track.columns[key] for key in ("jump", "values", "values_std"))
+    ages, values = track.columns["jump"], track.columns["values"]
+    found = np.sort((track.samples - ages)[ages > 0])
+    ends = np.minimum(found + window, np.append(found[1:], track.samples[-1]))
+    before, after = (values[np.searchsorted(track.samples, each)] for each in (found, ends))
+    moves = np.abs((after - before) / [each.std for each in machine.system.parameters]).max(axis=1)
     onsets = [0]
-    for onset in (track.samples - ages)[ages > 0].tolist():
-        if onset > onsets[-1] + window:
+    for index, onset in enumerate(found.tolist()):
+        largest = moves[index:][found[index:] <= onset + window].max()
+        if onset > onsets[-1] + window and moves[index] >= _DWARFED * largest:
             onsets.append(onset)
+    return onsets
+
+
+def _helped(track: Track) -> list[int]:
+    """Return the states whose equations do not describe the log."""
+    helped = np.median(track.columns["help"], axis=0) > NEEDS_HELP
+    return [index for index, each in enumerate(helped) if each]
+
+
+def _stretches(machine: Machine, times: Array, track: Track, window: int) -> list[Stretch]:
+    """Split the log at the jumps across which some parameter is known to differ."""
+    values, stds = track.columns["values"], track.columns["values_std"]
+    onsets, helped = _onsets(machine, track, window), _helped(track)
+    uses = zip(*machine.system.dynamics.jac_sparsity(0, 2).get_triplet(), strict=True)
+    unsound = {machine.system.parameters[index].name for state, index in uses if state in helped}
     ticks = np.searchsorted(track.samples, [*onsets[1:], len(times) - 1], side="right") - 1
     stretches: list[Stretch] = []
     for first, tick, last in zip(onsets, ticks, [ticks[0], *ticks], strict=False):
@@ -168,7 +187,12 @@ def _stretches(machine: Machine, times: Array, track: Track, window: int) -> lis
             machine.system.parameters, values[tick].tolist(), stds[tick].tolist(), strict=True
         )
         estimates = {
-            each.name: Estimate(value, std, each.unit, bool(std < IDENTIFIED_SHARE * each.std))
+            each.name: Estimate(
+                value,
+                std,
+                each.unit,
+                bool(std < IDENTIFIED_SHARE * each.std) and each.name not in unsound,
+            )
             for each, value, std in known
         }
         stretches.append(Stretch(float(start), float(track.time[tick]), estimates))
@@ -176,7 +200,7 @@ def _stretches(machine: Machine, times: Array, track: Track, window: int) -> lis
 
 
 def _findings(
-    machine: Machine, track: Track, estimates: Mapping[str, Estimate]
+    machine: Machine, track: Track, stretches: Sequence[Stretch], window: int
 ) -> Iterator[Finding]:
     if (lost := track.columns["lost"].astype(bool)).any():
         yield Finding(
@@ -191,17 +215,24 @@ def _findings(
             "info",
             f"The network's reading led to a better fit, last at {track.time[rescued][-1]:.2f} s.",
         )
-    helped = np.median(track.columns["help"], axis=0) > NEEDS_HELP
-    if names := [name for name, each in zip(machine.file.states, helped, strict=True) if each]:
+    alarms = np.count_nonzero(track.columns["jump"]) - (len(stretches) - 1)
+    if names := [machine.file.states[index] for index in _helped(track)]:
         yield Finding(
             "poor_fit",
             "warning",
             f"The equation of {listing(names)} does not predict the log to within its noise, so "
-            "the state follows the sensors, and the parameters may be off by more than their "
-            "intervals. Look for a missing term, a noisy input, or a sensor that is filtered.",
+            "the state follows the sensors, and the parameters in it are not identified. Look for "
+            "a missing term, a noisy input, or a sensor that is filtered.",
+        )
+    elif alarms > max(_ALARMS, _ALARM_RATE * track.samples[-1] / window):
+        yield Finding(
+            "false_alarms",
+            "warning",
+            f"{alarms} suspected jumps came to nothing, so the parameters may be off by more than "
+            "their intervals. Look for a noisy input or a small missing term; fit allows for both.",
         )
     for each in machine.system.parameters:
-        found = estimates[each.name]
+        found = stretches[-1].parameters[each.name]
         edge = min(found.value - each.lower, each.upper - found.value)
         if found.identified and edge < found.std / 10:
             yield Finding(
