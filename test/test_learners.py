@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import yaml
 from scipy.integrate import solve_ivp
+from test_export import DT as EXPORT_DT
+from test_export import export, with_c, with_onnx
 from typer.testing import CliRunner
 
 from ferro_learn_ros.cli.main import app
@@ -105,6 +107,17 @@ def test_a_steps_first_and_second_derivatives_match_finite_differences(models, l
         both = ca.Function("both", [z], [value, ca.jacobian(value, z)])
         differences = [(both(point + h)[0] - both(point - h)[0]).full() / 2e-5 for h in nudges]
         np.testing.assert_allclose(both(point)[1].full(), np.hstack(differences), atol=1e-6)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_a_learned_models_exports_follow_its_rollout(models, tmp_path, learner):
+    inputs = np.random.default_rng(0).uniform(-1, 1, (100, 1))
+    expected = load_model(models / learner).rollout([0.5, -1], inputs, EXPORT_DT)
+    for to, load in (("onnx", with_onnx), ("c", with_c)):
+        step, states = load(export(models / learner, to, tmp_path / to)), [expected[0]]
+        for held in inputs:
+            states.append(step(states[-1], held))
+        np.testing.assert_allclose(states, expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("learner", ["lagrangian", "hamiltonian"])
@@ -271,6 +284,15 @@ def test_logs_that_teach_nothing_give_no_model(tmp_path):
         assert (codes(result), result.bundle) == ([code], None)
 
 
+def test_a_short_log_is_reported_however_well_it_is_fitted(tmp_path):
+    rows = simulate(pendulum, [1, 0], 4)
+    result = fit("sindy", DRIVEN, write(tmp_path / "log.csv", rows[:80]))
+    assert (codes(result), result.bundle) == (["too_little_data"], None)
+    rows = simulate(lambda x, u: np.divide(pendulum(x, u), 2), [1, 0], 4, pace=0.5)
+    result = fit("sindy", DRIVEN, write(tmp_path / "log.csv", rows))
+    assert (codes(result), result.good) == (["too_little_data"], True)
+
+
 def test_a_model_whose_rollout_runs_away_is_not_kept(tmp_path):
     rows = simulate(lambda x, _: pendulum(x, 0, 0), [1, 0], 40)
     pumping = Polynomial.start(Scales(np.zeros(2), np.ones(2), np.ones(1)), [(0,), (1,)])
@@ -318,7 +340,7 @@ def test_evaluate_estimates_unmeasured_states_from_the_past_and_flags_a_runaway(
     assert [each.code for each in result.findings] == ["rollout_diverged"]
 
 
-def test_the_command_writes_a_report_and_needs_no_jax(models, log, tmp_path):
+def test_the_commands_write_a_report_and_need_no_jax(models, log, tmp_path):
     arguments = ["evaluate", str(models / "lagrangian"), str(log), "--horizon", "1"]
     done = CliRunner().invoke(app, [*arguments, "--out", str(tmp_path)])
     assert done.exit_code == 0
@@ -330,3 +352,9 @@ def test_the_command_writes_a_report_and_needs_no_jax(models, log, tmp_path):
     summary = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert summary["scores"]["model"]["relative_error"] < 0.02
     assert [each["code"] for each in summary["findings"]] == ["not_held_out"]
+
+    (tmp_path / "system.yaml").write_text(json.dumps(DRIVEN))
+    arguments = ["fit", log, "--system", tmp_path / "system.yaml", "--learner", "sindy"]
+    subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, check=True)
+    with pytest.raises(InputError, match="longest run lasts 24 s"):
+        evaluate_system(load_model(models / "sindy"), [log], 1e308, lambda *_: None)

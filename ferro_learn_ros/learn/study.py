@@ -32,6 +32,8 @@ from ferro_learn_ros.model.machine import Machine, build_machine
 
 _FEWEST_SAMPLES = 60
 """With fewer, what is held out is under ten samples, and proves nothing."""
+_SAMPLES_EACH = 30
+"""For each state and input. With fewer, a wrong model passes the test on what is held out."""
 _MANY_RUNS, _EVERY = 10, 7
 """Of this many runs, every seventh is held out."""
 _HELD = (0.55, 0.7)
@@ -57,14 +59,17 @@ def study(
     """Train by `learn`, and judge the model. The equations are fitted with a `given` part in."""
     outcome = Outcome(name, {}, converged=False)
     try:
-        taught, held = hold_out(runs)
+        taught, held = hold_out(runs, _variables(machine))
         physics = _fit_equations(attach(machine, given) if given else machine, taught, job)
         values = np.array([physics.parameters[key].value for key in machine.file.parameters])
         outcome = replace(outcome, parameters=physics.parameters)
         job.progress("Smoothing the logs", 0.0)
         motion = motion_of(machine, values, taught, physics.longest_step)
         lesson = Lesson(machine, values, motion, job)
-        return _judged(name, lesson, learn(lesson), physics, held, column_spread(runs))
+        outcome = _judged(name, lesson, learn(lesson), physics, held, column_spread(runs))
+        if outcome.converged and outcome.parts and not given:
+            outcome = replace(outcome, findings=_narrow(machine, motion, len(runs)))
+        return outcome
     except TooLittleDataError as error:
         finding = Finding("too_little_data", "error", f"{error} Record longer or livelier runs.")
     except (DivergedError, np.linalg.LinAlgError):
@@ -77,11 +82,11 @@ def study(
     return replace(outcome, findings=[finding])
 
 
-def hold_out(runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
+def hold_out(runs: Sequence[Run], variables: int = 0) -> tuple[list[Run], list[Run]]:
     """Return what to train on, and what to hold out."""
     samples = sum(int(np.isfinite(run.measured).any(axis=1).sum()) for run in runs)
-    if samples < _FEWEST_SAMPLES:
-        raise TooLittleDataError(f"A learner needs {_FEWEST_SAMPLES} samples, and got {samples}.")
+    if samples < (fewest := max(_FEWEST_SAMPLES, _SAMPLES_EACH * variables)):
+        raise TooLittleDataError(f"A learner needs {fewest} samples here, and got {samples}.")
     if len(runs) >= _MANY_RUNS:
         held = range(_EVERY // 2, len(runs), _EVERY)
         return [run for i, run in enumerate(runs) if i not in held], [runs[i] for i in held]
@@ -98,6 +103,27 @@ def hold_out(runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
     if not (taught and tested):
         raise TooLittleDataError("The runs are too short to hold a part of each out.")
     return taught, tested
+
+
+def _variables(machine: Machine) -> int:
+    return len(machine.file.states) + len(machine.file.inputs)
+
+
+def _narrow(machine: Machine, motion: Motion, runs: int) -> list[Finding]:
+    """Warn of logs with fewer swings and fresh starts than there are variables to tell apart.
+
+    What is held out then lies on the same short path, and cannot show a wrong model.
+    """
+    duration = sum(track.time[-1] - track.time[0] for track in motion.tracks)
+    swings = duration * motion.frequency / math.tau
+    if swings + runs >= _variables(machine):
+        return []
+    message = (
+        f"Training saw about {swings:.1f} swings of the fastest state, which is few for "
+        f"{_variables(machine)} states and inputs. The model may hold only along these very runs. "
+        "Record more, and check it on another log with `ferro-learn evaluate`."
+    )
+    return [Finding("too_little_data", "warning", message)]
 
 
 def _fit_equations(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:

@@ -48,6 +48,8 @@ def evaluate_system(
 ) -> Evaluation:
     """Predict up to `horizon` seconds ahead, from starts all over the logs."""
     runs, findings = read_all(logs, bundle.machine)
+    if horizon and horizon > (longest := max(run.duration for run in runs)):
+        raise InputError(f"--horizon: the longest run lasts {longest:.3g} s. Give less than that.")
     models = {MODEL: bundle.machine}
     if bundle.parts and not bundle.physics.unknown:
         models[PHYSICS] = bundle.physics

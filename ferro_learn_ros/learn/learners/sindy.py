@@ -50,8 +50,12 @@ def train(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
         trained = lesson.match_trajectories(rates, start, 50, sparse=True)
         found = library.with_weights(trained.weights).pruned()
         equations = _equations(machine, wiring, found)
-        rows = [("equations:",), *((f"  {state}: {text}",) for state, text in equations.items())]
-        section = Section("Equations", "These can be pasted into the system file.", table=rows)
+        rows = [(f"  {state}: {text}",) for state, text in equations.items()]
+        if machine.file.template:
+            section = Section("Terms that add to the template's rates", table=rows)
+        else:
+            use = "These can be pasted into the system file."
+            section = Section("Equations", use, table=[("equations:",), *rows])
         return Learned(residual.part("sindy", found), {"equations": equations}, [section])
 
     return study("sindy", machine, runs, job, learn)
@@ -73,14 +77,15 @@ def _monomials(wiring: Wiring, degree: int | None) -> list[Term]:
 
 
 def _equations(machine: Machine, wiring: Wiring, found: Polynomial) -> dict[str, str]:
-    """Return every equation, with the terms that were found after the known ones."""
+    """Return every equation with the terms that were found; for a template, those alone."""
 
     def factor(feature: int, power: int) -> str:
         text = " ".join(wiring.features[feature].split())
         bare = NAME.fullmatch(text.replace("(", "", 1).removesuffix(")"))  # x, or sin(x)
         return f" * {text if bare else f'({text})'}" + (f"**{power}" if power > 1 else "")
 
-    equations = {name: " ".join(text.split()) for name, text in machine.file.equations.items()}
+    known = {} if machine.file.template else machine.file.equations
+    equations = {name: " ".join(text.split()) for name, text in known.items()}
     for state, coefficients in zip(wiring.learned, found.coefficients.T, strict=True):
         text = equations.get(state, "")
         for term, value in zip(found.terms, coefficients, strict=True):
