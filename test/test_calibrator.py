@@ -75,3 +75,14 @@ def test_what_is_not_excited_is_neither_identified_nor_forgotten():
 
 def test_it_stays_inside_its_bounds():
     assert Line(upper=1.5).feed(50, slope=2.0)["slope"].value == pytest.approx(1.5)
+
+
+def test_a_slight_model_error_does_not_carry_off_values_that_show_only_as_a_sum():
+    values, data = ca.SX.sym("values", 2), ca.SX.sym("data")
+    error = values[0] + (1 + 0.002 * data) * values[1] - 0.05 * data  # as if the second were 25
+    parameters = [Parameter(name, "", 0.0, 1.0) for name in "ab"]
+    calibrator = RollingCalibrator(parameters, ca.Function("error", [values, data], [error]), [])
+    for step in range(1000):
+        segment = Segment(0.1 * step, np.array([(-1.0) ** step]), 0.1, 1, frozenset("ab"))
+        calibrator.add(segment, window=1.0, memory=2.0)
+    assert np.abs(calibrator.vector).max() < 0.3

@@ -275,6 +275,8 @@ class RollingCalibrator:
             fading = self._window.excited(count) * SEGMENT_TIME / memory
             variances = np.minimum(np.linalg.inv(information).diagonal(), 1.0)
             self._widen(np.sqrt(fading * variances * (1 - variances)))
+            # What fades returns to its first guess, or a value that never shows would wander off.
+            self._prior_mean = self._prior_mean * np.exp(-fading * variances / 2)
         self._window.drop(count)
 
     def _widen(self, doubt: Array) -> None:
