@@ -1,12 +1,15 @@
 """The inverse engine, on logs that SciPy integrates from equations of the tests' own."""
 
+import json
 import math
 
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.signal import lfilter
+from typer.testing import CliRunner
 
+from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.identify import judge_solution
@@ -172,13 +175,30 @@ def test_a_machine_at_rest_identifies_nothing():
     assert not any(each.identified for each in result.parameters.values())
 
 
+def test_dry_friction_written_with_sign_is_found_though_the_mass_sticks():
+    time, centre, start = np.linspace(0, 10, 500), 0.06, 1.0
+    x, half = np.zeros(500), math.pi / math.sqrt(10)
+    for swing in range(11):  # Each half swing is a cosine about where friction balances the spring.
+        middle = math.copysign(centre, start) if abs(start) > centre else start
+        since = time - swing * half
+        x = np.where(since >= 0, middle + (start - middle) * np.cos(math.sqrt(10) * since), x)
+        start = 2 * middle - start
+    bounds = {"k": [0, 30], "c": [0, 1], "f": [0, 2]}
+    file = system({"x": "v", "v": "-k*x - c*v - f*sign(v)"}, bounds)
+    result = fit(file, {"time": time, "x": np.random.default_rng(0).normal(x, 0.005)})
+    assert_found(result, 0.01, k=10, f=0.6)
+    rolled = result.bundle.rollout([1, 0], np.zeros((499, 0)), time[1])
+    assert rolled[:, 0] == pytest.approx(x, abs=0.01)
+
+
 def test_a_wrong_model_gets_a_report_and_no_model(tmp_path):
     result = fit(system({"x": "v", "v": "-k*x"}, {"k": [0, 30]}), SWING)
     assert (result.good, result.bundle, result.parameters["k"].identified) == (False, None, False)
     assert "term like v in the equation of v" in codes(result)["poor_fit"].message
     report = result.save(tmp_path / "model")
     assert "poor_fit" in report.read_text()
-    assert list(report.parent.iterdir()) == [report]
+    assert list(tmp_path.iterdir()) == [report] == [result.save(tmp_path / "model")]
+    assert fit(SPRING, SWING).save(tmp_path / "model") == tmp_path / "model" / "report.html"
 
 
 def test_an_imperfect_model_is_kept_with_a_warning_and_wide_intervals():
@@ -214,6 +234,20 @@ def test_a_push_is_told_from_free_motion_and_measured_in_newtons():
     assert (contact["start"], contact["end"]) == pytest.approx((6, 7), abs=0.15)
     assert contact["peak"]["F"] == pytest.approx(80, rel=0.5)
     assert_found(result, 0.01, m=42, d=30)
+
+
+def test_the_command_saves_a_pinns_fit_which_agrees_with_shooting(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "spring.yaml").write_text(json.dumps(SPRING))
+    np.savetxt("log.csv", np.c_[SWING["time"], SWING["x"]], "%g", ",", header="time,x", comments="")
+    command = "fit log.csv --system spring.yaml --method pinn --out model --json"
+    done = CliRunner().invoke(app, command.split())
+    assert (done.exit_code, json.loads(done.stdout)["method"]) == (0, "pinn")
+    saved = load_model("model").manifest.parameters
+    for name, shot in fit(SPRING, SWING).parameters.items():
+        assert saved[name].value == pytest.approx(shot.value, abs=0.5 * shot.std)
+        assert saved[name].std == pytest.approx(shot.std, rel=0.2)
 
 
 def test_another_methods_values_are_judged_as_they_are():

@@ -17,6 +17,7 @@ from ferro_learn_ros.learn.shooting.account import Account, account_for
 from ferro_learn_ros.learn.shooting.horizon import settle
 from ferro_learn_ros.learn.shooting.problem import Problem
 from ferro_learn_ros.learn.shooting.report import sections_of
+from ferro_learn_ros.learn.shooting.rounding import with_round_signs
 from ferro_learn_ros.learn.shooting.search import search
 from ferro_learn_ros.learn.shooting.start import fit_at
 from ferro_learn_ros.logs.runs import Run
@@ -33,6 +34,8 @@ _REASONS = {
 def identify(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
     """Check that the problem is well posed, solve it, and say what the result is worth."""
     findings = check_posed(machine, runs)
+    with np.errstate(all="ignore"):
+        machine = with_round_signs(machine, runs)
     problem = Problem(machine, runs)
     asked = "pinn" if job.search else job.method
     if asked == "auto":

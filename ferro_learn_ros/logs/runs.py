@@ -28,10 +28,11 @@ _Series = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class Run:
-    """One unbroken stretch. Times rise strictly, and count from its first sample in the log."""
+    """One unbroken stretch, from the first sample at which every input is known."""
 
     name: str
     time: Array
+    """s since the run began in the log, rising strictly. The first may be above zero."""
     inputs: Array
     """(samples, inputs), all finite."""
     measured: Array

@@ -74,14 +74,17 @@ class SystemFit:
         return MachineBundle(manifest, outcome.parts)
 
     def save(self, folder: str | Path) -> Path:
-        """Save the model, if there is one, and a report. Return the report's path."""
+        """Save the model and its report, and return the report's path.
+
+        A failed fit leaves only a report, beside the folder, which stays free for the next try.
+        """
         from ferro_learn_ros.workflows.sections import write_sections  # matplotlib is slow to load.
 
         folder, logs = check_destination(Path(folder)), self.origin.logs
-        report = folder / "report.html"
         if bundle := self.bundle:
             save_model(bundle, folder)
-        folder.mkdir(parents=True, exist_ok=True)  # A failed fit's report shows why it failed.
+        report = folder / "report.html" if bundle else Path(f"{folder}.failed.html")
+        report.parent.mkdir(parents=True, exist_ok=True)
         title = f"Fit to {', '.join(logs[:3])}{' and more' * (len(logs) > 3)}"
         subtitle = f"{self.origin.duration:.4g} s of data, fitted by {self.outcome.method}."
         write_sections(

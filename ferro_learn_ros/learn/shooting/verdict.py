@@ -22,6 +22,8 @@ _NOTICEABLE = 0.01
 """A misfit that real machines seldom get under."""
 _ROUNDING = 1e-5
 """A misfit that is only the integrator's, in data without noise."""
+_WHOLE = 0.99
+"""A misfit that is no better than a constant's."""
 _HINT = 0.7
 """Of the misfit: what a lacking term must explain to be named."""
 _OUTLIER = 5.0
@@ -35,7 +37,7 @@ def findings_of(account: Account, estimates: Sequence[Estimate]) -> Iterator[Fin
     if not account.converged:
         message = (
             "The search stopped short of a minimum, so no model is saved. Narrow the bounds or "
-            "give guesses, and write sharp steps such as sign(v) as tanh(v / 0.01)."
+            "give guesses, and soften any sharp step in the equations."
         )
         yield Finding("not_converged", "error", message)
     if account.event == "jump":
@@ -152,7 +154,8 @@ def _misfit(account: Account) -> Iterator[Finding]:
         return
     worst = int(np.argmax(settled.misfit))
     share, name = settled.misfit[worst], problem.machine.measured[worst]
-    size = f"Beyond white noise, the equations miss {name} by {100 * share:.2g}% of its spread."
+    amount = f"{100 * share:.2g}% of" if share < _WHOLE else "all of"
+    size = f"Beyond white noise, the equations miss {name} by {amount} its spread."
     mend = "Look for a missing term or state, a wrong sign, a delay, or bounds that are too narrow."
     if account.lack and account.lack.share > _HINT:
         terms = " and ".join(f"{term} in the equation of {to}" for to, term in account.lack.terms)
