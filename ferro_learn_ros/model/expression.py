@@ -99,6 +99,7 @@ class _Walker:
         raise InputError(
             f"'{name[:80]}' is no state, input, parameter, constant or earlier definition. "
             + suggest(name[:80], [*self._values, "pi"])
+            + " To use the log's time, list its column under inputs." * (name in ("t", "time"))
         )
 
     def _call(self, name: str, arguments: list[ast.expr]) -> Any:
