@@ -103,9 +103,9 @@ def account_for(settled: Settled, progress: Progress) -> Account:
         settled, at, values, _evidence(at), promise < _STUCK, event, lack, rivals=rivals
     )
     disturbed = not settled.exact and is_disturbed(at)
-    if settled.exact or disturbed or event or not at.fit.free.any():
+    if settled.exact or disturbed or event:
         return _without_inactive_terms(replace(account, disturbed=disturbed))
-    if not (best := predict_best(at)):
+    if not at.fit.free.any() or not (best := predict_best(at)):
         return account
     evidence = evidence_of(best.jacobian, best.residuals, box.scale(best.values))
     rivals = [*rivals, settled.tight.fit.values]
