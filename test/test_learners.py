@@ -284,6 +284,15 @@ def test_logs_that_teach_nothing_give_no_model(tmp_path):
         assert (codes(result), result.bundle) == ([code], None)
 
 
+def test_a_wild_value_does_not_spoil_a_fit(tmp_path):
+    rows = simulate(pendulum, [1.2, 0], 16)
+    rows[100, 1] += 2.5
+    result = fit("sindy", DRIVEN, write(tmp_path / "log.csv", rows, 0.003, "time,q,_,torque"))
+    assert codes(result) == ["outliers"]
+    rate = result.bundle.system.dynamics([1, 0.5], 0.3, [], 0).full().ravel()
+    np.testing.assert_allclose(rate, pendulum([1, 0.5], 0.3), rtol=0.01)
+
+
 def test_a_short_log_is_reported_however_well_it_is_fitted(tmp_path):
     rows = simulate(pendulum, [1, 0], 4)
     result = fit("sindy", DRIVEN, write(tmp_path / "log.csv", rows[:80]))

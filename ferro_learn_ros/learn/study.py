@@ -22,6 +22,7 @@ from ferro_learn_ros.learn.forecast import (
 )
 from ferro_learn_ros.learn.lesson import Learned, Lesson
 from ferro_learn_ros.learn.outcome import Job, Outcome
+from ferro_learn_ros.learn.shooting.samples import Samples
 from ferro_learn_ros.learn.tracks import Motion, TooLittleDataError, motion_of
 from ferro_learn_ros.learn.training import DivergedError
 from ferro_learn_ros.logs.runs import Run
@@ -34,6 +35,10 @@ _FEWEST_SAMPLES = 60
 """With fewer, what is held out is under ten samples, and proves nothing."""
 _SAMPLES_EACH = 30
 """For each state and input. With fewer, a wrong model passes the test on what is held out."""
+_SHARP = 0.04
+"""Of a column's spread: the least noise against which a spike is judged. Sharp turns then stay."""
+_MOST_SPIKES = 0.03
+"""Of a column's samples. More are its own sharp motion, which must be learned."""
 _MANY_RUNS, _EVERY = 10, 7
 """Of this many runs, every seventh is held out."""
 _HELD = (0.55, 0.7)
@@ -58,6 +63,7 @@ def study(
 ) -> Outcome:
     """Train by `learn`, and judge the model. The equations are fitted with a `given` part in."""
     outcome = Outcome(name, {}, converged=False)
+    runs, remarks = _without_spikes(machine, runs)
     try:
         taught, held = hold_out(runs, _variables(machine))
         physics = _fit_equations(attach(machine, given) if given else machine, taught, job)
@@ -68,8 +74,8 @@ def study(
         lesson = Lesson(machine, values, motion, job)
         outcome = _judged(name, lesson, learn(lesson), physics, held, column_spread(runs))
         if outcome.converged and outcome.parts and not given:
-            outcome = replace(outcome, findings=_narrow(machine, motion, len(runs)))
-        return outcome
+            remarks += _narrow(machine, motion, len(runs))
+        return replace(outcome, findings=[*outcome.findings, *remarks])
     except TooLittleDataError as error:
         finding = Finding("too_little_data", "error", f"{error} Record longer or livelier runs.")
     except (DivergedError, np.linalg.LinAlgError):
@@ -103,6 +109,20 @@ def hold_out(runs: Sequence[Run], variables: int = 0) -> tuple[list[Run], list[R
     if not (taught and tested):
         raise TooLittleDataError("The runs are too short to hold a part of each out.")
     return taught, tested
+
+
+def _without_spikes(machine: Machine, runs: Sequence[Run]) -> tuple[list[Run], list[Finding]]:
+    """Drop wild values. A single one would pass for noise, and blur the smoothing of all runs."""
+    samples = Samples.of(machine, runs)
+    noise = np.maximum(samples.roughness, _SHARP * samples.spread)
+    wild = samples.seen & np.isnan(samples.without_spikes(samples.continuous, noise))
+    wild &= wild.sum(axis=0) <= _MOST_SPIKES * samples.seen.sum(axis=0)
+    kept = [
+        replace(run, measured=np.where(wild[rows], np.nan, run.measured))
+        for run, rows in zip(runs, samples.slices, strict=True)
+    ]
+    message = f"Values that lie far from their neighbours were left out: {wild.sum()}."
+    return kept, [Finding("outliers", "info", message)] if wild.any() else []
 
 
 def _variables(machine: Machine) -> int:
