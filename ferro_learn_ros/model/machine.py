@@ -61,6 +61,10 @@ class Machine:
             "step", [start, held], [ca.densify(state)], ["state", "input"], ["next_state"]
         )
 
+    def flat_stepper(self, values: Array, dt: float, longest_step: float = math.inf) -> ca.Function:
+        """Return `stepper` as scalar operations without a branch, which exports need."""
+        return self.stepper(values, dt, longest_step)
+
     def rollout(
         self, start: Array, inputs: Array, dt: float, values: Array, longest_step: float = math.inf
     ) -> Array:

@@ -73,7 +73,7 @@ class MachineBundle(Bundle[MachineManifest]):
         return self.manifest.longest_step or math.inf
 
     def stepper(self, dt: float) -> ca.Function:
-        return self.machine.stepper(self.values, dt, self.longest_step)
+        return self.machine.flat_stepper(self.values, dt, self.longest_step)
 
     def check(self) -> None:
         if is_field(self.manifest.system):
