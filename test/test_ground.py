@@ -5,21 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from test_fit import ROBOT, command_line, ideal, readings, record
+from test_fit import RADIUS, ROBOT, command_line, ideal, motion, readings, record
 from test_store import random_network
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.messages import Calibration, Estimate, Imu
+from ferro_learn_ros.core.messages import Calibration, Estimate, Imu, Joints
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.estimate.surroundings import TerrainMemory, Terrains
+from ferro_learn_ros.estimate.texture import SPEED
 from ferro_learn_ros.learn.robot import autoencoder
-from ferro_learn_ros.learn.robot.lesson import Material
+from ferro_learn_ros.learn.robot.lesson import Lesson, Material
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.runtime import Adapter, Loop
 from ferro_learn_ros.store import load_model, save_model
 from ferro_learn_ros.store.robot import residual_part
 from ferro_learn_ros.workflows.evaluate_robot import evaluate_robot
+from ferro_learn_ros.workflows.fit import fit
 from ferro_learn_ros.workflows.replays import feel
 
 SHAKES = {"ice": 0.0, "gravel": 0.25}
@@ -112,6 +114,25 @@ def test_unfamiliar_ground_fades_the_residual_out_until_it_ends(robot, model, tm
     seen = drive(robot, bundle, tmp_path, over(lambda t: 0.25 * (41 < t < 43), 40, 46))
     assert [seen[t][0].unfamiliar for t in (40, 42, 45)] == [False, True, False]
     assert [seen[t][1].last_layer.any() for t in (40, 42)] == [True, False]
+
+
+def test_textures_are_learned_in_the_unit_that_the_log_shows(robot, tmp_path, monkeypatch):
+    in_metres = (
+        replace(each, velocity=RADIUS * each.velocity) if isinstance(each, Joints) else each
+        for each in readings(2, 12, None)
+    )
+    settings, felt = load_settings(robot), []
+
+    def train(material):
+        felt.extend(material.felt)
+        return Lesson()
+
+    monkeypatch.setattr("ferro_learn_ros.workflows.fit.trainer", lambda *_: train)
+    log = open_log(record(tmp_path / "bag", robot, in_metres), settings)
+    fit([log], settings, learner="autoencoder")
+    speeds = [motion(time - 1)[0] for time in felt[0].times]
+    assert len(speeds) > 50
+    assert felt[0].textures[:, SPEED] == pytest.approx(speeds, abs=0.02)
 
 
 def test_the_terrain_and_the_familiarity_cross_between_the_nodes():

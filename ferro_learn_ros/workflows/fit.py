@@ -106,10 +106,7 @@ def fit(
     """
     train = trainer(learner, settings) if learner else None
     earlier, findings = _earlier(settings, learner)
-    felt: list[Felt] = []
-    for done, log in enumerate(logs if learner in _FEELING else ()):
-        progress("Reading the IMU", done / len(logs))
-        felt.append(feel(log, settings))
+    felt = _felt(logs, settings, progress) if learner in _FEELING else []
     spans = {log: log.duration for log in logs}
     duration = sum(spans.values())
     if learner == "terrain":
@@ -118,8 +115,11 @@ def fit(
     for log, span in spans.items():
         replays.read(log, span)
 
+    if replays.robot != settings.robot:
+        settings = settings.model_copy(update={"robot": replays.robot})
+        # Textures hold the wheels' speeds, which the model will get in the corrected units.
+        felt = _felt(logs, settings, progress) if felt else []
     progress("Calibrating", 0.0)
-    settings = settings.model_copy(update={"robot": replays.robot})
     nominal = base_of(settings.robot, settings.command.interface)
     if earlier and ("residual" in earlier.parts or learner == "terrain"):
         # A residual goes with its own physics, and several grounds have no one set of them.
@@ -162,6 +162,14 @@ def fit(
     return Fit(
         bundle, replays.recording, findings, converged, duration, sections, hits, replays.driving
     )
+
+
+def _felt(logs: Sequence[Log], settings: Settings, progress: Progress) -> list[Felt]:
+    felt = []
+    for done, log in enumerate(logs):
+        progress("Reading the IMU", done / len(logs))
+        felt.append(feel(log, settings))
+    return felt
 
 
 def _physics(base: Base, replays: Replays, *, one_ground: bool) -> Physics:
