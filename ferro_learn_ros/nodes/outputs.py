@@ -140,7 +140,7 @@ class Outputs:
                 values["terrain"] = decision.terrain
             if decision.unfamiliar:
                 level = DiagnosticStatus.WARN
-                message += ". Conditions are unfamiliar, so the physics drive alone."
+                message += ". Conditions are unfamiliar: they are unlike the model's logs."
             values |= {f"dropped {kind}": count for kind, count in decision.dropped.items()}
         report = DiagnosticStatus(
             level=level,
