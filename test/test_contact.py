@@ -190,9 +190,20 @@ def test_a_gradient_stores_nothing_for_each_sweep():
 
 def test_the_flat_graph_for_exports_steps_as_the_rollout_does():
     states = roll(box(), toss(2), 0.6, friction=0.3, restitution=0.2)
-    step = box().stepper(np.array([0.3, 0.2, 0.0]), 0.01)
+    step = box().flat_stepper(np.array([0.3, 0.2, 0.0]), 0.01)
     after = on_arrays(step, np)(states[:-1], np.zeros((60, 0)))
     np.testing.assert_allclose(after, states[1:], atol=1e-3)
+
+
+def test_a_flat_graph_of_too_many_steps_is_refused():
+    with pytest.raises(InputError, match=r"too large to export. Give --dt 0.01, .* 100 times"):
+        box().flat_stepper(np.array([0.3, 0.2, 0.0]), 1.0)
+
+
+def test_the_step_that_is_evaluated_is_that_of_the_rollout():
+    states = roll(box(), toss(2), 1.0, 0.1, friction=0.3, restitution=0.2)
+    step = box().stepper(np.array([0.3, 0.2, 0.0]), 0.1)
+    np.testing.assert_allclose(step(states[:-1].T, []).full().T, states[1:], atol=1e-12)
 
 
 def test_a_start_in_penetration_is_moved_out_with_a_warning_and_no_speed():

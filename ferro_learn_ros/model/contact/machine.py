@@ -26,7 +26,9 @@ _OVERLAP = 1e-6
 """m, or rad. A step leaves less than this, so more at the start is the caller's."""
 _MOST_PARTS = 10_000
 _EXPORTED_WORK = 400
-"""Sweeps times rows in a solve of `stepper`, whose flat graph cannot stop when it has converged."""
+"""Sweeps times rows in a solve of `flat_stepper`, which cannot stop when it has converged."""
+_MOST_OPERATIONS = 500_000
+"""In a flat graph of several steps. Compilers and onnxruntime take about a minute for these."""
 
 
 class ContactWarning(UserWarning):
@@ -63,16 +65,22 @@ class ContactMachine(Machine):
 
     def stepper(self, values: Array, dt: float, longest_step: float = math.inf) -> ca.Function:
         parts = parts_of(dt, longest_step)
+        start, held, _ = (ca.MX.sym("each", each.numel()) for each in self.symbols())
+        return _repeated(self.step, start, held, values, dt / parts, parts)
+
+    def flat_stepper(self, values: Array, dt: float, longest_step: float = math.inf) -> ca.Function:
+        parts, (start, held, _) = parts_of(dt, longest_step), self.symbols()
         step = contact_step(
             self.mechanism, max(_EXPORTED_WORK // self.mechanism.jacobian.size1(), 16)
         )
-        start, held, _ = self.symbols()
-        state = start
-        for _ in range(parts):
-            state, _ = step(state, held, values, dt / parts)
-        return ca.Function(
-            "step", [start, held], [ca.densify(state)], ["state", "input"], ["next_state"]
-        )
+        size = _repeated(step, start, held, values, dt / parts, 1).n_instructions()
+        if parts > 1 and parts * size > _MOST_OPERATIONS:
+            raise InputError(
+                f"--dt is {dt:g}, which takes {parts} steps through contacts, each of {size} "
+                f"operations. That is too large to export. Give --dt {dt / parts:g}, and call the "
+                f"export {parts} times."
+            )
+        return _repeated(step, start, held, values, dt / parts, parts)
 
     def rollout(
         self, start: Array, inputs: Array, dt: float, values: Array, longest_step: float = math.inf
@@ -124,6 +132,21 @@ def parts_of(dt: float, longest_step: float = math.inf) -> int:
     if dt > _MOST_PARTS * longest:
         raise InputError(f"dt must be under {_MOST_PARTS * longest:g} s for this model.")
     return max(1, math.ceil(dt / longest - 1e-6))
+
+
+def _repeated(
+    step: ca.Function,
+    start: ca.SX | ca.MX,
+    held: ca.SX | ca.MX,
+    values: Array,
+    dt: float,
+    times: int,
+) -> ca.Function:
+    state = start
+    for _ in range(times):
+        state, _ = step(state, held, values, dt)
+    names = ["state", "input"], ["next_state"]
+    return ca.Function("step", [start, held], [ca.densify(state)], *names)
 
 
 def _plain(machine: Machine) -> dict[str, Any]:
