@@ -33,8 +33,8 @@ from ferro_learn_ros.model.machine import Machine, build_machine
 
 _FEWEST_SAMPLES = 60
 """With fewer, what is held out is under ten samples, and proves nothing."""
-_SAMPLES_EACH = 30
-"""For each state and input. With fewer, a wrong model passes the test on what is held out."""
+_SAMPLES_EACH, _ENOUGH = 30, 300
+"""For each state and input, and at most. With fewer, a wrong model passes the held-out test."""
 _SHARP = 0.04
 """Of a column's spread: the least noise against which a spike is judged. Sharp turns then stay."""
 _MOST_SPIKES = 0.03
@@ -91,7 +91,8 @@ def study(
 def hold_out(runs: Sequence[Run], variables: int = 0) -> tuple[list[Run], list[Run]]:
     """Return what to train on, and what to hold out."""
     samples = sum(int(np.isfinite(run.measured).any(axis=1).sum()) for run in runs)
-    if samples < (fewest := max(_FEWEST_SAMPLES, _SAMPLES_EACH * variables)):
+    fewest = min(max(_FEWEST_SAMPLES, _SAMPLES_EACH * variables), _ENOUGH)
+    if samples < fewest:
         raise TooLittleDataError(f"A learner needs {fewest} samples here, and got {samples}.")
     if len(runs) >= _MANY_RUNS:
         held = range(_EVERY // 2, len(runs), _EVERY)
