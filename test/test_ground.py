@@ -8,6 +8,7 @@ import pytest
 from test_fit import RADIUS, ROBOT, command_line, ideal, motion, readings, record
 from test_store import random_network
 
+from ferro_learn_ros.cli.evaluate import evaluate
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Calibration, Estimate, Imu, Joints
 from ferro_learn_ros.core.robot_file import load_settings
@@ -20,7 +21,6 @@ from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.runtime import Adapter, Loop
 from ferro_learn_ros.store import load_model, save_model
 from ferro_learn_ros.store.robot import residual_part
-from ferro_learn_ros.workflows.evaluate_robot import evaluate_robot
 from ferro_learn_ros.workflows.fit import fit
 from ferro_learn_ros.workflows.replays import feel
 
@@ -71,10 +71,13 @@ def drive(robot, bundle, folder, messages):
     return found
 
 
-def test_evaluate_scores_the_terrain_and_the_predictions_on_other_runs(robot, model, tmp_path):
+@pytest.mark.usefixtures("model")
+def test_evaluate_scores_the_terrain_and_the_predictions_on_other_runs(robot, tmp_path, capsys):
     (tmp_path / "gravel").mkdir()
     record(tmp_path / "gravel" / "run", robot, over(lambda _: SHAKES["gravel"], 30, 35))
-    summary = evaluate_robot(model, [tmp_path]).summary
+    evaluate(robot.with_name("model"), [tmp_path], as_json=True)
+    summary = json.loads(capsys.readouterr().out)
+    assert [each["code"] for each in summary["findings"]] == ["not_held_out"]  # by its name
     assert summary["accuracy"] > 0.9
     ours, held = (summary["errors"][name]["position"][-1] for name in ("model", "nothing changes"))
     assert ours < held / 3

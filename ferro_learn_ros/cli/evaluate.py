@@ -51,10 +51,12 @@ def evaluate(
 
             result = evaluate_system(bundle, logs, horizon, progress)
         else:
+            from ferro_learn_ros.logs.folders import logs_below
             from ferro_learn_ros.workflows.evaluate_robot import evaluate_robot
 
             if horizon:
                 raise InputError("--horizon goes with a system's model, not a robot's. Remove it.")
+            logs = logs_below(logs) if bundle.aids.terrains else logs
             result = evaluate_robot(bundle, logs, progress)
 
     findings, names = list(result.findings), Origin.now(logs, 0.0, 0).logs

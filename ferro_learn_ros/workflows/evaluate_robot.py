@@ -29,7 +29,6 @@ from ferro_learn_ros.learn.robot.terrain import (
     worth_replaying,
 )
 from ferro_learn_ros.logs import open_log
-from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.templates.bases import Base, base_of
 from ferro_learn_ros.templates.vehicle import TWIST
@@ -57,7 +56,6 @@ def evaluate_robot(
     manifest, aids = bundle.manifest, bundle.aids
     values = {"command.interface": manifest.interface, **manifest.settings}
     settings = settings_from(values | flatten(manifest.robot, "robot."), "The model's robot file")
-    paths = logs_below(paths) if aids.terrains else paths
     logs, felt = [], []
     for done, path in enumerate(paths):
         progress("Reading the logs", done / len(paths))
