@@ -341,6 +341,20 @@ def test_no_messages_make_it_raise_or_send_a_bad_command(abused, script):
         assert command is None or np.all(np.abs(command) <= limits)
 
 
+def test_a_stop_never_ramps_down_from_another_controllers_command():
+    loop = Loop(BASES["twist_differential"].settings())
+    wheels = loop.settings.robot.wheel_names
+    loop.arm()
+    for step in range(20):
+        loop.observe(Twist(step / 100, 0.5, 0.0))
+        loop.observe(Joints(step / 100, wheels, None, [5.0] * len(wheels)))
+        ours = loop.tick(step / 100).command
+    loop.observe(Command(0.195, [-3.0, 5.0, 9.0]))
+    loop.stop()
+    assert loop.tick(0.2).command == pytest.approx(ours, abs=0.03)
+    assert ours[0] > 0.1
+
+
 @pytest.mark.parametrize(("value", "std"), [(0.0, 0.0), (1e300, 1.0), (1.0, -1e300)])
 def test_no_calibration_makes_it_raise(value, std):
     loop = Loop(BASES["twist_differential"].settings(), adapt_inline=False)

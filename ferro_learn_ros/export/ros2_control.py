@@ -23,16 +23,16 @@ def diff_drive_parameters(bundle: RobotBundle | MachineBundle, source: str) -> d
     robot, fitted = bundle.manifest.robot, bundle.manifest.parameters
     if robot.drive not in ("differential", "skid_steer"):
         raise InputError(f"{source}: diff_drive_controller cannot drive a {robot.drive} robot.")
-    if robot.wheel_radius_guessed:
-        raise InputError(
-            f"{source}: its wheel radius is a guess, which would replace the controller's own. In "
-            "the robot file, set robot.wheel_radius, remove robot.wheel_radius_guessed; fit again."
-        )
     separation, radius = fitted.get("wheel_separation"), fitted.get("wheel_radius")
     if not (separation and separation.identified):
         raise InputError(
             f"{source}: its wheel_separation is not identified, so there is nothing to export. "
             "Fit a log with an IMU, in which the robot turns both ways."
+        )
+    if robot.wheel_radius_guessed:
+        raise InputError(
+            f"{source}: its wheel radius is a guess, which would replace the controller's own. In "
+            "the robot file, set robot.wheel_radius, remove robot.wheel_radius_guessed; fit again."
         )
     scale = radius.value / robot.wheel_radius if radius and radius.identified else 1.0
     side = len(robot.left_wheel_names)

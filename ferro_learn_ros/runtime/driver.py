@@ -53,6 +53,8 @@ class Driver:
         self._filter = SafetyFilter(settings) if torque else VelocityFilter(settings)
         self.stopping = Stopping(settings)
         self._commands = commands
+        self._last = np.zeros(len(base.system.inputs))
+        """Our own last command. The history also holds others', which no filter has passed."""
         self._heaviest = _heaviest_model(base, settings) if torque else None
         self._drove = False
         self.plan: Array | None = None
@@ -73,12 +75,12 @@ class Driver:
         state = self._expected(situation)
         target = reference.target(acts + TIMES, state[POSE])
         stands = not (target.holds_pose or target.twists.any())
-        command = self.stopping.stand(self._commands.last, situation.dt) if stands else None
+        command = self.stopping.stand(self._last, situation.dt) if stands else None
         if command is not None:
             self.mpc.reset()
             self.plan, self.target, self.limited = None, target.poses, False
             self._filter.reset()
-            self._commands.add(situation.now, command)
+            self._note(situation.now, command)
             return command, None
         wanted, failure = self.mpc.command(acts, state, target, situation.model, settings), None
         self.target, self.plan = target.poses, None if wanted is None else self.mpc.poses
@@ -91,7 +93,7 @@ class Driver:
 
         command = self._filtered(wanted, situation)
         self.limited = command is not wanted
-        self._commands.add(situation.now, command)
+        self._note(situation.now, command)
         return command, failure
 
     def halt(self, situation: Situation, *, armed: bool) -> Array | None:
@@ -106,11 +108,15 @@ class Driver:
         predicting = _FRESH < age < self.stopping.longest
         speeds = self._blind_speeds(situation) if predicting else situation.state[WHEELS]
         command = self.stopping.command(
-            speeds, self._commands.last, situation.dt, measured=situation.wheels_read, guard=armed
+            speeds, self._last, situation.dt, measured=situation.wheels_read, guard=armed
         )
         if command is not None:
-            self._commands.add(situation.now, command)
+            self._note(situation.now, command)
         return command
+
+    def _note(self, now: float, command: Array) -> None:
+        self._commands.add(now, command)
+        self._last = command
 
     def _blind_speeds(self, situation: Situation) -> Array:
         """Return the wheel speeds to brake against, when no reading tells them.

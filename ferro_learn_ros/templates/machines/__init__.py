@@ -78,6 +78,9 @@ def filled(file: SystemFile, defaults: Mapping[str, Any]) -> SystemFile:
     for key, given in file.model_dump(exclude_defaults=True).items():
         both = isinstance(given, dict) and key != "measurements"
         merged[key] = {**merged.get(key, {}), **given} if both else given
+    for name, own in file.parameters.items():
+        if not own.unit and name in defaults.get("parameters", {}):
+            merged["parameters"][name]["unit"] = defaults["parameters"][name].get("unit", "")
     for key, other in (("parameters", file.constants), ("constants", file.parameters)):
         kept = getattr(file, key)
         merged[key] = {n: v for n, v in merged.get(key, {}).items() if n in kept or n not in other}
