@@ -12,12 +12,24 @@ from ferro_learn_ros.export.step import Step
 from ferro_learn_ros.model.tape import array_operations, replay
 
 _INFIX = {
-    "add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "div": "{0} / {1}",
-    "neg": "-{0}", "sq": "{0} * {0}", "twice": "2.0 * {0}", "inv": "1.0 / {0}", "assign": "{0}",
-    "pow": "{0} ** {1}", "constpow": "{0} ** {1}",
-    "lt": "1.0 * ({0} < {1})", "le": "1.0 * ({0} <= {1})", "not": "1.0 * ({0} == 0)",
-    "eq": "1.0 * ({0} == {1})", "ne": "1.0 * ({0} != {1})",
-    "and": "1.0 * ({0} * {1} != 0)", "or": "1.0 * (m.fabs({0}) + m.fabs({1}) != 0)",
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "div": "{0} / {1}",
+    "neg": "-{0}",
+    "sq": "{0} * {0}",
+    "twice": "2.0 * {0}",
+    "inv": "1.0 / {0}",
+    "assign": "{0}",
+    "pow": "{0} ** {1}",
+    "constpow": "{0} ** {1}",
+    "lt": "1.0 * ({0} < {1})",
+    "le": "1.0 * ({0} <= {1})",
+    "not": "1.0 * ({0} == 0)",
+    "eq": "1.0 * ({0} == {1})",
+    "ne": "1.0 * ({0} != {1})",
+    "and": "1.0 * ({0} * {1} != 0)",
+    "or": "1.0 * (m.fabs({0}) + m.fabs({1}) != 0)",
     "if_else_zero": "m.if_else({0}, {1}, 0.0)",
 }
 """All other operations are functions of a module `m`, by CasADi's names."""
