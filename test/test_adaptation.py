@@ -7,8 +7,21 @@ import pytest
 from loop_rig import Rig
 
 from ferro_learn_ros.core.messages import Calibration, Estimate
-from ferro_learn_ros.runtime import Joints, Twist
-from ferro_learn_ros.sim import ROBOTS, Friction, Hold, Lift, Patch, Payload, Push, Scene, Wall
+from ferro_learn_ros.runtime import Joints, Loop, Twist
+from ferro_learn_ros.sim import (
+    COURSES,
+    DEMO_ROBOT,
+    ROBOTS,
+    Friction,
+    Hold,
+    Lift,
+    Patch,
+    Payload,
+    Push,
+    Scene,
+    Wall,
+    drive,
+)
 from ferro_learn_ros.sim.courses import ROUGH, eight, stop_and_go
 
 each_drive = pytest.mark.parametrize("robot", ["differential", "skid_steer"])
@@ -33,6 +46,14 @@ def test_it_weighs_a_new_payload(robot):
     assert after.parameters["mass"].value == pytest.approx(rig.robot.mass + added, rel=0.05)
     assert after.parameters["mass"].identified
     assert after.applied["mass"] == pytest.approx(after.parameters["mass"].value, rel=0.02)
+
+
+def test_a_payload_that_lands_in_a_turn_is_not_taken_for_better_ground():
+    loop = Loop(DEMO_ROBOT.settings())
+    loop.arm()
+    run = drive(loop, DEMO_ROBOT, COURSES["demo"](DEMO_ROBOT), seed=1, duration=10)
+    found = run.decisions[-1].parameters
+    assert (found["mass"].value, found["friction"].value) == pytest.approx((45, 0.8), rel=0.07)
 
 
 def test_without_effort_readings_its_own_commands_weigh_the_robot():

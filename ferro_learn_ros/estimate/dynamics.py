@@ -103,6 +103,9 @@ class DynamicCalibration:
         # Less a margin for a mass and a wheel inertia that are not yet known.
         self.least_friction = max(self.least_friction, 0.9 * used - 2 * noise / GRAVITY)
         if self.least_friction > 1.1 * self.calibrator.values["friction"]:
+            if self.calibrator.estimates()["friction"].identified:
+                # Tyres give more on better ground, and just as well under a payload.
+                self.calibrator.reopen("mass", self.calibrator.values["mass"])
             self.calibrator.reopen("friction", 1.3 * self.least_friction)
 
 
