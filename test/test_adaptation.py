@@ -76,6 +76,15 @@ def test_it_sees_ice_at_once_and_measures_it(robot):
     assert friction.value == pytest.approx(0.2, rel=0.1)
 
 
+@pytest.mark.parametrize(("robot", "seed"), [("differential", 101), ("small_skid_steer", 102)])
+def test_a_brisk_stop_is_not_taken_for_an_obstacle(robot, seed):
+    rig = Rig(robot, seed=seed)
+    rig.go(stop_and_go(rig.robot, 5.1), 3.5)
+    assert {each.regime for each in rig.decisions[5:]} <= {"grip", "slip"}
+    speeds = np.array([each.state.vx for each in rig.decisions])
+    assert np.abs(speeds - rig.true("vx")).max() < 0.2
+
+
 def test_slip_is_told_wheel_by_wheel():
     rig = dashes("skid_steer", 3.0, 1.6, patches=(Patch(0.0, 100.0, 100.0),))
     slipped = np.any([each.wheels.slipping for each in rig.decisions], axis=0)

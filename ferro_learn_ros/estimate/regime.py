@@ -72,7 +72,7 @@ class RegimeDetector:
             Regime.CONTACT: self.contact.update(dt, traction),
             Regime.SLIP: any(self.slip.slipping),
         }
-        self._note_obstacle(dt)
+        self._note_obstacle(dt, touched=signs[Regime.CONTACT])
         excused = self._held > 0 or self.blocked or signs[Regime.AIRBORNE]
         self.slip.check_force(dt, traction, excused=excused)
         self.regime = next((regime for regime, seen in signs.items() if seen), Regime.GRIP)
@@ -94,7 +94,7 @@ class RegimeDetector:
         """Whether the robot has been off the ground for longer than a hop."""
         return self._aloft > _LONGEST_HOP
 
-    def _note_obstacle(self, dt: float) -> None:
+    def _note_obstacle(self, dt: float, *, touched: bool) -> None:
         speed = math.hypot(*self._motion.mean[TWIST][:2].tolist())
         surely = speed - _RATTLE_TIME * self._motion.accel_noise.std
         self._approach = max(surely, self._approach * math.exp(-dt / _APPROACH_TIME))
@@ -104,7 +104,7 @@ class RegimeDetector:
             self._towards = float(self._motion.mean[TWIST][0]) / speed
         if speed > _STILL_SPEED or self._backing > _BACKING_TIME:
             self._blocked = 0.0
-        elif self._approach > _STILL_SPEED:
+        elif touched and self._approach > _STILL_SPEED:  # Brakes alone stop a robot as quickly.
             self._blocked = _RUN_UP_TIME
         elif not self._held:
             self._blocked -= dt
