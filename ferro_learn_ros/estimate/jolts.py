@@ -27,6 +27,8 @@ class Jolts:
         self._steady: tuple[float, float] | None = None
         self._lasted = 0.0
         self._peak = (0.0, 0.0)
+        self.possible = True
+        """False while the robot is stuck: it then jerks as its wheels catch, and goes nowhere."""
         self.size = 0.0
         """m/s² of the jolt that is under way, if any. The next reading may fall by as much."""
 
@@ -35,7 +37,8 @@ class Jolts:
         steady = self._steady or (ax, ay)
         jolt = ax - steady[0], ay - steady[1]
         limit = (_OVER if self._lasted else _ONSET) + _NOISE_PEAK * noise
-        if math.hypot(*jolt) > limit and dt > 0 and self._lasted + dt < _LONGEST:
+        sudden = math.hypot(*jolt) > limit and (self.possible or self._lasted > 0)
+        if sudden and dt > 0 and self._lasted + dt < _LONGEST:
             self._lasted, self.size = self._lasted + dt, math.hypot(*jolt)
             self._peak = max(self._peak, jolt, key=lambda each: math.hypot(*each))
             return steady

@@ -76,6 +76,7 @@ class RegimeDetector:
         excused = self._held > 0 or self.blocked or signs[Regime.AIRBORNE]
         self.slip.check_force(dt, traction, excused=excused)
         self.regime = next((regime for regime, seen in signs.items() if seen), Regime.GRIP)
+        self._motion.jolts.possible = self.regime is not Regime.STUCK
         return self.regime
 
     def reset(self) -> None:
