@@ -124,7 +124,9 @@ def test_the_calibration_outlives_the_nodes(bare_rig):
             and kept["mass"]["value"] != weighed.value
         ):
             break
-    assert kept["mass"]["value"] == pytest.approx(sim.DEMO_ROBOT.mass, rel=0.09)
+    # It is written as soon as it is identified, and so is still rough.
+    assert kept["mass"]["value"] != weighed.value
+    assert abs(kept["mass"]["value"] - sim.DEMO_ROBOT.mass) < 3 * kept["mass"]["std"]
 
     rig.end("adapt", signal.SIGKILL)
     rig.more(rig.truth, 50)
