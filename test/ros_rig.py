@@ -176,8 +176,8 @@ class Rig:
         self.until(lambda: self.arm().success, "arming")
         self.cruise()
 
-    def assert_braked(self):
-        """The robot rests, torque stopped it, and the last command is zero."""
+    def assert_resting(self):
+        """The robot comes to rest, the commands end, and the last is zero."""
 
         def done():
             count = len(self.commands)
@@ -188,6 +188,10 @@ class Rig:
         self.until(done, "the robot to rest and the commands to end")
         self.speed_wish = None
         assert list(self.commands[-1].data) == [0.0] * len(self.settings.command_joints)
+
+    def assert_braked(self):
+        """That, and torque stopped it."""
+        self.assert_resting()
         # By the simulator's clock, so that a busy machine changes nothing.
         times, travel = travelled(self.truth)
         tenths = np.interp(np.arange(times[0], times[-1], 0.1), times, travel)

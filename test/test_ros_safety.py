@@ -106,8 +106,7 @@ def test_a_frozen_control_is_relieved_and_must_be_armed_again(rig):
         rig.processes["control"].send_signal(signal.SIGCONT)
     assert "stalled" in rig.mode("stopped").reason
     assert rig.more(rig.statuses, 5).mode == "stopped"
-    assert rig.speed() < 0.03
-    assert not any(rig.commands[-1].data)
+    rig.assert_resting()  # Once thawed, it runs a stop of its own.
 
 
 def test_lost_wheel_data_end_in_zero_torque(rig):
