@@ -22,6 +22,12 @@ if TYPE_CHECKING:
     from ferro_learn_ros.core.charts import Section
 
 Robot = Annotated[Path, typer.Option("--robot", metavar="ROBOT", help="The robot file.")]
+MaybeRobot = Annotated[
+    Path | None, typer.Option("--robot", metavar="ROBOT", help="A wheeled robot's file.")
+]
+MaybeSystem = Annotated[
+    Path | None, typer.Option("--system", metavar="SYSTEM", help="Any other machine's file.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 
 # Markup is off because names from users' files pass through these.

@@ -35,7 +35,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model on other logs, beside the physics alone and "nothing changes"."""
-    from ferro_learn_ros.store.bundle import Origin
+    from ferro_learn_ros.store.bundle import name_of
     from ferro_learn_ros.store.folder import load_model
     from ferro_learn_ros.store.machine import MachineBundle
     from ferro_learn_ros.workflows.output import new_folder
@@ -59,7 +59,7 @@ def evaluate(
             logs = logs_below(logs) if bundle.aids.terrains else logs
             result = evaluate_robot(bundle, logs, progress)
 
-    findings, names = list(result.findings), Origin.now(logs, 0.0, 0).logs
+    findings, names = list(result.findings), list(map(name_of, logs))
     if same := [name for name in names if name in bundle.manifest.origin.logs]:
         message = (
             f"It was fitted to a log named {same[0]}. If this is that log, the errors flatter it."
@@ -70,7 +70,7 @@ def evaluate(
         from ferro_learn_ros.workflows.sections import write_sections
 
         subtitle = f"On {', '.join(names[:3])}{' and more' * (len(names) > 3)}."
-        title = f"Evaluation of {Origin.now([model], 0.0, 0).logs[0]}"
+        title = f"Evaluation of {name_of(model)}"
         write_sections(report, title, subtitle, result.sections, findings)
     if as_json:
         print_json({**result.summary, "findings": list(map(asdict, findings)), "report": report})

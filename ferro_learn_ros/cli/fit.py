@@ -7,10 +7,9 @@ from typing import Annotated
 
 import typer
 
-from ferro_learn_ros.cli.common import Json
+from ferro_learn_ros.cli.common import Json, MaybeRobot, MaybeSystem
 from ferro_learn_ros.core.errors import InputError, suggest
-
-_METHODS = ("auto", "shooting", "pinn")
+from ferro_learn_ros.core.names import METHODS
 
 
 def fit(
@@ -18,14 +17,10 @@ def fit(
         list[Path],
         typer.Argument(metavar="LOG...", help="Bags, CSV or HDF5 files, or folders of CSV files."),
     ],
-    robot: Annotated[
-        Path | None, typer.Option("--robot", metavar="ROBOT", help="A wheeled robot's file.")
-    ] = None,
-    system: Annotated[
-        Path | None, typer.Option("--system", metavar="SYSTEM", help="Any other machine's file.")
-    ] = None,
+    robot: MaybeRobot = None,
+    system: MaybeSystem = None,
     method: Annotated[
-        str, typer.Option(metavar="|".join(_METHODS), help="How to fit a system's equations.")
+        str, typer.Option(metavar="|".join(METHODS), help="How to fit a system's equations.")
     ] = "auto",
     learner: Annotated[
         str | None,
@@ -50,8 +45,8 @@ def fit(
     from ferro_learn_ros.learn.outcome import Job
     from ferro_learn_ros.store.folder import check_destination
 
-    if method not in _METHODS:
-        raise InputError(f"--method: there is no '{method}'. {suggest(method, _METHODS)}")
+    if method not in METHODS:
+        raise InputError(f"--method: there is no '{method}'. {suggest(method, METHODS)}")
     paths = [(path.parent if path.name == "metadata.yaml" else path).resolve() for path in logs]
     if len(set(paths)) < len(paths):
         raise InputError("A log is named twice, which would count its data twice. Name it once.")

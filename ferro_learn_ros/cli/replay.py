@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Table
 
-from ferro_learn_ros.cli.common import Json, console, print_json, print_summary, results
+from ferro_learn_ros.cli.common import (
+    Json,
+    MaybeRobot,
+    MaybeSystem,
+    console,
+    print_json,
+    print_summary,
+    results,
+)
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.workflows import wording
 from ferro_learn_ros.workflows.output import new_folder
@@ -25,12 +33,8 @@ def replay(
         Path,
         typer.Argument(metavar="LOG", help="A bag, a CSV or HDF5 file, or a folder of CSV files."),
     ],
-    robot: Annotated[
-        Path | None, typer.Option("--robot", metavar="ROBOT", help="A wheeled robot's file.")
-    ] = None,
-    system: Annotated[
-        Path | None, typer.Option("--system", metavar="SYSTEM", help="Any other machine's file.")
-    ] = None,
+    robot: MaybeRobot = None,
+    system: MaybeSystem = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write an HTML report in this folder.")
     ] = None,

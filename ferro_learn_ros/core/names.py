@@ -1,4 +1,4 @@
-"""The modes and regimes. Each compares equal to its name, and prints as it."""
+"""The modes, regimes and methods. Each compares equal to its name, and prints as it."""
 
 from enum import Enum
 
@@ -26,3 +26,7 @@ class Regime(_Name):
     CONTACT = "contact"
     AIRBORNE = "airborne"
     UNKNOWN = "unknown"
+
+
+METHODS = ("auto", "shooting", "pinn")
+"""Of fitting a system's equations."""

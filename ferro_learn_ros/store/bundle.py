@@ -21,6 +21,11 @@ from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.system import System
 
 
+def name_of(path: Path) -> str:
+    """Return the name by which a log or a model is recorded and shown."""
+    return ascii(path.resolve().name)[1:-1]
+
+
 class Record(BaseModel):
     """A part of `bundle.json`."""
 
@@ -41,7 +46,7 @@ class Origin(Record):
     def now(cls, logs: Iterable[Path], duration: float, seed: int) -> Origin:
         """Describe a fit that has just ended."""
         return cls(
-            logs=tuple(ascii(path.resolve().name)[1:-1] for path in logs),
+            logs=tuple(map(name_of, logs)),
             duration=duration,
             created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
             seed=seed,

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
+from ferro_learn_ros.core.names import METHODS
 from ferro_learn_ros.core.plugins import module_in
 from ferro_learn_ros.core.system_file import SystemFile, read_system_file, system_file_from
 from ferro_learn_ros.learn.outcome import Job, Outcome
@@ -29,7 +30,6 @@ from ferro_learn_ros.templates.machines import is_field, machine_of, started
 from ferro_learn_ros.workflows.derived import with_derived
 
 LEARNERS = "ferro_learn_ros.learn.learners"
-_METHODS = ("auto", "shooting", "pinn")
 
 
 @dataclass(frozen=True)
@@ -117,8 +117,8 @@ def fit(
 
     `system` is a system file or its keys. A log is a path, or columns of numbers by name.
     """
-    if method not in _METHODS:
-        raise InputError(f"method: there is no {method!r}. {suggest(method, _METHODS)}")
+    if method not in METHODS:
+        raise InputError(f"method: there is no {method!r}. {suggest(method, METHODS)}")
     if not logs:
         raise InputError("Give at least one log.")
     if isinstance(system, Mapping):
