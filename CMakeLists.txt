@@ -6,10 +6,13 @@ find_package(ament_cmake REQUIRED)
 find_package(ament_cmake_python REQUIRED)
 find_package(rosidl_default_generators REQUIRED)
 find_package(builtin_interfaces REQUIRED)
+find_package(action_msgs REQUIRED)
+find_package(geometry_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
 
-file(GLOB messages RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS msg/*.msg)
-rosidl_generate_interfaces(${PROJECT_NAME} ${messages} DEPENDENCIES builtin_interfaces std_msgs)
+file(GLOB interfaces RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS msg/*.msg action/*.action)
+rosidl_generate_interfaces(${PROJECT_NAME} ${interfaces}
+  DEPENDENCIES action_msgs builtin_interfaces geometry_msgs std_msgs)
 
 # The message generator installs the Python package and its top __init__.py, and a second
 # ament_python_install_package() would clash with it. So our subpackages are added to that one.
@@ -17,7 +20,8 @@ set(package_folder "${PYTHON_INSTALL_DIR}/${PROJECT_NAME}")
 file(GLOB subpackages RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS
   ${PROJECT_NAME}/*/__init__.py)
 list(TRANSFORM subpackages REPLACE "/__init__.py$" "")
-list(REMOVE_ITEM subpackages ${PROJECT_NAME}/msg)  # left by an editable pip install
+# Left by an editable pip install.
+list(REMOVE_ITEM subpackages ${PROJECT_NAME}/action ${PROJECT_NAME}/msg)
 install(DIRECTORY ${subpackages} DESTINATION "${package_folder}" PATTERN "*.pyc" EXCLUDE)
 install(FILES ${PROJECT_NAME}/py.typed DESTINATION "${package_folder}")
 

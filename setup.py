@@ -63,8 +63,9 @@ class BuildMessages(build_ext):
         # An editable install imports the source folder, so the messages must lie there.
         package = (SOURCE if self.editable_mode or self.inplace else Path(self.build_lib)) / PACKAGE
         generated = stage / "python" / PACKAGE
-        shutil.rmtree(package / "msg", ignore_errors=True)
-        shutil.copytree(generated / "msg", package / "msg")
+        for name in ("action", "msg"):
+            shutil.rmtree(package / name, ignore_errors=True)
+            shutil.copytree(generated / name, package / name)
         for module in generated.glob("*.so"):
             # A new file, as writing over a loaded library crashes the nodes that use it.
             (package / module.name).unlink(missing_ok=True)

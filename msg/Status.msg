@@ -8,6 +8,7 @@ string STOPPED=stopped
 std_msgs/Header header
 string mode
 string reason  # Why the loop is in this mode
+string model   # The version in the model store that is running; else empty
 
 bool compiled         # False when there is no C compiler, and the solver is interpreted
 float64 rate          # Hz that the loop aims for
