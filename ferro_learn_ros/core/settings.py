@@ -274,6 +274,17 @@ class SafetySettings(_Section):
         return self
 
 
+class StoreSettings(_Section):
+    """Where the robot's models are kept, by version."""
+
+    folder: str = _setting(
+        "", "The model store. A version that is promoted there replaces `control.model`."
+    )
+    name: str = _setting(
+        "robot", "This robot's name in it. Robots that share a store need one each.", min_length=1
+    )
+
+
 class ColumnSettings(_Section):
     """Column names, only for CSV and HDF5 logs."""
 
@@ -302,6 +313,7 @@ class Settings(_Section):
     control: ControlSettings = ControlSettings()
     adapt: AdaptSettings = AdaptSettings()
     safety: SafetySettings = SafetySettings()
+    store: StoreSettings = StoreSettings()
     columns: ColumnSettings = ColumnSettings()
 
     @property
