@@ -26,6 +26,11 @@ def name_of(path: Path) -> str:
     return ascii(path.resolve().name)[1:-1]
 
 
+def timestamp() -> str:
+    """Return the time in UTC, as ISO 8601."""
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
 class Record(BaseModel):
     """A part of `bundle.json`."""
 
@@ -41,15 +46,28 @@ class Origin(Record):
     created: str
     """ISO 8601."""
     seed: int
+    fingerprints: tuple[str, ...] = ()
+    """Of each log that any part of it has learned from."""
+    parent: str | None = None
+    """The version that it was fitted to succeed."""
 
     @classmethod
-    def now(cls, logs: Iterable[Path], duration: float, seed: int) -> Origin:
+    def now(
+        cls,
+        logs: Iterable[Path],
+        duration: float,
+        seed: int,
+        fingerprints: Iterable[str] = (),
+        parent: str | None = None,
+    ) -> Origin:
         """Describe a fit that has just ended."""
         return cls(
             logs=tuple(map(name_of, logs)),
             duration=duration,
-            created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            created=timestamp(),
             seed=seed,
+            fingerprints=tuple(dict.fromkeys(filter(None, fingerprints))),
+            parent=parent,
         )
 
 

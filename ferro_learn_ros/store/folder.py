@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,6 +23,8 @@ from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
 from ferro_learn_ros.templates.bases import Base, base_of
 
 FORMAT = 1
+VERSION = "[0-9a-f]{12}"
+"""A bundle's name in a store: the start of the hash of its checksums."""
 
 _MANIFEST, _CHECKSUMS = "bundle.json", "checksums.json"
 _LARGEST_FILE = 10_000_000
@@ -69,6 +72,11 @@ def save_model(bundle: RobotBundle | MachineBundle, path: str | Path) -> None:
     for slot, part in bundle.parts.items():
         files |= {f"{slot}-{name}.onnx": data for name, data in part.graphs.items()}
     files[_CHECKSUMS] = _json({name: _checksum(data) for name, data in files.items()})
+    write_model(files, folder)
+
+
+def write_model(files: Mapping[str, bytes], folder: Path) -> None:
+    """Write a bundle's files, all or none."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with whole(folder) as partial:
         partial.mkdir()
@@ -78,7 +86,30 @@ def save_model(bundle: RobotBundle | MachineBundle, path: str | Path) -> None:
 
 def load_model(path: str | Path) -> RobotBundle | MachineBundle:
     """Read a bundle. One that is damaged, or newer than this package, is an `InputError`."""
-    folder = Path(os.path.expanduser(path))  # noqa: PTH111, because Path's raises for ~nobody
+    return _load(path)[0]
+
+
+def model_files(path: str | Path) -> dict[str, bytes]:
+    """Return the files of a sound bundle, as they were when it was checked."""
+    return _load(path)[1]
+
+
+def version_of(path: str | Path) -> str:
+    """Return a sound bundle's version, which is the same in any store and outside of one."""
+    return version_in({_CHECKSUMS: _read(_expanded(path) / _CHECKSUMS)})
+
+
+def version_in(files: Mapping[str, bytes]) -> str:
+    """Likewise from its files."""
+    return hashlib.sha256(files[_CHECKSUMS]).hexdigest()[:12]
+
+
+def _expanded(path: str | Path) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111, because Path's raises for ~nobody
+
+
+def _load(path: str | Path) -> tuple[RobotBundle | MachineBundle, dict[str, bytes]]:
+    folder = _expanded(path)
     try:
         if not (folder / _MANIFEST).exists():
             raise InputError(
@@ -131,7 +162,7 @@ def own_model(settings: Settings) -> RobotBundle | None:
     return bundle
 
 
-def _read_bundle(folder: Path) -> RobotBundle | MachineBundle:
+def _read_bundle(folder: Path) -> tuple[RobotBundle | MachineBundle, dict[str, bytes]]:
     text = _read(folder / _MANIFEST)
     # Before the checksums, which a later format may keep elsewhere.
     content = _parse(_MANIFEST, text)
@@ -143,11 +174,13 @@ def _read_bundle(folder: Path) -> RobotBundle | MachineBundle:
             f"{folder}: has format {version}, and this ferro_learn_ros reads up to {FORMAT}. "
             "Upgrade the package, or fit the model with this version."
         )
-    checksums = _parse(_CHECKSUMS, _read(folder / _CHECKSUMS))
+    files = {_CHECKSUMS: _read(folder / _CHECKSUMS)}
+    checksums = _parse(_CHECKSUMS, files[_CHECKSUMS])
 
     def checked(name: str, data: bytes) -> bytes:
         if checksums.get(name) != _checksum(data):
             raise ValueError(f"{name} does not match its checksum")
+        files[name] = data
         return data
 
     def graph(name: str) -> bytes:
@@ -166,7 +199,7 @@ def _read_bundle(folder: Path) -> RobotBundle | MachineBundle:
         bundle.check()
     except InputError as error:  # It names a key, and not yet the folder.
         raise ValueError(str(error).rstrip(".")) from None
-    return bundle
+    return bundle, files
 
 
 def _read(path: Path) -> bytes:
