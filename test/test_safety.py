@@ -244,7 +244,7 @@ def test_a_controller_gone_mad_breaks_no_limit(robot, friction, monkeypatch):
 
 def test_it_stops_at_a_fence_and_can_turn_round_and_leave():
     rig = Rig("skid_steer", overrides={"safety.fence": BOX})
-    rig.go(Goal(0.0, 5.0, 0.0, 0.0), 5)
+    rig.go(Trajectory(None, [0.0, 5.0], [0.0, 0.0]), 5)
     assert 1.85 < rig.true("x").max() < 2.0
     rig.go(Goal(0.0, 0.8, 0.0, math.pi), 6)
     assert rig.truth[-1].x == pytest.approx(0.8, abs=0.03)

@@ -41,6 +41,11 @@ class Boundaries:
         circles = np.hypot(*(self._centres - position).T) - self._radii
         return np.concatenate([self._offsets - self._normals @ position, circles])
 
+    def along(self, positions: Array) -> Array:
+        """Return a row of `clearances` for each of many positions."""
+        circles = np.hypot(*(self._centres[:, None] - positions).T) - self._radii
+        return np.hstack([self._offsets - positions @ self._normals.T, circles])
+
     def after_stop(self, position: Array, course: float, reach: float, veer: float) -> Array:
         """Return the least `clearances` within a sector: `reach` long, `veer` to either side."""
 

@@ -209,6 +209,9 @@ class ControlSettings(_Section):
         True, "Estimate and cancel forces that the model lacks.", live=True
     )
     model: str = _setting("", "A bundle's folder, from `ferro-learn fit`.")
+    skills: str = _setting(
+        "", "The folder of taught skills and sequences. By default `$ROS_HOME/ferro_learn/skills`."
+    )
 
 
 class AdaptSettings(_Section):

@@ -28,6 +28,7 @@ from ferro_learn_ros.runtime.intake import LARGEST_TIME, Intake
 from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.runtime.perception import Perception
 from ferro_learn_ros.runtime.supervisor import Supervisor
+from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.store import load_aids, load_base
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 
@@ -113,7 +114,7 @@ class Loop:
     def stop(self, reason: str = DISARMED) -> None:
         """Brake to rest over the next ticks. Driving again takes `arm` and a new reference."""
         if self._supervisor.armed:
-            self._mission.clear()
+            self._mission.clear(reason)
         self._supervisor.stop(reason)
 
     def observe(self, message: Message) -> None:
@@ -157,11 +158,14 @@ class Loop:
         self._belief.advance(dt, radius, adapting=self._settings.adapt.enabled)
 
         was_armed = self._supervisor.armed
-        idle = self._mission.idle(now) or self.obstacle
-        self._supervisor.check(self._fault(now) or contradiction, idle)
+        fault = self._fault(now) or contradiction
+        if self._mission.attentive:
+            ready = was_armed and not (fault or self.obstacle)
+            self._mission.advance(self._moment(now), ready=ready)
+        self._supervisor.check(fault, self._mission.idle(now) or self.obstacle)
         command = self._drive(now, dt)
         if was_armed and not self._supervisor.armed:
-            self._mission.clear()
+            self._mission.clear(self._supervisor.reason)
         return self._decision(now, command)
 
     def drain_samples(self) -> Array:
@@ -198,6 +202,22 @@ class Loop:
         if safety.bounded and now - self._perception.pose_time > _POSE_TIMEOUT:
             return "there is no current pose, which the fence and the keep-out circles need"
         return self._driver.objection
+
+    def _moment(self, now: float) -> Moment:
+        motion = self._perception.motion
+        state = motion.state()
+        return Moment(
+            now=now,
+            pose=state[POSE],
+            twist=state[TWIST],
+            wheel_speeds=state[WHEELS],
+            slip=motion.wheels.slip,
+            regime=self._perception.regime(now),
+            located=motion.located,
+            base=self._base,
+            model=self._belief.model(),
+            settings=self._settings,
+        )
 
     def _drive(self, now: float, dt: float) -> Array | None:
         driver, motion, settings = self._driver, self._perception.motion, self._settings
@@ -250,6 +270,7 @@ class Loop:
             prediction_error=belief.prediction_error,
             terrain=belief.terrain,
             familiarity=belief.familiarity,
+            skill=self._mission.skill,
             plan=driver.plan if driver else None,
             target=driver.target if driver else None,
             faults=perception.faults,
