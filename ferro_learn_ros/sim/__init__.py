@@ -1,7 +1,7 @@
 """Simulated robots and courses, in MuJoCo. They share no equation with the controller's model."""
 
 from ferro_learn_ros.sim.courses import BENCHMARK_COURSES, COURSES, Course
-from ferro_learn_ros.sim.robots import BASES, DEMO_ROBOT, ROBOTS, Firmware, Robot
+from ferro_learn_ros.sim.robots import BASES, DEMO_ROBOT, ROBOTS, Firmware, Robot, Wear
 from ferro_learn_ros.sim.runner import Run, Simulation, drive
 from ferro_learn_ros.sim.scene import Friction, Hold, Lift, Patch, Payload, Push, Scene, Wall
 from ferro_learn_ros.sim.sensors import Sensors
@@ -28,5 +28,6 @@ __all__ = [
     "Simulation",
     "Truth",
     "Wall",
+    "Wear",
     "drive",
 ]
