@@ -33,6 +33,22 @@ class Firmware:
 
 
 @dataclass(frozen=True)
+class Wear:
+    """What happens to one wheel, at a steady pace from `time` until `duration` has passed."""
+
+    time: float
+    duration: float
+    wheel: int
+    """Its place in `Robot.wheels`."""
+    radius: float = 0.0
+    """The share that its tyre loses."""
+    torque: float = 0.0
+    """The share that its motor loses. Reported effort stays the commanded one."""
+    friction: float = 0.0
+    """N·m that its bearing gains."""
+
+
+@dataclass(frozen=True)
 class Robot:
     """A robot that takes torque, or with `firmware` velocity. Vary one with `replace`."""
 
@@ -62,6 +78,7 @@ class Robot:
     """Of a skid steer."""
     max_steering_angle: float = 0.4
     firmware: Firmware | None = None
+    wear: tuple[Wear, ...] = ()
 
     @property
     def scale(self) -> float:

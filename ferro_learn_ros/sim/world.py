@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
 import mujoco
@@ -17,6 +18,7 @@ _SETTLE_STEPS = 250  # the robot sinks into its tyres before time starts
 _LIFT_TIME = 0.4  # s to pick the robot up, or to put it down
 _PATCH_EDGE = 0.1  # m over which a patch's bumps take over, so that it has no step
 _NO_PAYLOAD = 1e-6  # kg; MuJoCo wants every body to have some mass
+_WEAR_PERIOD = 1.0  # s between steps of wear
 _BUMP_WAVELENGTHS = np.geomspace(0.12, 1.0, 16)  # m, from paving stones to an uneven slab
 
 
@@ -80,7 +82,13 @@ class World:
         self._pairs = [model.pair(f"pair{i}").id for i in range(len(robot.wheels))]
         self._chassis = model.body("chassis").id
         self._inertia_per_kg = model.body("payload").inertia.copy()
-        self._events = sorted(scene.events, key=lambda event: event.time)
+        self._coming = deque(sorted(scene.events, key=lambda event: event.time))
+        self._acting: list[Push | Hold | Lift] = []
+        self._ground = scene.friction
+        self._bearings: Array = model.dof_frictionloss[5 + each :: each]
+        self._radii = np.full(len(robot.wheels), robot.wheel_radius)
+        self._strengths = np.ones(len(robot.wheels))
+        self._worn_at = -math.inf
         self._friction = np.zeros(len(robot.wheels))
         self._hand_height = 0.0
         self._touched = False
@@ -93,7 +101,8 @@ class World:
 
         self._carry(_NO_PAYLOAD)
         mujoco.mj_forward(model, data)
-        self._lay_floor(scene.friction)
+        self._wear()
+        self._lay_floor()
         mujoco.mj_step(model, data, _SETTLE_STEPS)
         data.qpos[:2] = data.qvel[:] = 0.0
 
@@ -118,7 +127,9 @@ class World:
     def step(self, count: int) -> None:
         """Take a few physics steps, through which torques, events and the floor are held."""
         self._play_events()
-        delivered = self.torques
+        if self.robot.wear and self.time >= self._worn_at + _WEAR_PERIOD:
+            self._wear()
+        delivered = self.torques * self._strengths
         if math.isfinite(self.robot.no_load_speed):
             fade = np.maximum(0.0, 1 - np.abs(self.wheel_speeds) / self.robot.no_load_speed)
             delivered = np.where(delivered * self.wheel_speeds > 0, fade * delivered, delivered)
@@ -137,7 +148,7 @@ class World:
         """Return the true state."""
         data, count = self._data, len(self._wheels)
         load, traction, force = np.zeros(count), np.zeros(count), np.zeros(6)
-        radius, contact = np.full(count, self.robot.wheel_radius), self._touched
+        radius, contact = self._radii.copy(), self._touched
         contacts = data.contact
         sunk = contacts.dist.tolist()
         for index, (geom, _) in enumerate(contacts.geom.tolist()):
@@ -170,21 +181,22 @@ class World:
         )
 
     def _play_events(self) -> None:
-        now, payload, friction = self.time, _NO_PAYLOAD, self._scene.friction
-        force, hand = np.zeros(3), None
-        for event in self._events:
-            if now < event.time:
-                break
+        now, payload, ground = self.time, self._payload, self._ground
+        while self._coming and self._coming[0].time <= now:
+            event = self._coming.popleft()
             if isinstance(event, Payload):
                 payload = max(event.mass, _NO_PAYLOAD)
             elif isinstance(event, Friction):
-                friction = event.value
-            elif now >= event.time + event.duration:
-                continue
-            elif isinstance(event, Push):
-                force += self.rotation[:, :2] @ event.force
+                self._ground = event.value
             else:
-                hand = event
+                self._acting.append(event)
+        self._acting = [each for each in self._acting if now < each.time + each.duration]
+        force, hand = np.zeros(3), None
+        for each in self._acting:
+            if isinstance(each, Push):
+                force += self.rotation[:, :2] @ each.force
+            else:
+                hand = each
         self._touched = hand is not None or bool(force.any())
         if self.robot.drag:
             force -= self.robot.drag * np.linalg.norm(self.velocity) * self.velocity
@@ -192,7 +204,19 @@ class World:
         if payload != self._payload:
             self._carry(payload)
         self._grasp(hand)
-        self._lay_floor(friction)
+        if self._bumpy or self._scene.patches or ground != self._ground:
+            self._lay_floor()
+
+    def _wear(self) -> None:
+        robot, self._worn_at = self.robot, self.time
+        self._radii[:], self._strengths[:] = robot.wheel_radius, 1.0
+        self._bearings[:] = robot.joint_friction
+        for each in robot.wear:
+            share = float(np.interp(self.time - each.time, (0.0, each.duration), (0.0, 1.0)))
+            self._radii[each.wheel] *= 1 - share * each.radius
+            self._strengths[each.wheel] *= 1 - share * each.torque
+            self._bearings[each.wheel] += share * each.friction
+        self._model.geom_size[self._feet[: len(self._radii)], 0] = self._radii
 
     def _carry(self, mass: float) -> None:
         model, scratch = self._model, mujoco.MjData(self._model)
@@ -213,11 +237,11 @@ class World:
             height = event.height * math.sin(raised * math.pi / 2) ** 2
             data.mocap_pos[-1, 2] = self._hand_height + height
 
-    def _lay_floor(self, friction: float) -> None:
+    def _lay_floor(self) -> None:
         """Give each tile the friction, height and tilt of the floor under its wheel."""
         data, count = self._data, len(self._wheels)
         feet = data.geom_xpos[self._feet, :2]
-        self._friction[:] = friction
+        self._friction[:] = self._ground
         roughness: Array | float = self._scene.roughness
         for patch in self._scene.patches:
             depths = patch.radius - np.linalg.norm(feet - (patch.x, patch.y), axis=1)
