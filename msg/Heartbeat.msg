@@ -2,4 +2,5 @@
 
 uint64 sender    # Random, so that a second node of the same name cannot speak for the first
 bool commanding  # The sender is using the command topic, and has yet to send its last zero
+bool ready       # The sender has what it needs to take over: the watchdog has heard the wheels
 float64 timeout  # s of silence after which the sender is to be taken for dead; 0 as it leaves
