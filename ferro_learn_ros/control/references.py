@@ -39,7 +39,7 @@ class Timed:
     def __init__(self, times: Array, poses: Array) -> None:
         if len(times) == 1:
             times, poses = np.append(times, times[0] + 1), np.vstack([poses, poses])
-        self._times, self._spans = times, np.diff(times)
+        self.times, self.poses, self._spans = times, poses, np.diff(times)
         change = np.diff(poses, axis=0)
         slopes = np.gradient(poses, times, axis=0)
         # A curve through a pause would otherwise overshoot it.
@@ -51,10 +51,10 @@ class Timed:
 
     def target(self, times: Array, pose: Array) -> Target:  # noqa: ARG002
         """Return the poses and twists at `times`."""
-        inside = np.minimum(np.maximum(times, self._times[0]), self._times[-1])
-        piece = np.maximum(np.searchsorted(self._times, inside) - 1, 0)
+        inside = np.minimum(np.maximum(times, self.times[0]), self.times[-1])
+        piece = np.maximum(np.searchsorted(self.times, inside) - 1, 0)
         span = self._spans[piece]
-        s = ((inside - self._times[piece]) / span)[:, None]
+        s = ((inside - self.times[piece]) / span)[:, None]
         a, b, c, d = self._cubics[:, piece]
         poses = a + s * (b + s * (c + s * d))
         rates = (b + s * (2 * c + 3 * s * d)) * ((inside == times) / span)[:, None]
@@ -68,18 +68,26 @@ class Waiting:
 
     _PATIENCE = (0.1, 0.3)
     """m of lag at which the clock starts to slow, and at which it stands."""
+    _LONGEST_TICK = 0.1
+    """s. Over a longer gap the robot was not being driven."""
 
     def __init__(self, motion: Timed, lever: float, *, sideways: bool) -> None:
-        self._motion, self._lever, self._sideways = motion, lever, sideways
-        self._phase, self._pace = 0.0, 1.0
+        self.motion, self._lever, self._sideways = motion, lever, sideways
+        self.phase, self._pace = 0.0, 1.0
+        """s on the motion's own clock."""
         self._last: float | None = None
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1, which it reaches when the motion ends."""
+        return min(self.phase / float(self.motion.times[-1]), 1.0)
 
     def target(self, times: Array, pose: Array) -> Target:
         """Advance the clock, and return the motion from there."""
         if self._last is not None:
-            self._phase += self._pace * (times[0] - self._last)
+            self.phase += self._pace * min(float(times[0]) - self._last, self._LONGEST_TICK)
         self._last = float(times[0])
-        target = self._motion.target(self._phase + times - times[0], pose)
+        target = self.motion.target(self.phase + times - times[0], pose)
         dx, dy, turn = (target.poses[0] - pose).tolist()
         yaw = target.poses[0, 2]
         vx, vy, yaw_rate = target.twists[0].tolist()

@@ -7,11 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from ferro_learn_ros.control.barriers import Boundaries
 from ferro_learn_ros.control.references import Timed, Waiting
 from ferro_learn_ros.control.shunts import drivable
+from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
-from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.core.settings import SafetySettings, Settings
 from ferro_learn_ros.templates.drives import Drive
 
 _ARRIVED = 0.01
@@ -83,6 +85,27 @@ def along_path(
     ends = [0, *(1 + np.flatnonzero((bends > _CORNER) | np.diff(backwards))), len(steps)]
     legs = [(points[a : b + 1], backwards[a]) for a, b in pairwise(ends) if b > a]
     return _drive(pose, legs, None if yaws is None else float(yaws[-1]), drive, settings)
+
+
+def check_way(way: Array, safety: SafetySettings) -> None:
+    """Refuse rows of poses that leave the fence or enter a keep-out circle.
+
+    A robot that starts beyond a boundary may come back, but go no further beyond it.
+    """
+    if not safety.bounded:
+        return
+    room, edges = Boundaries(safety).along(way[:, :2]), len(safety.fence) // 2
+    beyond = room < np.minimum(room[0], 0.0) - _ARRIVED
+    beyond[-1] = room[-1] < 0
+    if not beyond.any():
+        return
+    row = -1 if beyond[-1].any() else int(beyond.any(axis=1).argmax())
+    where = "outside safety.fence" if beyond[row, :edges].any() else "inside safety.keep_out"
+    what = "It would end" if row == -1 else "Its way would pass"
+    raise InputError(
+        f"{what} {where}, at x {way[row, 0]:.2f}, y {way[row, 1]:.2f}. "
+        "Choose another goal, or another start."
+    )
 
 
 def _next_point(position: Array, points: Array) -> int:

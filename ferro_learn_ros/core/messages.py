@@ -87,6 +87,25 @@ class Goal:
 
 
 @dataclass(frozen=True)
+class RunSkill:
+    """Asks for a taught skill, a movement block or a sequence. `Decision.skill` tells how it goes.
+
+    Sent again with the same time and name, it moves the goal of the skill that is running.
+    """
+
+    time: float
+    name: str
+    goal: Numbers | None = None
+    """The x, y and yaw at which a taught skill is to end. By default, as it was taught."""
+    duration: float | None = None
+    """s. By default the skill's own, or longer if the speed limits need it."""
+    amount: float | None = None
+    """m or rad that a block is to move."""
+    reverse: bool = False
+    """Whether to run it backwards, from its end to its start."""
+
+
+@dataclass(frozen=True)
 class Estimate:
     """One physical parameter, as the data show it."""
 
@@ -122,5 +141,5 @@ class Calibration:
 
 
 Reading: TypeAlias = Joints | Imu | Pose | Command
-Reference: TypeAlias = Trajectory | Twist | Goal
+Reference: TypeAlias = Trajectory | Twist | Goal | RunSkill
 Message: TypeAlias = Reading | Reference | Calibration

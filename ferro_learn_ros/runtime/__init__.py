@@ -1,6 +1,15 @@
 """The online loop, and the messages that it takes."""
 
-from ferro_learn_ros.core.messages import Command, Goal, Imu, Joints, Pose, Trajectory, Twist
+from ferro_learn_ros.core.messages import (
+    Command,
+    Goal,
+    Imu,
+    Joints,
+    Pose,
+    RunSkill,
+    Trajectory,
+    Twist,
+)
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.decision import Decision
 from ferro_learn_ros.runtime.loop import Loop
@@ -14,6 +23,7 @@ __all__ = [
     "Joints",
     "Loop",
     "Pose",
+    "RunSkill",
     "Trajectory",
     "Twist",
 ]

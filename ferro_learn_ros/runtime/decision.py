@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
-from ferro_learn_ros.core.messages import Array, Estimate, PredictionError
+from ferro_learn_ros.core.messages import Array, Estimate, PredictionError, RunSkill
 from ferro_learn_ros.core.names import Mode, Regime
 from ferro_learn_ros.estimate.odometry import Odometry
 from ferro_learn_ros.estimate.surroundings import FAMILIAR
@@ -36,6 +37,32 @@ class Wheels:
     slip: Array
     """m/s of tread over the ground, beyond what turning scrubs."""
     slipping: tuple[bool, ...]
+
+
+SkillState: TypeAlias = Literal["waiting", "running", "succeeded", "refused", "failed", "cancelled"]
+
+
+@dataclass(frozen=True)
+class SkillStatus:
+    """How the skill that was last asked for is going, or how it ended."""
+
+    request: RunSkill
+    """With the goal that is in force."""
+    state: SkillState = "waiting"
+    """One that is `refused` never moved the robot. A stop or a newer reference cancels it."""
+    reason: str = ""
+    """Why it did not succeed. While it runs: why its goal could not be moved."""
+    progress: float = 0.0
+    """From 0 to 1."""
+    step: str = ""
+    """The part that is running."""
+    way: Array | None = None
+    """The (x, y, yaw) rows that it plans to pass through."""
+
+    @property
+    def ended(self) -> bool:
+        """Whether it is over, in whatever way."""
+        return self.state not in ("waiting", "running")
 
 
 @dataclass(frozen=True)
@@ -74,6 +101,8 @@ class Decision:
     """The ground that the model's classifier recognises, if it has one."""
     familiarity: float | None = None
     """From 1, when all feels as in the model's logs, to 0. None without an autoencoder."""
+    skill: SkillStatus | None = None
+    """None until a skill is asked for."""
 
     @property
     def unfamiliar(self) -> bool:

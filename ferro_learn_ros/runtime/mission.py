@@ -8,69 +8,111 @@ from ferro_learn_ros.control import routes
 from ferro_learn_ros.control.references import Reference, Steady, Timed
 from ferro_learn_ros.control.trend import Trend
 from ferro_learn_ros.core import messages
-from ferro_learn_ros.core.messages import Array, Goal, Trajectory, Twist
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import Array, Goal, RunSkill, Trajectory, Twist
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.runtime.decision import SkillStatus
+from ferro_learn_ros.runtime.errand import Errand
 from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, LARGEST_TIME, numbers
+from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.templates.drives import Drive
 
 MOST_POSES = 100_000
 """In one trajectory: a quarter of an hour at 100 Hz."""
 _SHORTEST_INTERVAL = 1e-6
+_NO_REFERENCE = "there is no reference"
 
 
 class Mission:
-    """Paths and goals are planned when they are first followed, from where the robot then is."""
+    """Paths, goals and skills are planned when the robot can follow them, from where it then is."""
 
     def __init__(self, drive: Drive) -> None:
         self._drive, self._trend = drive, Trend()
         self._message: messages.Reference | None = None
         self._reference: Reference | None = None
+        self._errand: Errand | None = None
+        self._why_none = _NO_REFERENCE
+
+    @property
+    def skill(self) -> SkillStatus | None:
+        """How the last skill is going, or how it ended."""
+        return self._errand.status if self._errand else None
+
+    @property
+    def attentive(self) -> bool:
+        """Whether this tick must call `advance`."""
+        unplanned = isinstance(self._message, Goal) and self._reference is None
+        return unplanned or isinstance(self._message, RunSkill)
 
     def set(self, message: messages.Reference) -> Array | None:
         """Take a reference, or raise ValueError. Return a trajectory's first pose."""
-        start = None
+        start, timed, errand = None, None, self._errand
         if isinstance(message, Trajectory):
             message = _checked(message)
             points = np.column_stack([message.x, message.y])
             yaws = routes.headings(points) if message.yaw is None else np.unwrap(message.yaw)
             start = np.append(points[0], yaws[0])
             if message.time is not None:
-                self._message = message
-                self._reference = Timed(np.asarray(message.time), np.column_stack([points, yaws]))
-                return start
+                timed = Timed(np.asarray(message.time), np.column_stack([points, yaws]))
         elif isinstance(message, Twist):
             numbers([message.time], LARGEST_TIME)
             values = [message.time, message.linear, message.angular, message.lateral]
             message = Twist(*numbers(values, 1e300).tolist())
             self._trend.add(message)
+        elif isinstance(message, RunSkill):
+            numbers([message.time], LARGEST_TIME)
+            if errand and errand.is_for(message):
+                errand.move_goal(message.goal)
+                return None
+            errand = Errand(message)
         else:
             message = Goal(
                 0.0, *numbers([message.x, message.y, message.yaw], LARGEST_DISTANCE).tolist()
             )
-        self._message, self._reference = message, None
+        self.clear("a newer reference replaced it")
+        self._message, self._reference, self._errand = message, timed, errand
         return start
 
-    def clear(self) -> None:
-        """Forget the reference."""
+    def clear(self, reason: str) -> None:
+        """Forget the reference. A skill that runs is cancelled, for this reason."""
         self._message = self._reference = None
+        self._why_none = _NO_REFERENCE
+        if self._errand:
+            self._errand.end("cancelled", reason)
+
+    def advance(self, moment: Moment, *, ready: bool) -> None:
+        """Plan or refuse what is new, and step a skill. `ready` says that the robot may drive."""
+        message, errand = self._message, self._errand
+        if isinstance(message, Goal) and ready:
+            goal = np.array([message.x, message.y, message.yaw])
+            route = routes.to_goal(moment.pose, goal, self._drive, moment.settings)
+            try:
+                routes.check_way(route.motion.poses, moment.settings.safety)
+            except InputError as error:
+                self._message, self._why_none = None, f"the goal was refused. {error}"
+            else:
+                self._reference = route
+        elif isinstance(message, RunSkill) and errand:
+            self._reference = errand.advance(moment, ready=ready)
+            if errand.status.ended:
+                self._message = None
+                if errand.status.state == "refused":
+                    self._why_none = f"the skill was refused. {errand.status.reason}"
 
     def idle(self, now: float) -> str | None:
         """Return why there is nothing to follow, if so."""
         if self._message is None:
-            return "there is no reference"
+            return self._why_none
         if isinstance(self._message, Twist) and abs(now - self._message.time) > Steady.TIMEOUT:
             return "the velocity command is stale"
         return None
 
     def reference(self, pose: Array, settings: Settings) -> Reference:
-        """Return the reference, planning it from `pose` if it is new."""
+        """Return the reference. A path that is new is planned from `pose`."""
         message = self._message
         if isinstance(message, Twist):
             return Steady(message, settings.safety, self._drive, self._trend.slopes)
-        if self._reference is None and isinstance(message, Goal):
-            goal = np.array([message.x, message.y, message.yaw])
-            self._reference = routes.to_goal(pose, goal, self._drive, settings)
-        elif self._reference is None and isinstance(message, Trajectory):
+        if self._reference is None and isinstance(message, Trajectory):
             points = np.column_stack([message.x, message.y])
             yaws = None if message.yaw is None else np.asarray(message.yaw)
             self._reference = routes.along_path(pose, points, yaws, self._drive, settings)

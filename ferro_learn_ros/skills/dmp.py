@@ -17,7 +17,6 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.interpolate import CubicSpline, PchipInterpolator
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
@@ -25,6 +24,8 @@ from ferro_learn_ros.core.messages import Array
 _STIFFNESS = 25.0
 _BASES = 100
 """Enough for a dozen turns in one motion."""
+_KERNEL_REACH = 7.5
+"""Widths beyond which a kernel is cut off. Subnormal numbers would slow every product."""
 _REFITS = 6
 """Local regression rounds off peaks, so it is repeated on what it left."""
 _SHARES = np.linspace(0.0, 1.0, 1001)
@@ -53,6 +54,9 @@ class Dmp:
     @classmethod
     def fit(cls, times: ArrayLike, positions: ArrayLike) -> Dmp:
         """Learn one demonstration, of shape (samples, axes), by locally weighted regression."""
+        # SciPy is slow to import, and the loop only replays.
+        from scipy.interpolate import PchipInterpolator
+
         times, positions = _demonstration(times, positions)
         start, goal, duration = positions[0], positions[-1], float(times[-1] - times[0])
         path = PchipInterpolator((times - times[0]) / duration, positions)(_SHARES)
@@ -60,8 +64,7 @@ class Dmp:
 
         slope = np.polynomial.polynomial.polyfit(_SHARES[:20], deviation[:20], 2)[1]
         pull = np.vstack([slope, _unlag(deviation)])
-        regression, _ = _operators()
-        weights = np.vstack([slope, regression @ _unlag(pull)])
+        weights = np.vstack([slope, _regression() @ _unlag(pull)])
         scales = np.abs(goal - start) > _RETURNING * np.ptp(positions, axis=0)
         return cls(weights, start, goal, duration, scales)
 
@@ -84,9 +87,7 @@ class Dmp:
         times = np.append(dt * np.arange(max(1, math.ceil(duration / dt - 1e-6))), duration)
         shares, taught = times / duration, self.goal - self.start
         scale = np.divide(goal - start, taught, np.ones_like(taught), where=self.scales_with_goal)
-        _, response = _operators()
-        # Splined from the end, where it is then exactly zero however large the weights are.
-        deviation = CubicSpline(_SHARES, (response @ self.weights)[::-1])(1 - shares)
+        deviation = _between(_response() @ self.weights, shares)
         return times, start + np.outer(_smooth_step(shares), goal - start) + scale * deviation
 
     def _point(self, name: str, given: ArrayLike | None, taught: Array) -> Array:
@@ -127,22 +128,44 @@ def _unlag(values: Array) -> Array:
 
 
 def _lag(first: Array, drive: Array) -> Array:
-    """Undo `_unlag`."""
-    rows = [first]
-    for lag, row in zip(_LAG, drive, strict=True):
-        rows.append((lag * rows[-1] + row) / (lag + _STIFFNESS))
-    return np.array(rows)
+    """Undo `_unlag`. Each row is a fading sum of the drive so far, and the last forgets all."""
+    fading = np.cumprod(_LAG / (_LAG + _STIFFNESS))[:-1, None]
+    steps = drive / (_LAG + _STIFFNESS)[:, None]
+    return np.vstack([first, fading * (first + np.cumsum(steps[:-1] / fading, axis=0)), steps[-1]])
+
+
+def _between(rows: Array, shares: Array) -> Array:
+    """Join rows at `_SHARES` by cubic pieces. The first and the last are met exactly."""
+    places = shares * (len(rows) - 1)
+    piece = np.minimum(places.astype(int), len(rows) - 2)
+    s, slopes = (places - piece)[:, None], np.gradient(rows, axis=0, edge_order=2)
+    first, last = rows[piece], rows[piece + 1]
+    bulge = (1 - s) * (slopes[piece] - last + first) - s * (slopes[piece + 1] - last + first)
+    joined: Array = (1 - s) * first + s * last + s * (1 - s) * bulge
+    return joined
 
 
 @cache
-def _operators() -> tuple[Array, Array]:
-    """Return the matrices from a wanted forcing to weights, and from all weights to e."""
-    kernels = np.exp(-0.5 * ((_PHASE[:, None] - np.linspace(0, 1, _BASES)) * _BASES / 0.7) ** 2)
-    kernels[kernels < 1e-12] = 0.0  # Subnormal numbers would slow every product.
-    forcing = _PHASE[:, None] * kernels / kernels.sum(axis=1, keepdims=True)
+def _bases() -> tuple[Array, Array]:
+    """Return the kernels over the phase, and the forcing that each weight makes."""
+    widths = (_PHASE[:, None] - np.linspace(0, 1, _BASES)) * _BASES / 0.7
+    near = np.abs(widths) < _KERNEL_REACH
+    kernels = np.exp(-0.5 * widths**2, out=np.zeros_like(widths), where=near)
+    return kernels, _PHASE[:, None] * kernels / kernels.sum(axis=1, keepdims=True)
+
+
+@cache
+def _regression() -> Array:
+    """Return the matrix from a wanted forcing to its weights."""
+    kernels, forcing = _bases()
     local = (kernels * _PHASE[:, None] / (_PHASE**2 @ kernels)).T
     left = np.eye(_BASES) - local @ forcing
-    regression = sum(np.linalg.matrix_power(left, n) for n in range(_REFITS)) @ local
+    regression: Array = sum(np.linalg.matrix_power(left, n) for n in range(_REFITS)) @ local
+    return regression
 
-    pull = _lag(np.eye(1 + _BASES)[0], np.pad(forcing, ((0, 0), (1, 0))))
-    return regression, _lag(np.zeros(1 + _BASES), pull[1:])
+
+@cache
+def _response() -> Array:
+    """Return the matrix from all weights to e."""
+    pull = _lag(np.eye(1 + _BASES)[0], np.pad(_bases()[1], ((0, 0), (1, 0))))
+    return _lag(np.zeros(1 + _BASES), pull[1:])

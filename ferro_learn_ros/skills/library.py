@@ -1,0 +1,67 @@
+"""Finds a skill by its name: among those that are built in, or in the robot's skills folder."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from ferro_learn_ros.core.errors import InputError, suggest
+from ferro_learn_ros.core.files import node_folder
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.skills.running import Skill
+
+Finder = Callable[[str], Skill]
+
+BUILT_IN: dict[str, Skill] = {}
+_READERS: dict[str, Callable[[Path, Finder], Skill]] = {}
+"""By a file's suffix. A reader is given the way to find the skills that its file names."""
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_DEEPEST = 16
+"""Sequences within sequences."""
+
+
+def folder_of(settings: Settings) -> Path:
+    """Return the robot's skills folder, which need not exist."""
+    given = settings.control.skills
+    return Path(os.path.expanduser(given)) if given else node_folder() / "skills"  # noqa: PTH111
+
+
+def files_of(name: str, folder: Path) -> list[Path]:
+    """Return the files that bear a name. A name is never a path."""
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise InputError(
+            f"{str(name)[:80]!r} is no name for a skill. Use up to 64 letters, digits, _ and -."
+        )
+    paths = (folder / f"{name}{suffix}" for suffix in _READERS)
+    return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 It never raises.
+
+
+def find(name: str, folder: Path) -> Skill:
+    """Read a skill, and all that it names, afresh: one that was just taught needs no restart."""
+    found = dict(BUILT_IN)
+
+    def read(name: str, within: tuple[str, ...]) -> Skill:
+        files = files_of(name, folder)
+        if name in within:
+            chain = " > ".join((*within[within.index(name) :], name))
+            raise InputError(f"{files[0]}: the sequence names itself: {chain}. Remove that step.")
+        if name in found:
+            return found[name]
+        if len(within) > _DEEPEST:
+            raise InputError(f"{folder}: {within[0]} nests over {_DEEPEST} sequences. Flatten it.")
+        if not files:
+            raise InputError(f"There is no skill {name!r} in {folder}. {_hint(name, folder)}")
+        if len(files) > 1:
+            raise InputError(f"{files[0]} and {files[1].name} share a name. Rename one.")
+        reader = _READERS[files[0].suffix]
+        found[name] = reader(files[0], lambda part: read(part, (*within, name)))
+        return found[name]
+
+    return read(name, ())
+
+
+def _hint(name: str, folder: Path) -> str:
+    names = [*BUILT_IN, *(path.stem for end in _READERS for path in folder.glob(f"*{end}"))]
+    return suggest(name, names) if names else "Teach it with `ferro-learn teach`."
