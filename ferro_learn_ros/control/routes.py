@@ -18,7 +18,7 @@ from ferro_learn_ros.templates.drives import Drive
 
 _ARRIVED = 0.01
 """m. Closer than this, a point is not worth turning towards."""
-_NEAR = 1.0
+NEAR = 1.0
 """m. The robot reverses to a goal only within this distance, as it may be blind behind."""
 _CORNER = 1.0
 """rad. At a sharper bend the robot stops and turns on the spot."""
@@ -48,7 +48,7 @@ def to_goal(pose: Array, goal: Array, drive: Drive, settings: Settings) -> Waiti
     dx, dy = goal[:2] - pose[:2]
     bearing = math.atan2(dy, dx)
     turning = abs(wrap(bearing - pose[2])) + abs(wrap(goal[2] - bearing))
-    backwards = math.hypot(dx, dy) < _NEAR and turning > math.pi
+    backwards = math.hypot(dx, dy) < NEAR and turning > math.pi
     legs = [(np.array([pose[:2], goal[:2]]), backwards)] if math.hypot(dx, dy) > _ARRIVED else []
     return _drive(pose, legs, float(goal[2]), drive, settings)
 
