@@ -225,7 +225,7 @@ class Loop:
             return None
         measured = now if motion.time is None else motion.time
         acts, model = now + self._commands.delay, self._belief.model()
-        read = now - self._perception.wheel_times.max() < settings.safety.sensor_timeout
+        read = now - max(self._perception.wheel_times) < settings.safety.sensor_timeout
         situation = Situation(now, dt, acts, measured, motion.state(), read, model, settings)
         if not self._supervisor.driving:
             command = driver.halt(situation, armed=self._supervisor.armed)
