@@ -16,7 +16,7 @@ import numpy as np
 from ferro_learn_ros.control.ilqr import Problem, build_iteration
 from ferro_learn_ros.control.references import LARGEST_ERROR, Target
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import GRAVITY, wrap
+from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.codegen import compile_function
 from ferro_learn_ros.model.kernel import Kernel
@@ -26,6 +26,7 @@ from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle
 STEPS = np.linspace(0.03, 0.09, 16)
 """The horizon's intervals, s."""
 TIMES = np.append(0.0, np.cumsum(STEPS))
+_LEADING = STEPS[:-1, None]
 
 _HEADING_LEVER = 0.15
 """Share of the wheel separation that turns a heading error into metres."""
@@ -59,6 +60,7 @@ class Mpc(ABC):
         self._iterate = Kernel(compiled or iteration)
         self._states, self._count = len(system.states), len(system.inputs)
         self._plan = np.zeros((len(STEPS), iteration.size1_out(0)))
+        self._stage_data = Kernel(_stage_data(self._count))
         self._time: float | None = None
         self.delay_doubt = 0.0
         """s by which the model's delay may be wrong."""
@@ -92,32 +94,17 @@ class Mpc(ABC):
         self, time: float, state: Array, target: Target, model: Array, settings: Settings
     ) -> list[Array]:
         """Return this tick's arguments of the iteration, the last plan shifted to `time`."""
+        limits = settings.safety.max_speed, settings.safety.max_yaw_rate
         guess = self._plan.copy()
         if self._time is not None:
-            share = np.minimum((time - self._time) / STEPS[:-1], 1.0)[:, None]
-            change = share * (guess[1:] - guess[:-1])
+            change = np.minimum((time - self._time) / _LEADING, 1.0) * (guess[1:] - guess[:-1])
             guess[:-1] += change
             guess[-1, POSE] += change[-1, POSE]
-
         planned = guess[:, self._states : self._states + self._count]
-
-        safety = settings.safety
-        limits = np.array([safety.max_speed, safety.max_speed, safety.max_yaw_rate])
-        twists = np.minimum(np.maximum(target.twists, -limits), limits)
-        poses, holds_pose = _within_reach(target.poses, state[POSE]), float(target.holds_pose)
-        accelerations = (twists[1:] - twists[:-1]) / STEPS[:, None]
-        data = np.column_stack([poses[1:], twists[1:], accelerations, STEPS, planned])
-        tuning = [
-            self._bandwidth(target, model, settings),
-            holds_pose,
-            *limits[1:],
-            self._size,
-            *self._scale,
-        ]
-
+        (data,) = self._stage_data(state[POSE], target.poses, target.twists, limits, planned)
         upper = self._largest(state, target, planned[0], model, settings)
-        shared = np.concatenate([tuning, model])
-        return [state, guess, data, shared, -upper, upper]
+        tuning = self._bandwidth(target, model, settings), target.holds_pose, *limits, self._size
+        return [state, guess, data, np.concatenate([tuning, self._scale, model]), -upper, upper]
 
     def _tracking_problem(self) -> Problem:
         """Return the optimal control problem. Robots with the same layout get the same one."""
@@ -203,12 +190,25 @@ class TorqueMpc(Mpc):
         return np.minimum(grip, settings.robot.max_torque or 0.0)
 
 
-def _within_reach(poses: Array, pose: Array) -> Array:
-    """Return `poses` within half a turn of the robot, and no further than it should chase."""
-    dx, dy, turn = (poses[0] - pose).tolist()
-    excess = max(0.0, 1 - LARGEST_ERROR / (math.hypot(dx, dy) + 1e-9))
-    shift: Array = np.array([excess * dx, excess * dy, turn - wrap(turn)])
-    return poses - shift
+def _stage_data(inputs: int) -> ca.Function:
+    """Return (pose, target poses, target twists, limits, planned inputs) -> each stage's data."""
+    poses, twists = (ca.SX.sym(name, 3, len(TIMES)) for name in ("poses", "twists"))
+    pose, limits = ca.SX.sym("pose", 3), ca.SX.sym("limits", 2)
+    planned = ca.SX.sym("planned", inputs, len(STEPS))
+    # The target is brought within half a turn, and no further off than the robot should chase.
+    off = poses[:, 0] - pose
+    excess = ca.fmax(0, 1 - LARGEST_ERROR / (ca.norm_2(off[:2]) + 1e-9))
+    shift = ca.vertcat(excess * off[:2], math.tau * ca.floor(off[2] / math.tau + 0.5))
+    largest = limits[[0, 0, 1]]
+    allowed = ca.fmin(ca.fmax(twists, -largest), largest)
+    data = ca.vertcat(
+        poses[:, 1:] - shift,
+        allowed[:, 1:],
+        ca.diff(allowed, 1, 1) @ ca.diag(1 / STEPS),
+        STEPS[None],
+        planned,
+    )
+    return ca.Function("stage_data", [pose, poses, twists, limits, planned], [data])
 
 
 def _grip_limit(vehicle: Vehicle) -> ca.Function:

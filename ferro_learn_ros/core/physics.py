@@ -41,6 +41,11 @@ def angles(matrix: Array) -> tuple[float, float, float]:
     return roll, pitch, yaw
 
 
+def clamp(values: Array, largest: Array | float) -> Array:
+    """Return the values within ±`largest`. On a few numbers, np.clip takes five times as long."""
+    return np.minimum(np.maximum(values, -largest), largest)
+
+
 def blend(dt: float, time_constant: float) -> float:
     """Return the share of the way that a first-order lag covers in `dt`."""
     return -math.expm1(-dt / time_constant)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import GRAVITY, blend
+from ferro_learn_ros.core.physics import GRAVITY, blend, clamp
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import TWIST, VELOCITY
@@ -52,20 +52,20 @@ class DisturbanceObserver:
         self._speed = speed
         if speed is not None:  # motors that are off would wind it up
             largest = _OFFSET_SHARE * speed + _LEAST_OFFSET
-            self.wrench[:2] = np.clip(self.wrench[:2], -largest, largest)
+            self.wrench[:2] = clamp(self.wrench[:2], largest)
 
     def update(self, predicted: Array, actual: Array, dt: float, values: Array) -> None:
         """Compare a state with its prediction from `dt` before, made with `wrench`."""
         (missed,) = self._momentum(actual[VELOCITY] - predicted[VELOCITY], values)
         share = blend(dt, _TIME_CONSTANT)
-        change = share * self._pace * missed / dt
+        change = share * self._pace / dt * missed
         if self._speed is not None:
             # A base that is still on its way may only be keeping to an acceleration limit.
             self._recent += share * (actual[TWIST] - self._recent)
             acceleration = self._metres * (actual[TWIST] - self._recent) / _TIME_CONSTANT
             most = dt * _OFFSET_RATE / self._metres / (1 + (acceleration / _SETTLING) ** 4)
-            change = np.clip(change, -most, most)
-        self.wrench = np.clip(self.wrench + change, -self._limit, self._limit)
+            change = clamp(change, most)
+        self.wrench = clamp(self.wrench + change, self._limit)
 
     def fade(self, dt: float) -> None:
         """Let go, when what acts on the robot is nothing to push against."""

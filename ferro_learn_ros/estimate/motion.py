@@ -102,8 +102,9 @@ class MotionFilter:
         self._position_noise = NoiseMeter(floor=0.001, start=0.01)
         self._heading_noise = NoiseMeter(floor=0.001, start=0.01)
         self._tilt_rates = {TILT_X: 0.0, TILT_Y: 0.0}
-        self._trend, self.jolts = np.zeros(2), jolts.Jolts()
-        self._steady = np.zeros(2)
+        self._trend = self._steady = 0j
+        """The recent and the lasting acceleration, as x + iy."""
+        self.jolts = jolts.Jolts()
         self._outliers = 0
         self.travel = np.zeros(3)
         """A pose that follows the twist, and is never corrected."""
@@ -118,7 +119,7 @@ class MotionFilter:
     @property
     def radius(self) -> float:
         """The wheels' rolling radius."""
-        return float(self._radius.value * self.mean[SCALE])
+        return self._radius.value * float(self.mean[SCALE])
 
     @property
     def speed_std(self) -> float:
@@ -182,9 +183,12 @@ class MotionFilter:
         stds = self.gyro_noise.std, self.accel_noise.std, self.accel_noise.std
         surge = self._trend - self._steady
         self._steady += blend(dt, _SURGE_TIME) * surge
-        telling = self._trend * (np.abs(surge) > _LEAST_SURGE)
+        telling = (
+            self._trend.real * (abs(surge.real) > _LEAST_SURGE),
+            self._trend.imag * (abs(surge.imag) > _LEAST_SURGE),
+        )
         self._correct(self._by_imu, (yaw_rate, ax, ay), stds, telling)
-        self._trend += blend(dt, 0.05) * (self.mean[AX:GYRO_BIAS] - self._trend)
+        self._trend += blend(dt, 0.05) * (complex(*self.mean[AX:GYRO_BIAS].tolist()) - self._trend)
 
     def add_wheels(
         self, time: float, speeds: Array, values: Array, *, gyro: bool, grounded: bool = True
@@ -195,13 +199,12 @@ class MotionFilter:
         self.tread_noise.add(treads.tolist())
         vx, vy, yaw_rate, ax = self.mean[VX : AX + 1].tolist()
         vx -= ((self.time or time) - time) * ax
-        wheels = self._odometer.read(
-            np.array([vx, vy, yaw_rate]), self.force * gyro, treads, values
-        )
+        wheels = self._odometer.read((vx, vy, yaw_rate), self.force * gyro, treads, values)
+        miss = abs(float(wheels.error[2]))
         if self._rolled == math.inf or max(map(abs, wheels.treads.tolist())) > _IDLE_SPEED:
             self._rolled = time
         self.idle = time - self._rolled > _IDLE_TIME
-        resting = self.idle and grounded and abs(wheels.error[2]) < 4 * self.yaw_rate_std
+        resting = self.idle and grounded and miss < 4 * self.yaw_rate_std
         self.parked = resting and time - self._rolled > _PARKED_TIME
 
         if gyro:
@@ -211,10 +214,10 @@ class MotionFilter:
             # The wheels misjudge a turn for long stretches, by their separation or unequal radii.
             # So the yaw rate is the gyro's alone; at rest, the wheels reveal its bias.
             grain, noise = math.sqrt(variances[2]), 2 * self.gyro_noise.std
-            turning = max(abs(yaw_rate) - noise, 0) + max(abs(wheels.error[2]) - noise - grain, 0)
+            turning = max(abs(yaw_rate) - noise, 0) + max(miss - noise - grain, 0)
             unequal = 0.0 if resting else 3 * turning + 0.5 * abs(vx) / self._size
-            variances[2] = _PARKED_YAW_RATE**2 + (_GRAIN_SHARE * grain) ** 2 + unequal**2
-            variances[2] += 0.0 if grounded else _STANDSTILL_VARIANCES[2]
+            unheld = 0.0 if grounded else _STANDSTILL_VARIANCES[2]
+            variances[2] = _PARKED_YAW_RATE**2 + (_GRAIN_SHARE * grain) ** 2 + unequal**2 + unheld
             if self.jolts.size:  # The wheels spin on through an impact.
                 variances[:2] += _STANDSTILL_VARIANCES[2]
         else:
@@ -247,7 +250,7 @@ class MotionFilter:
         if self.jolts.size:  # A rebound passes through rest.
             return
         # It must never overrule the accelerometer: a robot on ice gets away slowly.
-        if math.hypot(*self._trend.tolist()) > (_BLOCKED_GETAWAY if blocked else _LEAST_GETAWAY):
+        if abs(self._trend) > (_BLOCKED_GETAWAY if blocked else _LEAST_GETAWAY):
             return
         variances = _BLOCKED_VARIANCES if blocked else _STANDSTILL_VARIANCES
         self._correct(self._by_twist, -self.mean[TWIST], variances)
@@ -305,8 +308,9 @@ class MotionFilter:
         self.mean, self.covariance = correction(mean, covariance, *measurement)
         if self.smoother and self.time is not None:
             self.smoother.correct(self.time, self.mean - mean, covariance, self.covariance)
-        radius = min(max(self.radius, self._radius.lower), self._radius.upper)
-        self.mean[SCALE] = radius / self._radius.value
+        radius, bounds = self.radius, self._radius
+        if not bounds.lower <= radius <= bounds.upper:
+            self.mean[SCALE] = min(max(radius, bounds.lower), bounds.upper) / bounds.value
 
     def _forget(self, states: slice) -> None:
         self.mean[states] = 0.0

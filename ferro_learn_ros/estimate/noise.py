@@ -20,12 +20,14 @@ class NoiseMeter:
 
     def add(self, values: list[float]) -> None:
         """Take one reading of channels that are equally noisy, NaN where there was none."""
-        bends = [a - 2 * b + c for a, b, c in zip(values, self._last, self._before, strict=False)]
+        total, count = 0.0, 0
+        for new, last, before in zip(values, self._last, self._before, strict=False):
+            if not math.isnan(bend := new - 2 * last + before):
+                total, count = total + bend * bend, count + 1
         self._before, self._last = self._last, values
-        squares = [bend * bend for bend in bends if not math.isnan(bend)]
-        if squares:
+        if count:
             # One jolt is an event, not vibration: it may only raise the level so far.
-            variance = min(sum(squares) / (6 * len(squares)), 16 * self.std**2)
+            variance = min(total / (6 * count), 16 * self.std**2)
             share = _RISE if variance > 4 * self._variance else _FALL
             self._variance += share * (variance - self._variance)
             self.std = math.sqrt(self._variance + self._floor**2)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Numbers
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.vehicle import WHEELS, Vehicle
@@ -73,12 +73,11 @@ class Odometer:
     def __init__(self, vehicle: Vehicle) -> None:
         self._kernel = Kernel(_rolling(vehicle))
 
-    def read(self, twist: Array, force: Array, treads: Array, values: Array) -> Rolling:
+    def read(self, twist: Numbers, force: Array, treads: Array, values: Array) -> Rolling:
         """Compare tread speeds, NaN where unread, with a twist under a specific force (x, y)."""
         body, wheels, rest = self._kernel(twist, force, treads, values)
-        error, doubt, sensitivity = body
         return Rolling(
-            error, doubt, sensitivity, wheels[0], wheels[1], wheels[2], wheels[3:], *rest.tolist()
+            body[0], body[1], body[2], wheels[0], wheels[1], wheels[2], wheels[3:], *rest.tolist()
         )
 
 

@@ -96,13 +96,14 @@ class RegimeDetector:
         return self._aloft > _LONGEST_HOP
 
     def _note_obstacle(self, dt: float, *, touched: bool) -> None:
-        speed = math.hypot(*self._motion.mean[TWIST][:2].tolist())
+        (vx, vy, _), treads = self._motion.mean[TWIST].tolist(), self._motion.wheels.treads.tolist()
+        speed = math.hypot(vx, vy)
         surely = speed - _RATTLE_TIME * self._motion.accel_noise.std
         self._approach = max(surely, self._approach * math.exp(-dt / _APPROACH_TIME))
-        away = -self._towards * float(self._motion.wheels.treads.mean())
+        away = -self._towards * sum(treads) / len(treads)
         self._backing = self._backing + dt if away > _BACKING else 0.0
         if surely >= self._approach > _STILL_SPEED:  # A rebound is slower than its approach.
-            self._towards = float(self._motion.mean[TWIST][0]) / speed
+            self._towards = vx / speed
         if speed > _STILL_SPEED or self._backing > _BACKING_TIME:
             self._blocked = 0.0
         elif touched and self._approach > _STILL_SPEED:  # Brakes alone stop a robot as quickly.

@@ -59,8 +59,7 @@ class TractionMeter:
     ) -> Traction:
         """Return the mean traction while `torque` took the robot from one state to the next."""
         wheels, body = self._kernel(before, after, dt, torque, values)
-        force, spin_up, along, across, sliding = wheels
-        return Traction(force, spin_up, along, across, sliding, *body.tolist())
+        return Traction(wheels[0], wheels[1], wheels[2], wheels[3], wheels[4], *body.tolist())
 
 
 def _traction(vehicle: Vehicle) -> ca.Function:
@@ -169,18 +168,18 @@ class GripTracker:
     def __init__(self, vehicle: Vehicle, friction: float) -> None:
         self._sharing = LoadSharing(vehicle)
         self.ground = friction
-        self._own = np.zeros(vehicle.wheel_count)
+        self._own = [0.0] * vehicle.wheel_count
         self._proven = 0.0
 
     @property
     def friction(self) -> Array:
         """Each tyre's."""
-        return np.maximum(self.ground + self._own, _LEAST_FRICTION)
+        return np.array([max(self.ground + own, _LEAST_FRICTION) for own in self._own])
 
     def reset(self, friction: float) -> None:
         """Forget what the tyres have shown."""
         self.ground = friction
-        self._own[:] = 0.0
+        self._own = [0.0] * len(self._own)
 
     def feel(self, slide: Slide, dt: float, doubt: float, applied: float) -> None:
         """Take a measurement made without torques."""
@@ -194,16 +193,20 @@ class GripTracker:
         self, traction: Traction, dt: float, doubt: float, applied: float, *, identified: bool
     ) -> None:
         """Take one measurement. `doubt` is that of the slip speeds, in m/s."""
-        along, count = traction.along, len(self._own)
-        sliding = traction.sliding / (0.75 * SLIDING_SPEED + 2 * doubt) - 0.7
-        sliding = np.minimum(np.maximum(sliding, 0), 1)
-        telling = (float(sliding.sum()) / count) ** 1 * self._sharing.known(sliding)
+        count, full = len(self._own), 0.75 * SLIDING_SPEED + 2 * doubt
+        sliding = [min(max(speed / full - 0.7, 0.0), 1.0) for speed in traction.sliding.tolist()]
+        tyres = list(zip(sliding, traction.along.tolist(), traction.force.tolist(), strict=True))
+        telling = sum(sliding) / count
+        if telling:
+            telling *= self._sharing.known(np.array(sliding))
 
         # Least squares on the sliding tyres' forces and, if all slide, on the sideways force.
-        weights, across = sliding * along / count, float(traction.across.sum()) / count
-        weight = across * float(sliding.min())
-        shown = float(weights @ traction.force) + weight * traction.sideways
-        strength = float(weights @ along) + weight * across
+        across = sum(traction.across.tolist()) / count
+        weight = across * min(sliding)
+        shown, strength = weight * traction.sideways, weight * across
+        for slides, along, force in tyres:
+            shown += slides * along * force / count
+            strength += slides * along**2 / count
         error = (shown - self.ground * strength) / (strength + 0.05)
         self.ground += blend(dt, _TRACKING_TIME) * telling * error
         settling = _SETTLING_TIME if identified else _DOUBTING_TIME
@@ -212,7 +215,8 @@ class GripTracker:
         least = max(self._proven * (1 - telling), _LEAST_FRICTION)
         self.ground = min(max(self.ground, least), _MOST_FRICTION)
 
-        errors = along * (traction.force - (self.ground + self._own) * along)
-        self._own += (
-            blend(dt, _OWN_TIME) * sliding * errors - blend(dt, _FORGETTING_TIME) * self._own
-        )
+        learned, kept = blend(dt, _OWN_TIME), 1 - blend(dt, _FORGETTING_TIME)
+        self._own = [
+            kept * own + learned * slides * along * (force - (self.ground + own) * along)
+            for own, (slides, along, force) in zip(self._own, tyres, strict=True)
+        ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,20 +64,16 @@ class WheelReader:
         """Return the readings that this message completes, or raise ValueError."""
         if len(message.names) > MOST_JOINTS:
             raise ValueError("too many joints")
-        found = {}
-        for place, name in enumerate(message.names):
-            wheel = self._index.get(name)
-            if wheel is not None:
-                position = _at(message.position, place)
-                speed = self._speed(wheel, time, position, _at(message.velocity, place))
-                if speed is not None:
-                    torque = self._effort(_at(message.effort, place)) * self._effort_scales[wheel]
-                    angle = (
-                        position
-                        if position is not None and abs(position) < _LARGEST_ANGLE
-                        else math.nan
-                    )
-                    found[wheel] = (time, speed * self._signs[wheel], torque, angle)
+        places = [place for place, name in enumerate(message.names) if name in self._index]
+        arrays = (message.position, message.velocity, message.effort)
+        found, entries = {}, [_entries(values, places) for values in arrays]
+        for place, position, velocity, effort in zip(places, *entries, strict=True):
+            wheel = self._index[message.names[place]]
+            angle = position if position is not None and abs(position) < _LARGEST_ANGLE else None
+            if (speed := self._speed(wheel, time, angle, velocity)) is not None:
+                torque = self._effort(effort) * self._effort_scales[wheel]
+                angle = math.nan if angle is None else angle
+                found[wheel] = (time, speed * self._signs[wheel], torque, angle)
         # A wheel that comes again before the others have come means that they are silent.
         readings = [self._finish()] if found.keys() & self._pending.keys() else []
         self._pending |= found
@@ -88,7 +85,7 @@ class WheelReader:
         speed = None
         if velocity is not None and math.isnan(velocity) and not self.has_velocity:
             velocity = None  # how ros2_control says that a joint has none
-        if position is not None and abs(position) < _LARGEST_ANGLE:
+        if position is not None:
             then, before = self._positions.get(wheel, (time, position))
             self._positions[wheel] = (time, position)
             if time > then:
@@ -117,17 +114,15 @@ class WheelReader:
 
     def _finish(self) -> WheelReading:
         unread = (-math.inf, math.nan, math.nan, math.nan)
-        times, speeds, torques, angles = np.array(
-            [self._pending.get(i, unread) for i in self._index.values()]
-        ).T
-        self._pending = {}
-        return WheelReading(float(times.max()), speeds, torques, angles)
+        table = np.array([self._pending.get(i, unread) for i in self._index.values()])
+        time, self._pending = max(self._pending.values())[0], {}
+        return WheelReading(time, table[:, 1], table[:, 2], table[:, 3])
 
 
-def _at(values: Any, place: int) -> float | None:
-    """Return one joint's entry of an optional array."""
-    if values is None or not len(values):
-        return None
-    if place >= len(values):
+def _entries(values: Any, places: list[int]) -> Sequence[float | None]:
+    """Return these joints' entries of an optional array."""
+    if not places or values is None or not len(values):
+        return [None] * len(places)
+    if places[-1] >= len(values):
         raise ValueError("fewer values than names")
-    return float(values[place])
+    return [float(values[place]) for place in places]

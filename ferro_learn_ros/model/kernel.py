@@ -29,7 +29,7 @@ class Kernel:
         for array, argument in zip(self._inputs, arguments, strict=True):
             array[...] = argument
         self._evaluate()
-        return [array.copy() for array in self._outputs]
+        return [*map(np.ndarray.copy, self._outputs)]
 
 
 def _array(sparsity: ca.Sparsity) -> Array:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
+from ferro_learn_ros.core.physics import clamp
 from ferro_learn_ros.estimate.disturbance import DisturbanceObserver
 from ferro_learn_ros.estimate.traction import GripTracker
 from ferro_learn_ros.model.kernel import Kernel
@@ -28,7 +29,7 @@ class Belief:
         self._wanted = self._nominal.copy()
         self._rates = _RATE * np.array([each.std for each in system.parameters])
         self._friction, self._radius = system.index("friction"), system.index("wheel_radius")
-        self._grips = [system.index(f"grip_{i}") for i in range(vehicle.wheel_count)]
+        self._grips = np.array([system.index(f"grip_{i}") for i in range(vehicle.wheel_count)])
         self._trained = self._residual.weights if self._residual else np.zeros(0)
         self._adapted = self._weights = self._trained
         arguments = [vehicle.state, vehicle.torque, vehicle.weights]
@@ -102,9 +103,8 @@ class Belief:
 
     def advance(self, dt: float, radius: float, *, adapting: bool) -> None:
         """Move towards the estimates: only identified ones, inside their bounds, at a set rate."""
-        step = self._rates * dt
         change = (self._wanted if adapting else self._nominal) - self.values
-        self.values += np.minimum(np.maximum(change, -step), step)
+        self.values += clamp(change, self._rates * dt)
         self.values[self._radius] = radius
         if not adapting:
             self.grip.reset(self.friction)

@@ -43,7 +43,10 @@ _ORDER = {Command: 0, Inertial: 1, WheelReading: 2, Pose: 3}
 def numbers(values: Any, largest: float, size: int | None = None) -> Array:
     """Return a flat array, or raise ValueError unless all its values are within `largest`."""
     array = np.array(values, dtype=float)
-    if array.ndim != 1 or size not in (None, len(array)) or not np.abs(array).max() <= largest:
+    if array.ndim != 1 or not len(array) or size not in (None, len(array)):
+        raise ValueError("too few or too many values")
+    # On a reading's few numbers, the first test is the quicker and nearly always enough.
+    if not (math.hypot(*array.tolist()) <= largest or np.abs(array).max() <= largest):
         raise ValueError("implausible values")
     return array
 

@@ -45,7 +45,7 @@ class Perception:
         self.motion = MotionFilter(vehicle)
         self.detector = RegimeDetector(self.motion, vehicle)
         self.torques = np.full(vehicle.wheel_count, math.nan)
-        self.wheel_times = np.full(vehicle.wheel_count, -math.inf)
+        self.wheel_times = [-math.inf] * vehicle.wheel_count
         self.imu_time = self.pose_time = -math.inf
         self._last: tuple[float, Array] | None = None
         self._separation = vehicle.system.index("wheel_separation")
@@ -60,7 +60,8 @@ class Perception:
     def restart(self) -> None:
         """Forget the clock and the motion, and keep what was learned."""
         self.motion.restart()
-        self.wheel_times[:] = self.imu_time = self.pose_time = -math.inf
+        self.wheel_times = [-math.inf] * len(self._names)
+        self.imu_time = self.pose_time = -math.inf
         self._last = None
         self._imu, self._wheels = ImuHealth(self.motion), WheelHealth(self.motion, len(self._names))
 
@@ -70,13 +71,13 @@ class Perception:
         times, unseen = self.wheel_times, now - self.pose_time > _POSE_TIMEOUT
         if len(times) == 2 and unseen and self._encoder_drifts():
             return "an encoder drifts, and without a pose it cannot be told which"
-        if now - times.min() <= timeout:
+        if now - min(times) <= timeout:
             return None
         # The gyro tells the turn, and any one wheel the speed. Without it, most must be left.
-        left = int((now - times <= timeout).sum())
-        if times.min() > -math.inf and left > (0 if self._has_gyro(now) else len(times) / 2):
+        left = sum(now - time <= timeout for time in times)
+        if min(times) > -math.inf and left > (0 if self._has_gyro(now) else len(times) / 2):
             return None
-        name = self._names[int(times.argmin())]
+        name = self._names[times.index(min(times))]
         if self.faults.get(name, "silent") != "silent":
             return f"the wheel '{name}' is {self.faults[name]}, and too few sensors are left"
         return f"there are no current readings of the wheel '{name}'"
@@ -94,7 +95,7 @@ class Perception:
 
     def regime(self, now: float) -> Regime:
         """Return the regime, which is unknown without current wheel and IMU readings."""
-        current = now - self.wheel_times.max() < _LONGEST_INTERVAL and self._has_gyro(now)
+        current = now - max(self.wheel_times) < _LONGEST_INTERVAL and self._has_gyro(now)
         return self.detector.regime if current else Regime.UNKNOWN
 
     def estimates(self) -> dict[str, Estimate]:
@@ -133,7 +134,8 @@ class Perception:
         unseen = motion.time - self.pose_time > _LONGEST_INTERVAL
         if self.detector.blocked or (unseen and self.regime(motion.time) is Regime.STUCK):
             motion.add_standstill(blocked=self.detector.blocked)
-        return self._sample(motion.time, sum(efforts[1:], efforts[0]) / len(efforts), settings)
+        effort = efforts[0] if len(efforts) == 1 else np.mean(efforts, axis=0)
+        return self._sample(motion.time, effort, settings)
 
     def _add_imu(self, now: float, reading: Inertial) -> None:
         time, gyro, accel = reading.time, reading.gyro, reading.accel
@@ -148,8 +150,8 @@ class Perception:
         pushing = self._max_torque and self._commands.covers(time, time)
         pushes = self._commands.last / self._max_torque if pushing else self._no_pushes
         speeds = self._wheels.screen(now, time, reading.speeds, reading.angles, pushes, gyro=gyro)
-        read = ~np.isnan(speeds)
-        blind = not (self._wheels.whole or read.any())
+        read = [wheel for wheel, speed in enumerate(speeds.tolist()) if not math.isnan(speed)]
+        blind = not (self._wheels.whole or read)
         if blind and "frozen" in self.faults.values():
             # Dead encoders look like a great drag, which braking must not push against.
             self._belief.disturbance.fade(math.inf)
@@ -157,11 +159,16 @@ class Perception:
             return []
         grounded = not gyro or self.detector.regime is not Regime.AIRBORNE
         self.motion.add_wheels(time, speeds, self._belief.values, gyro=gyro, grounded=grounded)
-        self.wheel_times[read] = time
+        for wheel in read:
+            self.wheel_times[wheel] = time
         if blind:
             return []
         # A drive whose encoder has failed may not report its effort truly either.
-        return [reading.torques if self._wheels.whole else np.where(read, reading.torques, np.nan)]
+        return [
+            reading.torques
+            if self._wheels.whole
+            else np.where(np.isnan(speeds), np.nan, reading.torques)
+        ]
 
     def _encoder_drifts(self) -> bool:
         return "drifting" in map(self.faults.get, self._names)
@@ -179,11 +186,11 @@ class Perception:
         self.torques, sent = effort, effort[:0]
         if not self._takes_torque:
             sent = self._commands.sent(then, time)
-        elif np.isnan(effort).any():
+        elif math.isnan(sum(effort.tolist())):
             self.torques = self._commands.mean(then, time)
 
         traction = None
-        if not np.isnan(self.torques).any():
+        if not math.isnan(sum(self.torques.tolist())):
             delivered = belief.delivered(state, self.torques)
             traction = self._traction.between(before, state, dt, delivered, belief.values)
         regime = Regime.GRIP
