@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol
 
+import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Numbers, Twist
 from ferro_learn_ros.core.settings import SafetySettings
+from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.drives import Drive
 
 LARGEST_ERROR = 0.25
@@ -39,28 +42,38 @@ class Timed:
     def __init__(self, times: Array, poses: Array) -> None:
         if len(times) == 1:
             times, poses = np.append(times, times[0] + 1), np.vstack([poses, poses])
-        self.times, self.poses, self._spans = times, poses, np.diff(times)
-        change = np.diff(poses, axis=0)
+        self.times, self.poses = times, poses
+        spans, change = np.diff(times)[:, None], np.diff(poses, axis=0)
         slopes = np.gradient(poses, times, axis=0)
         # A curve through a pause would otherwise overshoot it.
         paused = np.flatnonzero(~change.any(axis=1))
         slopes[paused] = slopes[paused + 1] = 0.0
-        first, last = slopes[:-1] * self._spans[:, None], slopes[1:] * self._spans[:, None]
+        first, last = slopes[:-1] * spans, slopes[1:] * spans
         cubic = [poses[:-1], first, 3 * change - 2 * first - last, first + last - 2 * change]
-        self._cubics = np.stack(cubic)
+        self._pieces, self._joins = np.column_stack([times[:-1], times[1:], *cubic]), times[1:-1]
+        self._kernels: dict[int, Kernel] = {}
 
     def target(self, times: Array, pose: Array) -> Target:  # noqa: ARG002
         """Return the poses and twists at `times`."""
-        inside = np.minimum(np.maximum(times, self.times[0]), self.times[-1])
-        piece = np.maximum(np.searchsorted(self.times, inside) - 1, 0)
-        span = self._spans[piece]
-        s = ((inside - self.times[piece]) / span)[:, None]
-        a, b, c, d = self._cubics[:, piece]
-        poses = a + s * (b + s * (c + s * d))
-        rates = (b + s * (2 * c + 3 * s * d)) * ((inside == times) / span)[:, None]
-        cos, sin = np.cos(poses[:, 2]), np.sin(poses[:, 2])
-        dx, dy, turn = rates.T
-        return Target(poses, np.array([cos * dx + sin * dy, cos * dy - sin * dx, turn]).T)
+        if (count := len(times)) not in self._kernels:
+            self._kernels[count] = Kernel(_along_cubics(count))
+        pieces = self._pieces.take(self._joins.searchsorted(times), axis=0)
+        poses, twists = self._kernels[count](times[:, None], pieces)
+        return Target(poses.reshape(-1, 3), twists.reshape(-1, 3))
+
+
+@cache
+def _along_cubics(count: int) -> ca.Function:
+    """Return (times, the piece that each falls in) -> (poses, twists)."""
+    time, piece = ca.SX.sym("time"), ca.SX.sym("piece", 14)
+    start, end, a, b, c, d = ca.vertsplit(piece, [0, 1, 2, 5, 8, 11, 14])
+    inside = ca.fmin(ca.fmax(time, start), end)
+    s = (inside - start) / (end - start)
+    pose = a + s * (b + s * (c + s * d))
+    dx, dy, turn = ca.vertsplit((b + s * (2 * c + 3 * s * d)) * (inside == time) / (end - start))
+    cos, sin = ca.cos(pose[2]), ca.sin(pose[2])
+    twist = ca.vertcat(cos * dx + sin * dy, cos * dy - sin * dx, turn)
+    return ca.Function("cubic", [time, piece], [pose, twist]).map(count)
 
 
 class Waiting:
