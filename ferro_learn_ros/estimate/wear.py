@@ -1,0 +1,121 @@
+"""The test for "this quantity drifts", over a series of estimates with doubts.
+
+Three accounts of the series compete, by weighted least squares: a constant, one or two steps, and
+a ramp that may start and end anywhere. Wear is a ramp. A new load, floor or tyre is a step.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ferro_learn_ros.core.messages import Array
+
+_LEAST_CHANGE = 3.0
+"""Doubts. Much of a doubt is an error that all the estimates share, and does not average away."""
+_SIGNIFICANCE = 5.0
+"""Standard errors of a change. Many shapes are tried, on many series, again and again."""
+_RAMP_LEAD = 2.0
+"""Standard errors by which a ramp must explain the series better than one step does."""
+_LEAST_RAMP = 3
+"""Gaps between estimates that a ramp spans. A step in the midst of one estimate spans two."""
+_TWO_STEPS = 12
+"""Estimates. Fewer would be explained by two steps, whatever they are."""
+_STATED_WEIGHT = 2.0
+"""The stated doubts count as this many estimates when the scatter is measured."""
+_MOST_CORRELATION = 0.9
+_KNOTS = 24
+"""Places at which a ramp may start or end, at most."""
+
+
+@dataclass(frozen=True)
+class Trend:
+    """What a series has done."""
+
+    kind: Literal["steady", "step", "drift"]
+    change: float = 0.0
+    """From before to after, in the unit of the values. Of two steps, it is the clearer one's."""
+    start: float = math.nan
+    """The last time before the change."""
+
+
+def trend(
+    times: ArrayLike,
+    values: ArrayLike,
+    doubts: ArrayLike,
+    *,
+    beside: ArrayLike | None = None,
+    least: int = _LEAST_RAMP,
+) -> Trend:
+    """Judge estimates that are in order of time. Any that is not finite is left out.
+
+    `beside` has a row of conditions for each, such as the load; what those explain is no change.
+    A drift spans at least `least` gaps between estimates, so it takes four estimates or more.
+    """
+    conditions = np.zeros((np.size(times), 0)) if beside is None else beside
+    table = np.column_stack([times, values, doubts, conditions]).astype(float)
+    table = table[np.isfinite(table).all(axis=1) & (table[:, 2] > 0)]
+    (when, value, doubt), count = table[:, :3].T, len(table)
+    if count < 2:
+        return Trend("steady")
+    fits = _Fits(value, doubt, table[:, 3:])
+    steps = (np.arange(count) > np.arange(count - 1)[:, None]).astype(float)
+    step = fits.best(steps)
+    two = fits.best(steps, after=steps[step.index]) if count >= _TWO_STEPS else step
+
+    knots = np.unique(np.linspace(0, count - 1, _KNOTS).round().astype(int))
+    long_enough = ((a, b) for a, b in combinations(knots, 2) if b - a >= _LEAST_RAMP)
+    if spans := [(a, b) for a, b in long_enough if when[b] > when[a]]:
+        ramp = fits.best(np.array([np.interp(when, when[[a, b]], (0, 1)) for a, b in spans]))
+        first, last = spans[ramp.index]
+        gradual = ramp.misfit < min(step.misfit - _RAMP_LEAD**2 * ramp.variance, two.misfit)
+        if ramp.clear and gradual and last - first >= least:
+            return Trend("drift", ramp.change, float(when[first]))
+    return Trend("step", step.change, float(when[step.index])) if step.clear else Trend("steady")
+
+
+@dataclass(frozen=True)
+class _Fit:
+    index: int
+    """Of the shape that fits best."""
+    change: float
+    misfit: float
+    variance: float
+    """Of one independent estimate, in units of its stated doubt."""
+    clear: bool
+
+
+class _Fits:
+    """Fits shapes that go from 0 to 1, to what a constant and the conditions leave unexplained."""
+
+    def __init__(self, values: Array, doubts: Array, conditions: Array) -> None:
+        self._values, self._doubts = values - values[0], doubts
+        self._known = np.column_stack([np.ones(len(values)), conditions])
+
+    def best(self, shapes: Array, after: Array | None = None) -> _Fit:
+        """Fit each row of `shapes` by itself, or together with the shape `after`."""
+        known = self._known if after is None else np.column_stack([self._known, after])
+        known = known / self._doubts[:, None]
+        columns = np.column_stack([self._values, shapes.T]) / self._doubts[:, None]
+        weights, _, rank, _ = np.linalg.lstsq(known, columns, rcond=None)
+        rest = columns - known @ weights
+        left, shapes = rest[:, 0], rest[:, 1:].T
+        # The second term keeps a shape that the conditions explain from explaining anything.
+        sizes = np.sum(shapes**2, axis=1) + 1e-9 * np.sum(columns[:, 1:] ** 2, axis=0)
+        changes = shapes @ left / sizes
+        gains = changes**2 * sizes
+        index = int(np.argmax(gains))
+        errors = left - changes[index] * shapes[index]
+        misfit, freedom = float(errors @ errors), max(len(left) - int(rank) - 1, 0)
+        # Errors that persist from one estimate to the next count as fewer.
+        alike = min(max(errors[1:] @ errors[:-1] / (misfit or 1.0), 0.0), _MOST_CORRELATION)
+        scatter = (misfit + _STATED_WEIGHT) / (freedom + _STATED_WEIGHT)
+        variance = float(scatter * (1 + alike) / (1 - alike))
+        clear = gains[index] > _SIGNIFICANCE**2 * variance
+        clear &= abs(changes[index]) > _LEAST_CHANGE * np.median(self._doubts)
+        return _Fit(index, float(changes[index]), misfit, variance, bool(clear))
