@@ -6,15 +6,13 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto
 
 from ferro_learn_ros.export.stages import run_in_stages
 from ferro_learn_ros.export.step import Step
-from ferro_learn_ros.model.onnx_recorder import IR_VERSION, OPSET
+from ferro_learn_ros.model.onnx_graph import Graph
 from ferro_learn_ros.model.tape import Operations
 
 _DIRECT = {
@@ -32,57 +30,32 @@ def render(step: Step) -> bytes:
     """Return the file. Its metadata hold `dt`, and the names of the states and inputs."""
     graph = _Graph()
     widths = {"state": len(step.states), "input": len(step.inputs)}
-    given = [name for name, width in widths.items() if width]
+    given = {name: width for name, width in widths.items() if width}
     arguments = [graph.node("Transpose", name) for name in given]
     result = run_in_stages(step.function, arguments, graph)
-    graph.nodes.append(helper.make_node("Transpose", [result], ["next_state"]))
-
-    def batch(name: str, width: int) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["batch", width])
-
-    inputs = [batch(name, widths[name]) for name in given]
-    outputs = [batch("next_state", widths["state"])]
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, "step", inputs, outputs, list(graph.constants.values())),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="ferro_learn_ros",
-    )
-    metadata = {"dt": step.dt, **step.names()}
-    helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
-    return bytes(model.SerializeToString())
+    graph.node("Transpose", result, name="next_state")
+    metadata = {key: json.dumps(value) for key, value in {"dt": step.dt, **step.names()}.items()}
+    return graph.file(given, {"next_state": len(step.states)}, metadata)
 
 
-class _Graph:
-    """Collects nodes. A tensor is its name, and a plain number becomes a constant."""
+class _Graph(Graph):
+    """The back end for `run_in_stages`."""
 
     def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: dict[tuple[Any, ...], TensorProto] = {}
+        super().__init__()
         self.operations: Operations = {
             **{name: partial(self.node, kind) for name, kind in _DIRECT.items()},
             **self._composed(),
         }
 
-    def node(self, kind: str, *operands: str | float, **attributes: Any) -> str:
-        names = [each if isinstance(each, str) else self.column([each]) for each in operands]
-        self.nodes.append(helper.make_node(kind, names, [f"t{len(self.nodes)}"], **attributes))
-        return str(self.nodes[-1].output[0])
-
     def column(self, values: Sequence[float]) -> str:
-        return self._constant(np.array(values, dtype=np.float64)[:, None])
+        return self.constant(np.array(values, dtype=np.float64)[:, None])
 
     def rows(self, tensor: str, indices: Sequence[int]) -> str:
-        return self.node("Gather", tensor, self._constant(np.array(indices, dtype=np.int32)))
+        return self.node("Gather", tensor, self.constant(np.array(indices, dtype=np.int32)))
 
     def join(self, tensors: Sequence[str]) -> str:
         return self.node("Concat", *tensors, axis=0)
-
-    def _constant(self, array: Any) -> str:
-        key = (array.dtype.char, array.tobytes())
-        if key not in self.constants:
-            self.constants[key] = numpy_helper.from_array(array, f"c{len(self.constants)}")
-        return str(self.constants[key].name)
 
     def _composed(self) -> dict[str, Callable[..., str]]:
         """Return what ONNX lacks, or onnxruntime lacks in float64."""

@@ -7,41 +7,22 @@ import os
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.network import Network
-from ferro_learn_ros.model.onnx_recorder import IR_VERSION, OPSET
+from ferro_learn_ros.model.onnx_graph import Graph
 
 
 def to_onnx(network: Network) -> bytes:
     """Return a float64 graph from rows of `features` to `output` and the last `hidden` layer."""
-    tensors: list[onnx.TensorProto] = []
-    nodes, source = [], "features"
-    last = len(network.layers) - 1
+    graph, source, last = Graph(), "features", len(network.layers) - 1
     for i, (weights, biases) in enumerate(network.layers):
-        names = [f"weights_{i}", f"biases_{i}"]
-        tensors += map(numpy_helper.from_array, (weights, biases), names)
-        total = "output" if i == last else f"sum_{i}"
-        nodes.append(helper.make_node("Gemm", [source, *names], [total]))
+        layer = graph.constant(weights, f"weights_{i}"), graph.constant(biases, f"biases_{i}")
+        total = graph.node("Gemm", source, *layer, name="output" if i == last else f"sum_{i}")
         if i < last:
-            source = "hidden" if i == last - 1 else f"hidden_{i}"
-            nodes.append(helper.make_node("Tanh", [total], [source]))
-
-    def rows(name: str, width: int) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, ["batch", width])
-
-    hidden, outputs = network.layers[-1][0].shape
-    graph = helper.make_graph(
-        nodes,
-        "network",
-        [rows("features", len(network.layers[0][0]))],
-        [rows("output", outputs), rows("hidden", hidden)],
-        tensors,
-    )
-    opsets = [helper.make_opsetid("", OPSET)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
-    return bytes(model.SerializeToString())
+            source = graph.node("Tanh", total, name="hidden" if i == last - 1 else f"hidden_{i}")
+    (features, _), (hidden, outputs) = network.layers[0][0].shape, network.layers[-1][0].shape
+    return graph.file({"features": features}, {"output": outputs, "hidden": hidden})
 
 
 def from_onnx(data: bytes) -> Network:

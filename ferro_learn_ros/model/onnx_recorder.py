@@ -6,38 +6,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import onnx
-from onnx import helper, numpy_helper
-
-# Old enough for every onnxruntime that we admit.
-OPSET, IR_VERSION = 13, 8
+from ferro_learn_ros.model.onnx_graph import Graph
 
 
 def record(forward: Callable[[Any, Any], Any], features: int, outputs: int) -> bytes:
     """Return `forward(xp, rows)` as a float64 graph from `features` to `output`."""
     recorder = _Recorder()
     result = forward(recorder, _Value(recorder, "features"))
-    recorder.nodes.append(helper.make_node("Identity", [result.name], ["output"]))
-    ends = [
-        [helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, ["batch", width])]
-        for name, width in (("features", features), ("output", outputs))
-    ]
-    graph = helper.make_graph(recorder.nodes, "approximator", ends[0], ends[1], recorder.tensors)
-    opsets = [helper.make_opsetid("", OPSET)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
-    return bytes(model.SerializeToString())
+    recorder.graph.node("Identity", result.name, name="output")
+    return recorder.graph.file({"features": features}, {"output": outputs})
 
 
 class _Recorder:
     def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.tensors: list[onnx.TensorProto] = []
+        self.graph = Graph()
 
     def node(self, operator: str, *operands: Any) -> _Value:
-        name = f"value_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, list(map(self._name, operands)), [name]))
-        return _Value(self, name)
+        names = (each.name if isinstance(each, _Value) else each for each in operands)
+        return _Value(self, self.graph.node(operator, *names))
 
     def tanh(self, value: _Value) -> _Value:
         return self.node("Tanh", value)
@@ -47,13 +33,6 @@ class _Recorder:
 
     def fmax(self, value: _Value, other: Any) -> _Value:
         return self.node("Max", value, other)
-
-    def _name(self, operand: Any) -> str:
-        if isinstance(operand, _Value):
-            return operand.name
-        name = f"constant_{len(self.tensors)}"
-        self.tensors.append(numpy_helper.from_array(np.asarray(operand, dtype=float), name))
-        return name
 
 
 @dataclass(frozen=True)
