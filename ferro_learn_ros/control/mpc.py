@@ -18,7 +18,6 @@ from ferro_learn_ros.control.references import LARGEST_ERROR, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.model.codegen import compile_function
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle
@@ -55,9 +54,10 @@ class Mpc(ABC):
         self._scale = np.array([each.scale for each in system.inputs])
         self.problem = self._tracking_problem()
         iteration = build_iteration(self.problem)
-        compiled = compile_function(iteration)
-        self.compiled = compiled is not None
-        self._iterate = Kernel(compiled or iteration)
+        self._iterate = Kernel(iteration)
+        self.compiled = self._iterate.compile() is not None
+        self.kernels = [self._iterate]
+        """Those that another version of the model replaces."""
         self._states, self._count = len(system.states), len(system.inputs)
         self._plan = np.zeros((len(STEPS), iteration.size1_out(0)))
         self._stage_data = Kernel(_stage_data(self._count))
@@ -169,6 +169,7 @@ class TorqueMpc(Mpc):
     def __init__(self, base: Base) -> None:
         super().__init__(base)
         self._grip_limit = Kernel(_grip_limit(base.vehicle))
+        self.kernels.append(self._grip_limit)
 
     def _strain(
         self, after: ca.SX, _dt: ca.SX, planned: ca.SX, scale: ca.SX, bandwidth: ca.SX

@@ -46,10 +46,15 @@ class Pid:
     """Gives torques or velocity commands. It uses nothing that is learned while driving."""
 
     def __init__(self, base: Base, tuned: Gains | None = None) -> None:
-        self._base, self._law = base, Kernel(control_law(base))
+        self._base, law = base, control_law(base)
         default = np.array(astuple(Gains.default(base)))
         wanted = astuple(tuned) if tuned else default
-        self._gains = np.clip(wanted, default / WIDEST_TUNING, default * WIDEST_TUNING)
+        gains = np.clip(wanted, default / WIDEST_TUNING, default * WIDEST_TUNING)
+        state, integral, wish, _, limits, dt = law.sx_in()
+        results = list(law(state, integral, wish, gains, limits, dt))
+        self._law = Kernel(ca.Function("law", [state, integral, wish, limits, dt], results))
+        self.kernels = [self._law]
+        """Those that another version of the model replaces."""
         self._integral = np.zeros(base.command.numel())
 
     def reset(self) -> None:
@@ -60,7 +65,7 @@ class Pid:
         """Return a command that heads for the target's first row."""
         wish = np.append(target.poses[0], target.twists[0])
         limits = law_limits(self._base, settings)
-        command, self._integral = self._law(state, self._integral, wish, self._gains, limits, dt)
+        command, self._integral = self._law(state, self._integral, wish, limits, dt)
         return command
 
 

@@ -6,6 +6,7 @@ import hashlib
 import logging
 import os
 import platform
+import re
 import shlex
 import subprocess
 import tempfile
@@ -26,6 +27,18 @@ def cache_folder() -> Path:
 
 def compile_function(function: ca.Function) -> ca.Function | None:
     """Return `function` as compiled C; or None, with a warning, if it cannot be built."""
+    return load_library(name) if (name := build_library(function)) else None
+
+
+def load_library(name: str) -> ca.Function:
+    """Open what `build_library` named. It takes under a millisecond, and stays in the cache."""
+    if not (match := re.fullmatch(r"(\w+)-[0-9a-f]+", name)):
+        raise ValueError(f"{name!r} is no library's name")
+    return ca.external(match[1], str(cache_folder() / f"{name}.so"))
+
+
+def build_library(function: ca.Function) -> str | None:
+    """Compile `function`, and return its name in the cache; or None, with a warning."""
     generator = ca.CodeGenerator("generated.c")
     generator.add(function)
     source = generator.dump()
@@ -34,7 +47,8 @@ def compile_function(function: ca.Function) -> ca.Function | None:
     try:
         if not _is_whole(library):
             _build(source, library)
-        return ca.external(function.name(), str(library))
+        load_library(library.stem)  # A folder may forbid running what is in it.
+        return library.stem
     except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
         _log.warning(
             "The solver could not be compiled (%s), so it runs interpreted, at 50 Hz at most. "

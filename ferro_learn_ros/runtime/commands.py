@@ -21,6 +21,8 @@ class CommandHistory:
 
     def __init__(self, base: Base) -> None:
         self._step = Kernel(base.step)
+        self.kernels = [self._step]
+        """Those that another version of the model replaces."""
         self._idle = np.zeros(len(base.system.inputs))
         self._commands: deque[tuple[float, Array]] = deque(maxlen=512)
         self.delay = 0.0
