@@ -138,8 +138,26 @@ class Calibration:
     prediction_error: PredictionError | None = None
     terrain: str | None = None
     familiarity: float | None = None
+    version: str | None = None
+    """Of the model that it belongs to. A loop that runs another ignores it. None suits any."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A version of the model, checked and compiled, for a running loop to take."""
+
+    version: str
+    values: Numbers
+    """Of the base's parameters, in order."""
+    inner: Numbers
+    """The residual's weights before its last layer."""
+    last_layer: Numbers
+    libraries: Sequence[str]
+    """The compiled kernels, by their names in this computer's cache."""
+    feels: bool
+    """Whether its samples must end in textures."""
 
 
 Reading: TypeAlias = Joints | Imu | Pose | Command
 Reference: TypeAlias = Trajectory | Twist | Goal | RunSkill
-Message: TypeAlias = Reading | Reference | Calibration
+Message: TypeAlias = Reading | Reference | Calibration | Offer

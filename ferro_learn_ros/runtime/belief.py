@@ -24,17 +24,23 @@ class Belief:
     def __init__(self, base: Base) -> None:
         vehicle = base.vehicle
         system = self._system = base.system
-        self._residual = vehicle.residual
+        self._imposed: dict[str, float] = {}
         self._nominal = system.values()
         self._wanted = self._nominal.copy()
         self._rates = _RATE * np.array([each.std for each in system.parameters])
         self._friction, self._radius = system.index("friction"), system.index("wheel_radius")
         self._grips = np.array([system.index(f"grip_{i}") for i in range(vehicle.wheel_count)])
-        self._trained = self._residual.weights if self._residual else np.zeros(0)
+        self._trained = vehicle.residual.weights if vehicle.residual else np.zeros(0)
+        self._inner = vehicle.residual.inner if vehicle.residual else np.zeros(0)
         self._adapted = self._weights = self._trained
         arguments = [vehicle.state, vehicle.torque, vehicle.weights]
         self._delivered = Kernel(vehicle.function("delivered", arguments, [vehicle.delivered]))
 
+        self.kernels = [self._delivered]
+        """Those that another version of the model replaces."""
+        self.voice = self.haste = 1.0
+        """Below 1 while versions change: the share of the residual that counts, and of the way to
+        the wanted values that one tick may go."""
         self.values = self._nominal.copy()
         self.grip = GripTracker(vehicle, self.friction)
         self.disturbance = DisturbanceObserver(base)
@@ -73,13 +79,29 @@ class Belief:
 
     def delivered(self, state: Array, torques: Array) -> Array:
         """Return the torques that act when `torques` are asked for, by the residual."""
-        return self._delivered(state, torques, self._weights)[0] if self._residual else torques
+        return self._delivered(state, torques, self._weights)[0] if len(self._weights) else torques
 
     def impose(self, values: Mapping[str, float]) -> None:
         """Take values as known, at once."""
+        self._imposed |= values
         for name, value in values.items():
             index = self._system.index(name)
             self._nominal[index] = self._wanted[index] = self.values[index] = value
+
+    @property
+    def fitted(self) -> tuple[Array, Array, Array]:
+        """The model before any driving: its values, its inner weights and its last layer."""
+        return self._nominal, self._inner, self._trained[len(self._inner) :]
+
+    def take(self, values: Array, inner: Array, last_layer: Array) -> None:
+        """Take what another version has as `fitted`. What this driving has identified stays."""
+        for index, each in enumerate(self._system.parameters):
+            if each.name in self._reported and each.name not in self._imposed:
+                self._nominal[index] = min(max(values[index], each.lower), each.upper)
+                if not self.estimates[each.name].identified:
+                    self._wanted[index] = self._nominal[index]
+        self._inner = inner
+        self._trained = self._adapted = np.append(inner, last_layer)
 
     def accept(self, calibration: Calibration) -> None:
         """Take new estimates, or raise ValueError and change nothing if any is unusable."""
@@ -87,10 +109,10 @@ class Belief:
         layer = calibration.last_layer
         if not all(math.isfinite(each.value + each.std) for each in estimates.values()):
             raise ValueError("an estimate is not finite")
-        if self._residual and layer is not None:
-            if np.shape(layer) != self._residual.last_layer.shape or not np.isfinite(layer).all():
+        if (size := len(self._trained) - len(self._inner)) and layer is not None:
+            if np.shape(layer) != (size,) or not np.isfinite(layer).all():
                 raise ValueError("the last layer does not fit the residual")
-            self._adapted = self._residual.with_last_layer(np.asarray(layer)).weights
+            self._adapted = np.append(self._inner, layer)
         self.estimates = self.estimates | estimates
         self.prediction_error = calibration.prediction_error
         self.terrain, self.familiarity = calibration.terrain, calibration.familiarity
@@ -104,9 +126,11 @@ class Belief:
     def advance(self, dt: float, radius: float, *, adapting: bool) -> None:
         """Move towards the estimates: only identified ones, inside their bounds, at a set rate."""
         change = (self._wanted if adapting else self._nominal) - self.values
-        self.values += clamp(change, self._rates * dt)
+        self.values += clamp(self.haste * change if self.haste < 1 else change, self._rates * dt)
         self.values[self._radius] = radius
         if not adapting:
             self.grip.reset(self.friction)
         self.values[self._grips] = self.grip.friction / self.friction
         self._weights = self._adapted if adapting else self._trained
+        if self.voice < 1:
+            self._weights = np.append(self._inner, self.voice * self._weights[len(self._inner) :])

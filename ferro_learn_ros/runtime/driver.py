@@ -55,7 +55,7 @@ class Driver:
         self._commands = commands
         self._last = np.zeros(len(base.system.inputs))
         """Our own last command. The history also holds others', which no filter has passed."""
-        self._heaviest = _heaviest_model(base, settings) if torque else None
+        self._heaviest = _heaviest_values(settings) if torque else None
         self._drove = False
         self.plan: Array | None = None
         self.target: Array | None = None
@@ -126,7 +126,8 @@ class Driver:
         speeds = self._expected(situation)[WHEELS]
         if self._heaviest is None:
             return speeds
-        most = self._expected(replace(situation, model=self._heaviest))[WHEELS]
+        model = np.append(self._heaviest, np.zeros(len(situation.model) - len(self._heaviest)))
+        most = self._expected(replace(situation, model=model))[WHEELS]
         return np.clip(speeds, np.minimum(most, 0.0), np.maximum(most, 0.0))
 
     def _expected(self, situation: Situation) -> Array:
@@ -147,9 +148,8 @@ class Driver:
         return self._filter.apply(command, state, lag, pending, situation.dt, situation.settings)
 
 
-def _heaviest_model(base: Base, settings: Settings) -> Array:
+def _heaviest_values(settings: Settings) -> Array:
     """Return the robot file's physics alone, heavier by the first doubt in its mass."""
     system = Vehicle(settings.robot).system
     inertias = (each for each in system.parameters if each.name in ("mass", "yaw_inertia"))
-    values = system.values({each.name: each.value + each.std for each in inertias})
-    return np.append(values, np.zeros(base.model.numel() - len(values)))
+    return system.values({each.name: each.value + each.std for each in inertias})
