@@ -187,6 +187,12 @@ class RollingCalibrator:
         """Begin the next fit at these values. They are a place to look, and no evidence."""
         self._estimate = np.clip((values - self._guess) / self._doubt, self._lower, self._upper)
 
+    def move_guess(self, name: str, change: float) -> None:
+        """Move the first guess that the prior began with. Its doubt stays: this is no evidence."""
+        index = self._names.index(name)
+        pull = np.eye(len(self._names))[index] * change / self._doubt[index]
+        self._prior_mean = self._prior_mean + np.linalg.solve(self._prior_information, pull)
+
     def expire(self) -> None:
         """Say that the residual has changed, so that the next fit evaluates all of it again."""
         self._window.expire()
@@ -203,7 +209,7 @@ class RollingCalibrator:
             information, gradient = self._normal_equations()
             hessian = self._prior_information + information
             pull = self._prior_information @ (self._estimate - self._prior_mean)
-            step = _bounded_step(
+            step = bounded_step(
                 hessian,
                 pull + gradient,
                 self._pace.reach * (self._lower - self._estimate),
@@ -284,7 +290,7 @@ class RollingCalibrator:
         self._prior_information = np.linalg.inv(covariance)
 
 
-def _bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:
+def bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:
     """Minimise a quadratic, pinning one by one the variables that leave their bounds."""
     step, free = -np.linalg.solve(hessian, gradient), np.ones(len(gradient), dtype=bool)
     while free.any() and np.isfinite(step).all():  # A NaN could be pinned for ever.
