@@ -18,7 +18,18 @@ from ferro_learn_ros.cli.common import (
     results,
 )
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.findings import Finding
+
+
+def _checked(horizon: float | None) -> float | None:
+    if horizon is not None and not 0 < horizon < math.inf:
+        raise InputError("--horizon: give a number of seconds above zero.")
+    return horizon
+
+
+Horizon = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help="How far ahead a system is predicted.", callback=_checked),
+]
 
 
 def evaluate(
@@ -26,9 +37,7 @@ def evaluate(
     logs: Annotated[
         list[Path], typer.Argument(metavar="LOG...", help="Logs that it was not fitted to.")
     ],
-    horizon: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="How far ahead a system is predicted.")
-    ] = None,
+    horizon: Horizon = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write a report with plots here.")
     ] = None,
@@ -40,8 +49,6 @@ def evaluate(
     from ferro_learn_ros.store.machine import MachineBundle
     from ferro_learn_ros.workflows.output import new_folder
 
-    if horizon is not None and not 0 < horizon < math.inf:
-        raise InputError("--horizon: give a number of seconds above zero.")
     if out and any(out.resolve().is_relative_to(each.resolve()) for each in logs):
         raise InputError(f"{out}: is inside a log, which is never changed. Change --out.")
     bundle = load_model(model)
@@ -51,20 +58,13 @@ def evaluate(
 
             result = evaluate_system(bundle, logs, horizon, progress)
         else:
-            from ferro_learn_ros.logs.folders import logs_below
             from ferro_learn_ros.workflows.evaluate_robot import evaluate_robot
 
             if horizon:
                 raise InputError("--horizon goes with a system's model, not a robot's. Remove it.")
-            logs = logs_below(logs) if bundle.aids.terrains else logs
             result = evaluate_robot(bundle, logs, progress)
 
-    findings, names = list(result.findings), list(map(name_of, logs))
-    if same := [name for name in names if name in bundle.manifest.origin.logs]:
-        message = (
-            f"It was fitted to a log named {same[0]}. If this is that log, the errors flatter it."
-        )
-        findings.append(Finding("not_held_out", "info", message))
+    findings, names = result.findings, list(map(name_of, logs))
     report = new_folder(out) / "report.html" if out else None
     if report:
         from ferro_learn_ros.workflows.sections import write_sections

@@ -18,6 +18,7 @@ from ferro_learn_ros.learn.robot.terrain import check_names
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.store.folder import check_destination, save_model
+from ferro_learn_ros.store.versions import with_promoted
 from ferro_learn_ros.workflows.fit import NEED_JAX, Fit, fit, trainer
 
 
@@ -25,7 +26,7 @@ def fit_robot(
     logs: list[Path], robot: Path, learner: str | None, out: Path | None, seed: int, as_json: bool
 ) -> bool:
     """Fit, save and print. Return whether the result is good."""
-    settings = load_settings(robot)
+    settings = with_promoted(load_settings(robot))
     if learner is not None:
         trainer(learner, settings)
     if learner in NEED_JAX:
@@ -52,7 +53,10 @@ def fit_robot(
         print_tables(result.sections)
         if saved:
             holds = ", ".join(["the physics", *summary["parts"]])
-            text = f"\nSaved: {holds}. To use the model, set control.model to {saved}"
+            how = f"set control.model to {saved}"
+            if settings.store.folder:
+                how = f"run: ferro-learn models promote {saved} ANOTHER_LOG --robot {robot}"
+            text = f"\nSaved: {holds}. To use the model, {how}"
             results.print(f"{text}\nReport: {saved / 'report.html'}", soft_wrap=True)
         elif result.bundle:
             results.print("\nNothing was saved. To keep the model, add --out MODEL.")

@@ -8,17 +8,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, StringConstraints
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.system import System
+
+VERSION = "[0-9a-f]{12}"
+"""A bundle's name in a store: the start of the hash of its checksums."""
+Version = Annotated[str, StringConstraints(pattern=f"^{VERSION}$")]
 
 
 def name_of(path: Path) -> str:
@@ -46,9 +50,9 @@ class Origin(Record):
     created: str
     """ISO 8601."""
     seed: int
-    fingerprints: tuple[str, ...] = ()
-    """Of each log that any part of it has learned from."""
-    parent: str | None = None
+    fingerprints: tuple[Annotated[str, StringConstraints(pattern="^([0-9a-f]{8})+$")], ...] = ()
+    """Of the readings that any part of it has learned from; see `logs.fingerprint`."""
+    parent: Version | None = None
     """The version that it was fitted to succeed."""
 
     @classmethod

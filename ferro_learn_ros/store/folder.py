@@ -23,8 +23,6 @@ from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
 from ferro_learn_ros.templates.bases import Base, base_of
 
 FORMAT = 1
-VERSION = "[0-9a-f]{12}"
-"""A bundle's name in a store: the start of the hash of its checksums."""
 
 _MANIFEST, _CHECKSUMS = "bundle.json", "checksums.json"
 _LARGEST_FILE = 10_000_000

@@ -8,14 +8,11 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import StringConstraints
+from typing import Any, Literal
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.files import write_whole
-from ferro_learn_ros.store.bundle import Record, timestamp
-from ferro_learn_ros.store.folder import VERSION
+from ferro_learn_ros.store.bundle import Record, Version, timestamp
 
 _LARGEST_FILE = 2**20
 """Bytes; a thousand times what is written."""
@@ -28,7 +25,7 @@ class Event(Record):
     time: str
     """ISO 8601, by the writer's clock. The order is that of the files' numbers."""
     kind: Literal["promoted", "rolled_back", "running"]
-    version: Annotated[str, StringConstraints(pattern=f"^{VERSION}$")] | None
+    version: Version | None
     """None when the robot runs what its robot file alone gives."""
     reason: str = ""
     scores: Mapping[str, float] = {}

@@ -21,8 +21,8 @@ from pathlib import Path
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.store.bundle import VERSION
 from ferro_learn_ros.store.folder import (
-    VERSION,
     load_model,
     model_files,
     version_in,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ferro_learn_ros.core.charts import Section
-from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.learn.forecast import (
     MODEL,
@@ -24,6 +24,10 @@ from ferro_learn_ros.learn.forecast import (
 )
 from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.learn.tracks import TooLittleDataError
+from ferro_learn_ros.logs.fingerprint import Content, contents_of_runs
+from ferro_learn_ros.logs.runs import Run
+from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.store.bundle import Bundle, Manifest
 from ferro_learn_ros.store.machine import MachineBundle
 from ferro_learn_ros.workflows.fit_system import read_all
 
@@ -48,19 +52,9 @@ def evaluate_system(
 ) -> Evaluation:
     """Predict up to `horizon` seconds ahead, from starts all over the logs."""
     runs, findings = read_all(logs, bundle.machine)
-    if horizon and horizon > (longest := max(run.duration for run in runs)):
-        raise InputError(f"--horizon: the longest run lasts {longest:.3g} s. Give less than that.")
-    models = {MODEL: bundle.machine}
-    if bundle.parts and not bundle.physics.unknown:
-        models[PHYSICS] = bundle.physics
+    models = {PHYSICS: bundle.physics} if bundle.parts and not bundle.physics.unknown else {}
     progress("Predicting", 0.2)
-    try:
-        typical = float(np.median([run.duration for run in runs]))
-        horizon = horizon or min(typical / 2, _LONGEST * sample_interval(runs))
-        spread = column_spread(runs)
-        result = forecast(models, bundle.values, bundle.longest_step, runs, horizon, spread)
-    except TooLittleDataError as error:
-        raise InputError(f"{logs[0]}: {error} Lower --horizon, or give longer logs.") from None
+    result = predictions(bundle, runs, horizon, models)
     summary = {
         "duration": sum(run.duration for run in runs),
         "horizons": result.horizons.tolist(),
@@ -70,7 +64,42 @@ def evaluate_system(
         },
         "scores": {name: {"relative_error": result.overall(name)} for name in result.predicted},
     }
-    return Evaluation(summary, _sections(result), [*findings, *_findings(result)])
+    findings += [*_findings(result), *flattered(bundle, contents_of_runs(runs))]
+    return Evaluation(summary, _sections(result), findings)
+
+
+def predictions(
+    bundle: MachineBundle,
+    runs: Sequence[Run],
+    horizon: float | None,
+    beside: Mapping[str, Machine] | None = None,
+) -> Forecast:
+    """Predict with the model, and with others that have its parameters."""
+    if horizon and horizon > (longest := max(run.duration for run in runs)):
+        raise InputError(f"--horizon: the longest run lasts {longest:.3g} s. Give less than that.")
+    models = {MODEL: bundle.machine, **(beside or {})}
+    try:
+        typical = float(np.median([run.duration for run in runs]))
+        horizon = horizon or min(typical / 2, _LONGEST * sample_interval(runs))
+        spread = column_spread(runs)
+        return forecast(models, bundle.values, bundle.longest_step, runs, horizon, spread)
+    except TooLittleDataError as error:
+        raise InputError(f"{runs[0].name}: {error} Lower --horizon, or give longer logs.") from None
+
+
+def seen_by(bundle: Bundle[Manifest], contents: Iterable[Content]) -> list[str]:
+    """Return the names of the logs that a model has learned from, whatever they were called."""
+    fingerprints = bundle.manifest.origin.fingerprints
+    return [each.name for each in contents if any(map(each.overlaps, fingerprints))]
+
+
+def flattered(
+    bundle: Bundle[Manifest], contents: Iterable[Content], called: str = "It"
+) -> list[Finding]:
+    """Say so if there are any."""
+    seen = seen_by(bundle, contents)
+    message = f"{called} was fitted on the readings in {listing(seen, 3)}, which flatter it."
+    return [Finding("not_held_out", "info", message)] if seen else []
 
 
 def _findings(result: Forecast) -> list[Finding]:

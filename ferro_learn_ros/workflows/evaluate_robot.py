@@ -29,10 +29,12 @@ from ferro_learn_ros.learn.robot.terrain import (
     worth_replaying,
 )
 from ferro_learn_ros.logs import open_log
+from ferro_learn_ros.logs.fingerprint import content_of_log
+from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.templates.bases import Base, base_of
 from ferro_learn_ros.templates.vehicle import TWIST
-from ferro_learn_ros.workflows.evaluate import Evaluation
+from ferro_learn_ros.workflows.evaluate import Evaluation, flattered
 from ferro_learn_ros.workflows.replays import Replays, feel
 
 _HORIZONS = np.array([0.25, 0.5, 1.0, 1.5, 2.0])
@@ -54,6 +56,7 @@ def evaluate_robot(
 ) -> Evaluation:
     """Read the logs as those of the fit were read, and score every part of the model on them."""
     manifest, aids = bundle.manifest, bundle.aids
+    paths = logs_below(paths) if aids.terrains else paths
     values = {"command.interface": manifest.interface, **manifest.settings}
     settings = settings_from(values | flatten(manifest.robot, "robot."), "The model's robot file")
     logs, felt = [], []
@@ -77,23 +80,23 @@ def evaluate_robot(
             f"The logs hold no {_HORIZONS[-1]:g} s of unbroken driving. Record a longer drive."
         )
         result.findings.append(Finding("too_little_data", "error", message))
+    result.findings += flattered(bundle, map(content_of_log, logs))
     return Evaluation(result.summary, result.sections, result.findings)
 
 
 def _add_predictions(result: _Results, bundle: RobotBundle, driving: list[Stretch]) -> None:
     manifest = bundle.manifest
     base = bundle.base(manifest.robot, manifest.interface)
-    meter, values = meter_of(base), base.system.values()
-    acting = [meter.acting(stretch, values) for stretch in driving]
-    pieces = [piece for piece in seconds(acting, _HORIZONS[-1]) if moves(piece)]
-    commanded = [p for p in pieces if not any(np.isnan(each.inputs).any() for each in p)]
+    pieces = list(filter(moves, pieces_of(base, driving, _HORIZONS[-1])))
+    commanded = list(filter(is_commanded, pieces))
     if not (pieces := commanded or pieces):
         return
-    models: dict[str, Base | None] = {MODEL: base}
+    models = {MODEL: base}
     if bundle.residual:
         models[PHYSICS] = base_of(manifest.robot, manifest.interface, None, bundle.physics_alone)
-    models[UNCHANGED] = None
-    errors = {name: _errors(model, base, pieces) for name, model in models.items()}
+    missed = {name: misses(model, pieces, _HORIZONS) for name, model in models.items()}
+    missed[UNCHANGED] = misses(base, pieces, _HORIZONS, unchanged=True)
+    errors = {name: np.sqrt(np.mean(each**2, axis=0)) for name, each in missed.items()}
     result.summary |= {
         "horizons": _HORIZONS.tolist(),
         "count": len(pieces),
@@ -111,22 +114,43 @@ def _add_predictions(result: _Results, bundle: RobotBundle, driving: list[Stretc
         result.findings.append(Finding("residual_no_better", "warning", message))
 
 
-def _errors(model: Base | None, base: Base, pieces: Sequence[list[Stretch]]) -> Array:
-    """Return the RMS error of the position and of the heading, at each horizon."""
-    forecast, coast, squares = Forecast(model or base), integration(), []
+def pieces_of(base: Base, driving: Sequence[Stretch], length: float) -> list[list[Stretch]]:
+    """Cut driving into unbroken pieces, whose inputs are the commands as they act on this base."""
+    meter, values = meter_of(base), base.system.values()
+    return list(seconds([meter.acting(stretch, values) for stretch in driving], length))
+
+
+def is_commanded(piece: Sequence[Stretch]) -> bool:
+    """Say whether all of a piece's commands are known."""
+    return not any(np.isnan(each.inputs).any() for each in piece)
+
+
+def misses(
+    base: Base,
+    pieces: Sequence[list[Stretch]],
+    horizons: Array,
+    *,
+    own_radius: bool = False,
+    unchanged: bool = False,
+) -> Array:
+    """Return the errors as (pieces, position and heading, horizons).
+
+    The wheels' radius is the filter's, as when the robot drives, or else the model's own.
+    With `unchanged`, the twist is held.
+    """
+    forecast, coast, errors = Forecast(base), integration(), []
     for piece in pieces:
         steps = np.array([each.duration for each in piece])
-        if model:
-            values = model.system.values({"wheel_radius": piece[0].radius})
-            poses = forecast.predicted(piece, model_vector(model, values))
-        else:
+        if unchanged:
             twist = piece[0].states[0, TWIST]
             poses = coast.mapaccum(len(steps))(np.zeros(3), twist, steps[None]).full().T
+        else:
+            values = base.system.values({} if own_radius else {"wheel_radius": piece[0].radius})
+            poses = forecast.predicted(piece, model_vector(base, values))
         dx, dy, turn = (poses - forecast.actual(piece)).T
-        misses = np.hypot(dx, dy), np.abs(turn)
-        squares.append([np.interp(_HORIZONS, steps.cumsum(), each) ** 2 for each in misses])
-    errors: Array = np.sqrt(np.mean(squares, axis=0))
-    return errors
+        both = np.hypot(dx, dy), np.abs(turn)
+        errors.append([np.interp(horizons, steps.cumsum(), each) for each in both])
+    return np.array(errors)
 
 
 def _horizon_section(errors: Mapping[str, Array], source: str) -> Section:

@@ -1,0 +1,212 @@
+"""`ferro-learn models`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ferro_learn_ros.cli.common import (
+    Json,
+    MaybeRobot,
+    print_findings,
+    print_json,
+    print_tables,
+    progress_bar,
+    results,
+)
+from ferro_learn_ros.cli.evaluate import Horizon
+from ferro_learn_ros.core.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from ferro_learn_ros.store.versions import Store
+
+models = typer.Typer(
+    help="Keep models by version: list, show, compare, promote and roll back.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+StoreFolder = Annotated[
+    Path | None,
+    typer.Option("--store", metavar="DIR", help="The store. By default, store.folder in ROBOT."),
+]
+_Name = Annotated[
+    str | None,
+    typer.Option("--name", metavar="NAME", help="The robot in it. By default, store.name."),
+]
+_Model = Annotated[str, typer.Argument(metavar="MODEL", help="A bundle's folder, or a version.")]
+
+
+class _Place:
+    """The store and the robot that the options and the robot file name."""
+
+    def __init__(self, robot: Path | None, folder: Path | None, name: str | None = None) -> None:
+        from ferro_learn_ros.core.robot_file import load_settings
+
+        self.settings = settings = load_settings(robot) if robot else None
+        self.folder = folder or (settings.store.folder if settings else "")
+        self.name = settings.store.name if settings and name is None else name
+
+    def store(self, *, new: bool = False) -> Store:
+        from ferro_learn_ros.store.versions import Store
+
+        if not self.folder:
+            raise InputError("Give --store DIR, or --robot with a file that sets store.folder.")
+        if not ((store := Store(self.folder)).exists or new):
+            raise InputError(f"{store.folder}: holds no store yet. The first promotion makes it.")
+        return store
+
+    def robot(self) -> str:
+        if self.name is None:
+            raise InputError("Say which robot is meant, with --robot ROBOT or --name NAME.")
+        return self.name
+
+    def model(self, named: str) -> Path:
+        from ferro_learn_ros.store.bundle import VERSION
+
+        if Path(named).exists() or not re.fullmatch(VERSION, named):
+            return Path(named)
+        (store := self.store()).load(named)
+        return store.path(named)
+
+
+@models.command("list")
+def list_(
+    robot: MaybeRobot = None, store: StoreFolder = None, name: _Name = None, as_json: Json = False
+) -> None:
+    """List the versions and who runs them; for one robot, its history too."""
+    from ferro_learn_ros.workflows.catalogue import survey
+
+    place = _Place(robot, store, name)
+    summary, sections, findings = survey(place.store(), place.name)
+    if as_json:
+        print_json({**summary, "findings": list(map(asdict, findings))})
+    else:
+        print_tables(sections)
+        print_findings(findings)
+    if findings:
+        raise typer.Exit(1)
+
+
+@models.command()
+def show(
+    model: _Model, robot: MaybeRobot = None, store: StoreFolder = None, as_json: Json = False
+) -> None:
+    """Show a model's origin, parameters, scores and settings, and which robot ran it when."""
+    from ferro_learn_ros.store.folder import load_model, version_of
+    from ferro_learn_ros.workflows import catalogue
+
+    place = _Place(robot, store)
+    path = place.model(model)
+    facts = catalogue.facts_of(load_model(path), version_of(path))
+    events = catalogue.events_of(place.store(new=True), facts["version"]) if place.folder else []
+    if as_json:
+        print_json({**facts, "model": path, "events": catalogue.dumped(events)})
+    else:
+        print_tables([*catalogue.side_by_side([facts]), catalogue.history_section(events)])
+        results.print(f"\nFolder: {path}", soft_wrap=True)
+
+
+@models.command()
+def compare(
+    first: _Model,
+    second: _Model,
+    logs: Annotated[
+        list[Path] | None, typer.Argument(metavar="[LOG...]", help="Also score both on these.")
+    ] = None,
+    robot: MaybeRobot = None,
+    store: StoreFolder = None,
+    horizon: Horizon = None,
+    as_json: Json = False,
+) -> None:
+    """Set two models side by side."""
+    from ferro_learn_ros.core.charts import Section
+    from ferro_learn_ros.store.folder import load_model, version_of
+    from ferro_learn_ros.workflows import catalogue, promotion
+    from ferro_learn_ros.workflows.evaluate import flattered
+
+    place = _Place(robot, store)
+    paths = [place.model(each) for each in (first, second)]
+    both = list(map(load_model, paths))
+    facts = [catalogue.facts_of(*each) for each in zip(both, map(version_of, paths), strict=True)]
+    sections, findings = catalogue.side_by_side(facts), []
+    if logs:
+        for bundle, path in zip(both, paths, strict=True):
+            promotion.check_own(bundle, str(path), place.settings)
+        promotion.check_alike(both[1], both[0], second)
+        with progress_bar("Reading the logs") as progress:
+            trial = promotion.Trial(logs, place.settings, horizon, progress)
+            contest, contents = promotion.compare(both[0], both[1], trial)
+        for each, bundle, error in zip(facts, both, contest.errors, strict=True):
+            each["error"] = error
+            findings += flattered(bundle, contents, each["version"])
+        rows = [[each["version"] for each in facts], list(map(contest.spelt, contest.errors))]
+        sections.append(Section(f"RMS error of {len(contest.first)} predictions", table=rows))
+    if as_json:
+        print_json({"models": facts, "findings": list(map(asdict, findings))})
+    else:
+        print_tables(sections)
+        print_findings(findings)
+
+
+@models.command()
+def promote(
+    model: _Model,
+    logs: Annotated[
+        list[Path], typer.Argument(metavar="LOG...", help="Logs that it was not fitted to.")
+    ],
+    robot: MaybeRobot = None,
+    store: StoreFolder = None,
+    name: _Name = None,
+    horizon: Horizon = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Judge, and write nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Make a model the robot's version, if it beats the current one on held-out logs."""
+    from ferro_learn_ros.workflows import promotion
+
+    place = _Place(robot, store, name)
+    shelf, who, path = place.store(new=True), place.robot(), place.model(model)
+    with progress_bar("Reading the logs") as progress:
+        trial = promotion.Trial(logs, place.settings, horizon, progress)
+        verdict = promotion.judge(path, shelf, who, trial)
+    if promoted := verdict.won and not dry_run:
+        promotion.promote(path, verdict, shelf, who)
+    if as_json:
+        print_json({"promoted": promoted, **verdict.summary()})
+    else:
+        result = "is now" if promoted else "would become" if verdict.won else "does not become"
+        results.print(f"{verdict.version} {result} the version for {listing([who])}.")
+        print_findings([verdict.finding])
+    if not verdict.won:
+        raise typer.Exit(1)
+
+
+@models.command()
+def rollback(
+    robot: MaybeRobot = None,
+    store: StoreFolder = None,
+    name: _Name = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the history.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Withdraw the robot's promoted version, so that the one before it counts again."""
+    place = _Place(robot, store, name)
+    shelf = place.store()
+    history = shelf.history(place.robot())
+    if (version := history.promoted()) is None:
+        raise InputError(
+            f"{listing([history.robot])}: has no promoted version, so there is nothing to roll "
+            f"back. The store's robots are: {listing(shelf.robots())}."
+        )
+    history.roll_back(version, reason)
+    now = history.promoted()
+    if as_json:
+        print_json({"rolled_back": version, "version": now})
+    else:
+        goes = f"goes back to {now}" if now else "has no promoted version now"
+        results.print(f"{version} is withdrawn. {listing([history.robot])} {goes}.")
