@@ -77,7 +77,7 @@ def test_evaluate_scores_the_terrain_and_the_predictions_on_other_runs(robot, tm
     record(tmp_path / "gravel" / "run", robot, over(lambda _: SHAKES["gravel"], 30, 35))
     evaluate(robot.with_name("model"), [tmp_path], as_json=True)
     summary = json.loads(capsys.readouterr().out)
-    assert [each["code"] for each in summary["findings"]] == ["not_held_out"]  # by its name
+    assert summary["findings"] == []  # It is held out, though it has a training log's name.
     assert summary["accuracy"] > 0.9
     ours, held = (summary["errors"][name]["position"][-1] for name in ("model", "nothing changes"))
     assert ours < held / 3

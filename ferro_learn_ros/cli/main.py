@@ -14,6 +14,7 @@ from ferro_learn_ros.cli.evaluate import evaluate
 from ferro_learn_ros.cli.export import export
 from ferro_learn_ros.cli.fit import fit
 from ferro_learn_ros.cli.init import init
+from ferro_learn_ros.cli.models import models
 from ferro_learn_ros.cli.replay import replay
 from ferro_learn_ros.cli.run import run
 from ferro_learn_ros.core.errors import InputError
@@ -28,6 +29,7 @@ app = typer.Typer(
 )
 for command in (demo, init, check, replay, fit, evaluate, export, run):
     app.command()(command)
+app.add_typer(models, name="models")
 
 
 @app.callback()

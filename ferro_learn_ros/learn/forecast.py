@@ -51,9 +51,13 @@ class Forecast:
 
     def diverged(self, model: str) -> int:
         """Return how many of the predictions ran away."""
+        return int(self.runaways(model).sum())
+
+    def runaways(self, model: str) -> Array:
+        """Return for each start whether its prediction did."""
         with np.errstate(all="ignore"):
             moved = np.abs(self.predicted[model] - self.predicted[UNCHANGED]) / self.spread
-        return int(np.sum(~(moved < _RUNAWAY).all(axis=(0, 2))))
+        return np.asarray(~(moved < _RUNAWAY).all(axis=(0, 2)))
 
     def errors(self, model: str) -> Array:
         """Return the root mean square error, (horizons, columns). A runaway makes it infinite."""

@@ -23,8 +23,9 @@ from ferro_learn_ros.learn.robot.hits import Hit, hit_sections, restitution
 from ferro_learn_ros.learn.robot.lesson import Felt, Lesson, Material, bounded
 from ferro_learn_ros.learn.training import DivergedError
 from ferro_learn_ros.logs import Log
+from ferro_learn_ros.logs.fingerprint import content_of_log
 from ferro_learn_ros.store.bundle import Origin
-from ferro_learn_ros.store.folder import own_model
+from ferro_learn_ros.store.folder import own_model, version_of
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
 from ferro_learn_ros.templates.bases import Base, base_of
 from ferro_learn_ros.workflows.recording import Recording
@@ -146,6 +147,10 @@ def fit(
     if rebound := restitution(hits):
         parameters["restitution"] = rebound
     if physics.converged:
+        seen = [content_of_log(log).fingerprint for log in logs]
+        if earlier and (earlier.parts or learner == "terrain"):
+            seen += earlier.manifest.origin.fingerprints
+        parent = version_of(settings.control.model) if earlier else None
         manifest = RobotManifest(
             robot=settings.robot,
             interface=settings.command.interface,
@@ -153,7 +158,7 @@ def fit(
             guesses=_guesses(nominal, physics, parameters["wheel_radius"]),
             settings=_stored(settings),
             scores={**(earlier.manifest.scores if earlier else {}), **lesson.scores},
-            origin=Origin.now((log.path for log in logs), duration, seed),
+            origin=Origin.now((log.path for log in logs), duration, seed, seen, parent),
         )
         bundle = RobotBundle(manifest, {**(earlier.parts if earlier else {}), **lesson.parts})
     findings = [*replays.close(parameters), *findings]
@@ -237,4 +242,5 @@ def _guesses(base: Base, physics: Physics, radius: Estimate) -> dict[str, float]
 def _stored(settings: Settings) -> dict[str, Any]:
     """Return the settings that differ from their defaults, but for the robot and its model."""
     plain = changed(settings, {"control.model": ""})
-    return flatten(plain.model_dump(mode="json", exclude={"robot"}, exclude_defaults=True))
+    own = {"robot", "store"}
+    return flatten(plain.model_dump(mode="json", exclude=own, exclude_defaults=True))

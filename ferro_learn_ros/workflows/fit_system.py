@@ -20,6 +20,7 @@ from ferro_learn_ros.core.names import METHODS
 from ferro_learn_ros.core.plugins import module_in
 from ferro_learn_ros.core.system_file import SystemFile, read_system_file, system_file_from
 from ferro_learn_ros.learn.outcome import Job, Outcome
+from ferro_learn_ros.logs.fingerprint import contents_of_runs
 from ferro_learn_ros.logs.runs import Run, read_runs
 from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.machine import Machine
@@ -179,7 +180,9 @@ def fit_system(
 
             outcome = with_derived(machine, identify(machine, runs, job))
     outcome = replace(outcome, findings=[*findings, *outcome.findings])
-    return SystemFit(file, outcome, Origin.now(logs, sum(run.duration for run in runs), job.seed))
+    seen = [each.fingerprint for each in contents_of_runs(runs)]
+    duration = sum(run.duration for run in runs)
+    return SystemFit(file, outcome, Origin.now(logs, duration, job.seed, seen))
 
 
 def read_all(logs: Sequence[Path], machine: Machine) -> tuple[list[Run], list[Finding]]:
