@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import math
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from ferro_learn_ros.core.errors import InputError, suggest
+from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
-from ferro_learn_ros.core.names import METHODS
 from ferro_learn_ros.core.plugins import module_in
-from ferro_learn_ros.core.system_file import SystemFile, read_system_file, system_file_from
+from ferro_learn_ros.core.system_file import SystemFile
 from ferro_learn_ros.learn.outcome import Job, Outcome
 from ferro_learn_ros.logs.fingerprint import contents_of_runs
 from ferro_learn_ros.logs.runs import Run, read_runs
@@ -105,45 +100,6 @@ class SystemFit:
             "scores": outcome.scores,
             **outcome.details,
         }
-
-
-def fit(
-    system: str | Path | Mapping[str, Any],
-    *logs: str | Path | Mapping[str, ArrayLike],
-    method: str = "auto",
-    learner: str | None = None,
-    seed: int = 0,
-) -> SystemFit:
-    """Do what `ferro-learn fit --system` does.
-
-    `system` is a system file or its keys. A log is a path, or columns of numbers by name.
-    """
-    if method not in METHODS:
-        raise InputError(f"method: there is no {method!r}. {suggest(method, METHODS)}")
-    if not logs:
-        raise InputError("Give at least one log.")
-    if isinstance(system, Mapping):
-        file, source = system_file_from(system), "the system"
-    else:
-        file, source = read_system_file(system), str(system)
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [
-            Path(log)
-            if isinstance(log, str | Path)
-            else _written(log, Path(folder, f"log_{number}.csv"))
-            for number, log in enumerate(logs, start=1)
-        ]
-        return fit_system(paths, file, source, Job(method, seed), learner)
-
-
-def _written(columns: Mapping[str, ArrayLike], path: Path) -> Path:
-    """Put columns in a file, so that they are read and checked as every other log is."""
-    try:
-        rows = np.stack([np.asarray(columns[name], dtype=float) for name in columns], axis=1)
-        np.savetxt(path, rows, "%.17g", ",", header=",".join(columns), comments="")
-    except (TypeError, ValueError):
-        raise InputError("A log's columns must be flat arrays of numbers, equally long.") from None
-    return path
 
 
 def fit_system(
