@@ -52,6 +52,8 @@ class Driver:
         self._pid = Pid(base, load_aids(settings).gains)
         self._filter = SafetyFilter(settings) if torque else VelocityFilter(settings)
         self.stopping = Stopping(settings)
+        self.kernels = [*self.mpc.kernels, *self._pid.kernels]
+        """Those that another version of the model replaces."""
         self._commands = commands
         self._last = np.zeros(len(base.system.inputs))
         """Our own last command. The history also holds others', which no filter has passed."""

@@ -54,6 +54,10 @@ class History:
         """Return the version that the robot should run."""
         return _promoted(self.events())
 
+    def standing(self) -> list[str]:
+        """Return the versions that were promoted and not rolled back, the newest last."""
+        return [each for each in _standing(self.events()) if each]
+
     def running(self) -> Event | None:
         """Return the robot's last word on what it runs."""
         return _running(self.events())

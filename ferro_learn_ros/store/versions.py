@@ -138,9 +138,15 @@ def with_promoted(settings: Settings) -> Settings:
     if not settings.store.folder:
         return settings
     store = Store(settings.store.folder)
-    if (version := store.history(settings.store.name).promoted()) is None:
+    return with_version(settings, store.history(settings.store.name).promoted())
+
+
+def with_version(settings: Settings, version: str | None) -> Settings:
+    """Likewise to any version in the robot's store. Without one they stay as they are."""
+    if not version:
         return settings
-    control = settings.control.model_copy(update={"model": str(store.path(version))})
+    path = Store(settings.store.folder).path(version)
+    control = settings.control.model_copy(update={"model": str(path)})
     return settings.model_copy(update={"control": control})
 
 
