@@ -60,3 +60,10 @@ class Feeler:
         self.time = wheels.time
         rows = np.hstack([[each.gyro for each in imu], [each.accel for each in imu]])
         return texture(rows, span / (len(imu) - 1), left, right)
+
+
+def with_textures(rows: Array, *, had: bool, wanted: bool) -> Array:
+    """Return rows of samples that end in textures, or do not, as a version of the model wants."""
+    if had == wanted or not len(rows):
+        return rows
+    return rows[:, :-WIDTH] if had else np.hstack([rows, np.tile(_NOTHING, (len(rows), 1))])
