@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
+from ferro_learn_ros.engine import fit
 from ferro_learn_ros.learn.identify import judge_solution
 from ferro_learn_ros.learn.judging.residuals import is_white
 from ferro_learn_ros.learn.judging.uncertainty import judge_parameters
@@ -21,7 +22,6 @@ from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.system import Parameter
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.templates.machines import machine_of
-from ferro_learn_ros.workflows.fit_system import fit
 
 
 def system(equations, bounds, **more):

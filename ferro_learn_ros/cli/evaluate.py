@@ -47,10 +47,9 @@ def evaluate(
     from ferro_learn_ros.store.bundle import name_of
     from ferro_learn_ros.store.folder import load_model
     from ferro_learn_ros.store.machine import MachineBundle
-    from ferro_learn_ros.workflows.output import new_folder
+    from ferro_learn_ros.workflows.output import check_outside, new_folder
 
-    if out and any(out.resolve().is_relative_to(each.resolve()) for each in logs):
-        raise InputError(f"{out}: is inside a log, which is never changed. Change --out.")
+    check_outside(out, *logs)
     bundle = load_model(model)
     with progress_bar("Reading the logs") as progress:
         if isinstance(bundle, MachineBundle):

@@ -10,6 +10,7 @@ import typer
 from ferro_learn_ros.cli.common import Json, MaybeRobot, MaybeSystem
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.names import METHODS
+from ferro_learn_ros.workflows.output import check_outside
 
 
 def fit(
@@ -50,8 +51,7 @@ def fit(
     paths = [(path.parent if path.name == "metadata.yaml" else path).resolve() for path in logs]
     if len(set(paths)) < len(paths):
         raise InputError("A log is named twice, which would count its data twice. Name it once.")
-    if out and any(map(check_destination(out).is_relative_to, paths)):
-        raise InputError(f"{out}: is inside a log, which is never changed. Change --out.")
+    check_outside(out and check_destination(out), *paths)
     if system and not robot:
         from ferro_learn_ros.cli.fit_system import fit_system
 

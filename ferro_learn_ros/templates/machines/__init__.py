@@ -19,6 +19,8 @@ from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.contact.declared import declared
 from ferro_learn_ros.model.machine import Machine, build_machine
 
+__all__ = ["Example", "build_machine", "filled"]
+
 ENTRY_POINTS = "ferro_learn_ros.templates"
 
 
