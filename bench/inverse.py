@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 from problems import PROBLEMS, SIX_TERMS
 
+from ferro_learn_ros.engine import fit
 from ferro_learn_ros.learn.identify import identify
 from ferro_learn_ros.learn.outcome import Job
-from ferro_learn_ros.workflows.fit_system import fit
 
 FIRST_SEED = 1000
 """Lower seeds served in development."""

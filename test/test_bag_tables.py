@@ -7,9 +7,9 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
+from ferro_learn_ros.engine import fit
 from ferro_learn_ros.logs.runs import read_runs
 from ferro_learn_ros.templates.machines import machine_of
-from ferro_learn_ros.workflows.fit_system import fit
 
 SLED = {
     "states": ["v"],

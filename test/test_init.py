@@ -224,7 +224,7 @@ def test_nothing_is_overwritten_or_written_for_an_unsuitable_log(tmp_path):
     nameless = record(tmp_path / "nameless", spoil(Joints, names=lambda _: ["a", "b"])(messages))
     for *arguments, out, cause in (
         (bag, "mine.yaml", "never overwritten"),
-        (bag, "bag/robot.yaml", "inside the log"),
+        (bag, "bag/robot.yaml", "inside a log"),
         ("new.yaml", "Give a log"),
         (tmp_path / "absent", "new.yaml", "no such file"),
         (tmp_path / "noise.mcap", "new.yaml", "no whole message"),

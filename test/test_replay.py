@@ -160,7 +160,7 @@ def test_the_report_replaces_nothing(replay, bag, tmp_path):
         (["--set", "adapt.window=2,99"], "adapt.window is '99'"),
         (["--set", "adapt.window"], "write key=value"),
         (["--set", "robot.left_wheel_names=[/red]"], "no joint /red"),
-        (["--out", "{bag}/out"], "inside the log"),
+        (["--out", "{bag}/out"], "inside a log"),
         (["--out", "{bag}/../robot.yaml"], "cannot hold results"),
     ],
 )

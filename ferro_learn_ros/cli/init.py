@@ -12,7 +12,7 @@ from rich.table import Table
 
 from ferro_learn_ros.cli.common import Json, console, print_findings, print_json, results
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.workflows.output import check_new_file, write_new
+from ferro_learn_ros.workflows.output import check_new_file, check_outside, write_new
 
 
 def init(
@@ -55,7 +55,8 @@ def init(
         raise InputError(
             f"Give a log, --urdf FILE, or --preset with one of: {', '.join(presets())}."
         )
-    check_new_file(out, log)
+    check_new_file(out)
+    check_outside(out, log)
     with console.status("Reading"):
         draft = draft_robot(log, preset or None, urdf, wheel_radius)
     write_new(out, draft.text())

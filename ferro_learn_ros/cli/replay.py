@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,11 +16,12 @@ from ferro_learn_ros.cli.common import (
     console,
     print_json,
     print_summary,
+    progress_bar,
     results,
 )
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.workflows import wording
-from ferro_learn_ros.workflows.output import new_folder
+from ferro_learn_ros.workflows.output import check_outside, new_folder
 
 if TYPE_CHECKING:
     from ferro_learn_ros.logs import Log
@@ -49,8 +49,7 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Run the online loop over a log. Needs no ROS, and never commands a robot."""
-    if out and log.is_dir() and out.resolve().is_relative_to(log.resolve()):
-        raise InputError(f"{out}: is inside the log, which is never changed. Change --out.")
+    check_outside(out, log)
     if robot and not system:
         good = _replay_robot(log, robot, assignments or [], out, as_json)
     elif system and not robot:
@@ -98,19 +97,10 @@ def _replay_robot(
 
 
 def _replay_all(logs: Sequence[Log], trials: Sequence[Trial]) -> list[Result]:
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
-
     from ferro_learn_ros.workflows.replay import replay as replay_log
 
-    columns = ("Replaying", BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("", total=sum(log.duration for log in logs))
-        return [
-            replay_log(log, trial, partial(bar.advance, task))
-            for log, trial in zip(logs, trials, strict=True)
-        ]
+    with progress_bar("Replaying") as progress:
+        return [replay_log(log, trial, progress) for log, trial in zip(logs, trials, strict=True)]
 
 
 def _print_comparison(ranked: Sequence[Result]) -> None:

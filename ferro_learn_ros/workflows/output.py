@@ -24,12 +24,16 @@ def new_folder(out: Path) -> Path:
     return out
 
 
-def check_new_file(path: Path, log: Path | None = None) -> None:
-    """Refuse, before any work is done, a file that exists or would lie inside the log."""
+def check_new_file(path: Path) -> None:
+    """Refuse, before any work is done, a file that exists."""
     if os.path.lexists(path):
         raise InputError(f"{path}: exists, and is never overwritten. Change --out.")
-    if log and log.is_dir() and path.resolve().is_relative_to(log.resolve()):
-        raise InputError(f"{path}: is inside the log, which is never changed. Change --out.")
+
+
+def check_outside(out: Path | None, *logs: Path | None) -> None:
+    """Refuse a place for results that lies inside a log."""
+    if out and any(log and out.resolve().is_relative_to(log.resolve()) for log in logs):
+        raise InputError(f"{out}: is inside a log, which is never changed. Change --out.")
 
 
 def write_new(path: Path, text: str | bytes) -> None:

@@ -105,13 +105,16 @@ def open_logs(path: Path, trials: Sequence[Trial]) -> list[Log]:
     return [log_for(trial.settings) for trial in trials]
 
 
-def replay(log: Log, trial: Trial, progress: Callable[[float], None] = lambda _: None) -> Result:
-    """Replay a log, and call `progress` with each further piece's seconds."""
+def replay(
+    log: Log, trial: Trial, progress: Callable[[str, float], None] = lambda *_: None
+) -> Result:
+    """Replay a log, and tell `progress` the share of it that is done."""
     diagnosis = Diagnosis(log, trial.settings)
     loop = Loop(observing(diagnosis.settings))
     recording = Recording(trial.name, start=0.0)
+    stage = f"Replaying with {trial.name}" if trial.changes else "Replaying"
     for elapsed, decision in decisions(log, loop):
-        progress(elapsed - recording.duration)
+        progress(stage, elapsed / (log.duration or 1.0))
         diagnosis.watch(elapsed, decision)
         recording.add(replace(Frame.of(decision), time=elapsed))
     recording.add(replace(recording.frames[-1], time=max(log.duration, recording.duration)))

@@ -105,16 +105,20 @@ def open_replay(
 def replay_system(
     machine: Machine, runs: Sequence[Run], findings: Sequence[Finding], progress: Progress
 ) -> SystemReplay:
-    """Pretrain the network, if any run fills its window, and replay."""
+    """Follow the machine through its runs, and find where its parameters jumped."""
     envelope = envelope_of(machine, runs)
-    pretrained = None
-    if max(len(run.time) for run in runs) > envelope.window:
-        pretrained = pretrain(machine, envelope)
-    reader = Reader(machine, pretrained) if pretrained else None
-    track = follow(machine, runs, envelope, reader, progress)
+    track = follow(machine, runs, envelope, reader_for(machine, runs, envelope), progress)
     stretches = _stretches(machine, times_of(runs), track, envelope.window)
     findings = [*findings, *_findings(machine, track, stretches, envelope.window)]
     return SystemReplay(machine, runs, track, stretches, findings)
+
+
+def reader_for(machine: Machine, runs: Sequence[Run], envelope: Envelope) -> Reader | None:
+    """Pretrain the network, if any run fills its window."""
+    if max(len(run.time) for run in runs) <= envelope.window:
+        return None
+    pretrained = pretrain(machine, envelope)
+    return Reader(machine, pretrained) if pretrained else None
 
 
 def follow(

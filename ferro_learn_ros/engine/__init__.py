@@ -1,0 +1,80 @@
+"""Any machine, from Python: fit its equations, follow it online, and plan through its contacts."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ferro_learn_ros.core.errors import InputError, suggest
+from ferro_learn_ros.core.names import METHODS
+from ferro_learn_ros.core.system_file import SystemFile, read_system_file, system_file_from
+from ferro_learn_ros.estimate.envelope import envelope_of
+from ferro_learn_ros.estimate.online import OnlineEstimator
+from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.workflows.fit_system import SystemFit, fit_system
+from ferro_learn_ros.workflows.planning import plan
+from ferro_learn_ros.workflows.replay_system import open_replay, reader_for
+
+__all__ = ["fit", "follow", "plan"]
+
+_System = str | Path | Mapping[str, Any]
+"""A system file, or its keys."""
+_Log = str | Path | Mapping[str, ArrayLike]
+"""A path, or columns of numbers by name."""
+
+
+def fit(
+    system: _System, *logs: _Log, method: str = "auto", learner: str | None = None, seed: int = 0
+) -> SystemFit:
+    """Do what `ferro-learn fit --system` does."""
+    if method not in METHODS:
+        raise InputError(f"method: there is no {method!r}. {suggest(method, METHODS)}")
+    if not logs:
+        raise InputError("Give at least one log.")
+    with _paths(logs) as paths:
+        return fit_system(paths, *_read(system), Job(method, seed), learner)
+
+
+def follow(system: _System, log: _Log) -> OnlineEstimator:
+    """Return the estimator that `ferro-learn replay --system` runs.
+
+    `log` is an earlier one of the same machine, and only shows each signal's size and noise.
+    """
+    with _paths([log]) as (path,):
+        machine, runs, _ = open_replay(path, *_read(system))
+    envelope = envelope_of(machine, runs)
+    return OnlineEstimator(machine, envelope, reader_for(machine, runs, envelope))
+
+
+def _read(system: _System) -> tuple[SystemFile, str]:
+    """Return the file, and its name in errors."""
+    if isinstance(system, Mapping):
+        return system_file_from(system), "the system"
+    return read_system_file(system), str(system)
+
+
+@contextmanager
+def _paths(logs: Sequence[_Log]) -> Iterator[list[Path]]:
+    """Put columns in files, so that they are read and checked as every other log is."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield [
+            Path(log)
+            if isinstance(log, str | Path)
+            else _written(log, Path(folder, f"log_{n}.csv"))
+            for n, log in enumerate(logs, start=1)
+        ]
+
+
+def _written(columns: Mapping[str, ArrayLike], path: Path) -> Path:
+    try:
+        rows = np.stack([np.asarray(columns[name], dtype=float) for name in columns], axis=1)
+        np.savetxt(path, rows, "%.17g", ",", header=",".join(columns), comments="")
+    except (TypeError, ValueError):
+        raise InputError("A log's columns must be flat arrays of numbers, equally long.") from None
+    return path
