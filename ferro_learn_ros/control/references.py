@@ -79,7 +79,7 @@ def _along_cubics(count: int) -> ca.Function:
 class Waiting:
     """A timed motion on a clock of its own, which slows when the robot falls behind."""
 
-    _PATIENCE = (0.1, 0.3)
+    patience = (0.1, 0.3)
     """m of lag at which the clock starts to slow, and at which it stands."""
     _LONGEST_TICK = 0.1
     """s. Over a longer gap the robot was not being driven."""
@@ -109,7 +109,7 @@ class Waiting:
         ahead += (dy * math.cos(yaw) - dx * math.sin(yaw)) * vy * self._sideways
         ahead += self._lever**2 * math.remainder(turn, math.tau) * yaw_rate
         lag = ahead / (math.hypot(vx, vy * self._sideways, self._lever * yaw_rate) + 1e-3)
-        self._pace = float(np.interp(lag, self._PATIENCE, (1.0, 0.0)))
+        self._pace = float(np.interp(lag, self.patience, (1.0, 0.0)))
         return target
 
 

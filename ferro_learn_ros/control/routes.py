@@ -20,6 +20,8 @@ _ARRIVED = 0.01
 """m. Closer than this, a point is not worth turning towards."""
 NEAR = 1.0
 """m. The robot reverses to a goal only within this distance, as it may be blind behind."""
+SPEED_SHARE, YAW_RATE_SHARE = 0.95, 0.8
+"""Of the limits, that a plan may use. The rest is kept in hand for corrections."""
 _CORNER = 1.0
 """rad. At a sharper bend the robot stops and turns on the spot."""
 _SPACING = 0.02
@@ -156,7 +158,7 @@ def _drive(
 def _timed(pose: Array, pieces: list[Array], drive: Drive, settings: Settings) -> Waiting:
     """Time consecutive pieces of poses, each from rest to rest."""
     lever = settings.robot.wheel_separation / 2
-    spans = [_spans(piece, lever, settings) for piece in pieces]
+    spans = [cruising(piece, lever, settings) for piece in pieces]
     times = np.cumsum(np.concatenate([[0.0], *spans]))
     poses = np.vstack([pose, *(piece[1:] for piece in pieces)])
     return Waiting(Timed(times, poses), lever, sideways=drive.sideways)
@@ -171,25 +173,29 @@ def _resample(points: Array, spacing: float) -> Array:
     return np.column_stack([np.convolve(axis, window, "valid") for axis in padded.T])
 
 
-def _spans(poses: Array, lever: float, settings: Settings) -> Array:
+def cruising(poses: Array, lever: float, settings: Settings) -> Array:
     """Return the time from each pose to the next: the quickest from rest to rest within limits."""
     control, safety = settings.control, settings.safety
     steps = np.diff(poses, axis=0)
     length, turn = np.hypot(*steps[:, :2].T), np.abs(steps[:, 2])
     travel = length + lever * turn + 1e-9  # of the outer wheel
-    # Some speed is kept in hand for corrections.
     least = np.maximum.reduce(
         [
-            length / min(control.cruise_speed, 0.95 * safety.max_speed),
-            turn / min(control.cruise_speed / lever, 0.8 * safety.max_yaw_rate),
+            length / min(control.cruise_speed, SPEED_SHARE * safety.max_speed),
+            turn / min(control.cruise_speed / lever, YAW_RATE_SHARE * safety.max_yaw_rate),
             np.sqrt(length * turn / control.acceleration),
         ]
     )
     top = travel / (least + 1e-9)
-    squares = np.concatenate([[0.0], np.minimum(top[:-1], top[1:]) ** 2, [0.0]])
+    speeds = np.concatenate([[0.0], np.minimum(top[:-1], top[1:]), [0.0]])
+    return ramped(travel, speeds, control.acceleration)
+
+
+def ramped(travel: Array, speeds: Array, acceleration: float) -> Array:
+    """Return the least time for each step of `travel`, given the most speed at their ends."""
     # v² may change by 2·a·s at most: the lower envelope, taken forwards and backwards.
-    ramp = 2 * control.acceleration * np.append(0.0, np.cumsum(travel))
-    squares = np.minimum.accumulate(squares - ramp) + ramp
+    ramp = 2 * acceleration * np.append(0.0, np.cumsum(travel))
+    squares = np.minimum.accumulate(speeds**2 - ramp) + ramp
     squares = np.minimum.accumulate((squares + ramp)[::-1])[::-1] - ramp
     speeds = np.sqrt(np.maximum(squares, 0.0))
     spans: Array = np.maximum(2 * travel / (speeds[:-1] + speeds[1:] + 1e-6), 1e-4)

@@ -11,10 +11,7 @@ from ferro_learn_ros.core.messages import Array, Numbers, RunSkill
 from ferro_learn_ros.runtime.decision import SkillState, SkillStatus
 from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, numbers
 from ferro_learn_ros.skills import library
-from ferro_learn_ros.skills.running import Moment, Run, Skill, SkillError
-
-_LONGEST = 86_400.0
-"""s."""
+from ferro_learn_ros.skills.running import LONGEST, Moment, Run, Skill, SkillError
 
 
 class Errand:
@@ -84,8 +81,8 @@ class Errand:
 def _checked(request: RunSkill) -> RunSkill:
     goal, duration, amount = request.goal, request.duration, request.amount
     if duration is not None:
-        need = f"The duration must be above zero, and at most {_LONGEST:.0f} s."
-        if (duration := _numbers([duration], _LONGEST, 1, need).item()) <= 0:
+        need = f"The duration must be above zero, and at most {LONGEST:.0f} s."
+        if (duration := _numbers([duration], LONGEST, 1, need).item()) <= 0:
             raise InputError(need)
     if amount is not None:
         amount = _numbers([amount], LARGEST_DISTANCE, 1, "The amount must be finite.").item()

@@ -24,6 +24,7 @@ from ferro_learn_ros.core.messages import Array
 _STIFFNESS = 25.0
 _BASES = 100
 """Enough for a dozen turns in one motion."""
+WEIGHTS = 1 + _BASES
 _KERNEL_REACH = 7.5
 """Widths beyond which a kernel is cut off. Subnormal numbers would slow every product."""
 _REFITS = 6
@@ -167,5 +168,5 @@ def _regression() -> Array:
 @cache
 def _response() -> Array:
     """Return the matrix from all weights to e."""
-    pull = _lag(np.eye(1 + _BASES)[0], np.pad(_bases()[1], ((0, 0), (1, 0))))
-    return _lag(np.zeros(1 + _BASES), pull[1:])
+    pull = _lag(np.eye(WEIGHTS)[0], np.pad(_bases()[1], ((0, 0), (1, 0))))
+    return _lag(np.zeros(WEIGHTS), pull[1:])

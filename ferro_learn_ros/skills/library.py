@@ -11,11 +11,12 @@ from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.skills.running import Skill
+from ferro_learn_ros.skills.taught import Taught
 
 Finder = Callable[[str], Skill]
 
 BUILT_IN: dict[str, Skill] = {}
-_READERS: dict[str, Callable[[Path, Finder], Skill]] = {}
+_READERS: dict[str, Callable[[Path, Finder], Skill]] = {".json": lambda path, _: Taught.read(path)}
 """By a file's suffix. A reader is given the way to find the skills that its file names."""
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 _DEEPEST = 16

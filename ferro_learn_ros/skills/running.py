@@ -16,6 +16,9 @@ from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.templates.bases import Base
 
+LONGEST = 86_400.0
+"""s that a skill may be given."""
+
 
 class SkillError(Exception):
     """A skill that had started gives up. The robot brakes, and stays armed."""
