@@ -20,6 +20,7 @@ from ferro_learn_ros.workflows import wording
 
 if TYPE_CHECKING:
     from ferro_learn_ros.core.charts import Section
+    from ferro_learn_ros.workflows.cluster import Cluster
 
 Robot = Annotated[Path, typer.Option("--robot", metavar="ROBOT", help="The robot file.")]
 MaybeRobot = Annotated[
@@ -27,6 +28,14 @@ MaybeRobot = Annotated[
 ]
 MaybeSystem = Annotated[
     Path | None, typer.Option("--system", metavar="SYSTEM", help="Any other machine's file.")
+]
+MaybeStore = Annotated[
+    Path | None,
+    typer.Option("--store", metavar="DIR", help="The model store, or store.folder in ROBOT."),
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option("--scheduler", metavar="ADDRESS", help="Run jobs on this Dask cluster."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 
@@ -41,6 +50,7 @@ _EXTRA_MODULES = {
     "sim": ("mujoco",),
     "learn": ("jax", "optax"),
     "export": ("torch",),
+    "fleet": ("distributed",),
 }
 _SEVERITY_STYLES = {"info": "cyan", "warning": "yellow", "error": "bold red"}
 
@@ -54,6 +64,19 @@ def require(*extras: str) -> None:
             f"This command needs more packages. In the source folder, run: "
             f"pip install '.[{','.join(missing)}]'.{hint}"
         )
+
+
+@contextmanager
+def cluster_at(address: str | None, *, prefer_gpu: bool = False) -> Iterator[Cluster | None]:
+    """Give the cluster that `--scheduler` names, if any."""
+    if address is None:
+        yield None
+        return
+    from ferro_learn_ros.workflows.cluster import Cluster
+
+    require("fleet")
+    with Cluster(address, prefer_gpu=prefer_gpu) as cluster:
+        yield cluster
 
 
 @contextmanager
