@@ -10,6 +10,7 @@ try:
     from ferro_learn_ros.msg import (
         Calibration,
         Heartbeat,
+        Offer,
         Parameter,
         Parameters,
         Regime,
@@ -20,4 +21,13 @@ except ImportError as error:
     sys.stderr.write(f"{MESSAGES_MISSING} ({error})\n")
     raise SystemExit(2) from None
 
-__all__ = ["Calibration", "Heartbeat", "Parameter", "Parameters", "Regime", "Samples", "Status"]
+__all__ = [
+    "Calibration",
+    "Heartbeat",
+    "Offer",
+    "Parameter",
+    "Parameters",
+    "Regime",
+    "Samples",
+    "Status",
+]
