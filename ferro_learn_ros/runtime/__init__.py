@@ -13,6 +13,8 @@ from ferro_learn_ros.core.messages import (
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.decision import Decision
 from ferro_learn_ros.runtime.loop import Loop
+from ferro_learn_ros.runtime.swapper import Swapper
+from ferro_learn_ros.runtime.versions import starting_version
 
 __all__ = [
     "Adapter",
@@ -24,6 +26,8 @@ __all__ = [
     "Loop",
     "Pose",
     "RunSkill",
+    "Swapper",
     "Trajectory",
     "Twist",
+    "starting_version",
 ]

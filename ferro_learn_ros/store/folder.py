@@ -130,7 +130,7 @@ def _load(path: str | Path) -> tuple[RobotBundle | MachineBundle, dict[str, byte
 def load_base(settings: Settings) -> Base:
     """Return the robot's model, with the bundle that `control.model` names, if any."""
     bundle, robot, interface = own_model(settings), settings.robot, settings.command.interface
-    return bundle.base(robot, interface) if bundle else base_of(robot, interface)
+    return bundle.driven(robot, interface) if bundle else base_of(robot, interface)
 
 
 def load_aids(settings: Settings) -> Aids:
