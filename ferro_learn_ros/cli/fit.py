@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ferro_learn_ros.cli.common import Json, MaybeRobot, MaybeSystem
+from ferro_learn_ros.cli.common import Json, MaybeRobot, MaybeSystem, Scheduler, cluster_at
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.names import METHODS
 from ferro_learn_ros.workflows.output import check_outside
@@ -40,6 +40,7 @@ def fit(
         Path | None, typer.Option(metavar="MODEL", help="Save the model and its report here.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds all training.")] = 0,
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
     """Fit a robot's or a system's model to whole logs. Needs no ROS."""
@@ -48,6 +49,8 @@ def fit(
 
     if method not in METHODS:
         raise InputError(f"--method: there is no '{method}'. {suggest(method, METHODS)}")
+    if scheduler and not search:
+        raise InputError("--scheduler runs the trials of --search. Add that, or leave it out.")
     paths = [(path.parent if path.name == "metadata.yaml" else path).resolve() for path in logs]
     if len(set(paths)) < len(paths):
         raise InputError("A log is named twice, which would count its data twice. Name it once.")
@@ -55,8 +58,10 @@ def fit(
     if system and not robot:
         from ferro_learn_ros.cli.fit_system import fit_system
 
-        job = Job(method, seed, search, initial_guess)
-        good = fit_system(logs, system, job, learner, out, as_json)
+        with cluster_at(scheduler, prefer_gpu=True) as cluster:
+            workers = cluster.workers if cluster else 1
+            job = Job(method, seed, search, initial_guess, executor=cluster, workers=workers)
+            good = fit_system(logs, system, job, learner, out, as_json)
     elif robot and not system:
         from ferro_learn_ros.cli.fit_robot import fit_robot
 

@@ -12,6 +12,7 @@ import typer
 from ferro_learn_ros.cli.common import (
     Json,
     MaybeRobot,
+    MaybeStore,
     print_findings,
     print_json,
     print_tables,
@@ -30,10 +31,6 @@ models = typer.Typer(
     rich_markup_mode=None,
 )
 
-StoreFolder = Annotated[
-    Path | None,
-    typer.Option("--store", metavar="DIR", help="The store. By default, store.folder in ROBOT."),
-]
 _Name = Annotated[
     str | None,
     typer.Option("--name", metavar="NAME", help="The robot in it. By default, store.name."),
@@ -76,7 +73,7 @@ class _Place:
 
 @models.command("list")
 def list_(
-    robot: MaybeRobot = None, store: StoreFolder = None, name: _Name = None, as_json: Json = False
+    robot: MaybeRobot = None, store: MaybeStore = None, name: _Name = None, as_json: Json = False
 ) -> None:
     """List the versions and who runs them; for one robot, its history too."""
     from ferro_learn_ros.workflows.catalogue import survey
@@ -94,7 +91,7 @@ def list_(
 
 @models.command()
 def show(
-    model: _Model, robot: MaybeRobot = None, store: StoreFolder = None, as_json: Json = False
+    model: _Model, robot: MaybeRobot = None, store: MaybeStore = None, as_json: Json = False
 ) -> None:
     """Show a model's origin, parameters, scores and settings, and which robot ran it when."""
     from ferro_learn_ros.store.folder import load_model, version_of
@@ -119,7 +116,7 @@ def compare(
         list[Path] | None, typer.Argument(metavar="[LOG...]", help="Also score both on these.")
     ] = None,
     robot: MaybeRobot = None,
-    store: StoreFolder = None,
+    store: MaybeStore = None,
     horizon: Horizon = None,
     as_json: Json = False,
 ) -> None:
@@ -160,7 +157,7 @@ def promote(
         list[Path], typer.Argument(metavar="LOG...", help="Logs that it was not fitted to.")
     ],
     robot: MaybeRobot = None,
-    store: StoreFolder = None,
+    store: MaybeStore = None,
     name: _Name = None,
     horizon: Horizon = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Judge, and write nothing.")] = False,
@@ -189,7 +186,7 @@ def promote(
 @models.command()
 def rollback(
     robot: MaybeRobot = None,
-    store: StoreFolder = None,
+    store: MaybeStore = None,
     name: _Name = None,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the history.")] = "",
     as_json: Json = False,

@@ -145,7 +145,7 @@ def check_own(model: Model, source: str, settings: Settings | None) -> None:
 
 
 def check_alike(model: Model, other: Model, source: str) -> None:
-    """Refuse a system's model that could not stand in for the other, as a rollout's user sees it."""
+    """Refuse a system's model that could not stand in for the other, in a user's rollout."""
     ours, theirs = _interface(model), _interface(other)
     for key in ours:
         if ours[key] != theirs.get(key):
