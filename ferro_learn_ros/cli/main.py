@@ -13,6 +13,7 @@ from ferro_learn_ros.cli.demo import demo
 from ferro_learn_ros.cli.evaluate import evaluate
 from ferro_learn_ros.cli.export import export
 from ferro_learn_ros.cli.fit import fit
+from ferro_learn_ros.cli.fleet import fleet
 from ferro_learn_ros.cli.init import init
 from ferro_learn_ros.cli.models import models
 from ferro_learn_ros.cli.replay import replay
@@ -28,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, init, check, replay, fit, evaluate, export, teach, run):
+for command in (demo, init, check, replay, fit, evaluate, export, teach, run, fleet):
     app.command()(command)
 app.add_typer(models, name="models")
 

@@ -6,7 +6,7 @@ import hashlib
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Protocol, get_args
@@ -138,7 +138,8 @@ def _search(
             running[submit(score, task, Architecture(**asked.params), deadline)] = asked
         for future in wait(running, _TICK, FIRST_COMPLETED).done:
             asked = running.pop(future)
-            if (result := future.result()) is not None:
+            fatal = isinstance(future.exception(), BrokenExecutor)  # It ran out of memory, say.
+            if (result := _FAILED if fatal else future.result()) is not None:
                 study.tell(asked, result)
                 memory.trials.append(Trial(architecture=Architecture(**asked.params), score=result))
                 memory.spent = max(time.time() - start, 0.0)
