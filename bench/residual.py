@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 from trials import Trial, options, print_table
 
+from ferro_learn_ros.control.mpc import TIMES
 from ferro_learn_ros.control.pid import Pid
 from ferro_learn_ros.core.messages import Reading
 from ferro_learn_ros.estimate.forecast import seconds
@@ -83,7 +84,7 @@ class Fallback:
     def tick(self, now):
         decision = self.loop.tick(now)
         state = np.append(astuple(decision.state)[:6], decision.wheels.speed)
-        target = self.mission.reference(state[:3], self.settings).target(np.array([now]), state[:3])
+        target = self.mission.reference(state[:3], self.settings).target(now + TIMES, state[:3])
         command = self.pid.command(1 / self.loop.rate, state, target, self.settings)
         return replace(decision, command=command)
 

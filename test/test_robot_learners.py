@@ -154,7 +154,7 @@ def test_tuning_finds_the_best_gain_within_its_bounds():
 
 
 def test_no_model_takes_the_fallback_far_from_its_defaults():
-    target = Target(np.array([[0.1, 0.0, 0.0]]), np.zeros((1, 3)), True)
+    target = Target(np.tile([0.1, 0.0, 0.0], (3, 1)), np.zeros((3, 3)), True)
     wild = Gains(*(1e6 * np.array(astuple(Gains()))))
     usual, tuned = (Pid(BASE, g).command(DT, np.zeros(8), target, SETTINGS) for g in (None, wild))
     assert usual == pytest.approx([0.08, 0, 0])

@@ -75,6 +75,11 @@ class Mpc(ABC):
         self._plan = np.zeros_like(self._plan)
         self._time = None
 
+    def start_from(self, stages: Array) -> None:
+        """Take each stage's state and command as the plan that the next tick improves."""
+        self.reset()
+        self._plan[:, : stages.shape[1]] = stages
+
     def command(
         self, time: float, state: Array, target: Target, model: Array, settings: Settings
     ) -> Array | None:

@@ -193,8 +193,13 @@ class FrameSettings(_Section):
 
 
 class ControlSettings(_Section):
-    """The MPC."""
+    """The controller."""
 
+    controller: Literal["mpc", "policy", "pid"] = _setting(
+        "mpc",
+        "What drives. `pid` needs no compiler and little CPU; `policy` is `pid` with a learned "
+        "policy for goals.",
+    )
     rate: float = _setting(100.0, "Hz.", ge=20, le=200)
     bandwidth: float = _setting(
         6.0, "rad/s. Higher tracks more tightly, with rougher torques.", live=True, ge=1, le=15

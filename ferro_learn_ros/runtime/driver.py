@@ -7,19 +7,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferro_learn_ros.control.mpc import TIMES, TorqueMpc
-from ferro_learn_ros.control.pid import Pid
 from ferro_learn_ros.control.references import Reference
 from ferro_learn_ros.control.safety import SafetyFilter
 from ferro_learn_ros.control.stopping import Stopping
-from ferro_learn_ros.control.velocity_mpc import VelocityMpc
 from ferro_learn_ros.control.velocity_safety import VelocityFilter
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.commands import CommandHistory
-from ferro_learn_ros.store import load_aids
+from ferro_learn_ros.runtime.controllers import Controllers
 from ferro_learn_ros.templates.bases import Base
-from ferro_learn_ros.templates.vehicle import POSE, WHEELS, Vehicle
+from ferro_learn_ros.templates.vehicle import WHEELS, Vehicle
 
 _FRESH = 0.03
 """s. The brake acts on a measured state that is this new, and else on the model's prediction."""
@@ -39,20 +37,20 @@ class Situation:
     state: Array
     wheels_read: bool
     """Whether the wheel speeds in `state` are current readings."""
+    regime: Regime
     model: Array
     settings: Settings
 
 
 class Driver:
-    """The MPC or its fallback, behind the safety filter; or else the brake."""
+    """A controller behind the safety filter; or else the brake."""
 
     def __init__(self, base: Base, commands: CommandHistory, settings: Settings) -> None:
         torque = base.takes_torque
-        self.mpc = TorqueMpc(base) if torque else VelocityMpc(base)
-        self._pid = Pid(base, load_aids(settings).gains)
+        self.controllers = Controllers(base, settings)
         self._filter = SafetyFilter(settings) if torque else VelocityFilter(settings)
         self.stopping = Stopping(settings)
-        self.kernels = [*self.mpc.kernels, *self._pid.kernels]
+        self.kernels = self.controllers.kernels
         """Those that another version of the model replaces."""
         self._commands = commands
         self._last = np.zeros(len(base.system.inputs))
@@ -71,38 +69,32 @@ class Driver:
 
     def follow(self, situation: Situation, reference: Reference) -> tuple[Array, str | None]:
         """Return a command, and the reason if the fallback had to make it."""
-        settings, acts = situation.settings, situation.acts
-        self._drove = True
-
+        controllers, self._drove = self.controllers, True
         state = self._expected(situation)
-        target = reference.target(acts + TIMES, state[POSE])
+        target = controllers.target(situation, reference, state)
         stands = not (target.holds_pose or target.twists.any())
         command = self.stopping.stand(self._last, situation.dt) if stands else None
         if command is not None:
-            self.mpc.reset()
+            controllers.reset()
             self.plan, self.target, self.limited = None, target.poses, False
             self._filter.reset()
             self._note(situation.now, command)
             return command, None
-        wanted, failure = self.mpc.command(acts, state, target, situation.model, settings), None
-        self.target, self.plan = target.poses, None if wanted is None else self.mpc.poses
-        if wanted is None:
-            target = reference.target(np.array([acts]), situation.state[POSE])
-            wanted = self._pid.command(situation.dt, situation.state, target, settings)
-            failure = "the solver failed"
-        else:
-            self._pid.reset()
+        wanted, failure = controllers.command(situation, target, state)
+        self.target, self.plan = target.poses, controllers.plan
 
         command = self._filtered(wanted, situation)
         self.limited = command is not wanted
+        if not self.limited:
+            controllers.learn(situation, target, command)
         self._note(situation.now, command)
         return command, failure
 
     def halt(self, situation: Situation, *, armed: bool) -> Array | None:
         """Return stopping commands until the robot rests, then zeros for a moment, then None."""
         if self._drove:
-            for controller in (self.mpc, self._pid, self._filter):
-                controller.reset()
+            self.controllers.reset()
+            self._filter.reset()
             self.plan, self.target, self.limited, self._drove = None, None, False, False
             self.stopping.begin()
 

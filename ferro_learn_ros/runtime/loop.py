@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,7 +11,8 @@ import numpy as np
 from ferro_learn_ros.control.references import Steady
 from ferro_learn_ros.control.stopping import BACKWARDS
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.messages import Array, Calibration, Message, Reading, Trajectory
+from ferro_learn_ros.core.messages import Array, Calibration, Message, Offer, Reading, Trajectory
+from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.reasons import DISARMED
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.settings import Settings, fixed_changes
@@ -23,13 +23,17 @@ from ferro_learn_ros.runtime.commands import CommandHistory
 from ferro_learn_ros.runtime.decision import Decision, State, Wheels
 from ferro_learn_ros.runtime.driver import Driver, Situation
 from ferro_learn_ros.runtime.evidence import Evidence
-from ferro_learn_ros.runtime.feeler import Feeler
+from ferro_learn_ros.runtime.handover import Handover
 from ferro_learn_ros.runtime.intake import LARGEST_TIME, Intake
+from ferro_learn_ros.runtime.limits import without_gyro
 from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.runtime.perception import Perception
+from ferro_learn_ros.runtime.sampling import SampleQueue
 from ferro_learn_ros.runtime.supervisor import Supervisor
+from ferro_learn_ros.runtime.versions import starting_version
 from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.store import load_aids, load_base
+from ferro_learn_ros.store.versions import with_version
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 
 _INTERPRETED_RATE = 50.0
@@ -46,15 +50,18 @@ _LONGEST_PREDICTION = 0.5
 class Loop:
     """Call `observe` with every message, and `tick` at `rate`."""
 
-    def __init__(self, settings: Settings, *, adapt_inline: bool = True) -> None:
-        """Without `adapt_inline`, pass `drain_samples` to an `Adapter`, and observe its result."""
-        self._settings = settings
+    def __init__(self, settings: Settings, *, adapt_inline: bool = True, version: str = "") -> None:
+        """Without `adapt_inline`, let a `Swapper` serve it, or an `Adapter` take its samples.
+
+        A `version` in the model store replaces `control.model`.
+        """
+        self._settings, settings = settings, with_version(settings, version)
         base = self._base = load_base(settings)
         self._intake = Intake(settings)
         self._evidence = Evidence(settings.robot, self._intake)
         self._command_scales = np.array(settings.command_scales)
         self._belief = Belief(base)
-        self._feeler = Feeler(settings.robot.wheel_radius) if load_aids(settings).feel else None
+        self._samples = SampleQueue(settings.robot.wheel_radius, feels=load_aids(settings).feel)
         self._commands = CommandHistory(base)
         self._perception = Perception(base, self._belief, self._commands)
         self._mission = Mission(base.vehicle.drive)
@@ -63,7 +70,9 @@ class Loop:
         self._driver = Driver(base, self._commands, settings) if commanding else None
         self._adapter = Adapter(settings) if adapt_inline else None
         self._order = settings.command_order
-        self._samples: deque[Array] = deque(maxlen=2000)
+        owners = filter(None, (self._belief, self._commands, self._driver))
+        self._handover = Handover(version, self._belief, [k for o in owners for k in o.kernels])
+        self._fitted = bool(settings.control.model or settings.store.folder)
         self._now: float | None = None
         self._unadapted = 0.0
         self._placed = False
@@ -72,8 +81,18 @@ class Loop:
 
     @classmethod
     def from_file(cls, path: str | Path) -> Loop:
-        """Make a loop from a robot file."""
-        return cls(load_settings(path))
+        """Make a loop from a robot file. It starts on the promoted version, if there is one."""
+        settings = load_settings(path)
+        return cls(settings, version=starting_version(settings))
+
+    @property
+    def version(self) -> str:
+        """The version in the model store that runs; empty for the robot file's own model."""
+        return self._handover.version
+
+    def offer(self) -> Offer:
+        """Compile this loop's version, for a running loop to observe. It takes seconds."""
+        return self._handover.offer(feels=self._samples.feels)
 
     @property
     def settings(self) -> Settings:
@@ -83,7 +102,7 @@ class Loop:
     @property
     def compiled(self) -> bool:
         """False when the solver runs interpreted, for want of a compiler."""
-        return self._driver is None or self._driver.mpc.compiled
+        return self._driver is None or self._driver.controllers.compiled
 
     @property
     def rate(self) -> float:
@@ -124,7 +143,13 @@ class Loop:
             return
         try:
             if isinstance(message, Calibration):
-                self._belief.accept(message)
+                if message.version in (None, self.version):
+                    self._belief.accept(message)
+                return
+            if isinstance(message, Offer):
+                if self._adapter:
+                    raise ValueError("an inline adapter stays with its version")
+                self._handover.begin(message)
                 return
             start = self._mission.set(message)
         except (ValueError, TypeError, OverflowError):
@@ -145,11 +170,9 @@ class Loop:
         telling = [] if set(self._perception.faults.values()) - {"drifting"} else readings
         contradiction = self._evidence.contradiction(telling, driving=self._supervisor.driving)
         sample = self._perception.update(now, readings, self._settings)
-        if self._feeler:
-            self._feeler.add(readings)
-        if sample is not None:
-            row = sample.row()
-            self._samples.append(np.append(row, self._feeler.take()) if self._feeler else row)
+        self._samples.add(readings, sample)
+        if self._handover.busy:
+            self._hand_over(dt)
         self._unadapted += dt
         if self._adapter and self._unadapted > 0.95 * _ADAPT_PERIOD:
             self._unadapted = 0.0
@@ -170,9 +193,14 @@ class Loop:
 
     def drain_samples(self) -> Array:
         """Return the rows that adaptation has not yet been given."""
-        rows = np.array(self._samples) if self._samples else np.zeros((0, 0))
-        self._samples.clear()
-        return rows
+        return self._samples.drain()
+
+    def _hand_over(self, dt: float) -> None:
+        try:
+            if offer := self._handover.advance(dt):
+                self._samples.feel(offer.feels)
+        except ValueError:
+            self._intake.dropped["offer"] += 1
 
     def _advance_clock(self, now: float) -> tuple[float, float]:
         last = self._now
@@ -223,10 +251,13 @@ class Loop:
         driver, motion, settings = self._driver, self._perception.motion, self._settings
         if driver is None or self._supervisor.mode == "shadow":
             return None
+        if self._fitted and self._perception.regime(now) is Regime.UNKNOWN:
+            settings = without_gyro(settings, self._base, self._belief)
         measured = now if motion.time is None else motion.time
         acts, model = now + self._commands.delay, self._belief.model()
         read = now - max(self._perception.wheel_times) < settings.safety.sensor_timeout
-        situation = Situation(now, dt, acts, measured, motion.state(), read, model, settings)
+        state, regime = motion.state(), self._perception.regime(now)
+        situation = Situation(now, dt, acts, measured, state, read, regime, model, settings)
         if not self._supervisor.driving:
             command = driver.halt(situation, armed=self._supervisor.armed)
             if driver.stopping.failed and command is not None:
@@ -234,7 +265,7 @@ class Loop:
             return command
         self._placed = True
         reference = self._mission.reference(situation.state[POSE], settings)
-        driver.mpc.delay_doubt = doubt = self._belief.doubt("command_delay")
+        driver.controllers.delay_doubt = doubt = self._belief.doubt("command_delay")
         speed = reference.speed if isinstance(reference, Steady) else None
         self._belief.disturbance.heed(None if self._base.takes_torque else speed, doubt)
         command, failure = driver.follow(situation, reference)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ferro_learn_ros.control import routes
+from ferro_learn_ros.control.goals import Destination
 from ferro_learn_ros.control.references import Reference, Steady, Timed
 from ferro_learn_ros.control.trend import Trend
 from ferro_learn_ros.core import messages
@@ -91,7 +92,7 @@ class Mission:
             except InputError as error:
                 self._message, self._why_none = None, f"the goal was refused. {error}"
             else:
-                self._reference = route
+                self._reference = Destination(goal, route)
         elif isinstance(message, RunSkill) and errand:
             self._reference = errand.advance(moment, ready=ready)
             if errand.status.ended:

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from ferro_learn_ros.control.pid import Gains
+from ferro_learn_ros.control.policy import GoalPolicy, Pace
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.estimate import texture
 from ferro_learn_ros.estimate.surroundings import REMEMBERED, Autoencoder, Terrains
@@ -21,13 +22,14 @@ from ferro_learn_ros.store.bundle import Record
 
 @dataclass(frozen=True)
 class Aids:
-    """The slots `terrain`, `autoencoder`, `calibrator` and `pid`."""
+    """The slots `terrain`, `autoencoder`, `calibrator`, `pid` and `goal_policy`."""
 
     terrains: Terrains | None = None
     autoencoder: Autoencoder | None = None
     weights: Mapping[str, Array] = field(default_factory=dict)
     """By calibrator."""
     gains: Gains | None = None
+    policy: GoalPolicy | None = None
 
     @property
     def feel(self) -> bool:
@@ -49,6 +51,8 @@ class Aids:
             filled["calibrator"] = _Weights.model_validate({"weights": weights}), None
         if self.gains:
             filled["pid"] = _Gains(gains=self.gains), None
+        if policy := self.policy:
+            filled["goal_policy"] = _Policy(pace=policy.pace, fitted=policy.fitted), policy.network
         return {
             slot: Part(slot, record.model_dump(mode="json"), network_graph(network))
             for slot, (record, network) in filled.items()
@@ -57,7 +61,7 @@ class Aids:
     @classmethod
     def of(cls, parts: Mapping[str, Part]) -> Aids:
         """Read the slots. One that cannot be used is a ValueError."""
-        terrains = coder = gains = None
+        terrains = coder = gains = policy = None
         weights: dict[str, Array] = {}
         if part := parts.get("terrain"):
             found = _Terrains.model_validate(part.settings).found
@@ -80,7 +84,10 @@ class Aids:
             gains = _Gains.model_validate(part.settings).gains
             if min(asdict(gains).values()) <= 0:
                 raise ValueError("the fallback's gains must be above zero")
-        return cls(terrains, coder, weights, gains)
+        if part := parts.get("goal_policy"):
+            notes = _Policy.model_validate(part.settings)
+            policy = GoalPolicy(read_network(part), notes.pace, notes.fitted)
+        return cls(terrains, coder, weights, gains, policy)
 
 
 class _Terrains(Record):
@@ -94,6 +101,11 @@ class _Coder(Record):
 
 class _Weights(Record):
     weights: Mapping[Literal["kinematics", "dynamics"], list[float]]
+
+
+class _Policy(Record):
+    pace: Pace
+    fitted: Mapping[str, float]
 
 
 class _Gains(Record):

@@ -101,6 +101,16 @@ class RobotBundle(Bundle[RobotManifest]):
         residual = self.residual if self.suits(interface) else None
         return base_of(robot, interface, residual, self.manifest.guesses)
 
+    def driven(self, robot: RobotSettings, interface: Interface) -> Base:
+        """Return the model to drive with. Its wheels are no smaller than the robot file's.
+
+        Smaller ones would make the robot seem slower than it is, and so loosen the speed limit and
+        shorten the braking distance. A localiser corrects the radius from there, either way.
+        """
+        guesses = dict(self.manifest.guesses)
+        guesses["wheel_radius"] = max(guesses.get("wheel_radius", 0.0), robot.wheel_radius)
+        return base_of(robot, interface, self.residual if self.suits(interface) else None, guesses)
+
     def suits(self, interface: Interface) -> bool:
         """Say whether it was fitted for that kind of command: torque, or velocity."""
         return (interface in _TORQUE) == (self.manifest.interface in _TORQUE)
@@ -122,7 +132,8 @@ class RobotBundle(Bundle[RobotManifest]):
         ends = residual_shape(base)
         if residual and residual.shape != ends:
             raise ValueError(f"the residual must have {ends[0]} inputs and {ends[1]} outputs")
-        _ = self.aids
+        if policy := self.aids.policy:
+            policy.check(base.vehicle.wheel_count)
 
     def difference(self, robot: RobotSettings) -> str | None:
         """Return what shows that this model was fitted to another robot, if anything does."""

@@ -18,7 +18,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.samples import Stretch
 from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check, with_response
-from ferro_learn_ros.learn.robot import autoencoder, calibrator, pid, residual, terrain
+from ferro_learn_ros.learn.robot import autoencoder, calibrator, goal_policy, pid, residual, terrain
 from ferro_learn_ros.learn.robot.hits import Hit, hit_sections, restitution
 from ferro_learn_ros.learn.robot.lesson import Felt, Lesson, Material, bounded
 from ferro_learn_ros.learn.training import DivergedError
@@ -38,6 +38,7 @@ _AIDS: Mapping[str, Callable[[Material], Lesson]] = {
     "autoencoder": autoencoder.train,
     "calibrator": calibrator.train,
     "pid": pid.train,
+    "goal_policy": goal_policy.train,
 }
 _FEELING = ("terrain", "autoencoder")
 _SCORES = {"residual": ("physics", "residual"), "calibrator": ("kinematics", "dynamics")}
