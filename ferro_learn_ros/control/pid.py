@@ -7,12 +7,13 @@ from dataclasses import astuple, dataclass
 import casadi as ca
 import numpy as np
 
+from ferro_learn_ros.control.feedforward import Feedforward
 from ferro_learn_ros.control.references import LARGEST_ERROR, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import Base
-from ferro_learn_ros.templates.vehicle import POSE
+from ferro_learn_ros.templates.vehicle import POSE, TWIST, advance
 
 WIDEST_TUNING = 3.0
 """No model can take a gain further than this factor from its default, either way."""
@@ -43,29 +44,37 @@ class Gains:
 
 
 class Pid:
-    """Gives torques or velocity commands. It uses nothing that is learned while driving."""
+    """Gives torques or velocity commands. It uses no model, but for its own feedforward."""
 
     def __init__(self, base: Base, tuned: Gains | None = None) -> None:
         self._base, law = base, control_law(base)
         default = np.array(astuple(Gains.default(base)))
         wanted = astuple(tuned) if tuned else default
         gains = np.clip(wanted, default / WIDEST_TUNING, default * WIDEST_TUNING)
-        state, integral, wish, _, limits, dt = law.sx_in()
-        results = list(law(state, integral, wish, gains, limits, dt))
-        self._law = Kernel(ca.Function("law", [state, integral, wish, limits, dt], results))
+        state, integral, wish, added, _, limits, dt = law.sx_in()
+        lag, holds_pose = ca.SX.sym("lag"), ca.SX.sym("holds_pose")
+        # The wish is for when the command acts, so its pose is taken back to the state's time.
+        pose = ca.if_else(holds_pose, advance(wish[POSE], wish[TWIST], -lag), state[POSE])
+        results = law(state, integral, ca.vertcat(pose, wish[TWIST]), added, gains, limits, dt)
+        arguments = [state, integral, wish, added, limits, dt, lag, holds_pose]
+        self._law = Kernel(ca.Function("law", arguments, list(results)))
         self.kernels = [self._law]
         """Those that another version of the model replaces."""
+        self.feedforward = Feedforward(base)
         self._integral = np.zeros(base.command.numel())
 
     def reset(self) -> None:
         """Forget the integral."""
         self._integral[:] = 0.0
 
-    def command(self, dt: float, state: Array, target: Target, settings: Settings) -> Array:
-        """Return a command that heads for the target's first row."""
+    def command(
+        self, dt: float, state: Array, target: Target, settings: Settings, lag: float = 0.0
+    ) -> Array:
+        """Return a command for a target at the MPC's `TIMES`, from `lag` s after the state's."""
         wish = np.append(target.poses[0], target.twists[0])
-        limits = law_limits(self._base, settings)
-        command, self._integral = self._law(state, self._integral, wish, limits, dt)
+        added = self.feedforward(target) if settings.adapt.enabled else 0.0
+        rest = law_limits(self._base, settings), dt, lag, target.holds_pose
+        command, self._integral = self._law(state, self._integral, wish, added, *rest)
         return command
 
 
@@ -78,14 +87,16 @@ def law_limits(base: Base, settings: Settings) -> Array:
 
 
 def control_law(base: Base) -> ca.Function:
-    """Return (state, integral, wished pose and twist, gains, limits, dt) -> command, integral.
+    """Return (state, integral, wish, feedforward, gains, limits, dt) -> command, integral.
 
-    It is written once, so that tuning differentiates the very law that drives.
+    The wish is a pose and a twist. The law is written once, so that tuning differentiates the very
+    law that drives.
     """
     vehicle, count = base.vehicle, base.command.numel()
     drive, state, dt = vehicle.drive, vehicle.state, ca.SX.sym("dt")
     integral, limits = ca.SX.sym("integral", count), ca.SX.sym("limits", 3 + count)
     wish, gains = ca.SX.sym("wish", 6), ca.SX.sym("gains", 5)
+    added = ca.SX.sym("added", 3 + count)
 
     dx, dy, turn = ca.vertsplit(wish[POSE] - state[POSE])
     cos, sin, turn = ca.cos(state[2]), ca.sin(state[2]), ca.atan2(ca.sin(turn), ca.cos(turn))
@@ -96,17 +107,17 @@ def control_law(base: Base) -> ca.Function:
         side_speed + gains[0] * across,
         yaw_rate + gains[1] * speed * across * (not drive.sideways) + gains[2] * turn,
     )
-    twist = _within(twist, limits[:3])
+    twist = _within(twist + added[:3], limits[:3])
     if base.takes_torque:
         scale = ca.DM([each.scale for each in base.system.inputs])
         error = scale * (drive.treads(twist, vehicle.p) - vehicle.treads)
         summed = _within(integral + gains[4] * error * dt, limits[3:])
-        command = gains[3] * error + summed
+        command = added[3:] + gains[3] * error + summed
     else:
         command, summed = drive.command(twist, vehicle.p), integral
     results = [_within(command, limits[3:]), summed]
     nominal = ca.substitute(results, [vehicle.values], [ca.SX(base.system.values())])
-    return vehicle.function("law", [state, integral, wish, gains, limits, dt], nominal)
+    return vehicle.function("law", [state, integral, wish, added, gains, limits, dt], nominal)
 
 
 def _within(value: ca.SX, limit: ca.SX | float) -> ca.SX:

@@ -141,7 +141,7 @@ def _tick(base: Base, settings: Settings, model: Array, dt: float, late: int) ->
     integral, pending = ca.SX.sym("integral", count), ca.SX.sym("pending", count, late)
     wish, noise, gains = ca.SX.sym("wish", 6), ca.SX.sym("noise", state.numel()), ca.SX.sym("g", 5)
     limits = law_limits(base, settings)
-    command, summed = control_law(base)(state + noise, integral, wish, gains, limits, dt)
+    command, summed = control_law(base)(state + noise, integral, wish, 0, gains, limits, dt)
     after = base.step(state, pending[:, -1], model, dt)
     roughness = _TORQUE_ROUGHNESS if base.takes_torque else _TWIST_ROUGHNESS
     scale = np.array([each.scale for each in base.system.inputs]) * math.sqrt(count)

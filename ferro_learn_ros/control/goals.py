@@ -1,0 +1,124 @@
+"""A goal pose as a reference, and the way to it as the goal policy would drive it."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from ferro_learn_ros.control.mpc import TIMES
+from ferro_learn_ros.control.references import Reference, Target, Timed, Waiting
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import wrap
+from ferro_learn_ros.templates.vehicle import POSE, TWIST, Vehicle
+
+REACHED, ALIGNED = 0.05, 0.1
+"""m and rad within which the policy has reached a goal."""
+REHEARSAL_STEP = 0.04
+"""s."""
+
+_PATIENCE = 6.0
+"""s without getting nearer, after which the policy is not going to arrive."""
+_NEARER = 0.02
+"""m or rad that count as nearer."""
+_BATCH = 5
+"""Steps by which a rehearsal grows at a time."""
+_KEPT = 60
+"""Its newest steps, which cover the MPC's horizon twice."""
+_SETTLED, _EASING = 0.02, 0.5
+"""m/s or rad/s below which it ends, and s over which it then eases onto the very goal."""
+
+
+class Headway:
+    """Tells when the way to a goal leads nowhere."""
+
+    def __init__(self, goal: Array) -> None:
+        self._goal = goal.tolist()
+        self._best = [math.inf, math.inf]
+        self._waited = 0.0
+        self.reached = False
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the robot is not at the goal, and has long got no nearer."""
+        return self._waited > _PATIENCE
+
+    def note(self, dt: float, pose: Array) -> None:
+        """Take the pose, `dt` after the last."""
+        dx, dy, turn = (a - b for a, b in zip(self._goal, pose.tolist(), strict=True))
+        distance, heading = math.hypot(dx, dy), abs(wrap(turn))
+        self.reached, self._waited = distance < REACHED and heading < ALIGNED, self._waited + dt
+        if self.reached:
+            self._best, self._waited = [math.inf, math.inf], 0.0
+        elif distance < self._best[0] - _NEARER:
+            self._best, self._waited = [distance, heading], 0.0
+        elif heading < self._best[1] - _NEARER:
+            self._best[1], self._waited = heading, 0.0
+
+
+class Destination:
+    """A goal, and the way to it. The controllers may choose another `way` than was planned."""
+
+    def __init__(self, goal: Array, route: Reference) -> None:
+        self.goal, self.way, self.headway = goal, route, Headway(goal)
+        self.begun = False
+        self.piloted = False
+        """Whether the policy drives, which needs no way."""
+
+    def target(self, times: Array, pose: Array) -> Target:
+        """Return the target on the way."""
+        if self.piloted:
+            return Target(np.tile(self.goal, (len(times), 1)), np.zeros((len(times), 3)))
+        return self.way.target(times, pose)
+
+
+class Rehearsal:
+    """The policy drives the model a little ahead of the robot, and the MPC follows.
+
+    So a goal costs a tick the same, however far it is.
+    """
+
+    def __init__(
+        self, vehicle: Vehicle, state: Array, goal: Array, step: Callable[[Array], list[Array]]
+    ) -> None:
+        """`step` maps a state to the policy's torques, and the state a `REHEARSAL_STEP` later."""
+        self._goal, self._step, self._state = goal, step, state
+        self._rows = deque([np.append(0.0, state[POSE])], maxlen=_KEPT)
+        self._ended, self.headway = False, Headway(goal)
+        steps = self._rehearse(math.ceil(TIMES[-1] / REHEARSAL_STEP) + _BATCH)
+        nearest = np.minimum(np.rint(TIMES[:-1] / REHEARSAL_STEP).astype(int), len(steps) - 1)
+        self.opening: Array = np.array(steps)[nearest]
+        """The state and the torques at each of the MPC's first stages."""
+        self._way = Waiting(self._motion(), vehicle.size / 2, sideways=vehicle.drive.sideways)
+
+    def target(self, times: Array, pose: Array) -> Target:
+        """Rehearse further if need be, and return the target."""
+        needed = self._way.phase + times[-1] - times[0] + 2 * REHEARSAL_STEP
+        if not self._ended and self._rows[-1][0] < needed:
+            self._rehearse(_BATCH)
+            self._way.motion = self._motion()
+        return self._way.target(times, pose)
+
+    def _rehearse(self, count: int) -> list[Array]:
+        """Add up to `count` steps, and return each one's state and torques."""
+        steps = []
+        for _ in range(count):
+            torques, state = self._step(self._state)
+            steps.append(np.concatenate([self._state, torques]))
+            self._state, time = state, self._rows[-1][0] + REHEARSAL_STEP
+            self._rows.append(np.append(time, state[POSE]))
+            self.headway.note(REHEARSAL_STEP, state[POSE])
+            if self.headway.reached and np.abs(state[TWIST]).max() < _SETTLED:
+                yaw = state[2] + wrap(self._goal[2] - state[2])
+                self._rows.extend(
+                    np.array([time + _EASING * i, *self._goal[:2], yaw]) for i in (1, 2)
+                )
+                self._ended = True
+                break
+        return steps
+
+    def _motion(self) -> Timed:
+        rows = np.array(self._rows)
+        return Timed(rows[:, 0], rows[:, 1:])

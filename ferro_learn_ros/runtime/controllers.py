@@ -1,0 +1,158 @@
+"""Chooses what makes a command: the MPC, the goal policy or the PID."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ferro_learn_ros.control import routes
+from ferro_learn_ros.control.goals import REHEARSAL_STEP, Destination, Rehearsal
+from ferro_learn_ros.control.mpc import TIMES, Mpc, TorqueMpc
+from ferro_learn_ros.control.pid import Pid
+from ferro_learn_ros.control.policy import GoalPolicy, Pace, Pilot
+from ferro_learn_ros.control.references import Reference, Target
+from ferro_learn_ros.control.velocity_mpc import VelocityMpc
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.names import Regime
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.store import load_aids
+from ferro_learn_ros.templates.bases import Base
+from ferro_learn_ros.templates.vehicle import POSE
+
+if TYPE_CHECKING:
+    from ferro_learn_ros.runtime.driver import Situation
+
+
+class Controllers:
+    """Gives what `control.controller` wants. The PID stands in for whichever fails."""
+
+    def __init__(self, base: Base, settings: Settings) -> None:
+        aids, chosen = load_aids(settings), settings.control.controller
+        self._vehicle, self._parameters = base.vehicle, len(base.system.parameters)
+        policy = aids.policy if base.takes_torque and chosen != "pid" else None
+        if chosen == "policy":
+            _check_policy(policy, settings)
+        self._pilot = Pilot(base.vehicle, policy, settings) if policy else None
+        self._physics = Kernel(base.vehicle.system.step)
+        self._pid = Pid(base, aids.gains)
+        self._mpc: Mpc | None = None
+        if chosen == "mpc":
+            self._mpc = TorqueMpc(base) if base.takes_torque else VelocityMpc(base)
+        self.kernels = [*(self._mpc.kernels if self._mpc else ()), *self._pid.kernels]
+        """Those that another version of the model replaces. The policy stays until a restart."""
+        self.compiled = self._mpc is None or self._mpc.compiled
+        """False when a solver runs interpreted."""
+        self.delay_doubt = 0.0
+        """s by which the model's delay may be wrong."""
+        self.plan: Array | None = None
+        """The MPC's poses, if it made the last command."""
+        self._goal: Array | None = None
+        """Where the policy is driving to, if it is."""
+
+    def reset(self) -> None:
+        """Forget the motion so far, but not what was learned from it."""
+        for each in (self._mpc, self._pilot, self._pid):
+            if each:
+                each.reset()
+        self.plan = None
+
+    def target(self, situation: Situation, reference: Reference, expected: Array) -> Target:
+        """Return what to head for, from the state in which the command will find the robot."""
+        self._goal = None
+        if self._pilot and isinstance(reference, Destination):
+            self._choose_way(self._pilot, situation, reference, expected)
+        return reference.target(situation.acts + TIMES, expected[POSE])
+
+    def command(
+        self, situation: Situation, target: Target, expected: Array
+    ) -> tuple[Array, str | None]:
+        """Return a command, and the reason if the PID had to stand in."""
+        dt, model, settings = situation.dt, situation.model, situation.settings
+        wanted = failure = self.plan = None
+        if self._mpc:
+            self._mpc.delay_doubt = self.delay_doubt
+            wanted = self._mpc.command(situation.acts, expected, target, model, settings)
+            self.plan, failure = None if wanted is None else self._mpc.poses, "the solver failed"
+        elif self._pilot and self._goal is not None:
+            wanted = self._pilot.command(dt, expected, self._goal, model[: self._parameters])
+            failure = "the policy failed"
+        if wanted is None:
+            lag = situation.acts - situation.measured
+            return self._pid.command(dt, situation.state, target, settings, lag), failure
+        self._pid.reset()
+        return wanted, None
+
+    def learn(self, situation: Situation, target: Target, command: Array) -> None:
+        """Teach the PID's feedforward from a command that the safety filter let pass.
+
+        The MPC teaches it too, so the PID is ready on the day that it has to stand in.
+        """
+        sound = situation.regime is Regime.GRIP and situation.wheels_read and self._goal is None
+        if sound and situation.settings.adapt.enabled:
+            self._pid.feedforward.learn(situation.dt, situation.state, target, command)
+
+    def _choose_way(
+        self, pilot: Pilot, situation: Situation, destination: Destination, state: Array
+    ) -> None:
+        """Let the policy drive or rehearse, for as long as it may and gets somewhere."""
+        settings, goal = situation.settings, destination.goal
+        allowed = pilot.pace.within(Pace.of(settings))
+        if allowed and not destination.begun:
+            destination.piloted = self._mpc is None
+            far = math.dist(goal[:2], state[:2]) > routes.NEAR
+            # Only the planned route was checked against the boundaries.
+            if self._mpc and far and not settings.safety.bounded:
+                self._rehearse(pilot, self._mpc, situation, destination, state)
+        destination.begun = True
+
+        if destination.piloted:
+            headway = destination.headway
+            headway.note(situation.dt, state[POSE])
+        elif isinstance(destination.way, Rehearsal):
+            headway = destination.way.headway
+        else:
+            return
+        if headway.stalled or not allowed:
+            destination.way = routes.to_goal(state[POSE], goal, self._vehicle.drive, settings)
+            destination.piloted = False
+        self._goal = goal if destination.piloted else None
+
+    def _rehearse(
+        self, pilot: Pilot, mpc: Mpc, situation: Situation, destination: Destination, state: Array
+    ) -> None:
+        values, goal = situation.model[: self._parameters], destination.goal
+        if not math.isfinite(values.sum() + state.sum()):
+            return
+
+        def step(state: Array) -> list[Array]:
+            torques = pilot.command(REHEARSAL_STEP, state, goal, values)
+            torques = np.zeros(self._vehicle.wheel_count) if torques is None else torques
+            return [torques, *self._physics(state, torques, values, 0.0, REHEARSAL_STEP)]
+
+        pilot.reset()
+        destination.way = rehearsal = Rehearsal(self._vehicle, state, goal, step)
+        mpc.start_from(rehearsal.opening)
+
+
+def _check_policy(policy: GoalPolicy | None, settings: Settings) -> None:
+    mend = "Train one with `ferro-learn fit LOG --robot ROBOT --learner goal_policy --out MODEL`"
+    if not settings.command.takes_torque:
+        raise InputError(
+            "control.controller: a policy gives torques, and this base takes velocity. "
+            "Choose pid or mpc."
+        )
+    if policy is None:
+        raise InputError(
+            f"control.controller: control.model holds no policy. {mend}, and name that model."
+        )
+    if not policy.pace.within(Pace.of(settings)):
+        pace = policy.pace
+        raise InputError(
+            f"control.controller: the policy drives at {pace.speed:g} m/s, {pace.yaw_rate:.3g} rad/s "
+            f"and {pace.acceleration:g} m/s², which is more than control.cruise_speed, "
+            f"control.acceleration and the safety limits now allow. {mend}, with these settings."
+        )
