@@ -17,6 +17,7 @@ from collections.abc import Mapping
 from ferro_learn_ros.core.names import Mode
 from ferro_learn_ros.core.reasons import WAITING
 
+_FOLLOWING = "following the reference"
 _RUNAWAY = 0.5
 """Share of a speed limit that a robot already beyond it may gain. The filter is braking it."""
 _LONGEST_DEGRADED = 2.0
@@ -63,8 +64,13 @@ class Supervisor:
             self.mode = Mode.STOPPED if self.driving else self.mode
             self.reason = WAITING + obstacle
         elif not self.driving:
-            self.mode, self.reason = Mode.ACTIVE, "following the reference"
+            self.mode, self.reason = Mode.ACTIVE, _FOLLOWING
             self._degraded_for = 0.0
+
+    def explain(self, detour: str | None) -> None:
+        """Say what an active robot does in place of following its reference, if anything."""
+        if self.mode is Mode.ACTIVE:
+            self.reason = detour or _FOLLOWING
 
     def report(self, failure: str | None, dt: float, faults: Mapping[str, str]) -> None:
         """Take why the fallback had to drive, if it did, and the sensors that are isolated."""

@@ -22,7 +22,7 @@ _SERVO_TIME = 0.08  # s, the steering's lag
 _TYRE = 'solimp="0 .95 .003"'
 # Sprung, so that the wheels carry nearly all the weight.
 _CASTER = 'solimp="0 .95 .012" friction=".01 .01"'
-_WALL_HALF_SIZE = (0.5, 5.0)  # m, through and along
+_WALL_HALF_LENGTH = 5.0  # m
 
 
 def mjcf(robot: Robot, scene: Scene) -> str:
@@ -103,9 +103,9 @@ def _swivel(robot: Robot, roller: float) -> str:
 
 
 def _wall(wall: Wall) -> str:
-    depth, length = _WALL_HALF_SIZE
+    depth, length = wall.depth / 2, _WALL_HALF_LENGTH
     x, y = wall.x + depth * math.cos(wall.yaw), wall.y + depth * math.sin(wall.yaw)
     return (
         f'<geom type="box" size="{depth} {length} {wall.height}" pos="{x} {y} 0"'
-        f' euler="0 0 {wall.yaw}" conaffinity="1" friction=".8" priority="1" {_TYRE}/>'
+        f' euler="0 0 {wall.yaw}" conaffinity="1" friction="{wall.friction}" priority="1" {_TYRE}/>'
     )

@@ -71,6 +71,8 @@ class Wall:
     y: float = 0.0
     yaw: float = 0.0
     height: float = 0.5
+    depth: float = 1.0
+    friction: float = 0.8
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,48 @@
+"""Turns each wheel at a speed of its own, for what no motion of the body describes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ferro_learn_ros.control.references import Target
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import clamp
+from ferro_learn_ros.core.settings import Settings
+
+_SPEED_GAIN, _ANGLE_GAIN, _SUM_GAIN = 0.6, 0.3, 0.045
+"""Each per lag, and on top of the last. Stable from a wheel in the air to one that carries
+twelve times its own inertia."""
+
+
+@dataclass(frozen=True)
+class Torques(Target):
+    """A target that needs no controller. The safety filter still has the last word."""
+
+    torques: Array = field(kw_only=True)
+
+
+class WheelServo:
+    """A PID on each wheel's angle. As a reference, it asks for the torques of its last `update`."""
+
+    def __init__(self, wheel_inertia: float, settings: Settings) -> None:
+        lag = settings.command_delay + 2 / settings.control.rate
+        self._damping = _SPEED_GAIN * wheel_inertia / lag
+        self._stiffness = _ANGLE_GAIN * self._damping / lag
+        self._summing = _SUM_GAIN * self._stiffness / lag
+        self._limit = settings.robot.max_torque or 0.0
+        self.torques, self._behind, self._sum = np.zeros((3, len(settings.robot.wheel_names)))
+
+    def update(self, wanted: Array, speeds: Array, dt: float) -> None:
+        """Take the rad/s at which each wheel should turn, and does."""
+        error, limit = wanted - speeds, self._limit
+        self._behind = clamp(self._behind + dt * error, limit / self._stiffness)
+        self._sum = clamp(self._sum + dt * self._summing * self._behind, limit)
+        spring = self._stiffness * self._behind + self._sum
+        self.torques = clamp(self._damping * error + spring, limit)
+
+    def target(self, times: Array, pose: Array) -> Torques:
+        """Return the torques. Where the body goes is left open."""
+        poses = np.tile(pose, (len(times), 1))
+        return Torques(poses, 0 * poses, holds_pose=False, torques=self.torques)

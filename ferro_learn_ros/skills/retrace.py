@@ -1,0 +1,78 @@
+"""Drives back the way that the robot came, facing as it did then."""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+from ferro_learn_ros.control import routes
+from ferro_learn_ros.control.references import Reference
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import Array, RunSkill
+from ferro_learn_ros.skills.blocks import Move, lever_of, takes_only
+from ferro_learn_ros.skills.breadcrumbs import SPACING
+from ferro_learn_ros.skills.running import Moment, Run
+
+_CORNER = 0.7
+"""rad by which the wheels' pattern changes where the robot must stop. A right angle that falls
+between two crumbs shows as two bends of 0.79."""
+
+
+class Retrace:
+    """The skill `retrace`. Its amount is the m to go back; by default all that is remembered."""
+
+    def start(self, request: RunSkill, moment: Moment) -> Retracing:
+        """Plan from the newest crumb to the oldest that is needed."""
+        takes_only(request, "amount")
+        if request.amount is not None and request.amount <= 0:
+            raise InputError("The amount of retrace is the m to go back. Make it positive.")
+        way = np.vstack([moment.pose, moment.crumbs.poses()])
+        lengths = np.append(0.0, np.cumsum(np.hypot(*np.diff(way[:, :2], axis=0).T)))
+        if len(way) < 3:  # The first crumb is where it stands.
+            raise InputError("There is no way to retrace: the robot has not been anywhere.")
+        if (wanted := request.amount or math.inf) < lengths[-1]:
+            way = way[: np.searchsorted(lengths, wanted) + 1]
+            share = (wanted - lengths[len(way) - 2]) / np.diff(lengths)[len(way) - 2]
+            way[-1] = way[-2] + share * (way[-1] - way[-2])
+        elif request.amount and wanted > lengths[-1] + 2 * SPACING:
+            raise InputError(f"The robot remembers {lengths[-1]:.2f} m of its way. Ask for less.")
+        return Retracing(way, moment)
+
+
+class Retracing(Run):
+    """Goes from corner to corner, and picks the crumbs up, so the next retrace goes further."""
+
+    def __init__(self, way: Array, moment: Moment) -> None:
+        """`way` is the robot's pose, and then the crumbs from the newest on."""
+        self.way, self._frame = way, moment.crumbs.frame
+        self._metres = np.array([1, 1, lever_of(moment)])
+        self._newest = moment.crumbs.count
+        self.oldest = self._newest - len(way) + 2
+        """The number of the crumb at which it ends."""
+        steps = np.diff(way * self._metres, axis=0)[1:]
+        steps /= np.linalg.norm(steps, axis=1, keepdims=True) + 1e-12
+        corners = 2 + np.flatnonzero(np.sum(steps[1:] * steps[:-1], axis=1) < math.cos(_CORNER))
+        self._legs = pairwise([0, *corners.tolist(), len(way) - 1])
+        self._first = self._last = 0
+        self._move: Move | None = None
+
+    def advance(self, moment: Moment) -> Reference | None:
+        """Follow the leg in hand. Each is timed when its turn comes, which keeps ticks short."""
+        crumbs = moment.crumbs
+        if crumbs.frame is not self._frame:
+            self.way = crumbs.frame.to_world(self._frame.to_ground(self.way))
+            self._frame = crumbs.frame
+        while not (self._move and (reference := self._move.advance(moment))):
+            crumbs.pick_up(self._newest + 1 - self._last)
+            if (leg := next(self._legs, None)) is None:
+                return None
+            self._first, self._last = leg
+            poses = self.way[self._first : self._last + 1] * self._metres
+            even = routes.resample(poses, SPACING) / self._metres
+            self._move = Move(even, moment, settles=self._last == len(self.way) - 1)
+        crumbs.pick_up(self._newest + 1 - self._last, moment.pose)
+        done = self._first + self._move.progress * (self._last - self._first)
+        self.progress = done / (len(self.way) - 1)
+        return reference

@@ -1,0 +1,179 @@
+"""Sequences of blocks, taught skills and other sequences, from a YAML file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from ferro_learn_ros.control.references import Reference
+from ferro_learn_ros.control.routes import check_way
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import RunSkill
+from ferro_learn_ros.core.physics import wrap
+from ferro_learn_ros.core.system_file import Section
+from ferro_learn_ros.core.validation import explain
+from ferro_learn_ros.core.yaml_file import read_yaml
+from ferro_learn_ros.skills.blocks import Arc, lever_of, takes_only
+from ferro_learn_ros.skills.retrace import Retracing
+from ferro_learn_ros.skills.running import Moment, Run, Skill, SkillError
+
+MOST_STEPS = 100
+"""With repeats and inner sequences written out. All are planned within one tick."""
+_FURTHEST = 500.0
+"""m of way in all, for the same reason."""
+_ON_PLAN = 0.05
+"""m. A step that ends nearer than this to its plan hands on the plan, so errors do not add up."""
+
+
+class _File(Section):
+    format: Literal["1"] = "1"
+    steps: list[Any] = Field(min_length=1)
+
+
+class _Options(Section):
+    amount: float | None = None
+    goal: tuple[float, float, float] | None = None
+    duration: float | None = Field(None, gt=0, le=86_400)
+    radius: float | None = Field(None, gt=0)
+    reverse: bool = False
+    repeat: int = Field(1, ge=1)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A skill, and how it is asked for."""
+
+    skill: Skill
+    request: RunSkill
+    where: str
+    """The file and the place in it."""
+
+
+@dataclass(frozen=True)
+class Sequence:
+    """Steps, none of which is a sequence itself."""
+
+    steps: tuple[Step, ...]
+
+    def start(self, request: RunSkill, moment: Moment) -> Run:
+        """Plan every step, so that a bad one is refused before the first is taken."""
+        return _Running(self.asked(request), moment)
+
+    def asked(self, request: RunSkill) -> tuple[Step, ...]:
+        """Return the steps; in reverse, each one's reverse from the last to the first."""
+        takes_only(request, "reverse")
+        if not request.reverse:
+            return self.steps
+        if aimed := [step for step in self.steps if step.request.goal is not None]:
+            raise InputError(f"{aimed[0].where} has a goal, so the sequence has no reverse.")
+        return tuple(
+            replace(step, request=replace(step.request, reverse=not step.request.reverse))
+            for step in reversed(self.steps)
+        )
+
+
+def read_sequence(path: Path, find: Callable[[str], Skill]) -> Sequence:
+    """Read a file. `find` looks up the skills that it names, and refuses a circle of them."""
+    try:
+        entries = _File.model_validate(read_yaml(path, dotted=False)).steps
+    except ValidationError as error:
+        raise InputError(f"{path}: {explain(error, 'a sequence')}") from None
+    steps: list[Step] = []
+    for number, entry in enumerate(entries, start=1):
+        where = f"{path}, step {number}"
+        name, options = _parsed(entry, where)
+        try:
+            parts = _steps(find(name), name, options, where)
+        except InputError as error:
+            named = str(error).startswith(str(path.parent))
+            raise InputError(str(error) if named else f"{where}: {error}") from None
+        if len(steps) + options.repeat * len(parts) > MOST_STEPS:
+            raise InputError(f"{where}: the sequence grows beyond {MOST_STEPS} steps. Split it.")
+        steps += options.repeat * parts
+    return Sequence(tuple(steps))
+
+
+def _parsed(entry: Any, where: str) -> tuple[str, _Options]:
+    """Take `name`, `name: amount` or `name: {option: value}`."""
+    entry = {entry: None} if isinstance(entry, str) else entry
+    if not (isinstance(entry, dict) and len(entry) == 1):
+        raise InputError(
+            f"{where}: must name one skill, as in '- turn: 1.57' or '- dock: {{reverse: true}}'."
+        )
+    ((name, value),) = entry.items()
+    try:
+        return name, _Options.model_validate(
+            value if isinstance(value, dict) else {"amount": value}
+        )
+    except ValidationError as error:
+        raise InputError(f"{where}: {explain(error, 'a step')}") from None
+
+
+def _steps(skill: Skill, name: str, options: _Options, where: str) -> tuple[Step, ...]:
+    if options.radius is not None:
+        if not isinstance(skill, Arc):
+            raise InputError("Only an arc takes a radius. Remove it.")
+        skill = Arc(options.radius)
+    request = RunSkill(0.0, name, options.goal, options.duration, options.amount, options.reverse)
+    if isinstance(skill, Sequence):
+        return skill.asked(request)
+    return (Step(skill, request, where),)
+
+
+class _Running(Run):
+    """Plans each step again when its turn comes, from where the last one ended."""
+
+    def __init__(self, steps: tuple[Step, ...], moment: Moment) -> None:
+        self._steps, self._index = steps, 0
+        ways, length, later = [], 0.0, moment
+        for step in steps:
+            run = _started(step, later)
+            ways.append(run.way)
+            length += float(np.hypot(*np.diff(run.way[:, :2], axis=0).T).sum())
+            if length > _FURTHEST:
+                raise InputError(f"{step.where}: the way grows beyond {_FURTHEST:.0f} m. Split it.")
+            later = replace(later, pose=run.way[-1], twist=np.zeros(3))
+            if any(each.request.name == "retrace" for each in steps[len(ways) :]):
+                retraced = isinstance(run, Retracing)
+                later = replace(
+                    later, crumbs=later.crumbs.after(run.way[: 0 if retraced else None])
+                )
+                if isinstance(run, Retracing):
+                    later.crumbs.pick_up(run.oldest)
+        self.way = np.vstack(ways)
+        self._run = _started(steps[0], moment)
+
+    def advance(self, moment: Moment) -> Reference | None:
+        """Advance the step in hand, and start the next when it has ended."""
+        while (reference := self._advanced(moment)) is None:
+            self._index += 1
+            if self._index == len(self._steps):
+                return None
+            dx, dy, turn = (self._run.way[-1] - moment.pose).tolist()
+            on_plan = math.hypot(dx, dy, lever_of(moment) * wrap(turn)) < _ON_PLAN
+            pose = moment.pose + np.array([dx, dy, wrap(turn)]) * on_plan
+            self._run = _started(self._steps[self._index], replace(moment, pose=pose))
+            check_way(self._run.way, moment.settings.safety)
+        count, name = len(self._steps), self._steps[self._index].request.name
+        self.progress = (self._index + self._run.progress) / count
+        self.step = f"{self._index + 1}/{count} {name} {self._run.step}".rstrip()
+        return reference
+
+    def _advanced(self, moment: Moment) -> Reference | None:
+        try:
+            return self._run.advance(moment)
+        except SkillError as error:
+            raise SkillError(f"{self._steps[self._index].where}: {error}") from None
+
+
+def _started(step: Step, moment: Moment) -> Run:
+    try:
+        return step.skill.start(replace(step.request, time=moment.now), moment)
+    except InputError as error:
+        raise InputError(f"{step.where}: {error}") from None
