@@ -77,7 +77,7 @@ def along_path(
         poses[:, 2] = np.unwrap(poses[:, 2])
         metres = np.array([1, 1, settings.robot.wheel_separation / 2])
         length = np.linalg.norm(np.diff(poses * metres, axis=0), axis=1).sum()
-        even = _resample(poses * metres, max(_SPACING, length / _MOST_POINTS)) / metres
+        even = resample(poses * metres, max(_SPACING, length / _MOST_POINTS)) / metres
         return _timed(pose, [even], drive, settings)
     points, backwards = np.vstack([pose[:2], points[first:]]), backwards[first:]
     distinct = np.hypot(*np.diff(points, axis=0).T) > 1e-6
@@ -144,7 +144,7 @@ def _drive(
         pieces.append(np.linspace([x, y, now], [x, y, now + wrap(yaw - now)], count))
 
     for points, backwards in legs:
-        even = _resample(points, spacing)
+        even = resample(points, spacing)
         yaws = headings(even) + math.pi * backwards
         turn_to(yaws[0])
         pieces.append(np.column_stack([even, yaws - yaws[0] + pieces[-1][-1, 2]]))
@@ -164,7 +164,8 @@ def _timed(pose: Array, pieces: list[Array], drive: Drive, settings: Settings) -
     return Waiting(Timed(times, poses), lever, sideways=drive.sideways)
 
 
-def _resample(points: Array, spacing: float) -> Array:
+def resample(points: Array, spacing: float) -> Array:
+    """Return evenly spaced rows along the same line, with its bends rounded and its ends kept."""
     distance = np.append(0.0, np.cumsum(np.hypot.reduce(np.diff(points, axis=0), axis=1)))
     places = np.linspace(0, distance[-1], 3 + int(distance[-1] / spacing))
     even = np.column_stack([np.interp(places, distance, axis) for axis in points.T])

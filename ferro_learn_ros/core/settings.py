@@ -214,6 +214,13 @@ class ControlSettings(_Section):
         True, "Estimate and cancel forces that the model lacks.", live=True
     )
     model: str = _setting("", "A bundle's folder, from `ferro-learn fit`.")
+    unstuck_speed: float = _setting(
+        0.0,
+        "m/s of the run-up with which a stuck robot may free itself. At 0 it never tries unasked.",
+        live=True,
+        ge=0,
+        le=30,
+    )
     skills: str = _setting(
         "", "The folder of taught skills and sequences. By default `$ROS_HOME/ferro_learn/skills`."
     )

@@ -28,9 +28,11 @@ from ferro_learn_ros.runtime.intake import LARGEST_TIME, Intake
 from ferro_learn_ros.runtime.limits import without_gyro
 from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.runtime.perception import Perception
+from ferro_learn_ros.runtime.rescue import Rescue
 from ferro_learn_ros.runtime.sampling import SampleQueue
 from ferro_learn_ros.runtime.supervisor import Supervisor
 from ferro_learn_ros.runtime.versions import starting_version
+from ferro_learn_ros.skills.breadcrumbs import Breadcrumbs
 from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.store import load_aids, load_base
 from ferro_learn_ros.store.versions import with_version
@@ -65,6 +67,7 @@ class Loop:
         self._commands = CommandHistory(base)
         self._perception = Perception(base, self._belief, self._commands)
         self._mission = Mission(base.vehicle.drive)
+        self._crumbs, self._rescue = Breadcrumbs(base.vehicle.size / 2), Rescue()
         self._supervisor = Supervisor()
         commanding = not settings.command.silence
         self._driver = Driver(base, self._commands, settings) if commanding else None
@@ -180,9 +183,12 @@ class Loop:
         radius = self._perception.motion.radius
         self._belief.advance(dt, radius, adapting=self._settings.adapt.enabled)
 
+        motion, carried = self._perception.motion, self._perception.detector.carried
+        self._crumbs.note(motion.mean[POSE], motion.travel, located=motion.located, carried=carried)
+
         was_armed = self._supervisor.armed
-        fault = self._fault(now) or contradiction
-        if self._mission.attentive:
+        fault = self._fault(now) or contradiction or self._get_unstuck(now)
+        if self._mission.attentive and not self._rescue.escape:
             ready = was_armed and not (fault or self.obstacle)
             self._mission.advance(self._moment(now), ready=ready)
         self._supervisor.check(fault, self._mission.idle(now) or self.obstacle)
@@ -231,6 +237,17 @@ class Loop:
             return "there is no current pose, which the fence and the keep-out circles need"
         return self._driver.objection
 
+    def _get_unstuck(self, now: float) -> str | None:
+        """Let a stuck robot free itself, if it may. Return why it gave up, if it did."""
+        rescue, escaping, failure = self._rescue, self._rescue.escape, None
+        if self._settings.control.unstuck_speed and self._driver and self._supervisor.driving:
+            failure = rescue.advance(self._moment(now), self._mission, self._driver.target)
+        else:
+            rescue.rest()
+        if escaping or rescue.escape:
+            self._supervisor.explain(rescue.doing)
+        return failure
+
     def _moment(self, now: float) -> Moment:
         motion = self._perception.motion
         state = motion.state()
@@ -242,6 +259,7 @@ class Loop:
             slip=motion.wheels.slip,
             regime=self._perception.regime(now),
             located=motion.located,
+            crumbs=self._crumbs,
             base=self._base,
             model=self._belief.model(),
             settings=self._settings,
@@ -264,7 +282,7 @@ class Loop:
                 self._supervisor.stop(BACKWARDS, always=True)
             return command
         self._placed = True
-        reference = self._mission.reference(situation.state[POSE], settings)
+        reference = self._rescue.escape or self._mission.reference(situation.state[POSE], settings)
         driver.controllers.delay_doubt = doubt = self._belief.doubt("command_delay")
         speed = reference.speed if isinstance(reference, Steady) else None
         self._belief.disturbance.heed(None if self._base.takes_torque else speed, doubt)

@@ -45,6 +45,15 @@ class Mission:
         unplanned = isinstance(self._message, Goal) and self._reference is None
         return unplanned or isinstance(self._message, RunSkill)
 
+    @property
+    def current(self) -> tuple[messages.Reference | None, Reference | None]:
+        """What was last asked for, and its plan if it has one yet."""
+        return self._message, self._reference
+
+    def replan(self) -> None:
+        """Plan the way to a goal again, as the robot has left it."""
+        self._reference = None
+
     def set(self, message: messages.Reference) -> Array | None:
         """Take a reference, or raise ValueError. Return a trajectory's first pose."""
         start, timed, errand = None, None, self._errand

@@ -10,13 +10,20 @@ from pathlib import Path
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.skills.blocks import BLOCKS
+from ferro_learn_ros.skills.retrace import Retrace
 from ferro_learn_ros.skills.running import Skill
+from ferro_learn_ros.skills.sequences import read_sequence
 from ferro_learn_ros.skills.taught import Taught
+from ferro_learn_ros.skills.unstuck import Unstuck
 
 Finder = Callable[[str], Skill]
 
-BUILT_IN: dict[str, Skill] = {}
-_READERS: dict[str, Callable[[Path, Finder], Skill]] = {".json": lambda path, _: Taught.read(path)}
+BUILT_IN: dict[str, Skill] = {**BLOCKS, "retrace": Retrace(), "unstuck": Unstuck()}
+_READERS: dict[str, Callable[[Path, Finder], Skill]] = {
+    ".json": lambda path, _: Taught.read(path),
+    ".yaml": read_sequence,
+}
 """By a file's suffix. A reader is given the way to find the skills that its file names."""
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 _DEEPEST = 16
@@ -65,4 +72,4 @@ def find(name: str, folder: Path) -> Skill:
 
 def _hint(name: str, folder: Path) -> str:
     names = [*BUILT_IN, *(path.stem for end in _READERS for path in folder.glob(f"*{end}"))]
-    return suggest(name, names) if names else "Teach it with `ferro-learn teach`."
+    return suggest(name, {re.sub(r"^wheel_\d+$", "wheel_1", each) for each in names})
