@@ -9,6 +9,7 @@ import numpy as np
 
 from ferro_learn_ros.control.references import Reference
 from ferro_learn_ros.control.safety import SafetyFilter
+from ferro_learn_ros.control.servo import Torques
 from ferro_learn_ros.control.stopping import Stopping
 from ferro_learn_ros.control.velocity_safety import VelocityFilter
 from ferro_learn_ros.core.messages import Array
@@ -72,6 +73,12 @@ class Driver:
         controllers, self._drove = self.controllers, True
         state = self._expected(situation)
         target = controllers.target(situation, reference, state)
+        if isinstance(target, Torques):
+            controllers.reset()
+            command = self._filtered(target.torques, situation)
+            self.plan, self.target, self.limited = None, target.poses, command is not target.torques
+            self._note(situation.now, command)
+            return command, None
         stands = not (target.holds_pose or target.twists.any())
         command = self.stopping.stand(self._last, situation.dt) if stands else None
         if command is not None:

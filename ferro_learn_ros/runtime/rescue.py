@@ -43,6 +43,11 @@ class Rescue:
         self._since = self._last = self._strained = 0.0
         self._place, self._rescues = [math.inf, math.inf], 0
 
+    @property
+    def doing(self) -> str | None:
+        """What the robot does in place of following its reference, if anything."""
+        return f"getting unstuck: {self.escape.step}" if self.escape else None
+
     def rest(self) -> None:
         """Drop the escape and the watch, as the robot is not being driven."""
         self.escape = self._line = None
