@@ -1,17 +1,22 @@
-"""The `adapt` node: refits the model to recent driving, in a process where it delays no tick."""
+"""The `adapt` node: refits the model and tries new versions, where that delays no tick."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+from itertools import groupby
+
 import numpy as np
 
+from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.nodes import convert
 from ferro_learn_ros.nodes.inbox import Inbox
-from ferro_learn_ros.nodes.interfaces import Calibration, Samples
+from ferro_learn_ros.nodes.interfaces import Calibration, Offer, Samples
 from ferro_learn_ros.nodes.lifecycle import Managed
+from ferro_learn_ros.nodes.preparer import ChildPreparer
 from ferro_learn_ros.nodes.process import serve
-from ferro_learn_ros.runtime import Adapter
+from ferro_learn_ros.runtime import Swapper
 from ferro_learn_ros.store.memory import Memory
 
 BACKLOG = 100
@@ -21,28 +26,31 @@ IDLE = 0.05
 
 
 class Adapt(Managed):
-    """Takes samples from `control`, and answers with calibrations."""
+    """Takes samples from `control`, and answers with calibrations and promoted versions."""
 
     def __init__(self) -> None:
         super().__init__("adapt")
-        self._adapter: Adapter | None = None
+        self._swapper: Swapper | None = None
+        self._preparer = ChildPreparer()
         self._memory: Memory | None = None
         self._has_samples = False
         prefix = self.configuration.options.private_prefix
         self._samples = Inbox(self.node, Samples, f"{prefix}/samples", BACKLOG)
         self._publisher = self.node.create_publisher(Calibration, f"{prefix}/calibration", 1)
+        self._offers = self.node.create_publisher(Offer, f"{prefix}/offer", 1)
         self.configuration.on_change = self._reconfigure
         self.start()
 
     def configure(self) -> None:
         settings, options = self.configuration.settings, self.configuration.options
-        self._adapter, self._has_samples = Adapter(settings), False
-        if options.replay or options.simulated:  # Neither may teach the real robot.
-            return
         log = self.node.get_logger()
-        self._memory = Memory(node_folder(), settings, self.node.get_namespace(), log.warning)
-        if self._memory.recalled:
-            log.info(f"Starting from the calibration in {self._memory.path}.")
+        real = not (options.replay or options.simulated)  # Neither may teach the real robot.
+        self._swapper = Swapper(
+            settings, report=log.info, warn=log.warning, preparer=self._preparer, follow=real
+        )
+        self._has_samples = False
+        if real:
+            self._recall(self._swapper)
 
     def deactivate(self, reason: str) -> None:
         super().deactivate(reason)
@@ -50,21 +58,48 @@ class Adapt(Managed):
             self._memory.save()
 
     def clean_up(self) -> None:
-        self._adapter = None
+        self._swapper = None
+        self._preparer.close()
+
+    def finish(self) -> None:
+        super().finish()
+        self._preparer.close()
 
     def step(self) -> None:
         self._samples.wait(IDLE)
-        batches = [np.reshape(batch.values, (-1, batch.width)) for batch in self._samples.take()]
-        if self._adapter and self.active and batches:
-            found, self._has_samples = self._adapter.update(np.vstack(batches)), True
-            found = self._memory.merge(found) if self._memory else found
-            self._publisher.publish(convert.calibration(found))
-        elif self.active and self._memory and self._memory.recalled and not self._has_samples:
-            self._publisher.publish(convert.calibration(self._memory.recollection))
+        batches, swapper = self._samples.take(), self._swapper
+        if swapper is None or not self.active:
+            return
+        for version, group in groupby(batches, key=lambda batch: batch.version):
+            rows = np.vstack([np.reshape(batch.values, (-1, batch.width)) for batch in group])
+            self._update(swapper, rows, version)
+        if self._memory and self._memory.recalled and not self._has_samples:
+            kept = replace(self._memory.recollection, version=swapper.version)
+            self._publisher.publish(convert.calibration(kept))
+
+    def _update(self, swapper: Swapper, rows: messages.Array, version: str) -> None:
+        before, self._has_samples = swapper.version, True
+        answers = swapper.update(rows, version)
+        if self._memory and swapper.version != before:
+            self._memory.save()
+            self._recall(swapper)
+        for answer in answers:
+            if isinstance(answer, messages.Offer):
+                self._offers.publish(convert.offer(answer))
+            else:
+                found = self._memory.merge(answer) if self._memory else answer
+                self._publisher.publish(convert.calibration(found))
+
+    def _recall(self, swapper: Swapper) -> None:
+        """Open the running version's memory. An older one's would overrule a newer fit."""
+        log, name = self.node.get_logger(), self.node.get_namespace()
+        self._memory = Memory(node_folder(), swapper.settings, name, log.warning)
+        if self._memory.recalled:
+            log.info(f"Starting from the calibration in {self._memory.path}.")
 
     def _reconfigure(self, settings: Settings) -> None:
-        if self._adapter:
-            self._adapter.reconfigure(settings)
+        if self._swapper:
+            self._swapper.reconfigure(settings)
 
 
 def main() -> None:

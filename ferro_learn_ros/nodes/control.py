@@ -11,24 +11,20 @@ from std_srvs.srv import SetBool
 
 from ferro_learn_ros.core.reasons import DISARMED
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.nodes import convert
+from ferro_learn_ros.nodes.adaptation import Adaptation
 from ferro_learn_ros.nodes.braking import Motors
-from ferro_learn_ros.nodes.inbox import MAX_BYTES, Inbox
 from ferro_learn_ros.nodes.inputs import EmergencyStop, References, Sensors
-from ferro_learn_ros.nodes.interfaces import Calibration, Samples
 from ferro_learn_ros.nodes.lifecycle import Managed
 from ferro_learn_ros.nodes.link import Link
 from ferro_learn_ros.nodes.outputs import INTERPRETED, Outputs
-from ferro_learn_ros.nodes.pacer import Every, Pacer
+from ferro_learn_ros.nodes.pacer import Pacer
 from ferro_learn_ros.nodes.process import serve
-from ferro_learn_ros.runtime import Loop
+from ferro_learn_ros.runtime import Loop, starting_version
 
 LONGEST_WAIT = 0.015
 """s. Heartbeats go out at least this often, however slow the ticks: half the least timeout."""
 SIM_TIME_WAIT = 0.001
 """s. A simulated clock moves only between waits."""
-SAMPLE_PERIOD = 0.1
-"""s between batches of samples for `adapt`."""
 DISCOVERY = 2.0
 """s that a request to arm waits for a watchdog that may have only just started."""
 NO_WATCHDOG = "the watchdog is not running, or cannot hear us"
@@ -56,10 +52,7 @@ class Control(Managed):
         if not settings.command.silence:
             self._motors = Motors(node, settings, self._sensors.joint_states)
 
-        topic = f"{options.private_prefix}/calibration"
-        self._calibrations = Inbox(node, Calibration, topic, 1, largest=MAX_BYTES)
-        self._samples = node.create_publisher(Samples, f"{options.private_prefix}/samples", 10)
-        self._samples_due = Every(SAMPLE_PERIOD)
+        self._adaptation = Adaptation(node, options.private_prefix)
         if not options.replay:  # Beside a real robot, a second service could take its disarming.
             node.create_service(SetBool, "ferro_learn/arm", self._on_arm)
         self.configuration.on_change = self._reconfigure
@@ -67,7 +60,9 @@ class Control(Managed):
 
     def configure(self) -> None:
         self.node.get_logger().info("Loading the solver; the first run on a robot compiles it.")
-        self._loop = loop = Loop(self.configuration.settings, adapt_inline=False)
+        settings = self.configuration.settings
+        version = starting_version(settings, self.node.get_logger().warning)
+        self._loop = loop = Loop(settings, adapt_inline=False, version=version)
         if not loop.compiled:
             self.node.get_logger().warning(INTERPRETED.format(rate=loop.rate))
         gc.freeze()
@@ -124,10 +119,7 @@ class Control(Managed):
         self._send(decision.command)
         seconds = time.thread_time() - started
 
-        for message in self._calibrations.take():
-            loop.observe(convert.read_calibration(message))
-        if self._samples_due(now) and len(rows := loop.drain_samples()):
-            self._samples.publish(Samples(width=rows.shape[1], values=rows.ravel().tolist()))
+        self._adaptation.exchange(loop, now)
         dropped = self._sensors.dropped + self._references.dropped
         self._outputs.publish(decision, seconds, loop, self._pacer, dropped)
 

@@ -13,7 +13,7 @@ from geometry_msgs.msg import PoseStamped, TransformStamped
 from nav_msgs.msg import Odometry, Path
 from std_msgs.msg import Header
 
-from ferro_learn_ros.core.messages import Calibration, Estimate, PredictionError, Trajectory
+from ferro_learn_ros.core.messages import Calibration, Estimate, Offer, PredictionError, Trajectory
 from ferro_learn_ros.nodes import interfaces
 
 _TERRAIN, _FAMILIARITY = "terrain/", "familiarity"
@@ -122,6 +122,7 @@ def calibration(found: Calibration) -> Any:
     estimates = {**found.parameters, **surroundings(found.terrain, found.familiarity)}
     return interfaces.Calibration(
         time=float(found.time),
+        version=found.version or "",
         parameters=parameters(estimates, {}),
         last_layer=[] if found.last_layer is None else found.last_layer.tolist(),
         prediction_time=float(error.time),
@@ -143,4 +144,13 @@ def read_calibration(message: Any) -> Calibration:
         None if math.isnan(error.time) else error,
         terrain.removeprefix(_TERRAIN) or None,
         familiarity.value if familiarity else None,
+        message.version,
     )
+
+
+def offer(made: Offer) -> Any:
+    return interfaces.Offer(**vars(made))
+
+
+def read_offer(message: Any) -> Offer:
+    return Offer(**{name: getattr(message, name) for name in message.get_fields_and_field_types()})

@@ -92,6 +92,7 @@ class Outputs:
         if changed or self._status_due(now):
             error = decision.prediction_error
             status = Status(
+                model=loop.version,
                 compiled=bool(loop.compiled),
                 rate=float(loop.rate),
                 ticks=pacer.ticks,
@@ -132,7 +133,7 @@ class Outputs:
             level = DiagnosticStatus.WARN
         if not status.compiled:
             message += ". " + INTERPRETED.format(rate=status.rate)
-        names = ("mode", "compiled", "rate", "ticks", "late_ticks", "dropped")
+        names = ("mode", "model", "compiled", "rate", "ticks", "late_ticks", "dropped")
         values = {name: getattr(status, name) for name in names}
         if decision:
             values["regime"] = decision.regime

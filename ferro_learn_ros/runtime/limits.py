@@ -1,0 +1,21 @@
+"""Keeps a fitted wheel separation from loosening the limit on the yaw rate."""
+
+from __future__ import annotations
+
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.runtime.belief import Belief
+from ferro_learn_ros.templates.bases import Base
+
+
+def without_gyro(settings: Settings, base: Base, belief: Belief) -> Settings:
+    """Return the limits for a yaw rate that is read from the wheels.
+
+    A wider separation makes a turn seem slower. Unless this robot's own gyro has borne it out, the
+    wheels may then turn the robot no faster than the robot file alone would let them.
+    A velocity command is limited by the robot file's geometry in any case.
+    """
+    share = base.vehicle.drive.expected_separation() / belief.applied()["wheel_separation"]
+    if share >= 1 or not base.takes_torque or belief.estimates["wheel_separation"].identified:
+        return settings
+    limit = {"max_yaw_rate": share * settings.safety.max_yaw_rate}
+    return settings.model_copy(update={"safety": settings.safety.model_copy(update=limit)})
