@@ -73,7 +73,7 @@ def test_a_bag_becomes_a_report_and_an_overlay(tmp_path, monkeypatch):
 
 
 def test_so_does_a_real_turtlebot_s(tmp_path, data):
-    (tmp_path / "my_bag").symlink_to(data / "turtlebot3_real")
+    (tmp_path / "my_bag").symlink_to(data / "bags" / "turtlebot3_real")
     follow("bag", tmp_path)
     assert separation(tmp_path) == pytest.approx(0.179, rel=0.02)
 

@@ -42,7 +42,9 @@ class Acados:
         }
         for name, value in (settings | options).items():
             setattr(ocp.solver_options, name, value)
-        ocp.code_gen_opts.ext_fun_compile_flags = "-O2 -march=native -fno-math-errno"
+        ocp.code_gen_opts.ext_fun_compile_flags = (
+            "-O2 -march=native -fno-math-errno -fno-semantic-interposition"
+        )
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
             ocp.code_gen_opts.code_export_directory = folder
             ocp.code_gen_opts.json_file = f"{folder}/ocp.json"

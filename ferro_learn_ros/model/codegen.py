@@ -10,12 +10,20 @@ import re
 import shlex
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import casadi as ca
 
-# Not -march=native: it gains a sixth, but a cache folder may travel to another processor.
-_FLAGS = ("-O2", "-fno-math-errno", "-fPIC", "-shared")
+_FLAGS = ("-O2", "-fno-math-errno", "-fno-semantic-interposition", "-fPIC", "-shared")
+_PRELUDE = """\
+#include <math.h>
+static inline double least(double a, double b) { return a < b || b != b ? a : b; }
+static inline double most(double a, double b) { return a > b || b != b ? a : b; }
+#define fmin least
+#define fmax most
+"""
+"""The same results as the library's own, whose every call spills all the registers."""
 
 _log = logging.getLogger(__name__)
 
@@ -41,12 +49,14 @@ def build_library(function: ca.Function) -> str | None:
     """Compile `function`, and return its name in the cache; or None, with a warning."""
     generator = ca.CodeGenerator("generated.c")
     generator.add(function)
-    source = generator.dump()
-    key = hashlib.sha256(f"{source}{_FLAGS}{platform.machine()}".encode()).hexdigest()[:20]
+    source, instructions = _PRELUDE + generator.dump(), _instruction_sets()
+    # The cache folder may travel to another processor, so the key names this one.
+    flags = (*_FLAGS, "-march=native") if instructions else _FLAGS
+    key = _digest(f"{source}{flags}{platform.machine()}{instructions}".encode())[:20]
     library = cache_folder() / f"{function.name()}-{key}.so"
     try:
         if not _is_whole(library):
-            _build(source, library)
+            _build(source, flags, library)
         load_library(library.stem)  # A folder may forbid running what is in it.
         return library.stem
     except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
@@ -59,26 +69,33 @@ def build_library(function: ca.Function) -> str | None:
         return None
 
 
+def _instruction_sets() -> str:
+    """Return what this processor can run, on x86 Linux; else nothing."""
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        return next((line for line in lines if line.startswith("flags") and "sse2" in line), "")
+    return ""
+
+
 def _is_whole(library: Path) -> bool:
     """Check a cached library, because loading one that a power cut truncated kills the process."""
     try:
-        return library.with_suffix(".sha256").read_bytes() == _checksum(library)
+        return library.with_suffix(".sha256").read_bytes() == _digest(library.read_bytes()).encode()
     except OSError:
         return False
 
 
-def _checksum(library: Path) -> bytes:
-    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
-def _build(source: str, library: Path) -> None:
+def _build(source: str, flags: tuple[str, ...], library: Path) -> None:
     library.parent.mkdir(parents=True, exist_ok=True)
     compiler = shlex.split(os.environ.get("CC") or "cc")
     # Built aside and then renamed, so that processes which start together do not collide.
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
         code, built = Path(folder, "generated.c"), Path(folder, "generated.so")
         code.write_text(source)
-        command = [*compiler, *_FLAGS, str(code), "-o", str(built), "-lm"]
+        command = [*compiler, *flags, str(code), "-o", str(built), "-lm"]
         subprocess.run(command, check=True, capture_output=True)
-        library.with_suffix(".sha256").write_bytes(_checksum(built))
+        library.with_suffix(".sha256").write_text(_digest(built.read_bytes()))
         built.replace(library)
