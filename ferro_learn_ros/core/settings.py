@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import ipaddress
 import math
 from typing import Any, Literal
 
@@ -300,6 +301,23 @@ class StoreSettings(_Section):
     )
 
 
+class MetricsSettings(_Section):
+    """Live figures for Prometheus."""
+
+    port: int = _setting(0, "The TCP port of `/metrics`. With 0, none are served.", ge=0, le=65535)
+    address: str = _setting(
+        "127.0.0.1", "The IP address to listen on. `0.0.0.0` lets any network read them."
+    )
+
+    @model_validator(mode="after")
+    def _check_address(self) -> MetricsSettings:
+        try:  # An empty one would mean every network, and a host's name might.
+            ipaddress.ip_address(self.address)
+        except ValueError:
+            raise ValueError("address must be an IP address, such as 127.0.0.1") from None
+        return self
+
+
 class ColumnSettings(_Section):
     """Column names, only for CSV and HDF5 logs."""
 
@@ -329,6 +347,7 @@ class Settings(_Section):
     adapt: AdaptSettings = AdaptSettings()
     safety: SafetySettings = SafetySettings()
     store: StoreSettings = StoreSettings()
+    metrics: MetricsSettings = MetricsSettings()
     columns: ColumnSettings = ColumnSettings()
 
     @property
