@@ -318,6 +318,20 @@ class MetricsSettings(_Section):
         return self
 
 
+class MonitorSettings(_Section):
+    """Watching for wear. Retraining needs `store.folder`."""
+
+    promote: bool = _setting(
+        False, "Whether a retrained model that wins on held-out driving is promoted unasked."
+    )
+    fine_tune_every: float = _setting(
+        600.0, "s of driving between fine-tunings of the residual; 0 for none.", ge=0, le=1e9
+    )
+    disk_budget: float = _setting(
+        200.0, "MB for the driving that it keeps. With 0, nothing is retrained.", ge=0, le=1e6
+    )
+
+
 class ColumnSettings(_Section):
     """Column names, only for CSV and HDF5 logs."""
 
@@ -348,6 +362,7 @@ class Settings(_Section):
     safety: SafetySettings = SafetySettings()
     store: StoreSettings = StoreSettings()
     metrics: MetricsSettings = MetricsSettings()
+    monitor: MonitorSettings = MonitorSettings()
     columns: ColumnSettings = ColumnSettings()
 
     @property
