@@ -72,30 +72,17 @@ def train(material: Material, learner: str | bytes) -> Lesson:
     """Train the learner of this name, or take a user's graph. It is kept only if it wins."""
     model = partial(base_of, material.settings.robot, material.settings.command.interface)
     # A torque base is calibrated anew, from the robot file: this fit saw the held-out driving.
-    base, stretches = model() if material.base.takes_torque else material.base, material.driving
-    meter = meter_of(base)
-    driving = [meter.acting(stretch, base.system.values()) for stretch in stretches]
-    horizon = _TORQUE_HORIZON if base.takes_torque else _TWIST_HORIZON
-    usable = usable_pieces(meter, driving, horizon)
-    if obstacle := _obstacle(base, driving, len(usable) * horizon):
-        return obstacle
-    block = max(_LEAST_BLOCK // horizon, len(usable) // _MOST_BLOCKS)
-    held = [second for i, second in enumerate(usable) if i // block % _HELD_EVERY == 1]
-    unseen = {id(stretch) for second in held for stretch in second}
-    seen = [
-        replace(each, follows=False) if id(driving[i - 1]) in unseen else each
-        for i, each in enumerate(driving)
-        if id(each) not in unseen
-    ]
-    fit = _Fit(material, meter, seen, horizon)
+    base = model() if material.base.takes_torque else material.base
+    split = Split(meter := meter_of(base), material.driving)
+    if split.obstacle:
+        return split.obstacle
+    fit = _Fit(material, meter, split.seen, split.horizon)
     part, sections = fit.take(learner) if isinstance(learner, bytes) else fit.learn(learner)
     physics, alone = fit.judged(), fit.alone
 
-    ours = predict(model(read_residual(part), physics.guesses), held)
-    theirs = predict(model(None, alone.guesses), held)
-    scores = {n: s for n, e in (("physics", theirs), ("residual", ours)) if (s := _score(e))}
-    table = _score_section(scores, horizon)
-    if not _wins(ours, theirs):
+    ours = model(read_residual(part), physics.guesses)
+    won, scores, table = split.contest(ours, "physics", model(None, alone.guesses))
+    if not won:
         message = (
             "On held-out driving the residual did not clearly beat the physics, so it is not "
             "kept. Either they suffice for this robot, or the log is too short or too uniform."
@@ -105,9 +92,36 @@ def train(material: Material, learner: str | bytes) -> Lesson:
         )
     if isinstance(learner, str) and not base.takes_torque:
         # Velocity commands are often held for seconds, so a log has few, and each one counts.
-        part, sections = fit.finish(learner, driving)
+        part, sections = fit.finish(learner, split.driving)
     part = replace(part, settings={**part.settings, "physics_alone": bounded(base, alone.guesses)})
     return Lesson({"residual": part}, (), scores, [*sections, table], physics)
+
+
+class Split:
+    """Driving to learn from, and driving that is held out to judge the result."""
+
+    def __init__(self, meter: Meter, stretches: Sequence[Stretch]) -> None:
+        base = meter.base
+        self.driving = driving = [meter.acting(each, base.system.values()) for each in stretches]
+        self.horizon = horizon = _TORQUE_HORIZON if base.takes_torque else _TWIST_HORIZON
+        usable = usable_pieces(meter, driving, horizon)
+        self.obstacle = _obstacle(base, driving, len(usable) * horizon)
+        block = max(_LEAST_BLOCK // horizon, len(usable) // _MOST_BLOCKS)
+        self._held = [second for i, second in enumerate(usable) if i // block % _HELD_EVERY == 1]
+        unseen = {id(stretch) for second in self._held for stretch in second}
+        self.seen = [
+            replace(each, follows=False) if id(driving[i - 1]) in unseen else each
+            for i, each in enumerate(driving)
+            if id(each) not in unseen
+        ]
+
+    def contest(
+        self, model: Base, name: str, rival: Base
+    ) -> tuple[bool, dict[str, dict[str, float]], Section]:
+        """Return whether a model beats the rival of this name, both scores, and their table."""
+        ours, theirs = predict(model, self._held), predict(rival, self._held)
+        scores = {n: s for n, e in ((name, theirs), ("residual", ours)) if (s := _score(e))}
+        return _wins(ours, theirs), scores, _score_section(scores, self.horizon)
 
 
 def usable_pieces(meter: Meter, stretches: Sequence[Stretch], length: float) -> list[list[Stretch]]:
@@ -287,7 +301,7 @@ def _score(errors: Sequence[PredictionError]) -> dict[str, float] | None:
 
 
 def _score_section(scores: dict[str, dict[str, float]], horizon: int) -> Section:
-    labels = {"physics": "Physics alone", "residual": "With the residual"}
+    labels = {"physics": "Physics alone", "untuned": "Untuned", "residual": "With the residual"}
     rows = [
         [labels[name], f"{100 * each['position']:.2f} cm", f"{math.degrees(each['heading']):.2f}°"]
         for name, each in scores.items()
