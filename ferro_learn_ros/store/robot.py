@@ -84,6 +84,11 @@ class RobotBundle(Bundle[RobotManifest]):
         """What is added to the physics."""
         return read_residual(part) if (part := self.parts.get("residual")) else None
 
+    @property
+    def tunable(self) -> bool:
+        """Whether it has a residual that is a network, whose last layer can be stored anew."""
+        return "residual" in self.parts and self.parts["residual"].learner in _NETWORKS
+
     @cached_property
     def aids(self) -> Aids:
         """What the other learners made."""
