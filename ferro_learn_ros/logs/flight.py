@@ -1,4 +1,4 @@
-"""The last half minute of messages, which a fault turns into a bag."""
+"""The last half minute of messages, which becomes a bag after a fault or if it can teach."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import heapq
 import math
 import shutil
 from collections import defaultdict, deque
+from collections.abc import Mapping
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -30,7 +31,7 @@ class Flight:
         self._topics: dict[tuple[str, str], deque[tuple[float, float, bytes]]] = defaultdict(deque)
         self._sizes: dict[tuple[str, str], int] = defaultdict(int)
         self._faults: list[str] = []
-        self._fault_time, self._written = math.inf, -math.inf
+        self._fault_time, self._written, self._kept = math.inf, -math.inf, -math.inf
 
     def add(self, now: float, topic: str, kind: str, arrival: float, data: bytes) -> None:
         """Take a serialised message, of a type such as `sensor_msgs/msg/Imu`."""
@@ -51,23 +52,41 @@ class Flight:
         return bool(self._faults) and now >= max(self._fault_time + AFTER, self._written + PAUSE)
 
     def write(self, now: float) -> Path:
-        """Write the bag, with the robot file and the faults in its folder. It may raise OSError."""
-        from ferro_learn_ros.logs.bag_writer import BagWriter  # Slow to import, and rarely needed.
-
+        """Write the fault's bag, which says what it was. It may raise OSError."""
         faults, oldest = self._faults, self._fault_time - BEFORE
         self._faults, self._fault_time, self._written = [], math.inf, now
-        self._folder.mkdir(parents=True, exist_ok=True)
-        path = self._folder / f"fault-{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%f}"[:-3]
+        path = new_bag(self._folder, "fault")
+        self._save(path, oldest, {"faults.txt": "".join(faults)})
+        # Not the new one, whatever its name: a computer without a battery starts in the past.
+        others = [each for each in bags_in(self._folder, "fault") if each != path]
+        for old in others[: 1 - MOST_BAGS]:
+            shutil.rmtree(old, ignore_errors=True)
+        return path
+
+    def keep(self, path: Path, now: float) -> None:
+        """Write the last half minute, less what was last kept. It may raise OSError."""
+        oldest, self._kept = max(now - BEFORE, self._kept), now
+        self._save(path, oldest, {})
+
+    def _save(self, path: Path, oldest: float, notes: Mapping[str, str]) -> None:
+        from ferro_learn_ros.logs.bag_writer import BagWriter  # Slow to import, and rarely needed.
+
         streams = [[(*entry, *key) for entry in each] for key, each in self._topics.items()]
+        path.parent.mkdir(parents=True, exist_ok=True)
         with whole(path) as partial:
             with BagWriter(partial, self._settings) as bag:
                 for taken, arrival, data, topic, kind in heapq.merge(*streams):
                     if taken >= oldest:
                         bag.write_serialised(topic, kind, data, max(arrival, 0.0))
-            (partial / "robot.yaml").write_text(dump_settings(self._settings), encoding="utf-8")
-            (partial / "faults.txt").write_text("".join(faults), encoding="utf-8")
-        # Not the new one, whatever its name: a computer without a battery starts in the past.
-        others = sorted(set(self._folder.glob("fault-????????T??????.???")) - {path})
-        for old in others[: 1 - MOST_BAGS]:
-            shutil.rmtree(old, ignore_errors=True)
-        return path
+            for name, text in {"robot.yaml": dump_settings(self._settings), **notes}.items():
+                (partial / name).write_text(text, encoding="utf-8")
+
+
+def new_bag(folder: Path, kind: str) -> Path:
+    """Return a name that has the time in UTC."""
+    return folder / f"{kind}-{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%f}"[:-3]
+
+
+def bags_in(folder: Path, kind: str) -> list[Path]:
+    """Return those with such a name, oldest first. Any other is the user's."""
+    return sorted(each for each in folder.glob(f"{kind}-????????T??????.???") if each.is_dir())

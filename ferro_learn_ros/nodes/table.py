@@ -17,11 +17,15 @@ class NodeSpec:
     """Whether the whole system ends when this node does."""
 
 
-_DRIVING = (NodeSpec("watchdog"), NodeSpec("control", essential=True), NodeSpec("adapt"))
-ROBOT = (*_DRIVING, NodeSpec("recorder"))
+ROBOT = (
+    NodeSpec("watchdog"),
+    NodeSpec("control", essential=True),
+    NodeSpec("adapt"),
+    NodeSpec("monitor"),
+)
 SIM = tuple(
     replace(node, parameters={"simulated": True})
-    for node in (*_DRIVING, NodeSpec("sim", essential=True))
+    for node in (*ROBOT, NodeSpec("sim", essential=True))
 )
 REPLAY = (
     NodeSpec("control", {"replay": True}, essential=True),

@@ -18,12 +18,21 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.samples import Stretch
 from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check, with_response
-from ferro_learn_ros.learn.robot import autoencoder, calibrator, goal_policy, pid, residual, terrain
+from ferro_learn_ros.learn.robot import (
+    autoencoder,
+    calibrator,
+    fine_tuning,
+    goal_policy,
+    pid,
+    residual,
+    terrain,
+)
 from ferro_learn_ros.learn.robot.hits import Hit, hit_sections, restitution
 from ferro_learn_ros.learn.robot.lesson import Felt, Lesson, Material, bounded
 from ferro_learn_ros.learn.training import DivergedError
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.fingerprint import content_of_log
+from ferro_learn_ros.runtime.retraining import FINE_TUNE
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.folder import own_model, version_of
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
@@ -41,7 +50,7 @@ _AIDS: Mapping[str, Callable[[Material], Lesson]] = {
     "goal_policy": goal_policy.train,
 }
 _FEELING = ("terrain", "autoencoder")
-_SCORES = {"residual": ("physics", "residual"), "calibrator": ("kinematics", "dynamics")}
+_SCORES = {"residual": ("physics", "untuned", "residual"), "calibrator": ("kinematics", "dynamics")}
 """The scores of the slots that do not have just one under their own name."""
 
 
@@ -87,10 +96,14 @@ def trainer(learner: str, settings: Settings) -> Callable[[Material], Lesson]:
         return _AIDS[learner]
     if learner in RESIDUALS:
         return partial(residual.train, learner=learner)
+    if learner == FINE_TUNE:
+        model = own_model(settings)
+        suited = model if model and model.suits(settings.command.interface) else None
+        return partial(fine_tuning.train, part=fine_tuning.tunable(suited))
     if learner.lower().endswith(".onnx"):
         base = base_of(settings.robot, settings.command.interface)
         return partial(residual.train, learner=residual.read_own(Path(learner), base))
-    names = (*RESIDUALS, *_AIDS)
+    names = (*RESIDUALS, FINE_TUNE, *_AIDS)
     raise InputError(f"--learner: a robot has no '{learner}'. {suggest(learner, names)}")
 
 
@@ -202,6 +215,8 @@ def _earlier(settings: Settings, learner: str | None) -> tuple[RobotBundle | Non
     if not bundle.suits(interface := settings.command.interface):
         message = f"control.model was not fitted for {interface}, so no part is carried over."
         return None, [Finding("parts_dropped", "warning", message)]
+    if learner == FINE_TUNE:
+        return bundle, []
     gone = learner if learner and learner in _AIDS else "residual"
     stale = _SCORES.get(gone, (gone,))
     scores = {name: each for name, each in bundle.manifest.scores.items() if name not in stale}

@@ -1,0 +1,94 @@
+"""The `monitor` node: watches for wear, has the model retrained, and records faults.
+
+It only listens, and as best effort, so that neither its work nor its death can hold up a tick.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.node import Node
+
+from ferro_learn_ros.core.files import node_folder
+from ferro_learn_ros.core.robot_file import changed
+from ferro_learn_ros.nodes import convert
+from ferro_learn_ros.nodes.inbox import Inbox
+from ferro_learn_ros.nodes.interfaces import Calibration, Samples
+from ferro_learn_ros.nodes.outputs import DIAGNOSTICS_PERIOD
+from ferro_learn_ros.nodes.pacer import Every
+from ferro_learn_ros.nodes.parameters import Configuration
+from ferro_learn_ros.nodes.process import serve
+from ferro_learn_ros.nodes.recorder import DEEP, Recorder
+from ferro_learn_ros.runtime.monitor import Monitor
+
+PERIOD = 0.1
+"""s between looks at the topics."""
+LAST_LOOKS = 3
+"""Made as it ends, which may be because `control` has just died."""
+NICENESS = 10
+
+
+class MonitorNode:
+    """Feeds the monitor and the flight recorder."""
+
+    def __init__(self) -> None:
+        self.node = node = Node("monitor")
+        configuration, self._ending = Configuration(node), ExitStack()
+        settings, options, home = configuration.settings, configuration.options, node_folder()
+        if options.simulated:  # It may not teach the real robot.
+            home = Path(self._ending.enter_context(tempfile.TemporaryDirectory()))
+            settings = changed(settings, {"store.folder": "", "monitor.disk_budget": 0.0})
+        name, log = node.get_namespace().lstrip("/"), node.get_logger()
+        self._recorder = Recorder(node, settings, home / "faults" / name)
+        self._monitor = Monitor(settings, home / "monitor" / name, self._recorder.keep, log.warning)
+        self._ending.callback(self._monitor.close)
+        self._samples = Inbox(node, Samples, f"{options.private_prefix}/samples", DEEP)
+        self._calibrations = Inbox(node, Calibration, f"{options.private_prefix}/calibration", DEEP)
+        self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self._diagnostics_due = Every(DIAGNOSTICS_PERIOD)
+
+    def step(self) -> None:
+        self._recorder.collect()
+        self._recorder.write_fault()
+        for batch in self._samples.take():
+            self._monitor.add(np.reshape(batch.values, (-1, batch.width)))
+        for message in self._calibrations.take():
+            self._monitor.note(convert.read_calibration(message))
+        self._monitor.poll()
+        if self._diagnostics_due(time.monotonic()):
+            self._publish()
+        time.sleep(PERIOD)
+
+    def finish(self) -> None:
+        with self._ending:
+            for _ in range(LAST_LOOKS):
+                time.sleep(PERIOD)
+                self._recorder.collect()
+            self._recorder.write_fault(ending=True)
+
+    def _publish(self) -> None:
+        node, condition = self.node, self._monitor.condition()
+        status = DiagnosticStatus(
+            level=DiagnosticStatus.WARN if condition.warning else DiagnosticStatus.OK,
+            name=f"ferro_learn: {node.get_fully_qualified_name()}",
+            message=condition.message,
+            hardware_id=node.get_namespace(),
+            values=[KeyValue(key=key, value=value) for key, value in condition.values.items()],
+        )
+        header = convert.header(node.get_clock().now().nanoseconds * 1e-9)
+        self._diagnostics.publish(DiagnosticArray(header=header, status=[status]))
+
+
+def main() -> None:
+    os.nice(NICENESS)
+    serve(MonitorNode)
+
+
+if __name__ == "__main__":
+    main()
