@@ -158,16 +158,16 @@ def test_control_brakes_by_itself_as_it_ends(rig, how, status):
 def test_a_crash_is_recorded_as_a_bag_that_replays_but_disarming_is_not(rig):
     faults = node_folder() / "faults" / rig.node.get_namespace().lstrip("/")
     rig.drive()
-    rig.start("recorder")
+    rig.start("monitor")
     topic = rig.node.resolve_topic_name(heartbeat_topic("watchdog"))
     listeners = rig.node.get_subscriptions_info_by_topic
-    rig.until(lambda: "recorder" in [each.node_name for each in listeners(topic)], "the recorder")
+    rig.until(lambda: "monitor" in [each.node_name for each in listeners(topic)], "the monitor")
     rig.arm(False)
     rig.mode("stopped")
     rig.drive()
     rig.end("control", signal.SIGKILL)
     rig.assert_braked()
-    assert rig.end("recorder") == 0
+    assert rig.end("monitor") == 0
     said = {path.parent: path.read_text() for path in faults.glob("fault-*/faults.txt")}
     assert "disarmed" not in str(said)
     (bag,) = [bag for bag in said if "fell silent" in said[bag]]
