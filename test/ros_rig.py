@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -196,6 +197,11 @@ class Rig:
         times, travel = travelled(self.truth)
         tenths = np.interp(np.arange(times[0], times[-1], 0.1), times, travel)
         assert -np.diff(tenths, 2).min() / 0.1**2 > 2 * COASTING, (np.diff(tenths) / 0.1).round(2)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def travelled(truth):
