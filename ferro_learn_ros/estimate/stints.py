@@ -119,8 +119,19 @@ class Tally:
         self.start, self._motion, self._found, self._met = math.inf, [], [], []
         return stint
 
+    def fitted(self, found: Calibration) -> dict[str, tuple[float, float]]:
+        """In place of `note`: take one fit to all of the driving, and return what it hides."""
+        self._found = [found]
+        return self._hidden() if self._motion else {}
+
+    def _hidden(self) -> dict[str, tuple[float, float]]:
+        """Return the signs of wear that no one parameter shows."""
+        _, radii, _, turns, left, right, rolls = np.array(self._motion).T
+        veering = np.column_stack([right - left, right + left, turns])[rolls > 0]
+        return self._resistance(float(np.median(radii))) | _imbalance(veering)
+
     def _stint(self) -> Stint | None:
-        durations, radii, speeds, turns, left, right, rolls = np.array(self._motion).T
+        durations, radii, speeds, turns, *_ = np.array(self._motion).T
         moments = [Stint(0.0, {}, each) for each in self._met]
         conditions = mean_of(moments)
         unlike = np.mean([bool(each.differs(conditions)) for each in moments])
@@ -128,8 +139,7 @@ class Tally:
             return None
         radius = float(np.median(radii))
         signs = {"wheel_radius": (radius, _RADIUS_DOUBT * radius), **self._estimated()}
-        signs |= self._resistance(radius) | self._error()
-        signs |= _imbalance(np.column_stack([right - left, right + left, turns])[rolls > 0])
+        signs |= self._hidden() | self._error()
         cell = _SPEED_CELL * self._settings.robot.wheel_separation
         cells = set(zip(np.round(speeds / cell), np.round(turns / _TURN_CELL), strict=True))
         sound = {name: sign for name, sign in signs.items() if math.isfinite(sum(sign))}
