@@ -110,9 +110,10 @@ class Fleet:
             times = [(dated and e.result.start) or n for n, e in enumerate(robot.fits, start=1)]
             found = courses(times, [each.result.parameters for each in robot.fits])
             robot.courses = {n: e for n, e in found.items() if not (wheeled and n in OF_THE_DAY)}
-            robot.flags += drifts(robot.courses, wheeled=wheeled)
         for robots in self.classes().values():
-            for name, flag in outliers({each.member.name: each.courses for each in robots}):
+            alike = {each.member.name: each.courses for each in robots}
+            wheeled = isinstance(robots[0].member.file, Settings)
+            for name, flag in (*drifts(alike, wheeled=wheeled), *outliers(alike)):
                 self.robots[name].flags.append(flag)
 
     def retrain(

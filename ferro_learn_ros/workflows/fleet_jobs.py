@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -18,10 +19,11 @@ from pydantic import BaseModel
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.files import whole
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.messages import Estimate
+from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.system_file import SystemFile
+from ferro_learn_ros.estimate.stints import RESISTANCE, Tally
 from ferro_learn_ros.learn.outcome import Job
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.store.folder import save_model
@@ -29,7 +31,7 @@ from ferro_learn_ros.store.history import folder_name
 from ferro_learn_ros.store.versions import Store, with_promoted
 from ferro_learn_ros.workflows import promotion
 from ferro_learn_ros.workflows.cluster import Cluster
-from ferro_learn_ros.workflows.fit import fit
+from ferro_learn_ros.workflows.fit import Fit, fit
 from ferro_learn_ros.workflows.fit_system import fit_system
 
 MODEL, _RESULT = "model", "result.json"
@@ -163,10 +165,12 @@ def _retrain(job: Work, model: Path) -> Result:
 
 def _fit(job: Work, file: Settings | SystemFile, model: Path) -> Result:
     bundle: promotion.Model | None
+    signs = {}
     if isinstance(file, Settings):
         log = open_log(job.log, file)
         robot = fit([log], file, learner=job.learner)
         bundle, findings, start = robot.bundle, robot.findings, log.start
+        signs = _signs(robot, file)
     else:
         system = fit_system([job.log], file, job.source, Job(), job.learner)
         bundle, findings, start = system.bundle, list(system.findings), 0.0
@@ -174,10 +178,27 @@ def _fit(job: Work, file: Settings | SystemFile, model: Path) -> Result:
         save_model(bundle, model)
     return Result(
         start=start if start > _DATED else None,
-        parameters=bundle.manifest.parameters if bundle else {},
+        parameters={**bundle.manifest.parameters, **signs} if bundle else {},
         findings=findings,
         converged=bundle is not None,
     )
+
+
+def _signs(fitted: Fit, settings: Settings) -> dict[str, Estimate]:
+    """Return the signs of wear that `monitor` watches beside the parameters."""
+    if fitted.bundle is None:
+        return {}
+    tally, parameters = Tally(settings), fitted.bundle.manifest.parameters
+    for stretch in fitted.stretches:
+        tally.add(stretch)
+    found = tally.fitted(Calibration(0.0, parameters))
+    if not parameters["mass"].identified:  # The losses then only repeat the robot file.
+        found.pop(RESISTANCE, None)
+    return {
+        name: Estimate(value, doubt, "N" if name == RESISTANCE else "", identified=True)
+        for name, (value, doubt) in found.items()
+        if math.isfinite(value + doubt)
+    }
 
 
 def _finished(folder: Path) -> Result | None:

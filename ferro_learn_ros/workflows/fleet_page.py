@@ -8,6 +8,7 @@ import numpy as np
 
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.estimate.stints import IMBALANCE
 from ferro_learn_ros.workflows.catalogue import deployment_cells, text
 from ferro_learn_ros.workflows.fleet import Fleet, Robot
 from ferro_learn_ros.workflows.standing import LEAST_CLASS, Flag
@@ -112,7 +113,8 @@ class _Class:
 
 def _told(flag: Flag, unit: str) -> str:
     value, usual = (text(f"{each:.4g} {unit}".strip()) for each in (flag.value, flag.usual))
-    share = f" ({flag.value / flag.usual - 1:+.1%})" if flag.usual > 0 else ""
+    is_size = flag.usual > 0 and flag.parameter != IMBALANCE
+    share = f" ({flag.value / flag.usual - 1:+.1%})" if is_size else ""
     if flag.kind == "drifts":
         return f"drifts, from {usual} to {value}{share}"
     return f"stands apart, at {value} against the class's {usual}{share}"

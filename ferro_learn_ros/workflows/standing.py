@@ -15,7 +15,7 @@ from ferro_learn_ros.estimate.wear import trend
 
 OF_THE_DAY = ("friction", "rolling_resistance", "restitution", "gyro_bias")
 """A robot's parameters that belong to the ground, or to one start of its IMU."""
-OF_THE_LOAD = ("mass", "yaw_inertia", "mass_height")
+_OF_THE_LOAD = ("yaw_inertia", "mass_height")
 
 LEAST_CLASS = 5
 """Robots. Fewer have no spread to speak of."""
@@ -25,8 +25,9 @@ _FALSE_ALARM = 0.05
 """The chance that any robot of a sound class is said to stand apart, in any parameter."""
 _MAD_EFFICIENCY = 0.37
 """What a robot counts for in a spread that is taken from medians (Rousseeuw and Croux, 1993)."""
-_LOAD_VARIES = 4.0
-"""Doubts between the lightest and the heaviest day."""
+_LONG_RAMP = 7
+"""Gaps between logs. A weakening motor looks like a mass that creeps up, and over fewer so may
+the loads, by chance."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Course:
     def level(self) -> tuple[float, float]:
         """Its present value and doubt."""
         return float(np.median(self.values[-_LATEST:])), float(np.median(self.doubts[-_LATEST:]))
+
+
+Courses = Mapping[str, Course]
+"""One robot's, by parameter."""
 
 
 @dataclass(frozen=True)
@@ -67,27 +72,47 @@ def courses(times: Sequence[float], fits: Sequence[Mapping[str, Estimate]]) -> d
     return found
 
 
-def drifts(own: Mapping[str, Course], *, wheeled: bool) -> Iterator[Flag]:
-    """Test each parameter that is the machine's own, by the test that `monitor` uses."""
-    mass = own.get("mass") if wheeled else None
-    loaded = mass and np.ptp(mass.values) > _LOAD_VARIES * np.median(mass.doubts)
-    for name, each in own.items():
-        if wheeled and name in OF_THE_DAY + OF_THE_LOAD:
+def drifts(robots: Mapping[str, Courses], *, wheeled: bool) -> Iterator[tuple[str, Flag]]:
+    """Test each parameter of each robot of a class, by the test that `monitor` uses."""
+    for name, each in _by_parameter(robots).items():
+        if wheeled and name in _OF_THE_LOAD:
             continue
-        load = np.interp(each.times, mass.times, mass.values) if mass and loaded else None
-        found = trend(each.times, each.values, each.doubts, beside=load)
-        if found.kind == "drift":
-            before = float(np.mean(each.values[each.times <= found.start]))
-            yield Flag("drifts", name, before + found.change, before)
+        longer = {"least": _LONG_RAMP} if wheeled and name == "mass" else {}
+        widening = _widening(list(each.values()))
+        for robot, own in each.items():
+            found = trend(own.times, own.values, widening * own.doubts, **longer)
+            if found.kind == "drift":
+                before = float(np.mean(own.values[own.times <= found.start]))
+                yield robot, Flag("drifts", name, before + found.change, before)
 
 
-def outliers(robots: Mapping[str, Mapping[str, Course]]) -> Iterator[tuple[str, Flag]]:
-    """Yield those whose value neither their doubt nor the class's spread explains."""
-    levels: dict[str, dict[str, tuple[float, float]]] = {}
+def _widening(alike: Sequence[Course]) -> float:
+    """Return how much more the class's values vary from log to log than their doubts say.
+
+    Second differences are blind to a steady drift, even one that the whole class shares.
+    """
+    bends = [np.diff(each.values, 2) / each.doubts[1:-1] for each in alike if each.doubts.all()]
+    if len(bends := [each for each in bends if len(each)]) < LEAST_CLASS:
+        return 1.0
+    typical = np.median(np.abs(np.concatenate(bends))) / stats.norm.ppf(0.75)
+    return max(float(typical) / math.sqrt(6), 1.0)  # 6 = 1² + 2² + 1²
+
+
+def _by_parameter(robots: Mapping[str, Courses]) -> dict[str, dict[str, Course]]:
+    found: dict[str, dict[str, Course]] = {}
     for robot, own in robots.items():
         for name, each in own.items():
-            levels.setdefault(name, {})[robot] = each.level
-    levels = {name: each for name, each in levels.items() if len(each) >= LEAST_CLASS}
+            found.setdefault(name, {})[robot] = each
+    return found
+
+
+def outliers(robots: Mapping[str, Courses]) -> Iterator[tuple[str, Flag]]:
+    """Yield those whose value neither their doubt nor the class's spread explains."""
+    levels = {
+        name: {robot: own.level for robot, own in each.items()}
+        for name, each in _by_parameter(robots).items()
+        if len(each) >= LEAST_CLASS
+    }
     tests = sum(map(len, levels.values()))
     for name, each in levels.items():
         values = [value for value, _ in each.values()]
