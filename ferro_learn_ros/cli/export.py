@@ -15,14 +15,14 @@ from ferro_learn_ros.workflows.output import check_new_file, write_new
 if TYPE_CHECKING:
     from ferro_learn_ros.export.step import Step
 
-_FORMATS = ("onnx", "torchscript", "casadi", "c", "acados", "drake", "ros2-control")
+FORMATS = ("onnx", "torchscript", "casadi", "c", "acados", "drake", "ros2-control")
 _SOURCES = {"c": ".c", "acados": ".py", "drake": ".py"}
 """Their files need this suffix, so a path without one names a folder."""
 
 
 def export(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A folder from `fit --out`.")],
-    to: Annotated[str, typer.Option(metavar="FORMAT", help=f"One of: {', '.join(_FORMATS)}.")],
+    to: Annotated[str, typer.Option(metavar="FORMAT", help=f"One of: {', '.join(FORMATS)}.")],
     out: Annotated[Path, typer.Option(metavar="PATH", help="The new file.")],
     dt: Annotated[float, typer.Option(metavar="SECONDS", help="The length of a step.")] = 0.01,
     draw: Annotated[
@@ -44,8 +44,8 @@ def export(
     from ferro_learn_ros.store import load_model
     from ferro_learn_ros.store.drawing import drawn
 
-    if to not in _FORMATS:
-        raise InputError(f"--to: there is no '{to}'. {suggest(to, _FORMATS)}")
+    if to not in FORMATS:
+        raise InputError(f"--to: there is no '{to}'. {suggest(to, FORMATS)}")
     if (mpc or float32) and to != "c":
         raise InputError("--mpc and --float32 go with --to c.")
     if to == "torchscript":
