@@ -14,6 +14,7 @@ from test_export import DT as EXPORT_DT
 from test_export import export, with_c, with_onnx
 from typer.testing import CliRunner
 
+from ferro_learn_ros import engine
 from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
@@ -367,3 +368,25 @@ def test_the_commands_write_a_report_and_need_no_jax(models, log, tmp_path):
     subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, check=True)
     with pytest.raises(InputError, match="longest run lasts 24 s"):
         evaluate_system(load_model(models / "sindy"), [log], 1e308, lambda *_: None)
+
+
+def test_a_pid_tuned_in_the_model_holds_the_true_plant():
+    def spring(state, torque):
+        return [state[1], torque - 4 * state[0] - 0.8 * state[1]]
+
+    rows = simulate(spring, [0.0, 0.0], 20.0, strength=3.0)
+    system = DRIVEN | {
+        "angles": [],
+        "parameters": {"k": {"bounds": [1, 10]}, "c": {"bounds": [0, 3]}},
+        "equations": {"q": "v", "v": "torque - k * q - c * v"},
+    }
+    log = dict(zip(["time", "q", "v", "torque"], rows.T, strict=True))
+    gains = engine.fit(system, log, learner="pid").summary()["pid"]
+
+    def closed_loop(_, state):
+        error = 0.3 - state[0]
+        torque = gains["kp"] * error + gains["ki"] * state[2] - gains["kd"] * state[1]
+        return [*spring(state, torque), error]
+
+    held = solve_ivp(closed_loop, (0, 12), [0, 0, 0], t_eval=np.linspace(6, 12, 30), rtol=1e-6)
+    assert held.y[0] == pytest.approx(0.3, rel=0.03)

@@ -9,6 +9,7 @@ import pytest
 from scipy.integrate import solve_ivp
 from typer.testing import CliRunner
 
+from ferro_learn_ros import engine
 from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
@@ -152,3 +153,14 @@ def test_what_cannot_be_replayed_is_refused(tmp_path, change, more, said):
         CliRunner().invoke(
             app, ["replay", "x", "--system", str(system), *more], catch_exceptions=False
         )
+
+
+def test_a_program_of_ones_own_follows_the_machine_sample_by_sample():
+    time, states = cart(1.2)
+    positions = states[:, :1] + np.random.default_rng(0).normal(0, 1e-4, (len(time), 1))
+    estimator = engine.follow(CART, {"time": time, "force": push(time), "x": positions[:, 0]})
+    for row in range(len(time)):
+        now = time[row : row + 1]
+        tick = estimator.tick(now, push(now)[:, None], positions[row : row + 1])
+    assert tick.values == pytest.approx([40, 80], rel=0.05)
+    assert tick.state == pytest.approx(states[-1], abs=0.01)
