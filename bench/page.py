@@ -1,0 +1,43 @@
+"""Regenerates the tables of docs/benchmarks.md. Run it on an idle machine: it takes half an hour.
+
+Each table stands between two comments, of which the first holds the command that prints it.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+FOLDER = Path(__file__).resolve().parent
+PAGE = FOLDER.parent / "docs" / "benchmarks.md"
+BLOCK = re.compile(r"^<!-- ((\w+)\.py[^\n]*) -->\n.*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
+
+
+def measure(command: str) -> str:
+    """Return a block with fresh figures."""
+    script, *options = shlex.split(command)
+    line = [sys.executable, FOLDER / script, *options]
+    printed = subprocess.run(line, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return f"<!-- {command} -->\n{printed.strip()}\n\n<!-- end -->"
+
+
+def main() -> None:
+    blocks = BLOCK.findall(PAGE.read_text(encoding="utf-8"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=sorted({name for _, name in blocks}))
+    only = parser.parse_args().only
+    for command, name in blocks:
+        if only and name not in only:
+            continue
+        print(command, flush=True)
+        fresh, page = measure(command), PAGE.read_text(encoding="utf-8")
+        old = next(block[0] for block in BLOCK.finditer(page) if block[1] == command)
+        PAGE.write_text(page.replace(old, fresh), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
