@@ -50,6 +50,9 @@ def serve(make_worker: Callable[[], Worker]) -> None:
 
 
 def _start_ros() -> None:
+    # Fast DDS guards its shared memory with locks that all processes take. A node that froze while
+    # holding one would stall the base and the watchdog for a second. A user's own choice stands.
+    os.environ.setdefault("FASTDDS_BUILTIN_TRANSPORTS", "UDPv4")
     try:
         # rclpy's own handlers would close the publishers before the robot has been braked.
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
