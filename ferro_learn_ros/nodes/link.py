@@ -8,7 +8,7 @@ import time
 
 from rclpy.node import Node
 
-from ferro_learn_ros.nodes.inbox import LATCHED, SENSOR, Inbox
+from ferro_learn_ros.nodes.inbox import SENSOR, Inbox
 from ferro_learn_ros.nodes.interfaces import Heartbeat
 
 MIN_INTERVAL = 0.005
@@ -29,30 +29,26 @@ class Link:
         """What our last heartbeat said."""
         self.peer_commanding = False
         """What the peer's last heartbeat said. While true, no namesake of the peer is heard."""
+        self.ready = False
+        """Whether we have what we need to take over. Each heartbeat says so, and may be lost."""
+        self._peer_ready = False
         self._sender, self._peer = secrets.randbits(64), 0
         self._sent = self._peer_deadline = -math.inf
         # Best effort: the next heartbeat comes sooner than a lost one could be sent again.
         self._publisher = node.create_publisher(Heartbeat, heartbeat_topic(name), SENSOR)
         self._inbox = Inbox(node, Heartbeat, heartbeat_topic(peer), SENSOR)
-        self._ready = node.create_publisher(Heartbeat, f"ferro_learn/_{name}/ready", LATCHED)
-        self._ready_inbox = Inbox(node, Heartbeat, f"ferro_learn/_{peer}/ready", LATCHED)
-        self._ready_peers: set[int] = set()
-
-    def announce_ready(self) -> None:
-        """Tell the peer, once and for all, that we have what we need to take over."""
-        self._ready.publish(Heartbeat(sender=self._sender))
 
     def peer_ready(self) -> bool:
-        """Say whether the peer that was last heard has announced that."""
-        if self._peer not in self._ready_peers:
-            self._ready_peers |= {message.sender for message in self._ready_inbox.take()}
-        return self._peer in self._ready_peers
+        """Say whether the peer that was last heard could take over."""
+        return self._peer_ready
 
     def beat(self, commanding: bool) -> None:
         """Send a heartbeat."""
         now = time.monotonic()
         if commanding != self.commanding or now - self._sent > MIN_INTERVAL:
-            heartbeat = Heartbeat(sender=self._sender, commanding=commanding, timeout=self.timeout)
+            heartbeat = Heartbeat(
+                sender=self._sender, commanding=commanding, ready=self.ready, timeout=self.timeout
+            )
             self._publisher.publish(heartbeat)
             self.commanding, self._sent = commanding, now
 
@@ -67,5 +63,5 @@ class Link:
             if self.peer_commanding and heartbeat.sender != self._peer:
                 continue
             self._peer, self.peer_commanding = heartbeat.sender, heartbeat.commanding
-            self._peer_deadline = arrival + heartbeat.timeout
+            self._peer_ready, self._peer_deadline = heartbeat.ready, arrival + heartbeat.timeout
         return self._peer_deadline - now

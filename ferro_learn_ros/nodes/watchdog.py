@@ -35,12 +35,11 @@ class Watchdog:
         timeout = max(OWN_TIMEOUT, settings.safety.watchdog_timeout)
         self._link = Link(self.node, "watchdog", "control", timeout)
         self._motors: Motors | None = None
-        self._unheard: Inbox | None = None
         if not settings.command.silence:
-            joint_states = Inbox(
+            self._joint_states = Inbox(
                 self.node, JointState, settings.topics.joint_states, SENSOR, largest=MAX_BYTES
             )
-            self._motors, self._unheard = Motors(self.node, settings, joint_states), joint_states
+            self._motors = Motors(self.node, settings, self._joint_states)
             self._commands = Inbox(
                 self.node, command_type(settings), settings.command.topic, NEWEST, largest=MAX_BYTES
             )
@@ -48,9 +47,8 @@ class Watchdog:
     def step(self) -> None:
         link = self._link
         # Discovery may find `control` seconds before the base. Until then we could not brake.
-        if self._unheard and self._unheard.take():
-            self._unheard = None
-            link.announce_ready()
+        if self._motors and not link.ready:
+            link.ready = bool(self._joint_states.take())
         remaining = link.listen()
         if remaining > 0:
             if self._motors:  # Only ever an answer, which proves to `control` that we hear it.
