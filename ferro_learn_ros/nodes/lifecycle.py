@@ -54,6 +54,17 @@ class _Node(LifecycleNode):  # type: ignore[misc]
         super().__init__(name)
         self._worker = worker
         self.failure: Exception | None = None
+        service = self._service_change_state
+        self._change_state, service.callback = service.callback, self._on_request
+
+    def _on_request(self, request: Any, response: Any) -> Any:
+        """Refuse a transition that is not open now. Asked for one by its number, rclpy raises."""
+        try:
+            return self._change_state(request, response)
+        except RuntimeError as error:
+            self.get_logger().warning(f"Refused a lifecycle transition: {error}")
+            response.success = False
+            return response
 
     def on_configure(self, _: Any) -> Any:
         return self._attempt(self._worker.configure)
@@ -62,13 +73,19 @@ class _Node(LifecycleNode):  # type: ignore[misc]
         return self._attempt(self._worker.activate)
 
     def on_deactivate(self, _: Any) -> Any:
-        return self._attempt(lambda: self._worker.deactivate(DEACTIVATED))
+        return self._stop(lambda: self._worker.deactivate(DEACTIVATED))
 
     def on_cleanup(self, _: Any) -> Any:
         return self._attempt(self._worker.clean_up)
 
     def on_shutdown(self, _: Any) -> Any:
-        return self._attempt(self._worker.finish)
+        return self._stop(self._worker.finish)
+
+    def _stop(self, transition: Callable[[], None]) -> Any:
+        """End the process if a stop fails. The lifecycle would go back to active, with no ticks."""
+        if self._attempt(transition) != TransitionCallbackReturn.SUCCESS:
+            raise SystemExit(1)
+        return TransitionCallbackReturn.SUCCESS
 
     def _attempt(self, transition: Callable[[], None]) -> Any:
         try:
