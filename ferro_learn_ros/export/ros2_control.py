@@ -59,6 +59,7 @@ def overlay(parameters: dict[str, float], controller: str) -> str:
         "# Fitted by ferro-learn. Load it after the robot's own controller file.",
         "# wheel_radius and wheel_separation are the robot file's. They replace the controller's.",
         "# The name below must be the controller's, as `ros2 control list_controllers` shows it.",
+        "# In a namespace it must be the full name, or /**/NAME: ROS skips any other in silence.",
         f"{controller if controller.isidentifier() else json.dumps(controller)}:",
         "  ros__parameters:",
         *(f"    {name}: {float(value)}" for name, value in parameters.items()),
