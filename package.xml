@@ -40,6 +40,7 @@
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-onnxruntime-pip</exec_depend>
   <exec_depend>python3-pint</exec_depend>
+  <exec_depend>python3-prometheus-client</exec_depend>
   <exec_depend>python3-pydantic</exec_depend>
   <exec_depend>python3-rich</exec_depend>
   <exec_depend>python3-rosbags-pip</exec_depend>
