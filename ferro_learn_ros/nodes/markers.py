@@ -12,7 +12,7 @@ from geometry_msgs.msg import Point, Vector3
 from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker, MarkerArray
 
-from ferro_learn_ros.core.messages import Estimate, Goal, Reference, Trajectory
+from ferro_learn_ros.core.messages import Array, Estimate, Goal, Reference, Trajectory
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
@@ -44,6 +44,8 @@ class Markers:
         axles = np.linspace(half, -half, per_side)
         self._wheels = np.concatenate([axles + 0.5j * self._width, axles - 0.5j * self._width])
         self._reference: Reference | None = None
+        self._way: Array | None = None
+        """That of the skill that is running."""
         self._reference_points: list[Any] | None = None
 
     def show(self, reference: Reference) -> None:
@@ -95,6 +97,9 @@ class Markers:
         yield text
 
     def _references(self, decision: Decision) -> Iterator[Any]:
+        way = decision.skill.way if decision.skill and not decision.skill.ended else None
+        if way is not self._way:
+            self._way, self._reference_points = way, None
         if self._reference_points is None:
             self._reference_points = _points(self._outline(), 0.0)
         yield self._line("reference", Marker.LINE_STRIP, self._reference_points, _GREY)
@@ -104,6 +109,8 @@ class Markers:
 
     def _outline(self) -> Iterable[complex]:
         reference = self._reference
+        if self._way is not None:
+            reference = Trajectory(None, self._way[:, 0], self._way[:, 1])
         if isinstance(reference, Trajectory):
             stride = len(reference.x) // MAX_REFERENCE_POINTS + 1
             return map(complex, reference.x[::stride], reference.y[::stride])

@@ -47,7 +47,6 @@ class SkillStatus:
     """How the skill that was last asked for is going, or how it ended."""
 
     request: RunSkill
-    """With the goal that is in force."""
     state: SkillState = "waiting"
     """One that is `refused` never moved the robot. A stop or a newer reference cancels it."""
     reason: str = ""
@@ -58,6 +57,8 @@ class SkillStatus:
     """The part that is running."""
     way: Array | None = None
     """The (x, y, yaw) rows that it plans to pass through."""
+    goal: Array | None = None
+    """Where it is to end, if that can be moved."""
 
     @property
     def ended(self) -> bool:

@@ -60,7 +60,7 @@ class Errand:
             check_way(run.way, moment.settings.safety)
         status = self.status
         self.status = SkillStatus(
-            status.request, "running", status.reason, run.progress, run.step, run.way
+            status.request, "running", status.reason, run.progress, run.step, run.way, run.goal
         )
         if reference is None:
             self.end("succeeded")
@@ -68,13 +68,12 @@ class Errand:
 
     def _aimed(self, run: Run, goal: Numbers, moment: Moment) -> Run:
         try:
-            aimed = run.aimed_at(pose := _pose(goal), moment)
+            aimed = run.aimed_at(_pose(goal), moment)
             check_way(aimed.way, moment.settings.safety)
         except InputError as error:
             self.status = replace(self.status, reason=f"The goal stays where it was. {error}")
             return run
-        request = replace(self.status.request, goal=pose)
-        self.status = replace(self.status, request=request, reason="", way=aimed.way)
+        self.status = replace(self.status, reason="", way=aimed.way)
         return aimed
 
 

@@ -59,6 +59,8 @@ class Run(ABC):
     """From 0 to 1."""
     step = ""
     """The name of the part that is running, if it has parts."""
+    goal: Array | None = None
+    """Where it is to end, if `aimed_at` can change that."""
 
     @abstractmethod
     def advance(self, moment: Moment) -> Reference | None:

@@ -162,7 +162,7 @@ class _Replay(Following):
                 f"{radius:.2f} m. Start further off, or facing more as it was taught."
             )
         super().__init__(plan.timed(moment.settings, speed), moment)
-        self._plan, self._reverse = plan, reverse
+        self._plan, self._reverse, self.goal = plan, reverse, plan.poses[-1]
 
     def aimed_at(self, goal: Array, moment: Moment) -> Run:
         """Bend what is left, from where the reference is now and at its speed."""
