@@ -19,6 +19,7 @@ from ferro_learn_ros.nodes.link import Link
 from ferro_learn_ros.nodes.outputs import INTERPRETED, Outputs
 from ferro_learn_ros.nodes.pacer import Pacer
 from ferro_learn_ros.nodes.process import serve
+from ferro_learn_ros.nodes.skill_server import SkillServer
 from ferro_learn_ros.runtime import Loop, starting_version
 
 LONGEST_WAIT = 0.015
@@ -53,7 +54,9 @@ class Control(Managed):
             self._motors = Motors(node, settings, self._sensors.joint_states)
 
         self._adaptation = Adaptation(node, options.private_prefix)
+        self._skills: SkillServer | None = None
         if not options.replay:  # Beside a real robot, a second service could take its disarming.
+            self._skills = SkillServer(node, settings, ticking=lambda: self.active)
             node.create_service(SetBool, "ferro_learn/arm", self._on_arm)
         self.configuration.on_change = self._reconfigure
         self.start()
@@ -90,6 +93,8 @@ class Control(Managed):
             self._stop(reason)
         link.commanding = False
         self._outputs.announce_stop(self._now(), reason)
+        if self._skills:
+            self._skills.end(f"Cancelled: {reason}.")
 
     def step(self) -> None:
         loop = self._loop
@@ -111,7 +116,9 @@ class Control(Managed):
         self._pacer.tick(now)
         for reading in self._sensors.take(now, commanding=self._link.commanding):
             loop.observe(reading)
-        for reference in self._references.take(now, self._sensors.pose_frame):
+        frame = self._sensors.pose_frame
+        skills = self._skills.take(now, frame) if self._skills else []
+        for reference in skills + self._references.take(now, frame):
             loop.observe(reference)
             self._outputs.markers.show(reference)
         loop.obstacle = None if self._link.peer_ready() else WATCHDOG_DEAF
@@ -122,6 +129,8 @@ class Control(Managed):
         self._adaptation.exchange(loop, now)
         dropped = self._sensors.dropped + self._references.dropped
         self._outputs.publish(decision, seconds, loop, self._pacer, dropped)
+        if self._skills:
+            self._skills.report(decision)
 
     def _send(self, command: Any) -> None:
         link = self._link

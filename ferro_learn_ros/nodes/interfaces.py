@@ -7,6 +7,7 @@ import sys
 from ferro_learn_ros.nodes.table import MESSAGES_MISSING
 
 try:
+    from ferro_learn_ros.action import RunSkill
     from ferro_learn_ros.msg import (
         Calibration,
         Heartbeat,
@@ -28,6 +29,7 @@ __all__ = [
     "Parameter",
     "Parameters",
     "Regime",
+    "RunSkill",
     "Samples",
     "Status",
 ]
