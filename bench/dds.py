@@ -227,7 +227,7 @@ def spread(values: Any) -> dict[str, float]:
 
 
 def steady(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
-    bench.start("watchdog", "adapt", "recorder", "sim")
+    bench.start("watchdog", "adapt", "monitor", "sim")
     bench.wait(4.0)
     ready = bench.start_control()
     bench.drive()
@@ -284,7 +284,7 @@ def faults(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
 
 def load(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
     """Keep every core busy with a process of the nodes' own priority."""
-    bench.start("watchdog", "adapt", "recorder", "sim")
+    bench.start("watchdog", "adapt", "monitor", "sim")
     bench.start_control()
     bench.drive()
     start = time.time()
@@ -294,7 +294,7 @@ def load(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
 
 def flood(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
     """Send ten readings, each with a stamp of its own, for every one."""
-    bench.start("watchdog", "adapt", "recorder")
+    bench.start("watchdog", "adapt", "monitor")
     bench.start("sim", script=FLOOD)
     bench.start_control()
     bench.drive()
