@@ -117,6 +117,18 @@ def surroundings(terrain: str | None, familiarity: float | None) -> dict[str, Es
     return {name: Estimate(v, 0.0, "", True) for name, v in values.items() if v is not None}
 
 
+def read_surroundings(
+    messages: Iterable[Any],
+) -> tuple[dict[str, Estimate], str | None, float | None]:
+    """Return the physical parameters, and apart from them the terrain and the familiarity."""
+    estimates = read_parameters(messages)
+    familiarity = estimates.pop(_FAMILIARITY, None)
+    terrain = next((name for name in estimates if name.startswith(_TERRAIN)), "")
+    estimates.pop(terrain, None)
+    value = familiarity.value if familiarity else None
+    return estimates, terrain.removeprefix(_TERRAIN) or None, value
+
+
 def calibration(found: Calibration) -> Any:
     error = found.prediction_error or PredictionError(math.nan, math.nan, math.nan)
     estimates = {**found.parameters, **surroundings(found.terrain, found.familiarity)}
@@ -133,17 +145,14 @@ def calibration(found: Calibration) -> Any:
 
 def read_calibration(message: Any) -> Calibration:
     error = PredictionError(message.prediction_time, message.position_error, message.heading_error)
-    estimates = read_parameters(message.parameters)
-    familiarity = estimates.pop(_FAMILIARITY, None)
-    terrain = next((name for name in estimates if name.startswith(_TERRAIN)), "")
-    estimates.pop(terrain, None)
+    estimates, terrain, familiarity = read_surroundings(message.parameters)
     return Calibration(
         message.time,
         estimates,
         np.array(message.last_layer) if len(message.last_layer) else None,
         None if math.isnan(error.time) else error,
-        terrain.removeprefix(_TERRAIN) or None,
-        familiarity.value if familiarity else None,
+        terrain,
+        familiarity,
         message.version,
     )
 

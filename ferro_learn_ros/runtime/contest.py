@@ -93,7 +93,7 @@ class Contest:
         if self.seconds < LEAST_SHADOW:
             return None
         (fitted, doubt), (loaded, its_doubt) = (self._lag(view) for view in range(2))
-        if fitted < _AS_GOOD or loaded + _SURE * its_doubt < -_CLEARLY:
+        if fitted < _AS_GOOD or loaded + _SURE * its_doubt < -_AS_GOOD:
             return True
         return False if fitted - _SURE * doubt > _AS_GOOD or self.seconds >= MOST_SHADOW else None
 

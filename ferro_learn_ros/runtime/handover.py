@@ -25,9 +25,9 @@ class Handover:
     """Knows which version runs, and takes an `Offer` over the next ticks."""
 
     def __init__(self, version: str, belief: Belief, kernels: Sequence[Kernel]) -> None:
-        """`kernels` hold all that depends on the version, apart from the belief's own numbers."""
+        """The belief and these `kernels` hold all that depends on the version."""
         self.version = version
-        self._belief, self._kernels = belief, kernels
+        self._belief, self._kernels = belief, [*belief.kernels, *kernels]
         self._incoming: Offer | None = None
         self._spare: list[Kernel] = []
         """The new version's kernels before the exchange, and the old one's after it."""
@@ -85,7 +85,9 @@ class Handover:
         growth = len(offer.inner) + len(offer.last_layer) - len(inner) - len(last_layer)
         try:
             new = Kernel.load(offer.libraries[index])
-            if not _can_replace(new, self._kernels[index], growth):
+            # The belief's kernels take the weights, so they prove the offer's count of those.
+            allowed = {growth} if index < len(self._belief.kernels) else {0, growth}
+            if _growth(new, self._kernels[index]) not in allowed:
                 raise ValueError("it does not fit")
         except (RuntimeError, ValueError, TypeError) as error:
             self._incoming = None
@@ -93,12 +95,12 @@ class Handover:
         self._spare.append(new)
 
 
-def _can_replace(new: Kernel, old: Kernel, growth: int) -> bool:
-    """Say whether it takes and gives the same, but for a residual with `growth` more weights."""
+def _growth(new: Kernel, old: Kernel) -> int | None:
+    """Return how many more numbers it takes; None if it is another kind of function."""
     (takes, gives), (took, gave) = new.sizes, old.sizes
     if (new.function.name(), len(takes), gives) != (old.function.name(), len(took), gave):
-        return False
-    return all(now - before in (0, growth) for now, before in zip(takes, took, strict=True))
+        return None
+    return sum(takes) - sum(took)
 
 
 def _numbers(offer: Offer) -> tuple[Array, Array, Array]:

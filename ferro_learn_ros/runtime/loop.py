@@ -73,8 +73,8 @@ class Loop:
         self._driver = Driver(base, self._commands, settings) if commanding else None
         self._adapter = Adapter(settings) if adapt_inline else None
         self._order = settings.command_order
-        owners = filter(None, (self._belief, self._commands, self._driver))
-        self._handover = Handover(version, self._belief, [k for o in owners for k in o.kernels])
+        kernels = self._commands.kernels + (self._driver.kernels if self._driver else [])
+        self._handover = Handover(version, self._belief, kernels)
         self._fitted = bool(settings.control.model or settings.store.folder)
         self._now: float | None = None
         self._unadapted = 0.0
