@@ -20,6 +20,7 @@ from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.nodes import convert
 from ferro_learn_ros.nodes.inbox import Inbox
 from ferro_learn_ros.nodes.interfaces import Calibration, Samples
+from ferro_learn_ros.nodes.metrics import Metrics
 from ferro_learn_ros.nodes.outputs import DIAGNOSTICS_PERIOD
 from ferro_learn_ros.nodes.pacer import Every
 from ferro_learn_ros.nodes.parameters import Configuration
@@ -52,6 +53,7 @@ class MonitorNode:
         self._calibrations = Inbox(node, Calibration, f"{options.private_prefix}/calibration", DEEP)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._diagnostics_due = Every(DIAGNOSTICS_PERIOD)
+        self._metrics = Metrics(node, settings) if settings.metrics.port else None
 
     def step(self) -> None:
         self._recorder.collect()
@@ -61,6 +63,8 @@ class MonitorNode:
         for message in self._calibrations.take():
             self._monitor.note(convert.read_calibration(message))
         self._monitor.poll()
+        if self._metrics:
+            self._metrics.collect(attention=self._monitor.condition().warning)
         if self._diagnostics_due(time.monotonic()):
             self._publish()
         time.sleep(PERIOD)
