@@ -71,8 +71,8 @@ class SkillServer:
             self._withdraw = False
             told.insert(0, messages.Twist(now, 0.0, 0.0))
         if self._look_due(now) and (place := self._marker.dragged()):
-            status = self._decision.skill if self._decision else None
-            if status and not status.ended and status.goal is not None and not told:
+            status = self._decision.skill if self._decision and self._goal and not told else None
+            if status and status.goal is not None:
                 self._dragged = True
                 told.append(replace(status.request, goal=place))
             else:
