@@ -27,6 +27,8 @@ class Target:
     twists: Array
     holds_pose: bool = True
     """False when only the twists matter."""
+    plain: bool = False
+    """True when the calibrated model is not to be trusted with it, so that the PID follows it."""
 
 
 class Reference(Protocol):

@@ -73,7 +73,9 @@ class Controllers:
         """Return a command, and the reason if the PID had to stand in."""
         dt, model, settings = situation.dt, situation.model, situation.settings
         wanted = failure = self.plan = None
-        if self._mpc:
+        if self._mpc and target.plain:
+            self._mpc.reset()
+        elif self._mpc:
             self._mpc.delay_doubt = self.delay_doubt
             wanted = self._mpc.command(situation.acts, expected, target, model, settings)
             self.plan, failure = None if wanted is None else self._mpc.poses, "the solver failed"

@@ -170,7 +170,8 @@ class Loop:
         self._commands.delay = self._base.delay(self._belief.values, self._settings)
         readings = self._intake.take(now)
         # A dead sensor says nothing against the robot file. One that seems to drift may.
-        telling = [] if set(self._perception.faults.values()) - {"drifting"} else readings
+        dead = set(self._perception.faults.values()) - {"drifting"}
+        telling = [] if dead or self._rescue.escape else readings  # Nor do wheels that spin.
         contradiction = self._evidence.contradiction(telling, driving=self._supervisor.driving)
         sample = self._perception.update(now, readings, self._settings)
         self._samples.add(readings, sample)
