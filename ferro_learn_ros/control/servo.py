@@ -38,7 +38,9 @@ class WheelServo:
         """Take the rad/s at which each wheel should turn, and does."""
         error, limit = wanted - speeds, self._limit
         self._behind = clamp(self._behind + dt * error, limit / self._stiffness)
-        self._sum = clamp(self._sum + dt * self._summing * self._behind, limit)
+        # What it took to break a tyre loose would carry the wheel on past its goal.
+        kept = self._sum * (self._sum * self._behind > 0)
+        self._sum = clamp(kept + dt * self._summing * self._behind, limit)
         spring = self._stiffness * self._behind + self._sum
         self.torques = clamp(self._damping * error + spring, limit)
 

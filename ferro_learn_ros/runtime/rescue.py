@@ -129,7 +129,7 @@ def _wish(moment: Moment, target: Array) -> Line | None:
 def _left_of(reference: Reference | None, line: Line, now: float) -> float:
     """Return how far a planned motion goes on along the line, before it bends away or ends."""
     if isinstance(reference, Waiting):
-        reference, now = reference.motion, reference.phase
+        now, reference = reference.phase, reference.motion
     if not isinstance(reference, Timed):
         return math.inf
     offsets = _offsets(reference.poses, line.origin, line.lever)

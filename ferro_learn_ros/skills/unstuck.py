@@ -25,6 +25,8 @@ REACH = 6.0
 """Widths of the robot that it may go either way from where it was stuck."""
 _LEAST_ROOM, _CORRIDOR = 1.0, 1.0
 """Widths that it may always back; further only where it has driven within this many to the side."""
+_ASTRAY = 2.0
+"""Widths from its line at which it gives up."""
 _LONGEST = 60.0
 """s for everything."""
 HEADWAY, _PATIENCE = 0.03, 1.0
@@ -37,7 +39,7 @@ _VEER = 0.25
 """rad off its line at which pushing is given up: the wheels that grip are turning the robot."""
 _ROCKS = (0.25, 0.5, 0.75)
 """Widths by which it backs, each time that it rocks."""
-_RUN_UPS = ((0.75, 4.0), (1.0, REACH), (1.0, REACH))
+_RUN_UPS = ((0.6, 4.0), (0.8, REACH), (1.0, REACH))
 """Each one's share of `control.unstuck_speed`, and the widths by which it backs first."""
 _RUN_UP_ACCELERATION = 3.0
 """m/s², which a dry floor gives uphill."""
@@ -90,6 +92,8 @@ class Unstuck:
 class Escape(Run):
     """Tries one manoeuvre after another along a line. It is its own reference."""
 
+    _reference: Reference
+
     def __init__(
         self, line: Line, moment: Moment, reach: float | None = None, ahead: float = math.inf
     ) -> None:
@@ -98,7 +102,7 @@ class Escape(Run):
         self._line, self._moment, self._frame = line, moment, moment.crumbs.frame
         self._width = robot.wheel_separation
         reach = min(reach or math.inf, REACH * self._width)
-        reach = min(reach, line.lever * math.pi / 2) if line.direction[2] else reach
+        self._reach = reach = min(reach, line.lever * math.pi / 2) if line.direction[2] else reach
         self._behind = self._room(-min(reach, self._known_behind()))
         self._ahead = self._room(min(reach, ahead))
         self._length = (robot.wheelbase or self._width) + 2 * robot.wheel_radius
@@ -106,9 +110,6 @@ class Escape(Run):
         self._began = self._slipped = self._last = moment.now
         self._along, self._dt = line.along(moment.pose), 0.0
         self._steps = self._manoeuvres()
-        self._reference: Reference = Steady(
-            Twist(0, 0, 0), moment.settings.safety, moment.base.vehicle.drive
-        )
 
     def advance(self, moment: Moment) -> Reference | None:
         """Return itself, and None once the robot is free."""
@@ -124,26 +125,32 @@ class Escape(Run):
             return None
         if now - self._began > _LONGEST:
             raise SkillError(f"The robot is still stuck after {_LONGEST:g} s.")
+        nearest = self._line.at(np.clip([self._along], -self._reach, self._reach))[0]
+        if math.dist(nearest[:2], moment.pose[:2]) > _ASTRAY * self._width:
+            raise SkillError("The robot slid away from where it was stuck.")
         self.progress = (now - self._began) / _LONGEST
         self._reference = next(self._steps)
         return self
 
     def target(self, times: Array, pose: Array) -> Target:
         """Return the target of the manoeuvre in hand."""
-        return self._reference.target(times, pose)
+        target = self._reference.target(times, pose)
+        # Spinning wheels teach a wrong response to velocity commands, on which an MPC swerves.
+        return target if self._moment.base.takes_torque else replace(target, plain=True)
 
     def _manoeuvres(self) -> _Steps:
         moment = self._moment
         control, names = moment.settings.control, moment.settings.robot.wheel_names
-        grip = yield from self._push("push", np.ones(len(names), dtype=bool))
+        grip = yield from self._push("push", np.ones(len(names)))
         poor = grip < _POOR_GRIP
         if poor.any() and not poor.all() and moment.base.takes_torque:
-            yield from self._push("drive the wheels that grip", ~poor)
+            yield from self._push("drive the wheels that grip", 1.0 - poor)
         # Speed makes up for grip. Against what stops wheels that do grip, it would only be a crash.
         slippery = poor.mean() >= 0.5
         if slippery:
             for share, widths in _RUN_UPS:
-                speed = max(share * control.unstuck_speed, control.cruise_speed)
+                top = min(control.unstuck_speed, moment.settings.safety.max_speed)
+                speed = max(share * top, min(control.cruise_speed, top or math.inf))
                 yield from self._back("back out", widths)
                 yield from self._move("run up", self._ahead, speed, _RUN_UP_ACCELERATION)
         else:
@@ -158,7 +165,7 @@ class Escape(Run):
         raise SkillError(f"The robot cannot get on, as {cause}.")
 
     def _push(self, step: str, driven: Array) -> Generator[Reference, None, Array]:
-        """Turn some wheels and hold the rest. Return each one's grip: infinite if it never spun."""
+        """Turn some wheels and hold the rest. Return the least friction that each has shown."""
         self.step, moment = step, self._moment
         settings, radius = moment.settings, patterns.applied(moment, "wheel_radius")
         speed = _PUSHING_SHARE * min(settings.control.cruise_speed, settings.safety.max_speed)
@@ -166,6 +173,10 @@ class Escape(Run):
         treads = driven * (patterns.tread_map(moment) @ twist)
         servo = WheelServo(patterns.applied(moment, "wheel_inertia"), settings)
         steady = Steady(Twist(0, vx, yaw_rate, vy), settings.safety, moment.base.vehicle.drive)
+        # A base that takes velocity keeps its torques to itself, so a wheel that spins has none.
+        holding = radius * patterns.applied(moment, "mass") * GRAVITY / len(driven)
+        grip = np.array([patterns.applied(moment, f"grip_{i}") for i in range(len(driven))])
+        grip *= patterns.applied(moment, "friction")
         torques, slip = np.zeros((2, len(driven)))
         veered = self._veer
         for _ in self._while_gaining(1.0):
@@ -173,12 +184,11 @@ class Escape(Run):
             if self._veer > veered + _VEER:
                 break
             servo.update(treads / radius, moment.wheel_speeds, self._dt)
-            torques += share * (servo.torques - torques)
-            slip += share * (moment.slip - slip)
+            torques += share * (np.abs(servo.torques) - torques)
+            slip += share * (np.abs(moment.slip) - slip)
+            grip = np.where(slip > speed / 3, np.minimum(grip, torques / holding), grip)
             yield servo if moment.base.takes_torque else steady
-        # A base that takes velocity keeps its torques to itself, so a wheel that spins has none.
-        weight = patterns.applied(moment, "mass") * GRAVITY / len(driven)
-        return np.where(np.abs(slip) > speed / 3, np.abs(torques) / (radius * weight), np.inf)
+        return grip
 
     def _back(self, step: str, widths: float) -> _Steps:
         control, to = self._moment.settings.control, max(-widths * self._width, self._behind)
