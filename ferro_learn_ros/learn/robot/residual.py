@@ -76,7 +76,7 @@ def train(material: Material, learner: str | bytes) -> Lesson:
     split = Split(meter := meter_of(base), material.driving)
     if split.obstacle:
         return split.obstacle
-    fit = _Fit(material, meter, split.seen, split.horizon)
+    fit = JointFit(material, meter, split.seen, split.horizon)
     part, sections = fit.take(learner) if isinstance(learner, bytes) else fit.learn(learner)
     physics, alone = fit.judged(), fit.alone
 
@@ -144,7 +144,7 @@ def predict(base: Base, tests: Sequence[list[Stretch]]) -> list[PredictionError]
     return [error for error in errors if error]
 
 
-class _Fit:
+class JointFit:
     """The physics and a residual, on the driving that is not held out."""
 
     def __init__(self, material: Material, meter: Meter, seen: list[Stretch], horizon: int) -> None:
@@ -159,11 +159,12 @@ class _Fit:
         alone = calibrate(base.vehicle, self._few) if self._torque else material.physics
         self.alone = self._physics = alone
 
-    def learn(self, learner: str) -> tuple[Part, list[Section]]:
+    def learn(self, learner: str, start: Approximator | None = None) -> tuple[Part, list[Section]]:
+        """Train a new residual of the learner's kind, or go on from `start`."""
         meter, rounds = self._meter, _ROUNDS if self._torque else 0
         lessons = [i for i, stretch in enumerate(self._few) if meter.teaches(stretch)]
         features = self._features[lessons].mean(axis=1)
-        shape = first_shape(learner, meter, features, self._material.seed)
+        shape = start or first_shape(learner, meter, features, self._material.seed)
         # Over one stretch, noise in a twist would pass for a quicker base.
         matches = learner == "neural_ode" or not self._torque
         stages = rounds + matches
@@ -199,7 +200,14 @@ class _Fit:
         sections = [equations(shape, self._meter)] if isinstance(shape, Polynomial) else []
         return clipped_part(learner, shape.graph(), self._bound(shape)), sections
 
+    def resume(self, shape: Approximator) -> Physics:
+        """Calibrate with a residual that is already trained, and return those physics."""
+        if self._torque:
+            self._calibrate_with(shape)
+        return self._physics
+
     def take(self, graph: bytes) -> tuple[Part, list[Section]]:
+        """Take a user's graph as it is."""
         batch = Batch(read_graph(graph))
 
         def outputs(rows: Array) -> Array:

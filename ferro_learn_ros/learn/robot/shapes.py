@@ -32,6 +32,8 @@ _MIRRORED_WEIGHT = 0.3
 """A robot is nearly symmetric: its mirror image fills the gaps, and real data outvote it."""
 _MIRRORED_EVERY, _RESTING_EVERY = 2, 4
 """Made-up rows say little that is new, so only some of the real ones get one."""
+_DRY_SPEED = 0.06
+"""m/s over which a bearing's friction builds, as in the physics."""
 _DRIVE_TURN = np.array([[0.5, 0.5], [-0.5, 0.5]])
 
 
@@ -69,18 +71,20 @@ def regress(
 
     A wrong mass looks like a torque in proportion to the commanded one, and so does a weak motor.
     With `spare`, one gain on all driving torque and one on all turning torque are fitted too, and
-    thrown away, which leaves them to the calibrator.
+    thrown away, which leaves them to the calibrator. So is a linear account of how one side
+    differs from the other, which the made-up rows would otherwise deny.
     """
     function = shape.function()
     (seen, weights), wanted = function.sx_in(), ca.SX.sym("wanted", len(meter.scale))
     trust, real, gains = ca.SX.sym("trust"), ca.SX.sym("real"), ca.SX.sym("gains", 2 * spare)
     output = function(seen, weights)
-    error = output - wanted
+    error, bias, sided = output - wanted, ca.SX.sym("bias", 0), ca.SX.sym("sided")
     if meter.base.takes_torque:
-        error = _DRIVE_TURN @ error
+        bias, lopsided = _lopsided(seen, shape.scales)
+        error = _DRIVE_TURN @ error - sided * lopsided
         if spare:
             error += real * (ca.exp(gains) - 1) * (_DRIVE_TURN @ (seen[2:] + output))
-    row, unknowns = ca.vertcat(seen, wanted, trust, real), ca.vertcat(weights, gains)
+    row, unknowns = ca.vertcat(seen, wanted, trust, real, sided), ca.vertcat(weights, gains, bias)
     errors = ca.Function("errors", [row, unknowns], [trust * error / meter.scale])
 
     features, targets = examples.features, examples.targets
@@ -89,15 +93,27 @@ def regress(
     ]
     resting = [each[::_RESTING_EVERY] for each in (features * meter.resting, 0 * targets)]
     groups = (
-        ((features, targets), 1.0, 1.0),
-        (mirrored, (_MIRRORED_WEIGHT * _MIRRORED_EVERY) ** 0.5, 1.0),
-        (resting, _RESTING_EVERY**0.5, 0.0),
+        ((features, targets), 1.0, 1.0, 0.0),
+        (mirrored, (_MIRRORED_WEIGHT * _MIRRORED_EVERY) ** 0.5, 1.0, 2.0),
+        (resting, _RESTING_EVERY**0.5, 0.0, 1.0),
     )
     rows = [np.hstack([*pair, np.tile(marks, (len(pair[0]), 1))]) for pair, *marks in groups]
     loop = minimise_sparsely if isinstance(shape, Polynomial) else minimise
-    start = np.append(shape.weights, np.zeros(gains.numel()))
+    start = np.append(shape.weights, np.zeros(gains.numel() + bias.numel()))
     trained = loop(RowProblem(errors, np.vstack(rows)), start, _ITERATIONS, progress=progress)
     return shape.with_weights(trained.unknowns[: weights.numel()])
+
+
+def _lopsided(seen: ca.SX, scales: Scales) -> tuple[ca.SX, ca.SX]:
+    """Return unknowns, and the driving and turning torque by which they make the sides differ.
+
+    That part changes its sign in the mirror. It is not zero at rest, where one motor is weak too.
+    """
+    bias, (speed, yaw_rate, _, _) = ca.SX.sym("bias", 5), ca.vertsplit(seen / scales.spread)
+    drive, turn = ca.vertsplit(_DRIVE_TURN @ (seen[2:] / scales.size))
+    pulls = ca.vertcat(speed, drive, ca.tanh(seen[0] / _DRY_SPEED))
+    sides = ca.vertcat(ca.dot(bias[:2], ca.vertcat(yaw_rate, turn)), ca.dot(bias[2:], pulls))
+    return bias, sides * scales.size
 
 
 def equations(shape: Polynomial, meter: Meter) -> Section:
