@@ -3,33 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.estimate.meters import Meter, meter_of
-from ferro_learn_ros.estimate.samples import Stretch
-from ferro_learn_ros.learn.physics import Physics, calibrate
-from ferro_learn_ros.learn.robot.lesson import Lesson, Material
-from ferro_learn_ros.learn.robot.residual import Split
-from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.estimate.meters import meter_of
+from ferro_learn_ros.learn.robot.lesson import Lesson, Material, bounded
+from ferro_learn_ros.learn.robot.residual import JointFit, Split
+from ferro_learn_ros.model.approximators import Scales, TanhNetwork, magnitude
 from ferro_learn_ros.model.learned import Part
-from ferro_learn_ros.model.residual import Residual
-from ferro_learn_ros.store.aids import network_graph, read_network
-from ferro_learn_ros.store.robot import RobotBundle
+from ferro_learn_ros.model.network import Network, forward
+from ferro_learn_ros.store.aids import read_network
+from ferro_learn_ros.store.robot import RobotBundle, read_residual
 from ferro_learn_ros.templates.bases import base_of
-
-_RIDGE = 0.3
-"""Stretches that the trained weights count as. They hold where the new driving says nothing."""
-_ROUNDS = 2
-"""Of calibrating and refitting. The first calibration still takes some of the wear for a load."""
-_RESTING_WEIGHT = 0.5
-"""On the errors of made-up rows at rest, where the residual is to stay zero."""
-_MOST_STRETCHES = 2000
 
 
 def tunable(bundle: RobotBundle | None) -> Part:
@@ -47,67 +37,44 @@ def train(material: Material, part: Part) -> Lesson:
 
     Both get physics that are calibrated anew, so another load is no gain, and goes to the mass.
     """
-    meter, network = meter_of(material.base), read_network(part)
-    split = Split(meter, material.driving)
+    base, network = material.base, read_network(part)
+    split = Split(meter := meter_of(base), material.driving)
     if split.obstacle:
         return split.obstacle
-    trained = tuned = Residual.of_network(network)
-    tuning = _Tuning(meter, trained, split.seen[:: 1 + len(split.seen) // _MOST_STRETCHES])
-    physics = before = tuning.calibrated(trained, material.physics)
-    for done in range(_ROUNDS):
-        material.progress(done / _ROUNDS)
-        physics = tuning.calibrated(tuned, physics) if done else physics
-        tuned = tuning.refitted(physics)
+    features = np.nan_to_num([meter.features(each)[0] for each in split.seen])
+    scales = Scales(np.zeros(features.shape[1]), magnitude(features), meter.scale)
+    start = _Change(tuple(0 * each for each in network.layers[-1]), scales, network)
+    fit = JointFit(material, meter, split.seen, split.horizon)
+    before = fit.resume(start)
+    tuned, _ = fit.learn(part.learner, start)
+    physics, earlier = fit.judged(), material.physics.guesses
+    physics = replace(physics, guesses={**earlier, **physics.guesses})
 
     model = partial(base_of, material.settings.robot, material.settings.command.interface)
-    rival = model(trained, before.guesses)
-    won, scores, table = split.contest(model(tuned, physics.guesses), "untuned", rival)
-    if not (won and physics.converged):
+    ours = model(read_residual(tuned), physics.guesses)
+    rival = model(read_residual(part), {**earlier, **before.guesses})
+    won, scores, table = split.contest(ours, "untuned", rival)
+    if not won:
         message = "On held-out driving the tuned residual is not clearly better, so the old stays."
         return Lesson({}, [Finding("residual_no_better", "error", message)], {}, [table])
-    graphs = network_graph(network.with_last_layer(tuned.last_layer))
-    return Lesson({"residual": replace(part, graphs=graphs)}, (), scores, [table], physics)
+    if base.takes_torque:
+        part = replace(part, settings={"physics_alone": bounded(base, fit.alone.guesses)})
+    return Lesson({"residual": replace(part, graphs=tuned.graphs)}, (), scores, [table], physics)
 
 
-class _Tuning:
-    def __init__(self, meter: Meter, trained: Residual, stretches: Sequence[Stretch]) -> None:
-        self._meter, self._trained = meter, trained
-        self._stretches = [each for each in stretches if not np.isnan(each.inputs).any()]
-        features = np.array([meter.features(each) for each in self._stretches])
-        self._hidden = self._basis(features)
-        self._resting = self._basis(features[:, 0] * meter.resting)
+@dataclass(frozen=True)
+class _Change(TanhNetwork):
+    """Its arrays are added to the last layer, so weight decay pulls towards the trained network."""
 
-    def calibrated(self, residual: Residual, earlier: Physics) -> Physics:
-        """Return the physics that go with a residual. A base that takes velocity keeps its own."""
-        base = self._meter.base
-        if not base.takes_torque:
-            return earlier
-        values, added = base.system.values(), self._hidden @ residual.last
-        acted = [
-            self._meter.corrected(*each, values)
-            for each in zip(self._stretches, added, strict=True)
-        ]
-        found = calibrate(base.vehicle, acted)
-        known = {name: each for name, each in found.estimates.items() if name in found.guesses}
-        guesses = {**earlier.guesses, **found.guesses}
-        return Physics({**earlier.estimates, **known}, guesses, found.converged)
+    trained: Network
 
-    def refitted(self, physics: Physics) -> Residual:
-        """Regress on what these physics and the trained residual miss."""
-        meter, trained, rows, misses = self._meter, self._trained, [], []
-        for stretch, hidden in zip(self._stretches, self._hidden, strict=True):
-            if meter.teaches(stretch):
-                known = {**physics.guesses, "wheel_radius": stretch.radius}
-                values = meter.base.system.values(known)
-                rows.append(hidden.mean(axis=0))
-                misses.append(meter.missed(stretch, hidden @ trained.last, values))
-        seen, resting = np.array(rows), _RESTING_WEIGHT * self._resting
-        normal = seen.T @ seen + resting.T @ resting + _RIDGE * np.eye(seen.shape[1])
-        change = np.linalg.solve(normal, seen.T @ np.array(misses))
-        return replace(trained, last=trained.last + change)
+    def forward(self, xp: Any, arrays: Sequence[Any], rows: Any) -> Any:
+        return forward(xp, self._layers(arrays), rows)
 
-    def _basis(self, features: Array) -> Array:
-        """Return what the last layer multiplies, with a 1 for its biases."""
-        rows = features.reshape(-1, features.shape[-1])
-        (hidden,) = Batch(self._trained.basis)(rows, self._trained.inner)
-        return np.column_stack([hidden, np.ones(len(rows))]).reshape(*features.shape[:-1], -1)
+    def folded(self) -> Network:
+        return Network(tuple(self._layers(self.arrays)))
+
+    def _layers(self, arrays: Sequence[Any]) -> list[tuple[Any, Any]]:
+        *body, (weights, biases) = self.trained.layers
+        size = np.diag(self.scales.size)
+        return [*body, (arrays[0] @ size + weights, arrays[1] @ size + biases)]
