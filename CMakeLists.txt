@@ -1,6 +1,7 @@
 # colcon runs this directly, and pip runs it through setup.py.
 cmake_minimum_required(VERSION 3.20)
 project(ferro_learn_ros)
+include(cmake/ros_wheels.cmake)
 
 find_package(ament_cmake REQUIRED)
 find_package(ament_cmake_python REQUIRED)
@@ -23,7 +24,8 @@ list(TRANSFORM subpackages REPLACE "/__init__.py$" "")
 # Left by an editable pip install.
 list(REMOVE_ITEM subpackages ${PROJECT_NAME}/action ${PROJECT_NAME}/msg)
 install(DIRECTORY ${subpackages} DESTINATION "${package_folder}" PATTERN "*.pyc" EXCLUDE)
-install(FILES ${PROJECT_NAME}/py.typed DESTINATION "${package_folder}")
+file(GLOB top_files CONFIGURE_DEPENDS ${PROJECT_NAME}/[a-z]*.py ${PROJECT_NAME}/py.typed)
+install(FILES ${top_files} DESTINATION "${package_folder}")
 
 # Each module of nodes/ that can be run gets an executable, for `ros2 run` and the launch files.
 file(GLOB modules CONFIGURE_DEPENDS ${PROJECT_NAME}/nodes/*.py)
@@ -38,6 +40,20 @@ endforeach()
 
 install(PROGRAMS cmake/ferro-learn DESTINATION bin)
 install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME} PATTERN "*.pyc" EXCLUDE)
+
+# `colcon test` runs the tests of what runs on a robot, against the installed package.
+if(BUILD_TESTING)
+  file(GLOB tests CONFIGURE_DEPENDS
+    test/test_bags.py test/test_driving.py test/test_launch.py test/test_replay.py
+    test/test_robot_file.py test/test_ros_*.py test/test_safety.py test/test_solver.py)
+  foreach(test IN LISTS tests)
+    get_filename_component(name "${test}" NAME_WE)
+    set(result "${AMENT_TEST_RESULTS_DIR}/${PROJECT_NAME}/${name}.xunit.xml")
+    # pytest ends with 5 when it has skipped the whole file.
+    ament_add_test(${name} RESULT_FILE "${result}" SKIP_RETURN_CODE 5 TIMEOUT 900
+      COMMAND python3 -m pytest "${test}" "--junit-xml=${result}" -p no:cacheprovider)
+  endforeach()
+endif()
 
 ament_export_dependencies(rosidl_default_runtime)
 ament_package()

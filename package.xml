@@ -4,7 +4,8 @@
   <name>ferro_learn_ros</name>
   <version>0.1.0</version>
   <description>Adaptive, learned-model MPC for wheeled robots on ROS 2</description>
-  <maintainer email="maintainers@example.org">The ferro_learn_ros maintainers</maintainer>
+  <!-- The format demands an address. This one is reserved (RFC 2606) and reaches nobody. -->
+  <maintainer email="no-reply@ferro-learn-ros.invalid">The ferro_learn_ros project</maintainer>
   <license>Apache-2.0</license>
 
   <buildtool_depend>ament_cmake</buildtool_depend>
@@ -31,6 +32,7 @@
   <exec_depend>tf2_msgs</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
 
+  <!-- rosdep has no key for onnx or pint. requirements-ros.txt completes this list. -->
   <exec_depend>casadi-pip</exec_depend>
   <exec_depend>python3-dateutil</exec_depend>
   <exec_depend>python3-h5py</exec_depend>
@@ -38,8 +40,8 @@
   <exec_depend>python3-matplotlib</exec_depend>
   <exec_depend>python3-mujoco-pip</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
-  <exec_depend>python3-onnxruntime-pip</exec_depend>
-  <exec_depend>python3-pint</exec_depend>
+  <!-- On Humble the newest onnxruntime would bring NumPy 2, which breaks ROS. -->
+  <exec_depend condition="$ROS_DISTRO != humble">python3-onnxruntime-pip</exec_depend>
   <exec_depend>python3-prometheus-client</exec_depend>
   <exec_depend>python3-pydantic</exec_depend>
   <exec_depend>python3-rich</exec_depend>
@@ -47,6 +49,9 @@
   <exec_depend>python3-scipy</exec_depend>
   <exec_depend>python3-typer</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
+
+  <test_depend>python3-hypothesis</test_depend>
+  <test_depend>python3-pytest</test_depend>
 
   <member_of_group>rosidl_interface_packages</member_of_group>
 

@@ -86,9 +86,7 @@ class BuildMessages(build_ext):
         environment = os.environ | {"AMENT_PREFIX_PATH": prefix, "CMAKE_PREFIX_PATH": prefix}
         options = {
             "BUILD_TESTING": "OFF",
-            "CMAKE_BUILD_TYPE": "Release",
             "CMAKE_INSTALL_PREFIX": stage,
-            "CMAKE_PROJECT_INCLUDE": SOURCE / "cmake" / "ros_wheels.cmake",
             "PYTHON_INSTALL_DIR": "python",
             "Python3_EXECUTABLE": sys.executable,
         }

@@ -1,5 +1,5 @@
-# For CMAKE_PROJECT_INCLUDE, when ROS comes from PyPI. Those wheels name include folders of the
-# machine that built them, and CMake refuses a target whose include folder is missing.
+# ROS wheels from PyPI name include folders of the machine that built them, and CMake refuses a
+# target whose include folder is missing. Under an installed ROS this finds nothing to drop.
 function(drop_missing_include_folders)
   get_directory_property(targets IMPORTED_TARGETS)
   foreach(target IN LISTS targets)
