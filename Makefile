@@ -12,17 +12,25 @@ ifdef ROS_DISTRO
 unexport AMENT_PREFIX_PATH CMAKE_PREFIX_PATH LD_LIBRARY_PATH PYTHONPATH RMW_IMPLEMENTATION ROS_DISTRO
 endif
 
-.PHONY: demo setup test lint
-.NOTPARALLEL:
+# Byte-compiling every installed file takes a minute. These are seldom or never imported, so they
+# are left to their first import, which must then be allowed to keep its work.
+SELDOM_IMPORTED := /(tests?|torch|torchgen|sympy|mpmath|networkx|sqlalchemy|OpenGL|mypyc?|transformers)/
+unexport PYTHONDONTWRITEBYTECODE
+export PIP_COMPILE := false
+
+.PHONY: demo setup test test-offline lint
 
 demo: .venv/demo.stamp
 	@$(BIN)/ferro-learn demo $(ARGS)
 
 setup: .venv/all.stamp
 
-test: lint
-	$(BIN)/pytest -m "not dds" --numprocesses 2 --dist loadfile $(ARGS) $(MAY_BE_NONE)
+test: setup
+	@$(MAKE) --no-print-directory --jobs 2 lint test-offline
 	$(BIN)/pytest -m dds $(ARGS) $(MAY_BE_NONE)
+
+test-offline: setup
+	$(BIN)/pytest -m "not dds" --numprocesses 2 --dist loadfile $(ARGS) $(MAY_BE_NONE)
 
 lint: setup
 	$(BIN)/ruff check
@@ -32,10 +40,13 @@ lint: setup
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --upgrade pip
 
+# compileall reports failure for templates that only look like Python.
 .venv/demo.stamp: EXTRAS = ros,sim
 .venv/all.stamp: EXTRAS = all,dev
 .venv/demo.stamp .venv/all.stamp: $(BUILD_INPUTS) | $(BIN)/pip
 	@echo "Installing into .venv and building the ROS messages. This takes a few minutes, once."
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
+	@$(BIN)/python -m compileall -qq -j 0 -x '$(SELDOM_IMPORTED)' .venv/lib ferro_learn_ros || true
 	@touch $@ .venv/demo.stamp
