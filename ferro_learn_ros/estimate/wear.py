@@ -39,7 +39,7 @@ class Trend:
 
     kind: Literal["steady", "step", "drift"]
     change: float = 0.0
-    """From before to after, in the unit of the values. Of two steps, it is the clearer one's."""
+    """From before to after, in the unit of the values. Of two steps, as if there were one."""
     start: float = math.nan
     """The last time before the change."""
 
@@ -76,7 +76,9 @@ def trend(
         gradual = ramp.misfit < min(step.misfit - _RAMP_LEAD**2 * ramp.variance, two.misfit)
         if ramp.clear and gradual and last - first >= least:
             return Trend("drift", ramp.change, float(when[first]))
-    return Trend("step", step.change, float(when[step.index])) if step.clear else Trend("steady")
+    if step.clear or (two.clear and abs(two.index - step.index) > 1):  # Else it is an outlier.
+        return Trend("step", step.change, float(when[step.index]))
+    return Trend("steady")
 
 
 @dataclass(frozen=True)

@@ -96,12 +96,7 @@ class Retraining:
                 stdout=out,
                 stderr=err,
             )
-        with suppress(OSError, AttributeError):
-            os.setpriority(os.PRIO_PROCESS, process.pid, _NICEST)
-            # Only Linux has these: to run when nothing else would, and be killed first for memory.
-            os.sched_setscheduler(process.pid, os.SCHED_IDLE, os.sched_param(0))
-        with suppress(OSError):
-            Path(f"/proc/{process.pid}/oom_score_adj").write_text("1000", encoding="ascii")
+        give_way(process.pid)
         return process
 
     def _result(self) -> dict[str, Any]:
@@ -125,6 +120,15 @@ class Retraining:
         logs = [folder / log.name for log in self._held_out]
         words = ["models", "promote", folder / "model", *logs, "--robot", folder / "robot.yaml"]
         return shlex.join(["ferro-learn", *map(str, words)])
+
+
+def give_way(pid: int) -> None:
+    """Let a process run only when nothing else would, and be the first killed for memory."""
+    with suppress(OSError, AttributeError):  # All but the first are Linux's alone.
+        os.setpriority(os.PRIO_PROCESS, pid, _NICEST)
+        Path(f"/proc/{pid}/oom_score_adj").write_text("1000", encoding="ascii")
+    with suppress(OSError, AttributeError):
+        os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0))
 
 
 def sweep(folder: Path) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -26,6 +25,8 @@ class Shelf:
         """`budget` is in bytes."""
         self._folder, self._budget, self._kept = folder, budget, kept
         self._sizes = {bag.name: _size(bag) for bag in bags_in(folder, _KIND)}
+        self._last = max(self._sizes.values(), default=1)
+        """What the next log is expected to take."""
         self._forget_missing()
 
     @property
@@ -47,12 +48,13 @@ class Shelf:
 
         self._forget_missing()
         ranks = {name: rank(self._kept.get(name)) for name in self._sizes}
-        fits = self.size + max(self._sizes.values(), default=1) <= self._budget
-        least = min(ranks.values(), default=(True, math.inf))
-        wanted = stint.driven > wanted_since and self._budget > 0
-        if stint.variety >= _LEAST_VARIETY and (fits or wanted or rank(stint, _MARGIN) > least):
+        fits, wanted = self.size + self._last <= self._budget, stint.driven > wanted_since
+        better = rank(stint, _MARGIN) > min(ranks.values(), default=rank(None))
+        usable = stint.variety >= _LEAST_VARIETY and self._last <= self._budget
+        if usable and (fits or wanted or better):
             record(bag := new_bag(self._folder, _KIND))
-            self._kept[bag.name], self._sizes[bag.name] = stint, _size(bag)
+            self._last = self._sizes[bag.name] = _size(bag)
+            self._kept[bag.name] = stint
             ranks[bag.name] = rank(stint)
         # Among the wanted the oldest go first, or a full shelf might never hold enough alike.
         ages = {n: (True, self._kept[n].driven) if r[0] else r for n, r in ranks.items()}
