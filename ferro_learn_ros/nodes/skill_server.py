@@ -23,6 +23,7 @@ from ferro_learn_ros.nodes.interfaces import RunSkill
 from ferro_learn_ros.nodes.pacer import Every
 from ferro_learn_ros.runtime import Decision
 from ferro_learn_ros.runtime.decision import SkillStatus
+from ferro_learn_ros.skills import dmp
 
 PERIOD = 0.1
 """s between messages of feedback, and between looks at the marker, which may each mean a plan."""
@@ -41,6 +42,7 @@ class SkillServer:
 
     def __init__(self, node: Node, settings: Settings, ticking: Callable[[], bool]) -> None:
         self._node, self._settings, self._ticking = node, settings, ticking
+        dmp.prepare()
         self._marker = GoalMarker(node, settings, self._beside_the_robot)
         self._goal: _Goal | None = None
         self._results: dict[bytes, Any] = {}

@@ -98,6 +98,11 @@ class Dmp:
         return point
 
 
+def prepare() -> None:
+    """Do now what the first rollout would have to, which takes longer than a tick."""
+    _response()
+
+
 def _demonstration(times: ArrayLike, positions: ArrayLike) -> tuple[Array, Array]:
     stamps, points = np.array(times, dtype=float), np.array(positions, dtype=float)
     points = points[:, None] if points.ndim == 1 else points

@@ -19,9 +19,11 @@ _PATIENCE = (0.05, 0.15)
 """As `Waiting.patience`, but shorter: a robot that is let go must not cut a docking's corners."""
 _LONGEST_WAIT, _HEADWAY = 10.0, 0.1
 """s for which a robot may be held back, without gaining that many seconds of the motion."""
-_EXACT_DISTANCE, _EXACT_TURN, _STILL = 0.004, 0.008, 0.02
+_EXACT_DISTANCE, _EXACT_TURN, _STILL = 0.01, math.radians(1), 0.015
 """m, rad and m/s within which there is nothing left to mend."""
-_SETTLING = 1.5
+_DWELL = 0.25
+"""s for which it must stay so. A base whose own loops have wound up would swing on through."""
+_SETTLING = 3.0
 """s after which the controller has mended what it can."""
 _TOLERATED_DISTANCE, _TOLERATED_SHARE, _TOLERATED_TURN = 0.05, 0.1, math.radians(5)
 """m, or that share of a wider robot's width, and rad. Further from its end, a skill has failed."""
@@ -43,6 +45,8 @@ class Following(Run):
         self._gained: tuple[float, float] | None = None
         """The clock's phase when it last made headway, and the time."""
         self._ended: float | None = None
+        self._mending = 0.0
+        """s after the motion's end at which there was last something to mend."""
         self._earlier = 0.0
         """s of the motions that this one took over from."""
 
@@ -76,7 +80,8 @@ class Following(Run):
         vx, vy, yaw_rate = moment.twist.tolist()
         speed = math.hypot(vx, vy, yaw_rate * moment.settings.robot.wheel_separation / 2)
         exact = mendable < _EXACT_DISTANCE and turnable < _EXACT_TURN and speed < _STILL
-        if exact or overtime > _SETTLING:
+        self._mending = self._mending if exact else overtime
+        if overtime - self._mending > _DWELL or overtime > _SETTLING:
             distance, angle = tolerance(moment.settings)
             if abs(off) < distance and turn < angle:
                 return None

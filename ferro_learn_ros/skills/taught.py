@@ -25,7 +25,7 @@ from ferro_learn_ros.skills.running import LONGEST, Moment, Run
 FORMAT = 1
 
 _LARGEST_FILE = 2**17
-"""Bytes; ten times what is written."""
+"""Bytes; thirty times what is written."""
 _SPACING, _FEWEST_STEPS, _MOST_STEPS = 0.02, 300, 3000
 """m between a plan's poses. So many bound the time that planning takes from a tick."""
 _SIDEWAYS = 0.3
