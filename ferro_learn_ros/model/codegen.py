@@ -45,7 +45,7 @@ def load_library(name: str) -> ca.Function:
     return ca.external(match[1], str(cache_folder() / f"{name}.so"))
 
 
-def build_library(function: ca.Function) -> str | None:
+def build_library(function: ca.Function, *, warn: bool = True) -> str | None:
     """Compile `function`, and return its name in the cache; or None, with a warning."""
     generator = ca.CodeGenerator("generated.c")
     generator.add(function)
@@ -60,7 +60,8 @@ def build_library(function: ca.Function) -> str | None:
         load_library(library.stem)  # A folder may forbid running what is in it.
         return library.stem
     except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
-        _log.warning(
+        _log.log(
+            logging.WARNING if warn else logging.DEBUG,
             "The solver could not be compiled (%s), so it runs interpreted, at 50 Hz at most. "
             "Install a C compiler, or name one in CC, and make sure that %s is writable.",
             error,
