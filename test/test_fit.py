@@ -161,6 +161,19 @@ def test_the_saved_model_predicts_driving_that_is_in_no_log(learned):
     assert with_network < min(0.04, without / 2)
 
 
+def test_fine_tuning_learns_one_weak_motor_and_leaves_a_load_to_the_mass(robot, learned, tmp_path):
+    messages = readings(50, 85, lambda t: commanded(t, 1.3 * MASS) * [1.1, 1 / 1.1])
+    log, known = record(tmp_path / "bag", robot, messages), tmp_path / "robot.yaml"
+    assert command_line(log, "--robot", robot, "--learner", "fine_tune")[0] == 2
+    known.write_text(ROBOT.replace("control: {", f"control: {{model: {learned['model']}, "))
+    status, result, _ = fit(known, log, "--learner", "fine_tune", "--out", tmp_path / "model")
+    assert (status, result["residual"]) == (0, "mlp")
+    assert result["scores"]["residual"]["heading"] < result["scores"]["untuned"]["heading"] / 3
+    assert result["parameters"]["mass"]["value"] == pytest.approx(1.3 * MASS, rel=0.07)
+    old, new = (load_model(each["model"]).residual for each in (learned, result))
+    assert np.allclose(old.inner, new.inner)
+
+
 def test_a_network_that_adds_nothing_is_not_kept(robot, tmp_path):
     log = record(tmp_path / "bag", robot, readings(0, 40, ideal))
     status, result, codes = fit(robot, log, "--learner", "mlp", "--out", tmp_path / "model")
