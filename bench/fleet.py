@@ -1,6 +1,6 @@
 """A simulated fleet in which five robots wear: who is flagged, what it costs, and the same on Dask.
 
-    python bench/fleet.py FOLDER [--robots 100] [--days 5] [--seed 100] [--dask]
+    python bench/fleet.py FOLDER [--robots 100] [--days 5] [--seed 100] [--dask ROBOTS]
 
 FOLDER keeps the logs, the fits and the pages. The cluster listens on 127.0.0.1 only.
 """
@@ -100,6 +100,14 @@ def simulate(folder: Path, count: int, days: int, seed: int) -> dict[str, str]:
     return faults
 
 
+def link_first(root: Path, name: str, count: int) -> None:
+    """Make a smaller fleet of the first robots."""
+    (root / name).mkdir(exist_ok=True)
+    for number in range(count):
+        if not (link := root / name / f"robot_{number}").exists():
+            link.symlink_to(root / "logs" / link.name)
+
+
 def start_fleet(root: Path, logs: str, out: str, *options: str) -> subprocess.Popen[bytes]:
     command = ["ferro-learn", "fleet", logs, "--robot", "robot.yaml", "--out", out, "--json"]
     with (root / f"{out}.json").open("w") as output:
@@ -111,7 +119,7 @@ def timed(root: Path, logs: str, out: str) -> tuple[dict, resource.struct_rusage
     return json.loads((root / f"{out}.json").read_text()), usage
 
 
-def on_dask(root: Path, out: str, kill_after: int) -> dict:
+def on_dask(root: Path, logs: str, out: str, kill_after: int) -> dict:
     """Run on a real scheduler and two workers, one of which is killed in the midst of a job."""
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "scheduler.json")
@@ -126,7 +134,7 @@ def on_dask(root: Path, out: str, kill_after: int) -> dict:
             while not (file.exists() and file.read_text().endswith("}")):
                 time.sleep(0.2)
             address = json.loads(file.read_text())["address"]
-            client = start_fleet(root, "logs", out, "--scheduler", address)
+            client = start_fleet(root, logs, out, "--scheduler", address)
             while len(list((root / out).glob("fits/*/[!.]*"))) < kill_after:
                 time.sleep(1.0)
             processes[-1].send_signal(signal.SIGKILL)
@@ -154,15 +162,12 @@ def main() -> None:
     parser.add_argument("--robots", type=int, default=100)
     parser.add_argument("--days", type=int, default=5)
     parser.add_argument("--seed", type=int, default=FIRST_SCORING_SEED)
-    parser.add_argument("--dask", action="store_true")
+    parser.add_argument("--dask", type=int, default=0, help="How many robots to fit again on Dask.")
     options = parser.parse_args()
     root = options.folder.absolute()
     faults = simulate(root / "logs", options.robots, options.days, options.seed)
     (root / "robot.yaml").write_text(dump_settings(SETTINGS))
-    (root / "tenth").mkdir(exist_ok=True)
-    for number in range(options.robots // 10):
-        if not (link := root / "tenth" / f"robot_{number}").exists():
-            link.symlink_to(root / "logs" / link.name)
+    link_first(root, "tenth", options.robots // 10)
 
     print("| Robots | Jobs run | CPU s | MB |\n|---|---|---|---|")
     for logs in ["tenth"] * 2 * (options.robots >= 10) + ["logs"] * 2:
@@ -175,7 +180,9 @@ def main() -> None:
         flags = [f"{f['parameter']} {f['kind']}" for f in result["robots"][name]["flags"]]
         print(f"{name}: {faults.get(name, 'SOUND')}: {', '.join(flags) or 'MISSED'}", flush=True)
     if options.dask:
-        remote = on_dask(root, "dask_out", kill_after=options.robots * options.days // 3)
+        link_first(root, "part", options.dask)
+        result = timed(root, "part", "logs_out")[0]
+        remote = on_dask(root, "part", "dask_out", kill_after=options.dask * options.days // 3)
         same = findings_of(remote) == findings_of(result)
         print(f"On Dask: {remote['jobs']}; the results are {'equal' if same else 'DIFFERENT'}.")
         sys.exit(not same)

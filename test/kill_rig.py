@@ -31,7 +31,7 @@ def write(root, number, bundle):
     fuse = itertools.count(-rng.randrange(60))
 
     def watch(event, arguments):
-        writes = event in WRITING or (event == "open" and ".partial-" in str(arguments[0]))
+        writes = event in WRITING or (event == "open" and arguments[2] & os.O_WRONLY)
         if writes and str(root / "store") in str(arguments[0]) and next(fuse) == 0:
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -113,7 +113,7 @@ def main(root, kills):
         for _, pid in running:
             os.kill(pid, signal.SIGKILL)
     cut = len(list((root / "store").rglob(".partial-*")))
-    print(
+    sys.stdout.write(
         json.dumps(
             {"kills": kills, "writes_cut": cut, "receipts": receipts, "versions": len(loaded)}
         )

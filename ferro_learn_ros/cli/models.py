@@ -75,7 +75,7 @@ class _Place:
 def list_(
     robot: MaybeRobot = None, store: MaybeStore = None, name: _Name = None, as_json: Json = False
 ) -> None:
-    """List the versions and who runs them; for one robot, its history too."""
+    """List the versions, and who runs them. For one robot, its history too."""
     from ferro_learn_ros.workflows.catalogue import survey
 
     place = _Place(robot, store, name)
@@ -93,7 +93,7 @@ def list_(
 def show(
     model: _Model, robot: MaybeRobot = None, store: MaybeStore = None, as_json: Json = False
 ) -> None:
-    """Show a model's origin, parameters, scores and settings, and which robot ran it when."""
+    """Show one model. That is its origin, parameters, scores and settings, and who ran it when."""
     from ferro_learn_ros.store.folder import load_model, version_of
     from ferro_learn_ros.workflows import catalogue
 
@@ -110,10 +110,10 @@ def show(
 
 @models.command()
 def compare(
-    first: _Model,
-    second: _Model,
+    first: Annotated[str, typer.Argument(metavar="A", help="A folder, or a version.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
     logs: Annotated[
-        list[Path] | None, typer.Argument(metavar="[LOG...]", help="Also score both on these.")
+        list[Path] | None, typer.Argument(metavar="LOG", help="Also score both on these.")
     ] = None,
     robot: MaybeRobot = None,
     store: MaybeStore = None,
@@ -163,7 +163,7 @@ def promote(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Judge, and write nothing.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Make a model the robot's version, if it beats the current one on held-out logs."""
+    """Make a model the robot's version. It must beat the current one on held-out logs."""
     from ferro_learn_ros.workflows import promotion
 
     place = _Place(robot, store, name)
@@ -191,7 +191,7 @@ def rollback(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the history.")] = "",
     as_json: Json = False,
 ) -> None:
-    """Withdraw the robot's promoted version, so that the one before it counts again."""
+    """Withdraw the robot's version. The one before it counts again."""
     place = _Place(robot, store, name)
     shelf = place.store()
     history = shelf.history(place.robot())

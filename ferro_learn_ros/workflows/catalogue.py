@@ -35,7 +35,7 @@ def deployment(store: Store, robot: str) -> dict[str, Any]:
 def deployment_cells(facts: Facts) -> list[str]:
     """Spell that for the columns Promoted and Running."""
     since = facts["since"]
-    running = f"{facts['running'] or _NO_VERSION}, since {moment(since)}" if since else "not said"
+    running = f"{facts['running'] or _NO_VERSION}, since {moment(since)}" if since else "unknown"
     return [facts["promoted"] or "none", running]
 
 
@@ -61,7 +61,8 @@ def facts_of(model: RobotBundle | MachineBundle, version: str) -> dict[str, Any]
 
 def survey(store: Store, robot: str | None) -> tuple[dict[str, Any], list[Section], list[Finding]]:
     """List the robots and the versions; or one robot, its versions and its history."""
-    robots, events, facts, findings = {}, [], [], []
+    robots, facts, findings = {}, [], []
+    events: list[Event] = []
 
     def read(name: str, *, is_robot: bool) -> None:
         try:

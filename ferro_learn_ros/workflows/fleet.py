@@ -18,7 +18,7 @@ from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.logs import reading
 from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.store.versions import Store
-from ferro_learn_ros.workflows.catalogue import deployment
+from ferro_learn_ros.workflows.catalogue import deployment, text
 from ferro_learn_ros.workflows.cluster import Cluster
 from ferro_learn_ros.workflows.fleet_jobs import MODEL, Member, Result, Work, results
 from ferro_learn_ros.workflows.standing import OF_THE_DAY, Course, Flag, courses, drifts, outliers
@@ -165,7 +165,7 @@ class Fleet:
                 raise InputError(f"{folder}: has no {OWN_FILE}. Give --robot or --system.")
             logs = logs_below([folder])
         except InputError as error:
-            self.findings.append(Finding("robot_skipped", "error", str(error)))
+            self.findings.append(Finding("robot_skipped", "error", text(str(error))))
         else:
             self.robots[folder.name] = Robot(Member(folder.name, file, source, logs))
 
@@ -189,7 +189,7 @@ class Fleet:
                 finished.append((job, Done(job.log, folder, result)))
             if why := result if isinstance(result, str) else result.failure:
                 named = why if why.startswith(str(job.log)) else f"{job.log}: {why}"
-                self.findings.append(Finding("job_failed", "error", named))
+                self.findings.append(Finding("job_failed", "error", text(named)))
         return finished
 
     def _deployed(self, store: Store, name: str) -> Mapping[str, Any] | None:

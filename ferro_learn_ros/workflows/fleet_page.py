@@ -29,9 +29,11 @@ def headline(fleet: Fleet) -> str:
         sum(any(flag.kind == kind for flag in robot.flags) for robot in robots)
         for kind in ("drifts", "stands_apart")
     )
+    retrained = [robot.retrained.result.promoted for robot in robots if robot.retrained]
+    promoted = f"Retrained: {len(retrained)}; promoted: {sum(retrained)}. " if retrained else ""
     jobs = fleet.jobs
     return (
-        f"Robots: {len(robots)}; drifting: {drift}; apart from their class: {apart}. "
+        f"Robots: {len(robots)}; drifting: {drift}; apart from their class: {apart}. {promoted}"
         f"Jobs run: {jobs['run']}; done before: {jobs['skipped']}; failed: {jobs['failed']}."
     )
 
@@ -105,7 +107,7 @@ class _Class:
     def _x(self, robot: Robot, name: str) -> Array:
         times = robot.courses[name].times
         if self._dated:
-            return (times - self._first) / _DAY
+            return np.asarray((times - self._first) / _DAY, float)
         if not robot.dated:
             return times
         return 1.0 + np.searchsorted([each.result.start or 0.0 for each in robot.fits], times)
@@ -124,7 +126,7 @@ def _versions(fleet: Fleet) -> Section:
     robots = fleet.robots.values()
     columns = {
         "Robot": [text(name) for name in fleet.robots],
-        "Logs": [f"{len(robot.fits)} of {len(robot.member.logs)}" for robot in robots],
+        "Logs": [f"{len(robot.fits)}/{len(robot.member.logs)}" for robot in robots],
     }
     if len(fleet.classes()) > 1:
         columns["Class"] = [text(robot.kind) for robot in robots]
