@@ -119,9 +119,9 @@ class History:
         return [self._read[path] for path in files]
 
 
-def folder_name(text: str) -> str:
+def folder_name(text: str, variant: str = "") -> str:
     """Return a name for any text's folder: its own on every file system, and readable if it can."""
-    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
+    digest = hashlib.sha256((text + variant).encode(errors="surrogatepass")).hexdigest()[:12]
     return f"{re.sub('[^A-Za-z0-9]+', '_', text)[:40]}-{digest}"
 
 

@@ -48,8 +48,8 @@ class Cluster(Executor):
 
     @property
     def workers(self) -> int:
-        """How many jobs can run at once."""
-        return len(self._gpus() or self._resources)
+        """How many jobs to give it at once. With no worker, one waits for the next to join."""
+        return len(self._gpus() or self._resources) or 1
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
         """A job that brings down every worker it is given to ends in `BrokenExecutor`."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, PredictionError
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.forecast import distance, moves
@@ -101,6 +102,10 @@ class SystemGround:
         if second is None:
             return Contest(_each_start(ours, MODEL), _each_start(ours, UNCHANGED), "")
         theirs = predictions(second, self._runs, self._horizon)
+        if ours.measured.shape != theirs.measured.shape:
+            raise InputError(
+                "The two models measure their states differently, so cannot be paired."
+            )
         return Contest(_each_start(ours, MODEL), _each_start(theirs, MODEL), "")
 
 

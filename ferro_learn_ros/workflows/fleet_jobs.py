@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import math
 import shutil
@@ -91,8 +90,7 @@ class Work:
         file = self.file.model_dump(mode="json", exclude={"store"}, exclude_defaults=True)
         logs = [_stamps(log) for log in (self.log, self.held_out) if log]
         given = json.dumps([file, logs, self.learner, self.store and str(self.store)])
-        name = f"{self.log.name} {hashlib.sha256(given.encode()).hexdigest()}"
-        return out / folder_name(self.name) / folder_name(name)
+        return out / folder_name(self.name) / folder_name(self.log.name, given)
 
 
 def results(
@@ -115,7 +113,7 @@ def results(
         else:
             # One job a worker: Dask blames a crash on all that wait there too.
             running[cluster.submit(run, job, folder)] = number, folder
-            yield from collect(lambda: max(cluster.workers, 1) - 1)
+            yield from collect(lambda: cluster.workers - 1)
     yield from collect(lambda: 0)
 
 
