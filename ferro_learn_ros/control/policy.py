@@ -66,7 +66,7 @@ class Pace:
 
     @property
     def sight(self) -> float:
-        """m. A goal further off looks as if it were this far: 4 s of driving, and two stops."""
+        """The m beyond which all goals look equally far: 4 s of driving, and two stops."""
         return 4 * self.speed + self.speed**2 / self.acceleration
 
     def within(self, other: Pace) -> bool:

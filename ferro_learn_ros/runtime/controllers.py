@@ -93,8 +93,9 @@ class Controllers:
 
         The MPC teaches it too, so the PID is ready on the day that it has to stand in.
         """
-        sound = situation.regime is Regime.GRIP and situation.wheels_read and self._goal is None
-        if sound and situation.settings.adapt.enabled:
+        tracking = self._goal is None and not target.plain
+        sound = situation.regime is Regime.GRIP and situation.wheels_read
+        if tracking and sound and situation.settings.adapt.enabled:
             self._pid.feedforward.learn(situation.dt, situation.state, target, command)
 
     def _choose_way(
@@ -154,7 +155,7 @@ def _check_policy(policy: GoalPolicy | None, settings: Settings) -> None:
     if not policy.pace.within(Pace.of(settings)):
         pace = policy.pace
         raise InputError(
-            f"control.controller: the policy drives at {pace.speed:g} m/s, {pace.yaw_rate:.3g} rad/s "
-            f"and {pace.acceleration:g} m/s², which is more than control.cruise_speed, "
-            f"control.acceleration and the safety limits now allow. {mend}, with these settings."
+            f"control.controller: the policy drives at {pace.speed:g} m/s, "
+            f"{pace.yaw_rate:.3g} rad/s and {pace.acceleration:g} m/s², which is more than "
+            f"control.cruise_speed, control.acceleration and the safety limits now allow. {mend}."
         )

@@ -22,7 +22,7 @@ _MISJUDGED = {
     "joint_friction": 0.5,
 }
 """The standard deviation of the logarithm of a true value over what the policy is told."""
-_PUSH = 0.1
+_PUSH = 0.25
 """m/s², the standard deviation of a steady push of which it is told nothing."""
 _POSE_NOISE, _SPEED_NOISE = 0.001, 0.005
 """m or rad, and m/s, that are left in the filter's state."""

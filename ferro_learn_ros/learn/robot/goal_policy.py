@@ -1,4 +1,4 @@
-"""Trains the goal policy in the fitted model, and keeps it if it reaches goals that it never saw."""
+"""Trains the goal policy in the fitted model, and keeps it if it reaches held-out goals."""
 
 from __future__ import annotations
 
@@ -39,14 +39,19 @@ class Attempt:
     poses: Array
 
     @property
+    def times(self) -> Array:
+        """The seconds at each tick."""
+        return np.linspace(0, self.dt * (len(self.poses) - 1), len(self.poses), dtype=np.float64)
+
+    @property
     def distances(self) -> Array:
-        """m, at each tick."""
+        """How many m it is away, at each tick."""
         distances: Array = np.hypot(*self.poses[:, :2].T)
         return distances
 
     @property
     def headings(self) -> Array:
-        """rad by which it is turned, at each tick."""
+        """How many rad it is turned, at each tick."""
         headings: Array = np.abs(np.angle(np.exp(1j * self.poses[:, 2])))
         return headings
 
@@ -120,10 +125,7 @@ def examine(
 def _section(score: dict[str, float], attempts: list[Attempt], costs: Array) -> Section:
     ordered = sorted(attempts, key=lambda each: each.distances[0])
     shown = ordered[len(ordered) // _SHOWN // 2 :: len(ordered) // _SHOWN][:_SHOWN]
-    approaches = [
-        Series(f"From {a.distances[0]:.2f} m", a.dt * np.arange(len(a.poses)), a.distances)
-        for a in shown
-    ]
+    approaches = [Series(f"From {a.distances[0]:.2f} m", a.times, a.distances) for a in shown]
     means = np.array([each.mean() for each in np.array_split(costs, min(len(costs), 50))])
     falling = Series("Mean cost", np.linspace(0, len(costs), len(means)), means)
     return Section(

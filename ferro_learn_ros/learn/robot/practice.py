@@ -2,7 +2,7 @@
 
 A crowd of robots, each with physics of its own, drives to goals. The cost of their last few seconds
 is carried back through the tyres to the network's weights. The model's part of that is CasADi's
-reverse mode, as C: the same tape in JAX ran twenty times slower.
+reverse mode as C, which is ten times quicker than its thousands of scalar operations in JAX.
 """
 
 from __future__ import annotations
@@ -38,6 +38,8 @@ _RENEWED = 0.5
 """Share of the crowd that gets new physics and a new goal after a round. The rest drive on."""
 _STEEPEST = 300.0
 """Of one robot's cost against its state. Past that, the gradient is only a tyre letting go."""
+_RUNAWAY = 4.0
+"""Times its pace, at which a robot is held. An untrained policy would spin it past all numbers."""
 
 _CLOSE = 0.01
 """m within which the cost of a miss flattens."""
@@ -70,7 +72,7 @@ def practise(
             raise DivergedError
         rate = _LEARNING_RATE * min((done + 1) / _WARM_UP, 1 - done / ROUNDS)
         for layer, optimiser, gradient in zip(layers, optimisers, gradients, strict=True):
-            layer -= rate * optimiser.direction(gradient)
+            layer[:] -= rate * optimiser.direction(gradient)
     return Network(tuple((each[:-1], each[-1:]) for each in layers)), costs
 
 
@@ -89,7 +91,7 @@ class Crowd:
         self._carried = np.zeros((_CROWD, len(self._noise) + vehicle.wheel_count + MEMORY))
         """The state, the last torques and the memory."""
         self._drawn = np.zeros((_CROWD, vehicle.values.numel() + vehicle.model.numel() + 1))
-        """The parameters as told, the true model, and the share of a step that commands are late."""
+        """The parameters as told, the true model, and the share of a step that torques lag."""
 
     def renew(self, share: float, rng: np.random.Generator) -> None:
         """Give some robots new physics and a new goal. Half of those start from rest."""
@@ -136,7 +138,7 @@ class Crowd:
 def _passes(
     vehicle: Vehicle, settings: Settings, fitted: Mapping[str, float]
 ) -> tuple[ca.Function, ca.Function]:
-    """Return one robot's step from the network's outputs to its next inputs, and that in reverse."""
+    """Return one robot's step from the network's outputs to its next inputs, and its reverse."""
     pace, count, state = Pace.of(settings), vehicle.wheel_count, vehicle.state
     last, memory = ca.SX.sym("last", count), ca.SX.sym("memory", MEMORY)
     outputs, error = ca.SX.sym("outputs", count + MEMORY), ca.SX.sym("error", state.numel())
@@ -146,9 +148,12 @@ def _passes(
     after = vehicle.step(state, torques + late * (last - torques), true, _DT)
     carried = ca.vertcat(state, last, memory)
     arguments = [carried, outputs, ca.vertcat(told, true, late), error]
+    spin = (pace.speed + pace.yaw_rate * vehicle.size) / settings.robot.wheel_radius
+    most = _RUNAWAY * ca.DM([math.inf] * 3 + [pace.speed] * 2 + [pace.yaw_rate] + [spin] * count)
+    held = ca.fmin(ca.fmax(after, -most), most)
     results = [
-        ca.vertcat(after, torques, kept),
-        senses(vehicle, pace, fitted)(after + error, 0, told, kept),
+        ca.vertcat(held, torques, kept),
+        senses(vehicle, pace, fitted)(held + error, 0, told, kept),
         _progress_cost(vehicle, pace, after) + _strain_cost(vehicle, pace, after, torques, last),
     ]
     later = [ca.SX.sym("later", each.numel()) for each in results[:2]]

@@ -29,7 +29,7 @@ class Soap:
         self._usual = _MOMENTUM * self._usual + (1 - _MOMENTUM) * kept if self._steps else kept
         gradient = gradient * kept / size
         for spread, each in zip(self._spreads, (gradient, gradient.T), strict=True):
-            spread += (1 - _AVERAGING) * (each @ each.T - spread)
+            spread[:] += (1 - _AVERAGING) * (each @ each.T - spread)
         if self._steps % _AXES_EVERY == 0:
             axes = [np.linalg.eigh(each)[1] for each in self._spreads]
             left, right = ((new.T @ old) ** 2 for new, old in zip(axes, self._axes, strict=True))
