@@ -78,6 +78,13 @@ def test_so_does_a_real_turtlebot_s(tmp_path, data):
     assert separation(tmp_path) == pytest.approx(0.179, rel=0.02)
 
 
+@pytest.mark.skipif(not find_spec("mujoco"), reason="needs MuJoCo: pip install '.[sim]'")
+def test_drift_is_found_and_a_retrained_model_promoted(tmp_path):
+    printed = follow("drift", tmp_path)
+    assert re.search(r"rover +resistance +drifts", printed)
+    assert "is now the version for rover" in printed
+
+
 def test_equations_become_an_onnx_model(tmp_path):
     printed = follow("equations", tmp_path).splitlines()[-1]
     position, velocity = map(float, printed.strip("[] ").split())
