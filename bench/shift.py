@@ -134,7 +134,7 @@ def main() -> None:
     parser.add_argument("--duty", type=float, default=0.25, help="the share of it that is driven")
     parser.add_argument("--seed", type=int, default=FIRST_SCORING_SEED)
     parser.add_argument("--stream", type=Path)
-    parser.add_argument("--redeal", type=float, default=40.0, help="hours of driving")
+    parser.add_argument("--redeal", type=float, default=16.0, help="hours of driving")
     args = parser.parse_args()
     tally, stints = Tally(ROBOT.settings()), []
     for message in stream(args):

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Calibration
+from ferro_learn_ros.core.names import FINE_TUNE, RESIDUALS
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.ageing import Drift
 from ferro_learn_ros.estimate.samples import Stretcher
-from ferro_learn_ros.estimate.stints import ERROR, Stint, Tally
-from ferro_learn_ros.runtime.retraining import FINE_TUNE, Outcome, Retraining, sweep
+from ferro_learn_ros.estimate.stints import ERROR, LENGTH, Stint, Tally
+from ferro_learn_ros.runtime.retraining import Outcome, Retraining, sweep
 from ferro_learn_ros.runtime.shelf import Shelf
 from ferro_learn_ros.store.diary import Diary
 from ferro_learn_ros.store.folder import own_model
@@ -35,7 +36,6 @@ _PATIENCE = 3600.0
 """s of driving after which a retraining is given up."""
 _WARNING_TIME = 8 * 3600.0
 """s of driving for which a drift is a warning, if no new model comes."""
-_LEARNERS = ("mlp", "neural_ode", "sindy", "local_linear")
 
 _log = logging.getLogger(__name__)
 
@@ -65,6 +65,7 @@ class Monitor:
         """`record` writes the readings and commands of the last half minute, as a new bag."""
         self._settings, self._folder, self._record, self._report = settings, folder, record, report
         self._diary = diary = Diary.open(folder, settings, report)
+        diary.waiting &= not settings.monitor.promote
         self._tally = Tally(settings, diary.driven)
         self._stretcher = Stretcher(WHEELS.start + len(settings.robot.wheel_names))
         self._shelf = Shelf(folder, 1e6 * settings.monitor.disk_budget, diary.kept)
@@ -83,12 +84,14 @@ class Monitor:
             self._width = rows.shape[1]
             self._stretcher = Stretcher(WHEELS.start + len(self._settings.robot.wheel_names))
         for stretch in filter(None, map(self._stretcher.add, rows)):
+            if stretch.time > self._tally.start + 2 * LENGTH:  # `adapt` is silent, or dead.
+                self._tally = Tally(self._settings, self._tally.driven)
             self._tally.add(stretch)
 
     def note(self, found: Calibration) -> None:
         """Take what adaptation made of them."""
         diary = self._diary
-        if found.version != diary.version:
+        if found.version is not None and found.version != diary.version:
             diary.version, diary.waiting = found.version, False
             diary.answered = diary.life.since[ERROR] = diary.driven
             shutil.rmtree(self._folder / "candidate", ignore_errors=True)
@@ -170,7 +173,7 @@ class Monitor:
         model = own_model(with_promoted(self._settings))
         if retraining < math.inf:
             last = model.parts["residual"].learner if model and model.residual else ""
-            return last if last in _LEARNERS else _LEARNERS[0], retraining
+            return last if last in RESIDUALS else "mlp", retraining
         return FINE_TUNE, tuning if model and model.tunable else math.inf
 
     def _end(self, job: Retraining, outcome: Outcome) -> None:

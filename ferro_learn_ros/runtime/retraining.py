@@ -15,11 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ferro_learn_ros.core.names import FINE_TUNE
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.core.settings import Settings
-
-FINE_TUNE = "fine_tune"
-"""The learner that only refits a residual's last layer."""
 
 _PREFIX = ".retraining-"
 _PROGRAM = "from ferro_learn_ros.cli.main import main; main()"
@@ -51,9 +49,13 @@ class Retraining:
         self._candidate = folder / "candidate"
         self._scratch = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=folder))
         self._robot, self._model = self._scratch / "robot.yaml", self._scratch / "model"
-        self._robot.write_text(dump_settings(settings), encoding="utf-8")
         self._fitted = False
-        self._process = self._start("fit", *logs, "--learner", learner, "--out", self._model)
+        try:
+            self._robot.write_text(dump_settings(settings), encoding="utf-8")
+            self._process = self._start("fit", *logs, "--learner", learner, "--out", self._model)
+        except OSError:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            raise
 
     def poll(self) -> Outcome | None:
         """Return the outcome once there is one. It may raise OSError."""

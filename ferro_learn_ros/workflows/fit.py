@@ -13,6 +13,7 @@ from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
+from ferro_learn_ros.core.names import FINE_TUNE, RESIDUALS
 from ferro_learn_ros.core.robot_file import changed, flatten
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.samples import Stretch
@@ -32,7 +33,6 @@ from ferro_learn_ros.learn.robot.lesson import Felt, Lesson, Material, bounded
 from ferro_learn_ros.learn.training import DivergedError
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.fingerprint import content_of_log
-from ferro_learn_ros.runtime.retraining import FINE_TUNE
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.folder import own_model, version_of
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
@@ -40,7 +40,6 @@ from ferro_learn_ros.templates.bases import Base, base_of
 from ferro_learn_ros.workflows.recording import Recording
 from ferro_learn_ros.workflows.replays import Replays, feel
 
-RESIDUALS = ("mlp", "neural_ode", "sindy", "local_linear")
 NEED_JAX = ("terrain", "autoencoder", "calibrator")
 _AIDS: Mapping[str, Callable[[Material], Lesson]] = {
     "terrain": terrain.train,
