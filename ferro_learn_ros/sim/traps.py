@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -30,7 +31,6 @@ _BEYOND = 1.5  # from the trap to the goal
 class Trap:
     """The robot is sent along x, to `goal`. It is through once its centre is past `exit`."""
 
-    kind: str
     robot_name: str
     scene: Scene
     exit: float
@@ -47,9 +47,9 @@ class Trap:
         return Goal(0.0, self.exit + _BEYOND * self.robot.scale, 0.0, 0.0)
 
 
-def trap(seed: int) -> Trap:
-    """Return a kerb for an even seed, and a ramp for an odd one. Not every one stops the robot."""
-    rng, kerb = np.random.default_rng(seed), seed % 2 == 0
+def trap(kind: Literal["kerb", "ramp"], seed: int) -> Trap:
+    """Return a robot and a place. Not every one stops it, and not every one can be passed."""
+    rng, kerb = np.random.default_rng(seed), kind == "kerb"
     name = str(rng.choice(_CLIMBERS if kerb else _CLIMBERS + _OTHERS))
     robot = (ROBOTS | BASES)[name]
     scale, rear = robot.scale, robot.wheelbase / 2
@@ -57,9 +57,9 @@ def trap(seed: int) -> Trap:
     ice = Patch(scale * _APPROACH + radius, offset, radius, rng.uniform(*_ICE_FRICTION))
     if not kerb:
         scene = Scene(slope=rng.uniform(*_SLOPE), patches=(ice,))
-        return Trap("ramp", name, scene, ice.x + radius + rear)
+        return Trap(name, scene, ice.x + radius + rear)
     height = robot.wheel_radius * rng.uniform(*_KERB_HEIGHT)
     yaw, friction = rng.uniform(*_KERB_YAW), rng.uniform(*_KERB_FRICTION)
     wall = Wall(ice.x + radius / 2, 0.0, yaw, height, _PAVEMENT, friction)
     scene = Scene(patches=(ice,), walls=(wall,))
-    return Trap("kerb", name, scene, wall.x + rear + robot.wheel_radius)
+    return Trap(name, scene, wall.x + rear + robot.wheel_radius)

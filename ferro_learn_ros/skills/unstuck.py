@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -36,11 +36,11 @@ _PUSHING_SHARE, _FEELING_TIME = 0.6, 0.2
 _POOR_GRIP = 0.3
 """Ice and wet snow give less, and any dry floor more."""
 _VEER = 0.25
-"""rad off its line at which pushing is given up: the wheels that grip are turning the robot."""
+"""rad off its line at which pushing is given up, once the grip is felt: it cannot steer."""
 _ROCKS = (0.25, 0.5, 0.75)
 """Widths by which it backs, each time that it rocks."""
-_RUN_UPS = ((0.6, 4.0), (0.8, REACH), (1.0, REACH))
-"""Each one's share of `control.unstuck_speed`, and the widths by which it backs first."""
+_RUN_UPS = (0.6, 0.8, 1.0)
+"""Each one's share of `control.unstuck_speed`."""
 _RUN_UP_ACCELERATION = 3.0
 """m/s², which a dry floor gives uphill."""
 _GRIP_TIME = 0.3
@@ -109,6 +109,9 @@ class Escape(Run):
         self.way = self._poses(0.0, min(self._length, self._ahead))
         self._began = self._slipped = self._last = moment.now
         self._along, self._dt = line.along(moment.pose), 0.0
+        self._poor = np.zeros(len(robot.wheel_names), dtype=bool)
+        """Which wheels have shown a poor grip."""
+        self._grips = [moment.base.system.index(f"grip_{i}") for i in range(len(self._poor))]
         self._steps = self._manoeuvres()
 
     def advance(self, moment: Moment) -> Reference | None:
@@ -129,6 +132,7 @@ class Escape(Run):
         if math.dist(nearest[:2], moment.pose[:2]) > _ASTRAY * self._width:
             raise SkillError("The robot slid away from where it was stuck.")
         self.progress = (now - self._began) / _LONGEST
+        self._poor |= patterns.applied(moment, "friction") * moment.model[self._grips] < _POOR_GRIP
         self._reference = next(self._steps)
         return self
 
@@ -139,33 +143,32 @@ class Escape(Run):
         return target if self._moment.base.takes_torque else replace(target, plain=True)
 
     def _manoeuvres(self) -> _Steps:
-        moment = self._moment
-        control, names = moment.settings.control, moment.settings.robot.wheel_names
-        grip = yield from self._push("push", np.ones(len(names)))
-        poor = grip < _POOR_GRIP
-        if poor.any() and not poor.all() and moment.base.takes_torque:
-            yield from self._push("drive the wheels that grip", 1.0 - poor)
-        # Speed makes up for grip. Against what stops wheels that do grip, it would only be a crash.
-        slippery = poor.mean() >= 0.5
-        if slippery:
-            for share, widths in _RUN_UPS:
-                top = min(control.unstuck_speed, moment.settings.safety.max_speed)
-                speed = max(share * top, min(control.cruise_speed, top or math.inf))
-                yield from self._back("back out", widths)
+        settings, torque = self._moment.settings, self._moment.base.takes_torque
+        cruise, names = settings.control.cruise_speed, settings.robot.wheel_names
+        top = min(settings.control.unstuck_speed or cruise, settings.safety.max_speed)
+        yield from self._push("push", np.ones(len(names)))
+        if torque and self._poor.any() and not self._poor.all():
+            yield from self._push("drive the wheels that grip", 1.0 - self._poor)
+        for rock, share in zip(_ROCKS, _RUN_UPS, strict=True):
+            if self._slippery:
+                yield from self._back("back out", REACH)
+                speed = max(share * top, min(cruise, top))
                 yield from self._move("run up", self._ahead, speed, _RUN_UP_ACCELERATION)
-        else:
-            for widths in _ROCKS:
-                yield from self._back("rock", widths)
-                yield from self._move(
-                    "rock", self._ahead, control.cruise_speed, _RUN_UP_ACCELERATION
-                )
-        yield from self._back("back out", REACH if slippery else _LEAST_ROOM)
-        spun = ", ".join(name for name, spins in zip(names, poor, strict=True) if spins)
-        cause = f"these wheels spin: {spun}" if slippery else "something is in its way"
+            else:
+                yield from self._back("rock", rock)
+                yield from self._move("rock", self._ahead, min(cruise, top), _RUN_UP_ACCELERATION)
+        yield from self._back("back out", REACH if self._slippery else _LEAST_ROOM)
+        spun = ", ".join(name for name, poor in zip(names, self._poor, strict=True) if poor)
+        cause = f"these wheels spin: {spun}" if self._slippery else "something is in its way"
         raise SkillError(f"The robot cannot get on, as {cause}.")
 
-    def _push(self, step: str, driven: Array) -> Generator[Reference, None, Array]:
-        """Turn some wheels and hold the rest. Return the least friction that each has shown."""
+    @property
+    def _slippery(self) -> bool:
+        """Whether speed may help. Against what stops wheels that grip, it would only be a crash."""
+        return bool(self._poor.mean() >= 0.5)
+
+    def _push(self, step: str, driven: Array) -> _Steps:
+        """Turn some wheels and hold the rest. One that spins shows its grip by its torque."""
         self.step, moment = step, self._moment
         settings, radius = moment.settings, patterns.applied(moment, "wheel_radius")
         speed = _PUSHING_SHARE * min(settings.control.cruise_speed, settings.safety.max_speed)
@@ -174,21 +177,18 @@ class Escape(Run):
         servo = WheelServo(patterns.applied(moment, "wheel_inertia"), settings)
         steady = Steady(Twist(0, vx, yaw_rate, vy), settings.safety, moment.base.vehicle.drive)
         # A base that takes velocity keeps its torques to itself, so a wheel that spins has none.
-        holding = radius * patterns.applied(moment, "mass") * GRAVITY / len(driven)
-        grip = np.array([patterns.applied(moment, f"grip_{i}") for i in range(len(driven))])
-        grip *= patterns.applied(moment, "friction")
+        least = _POOR_GRIP * radius * patterns.applied(moment, "mass") * GRAVITY / len(driven)
         torques, slip = np.zeros((2, len(driven)))
-        veered = self._veer
+        felt = moment.now + 3 * _FEELING_TIME
         for _ in self._while_gaining(1.0):
             moment, share = self._moment, blend(self._dt, _FEELING_TIME)
-            if self._veer > veered + _VEER:
-                break
+            if self._veer > _VEER and moment.now > felt:
+                return
             servo.update(treads / radius, moment.wheel_speeds, self._dt)
             torques += share * (np.abs(servo.torques) - torques)
             slip += share * (np.abs(moment.slip) - slip)
-            grip = np.where(slip > speed / 3, np.minimum(grip, torques / holding), grip)
+            self._poor |= (slip > speed / 3) & (torques < least)
             yield servo if moment.base.takes_torque else steady
-        return grip
 
     def _back(self, step: str, widths: float) -> _Steps:
         control, to = self._moment.settings.control, max(-widths * self._width, self._behind)
