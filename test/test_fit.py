@@ -279,7 +279,7 @@ def test_the_last_layer_follows_a_change_within_its_bound_and_survives_nan(learn
     def after(miss, start):
         for step in range(40):
             layer.add(start + step / 10, hidden, np.array([miss, 0.0]), window=3.0)
-        adapted = residual.with_last_layer(layer.weights)
+        adapted = replace(residual, last=layer.weights.reshape(residual.last.shape))
         assert (adapted.bound <= residual.bound + 1.0 + 1e-9).all()
         return (output(row, adapted.weights) - output(row, residual.weights)).full().ravel()
 

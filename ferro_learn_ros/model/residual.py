@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import casadi as ca
 import numpy as np
@@ -62,10 +62,6 @@ class Residual:
         """What no output can exceed, for any input: |yⱼ| ≤ Σᵢ|Wᵢⱼ| + |bⱼ|."""
         bound: Array = np.abs(self.last).sum(axis=0)
         return bound
-
-    def with_last_layer(self, flat: Array) -> Residual:
-        """Return a copy with another `last_layer`."""
-        return replace(self, last=flat.reshape(self.last.shape))
 
     def function(self) -> ca.Function:
         """Return (features, weights) -> output."""
