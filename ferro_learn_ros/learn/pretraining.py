@@ -38,7 +38,7 @@ def pretrain(machine: Machine, envelope: Envelope, seed: int = 0) -> Pretrained 
     if len(shares) < _FEWEST_WINDOWS / 2:
         return None
     rows, held = features(bins), len(shares) // 10
-    network = _train(rows[held:], shares[held:], rng)
+    network = train(rows[held:], shares[held:], rng)
     misses = forward(np, network.layers, rows[:held]) - shares[:held]
     return Pretrained(to_onnx(network), envelope, np.sqrt(np.mean(misses**2, axis=0)))
 
@@ -77,12 +77,13 @@ def _simulate(
     return shares[good], bins[good]
 
 
-def _train(rows: Array, shares: Array, rng: np.random.Generator) -> Network:
+def train(rows: Array, wanted: Array, rng: np.random.Generator, updates: int = _UPDATES) -> Network:
     """Fit a tanh network by Adam. It has too many weights for Gauss-Newton steps to be quick."""
     centre, spread = rows.mean(axis=0), rows.std(axis=0) + 1e-6
     inputs = ((rows - centre) / spread).astype(np.float32)
-    targets = ((shares - 0.5) * math.sqrt(12)).astype(np.float32)
-    shapes = [(a + 1, b) for a, b in pairwise((rows.shape[1], *_HIDDEN, shares.shape[1]))]
+    usual, size = wanted.mean(axis=0), wanted.std(axis=0) + 1e-6
+    targets = ((wanted - usual) / size).astype(np.float32)
+    shapes = [(a + 1, b) for a, b in pairwise((rows.shape[1], *_HIDDEN, wanted.shape[1]))]
     weights = np.concatenate([rng.normal(0, 0.7 / math.sqrt(a), a * b) for a, b in shapes])
     weights, ends = weights.astype(np.float32), np.cumsum([a * b for a, b in shapes])[:-1]
     gradient, mean, square = np.zeros((3, len(weights)), np.float32)
@@ -90,7 +91,7 @@ def _train(rows: Array, shares: Array, rng: np.random.Generator) -> Network:
         [part.reshape(shape) for part, shape in zip(np.split(flat, ends), shapes, strict=True)]
         for flat in (weights, gradient)
     )
-    for update, batch in enumerate(rng.integers(len(rows), size=(_UPDATES, _BATCH)), start=1):
+    for update, batch in enumerate(rng.integers(len(rows), size=(updates, _BATCH)), start=1):
         hidden = [inputs[batch]]
         for layer in layers[:-1]:
             hidden.append(np.tanh(hidden[-1] @ layer[:-1] + layer[-1]))
@@ -101,9 +102,9 @@ def _train(rows: Array, shares: Array, rng: np.random.Generator) -> Network:
                 back = back @ layers[index][:-1].T * (1 - hidden[index] ** 2)
         mean += 0.1 * (gradient - mean)
         square += max(0.01, 1 / update) * (gradient**2 - square)
-        rate = _LEARNING_RATE * (1 + math.cos(math.pi * update / _UPDATES)) / 2
+        rate = _LEARNING_RATE * (1 + math.cos(math.pi * update / updates)) / 2
         weights -= rate * (mean / (np.sqrt(square) + 1e-8) + _WEIGHT_DECAY * weights)
 
     first, *middle, last = ((each[:-1].astype(float), each[-1:].astype(float)) for each in layers)
     first = (first[0] / spread[:, None], first[1] - centre / spread @ first[0])
-    return Network((first, *middle, (last[0] / math.sqrt(12), last[1] / math.sqrt(12) + 0.5)))
+    return Network((first, *middle, (last[0] * size, last[1] * size + usual)))

@@ -14,6 +14,7 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.plugins import module_in
 from ferro_learn_ros.core.system_file import SystemFile
+from ferro_learn_ros.learn.first_estimate import first_estimate
 from ferro_learn_ros.learn.outcome import Job, Outcome
 from ferro_learn_ros.logs.fingerprint import contents_of_runs
 from ferro_learn_ros.logs.runs import Run, read_runs
@@ -22,7 +23,7 @@ from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.folder import check_destination, save_model
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
-from ferro_learn_ros.templates.machines import is_field, machine_of, started
+from ferro_learn_ros.templates.machines import is_field, machine_of
 from ferro_learn_ros.workflows.derived import with_derived
 
 LEARNERS = "ferro_learn_ros.learn.learners"
@@ -120,7 +121,8 @@ def fit_system(
 
     runs, findings = read_all(logs, machine)
     with naming(source):
-        machine = started(file, machine, runs)
+        first = first_estimate(file, machine, runs)
+        machine = first.machine
         if isinstance(machine, ContactMachine):
             from ferro_learn_ros.learn.contact.fit import fit_contact
 
@@ -134,7 +136,7 @@ def fit_system(
         else:
             from ferro_learn_ros.learn.identify import identify
 
-            outcome = with_derived(machine, identify(machine, runs, job))
+            outcome = first.told(with_derived(machine, identify(machine, runs, job)))
     outcome = replace(outcome, findings=[*findings, *outcome.findings])
     seen = [each.fingerprint for each in contents_of_runs(runs)]
     duration = sum(run.duration for run in runs)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.shooting.samples import Indices, Samples
+from ferro_learn_ros.model.codegen import build_library, load_library
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.machine import Machine
 
@@ -16,6 +17,11 @@ _CHUNK = 256
 """Rows a call: enough to hide the call's cost, and few enough to stay in the cache."""
 _HEAVY = 1000
 """Operations a row, from which padding a chunk costs more than calling more often."""
+_COMPILING_ROWS, _COMPILING_WORK = 60_000, 4e8
+"""Rows, and operations, that take as long to interpret as to compile: over a second. Machine code
+is then some six times quicker."""
+_LARGEST = 30_000
+"""Operations a row, beyond which the compiler's time and memory grow too fast."""
 _MOST_PARTS = 512
 """Into which an interval is split."""
 _STABLE = 2.0
@@ -41,6 +47,10 @@ class Batched:
         self.operations: int = self._functions[1].n_instructions()
         """Of one row with its slopes."""
         self._kernels: dict[tuple[bool, int], Kernel] = {}
+        self._until_compiled = [
+            max(_COMPILING_ROWS, _COMPILING_WORK / (size + 1)) if size < _LARGEST else math.inf
+            for size in (each.n_instructions() for each in self._functions)
+        ]
 
     def __call__(self, states: Array, inputs: Array, values: Array) -> Array:
         return self._evaluate(np.hstack([states, inputs, values]), slopes=False)
@@ -55,6 +65,11 @@ class Batched:
         return both[:, : self._shape[0]], slopes
 
     def _evaluate(self, rows: Array, *, slopes: bool) -> Array:
+        self._until_compiled[slopes] -= len(rows)
+        if self._until_compiled[slopes] < 0:
+            self._until_compiled[slopes] = math.inf
+            if library := build_library(self._functions[slopes], warn=False):
+                self._functions[slopes], self._kernels = load_library(library), {}
         function = self._functions[slopes]
         size = _CHUNK if len(rows) > _CHUNK // 4 and self.operations < _HEAVY else _CHUNK // 16
         if (slopes, size) not in self._kernels:

@@ -1,13 +1,14 @@
 """The machines that `template:` names: one module each, here or in another package.
 
 A template has `build(file) -> Machine`, and `example(seed) -> Example`. One for a field has
-`expand(file) -> SystemFile` in place of `build`. It may add `first_guess(file, machine, runs)`.
+`expand(file) -> SystemFile` in place of `build`. One that is written as inverse dynamics also has
+`mechanism(file)`, from which a fit gets its first estimate.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -15,7 +16,6 @@ from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.plugins import module_in, names_in
 from ferro_learn_ros.core.system_file import SystemFile, system_file_from
-from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.contact.declared import declared
 from ferro_learn_ros.model.machine import Machine, build_machine
 
@@ -57,15 +57,6 @@ def machine_of(file: SystemFile) -> Machine:
         raise InputError("this system is a field, which can be fitted but has no rollout.")
     machine: Machine = template(file.template).build(file) if file.template else build_machine(file)
     return declared(machine) if file.contact else machine
-
-
-def started(file: SystemFile, machine: Machine, runs: Sequence[Run]) -> Machine:
-    """Return the machine with its template's first guess for these runs, if that makes one."""
-    if not file.template or not hasattr(module := template(file.template), "first_guess"):
-        return machine
-    guesses = zip(machine.system.parameters, module.first_guess(file, machine, runs), strict=True)
-    parameters = tuple(replace(each, value=float(value)) for each, value in guesses)
-    return replace(machine, system=replace(machine.system, parameters=parameters))
 
 
 def filled(file: SystemFile, defaults: Mapping[str, Any]) -> SystemFile:

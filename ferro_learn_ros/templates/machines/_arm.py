@@ -14,8 +14,9 @@ from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.templates.machines import Example
 from ferro_learn_ros.templates.machines._examples import logged, tones
 
+Link = tuple[str, str, float, str, float]
+"""Axis, offset from the parent, mass, centre of mass, effort limit."""
 _LINKS = (
-    # Axis, offset from the parent, mass, centre of mass, effort limit.
     ("0 0 1", "0 0 0.15", 4.0, "0.01 0.03 0.12", 80),
     ("0 1 0", "0 0.05 0.2", 3.5, "0.02 -0.02 0.17", 80),
     ("1 0 0", "0.06 0 0.33", 3.0, "-0.03 0.02 0.1", 50),
@@ -25,16 +26,16 @@ _LINKS = (
     ("0 0 1", "0.07 0 0.09", 1.0, "0.02 0.03 0.06", 20),
 )
 _PIECE = """
-  <link name="link{i}">
+  <link name="{link}">
     <inertial>
       <origin xyz="{centre}" rpy="0.2 -0.3 0.4"/>
       <mass value="{mass}"/>
       <inertia ixx="{0:.4g}" iyy="{1:.4g}" izz="{2:.4g}" ixy="0" ixz="0" iyz="0"/>
     </inertial>
   </link>
-  <joint name="joint{i}" type="revolute">
-    <parent link="link{above}"/>
-    <child link="link{i}"/>
+  <joint name="{joint}" type="revolute">
+    <parent link="{above}"/>
+    <child link="{link}"/>
     <origin xyz="{offset}"/>
     <axis xyz="{axis}"/>
     <limit lower="-3" upper="3" effort="{effort}" velocity="5"/>
@@ -44,16 +45,16 @@ _BANDWIDTH = 15.0
 """rad/s, of the controller."""
 
 
-def arm_example(
-    build: Callable[[SystemFile], Machine], seed: int, joints: int, fit: Sequence[str]
-) -> Example:
-    """Return 10 s at 100 Hz of an arm that differs from its URDF by up to 30% in all of `fit`."""
-    rng = np.random.default_rng(seed)
+def urdf_of(links: Sequence[Link], size: float = 1.0, names: Sequence[str] = ()) -> str:
+    """Return a serial arm. Its links are about `size` times 0.3 m long."""
+    numbers = range(1, len(links) + 1)
+    bodies = ["link0", *(names or (f"link{i}" for i in numbers))]
     pieces = [
         _PIECE.format(
-            *mass * np.array([0.012, 0.01, 0.005]),
-            i=i,
-            above=i - 1,
+            *mass * size**2 * np.array([0.012, 0.01, 0.005]),
+            link=bodies[i],
+            above=bodies[i - 1],
+            joint=f"{bodies[i]}_joint" if names else f"joint{i}",
             axis=axis,
             offset=offset,
             mass=mass,
@@ -61,9 +62,17 @@ def arm_example(
             effort=effort,
             loss=effort / 80,
         )
-        for i, (axis, offset, mass, centre, effort) in enumerate(_LINKS[:joints], start=1)
+        for i, (axis, offset, mass, centre, effort) in zip(numbers, links, strict=True)
     ]
-    urdf = f'<robot name="arm">\n  <link name="link0"/>{"".join(pieces)}\n</robot>\n'
+    return f'<robot name="arm">\n  <link name="link0"/>{"".join(pieces)}\n</robot>\n'
+
+
+def arm_example(
+    build: Callable[[SystemFile], Machine], seed: int, joints: int, fit: Sequence[str]
+) -> Example:
+    """Return 10 s at 100 Hz of an arm that differs from its URDF by up to 30% in all of `fit`."""
+    rng = np.random.default_rng(seed)
+    urdf = urdf_of(_LINKS[:joints])
     file = {"template": "chain", "urdf": urdf, "options": {"fit": list(fit)}, "hold": True}
     machine = build(system_file_from(file))
     truth = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -16,7 +16,6 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.system_file import Section, SystemFile
 from ferro_learn_ros.core.urdf import Link, links_of, number
-from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.templates.machines import Example
 from ferro_learn_ros.templates.machines._bodies import (
@@ -29,7 +28,12 @@ from ferro_learn_ros.templates.machines._bodies import (
     unknown,
     wrench,
 )
-from ferro_learn_ros.templates.machines._mechanics import Mechanism
+from ferro_learn_ros.templates.machines._mechanics import Mechanism, vector
+
+Load = Callable[[Mapping[str, ca.SX], ca.SX, ca.SX], ca.SX]
+"""(every name's value, the tip's position, its velocity) -> its force, in the base's frame."""
+TIP = ("tip_x", "tip_y", "tip_z")
+"""The constants that place a load, in the last link's frame."""
 
 _MOST_JOINTS = 30
 _FRICTION_SPEED = 0.05
@@ -94,11 +98,7 @@ class _Body:
 
 
 def build(file: SystemFile) -> Machine:
-    return _mechanism(file).machine()
-
-
-def first_guess(file: SystemFile, machine: Machine, runs: Sequence[Run]) -> Array:
-    return _mechanism(file).first_guess(machine, runs)
+    return mechanism(file).machine()
 
 
 def example(seed: int) -> Example:
@@ -108,15 +108,20 @@ def example(seed: int) -> Example:
     return arm_example(build, seed, joints=3, fit=["mass", "friction"])
 
 
-def _mechanism(file: SystemFile) -> Mechanism:
+def mechanism(
+    file: SystemFile, more: Mapping[str, Any] | None = None, load: Load | None = None
+) -> Mechanism:
+    """Return it. A template that builds on this one adds keys, and a load on the last link."""
     if not file.urdf:
-        raise InputError("urdf: the template chain needs one. Add 'urdf: FILE'.")
+        raise InputError(f"urdf: the template {file.template} needs one. Add 'urdf: FILE'.")
     with links_of(file.urdf, "urdf") as links:
         bodies = _bodies(links)
         reach = max(float(np.linalg.norm(link.position)) for link in links) + 0.1
         total = sum(body.mass for body in bodies)
         unknowns = [_unknowns(body, bodies, total, reach) for body in bodies]
-    fitted = {name for group in file.section("options", _Options).fit for name in _GROUPS[group]}
+    more = more or {}
+    options = file.model_copy(update={"options": more.get("options", {}) | file.options})
+    fitted = {name for group in options.section("options", _Options).fit for name in _GROUPS[group]}
     parameters, constants = {}, {"g": GRAVITY, "friction_speed": _FRICTION_SPEED}
     definitions: dict[str, str] = {}
     for body, (of_link, of_joint) in zip(bodies, unknowns, strict=True):
@@ -138,11 +143,11 @@ def _mechanism(file: SystemFile) -> Mechanism:
         "states": (*positions, *velocities),
         "units": positions | velocities | dict.fromkeys(definitions, "kg*m**2"),
         "angles": [body.joint for body in bodies if body.link.joint_type == "continuous"],
-        "parameters": parameters,
-        "constants": constants,
+        "parameters": parameters | more.get("parameters", {}),
+        "constants": constants | more.get("constants", {}),
         "definitions": definitions,
     }
-    return Mechanism.of(file, defaults, efforts, partial(_laws, bodies))
+    return Mechanism.of(file, defaults, efforts, partial(_laws, bodies, load))
 
 
 def _bodies(links: Sequence[Link]) -> list[_Body]:
@@ -210,7 +215,9 @@ def _unknowns(
     return link | geometry("", centre, covariance, size), drive
 
 
-def _laws(bodies: Sequence[_Body], names: Mapping[str, ca.SX], rates: ca.SX) -> tuple[ca.SX, ca.SX]:
+def _laws(
+    bodies: Sequence[_Body], load: Load | None, names: Mapping[str, ca.SX], rates: ca.SX
+) -> tuple[ca.SX, ca.SX]:
     """Return the inverse dynamics by the recursive Newton-Euler method, each body in its frame."""
     still = ca.SX.zeros(3)
     motions: dict[_Body | None, Any] = {None: (still, still, ca.vertcat(0, 0, names["g"]))}
@@ -246,6 +253,15 @@ def _laws(bodies: Sequence[_Body], names: Mapping[str, ca.SX], rates: ca.SX) -> 
             force, (above_force, above_torque) = rotation @ force, loads[body.parent]
             torque = rotation @ torque + ca.cross(offset, force)
             loads[body.parent] = above_force + force, above_torque + torque
+    if load:
+        angles, velocities = vector(names, (body.joint for body in bodies)), ca.vertcat(*speeds)
+        tip = vector(names, TIP)
+        carrier: _Body | None = bodies[-1]
+        while carrier:
+            offset, rotation, _ = places[carrier]
+            tip, carrier = offset + rotation @ tip, carrier.parent
+        lever = ca.jacobian(tip, angles)
+        efforts -= lever.T @ load(names, tip, lever @ velocities)
     return ca.vertcat(*speeds), efforts
 
 

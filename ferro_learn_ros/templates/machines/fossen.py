@@ -6,21 +6,18 @@ Frames follow REP 103: z points up, where the marine literature has it down.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.system_file import SystemFile, system_file_from
-from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.templates.machines import Example
 from ferro_learn_ros.templates.machines._bodies import turn, unknown
 from ferro_learn_ros.templates.machines._examples import logged, tones
-from ferro_learn_ros.templates.machines._mechanics import TWIST, WRENCH, Mechanism
+from ferro_learn_ros.templates.machines._mechanics import TWIST, WRENCH, Mechanism, required
 
 _POSE = {"x": "m", "y": "m", "z": "m", "roll": "rad", "pitch": "rad", "yaw": "rad"}
 _DRY = dict(zip(TWIST, ("mass", "mass", "mass", "ixx", "iyy", "izz"), strict=True))
@@ -34,11 +31,7 @@ _COEFFICIENTS = {
 
 
 def build(file: SystemFile) -> Machine:
-    return _mechanism(file).machine()
-
-
-def first_guess(file: SystemFile, machine: Machine, runs: Sequence[Run]) -> Array:
-    return _mechanism(file).first_guess(machine, runs)
+    return mechanism(file).machine()
 
 
 def example(seed: int) -> Example:
@@ -61,13 +54,12 @@ def example(seed: int) -> Example:
     return Example(file, log, truth)
 
 
-def _mechanism(file: SystemFile) -> Mechanism:
-    dry = {name: each.start for name, each in file.parameters.items()} | file.constants
-    if missing := [name for name in _DRY.values() if dry.get(name, 0) <= 0]:
-        raise InputError(
-            f"constants: give {missing[0]} a value above zero. Motion shows only the sum of the "
-            "vessel's own inertia and the added mass, so mass, ixx, iyy and izz must be known."
-        )
+def mechanism(file: SystemFile) -> Mechanism:
+    reason = (
+        "Motion shows only the sum of the vessel's own inertia and the added mass, so mass, ixx, "
+        "iyy and izz must be known."
+    )
+    dry = dict(zip(_DRY.values(), required(file, reason, *_DRY.values()), strict=True))
     parameters = {
         f"{kind}_{axis}": unknown(
             dry[own] / 2, 0, most * dry[own], along if own == "mass" else about

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.system_file import SystemFile, system_file_from
-from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.templates.machines import Example
 from ferro_learn_ros.templates.machines._bodies import geometry, moments, unknown, wrench
@@ -19,7 +18,7 @@ from ferro_learn_ros.templates.machines._mechanics import TWIST, WRENCH, Mechani
 
 _ATTITUDE = ("qw", "qx", "qy", "qz")
 _PLACE = {"x": "m", "y": "m", "z": "m"}
-_DEFAULTS = {
+DEFAULTS: dict[str, Any] = {
     "states": (*_PLACE, *_ATTITUDE, *TWIST),
     "units": _PLACE | TWIST | dict.fromkeys(moments(""), "kg*m**2"),
     "parameters": {
@@ -32,11 +31,11 @@ _DEFAULTS = {
 
 
 def build(file: SystemFile) -> Machine:
-    return Mechanism.of(file, _DEFAULTS, WRENCH, _laws).machine()
+    return mechanism(file).machine()
 
 
-def first_guess(file: SystemFile, machine: Machine, runs: Sequence[Run]) -> Array:
-    return Mechanism.of(file, _DEFAULTS, WRENCH, _laws).first_guess(machine, runs)
+def mechanism(file: SystemFile) -> Mechanism:
+    return Mechanism.of(file, DEFAULTS, WRENCH, laws)
 
 
 def example(seed: int) -> Example:
@@ -54,7 +53,7 @@ def example(seed: int) -> Example:
     )
 
 
-def _laws(names: Mapping[str, ca.SX], rates: ca.SX) -> tuple[ca.SX, ca.SX]:
+def laws(names: Mapping[str, ca.SX], rates: ca.SX) -> tuple[ca.SX, ca.SX]:
     attitude, twist = (ca.vertcat(*(names[name] for name in keys)) for keys in (_ATTITUDE, TWIST))
     scalar, vector, velocity, spin = attitude[0], attitude[1:], twist[:3], twist[3:]
     # This is a rotation whatever the quaternion's length, which noise and integration disturb.

@@ -1,0 +1,61 @@
+"""Trains the class models anew, in NumPy alone, and writes them where the package reads them."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.estimate.classes import FARTHEST, FOLDER, KINDS, Evidence
+from ferro_learn_ros.learn.classes import mechanisms, wheeled
+from ferro_learn_ros.learn.pretraining import train
+from ferro_learn_ros.model.network import Network, forward
+from ferro_learn_ros.model.onnx_network import to_onnx
+
+_RUNS, _UPDATES_A_RUN = 1600, 3
+_HELD_OUT = 0.1
+"""The share of the rows that is kept from training. They are the last, so of other machines."""
+
+
+def lessons(name: str, runs: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return the features of each parameter in simulated runs, and its error in its doubt."""
+    rows, errors = [], []
+    trials = wheeled.trials(rng) if name == "wheeled" else mechanisms.trials(name, rng)
+    for balance, found, truth in islice(trials, runs):
+        evidence = Evidence(name, balance, found)
+        error = ((truth - balance.guess) / balance.doubt - found.place) / evidence.std
+        rows.append(evidence.features()[evidence.known])
+        errors.append(np.clip(error, -FARTHEST, FARTHEST)[evidence.known, None])
+    return np.concatenate(rows), np.concatenate(errors)
+
+
+def trained(name: str, runs: int = _RUNS) -> tuple[Network, float]:
+    """Return a class's network, and the share of the held-out error that it leaves."""
+    rng = np.random.default_rng(0)
+    rows, errors = lessons(name, runs, rng)
+    held = round((1 - _HELD_OUT) * len(rows))
+    network = train(rows[:held], errors[:held], rng, _UPDATES_A_RUN * runs)
+    left = errors[held:] - forward(np, network.layers, rows[held:])
+    return network, float(np.abs(left).sum() / np.abs(errors[held:]).sum())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m ferro_learn_ros.learn.classes", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(KINDS), default=list(KINDS))
+    parser.add_argument("--out", type=Path, default=FOLDER, help="an existing folder")
+    options = parser.parse_args()
+    if not options.out.is_dir():
+        parser.error(f"--out: {options.out} is no folder")
+    for name in options.only:
+        network, left = trained(name)
+        write_whole(options.out / f"{name}.onnx", to_onnx(network))
+        sys.stdout.write(f"{name}: leaves {left:.0%} of the balance's error on held-out runs\n")
+
+
+if __name__ == "__main__":
+    main()
