@@ -13,10 +13,11 @@ import pinocchio as pin
 from scipy.linalg import qr
 
 from ferro_learn_ros.core.system_file import system_file_from
+from ferro_learn_ros.learn.first_estimate import first_estimate
 from ferro_learn_ros.learn.identify import identify
 from ferro_learn_ros.learn.outcome import Job
 from ferro_learn_ros.logs.runs import Run
-from ferro_learn_ros.templates.machines import chain, fossen, machine_of, started
+from ferro_learn_ros.templates.machines import chain, fossen, machine_of
 from ferro_learn_ros.templates.machines._arm import arm_example
 from ferro_learn_ros.templates.machines._examples import tones
 
@@ -29,7 +30,7 @@ def fitted(keys: dict, time_: np.ndarray, inputs: np.ndarray, measured: np.ndarr
         system_file_from(keys),
         [Run("", time_, inputs, measured)],
     )
-    outcome = identify(started(file, machine_of(file), runs), runs, Job())
+    outcome = identify(first_estimate(file, machine_of(file), runs).machine, runs, Job())
     known = sum(each.identified for each in outcome.parameters.values())
     print(
         f"  converged: {outcome.converged}; {known} of {len(outcome.parameters)} identified; "

@@ -12,9 +12,10 @@ from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.physics import rotation
 from ferro_learn_ros.core.system_file import system_file_from
+from ferro_learn_ros.learn.first_estimate import first_estimate
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import namespace
-from ferro_learn_ros.templates.machines import machine_of, started, template
+from ferro_learn_ros.templates.machines import machine_of, template
 
 INERTIAL = """<inertial><origin xyz="0.1 -0.05 0.2" rpy="0.3 0.2 -0.5"/><mass value="{}"/>
 <inertia ixx="0.03" iyy="0.04" izz="0.02" ixy="0.002" ixz="-0.003" iyz="0.001"/></inertial>"""
@@ -123,7 +124,12 @@ def test_an_effort_may_be_an_expression_of_other_inputs():
 
 @pytest.mark.parametrize(
     ("name", "rows", "within"),
-    [("rigid_body", 150, 0.02), ("fossen", 500, 0.05), ("chain", 200, 0.02)],
+    [
+        ("rigid_body", 150, 0.02),
+        ("fossen", 500, 0.05),
+        ("chain", 200, 0.02),
+        ("soft_arm", 200, 0.02),
+    ],
 )
 def test_an_example_gives_its_parameters_back(tmp_path, name, rows, within):
     written = command("init", "--template", name, "--out", tmp_path)
@@ -144,7 +150,8 @@ def test_an_arm_is_guessed_from_its_angles_alone():
         np.transpose([log[n] for n in names]) for names in (machine.file.inputs, machine.measured)
     )
     measured[:, 3:] = np.nan
-    guess = started(file, machine, [Run("", log["time"], inputs, measured)]).system.values()
+    runs = [Run("", log["time"], inputs, measured)]
+    guess = first_estimate(file, machine, runs).machine.system.values()
     assert guess == pytest.approx(machine.system.values(example.truth), rel=0.06)
 
 
