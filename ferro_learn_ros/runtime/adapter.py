@@ -18,6 +18,7 @@ from ferro_learn_ros.estimate.residual import LastLayer, Referee
 from ferro_learn_ros.estimate.response import ResponseCalibration
 from ferro_learn_ros.estimate.samples import POINTS, Stretch, Stretcher
 from ferro_learn_ros.estimate.surroundings import FAMILIAR, Familiarity, Recogniser, TerrainMemory
+from ferro_learn_ros.estimate.warm_start import WarmStart
 from ferro_learn_ros.estimate.weighting import weighed
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.residual import Residual
@@ -134,6 +135,7 @@ class _Physics:
         self._system, self._residual = base.system, base.vehicle.residual
         self._dynamics, self._weights = DynamicCalibration(base.vehicle), weights
         self._response = None if base.takes_torque else ResponseCalibration(base)
+        self._warm = None if self._response else WarmStart(base.vehicle, self._dynamics.calibrator)
         self._meter = meter_of(base) if self._residual else None
         # A residual is judged from the commands. Without one, the wheels tell more of the physics.
         self._plant = base if self._meter else base.vehicle
@@ -176,6 +178,8 @@ class _Physics:
         explained = self._explained(acting, values, adapt)
         # Only a base that takes torque has the residual in its torques.
         pushed = stretch if self._response else explained
+        if self._warm:
+            self._warm.add(pushed)
         if segment := self._dynamics.segment(pushed, values):
             segment = weighed(segment, pushed, self._weights)
             self._dynamics.calibrator.add(segment, adapt.window, adapt.memory)
