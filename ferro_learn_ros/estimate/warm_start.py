@@ -29,7 +29,7 @@ _LEAST_SPEED = 0.05
 _SHOWN = 0.25
 """Of a value: the most that a reading may be in doubt."""
 _FAR = 1.4
-"""A robot file is far off if two readings in a row differ by this factor, beyond their doubt."""
+"""A robot file's mass is far off if two readings in a row differ by this factor, beyond their doubt."""
 
 
 def balance_of(vehicle: Vehicle) -> Balance:
@@ -71,8 +71,8 @@ class WarmStart:
         self._pieces: list[Array] = []
         self._count, self._unbroken = 0, False
         self._moved = dict.fromkeys(_READ, 0.0)
-        self._side = dict.fromkeys(_READ, 0)
-        """Whether the last reading was far above the file's value, 1, or far below it, -1."""
+        self._side = 0
+        """Whether the last reading was far above the file's mass, 1, or far below it, -1."""
 
     def add(self, stretch: Stretch) -> None:
         """Take a stretch, before the calibrator does."""
@@ -99,11 +99,14 @@ class WarmStart:
         return {name: (float(values[i]), float(stds[i])) for i, name in enumerate(_READ)}
 
     def _move_guesses(self) -> None:
-        for index, (name, (value, std)) in enumerate(self.read().items()):
-            guess, before = float(self._balance.guess[index]), self._side[name]
-            side = (value - 2 * std > _FAR * guess) - (value + 2 * std < guess / _FAR)
-            self._side[name] = side
-            # Once a guess has moved, it follows every sure reading, and so back from a wrong one.
-            if std < _SHOWN * value and (side * before > 0 or self._moved[name]):
-                self._calibrator.move_guess(name, value - guess - self._moved[name])
-                self._moved[name] = value - guess
+        if not (readings := self.read()):
+            return
+        guesses = dict(zip(_READ, self._balance.guess.tolist(), strict=False))
+        (mass, std), stated, before = readings["mass"], guesses["mass"], self._side
+        self._side = (mass - 2 * std > _FAR * stated) - (mass + 2 * std < stated / _FAR)
+        # Once a guess has moved, it follows every sure reading, and so back from a wrong one.
+        if self._side * before > 0 or self._moved["mass"]:
+            for name, (value, doubt) in readings.items():
+                if doubt < _SHOWN * value:
+                    self._calibrator.move_guess(name, value - guesses[name] - self._moved[name])
+                    self._moved[name] = value - guesses[name]
