@@ -116,7 +116,7 @@ def attempt(scene: Trap, seed: int) -> Attempt:
     loop = Loop(scene.robot.settings({"control.unstuck_speed": RUN_UP}))
     loop.arm()
     loop.observe(scene.goal)
-    result, stillness, best, since = Attempt(), Stillness(), 0.0, 0.0
+    result, best, since = Attempt(), 0.0, 0.0
     for decision, truth in ticks(loop, Simulation(scene.robot, scene.scene, seed=seed)):
         escaping, _, step = decision.reason.partition("getting unstuck: ")
         if step and not escaping and result.steps[-1:] != [step]:
@@ -131,7 +131,7 @@ def attempt(scene: Trap, seed: int) -> Attempt:
             result.seconds = truth.time - then.time
             result.strayed = max(result.strayed, math.hypot(truth.x - then.x, truth.y - then.y))
         result.through, result.reason = truth.x > scene.exit and not step, decision.reason
-        over = result.seconds > 180 or stillness.lasts(truth)
+        over = truth.time > 180
         if result.through or decision.mode == "stopped" or over:
             break
     return result

@@ -12,7 +12,6 @@ from ferro_learn_ros.control.routes import cruising
 from ferro_learn_ros.control.servo import WheelServo
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
-from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.skills import patterns
 from ferro_learn_ros.skills.following import Following
 from ferro_learn_ros.skills.running import Moment, Run, Skill, SkillError
@@ -47,7 +46,7 @@ class Move(Following):
     def __init__(
         self, poses: Array, moment: Moment, duration: float | None = None, *, settles: bool = True
     ) -> None:
-        super().__init__(Timed(_times(poses, moment.settings, duration), poses), moment)
+        super().__init__(Timed(_times(poses, moment, duration), poses), moment)
         self._frame, self._settles = moment.crumbs.frame, settles
 
     def advance(self, moment: Moment) -> Reference | None:
@@ -114,7 +113,7 @@ class _Turning(Run):
         self.way, self._angles = way, angles
         tread = np.abs(angles).max() * moment.settings.robot.wheel_radius
         self._shares = np.linspace(0, 1, len(way))
-        self._times = _times(np.outer(self._shares, [tread, 0, 0]), moment.settings, duration)
+        self._times = _times(np.outer(self._shares, [tread, 0, 0]), moment, duration)
         self._servo = WheelServo(patterns.applied(moment, "wheel_inertia"), moment.settings)
         self._turned, self._elapsed, self._last = np.zeros(len(angles)), 0.0, moment.now
 
@@ -164,10 +163,9 @@ def _way(twist: Array, moment: Moment) -> Array:
     return patterns.sweep(moment.pose, twist, lever)
 
 
-def _times(poses: Array, settings: Settings, duration: float | None) -> Array:
-    times = np.append(
-        0.0, np.cumsum(cruising(poses, settings.robot.wheel_separation / 2, settings))
-    )
+def _times(poses: Array, moment: Moment, duration: float | None) -> Array:
+    lever = patterns.applied(moment, "wheel_separation") / 2  # Tyres that scrub must run further.
+    times = np.append(0.0, np.cumsum(cruising(poses, lever, moment.settings)))
     if duration is not None and duration < times[-1]:
         raise InputError(
             f"At control.cruise_speed this takes {times[-1]:.2f} s. Give it longer, or raise that."

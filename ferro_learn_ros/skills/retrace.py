@@ -11,6 +11,7 @@ from ferro_learn_ros.control import routes
 from ferro_learn_ros.control.references import Reference
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
+from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.skills.blocks import Move, lever_of, takes_only
 from ferro_learn_ros.skills.breadcrumbs import SPACING
 from ferro_learn_ros.skills.running import Moment, Run
@@ -18,6 +19,8 @@ from ferro_learn_ros.skills.running import Moment, Run
 _CORNER = 0.7
 """rad by which the wheels' pattern changes where the robot must stop. A right angle that falls
 between two crumbs shows as two bends of 0.79."""
+_FACING, _LONGEST_PAUSE = 0.04, 2.0
+"""rad within which it must face the next leg, and the s for which that is awaited."""
 
 
 class Retrace:
@@ -57,6 +60,7 @@ class Retracing(Run):
         self._legs = pairwise([0, *corners.tolist(), len(way) - 1])
         self._first = self._last = 0
         self._move: Move | None = None
+        self._moved = moment.now
 
     def advance(self, moment: Moment) -> Reference | None:
         """Follow the leg in hand. Each is timed when its turn comes, which keeps ticks short."""
@@ -64,7 +68,7 @@ class Retracing(Run):
         if crumbs.frame is not self._frame:
             self.way = crumbs.frame.to_world(self._frame.to_ground(self.way))
             self._frame = crumbs.frame
-        while not (self._move and (reference := self._move.advance(moment))):
+        while not (self._move and (reference := self._follow(self._move, moment))):
             crumbs.pick_up(self._newest + 1 - self._last)
             if (leg := next(self._legs, None)) is None:
                 return None
@@ -76,3 +80,13 @@ class Retracing(Run):
         done = self._first + self._move.progress * (self._last - self._first)
         self.progress = done / (len(self.way) - 1)
         return reference
+
+    def _follow(self, move: Move, moment: Moment) -> Reference | None:
+        """Hold a leg's end until a base that lags has turned, or it would set off askew."""
+        if reference := move.advance(moment):
+            self._moved = moment.now
+            return reference
+        askew = abs(wrap(moment.pose[2] - move.way[-1, 2])) > _FACING
+        may_turn = not moment.base.vehicle.drive.turning_radius and self._last < len(self.way) - 1
+        waits = askew and may_turn and moment.now - self._moved < _LONGEST_PAUSE
+        return move.clock if waits else None

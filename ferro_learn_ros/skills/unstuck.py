@@ -15,10 +15,11 @@ from ferro_learn_ros.control.servo import WheelServo
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill, Twist
 from ferro_learn_ros.core.names import Regime
-from ferro_learn_ros.core.physics import GRAVITY, blend, wrap
+from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.skills import patterns
 from ferro_learn_ros.skills.blocks import Move, lever_of, takes_only
 from ferro_learn_ros.skills.breadcrumbs import SPACING
+from ferro_learn_ros.skills.grip import Grip
 from ferro_learn_ros.skills.running import Moment, Run, SkillError
 
 REACH = 6.0
@@ -31,10 +32,8 @@ _LONGEST = 60.0
 """s for everything."""
 HEADWAY, _PATIENCE = 0.03, 1.0
 """m that a manoeuvre must gain in that many s, or it has failed."""
-_PUSHING_SHARE, _FEELING_TIME = 0.6, 0.2
-"""Of the cruise speed, at which wheels are turned to push; and s over which grip is averaged."""
-_POOR_GRIP = 0.3
-"""Ice and wet snow give less, and any dry floor more."""
+_PUSHING_SHARE, _FEELING_TIME = 0.6, 0.6
+"""Of the cruise speed, at which wheels are turned to push; and s that show their grip."""
 _VEER = 0.25
 """rad off its line at which pushing is given up, once the grip is felt: it cannot steer."""
 _ROCKS = (0.25, 0.5, 0.75)
@@ -109,9 +108,7 @@ class Escape(Run):
         self.way = self._poses(0.0, min(self._length, self._ahead))
         self._began = self._slipped = self._last = moment.now
         self._along, self._dt = line.along(moment.pose), 0.0
-        self._poor = np.zeros(len(robot.wheel_names), dtype=bool)
-        """Which wheels have shown a poor grip."""
-        self._grips = [moment.base.system.index(f"grip_{i}") for i in range(len(self._poor))]
+        self._grip = Grip(moment)
         self._steps = self._manoeuvres()
 
     def advance(self, moment: Moment) -> Reference | None:
@@ -132,8 +129,9 @@ class Escape(Run):
         if math.dist(nearest[:2], moment.pose[:2]) > _ASTRAY * self._width:
             raise SkillError("The robot slid away from where it was stuck.")
         self.progress = (now - self._began) / _LONGEST
-        self._poor |= patterns.applied(moment, "friction") * moment.model[self._grips] < _POOR_GRIP
-        self._reference = next(self._steps)
+        self._reference = reference = next(self._steps)
+        torques = reference.torques if isinstance(reference, WheelServo) else None
+        self._grip.note(moment, self._dt, torques)
         return self
 
     def target(self, times: Array, pose: Array) -> Target:
@@ -147,28 +145,23 @@ class Escape(Run):
         cruise, names = settings.control.cruise_speed, settings.robot.wheel_names
         top = min(settings.control.unstuck_speed or cruise, settings.safety.max_speed)
         yield from self._push("push", np.ones(len(names)))
-        if torque and self._poor.any() and not self._poor.all():
-            yield from self._push("drive the wheels that grip", 1.0 - self._poor)
+        if torque and self._grip.poor.any() and not self._grip.poor.all():
+            yield from self._push("drive the wheels that grip", 1.0 - self._grip.poor)
         for rock, share in zip(_ROCKS, _RUN_UPS, strict=True):
-            if self._slippery:
+            if self._grip.slippery:
                 yield from self._back("back out", REACH)
                 speed = max(share * top, min(cruise, top))
                 yield from self._move("run up", self._ahead, speed, _RUN_UP_ACCELERATION)
             else:
                 yield from self._back("rock", rock)
                 yield from self._move("rock", self._ahead, min(cruise, top), _RUN_UP_ACCELERATION)
-        yield from self._back("back out", REACH if self._slippery else _LEAST_ROOM)
-        spun = ", ".join(name for name, poor in zip(names, self._poor, strict=True) if poor)
-        cause = f"these wheels spin: {spun}" if self._slippery else "something is in its way"
+        yield from self._back("back out", REACH if self._grip.slippery else _LEAST_ROOM)
+        spun = ", ".join(name for name, poor in zip(names, self._grip.poor, strict=True) if poor)
+        cause = f"these wheels spin: {spun}" if self._grip.slippery else "something is in its way"
         raise SkillError(f"The robot cannot get on, as {cause}.")
 
-    @property
-    def _slippery(self) -> bool:
-        """Whether speed may help. Against what stops wheels that grip, it would only be a crash."""
-        return bool(self._poor.mean() >= 0.5)
-
     def _push(self, step: str, driven: Array) -> _Steps:
-        """Turn some wheels and hold the rest. One that spins shows its grip by its torque."""
+        """Turn some wheels and hold the rest."""
         self.step, moment = step, self._moment
         settings, radius = moment.settings, patterns.applied(moment, "wheel_radius")
         speed = _PUSHING_SHARE * min(settings.control.cruise_speed, settings.safety.max_speed)
@@ -176,18 +169,11 @@ class Escape(Run):
         treads = driven * (patterns.tread_map(moment) @ twist)
         servo = WheelServo(patterns.applied(moment, "wheel_inertia"), settings)
         steady = Steady(Twist(0, vx, yaw_rate, vy), settings.safety, moment.base.vehicle.drive)
-        # A base that takes velocity keeps its torques to itself, so a wheel that spins has none.
-        least = _POOR_GRIP * radius * patterns.applied(moment, "mass") * GRAVITY / len(driven)
-        torques, slip = np.zeros((2, len(driven)))
-        felt = moment.now + 3 * _FEELING_TIME
+        felt = moment.now + _FEELING_TIME
         for _ in self._while_gaining(1.0):
-            moment, share = self._moment, blend(self._dt, _FEELING_TIME)
-            if self._veer > _VEER and moment.now > felt:
+            if self._veer > _VEER and self._moment.now > felt:
                 return
-            servo.update(treads / radius, moment.wheel_speeds, self._dt)
-            torques += share * (np.abs(servo.torques) - torques)
-            slip += share * (np.abs(moment.slip) - slip)
-            self._poor |= (slip > speed / 3) & (torques < least)
+            servo.update(treads / radius, self._moment.wheel_speeds, self._dt)
             yield servo if moment.base.takes_torque else steady
 
     def _back(self, step: str, widths: float) -> _Steps:
