@@ -28,8 +28,8 @@ from ferro_learn_ros.templates.machines import machine_of, template
 
 TOLERANCE = 0.05
 SHARES = (0.15, 0.3, 0.6)  # of the log that is fitted
-WRONG_MASSES = (1 / 3, 0.5, 1, 2, 3)  # in the robot file, times the true one
-SETTING_OFF, DRIVING = 1.0, 6.0  # s
+WRONG_MASSES = (1 / 3, 1, 3)  # in the robot file, times the true one
+SETTING_OFF, DRIVING = 1.0, 5.0  # s
 
 
 def errors(case: Case, names, values) -> np.ndarray:
@@ -120,7 +120,7 @@ def wheeled(seeds: range) -> None:
             )
     print_table(
         "The calibrator's mass, from a robot file that has it wrong (median / worst):",
-        ["File / true", "Start", "After 2 s, %", "After 6 s, %", "Within 5%", "From, s (median)"],
+        ["File / true", "Start", "After 2 s, %", "After 5 s, %", "Within 5%", "From, s (median)"],
         rows,
     )
 

@@ -29,7 +29,7 @@ _LEAST_SPEED = 0.05
 _SHOWN = 0.25
 """Of a value: the most that a reading may be in doubt."""
 _FAR = 1.4
-"""A robot file's mass is far off if two readings in a row differ by this factor, beyond their doubt."""
+"""A stated mass is far off if two readings in a row differ by this factor, beyond their doubt."""
 
 
 def balance_of(vehicle: Vehicle) -> Balance:
