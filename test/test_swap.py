@@ -27,7 +27,7 @@ from ferro_learn_ros.store.history import History
 from ferro_learn_ros.store.versions import Store
 
 ROBOT = sim.ROBOTS["differential"]
-TRUE = {"mass": 12.0, "joint_damping": 0.006, "joint_friction": 0.07, "rolling_resistance": 0.0}
+TRUE = {"mass": 12.0, "yaw_inertia": 0.57, "joint_damping": 0.006, "joint_friction": 0.045}
 DRAG = 0.8  # N·m on each wheel: 1.4 m/s², and a sixth of what the motors have
 
 
@@ -40,11 +40,11 @@ def _short_contests(monkeypatch):
 
 @pytest.fixture(scope="module")
 def driving():
-    """Batches of samples from ten seconds of weaving."""
+    """Batches of samples from eight seconds of weaving."""
     rig = Rig(ROBOT, overrides={"control.rate": 50.0})
     rig.loop = Loop(rig.loop.settings, adapt_inline=False)
     rig.loop.arm()
-    return [rig.run(0.1, weaving) and rig.loop.drain_samples() for _ in range(100)]
+    return [rig.run(0.1, weaving) and rig.loop.drain_samples() for _ in range(80)]
 
 
 class Replayed:
@@ -88,8 +88,8 @@ def test_a_better_residual_is_taken_smoothly_and_rolled_back_once_it_is_wrong(tm
     assert rig.drive(8, until=lambda: rig.loop.version == new)
     assert rig.now > 5  # not before it was tried
     rig.drive(1.5)
-    steps = np.abs(np.diff(rig.commands, axis=0)).max(axis=1)
-    assert steps[-130:].max() < 1.5 * steps[50:-130].max() < DRAG / 4
+    # Noise alone makes steps of DRAG / 7, and a swap without the fade one of DRAG.
+    assert np.abs(np.diff(rig.commands[50:], axis=0)).max() < DRAG / 4
     (tmp_path / "robot.yaml").write_text(dump_settings(rig.settings))
     assert Loop.from_file(tmp_path / "robot.yaml").version == new
 
@@ -110,10 +110,20 @@ def test_a_version_that_predicts_worse_is_never_offered(tmp_path, driving, wrong
     robot.assert_refused(worse, "predicts worse in shadow")
 
 
+def test_a_payload_does_not_hide_a_worse_version(tmp_path, driving):
+    """Both were fitted without the load, whose error drowns that of the wrong drag."""
+    light = TRUE | {"mass": 3.0}
+    robot = Replayed(tmp_path, light)
+    robot.offers(driving[:15])
+    worse = robot.promote(light | {"joint_damping": 0.012})
+    assert not robot.offers(driving[15:])
+    robot.assert_refused(worse, "as loaded")
+
+
 @pytest.mark.parametrize("adapting", [True, False])
 def test_a_payload_decides_the_contest_only_if_nothing_adapts_to_it(tmp_path, driving, adapting):
     """The new one knows the bearings better, but was fitted under a load that has come off."""
-    robot = Replayed(tmp_path, TRUE | {"joint_friction": 0.13}, {"adapt.enabled": adapting})
+    robot = Replayed(tmp_path, TRUE | {"joint_friction": 0.08}, {"adapt.enabled": adapting})
     loaded = robot.promote(TRUE | {"mass": 30.0})
     assert robot.offers(driving) == ({loaded} if adapting else set())
 

@@ -67,7 +67,8 @@ class Contender:
 class Contest:
     """Scores each twice: as it was fitted, and with the load and the ground as they are now.
 
-    The first is what `evaluate` scores. The second keeps a payload from deciding the contest.
+    The first is what `evaluate` scores. A payload can drown it, or favour the wrong version, and
+    the second sees through that. It is blind to a wrong mass, which the first is not.
     """
 
     def __init__(self, old: Contender, new: Contender) -> None:
@@ -92,25 +93,27 @@ class Contest:
         """Say whether the new version, in shadow, is no worse. None while it is too early."""
         if self.seconds < LEAST_SHADOW:
             return None
-        (fitted, doubt), (loaded, its_doubt) = (self._lag(view) for view in range(2))
-        if fitted < _AS_GOOD or loaded + _SURE * its_doubt < -_AS_GOOD:
+        lags, doubts = np.array([self._lag(view) for view in (_AS_FITTED, _AS_LOADED)]).T
+        if lags.max() < _AS_GOOD or (lags + _SURE * doubts)[_AS_LOADED] < -_AS_GOOD:
             return True
-        return False if fitted - _SURE * doubt > _AS_GOOD or self.seconds >= MOST_SHADOW else None
+        worse = (lags - _SURE * doubts).max() > _AS_GOOD
+        return False if worse or self.seconds >= MOST_SHADOW else None
 
     def failed(self) -> bool:
-        """Say whether the new version, now that it drives, is clearly worse in both scores."""
+        """Say whether the new version, now that it drives, is clearly worse as loaded."""
         if self.seconds < LEAST_SHADOW:
             return False
-        lags = (self._lag(view, _WINDOW) for view in (_AS_FITTED, _AS_LOADED))
-        return all(lag - _VERY_SURE * doubt > _CLEARLY for lag, doubt in lags)
+        lag, doubt = self._lag(_AS_LOADED, _WINDOW)
+        return lag - _VERY_SURE * doubt > _CLEARLY
 
     def account(self, *, watching: bool = False) -> str:
-        """Return the scores as fitted, in words."""
-        errors = np.array(self._errors)[-_WINDOW if watching else 0 :, :, _AS_FITTED]
+        """Return the scores in words."""
+        errors = np.array(self._errors)[-_WINDOW if watching else 0 :]
         old, new = 1e3 * np.exp(errors.mean(axis=0))
         return (
-            f"over {len(errors)} s of driving its predictions were {new:.1f} mm off, "
-            f"and those of {self.old} {old:.1f} mm"
+            f"over {len(errors)} s of driving it was {new[_AS_FITTED]:.1f} mm off as fitted and "
+            f"{new[_AS_LOADED]:.1f} as loaded, against {old[_AS_FITTED]:.1f} and "
+            f"{old[_AS_LOADED]:.1f} for {self.old}"
         )
 
     def _lag(self, view: int, seconds: int = MOST_SHADOW) -> tuple[float, float]:
