@@ -157,10 +157,12 @@ def test_what_cannot_be_replayed_is_refused(tmp_path, change, more, said):
 
 def test_a_program_of_ones_own_follows_the_machine_sample_by_sample():
     time, states = cart(1.2)
-    positions = states[:, :1] + np.random.default_rng(0).normal(0, 1e-4, (len(time), 1))
-    estimator = engine.follow(CART, {"time": time, "force": push(time), "x": positions[:, 0]})
+    measured = states + np.random.default_rng(0).normal(0, 1e-4, states.shape) + [0, np.nan]
+    estimator = engine.follow(CART, {"time": time, "force": push(time), "x": measured[:, 0]})
+    with pytest.raises(ValueError, match=r"measurements \(x, v\)"):
+        estimator.tick(time, push(time)[:, None], measured[:, :1])
     for row in range(len(time)):
         now = time[row : row + 1]
-        tick = estimator.tick(now, push(now)[:, None], positions[row : row + 1])
+        tick = estimator.tick(now, push(now)[:, None], measured[row : row + 1])
     assert tick.values == pytest.approx([40, 80], rel=0.05)
     assert tick.state == pytest.approx(states[-1], abs=0.01)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.estimate.calibrator import RollingCalibrator, Segment
 from ferro_learn_ros.estimate.envelope import Envelope
@@ -143,6 +144,13 @@ class OnlineEstimator:
 
     def tick(self, time: Array, inputs: Array, measured: Array) -> Tick:
         """Take the samples since the last tick, a row each. A missing measurement is NaN."""
+        machine = self._filter.machine
+        shapes = [(len(time), len(names)) for names in (machine.file.inputs, machine.measured)]
+        if not len(time) or [np.shape(inputs), np.shape(measured)] != shapes:
+            raise InputError(
+                f"Give a row for each time: of the inputs ({', '.join(machine.file.inputs)}), and "
+                f"of the measurements ({', '.join(machine.measured)}), with NaN for a missing one."
+            )
         samples = self._samples(time, inputs, measured)
         with np.errstate(over="raise", invalid="raise", divide="raise"):
             try:
