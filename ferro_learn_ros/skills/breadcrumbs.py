@@ -19,6 +19,8 @@ _MOST = 10_000
 """Crumbs, which makes 200 m."""
 _LEAST_JUMP, _LEAST_TWIST = 0.05, 0.03
 """m and rad in one tick, beyond the robot's own motion. Less is the filter mending itself."""
+_SETTLING = 100
+"""Ticks after which a jump is measured again. At first, the new heading rests on one noisy pose."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,21 @@ class Breadcrumbs:
         self._crumbs: deque[tuple[float, float, float]] = deque(maxlen=_MOST)
         self._pose, self._travel, self._located = [0.0] * 3, [0.0] * 3, False
         self._retracing = False
+        self._before, self._settling = (self.frame, self._pose, self._travel), 0
+        """What held before the last jump, and the ticks until that is measured again."""
 
     def note(self, pose: Array, travel: Array, *, located: bool, carried: bool) -> None:
         """Take this tick's pose, and a `travel` pose that only the robot's own motion changes."""
         (x, y, yaw), (x0, y0, yaw0) = (now := pose.tolist()), self._pose
         first = located is not self._located
         if first or math.hypot(x - x0, y - y0) > _LEAST_JUMP or abs(yaw - yaw0) > _LEAST_TWIST:
-            self._follow_jump(now, travel.tolist(), exactly=first)
+            before = self.frame, self._pose, self._travel
+            if frame := _after_jump(before, now, travel.tolist(), exactly=first):
+                self.frame, self._before, self._settling = frame, before, _SETTLING * (not first)
+        if self._settling:
+            self._settling -= 1
+            if not self._settling:
+                self.frame = _after_jump(self._before, now, travel.tolist()) or self.frame
         self._pose, self._travel, self._located = now, travel.tolist(), located
         if carried:  # No way leads back from where it is put down.
             self._crumbs.clear()
@@ -102,14 +112,21 @@ class Breadcrumbs:
         place = (complex(x, y) - frame.origin) * cmath.rect(1, -frame.yaw)
         return place.real, place.imag, yaw - frame.yaw
 
-    def _follow_jump(self, pose: list[float], travel: list[float], *, exactly: bool) -> None:
-        """Move the ground so that the robot stands where its own motion has taken it."""
-        (x0, y0, yaw0), (u0, v0, turn0) = self._pose, self._travel
-        moved = complex(travel[0] - u0, travel[1] - v0) * cmath.rect(1, yaw0 - turn0)
-        expected, place = complex(x0, y0) + moved, complex(pose[0], pose[1])
-        twist = pose[2] - yaw0 - (travel[2] - turn0)
-        if not exactly and abs(twist) < _LEAST_TWIST:
-            twist = 0.0  # Noise in one heading would swing the far end of a long way.
-        if exactly or twist or abs(place - expected) > _LEAST_JUMP:
-            origin = place + (self.frame.origin - expected) * cmath.rect(1, twist)
-            self.frame = Frame(origin, self.frame.yaw + twist)
+
+def _after_jump(
+    before: tuple[Frame, list[float], list[float]],
+    pose: list[float],
+    travel: list[float],
+    *,
+    exactly: bool = False,
+) -> Frame | None:
+    """Return the frame in which the robot stands where its own motion took it, if that is new."""
+    frame, (x0, y0, yaw0), (u0, v0, turn0) = before
+    moved = complex(travel[0] - u0, travel[1] - v0) * cmath.rect(1, yaw0 - turn0)
+    expected, place = complex(x0, y0) + moved, complex(pose[0], pose[1])
+    twist = pose[2] - yaw0 - (travel[2] - turn0)
+    if not exactly and abs(twist) < _LEAST_TWIST:
+        twist = 0.0  # Noise in one heading would swing the far end of a long way.
+    if not (exactly or twist or abs(place - expected) > _LEAST_JUMP):
+        return None
+    return Frame(place + (frame.origin - expected) * cmath.rect(1, twist), frame.yaw + twist)
