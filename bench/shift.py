@@ -13,7 +13,7 @@ import os
 import pickle
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -33,7 +33,6 @@ LOAD, EMPTY = 0.6, 0.3  # the heaviest, as a share of the robot; the share of tr
 FLOORS, FLOOR_TRIPS = (0.4, 1.0), 12  # friction; trips on one floor, on average
 WHEEL_GAIN = 0.2  # N·m·s/rad
 ROBOT = ROBOTS["differential"]
-RUN = 8  # stints that stay together when they are redealt
 
 
 @dataclass(frozen=True)
@@ -120,21 +119,12 @@ def drifts_in(stints: list[Stint]) -> list[Drift]:
     return [drift for stint in stints for drift in life.add(stint)]
 
 
-def redealt(stints: list[Stint], hours: float, seed: int) -> list[Stint]:
-    """Return a longer life: runs of consecutive stints, drawn at random."""
-    rng, count = np.random.default_rng(seed), round(3600 * hours / (pace := 30.0))
-    starts = rng.integers(len(stints) - RUN, size=count // RUN)
-    drawn = [stint for start in starts for stint in stints[start : start + RUN]]
-    return [replace(stint, driven=pace * (i + 1)) for i, stint in enumerate(drawn)]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=float, default=8.0)
     parser.add_argument("--duty", type=float, default=0.25, help="the share of it that is driven")
     parser.add_argument("--seed", type=int, default=FIRST_SCORING_SEED)
     parser.add_argument("--stream", type=Path)
-    parser.add_argument("--redeal", type=float, default=16.0, help="hours of driving")
     args = parser.parse_args()
     tally, stints = Tally(ROBOT.settings()), []
     for message in stream(args):
@@ -150,10 +140,6 @@ def main() -> None:
         ["Changes of the floor", len(events) - len(loads)],
         ["Stints", len(stints)],
         ["Drifts", list(map(str, drifts_in(stints)))],
-        [
-            f"In {args.redeal:g} h, redealt",
-            list(map(str, drifts_in(redealt(stints, args.redeal, 0)))),
-        ],
     ]
     print_table("A shift without wear", ["", ""], rows)
 
