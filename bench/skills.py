@@ -1,4 +1,7 @@
-"""The movement primitive beside the movement_primitives package, and docking taught once."""
+"""The movement primitive beside the movement_primitives package, and docking taught once.
+
+The first part needs `pip install movement_primitives pytransform3d`.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,9 @@ MOTIONS = {
     "loop": lambda s: [s + 0.3 * np.sin(2 * np.pi * s), 0.3 * (1 - np.cos(2 * np.pi * s)) + s / 5],
     "scribble": lambda s: [s + 0.2 * np.sin(50 * s), 0.5 * s + 0.2 * np.sin(70 * s)],
 }
-DURATION, DT, GOALS = 4.0, 0.01, 1000
+DURATION, DT = 4.0, 0.01
+GOALS, PEER_GOALS = 1000, 10
+"""The peer gets only the first few, which can flatter its worst miss but not harm it."""
 JOYSTICK = [(0.5, 0, 0), (1.3, 0.5, 0), (2.0, 0.5, 0.4), (0.7, 0, 0), (2.0, -0.4, 0.35)]
 JOYSTICK += [(2.0, -0.25, 0), (2.0, 0, 0)]
 """s, m/s and rad/s: forwards and left, then backwards round into the dock, slowly at the end."""
@@ -45,19 +50,25 @@ ORIGIN = np.zeros(3)
 class Peer:
     """The package's DMP with as many weights, on its compiled path, behind our interface."""
 
-    def __init__(self, times: Array, positions: Array, **options: bool) -> None:
+    def __init__(self, times: Array, positions: Array, step: str, int_dt: float) -> None:
         from movement_primitives.dmp import DMP
 
-        self.dmp = DMP(positions.shape[1], DURATION, DT, n_weights_per_dim=100, **options)
-        self.dmp.imitate(times, positions, allow_final_velocity=True)
+        self.dmp = DMP(positions.shape[1], DURATION, DT, n_weights_per_dim=100, int_dt=int_dt)
+        self.dmp.imitate(times, positions)
+        self.step = step
         self.start, self.goal = positions[0], positions[-1]
 
     def rollout(self, goal: Array | None = None) -> tuple[Array, Array]:
         self.dmp.configure(start_y=self.start, goal_y=self.goal if goal is None else goal)
-        return self.dmp.open_loop(step_function="rk4-cython")
+        return self.dmp.open_loop(step_function=self.step)
 
 
-def cpu_ms(job: Callable[[], object], count: int = 30) -> float:
+def shape(motion: Callable[[Array], list[Array]], times: Array) -> Array:
+    """Return a motion from rest to rest, as the peer assumes."""
+    return np.column_stack(motion(np.sin(np.pi / 2 * times / DURATION) ** 2))
+
+
+def cpu_ms(job: Callable[[], object], count: int = 9) -> float:
     def once() -> float:
         started = time.thread_time()
         job()
@@ -70,21 +81,21 @@ def primitives() -> None:
     times, rows = np.linspace(0, DURATION, 401), []
     fitters = {
         "ours": Dmp.fit,
-        "movement_primitives": Peer,
-        "the same, smooth_scaling": lambda *shown: Peer(*shown, smooth_scaling=True),
+        "movement_primitives, RK4": lambda *shown: Peer(*shown, "rk4-cython", DT / 10),
+        "movement_primitives, Euler": lambda *shown: Peer(*shown, "euler-cython", DT),
     }
     for name, motion in MOTIONS.items():
-        shown = np.column_stack(motion(times / DURATION))
+        shown = shape(motion, times)
         for label, fit in fitters.items():
             skill, rng = fit(times, shown), np.random.default_rng(FIRST_SCORING_SEED)
-            at, path = skill.rollout()
-            error = np.linalg.norm(path - np.column_stack(motion(at / DURATION)), axis=1).max()
+            goals, (at, path) = rng.uniform(-5, 5, (GOALS, 2)), skill.rollout()
+            error = np.linalg.norm(path - shape(motion, at), axis=1).max()
             row = [name, label, f"{100 * error / np.ptp(shown, axis=0).max():.2f}"]
             costs = cpu_ms(lambda fit=fit, shown=shown: fit(times, shown)), cpu_ms(skill.rollout)
             weights = skill.weights if label == "ours" else skill.dmp.forcing_term.weights_
             for scrambled in (False, True):
                 misses = []
-                for goal in rng.uniform(-5, 5, (GOALS, 2)):
+                for goal in goals[: GOALS if label == "ours" else PEER_GOALS]:
                     if scrambled:
                         weights[:] = rng.normal(0, 1000, weights.shape)
                     end = skill.rollout(goal=goal)[1][-1]
@@ -92,7 +103,7 @@ def primitives() -> None:
                 row.append(f"{100 * max(misses):.2g}")
             rows.append([*row, *(f"{cost:.2f}" for cost in costs)])
     header = ["Motion", "", "Replay, %", "Miss, %", "Scrambled, %", "Fit, ms", "Rollout, ms"]
-    print_table(f"Worst errors, with {GOALS} goals; median CPU time", header, rows)
+    print_table("Worst errors, and median CPU time", header, rows)
 
 
 @dataclass

@@ -1,6 +1,7 @@
-"""The skill action and its marker, on real nodes, as a client and rviz see them."""
+"""The skill action, its marker and live teaching, on real nodes, as their users see them."""
 
 import math
+import signal
 
 import pytest
 from ros_rig import TIMEOUTS, Rig
@@ -17,10 +18,12 @@ from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.nodes import convert
 from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.loopback import private_namespace
+from ferro_learn_ros.skills.taught import Taught
 
 pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
 MARKER = "ferro_learn/skill_goal"
+COMMAND_LINE = "from ferro_learn_ros.cli.main import main; main()"
 
 
 @pytest.fixture
@@ -34,13 +37,15 @@ def rig(tmp_path):
         try:
             for name in ("watchdog", "control", "sim"):
                 rig.start(name, "use_sim_time:=true", "course:=none")
+            teach = ["teach", "again", "--robot", str(rig.robot_file)]
+            rig.spawn("teach", "-c", COMMAND_LINE, *teach, "--namespace", node.get_namespace())
             yield rig, client
         finally:
             client.destroy()
             rig.close()
 
 
-def test_a_skill_is_refused_dragged_finished_and_cancelled(rig):
+def test_a_skill_is_refused_dragged_taught_live_and_cancelled(rig):
     (rig, client), feedback = rig, []
     updates = rig.listen(InteractiveMarkerUpdate, f"{MARKER}/update", 100)
     mouse = rig.node.create_publisher(InteractiveMarkerFeedback, f"{MARKER}/feedback", 100)
@@ -82,6 +87,7 @@ def test_a_skill_is_refused_dragged_finished_and_cancelled(rig):
     unframed.goal.pose.position.x = 1.0
     assert "frame" in outcome(send(unframed))[1]
 
+    rig.until(lambda: "Listening" in rig.log_file.read_text(), "teach")
     assert drag(0.9, 0.0, 0.0) == 0.9
     handle = send(RunSkill.Goal(skill="dock", to_marker=True))
     rig.more(feedback)
@@ -95,7 +101,11 @@ def test_a_skill_is_refused_dragged_finished_and_cancelled(rig):
     numbers = [first.sequence_number, *(update.seq_num for update in updates)]
     assert numbers == list(range(len(numbers)))
 
-    handle = send(RunSkill.Goal(skill="dock", reverse=True, duration=60.0))
+    assert rig.end("teach", signal.SIGINT) == 0, rig.log_file.read_text()
+    again = Taught.read(rig.robot_file.with_name("again.json")).primitive
+    assert [*again.start, *again.goal] == pytest.approx([0, 0, 0, 0.8, 0.25, 0.4], abs=0.05)
+
+    handle = send(RunSkill.Goal(skill="again", reverse=True, duration=60.0))
     rig.more(feedback)
     answer(handle.cancel_goal_async())
     assert outcome(handle)[0] == GoalStatus.STATUS_CANCELED

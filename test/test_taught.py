@@ -155,9 +155,9 @@ def test_it_gives_up_when_held_for_long_or_ending_beside_its_goal():
     def follow(pose_for):
         here = moment()
         run = start(taught(), here)
-        while reference := run.advance(here):
+        while run.advance(here):
             here.now += 0.1
-            here.pose = pose_for(reference.target(np.array([here.now]), here.pose).poses[0])
+            here.pose = pose_for(run.clock.target(np.array([here.now]), here.pose).poses[0])
 
     with pytest.raises(SkillError, match="held back"):
         follow(lambda _: np.zeros(3))
