@@ -65,7 +65,7 @@ def test_a_path_with_one_stamp_and_default_orientations_is_untimed_and_faces_alo
 @pytest.mark.parametrize("error", [None, PredictionError(2.0, 0.1, 0.2)])
 def test_a_calibration_survives_its_message(error):
     estimates = {"mass": Estimate(30, 1, "kg", True), "friction": Estimate(1, 2, "", False, 0.3)}
-    sent = Calibration(3.0, estimates, None, error)
+    sent = Calibration(3.0, estimates, None, error, version="")
     assert convert.read_calibration(convert.calibration(sent)) == sent
 
 
