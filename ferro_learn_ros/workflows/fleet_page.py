@@ -110,7 +110,8 @@ class _Class:
             return np.asarray((times - self._first) / _DAY, float)
         if not robot.dated:
             return times
-        return 1.0 + np.searchsorted([each.result.start or 0.0 for each in robot.fits], times)
+        starts = [each.result.start or 0.0 for each in robot.fits]
+        return np.asarray(1 + np.searchsorted(starts, times), float)
 
 
 def _told(flag: Flag, unit: str) -> str:
