@@ -101,7 +101,8 @@ class Teaching:
             return Chart(title, label, [Series("skill", *ours), Series("shown", x, y, "dots")])
 
         def speeds(times: Array, poses: Array) -> tuple[Array, Array]:
-            return times[1:], bending.own_steps(poses).real / np.diff(times)
+            middles = (times[:-1] + times[1:]) / 2
+            return middles, bending.own_steps(poses).real / np.diff(times)
 
         x, y, yaw = poses.T
         was = np.column_stack([np.interp(times, shown.times, axis) for axis in shown.poses.T])
@@ -119,6 +120,7 @@ class Teaching:
         )
         assert figure is not None
         path, marks = figure.axes[0], slice(None, None, math.floor(_STATION * _DRAWN))
+        path.margins(0.15)
         path.set_aspect("equal", adjustable="datalim")
         path.quiver(x[marks], y[marks], np.cos(yaw[marks]), np.sin(yaw[marks]), width=0.003)
         for text, row in (("start", 0), ("end", -1)):
