@@ -11,7 +11,7 @@ import pytest
 from ferro_learn_ros.control.brake import Ramp
 from ferro_learn_ros.control.mpc import TIMES, Mpc
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.messages import Command, Joints, Twist
+from ferro_learn_ros.core.messages import Command, Joints, Trajectory, Twist
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
@@ -325,3 +325,14 @@ def test_a_table_with_commands_and_a_pose_gives_a_real_warthogs_drift(data, monk
     position, heading = np.median(warthog.errors(model, rows), axis=0)
     assert position < 0.5  # a lag model that is fitted to 480 s leaves 0.63
     assert heading < 0.3
+
+
+def test_a_model_that_ice_has_misled_cannot_swing_the_robot_to_and_fro():
+    robot = sim.BASES["twist_skid_steer"]
+    loop = Loop(robot.settings({"control.rate": 50.0, "adapt.enabled": False}))
+    loop.impose({"command_ramp": 1.2, "command_lag": 0.22, "command_delay": 0.2})
+    loop.arm()
+    times = np.array([0.0, 3.0, 6.0])
+    line = Trajectory(times, 0.5 * times, 0 * times, 0 * times)
+    speeds = sim.drive(loop, robot, sim.Course(line, sim.Scene()), rate=loop.rate).true("vx")
+    assert -0.3 < speeds.min() < 0.5 < speeds.max() < 1.0

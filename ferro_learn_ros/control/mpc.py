@@ -107,9 +107,9 @@ class Mpc(ABC):
             guess[-1, POSE] += change[-1, POSE]
         planned = guess[:, self._states : self._states + self._count]
         (data,) = self._stage_data(state[POSE], target.poses, target.twists, limits, planned)
-        upper = self._largest(state, target, planned[0], model, settings)
+        bounds = self._bounds(state, target, planned[0], model, settings)
         tuning = self._bandwidth(target, model, settings), target.holds_pose, *limits, self._size
-        return [state, guess, data, np.concatenate([tuning, self._scale, model]), -upper, upper]
+        return [state, guess, data, np.concatenate([tuning, self._scale, model]), *bounds]
 
     def _tracking_problem(self) -> Problem:
         """Return the optimal control problem. Robots with the same layout get the same one."""
@@ -162,10 +162,10 @@ class Mpc(ABC):
         """Return what a step's command costs, apart from how well the robot then follows."""
 
     @abstractmethod
-    def _largest(
+    def _bounds(
         self, state: Array, target: Target, planned: Array, model: Array, settings: Settings
-    ) -> Array:
-        """Return the largest size of each part of the command."""
+    ) -> tuple[Array, Array]:
+        """Return the least and the greatest value of each part of the command."""
 
 
 class TorqueMpc(Mpc):
@@ -189,11 +189,12 @@ class TorqueMpc(Mpc):
             _REPLANNING_WEIGHT * (torque - planned) / scale[0],
         )
 
-    def _largest(
+    def _bounds(
         self, state: Array, _target: Target, planned: Array, model: Array, settings: Settings
-    ) -> Array:
+    ) -> tuple[Array, Array]:
         (grip,) = self._grip_limit(state, planned, model)
-        return np.minimum(grip, settings.robot.max_torque or 0.0)
+        largest = np.minimum(grip, settings.robot.max_torque or 0.0)
+        return -largest, largest
 
 
 def _stage_data(inputs: int) -> ca.Function:

@@ -35,6 +35,8 @@ _ARRIVAL_SPEED, _ARRIVAL_DISTANCE = 0.05, 0.01
 """m/s and m within which such a base has reached a standing target."""
 _MOST_BOOST = 1.5
 """A speed that is sent is at most this multiple of the one wished, plus a dead band."""
+_LEAST_BOOST, _CORRECTION = 1.2, 0.3
+"""Along a trajectory, even a slow base may make this multiple, and these m/s either way."""
 
 
 class VelocityMpc(Mpc):
@@ -45,6 +47,7 @@ class VelocityMpc(Mpc):
     def __init__(self, base: Base) -> None:
         super().__init__(base)
         self._lag, self._delay = map(base.system.index, ("command_lag", "command_delay"))
+        self._gain, self._dead_band = map(base.system.index, ("command_gain", "dead_band"))
 
     def _boost(self, weights: ca.SX, twist: ca.SX) -> ca.SX:
         base = cast("VelocityBase", self._base)
@@ -76,15 +79,27 @@ class VelocityMpc(Mpc):
             _COMMAND_REPLANNING_WEIGHT * (self._base.command - planned) / scale,
         )
 
-    def _largest(
-        self, state: Array, target: Target, _planned: Array, _model: Array, settings: Settings
-    ) -> Array:
-        limits = np.array(self._base.vehicle.drive.command_limits(settings.safety))
+    def _bounds(
+        self, state: Array, target: Target, _planned: Array, model: Array, settings: Settings
+    ) -> tuple[Array, Array]:
+        """However wrong the model, the robot goes not much faster than it was asked to."""
+        drive = self._base.vehicle.drive
+        upper = np.array(drive.command_limits(settings.safety))
+        if self._has_arrived(state, target):
+            return 0 * upper, 0 * upper
         if not target.holds_pose:
-            # However wrong the feedback, the robot then goes not much faster than it was asked to.
             speed = math.hypot(*target.twists[0, :2])
-            limits[0] = min(limits[0], _MOST_BOOST * speed + WIDEST_DEAD_BAND)
-        return 0 * limits if self._has_arrived(state, target) else limits
+            upper[0] = min(upper[0], _MOST_BOOST * speed + WIDEST_DEAD_BAND)
+            return -upper, upper
+        # Nor much the other way. A model that ice has misled could otherwise swing from full
+        # ahead to full astern, and slip too much ever to be mended.
+        lower, spare = -upper, _CORRECTION + float(model[self._dead_band])
+        boost = max(_MOST_BOOST, _LEAST_BOOST / float(model[self._gain]))
+        for axis in range(1 + drive.sideways):
+            speeds = [0.0, *target.twists[:, axis].tolist()]
+            lower[axis] = max(lower[axis], boost * min(speeds) - spare)
+            upper[axis] = min(upper[axis], boost * max(speeds) + spare)
+        return lower, upper
 
     def _has_arrived(self, state: Array, target: Target) -> bool:
         """Say whether to send plain zeros, which the base holds better than we could."""
