@@ -105,8 +105,6 @@ class MotionReader:
 
     def _points(self, run: Run) -> Iterator[Array]:
         """Yield the run's state, input and accelerations over even steps, if it has them all."""
-        from scipy.signal import savgol_filter  # Slow to import.
-
         machine, file = self._machine, self._machine.file
         count = min(len(run.time) - 1, round(run.duration / _FINEST))
         if count < FEWEST_POINTS:
@@ -120,6 +118,8 @@ class MotionReader:
                 states[file.states.index(name)] = _resampled(time, run.time[seen], values)
         for position, velocity in machine.velocities.items():
             if np.isnan(states[velocity, 0]) and np.isfinite(states[position, 0]):
+                from scipy.signal import savgol_filter  # It takes a second to import.
+
                 states[velocity] = savgol_filter(states[position], _SLOPE, 3, deriv=1, delta=step)
         middles = np.where(self._acting[:, None], (states[:, 1:] + states[:, :-1]) / 2, 0.0)
         inputs = [_means(time, run.time, each, hold=file.hold) for each in run.inputs.T]
