@@ -18,7 +18,7 @@ SELDOM_IMPORTED := /(tests?|torch|torchgen|sympy|mpmath|networkx|sqlalchemy|Open
 unexport PYTHONDONTWRITEBYTECODE
 export PIP_COMPILE := false
 
-.PHONY: demo setup test test-offline lint
+.PHONY: demo setup test test-offline lint docs bench
 
 demo: .venv/demo.stamp
 	@$(BIN)/ferro-learn demo $(ARGS)
@@ -37,6 +37,12 @@ lint: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/python tools/pages.py
+
+bench: setup
+	$(BIN)/python bench/page.py $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
