@@ -8,7 +8,6 @@ All settings are the defaults. Times between messages come from the middleware's
 from __future__ import annotations
 
 import argparse
-import json
 import math
 import os
 import signal
@@ -26,7 +25,7 @@ from geometry_msgs.msg import TwistStamped
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64MultiArray
 from std_srvs.srv import SetBool
-from trials import tally
+from trials import print_table, tally
 
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.nodes.group import start_node
@@ -301,6 +300,12 @@ def flood(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
     return bench.stressed(time.time(), args.seconds)
 
 
+def _cell(value: Any) -> str:
+    if isinstance(value, dict):
+        return "; ".join(f"{key} {each}" for key, each in value.items())
+    return str(value)
+
+
 def main() -> None:
     cases = {case.__name__: case for case in (steady, echo, faults, load, flood)}
     parser = argparse.ArgumentParser(description=__doc__)
@@ -320,7 +325,8 @@ def main() -> None:
                     }
                 finally:
                     bench.end(*reversed(bench.processes))
-            print(json.dumps({name: result}, indent=2), flush=True)
+            rows = [[key.replace("_", " "), _cell(value)] for key, value in result.items()]
+            print_table(f"The case `{name}`:", ["Figure", "Value"], rows)
 
 
 if __name__ == "__main__":
