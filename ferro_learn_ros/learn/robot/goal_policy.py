@@ -20,7 +20,7 @@ from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.store.aids import Aids
 from ferro_learn_ros.templates.vehicle import POSE, Vehicle
 
-_GOALS, _SHOWN = 100, 6
+_GOALS, _SHOWN = 100, 3
 _LEAST_SHARE = 0.9
 """Of the held-out goals, that it must reach. Their physics span all that it trained for."""
 _SPARE_TIME = 4.0
@@ -125,15 +125,15 @@ def examine(
 def _section(score: dict[str, float], attempts: list[Attempt], costs: Array) -> Section:
     ordered = sorted(attempts, key=lambda each: each.distances[0])
     shown = ordered[len(ordered) // _SHOWN // 2 :: len(ordered) // _SHOWN][:_SHOWN]
-    approaches = [Series(f"From {a.distances[0]:.2f} m", a.times, a.distances) for a in shown]
+    approaches = [Series(f"{a.distances[0]:.2f} m", a.times, a.distances) for a in shown]
     means = np.array([each.mean() for each in np.array_split(costs, min(len(costs), 50))])
     falling = Series("Mean cost", np.linspace(0, len(costs), len(means)), means)
     return Section(
         "The goal policy",
         "In the fitted model, on held-out goals, each with another load, ground and slope.",
         [
-            Chart("Distance to the goal, m", "Time, s", approaches, log_y=True),
-            Chart("Training", "Round", [falling], log_y=True),
+            Chart("Distance left, m", "Time, s", approaches, log_y=True),
+            Chart("Cost in training", "Round", [falling]),
         ],
         [
             [
