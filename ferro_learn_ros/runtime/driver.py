@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,34 +13,14 @@ from ferro_learn_ros.control.servo import Torques
 from ferro_learn_ros.control.stopping import Stopping
 from ferro_learn_ros.control.velocity_safety import VelocityFilter
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.commands import CommandHistory
-from ferro_learn_ros.runtime.controllers import Controllers
+from ferro_learn_ros.runtime.controllers import Controllers, Situation
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import WHEELS, Vehicle
 
 _FRESH = 0.03
 """s. The brake acts on a measured state that is this new, and else on the model's prediction."""
-
-
-@dataclass(frozen=True)
-class Situation:
-    """What one tick's command is made from."""
-
-    now: float
-    dt: float
-    """s since the last tick."""
-    acts: float
-    """When the command will reach the wheels."""
-    measured: float
-    """The time of `state`."""
-    state: Array
-    wheels_read: bool
-    """Whether the wheel speeds in `state` are current readings."""
-    regime: Regime
-    model: Array
-    settings: Settings
 
 
 class Driver:

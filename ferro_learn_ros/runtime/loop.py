@@ -20,8 +20,9 @@ from ferro_learn_ros.estimate.smoother import Smoother
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.belief import Belief
 from ferro_learn_ros.runtime.commands import CommandHistory
+from ferro_learn_ros.runtime.controllers import Situation
 from ferro_learn_ros.runtime.decision import Decision, State, Wheels
-from ferro_learn_ros.runtime.driver import Driver, Situation
+from ferro_learn_ros.runtime.driver import Driver
 from ferro_learn_ros.runtime.evidence import Evidence
 from ferro_learn_ros.runtime.handover import Handover
 from ferro_learn_ros.runtime.intake import LARGEST_TIME, Intake
