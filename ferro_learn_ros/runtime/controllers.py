@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,8 +23,24 @@ from ferro_learn_ros.store import load_aids
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE
 
-if TYPE_CHECKING:
-    from ferro_learn_ros.runtime.driver import Situation
+
+@dataclass(frozen=True)
+class Situation:
+    """What one tick's command is made from."""
+
+    now: float
+    dt: float
+    """s since the last tick."""
+    acts: float
+    """When the command will reach the wheels."""
+    measured: float
+    """The time of `state`."""
+    state: Array
+    wheels_read: bool
+    """Whether the wheel speeds in `state` are current readings."""
+    regime: Regime
+    model: Array
+    settings: Settings
 
 
 class Controllers:
