@@ -233,7 +233,9 @@ def dds(folder: Path) -> dict[str, Any]:
     from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
 
     os.environ.update(loopback_environment(), ROS_HOME=str(folder), XDG_CACHE_HOME=str(folder))
-    robot, settings = MACHINES["skid_steer"], with_store("skid_steer", folder)
+    patient = {"safety.watchdog_timeout": 0.6}  # A late tick is to be counted, and end nothing.
+    robot, settings = MACHINES["skid_steer"], with_store("skid_steer", folder, **patient)
+    history = Store(settings.store.folder).history(settings.store.name)
     true = {"mass": robot.mass, "joint_friction": robot.joint_friction, "friction": 0.8}
     promote(settings, true | {"joint_friction": 1.0})
     Loop(settings)  # Compiles the solver that it starts with.
@@ -260,7 +262,9 @@ def dds(folder: Path) -> dict[str, Any]:
             start = time.time()
             bench.wait(12.0)
             new, promoted = promote(settings, true, network(settings, 0.01)), time.time()
-            while bench.statuses.last.model != new and time.time() < promoted + 300:
+            while bench.statuses.last.model != new == history.promoted():
+                if time.time() > promoted + 300:
+                    break
                 if bench.statuses.last.mode == "stopped":  # A busy machine froze control.
                     bench.drive()
                 bench.wait(0.1)
