@@ -24,9 +24,13 @@ class Errand:
         self._new_goal: Numbers | None = None
 
     def is_for(self, request: RunSkill) -> bool:
-        """Say whether a request is this one again, and comes before its end."""
-        own = self.status.request
-        return not self.status.ended and (request.time, request.name) == (own.time, own.name)
+        """Say whether a request is this one again.
+
+        A goal that is moved too late still is, or it would start a skill that was stopped.
+        """
+        status, own = self.status, self.status.request
+        late = request.goal is not None and status.state != "refused"
+        return (late or not status.ended) and (request.time, request.name) == (own.time, own.name)
 
     def move_goal(self, goal: Numbers | None) -> None:
         """Head for another goal from the next tick. If that is refused, the last one stands."""
@@ -47,7 +51,7 @@ class Errand:
                 self._skill = library.find(self.status.request.name, folder)
             return self._step(self._skill, moment) if ready else None
         except (InputError, SkillError) as error:
-            self.end("refused" if self.status.state == "waiting" else "failed", str(error))
+            self.end("refused" if self.status.way is None else "failed", str(error))
             return None
 
     def _step(self, skill: Skill, moment: Moment) -> Reference | None:
@@ -56,6 +60,9 @@ class Errand:
             goal, self._new_goal = self._new_goal, None
             run = self._aimed(run, goal, moment)
         self._run, reference = run, run.advance(moment)
+        if run.planning:
+            self.status = replace(self.status, state="running", step="planning")
+            return reference
         if run.way is not self.status.way:
             check_way(run.way, moment.settings.safety)
         status = self.status
@@ -86,7 +93,8 @@ def _checked(request: RunSkill) -> RunSkill:
     if amount is not None:
         amount = _numbers([amount], LARGEST_DISTANCE, 1, "The amount must be finite.").item()
     goal = None if goal is None else _pose(goal)
-    return replace(request, goal=goal, duration=duration, amount=amount)
+    reverse = bool(_numbers([request.reverse], 1, 1, "reverse must be true or false.").item())
+    return replace(request, goal=goal, duration=duration, amount=amount, reverse=reverse)
 
 
 def _pose(goal: Numbers) -> Array:

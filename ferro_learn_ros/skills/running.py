@@ -61,6 +61,8 @@ class Run(ABC):
     """The name of the part that is running, if it has parts."""
     goal: Array | None = None
     """Where it is to end, if `aimed_at` can change that."""
+    planning = False
+    """Whether it is still planning, and keeps the robot standing. It may yet be refused."""
 
     @abstractmethod
     def advance(self, moment: Moment) -> Reference | None:
