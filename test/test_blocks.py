@@ -32,7 +32,10 @@ def planned(name, robot="differential", folder=STORED.parent, **request):
         located=True, crumbs=Breadcrumbs(0.2), base=base, model=base.system.values(),
         settings=settings,
     )  # fmt: skip
-    return library.find(name, folder).start(RunSkill(0.0, name, **request), moment).way
+    run = library.find(name, folder).start(RunSkill(0.0, name, **request), moment)
+    while run.planning:
+        run.advance(moment)
+    return run.way
 
 
 def until(rig, done, seconds):
@@ -98,6 +101,8 @@ def test_what_cannot_be_done_is_refused_with_the_reason(name, robot, request_, r
         ("[step: {radius: 1}]", "[step]", "Only an arc"),
         ("[{step: 1, turn: 1}]", "[step]", "must name one skill"),
         ("[]", "[step]", "steps"),
+        ("[b]", "[step: {goal: [1e308, 0, 0]}]", "goal"),
+        pytest.param("[b]", f"[{'step, ' * 1000}]", "a.yaml: .* 4096 bytes", id="large"),
     ],
 )
 def test_a_bad_sequence_is_refused_with_its_place(tmp_path, steps, inner, reason):
@@ -110,6 +115,17 @@ def test_a_bad_sequence_is_refused_with_its_place(tmp_path, steps, inner, reason
 def test_a_sequence_plans_its_retracing_from_the_steps_before(tmp_path):
     (tmp_path / "a.yaml").write_text("steps: [step: 1, turn, step: 1, retrace: 0.5, retrace]")
     assert planned("a", folder=tmp_path)[-1] == pytest.approx((0, 0, 0), abs=1e-6)
+
+
+def test_a_long_sequence_stands_while_it_plans_and_is_still_refused_in_time(tmp_path):
+    (tmp_path / "a.yaml").write_text("steps: [step: {amount: 0.1, repeat: 100}]")
+    fence = [-1.0, -1.0, 9.0, -1.0, 9.0, 1.0, -1.0, 1.0]
+    rig = Rig(overrides={"control.skills": str(tmp_path), "safety.fence": fence})
+    rig.run(0.1)
+    status = finish(rig, "a")
+    assert (status.state, "fence" in status.reason) == ("refused", True)
+    assert sum(each.skill.step == "planning" for each in rig.decisions if each.skill) > 5
+    assert rig.speeds.max() < 0.01
 
 
 def test_a_sequence_and_its_reverse_come_home(tmp_path):
@@ -190,4 +206,4 @@ def test_letting_go_of_the_joystick_ends_an_escape():
     rig = Rig(scene=Scene(events=(Hold(0.3, 9),)), overrides=ALLOWED)
     rig.loop.arm()
     assert rig.run(2.2, lambda now: Twist(now, 0.4, 0)).reason.startswith("getting unstuck")
-    assert rig.run(0.02, lambda now: Twist(now, 0, 0)).reason == "following the reference"
+    assert rig.run(0.02, lambda now: Twist(now, 0.01, 0)).reason == "following the reference"

@@ -189,6 +189,8 @@ class Loop:
         self._crumbs.note(motion.mean[POSE], motion.travel, located=motion.located, carried=carried)
 
         was_armed = self._supervisor.armed
+        if self.obstacle and (skill := self._mission.skill) and skill.state == "running":
+            self._mission.clear(self.obstacle)  # Or it would set off again by surprise.
         fault = self._fault(now) or contradiction or self._get_unstuck(now)
         if self._mission.attentive and not self._rescue.escape:
             ready = was_armed and not (fault or self.obstacle)

@@ -28,6 +28,8 @@ _SAME_WAY = 0.5
 """The cosine between two wishes, below which the second is a new one."""
 _SLIDING_ON = 0.05
 """m/s against a new wish, above which the robot is still braking."""
+_LEAST_ASKED = 0.05
+"""m/s that velocity commands must go on asking. A joystick that is let go may drift by less."""
 _MOST_RESCUES = 3
 """In one place. Each may have taken it only as far as the next obstacle."""
 
@@ -38,6 +40,8 @@ class Rescue:
     def __init__(self) -> None:
         self.escape: Escape | None = None
         self._message: messages.Reference | None = None
+        self._seen: messages.Reference | None = None
+        """The message that the escape serves, and the last tick's."""
         self._line: Line | None = None
         """From where the robot last made headway, the way that it is asked to go."""
         self._since = self._last = self._strained = 0.0
@@ -55,11 +59,13 @@ class Rescue:
     def advance(self, moment: Moment, mission: Mission, target: Array | None) -> str | None:
         """Take the last tick's target. Return a reason to stop, if the robot gives up."""
         message, reference = mission.current
+        # The target is then still the last message's.
+        replaced, self._seen = message is not self._seen and not isinstance(message, Twist), message
         if self.escape and not self._still_wanted(message):
             self.rest()
         elif self.escape is None and target is not None and not isinstance(reference, Escape):
             self._watch(moment, target)
-            if (line := self._line) and self._is_stuck(moment):
+            if (line := self._line) and self._is_stuck(moment) and not replaced:
                 place = line.origin[:2].tolist()
                 if math.dist(place, self._place) > REACH * moment.settings.robot.wheel_separation:
                     self._place, self._rescues = place, 0
@@ -88,7 +94,8 @@ class Rescue:
 
     def _still_wanted(self, message: messages.Reference | None) -> bool:
         if isinstance(message, Twist) and isinstance(self._message, Twist) and self._line:
-            return bool(self._line.twist @ (message.linear, message.lateral, message.angular) > 0)
+            asked = message.linear, message.lateral, message.angular * self._line.lever**2
+            return bool(self._line.twist @ asked > _LEAST_ASKED)
         return message is self._message
 
     def _watch(self, moment: Moment, target: Array) -> None:

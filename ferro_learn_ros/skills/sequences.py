@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, ValidationError
 
-from ferro_learn_ros.control.references import Reference
+from ferro_learn_ros.control.references import Reference, Steady
 from ferro_learn_ros.control.routes import check_way
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.messages import RunSkill
+from ferro_learn_ros.core.messages import RunSkill, Twist
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.system_file import Section
 from ferro_learn_ros.core.validation import explain
@@ -24,11 +24,16 @@ from ferro_learn_ros.skills.retrace import Retracing
 from ferro_learn_ros.skills.running import Moment, Run, Skill, SkillError
 
 MOST_STEPS = 100
-"""With repeats and inner sequences written out. All are planned within one tick."""
+"""With repeats and inner sequences written out."""
 _FURTHEST = 500.0
-"""m of way in all, for the same reason."""
+"""m of the wheels' way in all, which is checked against the boundaries within one tick."""
+_TICK_ROWS, _STEP_ROWS = 3000, 300
+"""Poses that one tick plans, in about 10 ms; and what any step costs on top of its own."""
 _ON_PLAN = 0.05
 """m. A step that ends nearer than this to its plan hands on the plan, so errors do not add up."""
+
+
+_Coordinate = Annotated[float, Field(ge=-1e8, le=1e8)]
 
 
 class _File(Section):
@@ -38,7 +43,7 @@ class _File(Section):
 
 class _Options(Section):
     amount: float | None = None
-    goal: tuple[float, float, float] | None = None
+    goal: tuple[_Coordinate, _Coordinate, _Coordinate] | None = None
     duration: float | None = Field(None, gt=0, le=86_400)
     radius: float | None = Field(None, gt=0)
     reverse: bool = False
@@ -129,13 +134,25 @@ def _steps(skill: Skill, name: str, options: _Options, where: str) -> tuple[Step
 class _Running(Run):
     """Plans each step again when its turn comes, from where the last one ended."""
 
+    _run: Run
+
     def __init__(self, steps: tuple[Step, ...], moment: Moment) -> None:
-        self._steps, self._index = steps, 0
-        ways, length, later = [], 0.0, moment
+        self._steps, self._index = steps, -1
+        self._planner = self._plan(moment)
+        self.planning = next(self._planner, False)
+
+    def _plan(self, later: Moment) -> Iterator[bool]:
+        """Plan the whole way. Yield whenever a tick has done enough, or the watchdog would brake."""
+        steps, ways, length, rows = self._steps, [], 0.0, 0
         for step in steps:
+            if rows > _TICK_ROWS:
+                rows = 0
+                yield True
             run = _started(step, later)
             ways.append(run.way)
-            length += float(np.hypot(*np.diff(run.way[:, :2], axis=0).T).sum())
+            rows += _STEP_ROWS + len(run.way) + _TICK_ROWS * isinstance(run, Retracing)
+            strides = np.diff(run.way, axis=0) * (1, 1, lever_of(later))
+            length += float(np.linalg.norm(strides, axis=1).sum())
             if length > _FURTHEST:
                 raise InputError(f"{step.where}: the way grows beyond {_FURTHEST:.0f} m. Split it.")
             later = replace(later, pose=run.way[-1], twist=np.zeros(3))
@@ -147,10 +164,17 @@ class _Running(Run):
                 if isinstance(run, Retracing):
                     later.crumbs.pick_up(run.oldest)
         self.way = np.vstack(ways)
-        self._run = _started(steps[0], moment)
 
     def advance(self, moment: Moment) -> Reference | None:
         """Advance the step in hand, and start the next when it has ended."""
+        self.planning = self.planning and next(self._planner, False)
+        if self.planning:
+            return Steady(
+                Twist(moment.now, 0, 0), moment.settings.safety, moment.base.vehicle.drive
+            )
+        if self._index < 0:
+            self._index, self._run = 0, _started(self._steps[0], moment)
+            check_way(self._run.way, moment.settings.safety)
         while (reference := self._advanced(moment)) is None:
             self._index += 1
             if self._index == len(self._steps):
