@@ -58,6 +58,8 @@ class Session:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
+        # 1.12, the last for Humble's NumPy, would fuse Gemm and Tanh into a float32-only kernel.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         self._session = onnxruntime.InferenceSession(
             to_onnx(network), options, providers=["CPUExecutionProvider"]
         )
