@@ -11,7 +11,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.model.contact.machine import ContactWarning
 from ferro_learn_ros.model.contact.step import contact_step
-from ferro_learn_ros.model.tape import on_arrays
+from ferro_learn_ros.model.tape import array_operations, replay
 from ferro_learn_ros.templates.machines import machine_of
 
 G, HALF, MASS, INERTIA = 9.81, 0.05, 0.4, 7e-4
@@ -191,8 +191,8 @@ def test_a_gradient_stores_nothing_for_each_sweep():
 def test_the_flat_graph_for_exports_steps_as_the_rollout_does():
     states = roll(box(), toss(2), 0.6, friction=0.3, restitution=0.2)
     step = box().flat_stepper(np.array([0.3, 0.2, 0.0]), 0.01)
-    after = on_arrays(step, np)(states[:-1], np.zeros((60, 0)))
-    np.testing.assert_allclose(after, states[1:], atol=1e-3)
+    (after,) = replay(step, [states[:-1].T, []], array_operations(np))
+    np.testing.assert_allclose(after, states[1:].T, atol=1e-3)
 
 
 def test_a_flat_graph_of_too_many_steps_is_refused():

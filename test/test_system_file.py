@@ -11,7 +11,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import read_system_file, system_file_from
 from ferro_learn_ros.logs.runs import read_runs
 from ferro_learn_ros.model.expression import evaluate
-from ferro_learn_ros.model.tape import on_arrays
+from ferro_learn_ros.model.tape import array_operations, replay
 from ferro_learn_ros.templates.machines import machine_of
 
 CART = """
@@ -43,7 +43,8 @@ def test_expressions_agree_with_python_in_casadi_and_on_arrays():
     names = vars(math) | {"sign": np.sign}
     expected = [eval(EVERYTHING, names | {"a": a, "b": b}) for a, b in points]
     np.testing.assert_allclose(function(points.T).full()[0], expected)
-    np.testing.assert_allclose(on_arrays(function, np)(points), function(points.T).full().T)
+    (replayed,) = replay(function, [points.T], array_operations(np))
+    np.testing.assert_allclose(np.broadcast_arrays(*replayed), function(points.T).full())
 
 
 def test_keywords_and_greek_letters_are_names():

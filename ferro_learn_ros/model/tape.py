@@ -1,4 +1,4 @@
-"""Replays a CasADi function's instructions in another back end: JAX, PyTorch or ONNX."""
+"""Replays a CasADi function's instructions in another back end: PyTorch, ONNX or source code."""
 
 from __future__ import annotations
 
@@ -63,19 +63,3 @@ def array_operations(xp: Any, constant: Callable[[float], Any] = float) -> Opera
         "or": truth(lambda a, b: (a != zero) | (b != zero)),
         "if_else_zero": lambda test, a: xp.where(test != zero, a, zero),
     }
-
-
-def on_arrays(function: ca.Function, xp: Any) -> Callable[..., Any]:
-    """Return an SX function with one result as a function of vectors, in NumPy or jax.numpy.
-
-    Elements lie along the last axis, and the axes before it broadcast.
-    """
-    ops = array_operations(xp)
-
-    def call(*vectors: Any) -> Any:
-        arrays = [xp.asarray(each) for each in vectors]
-        shape = xp.broadcast_shapes(*(each.shape[:-1] for each in arrays))
-        (elements,) = replay(function, [xp.moveaxis(each, -1, 0) for each in arrays], ops)
-        return xp.stack([xp.broadcast_to(each, shape) for each in elements], axis=-1)
-
-    return call
