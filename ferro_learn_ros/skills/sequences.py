@@ -142,7 +142,7 @@ class _Running(Run):
         self.planning = next(self._planner, False)
 
     def _plan(self, later: Moment) -> Iterator[bool]:
-        """Plan the whole way. Yield whenever a tick has done enough, or the watchdog would brake."""
+        """Plan the whole way. Yield when a tick has done enough, or the watchdog would brake."""
         steps, ways, length, rows = self._steps, [], 0.0, 0
         for step in steps:
             if rows > _TICK_ROWS:
