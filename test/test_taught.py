@@ -268,6 +268,8 @@ def test_refusals_come_before_any_command_and_a_stop_or_a_reference_ends_a_skill
         "duration": {"duration": -1},
         "Did you mean 'dock'": {"name": "dok"},
         "no name": {"name": "../dock"},
+        "true or false": {"reverse": np.ones(2)},
+        "take days": {"goal": (1e7, 0, 0)},
     }
     for said, wish in wishes.items():
         status = rig.go(replace(RunSkill(rig.now, "dock"), **wish), 0.02).skill
@@ -277,8 +279,14 @@ def test_refusals_come_before_any_command_and_a_stop_or_a_reference_ends_a_skill
 
     assert rig.go(RunSkill(rig.now, "dock"), 0.1).skill.state == "running"
     assert rig.go(Twist(rig.now, 0, 0), 0.02).skill.state == "cancelled"
-    rig.go(RunSkill(rig.now, "dock"), 0.1)
+    rig.go(request := RunSkill(rig.now, "dock"), 0.1)
     rig.loop.stop()
-    rig.loop.arm()
-    decision = rig.run(0.1)
+    decision = rig.go(replace(request, goal=(0.3, 0.1, 0.2)), 0.1)  # Armed, and dragged too late.
     assert (decision.mode, decision.skill.reason) == ("stopped", "disarmed")
+
+    assert rig.go(RunSkill(rig.now, "dock"), 0.05).skill.state == "running"
+    rig.loop.obstacle = "the watchdog is deaf"
+    rig.run(0.02)
+    rig.loop.obstacle = None
+    decision = rig.run(0.02)
+    assert (decision.mode, decision.skill.state) == ("stopped", "cancelled")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from ferro_learn_ros.core.errors import InputError, suggest
@@ -28,6 +29,9 @@ _READERS: dict[str, Callable[[Path, Finder], Skill]] = {
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 _DEEPEST = 16
 """Sequences within sequences."""
+_MOST_FILES, _MOST_YAML = 32, 4096
+"""Files, and bytes of sequences, behind one name. They are read within a tick, and YAML takes
+about 10 ms a kB, against 75 ms after which the watchdog brakes."""
 
 
 def folder_of(settings: Settings) -> Path:
@@ -48,7 +52,7 @@ def files_of(name: str, folder: Path) -> list[Path]:
 
 def find(name: str, folder: Path) -> Skill:
     """Read a skill, and all that it names, afresh: one that was just taught needs no restart."""
-    found = dict(BUILT_IN)
+    found, opened = dict(BUILT_IN), list[Path]()
 
     def read(name: str, within: tuple[str, ...]) -> Skill:
         files = files_of(name, folder)
@@ -63,11 +67,23 @@ def find(name: str, folder: Path) -> Skill:
             raise InputError(f"There is no skill {name!r} in {folder}. {_hint(name, folder)}")
         if len(files) > 1:
             raise InputError(f"{files[0]} and {files[1].name} share a name. Rename one.")
+        opened.append(files[0])
+        _check_size(opened)
         reader = _READERS[files[0].suffix]
         found[name] = reader(files[0], lambda part: read(part, (*within, name)))
         return found[name]
 
     return read(name, ())
+
+
+def _check_size(files: list[Path]) -> None:
+    with suppress(OSError):  # Its reader says what is wrong.
+        text = sum(path.stat().st_size for path in files if path.suffix == ".yaml")
+        if len(files) > _MOST_FILES or text > _MOST_YAML:
+            raise InputError(
+                f"{files[0]}: with all that it names, it has over {_MOST_FILES} files or "
+                f"{_MOST_YAML} bytes of sequences. Split it, and run the parts in turn."
+            )
 
 
 def _hint(name: str, folder: Path) -> str:

@@ -10,10 +10,12 @@ import numpy as np
 
 from ferro_learn_ros.control import routes
 from ferro_learn_ros.control.references import Timed
+from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.skills import bending
+from ferro_learn_ros.skills.running import LONGEST
 
 _MOST_BEND = 0.6
 """rad of a wrong first heading that is bent into the path. The rest is turned on the spot."""
@@ -23,6 +25,8 @@ _SLOWEST, _SLOWEST_TURN = 0.1, 0.5
 """m/s and rad/s at which to drive what a new goal adds, where the teacher crept."""
 _RETIMINGS = 4
 """To meet a duration, for which the ramps from and to rest leave less time."""
+_BRIEFEST = 1e-3
+"""s. No limits allow less, and the pace for it could overflow."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Plan:
         """Return it at the pace that takes this long, as far as the limits allow."""
         plan = self
         for _ in range(_RETIMINGS):
-            slower = duration / plan._spans(settings, 0.0).sum()
+            slower = max(duration, _BRIEFEST) / plan._spans(settings, 0.0).sum()
             plan = Plan(
                 plan.poses, plan.spans * slower, plan.speeds / slower, plan.yaw_rates / slower
             )
@@ -83,7 +87,10 @@ class Plan:
 
     def timed(self, settings: Settings, speed: float = 0.0) -> Timed:
         """Return the motion, from `speed` at the outer wheel to rest."""
-        return Timed(np.append(0.0, np.cumsum(self._spans(settings, speed))), self.poses)
+        times = np.append(0.0, np.cumsum(self._spans(settings, speed)))
+        if not times[-1] < 2 * LONGEST:  # Nor is NaN, which would pass every check of the way.
+            raise InputError("Its way would take days. Give a nearer goal, or teach it again.")
+        return Timed(times, self.poses)
 
     def _spans(self, settings: Settings, speed: float) -> Array:
         safety, acceleration = settings.safety, settings.control.acceleration
