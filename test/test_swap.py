@@ -152,6 +152,13 @@ def test_a_rollback_by_hand_needs_no_contest_and_a_missing_store_is_none(tmp_pat
     assert robot.offers(driving[12:24]) == {""}
 
 
+def test_a_rollback_does_not_let_a_later_version_past_its_shadow(tmp_path, driving):
+    robot = Replayed(tmp_path)
+    robot.promote(TRUE | {"mass": 30.0})
+    robot.history.roll_back(robot.first, "by hand")
+    assert robot.offers(driving[:12]) == {""}
+
+
 def test_a_store_that_cannot_be_written_still_keeps_a_bad_version_out(
     tmp_path, driving, monkeypatch
 ):

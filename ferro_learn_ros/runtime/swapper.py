@@ -148,7 +148,10 @@ class Swapper:
         standing = [each for each in history.standing() if each not in self._barred]
         if not history.events():  # A store that is not mounted has withdrawn nothing.
             return
-        running, wanted = self._running.version, (standing or [""])[-1]
+        running = self._running.version
+        withdrawn = bool(running) and running not in standing
+        # From a withdrawn version it goes back first, so that no later one escapes its shadow.
+        wanted = ["", *(_before(running, standing, history) if withdrawn else standing)][-1]
         if running != self._previous:
             self._begin_watch(standing)
         if not self._noted:
@@ -159,7 +162,7 @@ class Swapper:
             self._candidate = _Candidate(wanted)
             if self._preparer:
                 self._preparer.start(self._settings, wanted)
-        if running and running not in standing:
+        if withdrawn:
             # A rollback is an order, whoever gave it. The way back needs no contest.
             self._watch = None
             if self._candidate and self._candidate.offered_for is None:
@@ -257,6 +260,12 @@ class Swapper:
         if trouble != self._trouble:
             self._warn(trouble)
         self._trouble = trouble
+
+
+def _before(version: str, standing: list[str], history: History) -> list[str]:
+    """Return those of the `standing` that were promoted before `version` last was."""
+    order = {e.version: i for i, e in enumerate(history.events()) if e.kind == "promoted"}
+    return [each for each in standing if order.get(each, -1) < order.get(version, math.inf)]
 
 
 def _why(error: Exception) -> str:
