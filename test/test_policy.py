@@ -143,6 +143,14 @@ def test_a_scrambled_policy_keeps_the_limits_and_the_pid_finishes(tmp_path):
     assert miss(rig, goal)[0] < 0.05
 
 
+def test_a_policy_that_drives_away_is_replaced_after_a_metre(monkeypatch):
+    monkeypatch.setattr(Pilot, "command", lambda *_: np.full(2, -0.6))
+    rig = Rig(overrides=ALONE)
+    rig.go(Goal(0.0, 1.0, 0.0, 0.0), 5.0)
+    assert -2.5 < rig.true("x").min() < -1
+    assert rig.truth[-1].vx > 0.1
+
+
 def test_the_mpc_arrives_sooner_from_the_policys_way():
     goal, misses = Goal(0.0, 0.0, 1.5, math.pi), []
     for overrides in (WARM, None):

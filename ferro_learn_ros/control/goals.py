@@ -21,6 +21,8 @@ REHEARSAL_STEP = 0.04
 
 _PATIENCE = 6.0
 """s without getting nearer, after which the policy is not going to arrive."""
+_ASTRAY = 1.0
+"""m further than it has been from the goal, at which it is not either. It may be at top speed."""
 _NEARER = 0.02
 """m or rad that count as nearer."""
 _BATCH = 5
@@ -42,7 +44,7 @@ class Headway:
 
     @property
     def stalled(self) -> bool:
-        """Whether the robot is not at the goal, and has long got no nearer."""
+        """Whether the robot is not at the goal, and has long got no nearer, or drives away."""
         return self._waited > _PATIENCE
 
     def note(self, dt: float, pose: Array) -> None:
@@ -52,6 +54,8 @@ class Headway:
         self.reached, self._waited = distance < REACHED and heading < ALIGNED, self._waited + dt
         if self.reached:
             self._best, self._waited = [math.inf, math.inf], 0.0
+        elif distance > self._best[0] + _ASTRAY:
+            self._waited = math.inf
         elif distance < self._best[0] - _NEARER:
             self._best, self._waited = [distance, heading], 0.0
         elif heading < self._best[1] - _NEARER:
