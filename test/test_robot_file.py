@@ -1,7 +1,6 @@
 """Robot files as people type them: the right settings, or one message with the key and the mend."""
 
 import contextlib
-from pathlib import Path
 
 import pytest
 import yaml
@@ -10,7 +9,6 @@ from hypothesis import strategies as st
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.robot_file import dump_settings, load_settings, settings_from
-from ferro_learn_ros.core.settings_page import settings_page
 from ferro_learn_ros.core.yaml_file import parse_yaml
 
 ROBOT = """\
@@ -169,9 +167,3 @@ def test_a_typo_gives_settings_or_a_refusal_and_nothing_else(position, typo):
         values = parse_yaml(ROBOT[:position] + typo + ROBOT[position:], "typo")
         if isinstance(values, dict):
             assert settings_from(values, "typo").robot.drive == "differential"
-
-
-def test_the_reference_page_is_current():
-    page = Path(__file__).parents[1] / "docs" / "settings.md"
-    command = "python -m ferro_learn_ros.core.settings_page > docs/settings.md"
-    assert page.read_text(encoding="utf-8") == settings_page(), f"run: {command}"

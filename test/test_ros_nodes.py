@@ -15,9 +15,11 @@ from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Odometry, Path
 from rcl_interfaces.srv import SetParameters
+from rclpy.action import get_action_server_names_and_types_by_node
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from sensor_msgs.msg import JointState
+from surface import TOPICS
 from visualization_msgs.msg import Marker, MarkerArray
 
 from ferro_learn_ros.core.files import node_folder
@@ -211,6 +213,19 @@ def test_the_rviz_file_matches_what_the_nodes_publish(rig):
             (text,) = [marker.text for marker in parts if marker.type == Marker.TEXT_VIEW_FACING]
             assert "mass" in text
     assert checked == set(RVIZ_TYPES)
+
+
+def test_the_nodes_have_the_public_topics_and_no_others(rig):
+    node, prefix = rig.node, f"{rig.node.get_namespace()}/"
+    graph = [
+        *node.get_publisher_names_and_types_by_node("control", prefix[:-1]),
+        *node.get_subscriber_names_and_types_by_node("control", prefix[:-1]),
+        *node.get_service_names_and_types_by_node("control", prefix[:-1]),
+        *get_action_server_names_and_types_by_node(node, "control", prefix[:-1]),
+    ]
+    found = {name.removeprefix(prefix): kind for name, (kind,) in graph if "/_" not in name}
+    assert {name: found.get(name) for name in TOPICS} == {n: k for n, (_, k) in TOPICS.items()}
+    assert {name for name in found if name.startswith("ferro_learn/")} <= TOPICS.keys()
 
 
 def test_odometry_and_regime_agree_with_the_simulator(rig):

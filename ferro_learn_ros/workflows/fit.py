@@ -48,6 +48,7 @@ _AIDS: Mapping[str, Callable[[Material], Lesson]] = {
     "pid": pid.train,
     "goal_policy": goal_policy.train,
 }
+LEARNERS = (*RESIDUALS, FINE_TUNE, *_AIDS)
 _FEELING = ("terrain", "autoencoder")
 _SCORES = {"residual": ("physics", "untuned", "residual"), "calibrator": ("kinematics", "dynamics")}
 """The scores of the slots that do not have just one under their own name."""
@@ -102,8 +103,7 @@ def trainer(learner: str, settings: Settings) -> Callable[[Material], Lesson]:
     if learner.lower().endswith(".onnx"):
         base = base_of(settings.robot, settings.command.interface)
         return partial(residual.train, learner=residual.read_own(Path(learner), base))
-    names = (*RESIDUALS, FINE_TUNE, *_AIDS)
-    raise InputError(f"--learner: a robot has no '{learner}'. {suggest(learner, names)}")
+    raise InputError(f"--learner: a robot has no '{learner}'. {suggest(learner, LEARNERS)}")
 
 
 def fit(

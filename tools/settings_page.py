@@ -1,9 +1,8 @@
-"""Prints docs/settings.md from the settings' declarations."""
+"""docs/settings.md, from the settings' declarations."""
 
 from __future__ import annotations
 
 import json
-import sys
 from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -11,7 +10,6 @@ from pydantic.fields import FieldInfo
 from ferro_learn_ros.core.robot_file import SECTIONS
 
 _INTRODUCTION = """\
-<!-- Generated: python -m ferro_learn_ros.core.settings_page > docs/settings.md -->
 # The robot file
 
 One YAML file serves the nodes, the command line and Python. This is the least that it holds:
@@ -69,7 +67,3 @@ def _values(field: FieldInfo) -> str:
         for limit in field.metadata
         if hasattr(limit, name)
     )
-
-
-if __name__ == "__main__":
-    sys.stdout.write(settings_page())

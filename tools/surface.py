@@ -1,0 +1,228 @@
+"""The public surface: what is named here stays in every later release, and all else is private.
+
+Commands, settings and messages are read from the code. Python names and topics are listed, as
+most of what can be imported or heard is not public.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import typer
+
+from ferro_learn_ros.cli.export import FORMATS
+from ferro_learn_ros.cli.main import app
+from ferro_learn_ros.core.names import METHODS, Mode, Regime
+from ferro_learn_ros.core.plugins import names_in
+from ferro_learn_ros.core.presets import presets
+from ferro_learn_ros.core.robot_file import FIELDS
+from ferro_learn_ros.core.system_file import SystemFile
+from ferro_learn_ros.nodes.table import NAMES
+from ferro_learn_ros.skills.library import BUILT_IN
+from ferro_learn_ros.workflows.fit import LEARNERS
+
+ROOT = Path(__file__).resolve().parents[1]
+
+PYTHON = {
+    "runtime": {
+        "Loop": "from_file observe tick arm stop rate compiled settings version",
+        **dict.fromkeys(["Joints", "Imu", "Pose", "Command"], "()"),
+        **dict.fromkeys(["Trajectory", "Twist", "Goal", "RunSkill"], "()"),
+    },
+    "logs": {"open_log": "()"},
+    "logs.bag_writer": {"BagWriter": "() write"},
+    "store": {"load_model": "()"},
+    "skills": {"Dmp": "fit rollout weights"},
+    "engine": dict.fromkeys(["fit", "follow", "plan"], "()"),
+    "learn.least_squares": {"least_squares": "()"},
+    "templates.machines": dict.fromkeys(["Example", "build_machine", "filled"], "()"),
+    "sim": {
+        **dict.fromkeys(["ROBOTS", "BASES", "COURSES"], ""),
+        "Robot": "() settings",
+        "Simulation": "() command advance truth",
+        **dict.fromkeys(["drive", "Course", "Scene", "Sensors"], "()"),
+        **dict.fromkeys(["Payload", "Friction", "Push", "Lift", "Hold", "Patch", "Wall"], "()"),
+        **dict.fromkeys(["Firmware", "Wear"], "()"),
+    },
+}
+"""By module: each name, and its public members. `()` says that it may be called."""
+
+RESULTS = {
+    "Loop.tick()": (
+        "runtime.decision.Decision",
+        """time command mode reason limited regime contact state odometry wheels parameters applied
+        prediction_error plan target faults dropped terrain familiarity unfamiliar skill""",
+    ),
+    "decision.state": ("runtime.decision.State", "x y yaw vx vy yaw_rate std"),
+    "decision.odometry": ("estimate.odometry.Odometry", "x y yaw covariance"),
+    "decision.wheels": ("runtime.decision.Wheels", "speed torque slip slipping"),
+    "decision.prediction_error": ("core.messages.PredictionError", "position heading"),
+    "decision.skill": ("runtime.decision.SkillStatus", "state reason progress step way goal ended"),
+    "parameters[name]": ("core.messages.Estimate", "value std unit identified at_least"),
+    "open_log()": ("logs.log.Log", "__iter__ start duration findings"),
+    "findings[i]": ("core.findings.Finding", "code severity message"),
+    "load_model()": ("store.bundle.Bundle", "rollout system"),
+    "model.system": ("model.system.System", "states inputs"),
+    "model.machine": ("model.contact.machine.ContactMachine", "differentiable_step"),
+    "model.mechanism": (
+        "model.learned._mechanism.Mechanism",
+        "inverse_dynamics mass_matrix potential",
+    ),
+    "fit()": ("workflows.fit_system.SystemFit", "good parameters findings bundle save summary"),
+    "follow()": ("estimate.online.OnlineEstimator", "tick new_run"),
+    "estimator.tick()": ("estimate.online.Tick", "state state_std values values_std"),
+    "plan()": ("workflows.planning.Plan", "chosen states dt miss"),
+    "drive()": ("sim.runner.Run", "rms decisions truth"),
+}
+"""What those return. The members are public, and where the class lives is not."""
+
+TOPICS = {
+    "ferro_learn/cmd_vel": ("in", "geometry_msgs/msg/TwistStamped"),
+    "ferro_learn/trajectory": ("in", "nav_msgs/msg/Path"),
+    "goal_pose": ("in", "geometry_msgs/msg/PoseStamped"),
+    "ferro_learn/emergency_stop": ("in", "std_msgs/msg/Bool"),
+    "ferro_learn/arm": ("service", "std_srvs/srv/SetBool"),
+    "ferro_learn/run_skill": ("action", "ferro_learn_ros/action/RunSkill"),
+    "ferro_learn/skill_goal/feedback": ("in", "visualization_msgs/msg/InteractiveMarkerFeedback"),
+    "ferro_learn/skill_goal/update": ("out", "visualization_msgs/msg/InteractiveMarkerUpdate"),
+    "ferro_learn/skill_goal/get_interactive_markers": (
+        "service",
+        "visualization_msgs/srv/GetInteractiveMarkers",
+    ),
+    "ferro_learn/odom": ("out", "nav_msgs/msg/Odometry"),
+    "ferro_learn/state": ("out", "nav_msgs/msg/Odometry"),
+    "ferro_learn/regime": ("out", "ferro_learn_ros/msg/Regime"),
+    "ferro_learn/status": ("out", "ferro_learn_ros/msg/Status"),
+    "ferro_learn/parameters": ("out", "ferro_learn_ros/msg/Parameters"),
+    "ferro_learn/plan": ("out", "nav_msgs/msg/Path"),
+    "ferro_learn/markers": ("out", "visualization_msgs/msg/MarkerArray"),
+    "/diagnostics": ("out", "diagnostic_msgs/msg/DiagnosticArray"),
+}
+"""A test compares these with the graph of the running nodes."""
+
+MESSAGES = ["Status.msg", "Regime.msg", "Parameters.msg", "Parameter.msg", "RunSkill.action"]
+
+
+def members() -> Iterator[tuple[str, str, Any]]:
+    """Yield each public Python name: where it is, what it is called, and the thing itself."""
+    for module, names in PYTHON.items():
+        for name, wanted in names.items():
+            thing = getattr(import_module(f"ferro_learn_ros.{module}"), name)
+            yield module, name, thing if "()" in wanted or isinstance(thing, dict) else None
+            for member in wanted.replace("()", "").split():
+                yield module, f"{name}.{member}", _member(thing, member)
+
+
+def result_members(source: str) -> dict[str, Any]:
+    """Return the public members of one of `RESULTS`."""
+    path, wanted = RESULTS[source]
+    module, _, name = path.rpartition(".")
+    kind = getattr(import_module(f"ferro_learn_ros.{module}"), name)
+    return {member: _member(kind, member) for member in wanted.split()}
+
+
+def _member(kind: type, name: str) -> Any:
+    """Return a method, or None for data. Raise AttributeError if there is neither."""
+    if dataclasses.is_dataclass(kind) and name in {each.name for each in dataclasses.fields(kind)}:
+        return None
+    if re.search(rf"self\.{name}\b[^\n(]* = ", inspect.getsource(kind)):
+        return None
+    return thing if callable(thing := getattr(kind, name)) else None
+
+
+def arguments(function: Any) -> list[inspect.Parameter]:
+    """Return a callable's arguments, less `self` and the annotations."""
+    found = inspect.signature(function).parameters.values()
+    return [
+        each.replace(annotation=each.empty, default=_shown(each.default))
+        for each in found
+        if each.name != "self"
+    ]
+
+
+def _shown(default: Any) -> Any:
+    """Leave out a dataclass's fields, which are promised in their own place."""
+    return ... if dataclasses.is_dataclass(default) else default
+
+
+def commands(command: Any = None, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each command of `ferro-learn`, by its words."""
+    command = command or typer.main.get_command(app)
+    for word, inner in getattr(command, "commands", {}).items():
+        yield from commands(inner, f"{name} {word}".strip())
+    if not hasattr(command, "commands"):
+        yield name, command
+
+
+def message_fields(name: str) -> list[str]:
+    """Return the lines of an interface, less comments."""
+    text = (ROOT / name.rpartition(".")[2] / name).read_text(encoding="utf-8")
+    lines = (" ".join(line.partition("#")[0].split()) for line in text.splitlines())
+    return [line for line in lines if line]
+
+
+def choices() -> dict[str, list[str]]:
+    """Return the names that users choose from or compare with."""
+    return {
+        "Modes": [*map(str, Mode)],
+        "Regimes": [*map(str, Regime)],
+        "Nodes": sorted(NAMES),
+        "Launch files": sorted(path.name for path in (ROOT / "launch").glob("*.launch.py")),
+        "Presets": list(presets()),
+        "Keys of a system file": list(SystemFile.model_fields),
+        "Templates": names_in("ferro_learn_ros.templates.machines"),
+        "Methods": list(METHODS),
+        "Learners of a system": names_in("ferro_learn_ros.learn.learners"),
+        "Learners of a robot": list(LEARNERS),
+        "Built-in skills": [name for name in BUILT_IN if not name.startswith("wheel_")],
+        "Exports": list(FORMATS),
+    }
+
+
+def promises() -> list[str]:
+    """Return the surface as short facts, of which an addition changes none."""
+    facts = []
+    for module, name, thing in members():
+        facts += _python_facts(f"{module}.{name}", thing)
+    for source in RESULTS:
+        for name, thing in result_members(source).items():
+            facts += _python_facts(f"{source}.{name}", thing)
+    for name, command in commands():
+        facts += _command_facts(name, command.params)
+    for key, field in FIELDS.items():
+        facts.append(f"setting {key} = {'required' if field.is_required() else field.default!r}")
+        if get_origin(field.annotation) is Literal:
+            facts += [f"setting {key} may be {value}" for value in get_args(field.annotation)]
+    facts += [f"topic {name} {way} {kind}" for name, (way, kind) in TOPICS.items()]
+    facts += [f"message {name}: {'; '.join(message_fields(name))}" for name in MESSAGES]
+    return facts + [f"{kind}: {name}" for kind, names in choices().items() for name in names]
+
+
+def _command_facts(name: str, parameters: list[Any]) -> list[str]:
+    facts, needed = [], []
+    for each in parameters:
+        word = each.opts[0] if each.param_type_name == "option" else each.metavar
+        plain = isinstance(each.default, bool | int | float | str | Path)
+        facts.append(f"command {name} takes {word}" + f" = {each.default}" * plain)
+        needed += [word] * each.required
+    return [*facts, f"command {name} needs {needed}"]
+
+
+def _python_facts(name: str, thing: Any) -> list[str]:
+    if isinstance(thing, dict):
+        return [f"python {name} has {key}" for key in thing]
+    if thing is None:
+        return [f"python {name}"]
+    taken = arguments(thing)
+    needed = [each.name for each in taken if each.default is each.empty]
+    places = ["by name" if each.kind is each.KEYWORD_ONLY else i for i, each in enumerate(taken)]
+    return [
+        f"python {name} needs {needed}",
+        *(f"python {name} takes {each}, {at}" for each, at in zip(taken, places, strict=True)),
+    ]
