@@ -53,7 +53,7 @@ jobs:
       - if: matrix.source == 'git URL'
         run: |
           git -C source switch --create under-test
-          venv/bin/pip install "ferro_learn_ros[ros,sim] @ git+file://$PWD/source@under-test"
+          venv/bin/pip install "ferro_learn_ros[ros,sim] @ git+file://localhost$PWD/source@under-test"
       - run: rm -rf source
       - run: venv/bin/ferro-learn demo --out demo
       - if: matrix.source == 'wheel'
