@@ -193,6 +193,9 @@ def test_without_leave_a_winner_only_waits_and_the_command_for_it_is_given(tmp_p
     command = shlex.split(condition.values["last retraining"].partition("run: ")[2])
     assert command[:3] == ["ferro-learn", "models", "promote"]
     assert sum(map(os.path.exists, command[3:])) == 4
+    shutil.rmtree(robot.folder / "waiting-model")
+    robot.monitor.poll()
+    assert "waits" not in robot.monitor.condition().message
 
 
 @pytest.mark.parametrize("program", [STAND_IN, "raise MemoryError"], ids=["loses", "crashes"])
@@ -249,6 +252,23 @@ def test_the_budget_keeps_the_varied_logs_and_those_that_are_wanted(tmp_path):
     assert {each.name for each in tmp_path.iterdir()} == {*kept, "drive-mine"}
     Shelf(tmp_path, 0, kept).offer(Stint(10.0, {}, {}, 99), record, 8.0)
     assert (bags_in(tmp_path, "drive"), len(written)) == ([], 5)
+
+
+def test_it_deletes_only_what_it_made(tmp_path):
+    folder, stamp = tmp_path / "monitor", "drive-20260101T120000"
+    # `candidate` stands for the folder of a robot in a namespace below ours.
+    names = [f"{stamp}.bak", f"{stamp}.001-kerb", f"candidate/{stamp}.001", "../elsewhere"]
+    for name in (*names, f"{stamp}.002"):
+        (folder / name).mkdir(parents=True)
+        (folder / name / "readings").write_text("0")
+    (folder / f"{stamp}.002" / "link").symlink_to(tmp_path / "elsewhere")
+    (folder / f"{stamp}.002" / "broken").symlink_to(tmp_path / "nowhere")
+    (folder / f"{stamp}.003").symlink_to(tmp_path / "elsewhere")
+    robot = Driven(tmp_path, **{"monitor.disk_budget": 0.0, "store.folder": f"{tmp_path}/store"})
+    robot.version = "new"
+    assert robot.drive(10, soft=0.002).message.endswith("raise monitor.disk_budget.")
+    assert not (folder / f"{stamp}.002").exists()
+    assert all((folder / name / "readings").exists() for name in (*names, f"{stamp}.003"))
 
 
 def test_a_disk_that_fails_is_told_once_and_drift_is_still_found(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+import re
 import shutil
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -88,5 +89,7 @@ def new_bag(folder: Path, kind: str) -> Path:
 
 
 def bags_in(folder: Path, kind: str) -> list[Path]:
-    """Return those with such a name, oldest first. Any other is the user's."""
-    return sorted(each for each in folder.glob(f"{kind}-????????T??????.???") if each.is_dir())
+    """Return those with such a name, oldest first. Any other is the user's, and so is a link."""
+    ours = re.compile(kind + r"-[0-9]{8}T[0-9]{6}\.[0-9]{3}")
+    named = (each for each in folder.glob(f"{kind}-*") if ours.fullmatch(each.name))
+    return sorted(each for each in named if each.is_dir() and not each.is_symlink())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.ageing import Drift
 from ferro_learn_ros.estimate.samples import Stretcher
 from ferro_learn_ros.estimate.stints import ERROR, LENGTH, Stint, Tally
-from ferro_learn_ros.runtime.retraining import Outcome, Retraining, sweep
+from ferro_learn_ros.runtime.retraining import WAITING, Outcome, Retraining, sweep
 from ferro_learn_ros.runtime.shelf import Shelf
 from ferro_learn_ros.store.diary import Diary
 from ferro_learn_ros.store.folder import own_model
@@ -94,13 +95,15 @@ class Monitor:
         if found.version is not None and found.version != diary.version:
             diary.version, diary.waiting = found.version, False
             diary.answered = diary.life.since[ERROR] = diary.driven
-            shutil.rmtree(self._folder / "candidate", ignore_errors=True)
+            shutil.rmtree(self._folder / WAITING, ignore_errors=True)
         if stint := self._tally.note(found):
             with self._guarded():
                 self._take(stint)
 
     def poll(self) -> None:
-        """Take a retraining a step further."""
+        """Take a retraining a step further, and notice if a person has deleted its winner."""
+        if self._diary.waiting and not os.path.lexists(self._folder / WAITING):
+            self._diary.waiting = False
         if self._job is None:
             return
         try:
@@ -128,6 +131,8 @@ class Monitor:
             message += " A better model waits to be promoted."
         elif drifts and not self._settings.store.folder:
             message += " To have the model retrained, set store.folder."
+        elif drifts and not self._shelf.holds(_LOGS):
+            message += " To have the model retrained, raise monitor.disk_budget."
         elif self._retraining_since() < math.inf:
             message += f" Gathering {_LOGS} logs of varied driving, with one load."
         values = {

@@ -19,6 +19,9 @@ from ferro_learn_ros.core.names import FINE_TUNE
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.core.settings import Settings
 
+WAITING = "waiting-model"
+"""The folder of a winner that needs a person. Its hyphen keeps it apart from any namespace's."""
+
 _PREFIX = ".retraining-"
 _PROGRAM = "from ferro_learn_ros.cli.main import main; main()"
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -44,9 +47,9 @@ class Retraining:
         logs: Sequence[Path],
         held_out: Sequence[Path],
     ) -> None:
-        """A winner that may not be promoted is left in `folder / "candidate"`."""
+        """A winner that may not be promoted is left in `folder / WAITING`."""
         self.learner, self._held_out, self._promote = learner, held_out, settings.monitor.promote
-        self._candidate = folder / "candidate"
+        self._waiting = folder / WAITING
         self._scratch = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=folder))
         self._robot, self._model = self._scratch / "robot.yaml", self._scratch / "model"
         self._fitted = False
@@ -117,7 +120,7 @@ class Retraining:
             shutil.copytree(log, self._scratch / log.name)
         for name in ("out", "err"):
             (self._scratch / name).unlink()
-        shutil.rmtree(folder := self._candidate, ignore_errors=True)
+        shutil.rmtree(folder := self._waiting, ignore_errors=True)
         self._scratch.rename(folder)
         logs = [folder / log.name for log in self._held_out]
         words = ["models", "promote", folder / "model", *logs, "--robot", folder / "robot.yaml"]

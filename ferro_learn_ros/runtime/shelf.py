@@ -34,6 +34,10 @@ class Shelf:
         """Bytes."""
         return sum(self._sizes.values())
 
+    def holds(self, count: int) -> bool:
+        """Say whether the budget has room for this many logs."""
+        return count * self._last <= self._budget
+
     def offer(self, stint: Stint, record: Callable[[Path], None], wanted_since: float) -> None:
         """Have `record` write the stint, if it is worth its place. It may raise OSError.
 
@@ -50,7 +54,7 @@ class Shelf:
         ranks = {name: rank(self._kept.get(name)) for name in self._sizes}
         fits, wanted = self.size + self._last <= self._budget, stint.driven > wanted_since
         better = rank(stint, _MARGIN) > min(ranks.values(), default=rank(None))
-        usable = stint.variety >= _LEAST_VARIETY and self._last <= self._budget
+        usable = stint.variety >= _LEAST_VARIETY and self.holds(1)
         if usable and (fits or wanted or better):
             record(bag := new_bag(self._folder, _KIND))
             self._last = self._sizes[bag.name] = _size(bag)
@@ -81,4 +85,4 @@ class Shelf:
 
 
 def _size(bag: Path) -> int:
-    return sum(each.stat().st_size for each in bag.iterdir())
+    return sum(each.lstat().st_size for each in bag.glob("*"))
