@@ -39,7 +39,7 @@ from ferro_learn_ros.workflows.replays import Replays
 RATE = 50
 SENSORS = Sensors(joint_rate=RATE, imu_rate=RATE, pose_rate=10)
 NEW = replace(ROBOTS["differential"], no_load_speed=45.0, drag=1.0)
-ONSET, WEARING, END, TUNE_EVERY = 360.0, 360.0, 960.0, 180.0  # s
+ONSET, WEARING, END, TUNE_EVERY = 360.0, 360.0, 1080.0, 180.0  # s
 TEST, SETTLING = 90.0, 15.0  # s of the test drive, and of those that are not scored
 
 
