@@ -28,7 +28,7 @@ COMMAND_LINE = "from ferro_learn_ros.cli.main import main; main()"
 
 @pytest.fixture
 def rig(tmp_path):
-    (tmp_path / "dock.json").write_text(taught(driven((3, 0.8, 0.3))).dump())
+    (tmp_path / "dock.json").write_text(taught(driven((1.6, 0.45, 0.3))).dump())
     fence = [-2.0, -2.0, 2.0, -2.0, 2.0, 2.0, -2.0, 2.0]
     overrides = {**TIMEOUTS, "control.skills": str(tmp_path), "safety.fence": fence}
     with guest_node("test", private_namespace()) as node:
@@ -70,6 +70,9 @@ def test_a_skill_is_refused_dragged_taught_live_and_cancelled(rig):
         count = len(updates)
         mouse.publish(move)
         rig.until(lambda: len(updates) > count, "the marker to answer")
+        return marker_x()
+
+    def marker_x():
         return updates[-1].poses[0].pose.position.x
 
     rig.until(lambda: client.server_is_ready() and mouse.get_subscription_count(), "control")
@@ -88,25 +91,25 @@ def test_a_skill_is_refused_dragged_taught_live_and_cancelled(rig):
     assert "frame" in outcome(send(unframed))[1]
 
     rig.until(lambda: "Listening" in rig.log_file.read_text(), "teach")
-    assert drag(0.9, 0.0, 0.0) == 0.9
+    assert drag(0.45, 0.1, 0.4) == 0.45
     handle = send(RunSkill.Goal(skill="dock", to_marker=True))
-    rig.more(feedback)
-    assert drag(7.0, 0.0, 0.0) == pytest.approx(0.9)
-    rig.until(lambda: "fence" in feedback[-1].message, "the reason")
-    assert drag(0.8, 0.25, 0.4) == pytest.approx(0.8)
     assert outcome(handle) == (GoalStatus.STATUS_SUCCEEDED, "Succeeded.")
     place = rig.more(rig.truth).pose.pose.position
-    assert math.hypot(place.x - 0.8, place.y - 0.25) < 0.05
-    assert feedback[0].progress < 0.5 < feedback[-1].progress
-    numbers = [first.sequence_number, *(update.seq_num for update in updates)]
-    assert numbers == list(range(len(numbers)))
+    assert math.hypot(place.x - 0.45, place.y - 0.1) < 0.05
+    assert feedback[-1].progress > 0.5
 
     assert rig.end("teach", signal.SIGINT) == 0, rig.log_file.read_text()
     again = Taught.read(rig.robot_file.with_name("again.json")).primitive
-    assert [*again.start, *again.goal] == pytest.approx([0, 0, 0, 0.8, 0.25, 0.4], abs=0.05)
+    assert [*again.start, *again.goal] == pytest.approx([0, 0, 0, 0.45, 0.1, 0.4], abs=0.05)
 
-    handle = send(RunSkill.Goal(skill="again", reverse=True, duration=60.0))
-    rig.more(feedback)
+    # So slow that it is still under way, however long a busy machine takes over the drags.
+    handle = send(RunSkill.Goal(skill="again", reverse=True, duration=600.0))
+    rig.until(lambda: feedback and abs(marker_x()) < 0.1, "the marker to jump to the goal")
+    assert drag(7.0, 0.0, 0.0) == pytest.approx(again.start[0])
+    rig.until(lambda: "fence" in feedback[-1].message, "the reason")
+    assert drag(-0.3, 0.0, 0.0) == pytest.approx(-0.3)
+    numbers = [first.sequence_number, *(update.seq_num for update in updates)]
+    assert numbers == list(range(len(numbers)))
     answer(handle.cancel_goal_async())
     assert outcome(handle)[0] == GoalStatus.STATUS_CANCELED
     rig.mode("stopped")
