@@ -113,7 +113,7 @@ def compare(
     first: Annotated[str, typer.Argument(metavar="A", help="A folder, or a version.")],
     second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
     logs: Annotated[
-        list[Path] | None, typer.Argument(metavar="LOG", help="Also score both on these.")
+        list[Path] | None, typer.Argument(metavar="[LOG]...", help="Also score both on these.")
     ] = None,
     robot: MaybeRobot = None,
     store: MaybeStore = None,
