@@ -14,13 +14,15 @@ from ferro_learn_ros.core.messages import Array, RunSkill
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.skills.blocks import Move, lever_of, takes_only
 from ferro_learn_ros.skills.breadcrumbs import SPACING
-from ferro_learn_ros.skills.running import Moment, Run
+from ferro_learn_ros.skills.running import Moment, Run, SkillError
 
 _CORNER = 0.7
 """rad by which the wheels' pattern changes where the robot must stop. A right angle that falls
 between two crumbs shows as two bends of 0.79."""
 _FACING, _LONGEST_PAUSE = 0.04, 2.0
 """rad within which it must face the next leg, and the s for which that is awaited."""
+_ASTRAY = 0.25
+"""m, or half a wider robot's width, off its way at which it gives up: nothing there is known."""
 
 
 class Retrace:
@@ -77,6 +79,11 @@ class Retracing(Run):
             even = routes.resample(poses, SPACING) / self._metres
             self._move = Move(even, moment, settles=self._last == len(self.way) - 1)
         crumbs.pick_up(self._newest + 1 - self._last, moment.pose)
+        motion = self._move.clock.motion
+        index = int(np.searchsorted(motion.times, self._move.clock.phase))
+        near = motion.poses[max(index - 50, 0) : index + 50, :2]  # a metre either way
+        if (off := np.hypot(*(near - moment.pose[:2]).T).min()) > max(_ASTRAY, lever_of(moment)):
+            raise SkillError(f"The robot is {100 * off:.0f} cm off the way that it came.")
         done = self._first + self._move.progress * (self._last - self._first)
         self.progress = done / (len(self.way) - 1)
         return reference

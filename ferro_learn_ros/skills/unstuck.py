@@ -146,7 +146,7 @@ class Escape(Run):
         top = min(settings.control.unstuck_speed or cruise, settings.safety.max_speed)
         yield from self._push("push", np.ones(len(names)))
         if torque and self._grip.poor.any() and not self._grip.poor.all():
-            yield from self._push("drive the wheels that grip", 1.0 - self._grip.poor)
+            yield from self._push("drive the wheels that grip", np.where(self._grip.poor, 0.0, 1.0))
         for rock, share in zip(_ROCKS, _RUN_UPS, strict=True):
             if self._grip.slippery:
                 yield from self._back("back out", REACH)
