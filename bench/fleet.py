@@ -143,8 +143,7 @@ def on_dask(root: Path, logs: str, out: str, kill_after: int) -> dict:
         finally:
             for each in processes:
                 each.kill()
-            used = [os.wait4(each.pid, 0)[2] for each in processes]
-            print("The scheduler and the workers:", [round(u.ru_utime + u.ru_stime) for u in used])
+                each.wait()
     return json.loads((root / f"{out}.json").read_text())
 
 
