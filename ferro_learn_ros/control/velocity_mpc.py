@@ -47,7 +47,8 @@ class VelocityMpc(Mpc):
     def __init__(self, base: Base) -> None:
         super().__init__(base)
         self._lag, self._delay = map(base.system.index, ("command_lag", "command_delay"))
-        self._gain, self._dead_band = map(base.system.index, ("command_gain", "dead_band"))
+        self._gain, self._turn_gain = map(base.system.index, ("command_gain", "command_turn_gain"))
+        self._dead_band = base.system.index("dead_band")
 
     def _boost(self, weights: ca.SX, twist: ca.SX) -> ca.SX:
         base = cast("VelocityBase", self._base)
@@ -94,11 +95,15 @@ class VelocityMpc(Mpc):
         # Nor much the other way. A model that ice has misled could otherwise swing from full
         # ahead to full astern, and slip too much ever to be mended.
         lower, spare = -upper, _CORRECTION + float(model[self._dead_band])
-        boost = max(_MOST_BOOST, _LEAST_BOOST / float(model[self._gain]))
-        for axis in range(1 + drive.sideways):
+        gain, turn_gain = float(model[self._gain]), float(model[self._turn_gain])
+        axes = [(axis, gain, spare) for axis in range(1 + drive.sideways)]
+        if not (drive.turning_radius or drive.scrubs):  # Scrub must be overcome by brute force.
+            axes.append((2, turn_gain, spare / self._size / turn_gain))
+        for axis, share, either_way in axes:
             speeds = [0.0, *target.twists[:, axis].tolist()]
-            lower[axis] = max(lower[axis], boost * min(speeds) - spare)
-            upper[axis] = min(upper[axis], boost * max(speeds) + spare)
+            boost = max(_MOST_BOOST, _LEAST_BOOST / share)
+            lower[axis] = max(lower[axis], boost * min(speeds) - either_way)
+            upper[axis] = min(upper[axis], boost * max(speeds) + either_way)
         return lower, upper
 
     def _has_arrived(self, state: Array, target: Target) -> bool:
