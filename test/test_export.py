@@ -4,6 +4,7 @@ import ctypes
 import json
 import runpy
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import casadi as ca
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from field_rig import run
 from test_store import bundle_of, random_network
 from typer.testing import CliRunner
 
@@ -153,6 +155,28 @@ def test_an_export_follows_our_rollout_for_100_steps(models, tmp_path, name, to)
     for held in inputs:
         states.append(step(states[-1], held))
     np.testing.assert_allclose(states, bundle.rollout(states[0], inputs, DT), atol=1e-8)
+
+
+def test_a_velocity_bases_export_names_the_delay_with_which_it_follows_our_rollout(tmp_path):
+    fitted = {"interface": "twist", "guesses": {"command_delay": 3 * DT}}
+    bundle = replace(bundle_of(), manifest=bundle_of().manifest.model_copy(update=fitted))
+    save_model(bundle, tmp_path / "model")
+    options = "--to", "casadi", "--out", tmp_path / "step", "--dt", DT, "--json"
+    status, result, _ = run("export", tmp_path / "model", *options)
+    (finding,) = result["findings"]
+    assert (status, finding["code"], "0.06 s" in finding["message"]) == (0, "left_out", True)
+    commands = np.random.default_rng(0).uniform(0, 1, (100, len(result["inputs"])))
+    step, states = with_casadi(result["path"]), [np.zeros(len(result["states"]))]
+    for held in np.vstack([0 * commands[:3], commands[:-3]]):
+        states.append(step(states[-1], held))
+    np.testing.assert_allclose(states, bundle.rollout(states[0], commands, DT), atol=1e-8)
+
+
+def test_an_export_says_that_a_goal_policy_is_not_in_it(models, tmp_path):
+    model = Path(__file__).with_name("stored") / "policy_bundle_1"
+    status, said, _ = run("export", model, "--to", "casadi", "--out", tmp_path / "a")
+    assert (status, "left_out" in said, "goal_policy" in said) == (0, True, True)
+    assert "left_out" not in run("export", models / "robot", "--to", "c", "--out", tmp_path)[1]
 
 
 def test_onnx_angles_are_exact_in_every_quadrant_and_on_the_axes():

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ferro_learn_ros.cli.common import Json, print_json, require, results
+from ferro_learn_ros.cli.common import Json, print_findings, print_json, require, results
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.workflows.output import check_new_file, write_new
 
@@ -40,7 +41,7 @@ def export(
 ) -> None:
     """Write a fitted model in a form that other software takes."""
     from ferro_learn_ros.export.ros2_control import diff_drive_parameters, overlay
-    from ferro_learn_ros.export.step import Step
+    from ferro_learn_ros.export.step import Step, left_out
     from ferro_learn_ros.store import load_model
     from ferro_learn_ros.store.drawing import drawn
 
@@ -53,7 +54,7 @@ def export(
     if to in _SOURCES and not out.suffix:
         out /= f"model{_SOURCES[to]}"
     check_new_file(out)
-    bundle = load_model(model)
+    bundle, findings = load_model(model), []
     if to == "ros2-control":
         if draw is not None:
             raise InputError("--draw: a controller should get the best values. Leave it out.")
@@ -61,14 +62,16 @@ def export(
         write_new(out, text := overlay(parameters, controller))
         summary: dict[str, object] = {"controller": controller, "values": parameters}
     else:
-        step = Step.of(bundle if draw is None else drawn(bundle, draw), dt)
+        bundle = bundle if draw is None else drawn(bundle, draw)
+        step, findings = Step.of(bundle, dt), left_out(bundle)
         write_new(out, _render(step, to, mpc, float32))
         summary = {"dt": dt, **step.names()}
         text = "".join(f"{key}: {', '.join(names)}\n" for key, names in step.names().items())
     if as_json:
-        print_json({"path": out, **summary})
+        print_json({"path": out, **summary, "findings": list(map(asdict, findings))})
     else:
         results.print(f"{text}\nWrote {out}.", soft_wrap=True)
+        print_findings(findings)
 
 
 def _render(step: Step, to: str, mpc: int, float32: bool) -> bytes:

@@ -7,12 +7,16 @@ from dataclasses import dataclass
 
 import casadi as ca
 
-from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.errors import InputError, listing
+from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.model.system import Variable
 from ferro_learn_ros.store.bundle import Bundle, Manifest
+from ferro_learn_ros.store.robot import RobotBundle
 
 _LONGEST_DT = 10.0
 """s. A step is unrolled into its substeps, so a longer one would be a huge graph."""
+_DYNAMICS = ("residual", "dynamics")
+"""The slots whose parts act in a step."""
 
 
 @dataclass(frozen=True)
@@ -37,3 +41,19 @@ class Step:
         """Return the names of the states and the inputs, in order."""
         vectors = {"states": self.states, "inputs": self.inputs}
         return {key: [each.name for each in vector] for key, vector in vectors.items()}
+
+
+def left_out(bundle: Bundle[Manifest]) -> list[Finding]:
+    """Tell what a bundle holds and its step does not."""
+    findings = []
+    values = {each.name: each.value for each in bundle.system.parameters}
+    if isinstance(bundle, RobotBundle) and (delay := values.get("command_delay")):
+        message = (
+            f"The base obeys {delay:.3g} s late, and a step has no memory. "
+            "Delay the commands by that much yourself, as `rollout` does."
+        )
+        findings.append(Finding("left_out", "warning", message))
+    if others := [slot for slot in bundle.parts if slot not in _DYNAMICS]:
+        message = f"A step is the dynamics alone, so it is without: {listing(others)}."
+        findings.append(Finding("left_out", "info", message))
+    return findings
