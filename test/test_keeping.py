@@ -2,15 +2,18 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from ferro_learn_ros.core.files import whole, write_whole
 from ferro_learn_ros.core.messages import Calibration, Estimate
+from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.logs import flight
 from ferro_learn_ros.sim import ROBOTS
 from ferro_learn_ros.store.memory import Memory
@@ -81,6 +84,14 @@ def test_a_kept_value_stands_in_until_new_driving_has_spoken(kept):
     assert mass_after(memory, loaded) == loaded
     assert mass_after(memory, GUESSED) == GUESSED
     assert started(kept.parent)[0].recalled == {"mass": loaded}
+
+
+def test_a_calibration_of_the_first_release_is_still_found_and_read(tmp_path):
+    # A copy, as a file that is refused is renamed.
+    folder = shutil.copytree(Path(__file__).with_name("stored") / "calibration_1", tmp_path / "c")
+    memory, reports = started(folder, load_settings(folder / "robot.yaml"))
+    separation = Estimate(0.44, 0.002, "m", True)
+    assert (memory.recalled, reports) == ({"mass": WEIGHED, "wheel_separation": separation}, [])
 
 
 def test_a_kept_value_that_the_data_refute_is_forgotten(kept):
