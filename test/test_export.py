@@ -254,3 +254,26 @@ def test_a_refusal_writes_nothing(models, tmp_path, name, to, more, said):
     with pytest.raises(InputError, match=said):
         export(models / name, to, tmp_path / "out", *more)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (("export", "model", "--to", "c", "--out", "out", "--dt", "soon"), "--dt"),
+        (("models", "show"), "MODEL"),
+        (("fleet", "logs"), "--out"),
+    ],
+)
+def test_wrong_arguments_are_refused_in_json_too(arguments, said):
+    status, result, _ = run(*arguments, "--json")
+    (finding,) = result["findings"]
+    assert (status, finding["code"], said in finding["message"]) == (2, "input_refused", True)
+
+
+def test_a_failing_disk_is_told_in_json_too(monkeypatch, tmp_path):
+    def fail(_):
+        raise OSError(5, "Input/output error")
+
+    monkeypatch.setattr("ferro_learn_ros.store.load_model", fail)
+    status, result, _ = run("export", "model", "--to", "c", "--out", tmp_path, "--json")
+    assert (status, result["findings"][0]["code"]) == (1, "system_error")

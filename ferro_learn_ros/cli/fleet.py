@@ -64,7 +64,7 @@ def fleet(
         raise InputError("--promote needs --store DIR, or a robot file that sets store.folder.")
     if learner and not promote:
         raise InputError("--learner says what to retrain with. Add --promote, or leave it out.")
-    if shelf and shelf.folder.resolve().is_relative_to(logs.resolve()):
+    if shelf and logs.is_dir() and shelf.folder.resolve().is_relative_to(logs.resolve()):
         raise InputError(f"{shelf.folder}: is among the logs. Keep the store elsewhere.")
     members = Fleet(logs, file, str(robot or system))
     on_gpu = _check_learner(learner, next(iter(members.robots.values())).member.file)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 
 import typer
@@ -45,9 +46,20 @@ def main() -> None:
         app(prog_name="ferro-learn")
     except InputError as error:
         console.print(f"ferro-learn: {error}", soft_wrap=True)
-        if "--json" in sys.argv:
-            print_json({"findings": [asdict(Finding(error.code, "error", str(error)))]})
+        _print_error_json(error.code, str(error))
         sys.exit(2)
     except OSError as error:  # a full disk, say: no fault of the input's, and no bug of ours
         console.print(f"ferro-learn: {error}", soft_wrap=True)
+        with suppress(OSError):  # Standard output may be on that disk.
+            _print_error_json("system_error", str(error))
         sys.exit(1)
+    except SystemExit as end:
+        # Typer has said what is wrong with the arguments. Its error's class differs by release.
+        if end.code == 2 and (message := getattr(end.__context__, "format_message", None)):
+            _print_error_json(InputError.code, message())
+        raise
+
+
+def _print_error_json(code: str, message: str) -> None:
+    if "--json" in sys.argv:
+        print_json({"findings": [asdict(Finding(code, "error", message))]})

@@ -65,7 +65,7 @@ class _Place:
     def model(self, named: str) -> Path:
         from ferro_learn_ros.store.bundle import VERSION
 
-        if Path(named).exists() or not re.fullmatch(VERSION, named):
+        if not re.fullmatch(VERSION, named) or Path(named).exists():
             return Path(named)
         (store := self.store()).load(named)
         return store.path(named)
