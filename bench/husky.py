@@ -20,8 +20,9 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.kinematics import KinematicCalibration
 from ferro_learn_ros.estimate.samples import Stretcher
-from ferro_learn_ros.runtime import Adapter, Imu, Joints, Loop
-from ferro_learn_ros.store import load_base
+from ferro_learn_ros.runtime import Imu, Joints, Loop
+from ferro_learn_ros.runtime.adapter import Adapter
+from ferro_learn_ros.store.folder import load_base
 
 WHEELS = ("front_left", "rear_left", "front_right", "rear_right")
 HUSKY = Settings(

@@ -21,7 +21,7 @@ from ferro_learn_ros.runtime import Goal, Loop
 from ferro_learn_ros.runtime.controllers import Controllers
 from ferro_learn_ros.sim import BASES, ROBOTS, Course, Payload, Scene, Simulation, drive
 from ferro_learn_ros.sim.courses import eight
-from ferro_learn_ros.store import load_aids, load_base, save_model
+from ferro_learn_ros.store.folder import load_aids, load_base, save_model
 from ferro_learn_ros.workflows.fit import fit
 
 DRIVES = {name: {**ROBOTS, **BASES}[name] for name in ("differential", "skid_steer", "mecanum")}

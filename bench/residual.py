@@ -26,11 +26,12 @@ from ferro_learn_ros.learn.robot.lesson import Lesson, Material, bounded
 from ferro_learn_ros.learn.robot.residual import predict
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
-from ferro_learn_ros.runtime import Adapter, Loop
+from ferro_learn_ros.runtime import Loop
+from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.sim import Course, Payload, Robot, Scene, drive
 from ferro_learn_ros.sim.courses import ICE, eight, stop_and_go
-from ferro_learn_ros.store import load_aids, load_base, save_model
+from ferro_learn_ros.store.folder import load_aids, load_base, save_model
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.workflows.fit import fit, trainer
 from ferro_learn_ros.workflows.replay import observing

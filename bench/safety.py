@@ -20,8 +20,8 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.runtime import Goal, Loop, Trajectory, Twist
 from ferro_learn_ros.sim import BASES, ROBOTS, Robot, Scene, Simulation
-from ferro_learn_ros.store import save_model
 from ferro_learn_ros.store.bundle import Origin
+from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, residual_part
 
 EVERY_ROBOT = ROBOTS | BASES

@@ -24,7 +24,8 @@ from ferro_learn_ros.core.messages import Array, Calibration
 from ferro_learn_ros.estimate.ageing import Drift, Life
 from ferro_learn_ros.estimate.samples import Stretch, Stretcher
 from ferro_learn_ros.estimate.stints import Stint, Tally
-from ferro_learn_ros.runtime import Adapter, Joints, Loop, Twist
+from ferro_learn_ros.runtime import Joints, Loop, Twist
+from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.sim import ROBOTS, Friction, Payload, Robot, Scene, Sensors, Simulation, runner
 
 RATE, ADAPT_EVERY = 20, 10  # Hz; ticks

@@ -29,11 +29,11 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.model.network import Network
-from ferro_learn_ros.runtime import Decision, Loop, Swapper, Twist, handover
-from ferro_learn_ros.runtime.swapper import prepare
+from ferro_learn_ros.runtime import Decision, Loop, Twist, handover
+from ferro_learn_ros.runtime.swapper import Swapper, prepare
 from ferro_learn_ros.sim import BASES, ROBOTS, Friction, Payload, Scene, Simulation
-from ferro_learn_ros.store import load_base, save_model
 from ferro_learn_ros.store.bundle import Origin
+from ferro_learn_ros.store.folder import load_base, save_model
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, residual_part, residual_shape
 from ferro_learn_ros.store.versions import Store
 from ferro_learn_ros.workflows.fit import fit

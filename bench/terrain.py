@@ -21,7 +21,7 @@ from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import Course, Patch, Scene
 from ferro_learn_ros.sim.courses import ICE, eight, shuttle, stop_and_go
-from ferro_learn_ros.store import save_model
+from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.workflows.fit import fit
 from ferro_learn_ros.workflows.replays import feel
 

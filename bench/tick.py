@@ -14,7 +14,8 @@ from trials import Trial, options, print_table, run_trials
 
 from ferro_learn_ros.core.messages import Message
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.runtime import Adapter, Decision, Loop
+from ferro_learn_ros.runtime import Decision, Loop
+from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.driver import Driver
 from ferro_learn_ros.runtime.supervisor import Supervisor
 from ferro_learn_ros.sim import COURSES, Run, Truth

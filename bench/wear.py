@@ -27,11 +27,12 @@ from ferro_learn_ros.learn.robot.residual import predict
 from ferro_learn_ros.logs import Log, open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.logs.flight import BEFORE, bags_in
-from ferro_learn_ros.runtime import Joints, Loop, Swapper, retraining
+from ferro_learn_ros.runtime import Joints, Loop, retraining
 from ferro_learn_ros.runtime.monitor import Monitor
 from ferro_learn_ros.runtime.retraining import Retraining
+from ferro_learn_ros.runtime.swapper import Swapper
 from ferro_learn_ros.sim import ROBOTS, Robot, Sensors, Simulation, Wear
-from ferro_learn_ros.store import load_base
+from ferro_learn_ros.store.folder import load_base
 from ferro_learn_ros.store.versions import Store, with_version
 from ferro_learn_ros.workflows.replay import decisions, observing
 from ferro_learn_ros.workflows.replays import Replays

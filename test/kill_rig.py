@@ -18,8 +18,10 @@ from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
-from ferro_learn_ros.store import Store, load_model, save_model
+from ferro_learn_ros.store import load_model
+from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.history import OvertakenError
+from ferro_learn_ros.store.versions import Store
 
 WRITERS, ROBOTS = 4, ("one", "two")
 TURNS = 4

@@ -7,8 +7,8 @@ from scipy.signal import lsim
 
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.store import save_model
 from ferro_learn_ros.store.bundle import Origin
+from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
 
 STIFFNESS, DAMPING = 4.0, 0.5

@@ -8,9 +8,11 @@ import numpy as np
 from loop_rig import Rig
 
 from ferro_learn_ros.model.network import Network
-from ferro_learn_ros.runtime import Loop, Swapper, Twist, starting_version
-from ferro_learn_ros.store import save_model
+from ferro_learn_ros.runtime import Loop, Twist
+from ferro_learn_ros.runtime.swapper import Swapper
+from ferro_learn_ros.runtime.versions import starting_version
 from ferro_learn_ros.store.bundle import Origin
+from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, residual_part
 from ferro_learn_ros.store.versions import Store
 

@@ -16,7 +16,8 @@ from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Loop
-from ferro_learn_ros.store import load_model, save_model
+from ferro_learn_ros.store import load_model
+from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.templates.bases import base_of
 from ferro_learn_ros.workflows.fit import fit
 

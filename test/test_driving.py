@@ -8,7 +8,8 @@ import pytest
 from loop_rig import Rig
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.runtime import Adapter, Goal, Joints, Loop, Pose, Trajectory, Twist
+from ferro_learn_ros.runtime import Goal, Joints, Loop, Pose, Trajectory, Twist
+from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.sim import COURSES, ROBOTS, Patch, Scene, Sensors, drive
 
 each_drive = pytest.mark.parametrize("robot", ["differential", "skid_steer"])

@@ -16,7 +16,8 @@ from ferro_learn_ros.core.messages import Imu, Joints
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.estimate.residual import LastLayer
 from ferro_learn_ros.logs.bag_writer import BagWriter
-from ferro_learn_ros.runtime import Adapter, Loop
+from ferro_learn_ros.runtime import Loop
+from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.store import load_model
 
 MASS, YAW_INERTIA, WHEEL_INERTIA, RADIUS, SEPARATION = 12.0, 0.4, 0.01, 0.1, 0.4

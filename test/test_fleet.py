@@ -9,7 +9,7 @@ import pytest
 import spring_rig
 from field_rig import run
 
-from ferro_learn_ros.store import Store
+from ferro_learn_ros.store.versions import Store
 from ferro_learn_ros.workflows import fleet_jobs, sections
 from ferro_learn_ros.workflows.cluster import Cluster
 from ferro_learn_ros.workflows.standing import Course, drifts, outliers

@@ -18,8 +18,10 @@ from ferro_learn_ros.learn.robot import autoencoder
 from ferro_learn_ros.learn.robot.lesson import Lesson, Material
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.folders import logs_below
-from ferro_learn_ros.runtime import Adapter, Loop
-from ferro_learn_ros.store import load_model, save_model
+from ferro_learn_ros.runtime import Loop
+from ferro_learn_ros.runtime.adapter import Adapter
+from ferro_learn_ros.store import load_model
+from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.robot import residual_part
 from ferro_learn_ros.workflows.fit import fit
 from ferro_learn_ros.workflows.replays import feel

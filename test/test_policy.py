@@ -21,8 +21,9 @@ from ferro_learn_ros.learn.robot.soap import Soap
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.runtime import Goal, Loop
 from ferro_learn_ros.sim import BASES, ROBOTS, Payload, Scene
-from ferro_learn_ros.store import load_base, load_model, save_model
+from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.aids import Aids
+from ferro_learn_ros.store.folder import load_base, save_model
 
 STORED = Path(__file__).parent / "stored" / "policy_bundle_1"
 ROBOT = ROBOTS["differential"]

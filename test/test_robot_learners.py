@@ -23,8 +23,9 @@ from ferro_learn_ros.learn.robot.shapes import first_shape
 from ferro_learn_ros.learn.tuning import tune
 from ferro_learn_ros.model.onnx_recorder import record
 from ferro_learn_ros.model.residual import Residual
-from ferro_learn_ros.runtime import Adapter
-from ferro_learn_ros.store import load_model, save_model
+from ferro_learn_ros.runtime.adapter import Adapter
+from ferro_learn_ros.store import load_model
+from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.robot import clipped_part
 from ferro_learn_ros.templates.bases import base_of
 

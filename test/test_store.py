@@ -18,8 +18,9 @@ from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.model.network import Network, forward
 from ferro_learn_ros.model.onnx_network import Session, to_onnx
 from ferro_learn_ros.runtime import Loop
-from ferro_learn_ros.store import load_model, save_model
+from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.bundle import Origin
+from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, residual_part
 
 MASS, RADIUS, WHEEL_INERTIA = 14.0, 0.1, 0.01

@@ -19,10 +19,11 @@ from ferro_learn_ros.estimate import texture
 from ferro_learn_ros.estimate.surroundings import Autoencoder
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.nodes.preparer import ChildPreparer
-from ferro_learn_ros.runtime import Loop, Swapper, Twist, contest, handover, starting_version
-from ferro_learn_ros.runtime.swapper import prepare
-from ferro_learn_ros.store import save_model
+from ferro_learn_ros.runtime import Loop, Twist, contest, handover
+from ferro_learn_ros.runtime.swapper import Swapper, prepare
+from ferro_learn_ros.runtime.versions import starting_version
 from ferro_learn_ros.store.aids import Aids
+from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.history import History
 from ferro_learn_ros.store.versions import Store
 

@@ -17,11 +17,13 @@ from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.robot_file import dump_settings, settings_from
 from ferro_learn_ros.logs.fingerprint import contents_of_runs
 from ferro_learn_ros.logs.runs import Run
-from ferro_learn_ros.store import Store, load_model, save_model
+from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.aids import Aids
 from ferro_learn_ros.store.bundle import Origin
+from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.history import OvertakenError
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
+from ferro_learn_ros.store.versions import Store
 
 STORED = Path(__file__).with_name("stored")
 A, B, C = "a" * 12, "b" * 12, "c" * 12

@@ -16,7 +16,7 @@ from ferro_learn_ros.nodes.interfaces import Calibration, Offer, Samples
 from ferro_learn_ros.nodes.lifecycle import Managed
 from ferro_learn_ros.nodes.preparer import ChildPreparer
 from ferro_learn_ros.nodes.process import serve
-from ferro_learn_ros.runtime import Swapper
+from ferro_learn_ros.runtime.swapper import Swapper
 from ferro_learn_ros.store.memory import Memory
 
 BACKLOG = 100

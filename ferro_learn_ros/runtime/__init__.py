@@ -10,14 +10,10 @@ from ferro_learn_ros.core.messages import (
     Trajectory,
     Twist,
 )
-from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.decision import Decision
 from ferro_learn_ros.runtime.loop import Loop
-from ferro_learn_ros.runtime.swapper import Swapper
-from ferro_learn_ros.runtime.versions import starting_version
 
 __all__ = [
-    "Adapter",
     "Command",
     "Decision",
     "Goal",
@@ -26,8 +22,6 @@ __all__ = [
     "Loop",
     "Pose",
     "RunSkill",
-    "Swapper",
     "Trajectory",
     "Twist",
-    "starting_version",
 ]

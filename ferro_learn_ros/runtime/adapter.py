@@ -22,7 +22,7 @@ from ferro_learn_ros.estimate.warm_start import WarmStart
 from ferro_learn_ros.estimate.weighting import weighed
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.residual import Residual
-from ferro_learn_ros.store import load_aids, load_base
+from ferro_learn_ros.store.folder import load_aids, load_base
 from ferro_learn_ros.templates.bases import Base
 
 

@@ -15,7 +15,7 @@ from ferro_learn_ros.estimate.meters import meter_of
 from ferro_learn_ros.estimate.samples import Stretch, Stretcher
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.feeler import with_textures
-from ferro_learn_ros.store import load_aids, load_base
+from ferro_learn_ros.store.folder import load_aids, load_base
 from ferro_learn_ros.store.versions import with_version
 
 LEAST_SHADOW, MOST_SHADOW, PROBATION = 20, 60, 600

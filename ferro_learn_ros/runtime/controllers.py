@@ -19,7 +19,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.store import load_aids
+from ferro_learn_ros.store.folder import load_aids
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE
 

@@ -35,7 +35,7 @@ from ferro_learn_ros.runtime.supervisor import Supervisor
 from ferro_learn_ros.runtime.versions import starting_version
 from ferro_learn_ros.skills.breadcrumbs import Breadcrumbs
 from ferro_learn_ros.skills.running import Moment
-from ferro_learn_ros.store import load_aids, load_base
+from ferro_learn_ros.store.folder import load_aids, load_base
 from ferro_learn_ros.store.versions import with_version
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 

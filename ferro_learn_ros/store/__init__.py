@@ -1,7 +1,5 @@
-"""Fitted models on disk."""
+"""Fitted models on disk, and the store of their versions."""
 
-from ferro_learn_ros.store.bundle import Bundle
-from ferro_learn_ros.store.folder import load_aids, load_base, load_model, save_model
-from ferro_learn_ros.store.versions import Store
+from ferro_learn_ros.store.folder import load_model
 
-__all__ = ["Bundle", "Store", "load_aids", "load_base", "load_model", "save_model"]
+__all__ = ["load_model"]

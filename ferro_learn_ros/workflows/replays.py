@@ -18,7 +18,8 @@ from ferro_learn_ros.learn.robot.lesson import Felt
 from ferro_learn_ros.learn.smoothing import SmoothedStretches
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK
-from ferro_learn_ros.runtime import Adapter, Decision, Loop
+from ferro_learn_ros.runtime import Decision, Loop
+from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.feeler import Feeler
 from ferro_learn_ros.runtime.intake import Intake
 from ferro_learn_ros.templates.vehicle import Vehicle
