@@ -32,7 +32,8 @@ def check_new_file(path: Path) -> None:
 
 def check_outside(out: Path | None, *logs: Path | None) -> None:
     """Refuse a place for results that lies inside a log."""
-    if out and any(log and out.resolve().is_relative_to(log.resolve()) for log in logs):
+    real = os.path.realpath  # Path.resolve raises RuntimeError on a loop of links.
+    if out and any(log and Path(real(out)).is_relative_to(real(log)) for log in logs):
         raise InputError(f"{out}: is inside a log, which is never changed. Change --out.")
 
 
