@@ -23,7 +23,8 @@ _COMMANDS = """\
 
 Every command takes `--json`, which prints one JSON object and nothing else. The exit status is 0
 when it is done, 1 when it ran but the result is not good, and 2 when the input was refused.
-`--help` explains each flag.
+A refusal's object has one of `findings`, as a rule `input_refused`; a failing disk or network gives
+`system_error`, and status 1. `--help` explains each flag.
 """
 _FILES = """\
 ## Stored files
