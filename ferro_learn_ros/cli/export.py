@@ -11,6 +11,7 @@ import typer
 
 from ferro_learn_ros.cli.common import Json, print_findings, print_json, require, results
 from ferro_learn_ros.core.errors import InputError, suggest
+from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.workflows.output import check_new_file, write_new
 
 if TYPE_CHECKING:
@@ -54,7 +55,8 @@ def export(
     if to in _SOURCES and not out.suffix:
         out /= f"model{_SOURCES[to]}"
     check_new_file(out)
-    bundle, findings = load_model(model), []
+    bundle = load_model(model)
+    findings: list[Finding] = []
     if to == "ros2-control":
         if draw is not None:
             raise InputError("--draw: a controller should get the best values. Leave it out.")
