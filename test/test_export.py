@@ -23,9 +23,10 @@ from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.export import onnx as onnx_export
 from ferro_learn_ros.export.step import Step
 from ferro_learn_ros.model.system import Variable
-from ferro_learn_ros.store import load_model, save_model
+from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.drawing import drawn
+from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
 
 DT = 0.02

@@ -60,13 +60,12 @@ class Driver:
             self._note(situation.now, command)
             return command, None
         stands = not (target.holds_pose or target.twists.any())
-        command = self.stopping.stand(self._last, situation.dt) if stands else None
-        if command is not None:
+        if stands and (held := self.stopping.stand(self._last, situation.dt)) is not None:
             controllers.reset()
             self.plan, self.target, self.limited = None, target.poses, False
             self._filter.reset()
-            self._note(situation.now, command)
-            return command, None
+            self._note(situation.now, held)
+            return held, None
         wanted, failure = controllers.command(situation, target, state)
         self.target, self.plan = target.poses, controllers.plan
 
