@@ -1,6 +1,7 @@
 # Each target does its own set-up, in .venv. Pass options as in `make demo ARGS="--out run"`.
 PYTHON ?= python3
 BIN := .venv/bin
+IDLE := nice -n 19 $(BIN)
 BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt package.xml ferro_learn_ros/nodes/table.py \
 	action msg $(wildcard action/* msg/* cmake/*)
 # ARGS may select tests from only one of the two runs, and pytest ends an empty run with 5.
@@ -18,24 +19,27 @@ SELDOM_IMPORTED := /(tests?|torch|torchgen|sympy|mpmath|networkx|sqlalchemy|Open
 unexport PYTHONDONTWRITEBYTECODE
 export PIP_COMPILE := false
 
-.PHONY: demo setup test test-offline lint docs bench
+.PHONY: demo setup test test-offline test-nodes lint docs bench
 
 demo: .venv/demo.stamp
 	@$(BIN)/ferro-learn demo $(ARGS)
 
 setup: .venv/all.stamp
 
+# The real nodes run against the wall clock, and leave much of it idle. The rest takes only that.
 test: setup
-	@$(MAKE) --no-print-directory --jobs 2 lint test-offline
-	$(BIN)/pytest -m dds $(ARGS) $(MAY_BE_NONE)
+	@$(MAKE) --no-print-directory --jobs 3 lint test-offline test-nodes
 
 test-offline: setup
-	$(BIN)/pytest -m "not dds" --numprocesses 2 --dist loadfile $(ARGS) $(MAY_BE_NONE)
+	$(IDLE)/pytest -m "not dds" -n 2 --dist loadfile --no-loadscope-reorder $(ARGS) $(MAY_BE_NONE)
+
+test-nodes: setup
+	$(BIN)/pytest -m dds --quiet $(ARGS) $(MAY_BE_NONE)
 
 lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	$(IDLE)/mypy
 	$(BIN)/lint-imports
 
 docs: setup

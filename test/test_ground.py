@@ -143,7 +143,8 @@ def test_textures_are_learned_in_the_unit_that_the_log_shows(robot, tmp_path, mo
 def test_the_terrain_and_the_familiarity_cross_between_the_nodes():
     convert = pytest.importorskip("ferro_learn_ros.nodes.convert")
     mass = {"mass": Estimate(12.0, 0.1, "kg", True)}
-    for sent in (Calibration(1.0, mass), Calibration(1.0, mass, terrain="ice", familiarity=0.0)):
+    plain = Calibration(1.0, mass, version="")
+    for sent in (plain, Calibration(1.0, mass, terrain="ice", familiarity=0.0, version="a1")):
         assert convert.read_calibration(convert.calibration(sent)) == sent
 
 
