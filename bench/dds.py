@@ -21,7 +21,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from freeze import TRANSPORTS
 from geometry_msgs.msg import TwistStamped
+from rclpy.utilities import get_rmw_implementation_identifier
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64MultiArray
 from std_srvs.srv import SetBool
@@ -165,7 +167,8 @@ class Bench:
         def under_way() -> bool:
             statuses = self.statuses.since(started)
             if statuses and statuses[-1][2].mode in ("active", "degraded"):
-                return self.speeds.last > 0.7 and sum(self.commands.last) > 0
+                heard = self.speeds.entries and self.commands.entries
+                return bool(heard) and self.speeds.last > 0.7 and sum(self.commands.last) > 0
             self._arm.call_async(SetBool.Request(data=True))
             return False
 
@@ -203,7 +206,9 @@ class Bench:
         self.until(lambda: time.time() - self.commands.entries[-1][1] > 0.3)
         braking = [received for _, received, data in self.commands.since(since) if sum(data) < 0]
         if not braking or any(self.commands.last) or abs(self.speeds.last) > 0.05:
-            print(f"No braking to rest, or no zero:\n{self._trouble()}")
+            speeds = [round(speed, 2) for *_, speed in self.speeds.since(since)[::5]]
+            torques = [round(sum(data), 1) for *_, data in self.commands.since(since)[::5]]
+            print(f"No braking to rest, or no zero: {speeds=}, {torques=}\n{self._trouble()}")
             return math.inf
         return braking[0]
 
@@ -316,6 +321,8 @@ def main() -> None:
     Loop(SETTINGS)  # Warms the solver's cache.
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(loopback_environment(), ROS_HOME=folder)
+        if "fast" in get_rmw_implementation_identifier():  # Others would ignore the profile.
+            os.environ.update(TRANSPORTS["udp"])  # as on a robot, and still on loopback
         for name in args.cases:
             with guest_node("bench", private_namespace()) as node:
                 bench = Bench(node, Path(folder))

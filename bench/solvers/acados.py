@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import sys
 import tempfile
+from pathlib import Path
 
 import casadi as ca
 import numpy as np
-from acados_template import AcadosOcp, AcadosOcpSolver
+from acados_template import AcadosOcp, AcadosOcpSolver, get_acados_path
 
 from ferro_learn_ros.control.ilqr import Problem
 from ferro_learn_ros.core.messages import Array
@@ -20,6 +21,8 @@ TUNINGS = {
 }
 """The fastest found. Partial condensing and QP warm starts gained nothing; damping and shorter
 steps raised the median cost. DAQP needs acados built with it."""
+if not (Path(get_acados_path()) / "lib" / "libdaqp.so").exists():
+    del TUNINGS["DAQP"]
 
 
 class Acados:
