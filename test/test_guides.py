@@ -30,7 +30,8 @@ def follow(name, folder, *replacements, after=""):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     output = folder / "guide.log"
     # With job control, as in a terminal: without it, a job in the background ignores Ctrl-C.
-    command = ["bash", "-euc", f"set -m; trap 'kill $(jobs -p) 2>&- || :; {after}' EXIT\n{script}"]
+    tidy = f"for job in $(jobs -p); do kill -- -$job || :; done; {after}"
+    command = ["bash", "-euc", f"set -m; trap '{tidy}' EXIT\n{script}"]
     with output.open("w") as log:
         shell = subprocess.Popen(
             command,
@@ -109,10 +110,10 @@ def test_the_demo_adapts_and_leaves_a_bag_that_replays(tmp_path):
 
 
 @pytest.mark.dds
-@pytest.mark.skipif(not find_spec("ros2launch"), reason="`ros2` comes with a ROS distribution")
+@pytest.mark.skipif(not find_spec("ros2topic"), reason="`ros2` comes with a ROS distribution")
 def test_a_launched_robot_goes_through_shadow_arming_a_fault_and_a_restart(tmp_path):
     printed = follow("launch", tmp_path, after="ros2 daemon stop")
-    assert re.findall(r"^mode: (\w+)", printed, re.MULTILINE) == ["shadow", "active", "shadow"]
+    assert re.findall(r"^(\w+)\n---", printed, re.MULTILINE) == ["shadow", "active", "shadow"]
     first = (tmp_path / "first.log").read_text()
-    assert re.search(r"\[watchdog-\d+\].*[Bb]raking", first)
+    assert re.search(r"\[watchdog-\d+\].*the watchdog braked", first)
     assert re.search(r"\[watchdog-\d+\]: process has finished cleanly", first)
