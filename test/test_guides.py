@@ -113,7 +113,8 @@ def test_the_demo_adapts_and_leaves_a_bag_that_replays(tmp_path):
 @pytest.mark.skipif(not find_spec("ros2topic"), reason="`ros2` comes with a ROS distribution")
 def test_a_launched_robot_goes_through_shadow_arming_a_fault_and_a_restart(tmp_path):
     printed = follow("launch", tmp_path, after="ros2 daemon stop")
-    assert re.findall(r"^(\w+)\n---", printed, re.MULTILINE) == ["shadow", "active", "shadow"]
+    modes = re.findall(r"^(\w+)\n---", printed, re.MULTILINE)
+    assert modes == ["shadow", "active", "stopped", "shadow"]
     first = (tmp_path / "first.log").read_text()
     assert re.search(r"\[watchdog-\d+\].*the watchdog braked", first)
     assert re.search(r"\[watchdog-\d+\]: process has finished cleanly", first)
