@@ -15,10 +15,11 @@ import ros_rig  # noqa: F401  Skips this module where there is no ROS.
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rclpy.serialization import serialize_message
+from sensor_msgs.msg import JointState
 
 from ferro_learn_ros.core.messages import Calibration, Estimate, Joints, PredictionError
 from ferro_learn_ros.core.robot_file import settings_from
-from ferro_learn_ros.nodes import convert
+from ferro_learn_ros.nodes import braking, convert
 from ferro_learn_ros.nodes.braking import Motors, WheelSpeeds
 from ferro_learn_ros.nodes.loopback import loopback_environment
 from ferro_learn_ros.nodes.outputs import Outputs
@@ -123,7 +124,6 @@ def test_the_brake_reads_wheels_by_name_in_the_bases_unit_and_sign():
     wheels.update(Joints(0.0, ["left"], velocity=[-0.1]), 0.0)
     assert read(wheels, 0.01, [math.inf, 1e300]) == pytest.approx([1.0, 2.0])
     assert wheels.speeds(1.0) is None
-    assert wheels.lost(1.0)
 
 
 def test_the_brake_lets_go_of_an_encoder_that_is_frozen_but_not_of_one_that_was_steady():
@@ -134,13 +134,6 @@ def test_the_brake_lets_go_of_an_encoder_that_is_frozen_but_not_of_one_that_was_
     for now in np.arange(0.1, 0.3, 0.01):
         speeds = read(wheels, now, [5.0, 5.0 - now])
     assert list(np.isnan(speeds)) == [True, False]
-
-
-def test_the_brake_waits_three_periods_for_slow_wheel_data():
-    wheels = wheels_of()
-    for now in (0.0, 0.2, 0.4):
-        read(wheels, now, [5.0 - now] * 2)
-    assert (wheels.lost(0.95), wheels.lost(1.05)) == (False, True)
 
 
 @pytest.fixture
@@ -172,6 +165,45 @@ def test_a_cars_stop_keeps_its_steering_and_ends_at_zero_speed(sent):
     assert any(0 < each.speed < 0.6 for each in drives)
 
 
+class Cart:
+    """10 kg on frictionless wheels. It is also the clock and the inbox of whoever brakes it."""
+
+    def __init__(self, efforts, heard):
+        self.now, self.speed, self._efforts, self._heard = 0.0, 1.0, efforts, heard
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.speed += seconds * sum(self._efforts[-1].data) / 0.1 / 10.0
+        self.now += seconds
+
+    def take_timed(self, now):
+        message = JointState(name=["left", "right"], velocity=[self.speed / 0.1] * 2)
+        return [(message, now)] if self._heard(now) else []
+
+
+@pytest.mark.parametrize(
+    ("heard", "speed"),
+    [
+        pytest.param(lambda now: now > 2.5, 0.0, id="late"),
+        pytest.param(lambda now: not 0.15 < now < 2.5, 0.0, id="gap"),
+        pytest.param(lambda now: now % 0.12 < 0.01, 0.0, id="slow"),
+        pytest.param(lambda _: False, 1.0, id="never"),
+    ],
+)
+def test_the_brake_acts_whenever_it_hears_the_wheels(sent, monkeypatch, heard, speed):
+    node, messages = sent
+    torque = {"command.interface": "effort", "robot.mass": 10.0, "robot.max_torque": 5.0}
+    robot = settings_from(ROBOT | torque, "test")
+    efforts = messages[robot.command.topic]
+    monkeypatch.setattr(braking, "time", cart := Cart(efforts, heard))
+    Motors(node, robot, cart).brake_to_rest(keep_alive=lambda: None)
+    assert cart.speed == pytest.approx(speed, abs=0.02)
+    assert cart.now < 5
+    assert not any(efforts[-1].data)
+
+
 def test_the_transform_is_the_odometry(sent):
     node, messages = sent
     settings = settings_from(ROBOT | {"frames.publish_tf": True}, "test")
@@ -194,4 +226,8 @@ def test_loopback_leaves_the_users_domain_and_peers(monkeypatch):
     for environment in (loopback_environment() for _ in range(300)):
         assert environment["ROS_DOMAIN_ID"] != "70"
         assert environment["ROS_STATIC_PEERS"] == ""
-        assert environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
+
+
+def test_a_middleware_that_ignores_the_profile_is_confined_by_ros(monkeypatch):
+    monkeypatch.setenv("RMW_IMPLEMENTATION", "rmw_cyclonedds_cpp")
+    assert loopback_environment()["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"

@@ -28,8 +28,6 @@ FRESH = 0.1
 FROZEN = 0.2
 """s of braking after which a speed that has not changed at all comes from a dead encoder.
 Braking against it would drive the robot backwards."""
-MISSED_READINGS, LONGEST_PERIOD = 3.0, 0.35
-"""Slow wheel data are lost only after this many of their periods, which count up to these s."""
 
 
 class Motors:
@@ -50,7 +48,7 @@ class Motors:
         self.last = np.array(command, dtype=float)
 
     def brake_to_rest(self, keep_alive: Callable[[], object]) -> None:
-        """Return once the robot rests, or its wheel data are lost, and the last command is zero."""
+        """Return once the robot rests, or a stop's time is up, and the last command is zero."""
         period = 1.0 / self._settings.control.rate
         zeros = np.zeros(len(self._order))
         unknown = np.full(len(self._settings.robot.wheel_names), math.nan)
@@ -60,13 +58,15 @@ class Motors:
         wheels = WheelSpeeds(self._settings, started)
         try:
             # A robot that must be held on a slope is let go in the end, as this process will be.
-            while (now := time.monotonic()) - started < stopping.longest:
+            while time.monotonic() - started < stopping.longest:
                 keep_alive()
+                now = time.monotonic()
                 for message, arrival in self._joint_states.take_timed(now):
                     wheels.update(ros_messages.joints(message, arrival), arrival)
                 speeds = wheels.speeds(now)
-                # Blind, any torque might speed the robot up; a velocity can still be ramped down.
-                if speeds is None and not wheels.lost(now):
+                # Blind, any torque might speed the robot up, so it coasts until its wheels are
+                # heard again. A velocity can be ramped down without them.
+                if speeds is None and self._settings.command.takes_torque:
                     stopping.begin()
                 known = unknown if speeds is None else speeds
                 command = stopping.command(known, self.last, now - sent)
@@ -87,9 +87,8 @@ class WheelSpeeds:
 
     def __init__(self, settings: Settings, now: float) -> None:
         self._reader = WheelReader(settings)
-        self._timeout = settings.safety.sensor_timeout
         self._frozen_after = FROZEN + settings.command_delay
-        self._started, self._period = now, 0.0
+        self._started = now
         count = len(settings.robot.wheel_names)
         self._speeds = np.zeros(count)
         self._times, self._changed = np.full(count, -math.inf), np.full(count, now)
@@ -101,8 +100,6 @@ class WheelSpeeds:
         except ValueError:
             return
         for reading in readings:
-            if math.isfinite(interval := arrival - float(self._times.max())):
-                self._period = min(max(interval, self._period / 2), LONGEST_PERIOD)
             read = ~np.isnan(reading.speeds)
             self._changed[read & (reading.speeds != self._speeds)] = max(arrival, self._started)
             self._speeds[read], self._times[read] = reading.speeds[read], arrival
@@ -115,8 +112,3 @@ class WheelSpeeds:
         fresh = now - self._times < FRESH
         frozen = (self._times - self._changed > self._frozen_after) & (self._speeds != 0)
         return np.where(fresh & ~frozen, self._speeds, math.nan) if fresh.any() else None
-
-    def lost(self, now: float) -> bool:
-        """Whether wheel data are so long overdue that there is no point in waiting."""
-        patience = max(self._timeout, MISSED_READINGS * self._period)
-        return now - max(self._started, float(self._times.max())) > patience
