@@ -21,9 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from freeze import TRANSPORTS
 from geometry_msgs.msg import TwistStamped
-from rclpy.utilities import get_rmw_implementation_identifier
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64MultiArray
 from std_srvs.srv import SetBool
@@ -321,8 +319,6 @@ def main() -> None:
     Loop(SETTINGS)  # Warms the solver's cache.
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(loopback_environment(), ROS_HOME=folder)
-        if "fast" in get_rmw_implementation_identifier():  # Others would ignore the profile.
-            os.environ.update(TRANSPORTS["udp"])  # as on a robot, and still on loopback
         for name in args.cases:
             with guest_node("bench", private_namespace()) as node:
                 bench = Bench(node, Path(folder))

@@ -17,13 +17,15 @@ import sys
 import time
 from typing import Any
 
-from rclpy.utilities import get_rmw_implementation_identifier
 from std_msgs.msg import Empty
 
-from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.inbox import SENSOR, Inbox
-from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
+from ferro_learn_ros.nodes.loopback import (
+    localhost_discovery,
+    loopback_environment,
+    private_namespace,
+)
 
 PEER = """
 import sys
@@ -37,17 +39,6 @@ with guest_node("peer", sys.argv[1]) as node:
         for message in inbox.take():
             out.publish(message)
 """
-PROFILE = str(share_folder() / "config" / "localhost.xml")
-TRANSPORTS = {
-    "shared_memory": {},
-    "udp": {
-        "ROS_AUTOMATIC_DISCOVERY_RANGE": "SYSTEM_DEFAULT",
-        "ROS_LOCALHOST_ONLY": "0",
-        "FASTDDS_DEFAULT_PROFILES_FILE": PROFILE,
-        "FASTRTPS_DEFAULT_PROFILES_FILE": PROFILE,
-    },
-}
-"""The peer's. This process always offers both."""
 STALL = 0.5
 """s. Far more than a busy computer explains."""
 
@@ -79,10 +70,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--freezes", type=int, default=10000)
     count = parser.parse_args().freezes
-    if "fast" not in get_rmw_implementation_identifier():  # Others would ignore the profile.
-        raise SystemExit("This needs Fast DDS.")
-    os.environ.update(loopback_environment())
-    for name, variables in TRANSPORTS.items():
+    os.environ["RMW_IMPLEMENTATION"] = "rmw_fastrtps_cpp"
+    os.environ.update(udp := loopback_environment())
+    os.environ.update(localhost_discovery())  # This process offers both transports.
+    for name, variables in {"shared_memory": {}, "udp": udp}.items():
         with guest_node("bench", private_namespace()) as node:
             command = [sys.executable, "-c", PEER, node.get_namespace()]
             with subprocess.Popen(command, env=os.environ | variables) as peer:

@@ -9,7 +9,6 @@ from ros_rig import TIMEOUTS, Rig
 
 # isort: split
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.nodes.commands import command_type
 from ferro_learn_ros.nodes.guest import guest_node
@@ -22,16 +21,9 @@ sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip insta
 @pytest.mark.parametrize(
     ("interface", "how"), [("twist", signal.SIGKILL), ("twist_stamped", signal.SIGINT)]
 )
-def test_however_control_ends_the_command_ramps_to_zero(interface, how, tmp_path, monkeypatch):
+def test_however_control_ends_the_command_ramps_to_zero(interface, how, tmp_path):
     settings = sim.BASES["twist_differential"].settings(TIMEOUTS | {"command.interface": interface})
     with guest_node("test", private_namespace()) as node:
-        # Over UDP, as on a robot: a kill can leave shared memory locked for longer than the ramp.
-        profile = str(share_folder() / "config" / "localhost.xml")
-        for name in ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE"):
-            monkeypatch.setenv(name, profile)
-        monkeypatch.setenv("RMW_IMPLEMENTATION", "rmw_fastrtps_cpp")  # Others ignore the profile.
-        monkeypatch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "SYSTEM_DEFAULT")
-        monkeypatch.setenv("ROS_LOCALHOST_ONLY", "0")
         rig = Rig(node, settings, tmp_path)
         try:
             rig.start("sim", "course:=none")

@@ -1,6 +1,7 @@
 """Whatever happens to the processes, the simulated robot is braked and left with no torque."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -57,6 +58,15 @@ def test_sends_nothing_until_armed(rig):
     rig.more(rig.truth, 50)
     assert rig.more(rig.statuses).mode == "shadow"
     assert rig.commands == []
+
+
+@pytest.mark.skipif("fastrtps" not in os.environ["RMW_IMPLEMENTATION"], reason="needs Fast DDS")
+def test_the_tests_traffic_is_on_loopback_and_off_shared_memory(rig):
+    psutil = pytest.importorskip("psutil", "6", reason="needs psutil 6")
+    rig.more(rig.statuses)
+    for process in map(psutil.Process, (each.pid for each in rig.processes.values())):
+        assert {socket.laddr.ip for socket in process.net_connections()} == {"127.0.0.1"}
+        assert not [part.path for part in process.memory_maps() if "/dev/shm/fast" in part.path]
 
 
 def test_disarming_brakes(rig):

@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import secrets
 
+from ferro_learn_ros.core.share import share_folder
+
 # Domains above 101 use the ports that Linux hands out at random; people pick low ones.
 PRIVATE_DOMAINS = range(60, 102)
+_PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
 # Each of these can name other hosts, whatever the discovery range says.
 _PEER_VARIABLES = (
     "ROS_STATIC_PEERS",
     "ROS_DISCOVERY_SERVER",
     "ROS2_EASY_MODE",
-    "FASTDDS_DEFAULT_PROFILES_FILE",
-    "FASTRTPS_DEFAULT_PROFILES_FILE",
+    *_PROFILE_VARIABLES,
     "CYCLONEDDS_URI",
     "ZENOH_SESSION_CONFIG_URI",
     "ZENOH_CONFIG_OVERRIDE",
@@ -23,17 +25,32 @@ _PEER_VARIABLES = (
 def loopback_environment() -> dict[str, str]:
     """Return the variables that confine ROS to 127.0.0.1, in a domain of its own.
 
-    Put them in `os.environ` before `rclpy.init`, and before starting any node.
+    Put them in `os.environ` before the first `rclpy.init`, and before starting any node.
     """
     taken = os.environ.get("ROS_DOMAIN_ID")
     domain = secrets.choice([str(number) for number in PRIVATE_DOMAINS if str(number) != taken])
+    middleware = os.environ.get("RMW_IMPLEMENTATION") or "rmw_fastrtps_cpp"
+    variables = {
+        "ROS_DOMAIN_ID": domain,
+        "RMW_IMPLEMENTATION": middleware,
+        "SKIP_DEFAULT_XML_FILE": "1",  # Fast DDS would read a profile from the working folder
+        **localhost_discovery(),
+    }
+    if middleware.startswith("rmw_fastrtps"):
+        # Its localhost discovery turns shared memory on, whose locks let a frozen node stall all.
+        profile = (share_folder() / "config" / "localhost.xml").resolve(strict=True)
+        variables |= dict.fromkeys(_PROFILE_VARIABLES, str(profile))
+        variables |= {"ROS_AUTOMATIC_DISCOVERY_RANGE": "SYSTEM_DEFAULT", "ROS_LOCALHOST_ONLY": "0"}
+    return variables
+
+
+def localhost_discovery() -> dict[str, str]:
+    """Return the variables by which ROS itself keeps any middleware on this computer."""
     return {
         **{name: "" for name in _PEER_VARIABLES if name in os.environ},
-        "ROS_DOMAIN_ID": domain,
         "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
         # Humble knows only this older switch; later releases warn about it.
         "ROS_LOCALHOST_ONLY": "1" if os.environ.get("ROS_DISTRO") == "humble" else "0",
-        "SKIP_DEFAULT_XML_FILE": "1",  # Fast DDS would read a profile from the working folder
     }
 
 
