@@ -273,12 +273,12 @@ class Loop:
         driver, motion, settings = self._driver, self._perception.motion, self._settings
         if driver is None or self._supervisor.mode == "shadow":
             return None
-        if self._fitted and self._perception.regime(now) is Regime.UNKNOWN:
+        state, regime = motion.state(), self._perception.regime(now)
+        if self._fitted and regime is Regime.UNKNOWN:
             settings = without_gyro(settings, self._base, self._belief)
         measured = now if motion.time is None else motion.time
         acts, model = now + self._commands.delay, self._belief.model()
         read = now - max(self._perception.wheel_times) < settings.safety.sensor_timeout
-        state, regime = motion.state(), self._perception.regime(now)
         situation = Situation(now, dt, acts, measured, state, read, regime, model, settings)
         if not self._supervisor.driving:
             command = driver.halt(situation, armed=self._supervisor.armed)

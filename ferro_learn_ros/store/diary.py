@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +13,7 @@ from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.ageing import Drift, Life
 from ferro_learn_ros.estimate.stints import Stint
+from ferro_learn_ros.store.digest import digest_of
 
 FORMAT = 1
 
@@ -51,7 +51,7 @@ class Diary(BaseModel):
     def open(cls, folder: Path, settings: Settings, report: Callable[[str], object]) -> Diary:
         """Read it. One that cannot be used is reported and put aside, and a new one begun."""
         sections = settings.model_dump(include={"robot", "imu"}, exclude_defaults=True)
-        robot = _digest([sections, settings.command.interface])
+        robot = digest_of([sections, settings.command.interface])
         path = folder / _NAME
         try:
             return cls._read(path, robot) if path.exists() else cls(robot=robot)
@@ -69,7 +69,7 @@ class Diary(BaseModel):
     def save(self, folder: Path) -> None:
         """Write it, whole or not at all. It may raise OSError."""
         content = self.model_dump(mode="json")
-        text = json.dumps({"format": FORMAT, "checksum": _digest(content), "diary": content})
+        text = json.dumps({"format": FORMAT, "checksum": digest_of(content), "diary": content})
         folder.mkdir(parents=True, exist_ok=True)
         write_whole(folder / _NAME, text + "\n")
 
@@ -80,7 +80,7 @@ class Diary(BaseModel):
         file = json.loads(path.read_bytes())
         if file["format"] != FORMAT:
             raise _UnusableError(f"has another format than {FORMAT}")
-        if file["checksum"] != _digest(file["diary"]):
+        if file["checksum"] != digest_of(file["diary"]):
             raise ValueError
         if (diary := cls.model_validate(file["diary"])).robot != robot:
             raise _UnusableError("was made with another robot file")
@@ -89,7 +89,3 @@ class Diary(BaseModel):
 
 class _UnusableError(ValueError):
     """A file that is whole, but not for us."""
-
-
-def _digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.store.bundle import Record, Version, timestamp
+from ferro_learn_ros.store.digest import digest_of
 
 _LARGEST_FILE = 2**20
 """Bytes; a thousand times what is written."""
@@ -101,7 +102,7 @@ class History:
     def _append(self, is_due: Callable[[Sequence[Event]], bool], **fields: Any) -> bool:
         while is_due(self._events(files := _files(self._folder))):
             event = Event(robot=self.robot, time=timestamp(), **fields).model_dump()
-            text = json.dumps({**event, "checksum": _checksum(event)}, indent=2) + "\n"
+            text = json.dumps({**event, "checksum": digest_of(event)}, indent=2) + "\n"
             number = int(files[-1].stem) + 1 if files else 1
             self._prepare()
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -165,14 +166,10 @@ def _read(path: Path) -> Event:
     try:
         if path.is_file() and path.stat().st_size < _LARGEST_FILE:
             content = json.loads(path.read_bytes())
-            if isinstance(content, dict) and content.pop("checksum", None) == _checksum(content):
+            if isinstance(content, dict) and content.pop("checksum", None) == digest_of(content):
                 return Event.model_validate(content)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError):
         pass
     raise InputError(f"{path}: is damaged. Restore it, or delete it to forget that event.")
-
-
-def _checksum(content: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

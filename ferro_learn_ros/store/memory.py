@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import math
 from collections.abc import Callable, Mapping
@@ -16,6 +15,7 @@ from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.store.bundle import Record
+from ferro_learn_ros.store.digest import digest_of
 
 FORMAT = 1
 
@@ -44,7 +44,7 @@ class Memory:
     ) -> None:
         """`name` tells apart robots that share a file. `report` is told of any trouble."""
         sections = settings.model_dump(include={"robot", "imu"}, exclude_defaults=True)
-        self._key = _digest([name, sections, settings.command.interface, settings.control.model])
+        self._key = digest_of([name, sections, settings.command.interface, settings.control.model])
         self.path = folder / f"calibration-{self._key}.json"
         self._report = report
         self.recalled = self._load()
@@ -127,8 +127,4 @@ class Memory:
 
 
 def _checksum(parameters: Mapping[str, Estimate]) -> str:
-    return _digest({name: [float(e.value), float(e.std)] for name, e in parameters.items()})
-
-
-def _digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+    return digest_of({name: [float(e.value), float(e.std)] for name, e in parameters.items()})
