@@ -10,12 +10,13 @@ from ferro_learn_ros.templates.bases import Base
 def without_gyro(settings: Settings, base: Base, belief: Belief) -> Settings:
     """Return the limits for a yaw rate that is read from the wheels.
 
-    A wider separation makes a turn seem slower. Unless this robot's own gyro has borne it out, the
-    wheels may then turn the robot no faster than the robot file alone would let them.
+    A wider separation makes a turn seem slower. The wheels may then turn the robot no faster than
+    the robot file alone would let them. That holds for an identified value too, which may be a
+    bundle's memory of a terrain.
     A velocity command is limited by the robot file's geometry in any case.
     """
     share = base.vehicle.drive.expected_separation() / belief.applied()["wheel_separation"]
-    if share >= 1 or not base.takes_torque or belief.estimates["wheel_separation"].identified:
+    if share >= 1 or not base.takes_torque:
         return settings
     limit = {"max_yaw_rate": share * settings.safety.max_yaw_rate}
     return settings.model_copy(update={"safety": settings.safety.model_copy(update=limit)})
