@@ -146,6 +146,12 @@ def test_a_stale_velocity_command_stops_it_until_the_next():
     assert rig.run(0.1, cruise).mode == "active"
 
 
+def test_a_velocity_command_from_a_clock_that_runs_ahead_never_comes_due():
+    rig = Rig()
+    assert "stale" in rig.go(Twist(0.8, 1.0, 0.0), 0.6).reason
+    assert not rig.commands
+
+
 @each_drive
 @pytest.mark.parametrize("lost", [Joints, object], ids=["wheels", "everything"])
 def test_lost_readings_stop_it_for_good(robot, lost):
@@ -240,6 +246,17 @@ def test_a_controller_gone_mad_breaks_no_limit(robot, friction, monkeypatch):
     assert -1 < x.min() < x.max() < 2
     assert np.abs(y).max() < 1
     assert np.hypot(x - 1.0, y - 0.5).min() > 0.3
+
+
+def test_a_remembered_separation_loosens_no_limit_without_a_gyro(tmp_path):
+    limits = {"safety.max_yaw_rate": 0.8, "control.rate": 50.0, "store.folder": str(tmp_path)}
+    rig = Rig(sensors=Sensors(pose_rate=0.0, imu_rate=0.0), overrides=limits)
+    rig.loop = Loop(rig.loop.settings, adapt_inline=False)
+    recalled = Estimate(2 * rig.robot.wheel_separation, 0.01, "m", True)  # as for a terrain
+    rig.loop.observe(Calibration(0.0, {"wheel_separation": recalled}))
+    rig.loop.arm()
+    rig.run(2.0, lambda now: Twist(now, 0.0, 5.0))
+    assert 0.9 * 0.8 < rig.true("yaw_rate").max() < 1.1 * 0.8
 
 
 def test_it_stops_at_a_fence_and_can_turn_round_and_leave():

@@ -111,11 +111,10 @@ class Mission:
 
     def idle(self, now: float) -> str | None:
         """Return why there is nothing to follow, if so."""
-        if self._message is None:
-            return self._why_none
         if isinstance(self._message, Twist) and abs(now - self._message.time) > Steady.TIMEOUT:
-            return "the velocity command is stale"
-        return None
+            # For good, or one from a clock that runs ahead would start the robot later, unasked.
+            self._message, self._why_none = None, "the velocity command is stale"
+        return self._why_none if self._message is None else None
 
     def reference(self, pose: Array, settings: Settings) -> Reference:
         """Return the reference. A path that is new is planned from `pose`."""
