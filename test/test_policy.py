@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from loop_rig import Rig
+from swap_rig import promote
 
 from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.control.policy import MEMORY, SENSES, Pilot
@@ -20,10 +21,13 @@ from ferro_learn_ros.learn.robot.lesson import Material
 from ferro_learn_ros.learn.robot.soap import Soap
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.runtime import Goal, Loop
+from ferro_learn_ros.runtime.versions import starting_version
 from ferro_learn_ros.sim import BASES, ROBOTS, Payload, Scene
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.aids import Aids
 from ferro_learn_ros.store.folder import load_base, save_model
+from ferro_learn_ros.store.versions import Store
+from ferro_learn_ros.workflows.promotion import Trial, judge
 
 STORED = Path(__file__).parent / "stored" / "policy_bundle_1"
 ROBOT = ROBOTS["differential"]
@@ -182,6 +186,17 @@ def test_a_cruise_speed_that_is_lowered_on_the_way_is_kept():
 def test_a_policy_that_cannot_drive_is_refused_at_the_start(robot, overrides, words):
     with pytest.raises(InputError, match=words):
         Loop(robot.settings(overrides))
+
+
+def test_a_version_without_the_policy_that_is_to_drive_is_not_promoted_or_started_on(tmp_path):
+    settings = ROBOT.settings({"control.controller": "policy", "store.folder": str(tmp_path / "s")})
+    sound = promote(settings, load_model(STORED))
+    lacking = promote(settings, replace(load_model(STORED), parts={}))
+    said, store = [], Store(settings.store.folder)
+    assert starting_version(settings, said.append) == sound
+    assert "holds no policy" in said[0]
+    with pytest.raises(InputError, match="holds no policy"):
+        judge(store.path(lacking), store, "another", Trial([], settings))
 
 
 def test_a_policy_for_other_wheels_is_a_damaged_model(tmp_path):

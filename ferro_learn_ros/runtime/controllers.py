@@ -50,8 +50,7 @@ class Controllers:
         aids, chosen = load_aids(settings), settings.control.controller
         self._vehicle, self._parameters = base.vehicle, len(base.system.parameters)
         policy = aids.policy if base.takes_torque and chosen != "pid" else None
-        if chosen == "policy":
-            _check_policy(policy, settings)
+        check_policy(policy, settings)
         self._pilot = Pilot(base.vehicle, policy, settings) if policy else None
         self._physics = Kernel(base.vehicle.system.step)
         self._pid = Pid(base, aids.gains)
@@ -157,7 +156,10 @@ class Controllers:
         mpc.start_from(rehearsal.opening)
 
 
-def _check_policy(policy: GoalPolicy | None, settings: Settings) -> None:
+def check_policy(policy: GoalPolicy | None, settings: Settings) -> None:
+    """Raise InputError if a policy is to drive, and this one cannot."""
+    if settings.control.controller != "policy" or settings.command.silence:
+        return
     mend = "Train one with `ferro-learn fit LOG --robot ROBOT --learner goal_policy --out MODEL`"
     if not settings.command.takes_torque:
         raise InputError(
@@ -166,7 +168,7 @@ def _check_policy(policy: GoalPolicy | None, settings: Settings) -> None:
         )
     if policy is None:
         raise InputError(
-            f"control.controller: control.model holds no policy. {mend}, and name that model."
+            f"control.controller: the model holds no policy. {mend}, and name that model."
         )
     if not policy.pace.within(Pace.of(settings)):
         pace = policy.pace

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.runtime.controllers import check_policy
 from ferro_learn_ros.store.history import History
-from ferro_learn_ros.store.robot import RobotBundle
+from ferro_learn_ros.store.robot import own_bundle
 from ferro_learn_ros.store.versions import Store
 
 _log = logging.getLogger(__name__)
@@ -37,11 +38,9 @@ def history_of(settings: Settings) -> History | None:
 
 
 def check_version(settings: Settings, version: str) -> None:
-    """Raise InputError if a version is missing, damaged or another machine's."""
+    """Raise InputError if a version is missing, damaged, another machine's or unfit to drive."""
     if not version:
         return
-    bundle = Store(settings.store.folder).load(version)
-    if not isinstance(bundle, RobotBundle):
-        raise InputError("It was not fitted with --robot.")
-    if difference := bundle.difference(settings.robot):
-        raise InputError(f"It belongs to another robot: {difference}.")
+    store = Store(settings.store.folder)
+    bundle = own_bundle(store.load(version), settings.robot, store.path(version))
+    check_policy(bundle.aids.policy, settings)

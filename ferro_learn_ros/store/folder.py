@@ -19,7 +19,7 @@ from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.store.aids import Aids
 from ferro_learn_ros.store.bundle import Record
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
-from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
+from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, own_bundle
 from ferro_learn_ros.templates.bases import Base, base_of
 
 FORMAT = 1
@@ -147,17 +147,9 @@ def own_model(settings: Settings) -> RobotBundle | None:
     if not path:
         return None
     try:
-        bundle = load_model(path)
+        return own_bundle(load_model(path), settings.robot, path)
     except InputError as error:
         raise InputError(f"control.model: {error}") from None
-    if not isinstance(bundle, RobotBundle):
-        raise InputError(f"control.model: {path} was not fitted with --robot. Name one that was.")
-    if difference := bundle.difference(settings.robot):
-        raise InputError(
-            f"control.model: {path} belongs to another robot: {difference}. "
-            "Fit a model to this robot's logs, or leave control.model empty."
-        )
-    return bundle
 
 
 def _read_bundle(folder: Path) -> tuple[RobotBundle | MachineBundle, dict[str, bytes]]:

@@ -12,6 +12,7 @@ import casadi as ca
 import numpy as np
 from pydantic import PositiveFloat
 
+from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Interface, RobotSettings
 from ferro_learn_ros.model.learned import Part
@@ -27,6 +28,12 @@ _NETWORKS, _GRAPHS = ("mlp", "neural_ode"), ("sindy", "local_linear", "onnx")
 _TORQUE = ("effort", "none")
 _SIZE_TOLERANCE = 0.05
 """The share by which a dimension may be corrected in the robot file, and the robot be the same."""
+
+
+class ForeignError(InputError):
+    """A model of another machine."""
+
+    code = "foreign_model"
 
 
 class RobotManifest(Manifest):
@@ -158,6 +165,17 @@ class RobotBundle(Bundle[RobotManifest]):
     @cached_property
     def _base(self) -> Base:
         return self.base(self.manifest.robot, self.manifest.interface)
+
+
+def own_bundle(bundle: Bundle[Manifest], robot: RobotSettings, source: object) -> RobotBundle:
+    """Return the bundle if it was fitted to this robot. `source` names it in the refusal."""
+    if not isinstance(bundle, RobotBundle):
+        raise ForeignError(f"{source}: was not fitted with --robot. Name a model that was.")
+    if difference := bundle.difference(robot):
+        raise ForeignError(
+            f"{source}: belongs to another robot: {difference}. Fit one to this robot's logs."
+        )
+    return bundle
 
 
 def residual_shape(base: Base) -> tuple[int, int]:

@@ -15,9 +15,10 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.logs.fingerprint import Content
+from ferro_learn_ros.runtime.controllers import check_policy
 from ferro_learn_ros.store.folder import load_model, own_model, version_of
 from ferro_learn_ros.store.machine import MachineBundle
-from ferro_learn_ros.store.robot import RobotBundle
+from ferro_learn_ros.store.robot import ForeignError, RobotBundle, own_bundle
 from ferro_learn_ros.store.versions import Store
 from ferro_learn_ros.workflows.contest import Contest, RobotGround, SystemGround
 from ferro_learn_ros.workflows.evaluate import seen_by
@@ -28,12 +29,6 @@ _LEAST_GAIN = 0.05
 """The share of the error that a model must remove, to be worth a change on a working robot."""
 _LEAST_PREDICTIONS = 8
 """Fewer cannot tell a gain from luck."""
-
-
-class ForeignError(InputError):
-    """A model of another machine."""
-
-    code = "foreign_model"
 
 
 class SeenError(InputError):
@@ -87,7 +82,8 @@ class Verdict:
 def judge(model: Path, store: Store, name: str, trial: Trial) -> Verdict:
     """Try a candidate against what the robot `name` should run now. Nothing is written."""
     candidate, version = load_model(model), version_of(model)
-    check_own(candidate, str(model), trial.settings)
+    if settings := trial.settings:
+        check_policy(own_bundle(candidate, settings.robot, model).aids.policy, settings)
     over, current = _current(store, name, trial.settings)
     if current:
         check_alike(candidate, current, str(model))
@@ -134,14 +130,8 @@ def compare(
 
 def check_own(model: Model, source: str, settings: Settings | None) -> None:
     """Refuse a model that the robot would not load."""
-    if settings is None:
-        return
-    if not isinstance(model, RobotBundle):
-        raise ForeignError(f"{source}: was not fitted with --robot. Name a model that was.")
-    if difference := model.difference(settings.robot):
-        raise ForeignError(
-            f"{source}: belongs to another robot: {difference}. Fit one to this robot's logs."
-        )
+    if settings is not None:
+        own_bundle(model, settings.robot, source)
 
 
 def check_alike(model: Model, other: Model, source: str) -> None:
