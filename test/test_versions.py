@@ -70,6 +70,16 @@ def test_a_rollback_withdraws_one_version_and_a_stale_win_counts_for_nothing(tmp
     assert standing == [C, A]
 
 
+def test_a_running_reader_sees_the_event_that_takes_a_deleted_ones_number(tmp_path):
+    reader = Store(tmp_path).history("robot")
+    promote(reader, A, None)
+    assert reader.promoted() == A
+    next(tmp_path.glob("robots/*/000001.json")).unlink()
+    assert reader.promoted() is None
+    promote(Store(tmp_path).history("robot"), B, None)
+    assert reader.promoted() == B
+
+
 def test_any_text_names_a_robot_of_its_own_inside_the_store(tmp_path):
     names = ["a", "A", "..", "../../out", "/", "a/b", "a_b", "x" * 999, "車\n\0", "\udcff", "CON"]
     store = Store(tmp_path / "in" / "store")

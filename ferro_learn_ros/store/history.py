@@ -114,10 +114,9 @@ class History:
         return False
 
     def _events(self, files: Sequence[Path]) -> list[Event]:
-        for path in files:
-            if path not in self._read:
-                self._read[path] = _read(path)
-        return [self._read[path] for path in files]
+        # An event that was deleted is forgotten, for its number may be given to another.
+        self._read = {path: self._read.get(path) or _read(path) for path in files}
+        return list(self._read.values())
 
 
 def folder_name(text: str, variant: str = "") -> str:
