@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 
@@ -37,6 +38,15 @@ def write_whole(path: Path, content: str | bytes, *, replace: bool = True) -> No
     data = content if isinstance(content, bytes) else content.encode(errors="replace")
     with whole(path, replace=replace) as partial:
         partial.write_bytes(data)
+
+
+def put_aside(path: Path) -> str:
+    """Rename a file that cannot be used, never over an earlier one. Return what became of it."""
+    names = (path.with_suffix(f".refused-{number}") for number in count(1))
+    try:
+        return f"is kept as {path.rename(next(each for each in names if not each.exists())).name}"
+    except OSError as error:
+        return f"cannot be moved: {error.strerror}"
 
 
 def _claim(partial: Path, path: Path) -> None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.files import put_aside, write_whole
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.ageing import Drift, Life
 from ferro_learn_ros.estimate.stints import Stint
@@ -61,9 +60,7 @@ class Diary(BaseModel):
             problem = str(error)
         except (ValueError, KeyError, TypeError, RecursionError):
             problem = "is damaged"
-        with suppress(OSError):
-            problem += f", and is kept as {path.replace(path.with_suffix('.refused')).name}"
-        report(f"{path}: {problem}. Drift is measured from now on.")
+        report(f"{path}: {problem}, and {put_aside(path)}. Drift is measured from now on.")
         return cls(robot=robot)
 
     def save(self, folder: Path) -> None:

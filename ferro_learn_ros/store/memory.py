@@ -6,12 +6,11 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
-from itertools import count
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.files import put_aside, write_whole
 from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.store.bundle import Record
@@ -103,13 +102,7 @@ class Memory:
             problem = "is damaged" if isinstance(error, ValidationError) else str(error)
         except OSError as error:
             problem = f"cannot be read: {error.strerror}"
-        try:
-            names = (self.path.with_suffix(f".refused-{number}") for number in count(1))
-            aside = next(name for name in names if not name.exists())
-            self.path.rename(aside)
-            problem += f", and is kept as {aside.name}"
-        except OSError as error:
-            problem += f", and cannot be moved: {error.strerror}"
+        problem += f", and {put_aside(self.path)}"
         self._report(f"{self.path}: {problem}. The robot starts from its nominal values.")
         return {}
 
