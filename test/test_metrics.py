@@ -18,6 +18,7 @@ import ros_rig
 import yaml
 
 # isort: split
+from least_robot import ROBOT
 from prometheus_client import generate_latest
 
 from ferro_learn_ros.core.errors import InputError
@@ -30,13 +31,6 @@ from ferro_learn_ros.store.versions import Store
 ALERTS = Path(__file__).parents[1] / "config" / "alerts.yaml"
 NAME = 'a"} 1\nferro_learn_compiled{x="\\ {{ .Value }} é'
 VERSION = "0123456789ab"
-ROBOT = {
-    "robot.drive": "differential",
-    "robot.left_wheel_names": ["left"],
-    "robot.right_wheel_names": ["right"],
-    "robot.wheel_radius": 0.1,
-    "robot.wheel_separation": 0.4,
-}
 
 
 def program(name):

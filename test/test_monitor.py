@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from least_robot import ROBOT
 
 from ferro_learn_ros.core.messages import Calibration, Estimate, PredictionError
 from ferro_learn_ros.core.names import Regime
@@ -23,13 +24,6 @@ from ferro_learn_ros.runtime import retraining
 from ferro_learn_ros.runtime.monitor import Monitor
 from ferro_learn_ros.runtime.shelf import Shelf
 
-ROBOT = {
-    "robot.drive": "differential",
-    "robot.left_wheel_names": ["left"],
-    "robot.right_wheel_names": ["right"],
-    "robot.wheel_radius": 0.1,
-    "robot.wheel_separation": 0.4,
-}
 STORED = Path(__file__).parent / "stored" / "monitor.json"
 TIMES = np.arange(40.0)
 LOADS = np.random.default_rng(0).uniform(0, 1, 10).repeat(4)
@@ -293,7 +287,7 @@ def test_the_stored_diary_opens_and_a_spoilt_one_is_put_aside(tmp_path, old, new
     robot = Driven(tmp_path)
     assert ("left tyres" in robot.monitor.condition().message) == (problem is None)
     assert [problem in each for each in robot.said] == [True] * bool(problem)
-    assert (robot.folder / "monitor.refused").exists() == bool(problem)
+    assert (robot.folder / "monitor.refused-1").exists() == bool(problem)
 
 
 def test_another_robot_file_begins_anew(tmp_path):

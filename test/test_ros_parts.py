@@ -14,6 +14,7 @@ import ros_rig  # noqa: F401  Skips this module where there is no ROS.
 # isort: split
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from least_robot import ROBOT
 from rclpy.serialization import serialize_message
 from sensor_msgs.msg import JointState
 
@@ -26,13 +27,6 @@ from ferro_learn_ros.nodes.outputs import Outputs
 from ferro_learn_ros.nodes.pacer import Pacer
 from ferro_learn_ros.runtime import Loop
 
-ROBOT = {
-    "robot.drive": "differential",
-    "robot.left_wheel_names": ["left"],
-    "robot.right_wheel_names": ["right"],
-    "robot.wheel_radius": 0.1,
-    "robot.wheel_separation": 0.4,
-}
 FRAMES = st.text("abc/_é", max_size=12)
 
 
