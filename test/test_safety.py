@@ -248,8 +248,8 @@ def test_a_controller_gone_mad_breaks_no_limit(robot, friction, monkeypatch):
     assert np.hypot(x - 1.0, y - 0.5).min() > 0.3
 
 
-def test_a_remembered_separation_loosens_no_limit_without_a_gyro(tmp_path):
-    limits = {"safety.max_yaw_rate": 0.8, "control.rate": 50.0, "store.folder": str(tmp_path)}
+def test_a_remembered_separation_loosens_no_limit_without_a_gyro():
+    limits = {"safety.max_yaw_rate": 0.8, "control.rate": 50.0}
     rig = Rig(sensors=Sensors(pose_rate=0.0, imu_rate=0.0), overrides=limits)
     rig.loop = Loop(rig.loop.settings, adapt_inline=False)
     recalled = Estimate(2 * rig.robot.wheel_separation, 0.01, "m", True)  # as for a terrain

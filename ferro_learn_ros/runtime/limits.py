@@ -1,4 +1,4 @@
-"""Keeps a fitted wheel separation from loosening the limit on the yaw rate."""
+"""Keeps a learned wheel separation from loosening the limit on the yaw rate."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ def without_gyro(settings: Settings, base: Base, belief: Belief) -> Settings:
     """Return the limits for a yaw rate that is read from the wheels.
 
     A wider separation makes a turn seem slower. The wheels may then turn the robot no faster than
-    the robot file alone would let them. That holds for an identified value too, which may be a
-    bundle's memory of a terrain.
+    the robot file alone would let them. That holds for an identified value too, which may be
+    remembered from other ground, by a bundle or from the last run.
     A velocity command is limited by the robot file's geometry in any case.
     """
     share = base.vehicle.drive.expected_separation() / belief.applied()["wheel_separation"]

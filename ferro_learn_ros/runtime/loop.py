@@ -76,7 +76,6 @@ class Loop:
         self._order = settings.command_order
         kernels = self._commands.kernels + (self._driver.kernels if self._driver else [])
         self._handover = Handover(version, self._belief, kernels)
-        self._fitted = bool(settings.control.model or settings.store.folder)
         self._now: float | None = None
         self._unadapted = 0.0
         self._placed = False
@@ -274,7 +273,7 @@ class Loop:
         if driver is None or self._supervisor.mode == "shadow":
             return None
         state, regime = motion.state(), self._perception.regime(now)
-        if self._fitted and regime is Regime.UNKNOWN:
+        if regime is Regime.UNKNOWN:
             settings = without_gyro(settings, self._base, self._belief)
         measured = now if motion.time is None else motion.time
         acts, model = now + self._commands.delay, self._belief.model()
