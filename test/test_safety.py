@@ -274,6 +274,20 @@ def test_the_filter_leaves_a_safe_course_alone():
     assert not any(each.limited for each in rig.decisions)
 
 
+def test_a_fence_holds_when_the_localiser_freezes_with_fresh_stamps():
+    rig = Rig(overrides={"safety.fence": BOX})
+    rig.run(0.5)
+    rig.passes = lambda m: Pose(m.time, 0.0, 0.0, 0.0) if isinstance(m, Pose) else m
+    rig.loop.arm()
+    assert rig.run(1.0, lambda now: Twist(now, 0.0, 0.0)).mode == "active"  # It may, at rest.
+    for _ in range(2):  # Arming again does not get it further.
+        rig.loop.arm()
+        decision = rig.run(2.5, lambda now: Twist(now, 1.0, 0.0))
+        assert decision.mode != "active"
+        assert "pose" in decision.reason
+    assert 0.1 < rig.true("x").max() < 1.0
+
+
 def test_a_fence_needs_a_current_pose():
     rig = cruising(overrides={"safety.fence": [5 * each for each in BOX]})
     rig.passes = lambda message: None if isinstance(message, Pose) else message

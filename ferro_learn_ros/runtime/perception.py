@@ -13,6 +13,7 @@ from ferro_learn_ros.estimate.imu_health import ImuHealth
 from ferro_learn_ros.estimate.motion import MotionFilter
 from ferro_learn_ros.estimate.motion_model import GYRO_BIAS, SCALE
 from ferro_learn_ros.estimate.odometry import DeadReckoning, Odometry
+from ferro_learn_ros.estimate.pose_health import PoseHealth
 from ferro_learn_ros.estimate.regime import RegimeDetector
 from ferro_learn_ros.estimate.samples import Sample
 from ferro_learn_ros.estimate.traction import SlideMeter, TractionMeter
@@ -53,6 +54,7 @@ class Perception:
         self._max_torque = (vehicle.drive.robot.max_torque or 0.0) * base.takes_torque
         self._names = vehicle.drive.robot.wheel_names
         self._imu, self._wheels = ImuHealth(self.motion), WheelHealth(self.motion, len(self._names))
+        self._pose = PoseHealth(self.motion)
         self._no_pushes = np.zeros(len(self._names))
         self._reckoning = DeadReckoning(self.motion, vehicle)
         self.faults: dict[str, str] = {}
@@ -118,6 +120,9 @@ class Perception:
             elif isinstance(reading, WheelReading):
                 efforts += self._add_wheels(now, reading)
             elif isinstance(reading, Pose):
+                # A stuck robot's pose may repeat too, but a fence cannot afford the doubt.
+                if settings.safety.bounded and not self._pose.passes(reading):
+                    continue
                 motion.add_pose(reading)
                 self._imu.drift.add_pose(reading)
                 self.pose_time = reading.time
