@@ -198,6 +198,15 @@ def test_the_brake_acts_whenever_it_hears_the_wheels(sent, monkeypatch, heard, s
     assert not any(efforts[-1].data)
 
 
+def test_an_arms_joint_states_are_not_taken_for_the_wheels(sent):
+    arm = JointState(name=["elbow"], velocity=[1.0])
+    wheels = JointState(name=["left", "right"], velocity=[1.0, 2.0])
+    inbox = Mock(take_timed=Mock(side_effect=[[(arm, 0.0)], [(wheels, 0.01)]]))
+    motors = Motors(sent[0], settings_from(ROBOT, "test"), inbox)
+    assert motors.wheel_speeds(0.0) is None
+    assert list(motors.wheel_speeds(0.01)) == [1.0, 2.0]
+
+
 def test_the_transform_is_the_odometry(sent):
     node, messages = sent
     settings = settings_from(ROBOT | {"frames.publish_tf": True}, "test")

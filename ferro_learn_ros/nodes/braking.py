@@ -39,6 +39,7 @@ class Motors:
         # Depth 1: a command that could not be delivered in time is better never delivered.
         self._publisher = CommandPublisher(node, settings, depth=1)
         self._order = settings.command_order
+        self._wheels = WheelSpeeds(settings, time.monotonic())
         self.last = np.zeros(len(self._order))
         """The newest command that the base was sent."""
 
@@ -46,6 +47,12 @@ class Motors:
         """Publish a command that is laid out like `Decision.command`."""
         self._publisher.send(command)
         self.last = np.array(command, dtype=float)
+
+    def wheel_speeds(self, now: float) -> Array | None:
+        """Read the waiting joint states, and return the speeds that could be braked against."""
+        for message, arrival in self._joint_states.take_timed(now):
+            self._wheels.update(ros_messages.joints(message, arrival), arrival)
+        return self._wheels.speeds(now)
 
     def brake_to_rest(self, keep_alive: Callable[[], object]) -> None:
         """Return once the robot rests, or a stop's time is up, and the last command is zero."""
@@ -55,15 +62,13 @@ class Motors:
         units = np.array(self._settings.command_scales)
         stopping = Stopping(self._settings)
         started = sent = time.monotonic()
-        wheels = WheelSpeeds(self._settings, started)
+        self._wheels = WheelSpeeds(self._settings, started)
         try:
             # A robot that must be held on a slope is let go in the end, as this process will be.
             while time.monotonic() - started < stopping.longest:
                 keep_alive()
                 now = time.monotonic()
-                for message, arrival in self._joint_states.take_timed(now):
-                    wheels.update(ros_messages.joints(message, arrival), arrival)
-                speeds = wheels.speeds(now)
+                speeds = self.wheel_speeds(now)
                 # Blind, any torque might speed the robot up, so it coasts until its wheels are
                 # heard again. A velocity can be ramped down without them.
                 if speeds is None and self._settings.command.takes_torque:

@@ -36,10 +36,10 @@ class Watchdog:
         self._link = Link(self.node, "watchdog", "control", timeout)
         self._motors: Motors | None = None
         if not settings.command.silence:
-            self._joint_states = Inbox(
+            joint_states = Inbox(
                 self.node, JointState, settings.topics.joint_states, SENSOR, largest=MAX_BYTES
             )
-            self._motors = Motors(self.node, settings, self._joint_states)
+            self._motors = Motors(self.node, settings, joint_states)
             self._commands = Inbox(
                 self.node, command_type(settings), settings.command.topic, NEWEST, largest=MAX_BYTES
             )
@@ -48,7 +48,7 @@ class Watchdog:
         link = self._link
         # Discovery may find `control` seconds before the base. Until then we could not brake.
         if self._motors and not link.ready:
-            link.ready = bool(self._joint_states.take())
+            link.ready = self._motors.wheel_speeds(time.monotonic()) is not None
         remaining = link.listen()
         if remaining > 0:
             if self._motors:  # Only ever an answer, which proves to `control` that we hear it.
