@@ -36,6 +36,8 @@ _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
 def load_settings(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Settings:
     """Read a robot file. `overrides` maps dotted keys, such as `adapt.window`, to values."""
     values = _unwrap(read_yaml(Path(path)), str(path))
+    if {"states", "template"} & values.keys():
+        raise InputError(f"{path}: is a system file. Pass it to fit or replay with --system.")
     if not overrides:
         return settings_from(values, str(path))
     return settings_from({**values, **overrides}, f"{path}, with {', '.join(overrides)} set")

@@ -50,6 +50,15 @@ class Unknown(Section):
         """Where a fit begins: the guess, or else the middle of the bounds."""
         return sum(self.bounds) / 2 if self.guess is None else self.guess
 
+    @model_validator(mode="before")
+    @classmethod
+    def _spelt_out(cls, values: Any) -> Any:
+        if isinstance(values, str | int | float | list | tuple):
+            raise ValueError(  # noqa: TRY004 (pydantic reports no other kind)
+                "write it as {bounds: [lower, upper]}; a known value goes under constants"
+            )
+        return values
+
     @model_validator(mode="after")
     def _ordered(self) -> Unknown:
         lower, upper = self.bounds

@@ -26,6 +26,11 @@ _AXIS = r"(?:imu)?(?:{})[\[.]?{}\]?"
 _GYRO, _ACCEL = "w|g|gyro?|omega|angularvelocity", "a|acc|accel|(?:linear)?acceleration"
 _SIDE = r"(?:wheel)?(?:(?:{0})(?:{1})|(?:{1})(?:wheel)?(?:{0}))"
 _SPEED, _EFFORT = "v|w|vel|velocity|speed|omega", "tau|torque|effort"
+_VAGUER = {
+    "gyro": [_AXIS.format(_GYRO, "z")],
+    "wheel_velocity": [f"wheel(?:{side})|(?:{side})wheel" for side in ("l|left", "r|right")],
+}
+"""Where the names below find nothing."""
 _COLUMNS = {
     "gyro": [_AXIS.format(_GYRO, axis) for axis in ("[x0]", "[y1]", "[z2]")],
     "accel": [_AXIS.format(_ACCEL, axis) for axis in ("[x0]", "[y1]", "[z2]")],
@@ -96,14 +101,14 @@ def _columns(path: Path) -> dict[str, Any]:
     time, tables = _tables(path)
     names = [column for table in tables for column in table.columns]
     found: dict[str, Any] = {"time": time}
-    for key, patterns in _COLUMNS.items():
+    for key, patterns in (*_VAGUER.items(), *_COLUMNS.items()):
         matches = [[n for n in names if re.fullmatch(each, plain_name(n))] for each in patterns]
         if all(len(each) == 1 for each in matches):
             found[key] = [each[0] for each in matches]
     if "wheel_velocity" not in found:
         raise InputError(
-            f"{path}: no columns are named like velL and velR. Run init without the log, and set "
-            f"`columns` in the robot file from {listing(names)}."
+            f"{path}: no columns are named like velL and velR, for the wheels' speeds. Rename "
+            f"them, or set `columns` in a robot file yourself, from {listing(names)}."
         )
     if not {"gyro", "accel"} <= found.keys():  # the one is of no use without the other
         found = {key: value for key, value in found.items() if key not in ("gyro", "accel")}
