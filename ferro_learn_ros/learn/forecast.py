@@ -82,7 +82,7 @@ class Forecast:
         return [
             Chart(
                 f"RMS error of {column}",
-                "horizon (s)",
+                "horizon, s",
                 [Series(name, self.horizons[1:], each[:, i]) for name, each in errors.items()],
                 log_y=bool((errors[MODEL][:, i] > 0).any()),
             )
@@ -98,7 +98,7 @@ class Forecast:
         return [
             Chart(
                 column,
-                "horizon (s)",
+                "horizon, s",
                 [
                     *(
                         Series(name, self.horizons, each[:, start, i])
