@@ -54,7 +54,7 @@ class Unknown(Section):
     @classmethod
     def _spelt_out(cls, values: Any) -> Any:
         if isinstance(values, str | int | float | list | tuple):
-            raise ValueError(  # noqa: TRY004 (pydantic reports no other kind)
+            raise ValueError(
                 "write it as {bounds: [lower, upper]}; a known value goes under constants"
             )
         return values
