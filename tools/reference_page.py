@@ -68,7 +68,7 @@ def reference_page() -> str:
 def _commands() -> Iterator[tuple[str, str]]:
     for name, command in surface.commands():
         places = [each for each in command.params if each.param_type_name == "argument"]
-        words = [name, *(each.metavar or each.name.upper() for each in places)]
+        words = [name, *map(surface.placeholder, places)]
         flags = [each.opts[0] for each in command.params if each not in places]
         yield f"`{' '.join(words)}`", _listed(flag for flag in flags if flag != "--json")
 

@@ -160,6 +160,12 @@ def commands(command: Any = None, name: str = "") -> Iterator[tuple[str, Any]]:
         yield name, command
 
 
+def placeholder(argument: Any) -> str:
+    """Return how a command's usage shows an argument: in brackets, if it may be left out."""
+    name = argument.metavar if argument.required else f"[{argument.metavar}]"
+    return f"{name}{'...' * (argument.nargs == -1)}"
+
+
 def message_fields(name: str) -> list[str]:
     """Return the lines of an interface, less comments."""
     text = (ROOT / name.rpartition(".")[2] / name).read_text(encoding="utf-8")
@@ -207,7 +213,7 @@ def promises() -> list[str]:
 def _command_facts(name: str, parameters: list[Any]) -> list[str]:
     facts, needed = [], []
     for each in parameters:
-        word = each.opts[0] if each.param_type_name == "option" else each.metavar
+        word = each.opts[0] if each.param_type_name == "option" else placeholder(each)
         plain = isinstance(each.default, bool | int | float | str | Path)
         facts.append(f"command {name} takes {word}" + f" = {each.default}" * plain)
         needed += [word] * each.required

@@ -26,7 +26,7 @@ def check(
     robot: Robot,
     log: Annotated[
         Path | None,
-        typer.Argument(metavar="[LOG]", help="A log. Without one, the live robot is listened to."),
+        typer.Argument(metavar="LOG", help="A log. Without one, the live robot is listened to."),
     ] = None,
     seconds: Annotated[
         float, typer.Option(metavar="S", min=1, max=3600, help="How long to listen.")
@@ -44,7 +44,7 @@ def check(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Say what is wrong with a log or with the live robot, and what its driving identifies."""
+    """Say what is wrong with a log or with the live robot. Show what the driving identifies."""
     from ferro_learn_ros.core.robot_file import load_settings
     from ferro_learn_ros.workflows.check import check_live, check_log
 

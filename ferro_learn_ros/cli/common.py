@@ -85,7 +85,10 @@ def progress_bar(first_stage: str) -> Iterator[Callable[[str, float], None]]:
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+    hidden = not console.is_terminal  # It would leave an empty line in a log.
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=hidden
+    ) as bar:
         task = bar.add_task(first_stage, total=1.0)
         yield lambda stage, share: bar.update(task, description=stage, completed=share)
 
@@ -99,7 +102,7 @@ def print_json(result: Mapping[str, Any]) -> None:
 def print_summary(summary: Mapping[str, Any], findings: Iterable[Finding] = ()) -> None:
     """Print a recording's summary for people."""
     known, unknown = wording.estimates(summary)
-    regimes = wording.regime_seconds(summary).items()
+    regimes = wording.regime_seconds(summary)
     table = Table.grid(padding=(0, 2))
     for name, text in known.items():
         table.add_row(name, text + " (95%)" * ("±" in text), style="bold")
@@ -109,8 +112,8 @@ def print_summary(summary: Mapping[str, Any], findings: Iterable[Finding] = ()) 
         table.add_row(title, score)
     if rates := summary.get("rates"):
         table.add_row("Rates", ", ".join(f"{name} {rate:.3g} Hz" for name, rate in rates.items()))
-    if regimes:
-        table.add_row("Regimes", ", ".join(f"{name} {time:.1f} s" for name, time in regimes))
+    if regimes.keys() - {"free"}:  # That nothing pushed a machine is no news.
+        table.add_row("Regimes", ", ".join(f"{name} {s:.1f} s" for name, s in regimes.items()))
     results.print(table)
     print_findings(findings)
 

@@ -29,7 +29,7 @@ def demo(
     ] = Path("demo"),
     as_json: Json = False,
 ) -> None:
-    """Drive a simulated robot on real ROS 2 nodes, through a payload and onto ice."""
+    """Drive a simulated robot on real ROS 2 nodes. It meets a payload, and then ice."""
     require("ros", "sim")
     from ferro_learn_ros.nodes.group import require_messages
 

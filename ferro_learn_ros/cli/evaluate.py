@@ -35,7 +35,7 @@ Horizon = Annotated[
 def evaluate(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The folder that `fit` wrote.")],
     logs: Annotated[
-        list[Path], typer.Argument(metavar="LOG...", help="Logs that it was not fitted to.")
+        list[Path], typer.Argument(metavar="LOG", help="Logs that it was not fitted to.")
     ],
     horizon: Horizon = None,
     out: Annotated[
@@ -43,7 +43,7 @@ def evaluate(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Score a model on other logs, beside the physics alone and "nothing changes"."""
+    """Score a model on other logs. It is set beside the physics alone and "nothing changes"."""
     from ferro_learn_ros.store.bundle import name_of
     from ferro_learn_ros.store.folder import load_model
     from ferro_learn_ros.store.machine import MachineBundle

@@ -68,7 +68,7 @@ def export(
         step, findings = Step.of(bundle, dt), left_out(bundle)
         write_new(out, _render(step, to, mpc, float32))
         summary = {"dt": dt, **step.names()}
-        text = "".join(f"{key}: {', '.join(names)}\n" for key, names in step.names().items())
+        text = "".join(f"{k}: {', '.join(each) or 'none'}\n" for k, each in step.names().items())
     if as_json:
         print_json({"path": out, **summary, "findings": list(map(asdict, findings))})
     else:

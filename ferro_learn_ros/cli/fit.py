@@ -16,7 +16,7 @@ from ferro_learn_ros.workflows.output import check_outside
 def fit(
     logs: Annotated[
         list[Path],
-        typer.Argument(metavar="LOG...", help="Bags, CSV or HDF5 files, or folders of CSV files."),
+        typer.Argument(metavar="LOG", help="Bags, CSV or HDF5 files, or folders of CSV files."),
     ],
     robot: MaybeRobot = None,
     system: MaybeSystem = None,

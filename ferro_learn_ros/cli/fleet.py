@@ -49,7 +49,7 @@ def fleet(
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Fit many robots' logs, and show on one page which drift or stand apart."""
+    """Fit many robots' logs. One page shows which of them drift or stand apart."""
     from ferro_learn_ros.core.charts import Section
     from ferro_learn_ros.core.settings import Settings
     from ferro_learn_ros.store.versions import Store

@@ -21,9 +21,7 @@ def init(
     ],
     log: Annotated[
         Path | None,
-        typer.Argument(
-            metavar="[LOG]", help="A log, for names, units, signs and the IMU's mounting."
-        ),
+        typer.Argument(metavar="LOG", help="For names, units, signs and the IMU's mounting."),
     ] = None,
     preset: Annotated[
         str | None, typer.Option(metavar="NAME", help="A known robot, such as turtlebot4.")
@@ -40,7 +38,7 @@ def init(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a robot file from a log, a URDF or a preset; or a template's example."""
+    """Write a robot file from a log, a URDF or a preset. Or write a template's example."""
     if template is not None:
         if log or preset or urdf or wheel_radius:
             raise InputError("--template writes an example, and takes only --out. Drop the rest.")

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ferro_learn_ros.store.versions import Store
 
 models = typer.Typer(
-    help="Keep models by version: list, show, compare, promote and roll back.",
+    help="Keep models by version: compare, promote and roll back.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -113,7 +113,7 @@ def compare(
     first: Annotated[str, typer.Argument(metavar="A", help="A folder, or a version.")],
     second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
     logs: Annotated[
-        list[Path] | None, typer.Argument(metavar="[LOG]...", help="Also score both on these.")
+        list[Path] | None, typer.Argument(metavar="LOG", help="Also score both on these.")
     ] = None,
     robot: MaybeRobot = None,
     store: MaybeStore = None,
@@ -154,7 +154,7 @@ def compare(
 def promote(
     model: _Model,
     logs: Annotated[
-        list[Path], typer.Argument(metavar="LOG...", help="Logs that it was not fitted to.")
+        list[Path], typer.Argument(metavar="LOG", help="Logs that it was not fitted to.")
     ],
     robot: MaybeRobot = None,
     store: MaybeStore = None,

@@ -27,7 +27,7 @@ def teach(
     log: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[LOG]",
+            metavar="LOG",
             help="A log, or a CSV of time, x, y and yaw. Without one, drive the live robot.",
         ),
     ] = None,
