@@ -215,6 +215,30 @@ def test_a_tables_columns_are_told_by_their_names(tmp_path):
     assert found.robot.wheel_separation == pytest.approx(SEPARATION, rel=0.02)
 
 
+def test_a_guessed_radius_is_warned_of_until_it_is_measured(tmp_path):
+    messages = readings(seconds=2)
+    rows = [
+        [j.time, *j.velocity, i.gyro[2], *i.accel]
+        for j, i in zip(messages[::2], messages[1::2], strict=True)
+    ]
+    header, log = "time,wheel_left,wheel_right,gyro_z,ax,ay,az", tmp_path / "log.csv"
+    np.savetxt(log, rows, delimiter=",", header=header, comments="")
+    assert init(tmp_path, log)[0].columns.gyro == ("gyro_z",)
+    robot = tmp_path / "robot.yaml"
+    assert "dimensions_guessed" in findings(run("check", log, "--robot", robot, "--json")[1])
+    robot.write_text(robot.read_text().replace("wheel_radius_guessed: true", ""))
+    assert "dimensions_guessed" not in findings(run("check", log, "--robot", robot, "--json")[1])
+
+
+def test_evaluate_tells_of_a_fault_in_the_log(tmp_path):
+    good = record(tmp_path / "good", readings(seconds=4))
+    init(tmp_path, good, "--wheel-radius", RADIUS)
+    assert run("fit", good, "--robot", tmp_path / "robot.yaml", "--out", tmp_path / "model")[0] == 0
+    bad = record(tmp_path / "bad", scaled(Imu, 180 / math.pi, "gyro")(readings(seconds=4)))
+    _, result, _ = run("evaluate", tmp_path / "model", bad, "--json")
+    assert list(findings(result, "warning", "error")) == ["gyro_unit"]
+
+
 def test_nothing_is_overwritten_or_written_for_an_unsuitable_log(tmp_path):
     (tmp_path / "mine.yaml").write_text("mine")
     (tmp_path / "noise.mcap").write_bytes(np.random.default_rng(0).bytes(5000))

@@ -81,6 +81,7 @@ def test_a_rollout_matches_the_closed_form(tmp_path):
         ("equations", "equation", "Did you mean 'equations'"),
         ("[10, 200]", "[200, 10]", r"parameters.mass: write bounds as \[lower, upper\]"),
         ("bounds: [0, 500]", "unit: kg", "add parameters.damping.bounds"),
+        ("{bounds: [0, 500]}", "30", "parameters.damping: .*known value goes under constants"),
         ("g: 9.81", "mass: 3", "'mass' is under parameters already"),
         ("angles: []", "angles: [y]", "angles: 'y'"),
         ("angles: []", "template: nothing", "template: there is no 'nothing'"),

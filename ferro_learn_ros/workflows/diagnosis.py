@@ -78,6 +78,7 @@ class Diagnosis:
             *self._surroundings.findings(),
             *self._unidentified(parameters),
             *self._unchecked(),
+            *self._guessed(parameters),
             *self._effort_unit(parameters),
         ]
 
@@ -164,6 +165,17 @@ class Diagnosis:
                 "info",
                 "This driving does not show which way the IMU faces, so the yaw in imu.rpy is "
                 "taken on trust. To check it, start and stop briskly a few times on level ground.",
+            )
+
+    def _guessed(self, parameters: Mapping[str, Estimate]) -> Iterator[Finding]:
+        robot, radius = self.settings.robot, parameters.get("wheel_radius")
+        scales = robot.joint_velocity_unit == "rad/s" and not (radius and radius.identified)
+        if robot.wheel_radius_guessed and scales:
+            yield Finding(
+                "dimensions_guessed",
+                "warning",
+                "robot.wheel_radius is a guess, so every length here is as far off as that is, "
+                "whatever its interval. Measure it, and remove robot.wheel_radius_guessed.",
             )
 
     def _effort_unit(self, parameters: Mapping[str, Estimate]) -> Iterator[Finding]:

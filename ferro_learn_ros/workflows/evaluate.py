@@ -125,9 +125,9 @@ def _sections(result: Forecast) -> list[Section]:
         return [("Horizon", *names), *rows]
 
     overall = Section(
-        "Error against the horizon",
+        "Error against the horizon, as a share of each column's spread",
         f"The root mean square over {result.measured.shape[1]} predictions. The table gives all "
-        "columns together, each against its own spread. Measurement noise sets the floor.",
+        f"columns together. '{UNCHANGED}' holds the first sample. Noise sets the floor.",
         result.error_charts(),
         table([[f"{value:.2%}" for value in result.relative(name)] for name in names]),
     )
@@ -138,7 +138,9 @@ def _sections(result: Forecast) -> list[Section]:
         )
         for i, column in enumerate(result.columns if len(result.columns) <= _MOST_COLUMNS else ())
     ]
-    example = Section("A typical prediction", "Half are worse.", result.example_charts())
+    example = Section(
+        "A typical prediction", "Half of the others are worse.", result.example_charts()
+    )
     return [overall, example, *each]
 
 

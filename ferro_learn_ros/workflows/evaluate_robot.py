@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,6 +69,8 @@ def evaluate_robot(
         replays.read(log, span)
 
     result = _Results({"duration": sum(log.duration for log in logs)})
+    # A faulty log spoils a score too. The rest is advice on what to record for a fit.
+    result.findings += [each for each in replays.close({}) if each.severity != "info"]
     _add_predictions(result, bundle, replays.driving)
     if aids.terrains:
         _add_terrain(result, aids.terrains, felt)
@@ -77,7 +78,8 @@ def evaluate_robot(
         _add_familiarity(result, aids.autoencoder, felt)
     if not result.sections:
         message = (
-            f"The logs hold no {_HORIZONS[-1]:g} s of unbroken driving. Record a longer drive."
+            f"The robot never drives for {_HORIZONS[-1]:g} s on end in these logs, so there is "
+            "nothing to predict. Record a longer drive."
         )
         result.findings.append(Finding("too_little_data", "error", message))
     result.findings += flattered(bundle, map(content_of_log, logs))
@@ -105,10 +107,14 @@ def _add_predictions(result: _Results, bundle: RobotBundle, driving: list[Stretc
             for name, each in errors.items()
         },
     }
-    result.sections.append(_horizon_section(errors, "commands" if commanded else "wheels' speeds"))
+    source = "commands" if commanded else "wheels' speeds"
+    result.sections.append(_horizon_section(errors, source, len(pieces)))
     if not np.isfinite(errors[MODEL]).all():
         message = "The model's predictions diverge on these logs. Do not use it; fit it again."
         result.findings.append(Finding("rollout_diverged", "error", message))
+    elif (errors[MODEL][:, -1] > errors[UNCHANGED][:, -1]).all():
+        message = f"The model errs more than '{UNCHANGED}'. Fit it to logs like these."
+        result.findings.append(Finding("poor_fit", "warning", message))
     elif PHYSICS in errors and (errors[MODEL][:, -1] > errors[PHYSICS][:, -1]).all():
         message = "On these logs the physics alone predict better. Add them to the fit."
         result.findings.append(Finding("residual_no_better", "warning", message))
@@ -153,18 +159,20 @@ def misses(
     return np.array(errors)
 
 
-def _horizon_section(errors: Mapping[str, Array], source: str) -> Section:
+def _horizon_section(errors: Mapping[str, Array], source: str, count: int) -> Section:
+    shown = {name: np.array([100 * each[0], np.degrees(each[1])]) for name, each in errors.items()}
     charts = [
-        Chart(title, "Horizon, s", [Series(n, _HORIZONS, e[i]) for n, e in errors.items()])
-        for i, title in enumerate(("Position error, m", "Heading error, rad"))
+        Chart(title, "horizon, s", [Series(n, _HORIZONS, e[i]) for n, e in shown.items()])
+        for i, title in enumerate(("Position error, cm", "Heading error, °"))
     ]
     rows = [
-        [name, *(f"{100 * at:.1f} cm, {math.degrees(turn):.1f}°" for at, turn in each.T)]
-        for name, each in errors.items()
+        [name, *(f"{at:.1f} cm, {turn:.1f}°" for at, turn in each.T)]
+        for name, each in shown.items()
     ]
     return Section(
         f"Error against the horizon, from the {source}",
-        "Root mean square, against the smoothed motion. When nothing changes, the twist is held.",
+        f"The root mean square over {count} predictions, against the smoothed motion. "
+        f"'{UNCHANGED}' holds the speed and the yaw rate.",
         charts,
         [["After", *(f"{each:g} s" for each in _HORIZONS)], *rows],
     )

@@ -25,6 +25,7 @@ from ferro_learn_ros.workflows.urdf import NOT_DRIVEN, read_urdf, urdf_settings
 
 _LEFT, _RIGHT = "robot.left_wheel_names", "robot.right_wheel_names"
 _RADIUS, _SEPARATION, _WHEELBASE = "robot.wheel_radius", "robot.wheel_separation", "robot.wheelbase"
+_UNIT = "robot.joint_velocity_unit"
 _LOG, _GUESS = "From the log.", "A GUESS: measure it."
 _TURNS = "From the log's turns, and wheel_radius."
 _COUNTED = "By the number of wheels."
@@ -133,6 +134,8 @@ def _take_names(draft: Draft, log: Path, contents: Contents) -> None:
         sides = {_LEFT: ["left_wheel"], _RIGHT: ["right_wheel"], "robot.drive": "differential"}
         draft.take(sides, "Assumed: the log has one column a side.")
     if contents.columns:
+        if _UNIT not in draft.values:
+            draft.take({_UNIT: "rad/s"}, "Assumed: if the columns hold m/s, write that.")
         return
     if not (wheels and any(wheels <= joints for joints in contents.joints.values())):
         left, right = _wheels_among(set().union(*contents.joints.values()), log)

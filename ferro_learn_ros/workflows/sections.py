@@ -10,6 +10,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ferro_learn_ros.core.charts import Chart, Map, Section, Series
 from ferro_learn_ros.core.findings import Finding
@@ -70,6 +71,11 @@ def draw(charts: Sequence[Chart | Map]) -> Figure | None:
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:g}")  # Powers of ten would load the TeX parser.
             axes.minorticks_off()
+            low, high = axes.get_ylim()
+            if 3 < high / low < 300:  # Powers of ten alone would be one or two marks.
+                axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            elif high / low <= 3:
+                axes.yaxis.set_major_locator(MaxNLocator(5))
         if len(chart.series) > 1:
             page.legend(axes)
     return figure

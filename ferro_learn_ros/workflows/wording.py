@@ -33,11 +33,12 @@ def estimate_text(estimate: Mapping[str, Any]) -> str:
 
 
 def regime_seconds(summary: Mapping[str, Any]) -> dict[str, float]:
-    """Return the time spent in each regime, longest first."""
+    """Return the time spent in each regime, longest first, but none that would read 0.0 s."""
     totals: dict[str, float] = defaultdict(float)
     for spell in summary.get("regimes", ()):
         totals[spell["regime"]] += spell["end"] - spell["start"]
-    return dict(sorted(totals.items(), key=lambda item: -item[1]))
+    lasting = (item for item in totals.items() if round(item[1], 1))
+    return dict(sorted(lasting, key=lambda item: -item[1]))
 
 
 def scores(summary: Mapping[str, Any]) -> dict[str, str]:
