@@ -38,6 +38,10 @@ _NO_ESTIMATE = Estimate(math.nan, math.nan, "", identified=False)
 _HEADLINE = ("mass", "friction", "wheel_separation")
 """The parameters that come first."""
 _IN_OVERVIEW = 2
+_LEAST_VIEW = 0.1
+"""m around the start. Closer up, a parked robot's noise would look like a drive."""
+_LONGEST_JOIN = 3.0
+"""s between two predictions. Beyond that none was made, as while the robot stood or was stuck."""
 
 
 def overview(runs: Sequence[Recording]) -> Figure:
@@ -124,7 +128,9 @@ def _paths(axes: Axes, runs: Sequence[Recording]) -> None:
         dotted = {"color": INK, "linewidth": 0.9, "linestyle": (0, (1, 3)), "zorder": 4}
         draw(subject, lambda frame: frame.pose, label="as the robot estimated it", **dotted)
     if subject.frames:
-        axes.plot(*_actual(subject.frames[0])[:2], "o", color=INK, markersize=5, zorder=5)
+        x, y = _actual(subject.frames[0])[:2]
+        axes.plot(x, y, "o", color=INK, markersize=5, zorder=5)
+        axes.update_datalim([(x + each, y + each) for each in (-_LEAST_VIEW, _LEAST_VIEW)])
         legend(axes, below=True)
     axes.set_aspect("equal", adjustable="datalim")
     style(axes, "Path, m")
@@ -143,12 +149,18 @@ def _error(run: Recording) -> tuple[str, Array, Array]:
     errors = {f.prediction_error: f.time for f in reversed(run.frames)}
     points = [(time - run.start, 100 * error.position) for error, time in errors.items() if error]
     times, centimetres = np.reshape(points, (-1, 2)).T
+    breaks = 1 + np.flatnonzero(np.abs(np.diff(times)) > _LONGEST_JOIN)
+    times, centimetres = (np.insert(each, breaks, math.nan) for each in (times, centimetres))
     return "Position error 1 s ahead, cm", times, centimetres
 
 
 def _errors(axes: Axes, runs: Sequence[Recording]) -> None:
     for index, (run, colour) in enumerate(zip(runs, cycle(RUN_COLOURS))):
-        axes.plot(*_error(run)[1:], color=colour, linewidth=1.3, zorder=3 - index / 99)
+        _, times, errors = _error(run)
+        known = np.pad(np.isfinite(errors), 1)
+        alone = known[1:-1] & ~known[:-2] & ~known[2:]  # A line would not show these.
+        axes.plot(times, errors, color=colour, linewidth=1.3, zorder=3 - index / 99)
+        axes.plot(times[alone], errors[alone], ".", color=colour, markersize=4)
     axes.set_ylim(bottom=0)
     style(axes, _error(runs[0])[0])
 
