@@ -23,8 +23,9 @@ _COMMANDS = """\
 
 Every command takes `--json`, which prints one JSON object and nothing else. The exit status is 0
 when it is done, 1 when it ran but the result is not good, and 2 when the input was refused.
-A refusal's object has one of `findings`, as a rule `input_refused`; a failing disk or network gives
-`system_error`, and status 1. `--help` explains each flag.
+A refusal is one message on standard error, and under `--json` also the one entry of `findings`, as
+a rule `input_refused`. A failing disk or network gives `system_error`, and status 1. `--help`
+explains each flag.
 """
 _FILES = """\
 ## Stored files

@@ -21,9 +21,10 @@ from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.names import METHODS, Mode, Regime
 from ferro_learn_ros.core.plugins import names_in
 from ferro_learn_ros.core.presets import presets
-from ferro_learn_ros.core.robot_file import FIELDS
+from ferro_learn_ros.core.robot_file import FIELDS, settings_from
 from ferro_learn_ros.core.system_file import SystemFile
 from ferro_learn_ros.nodes.table import NAMES
+from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.skills.library import BUILT_IN
 from ferro_learn_ros.workflows.fit import LEARNERS
 
@@ -31,7 +32,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 PYTHON = {
     "runtime": {
-        "Loop": "from_file observe tick arm stop rate compiled settings version",
+        "Loop": "() from_file observe tick arm stop rate compiled settings version",
         **dict.fromkeys(["Joints", "Imu", "Pose", "Command"], "()"),
         **dict.fromkeys(["Trajectory", "Twist", "Goal", "RunSkill"], "()"),
     },
@@ -45,7 +46,7 @@ PYTHON = {
     "sim": {
         **dict.fromkeys(["ROBOTS", "BASES", "COURSES"], ""),
         "Robot": "() settings",
-        "Simulation": "() command advance truth",
+        "Simulation": "() command advance truth time",
         **dict.fromkeys(["drive", "Course", "Scene", "Sensors"], "()"),
         **dict.fromkeys(["Payload", "Friction", "Push", "Lift", "Hold", "Patch", "Wall"], "()"),
         **dict.fromkeys(["Firmware", "Wear"], "()"),
@@ -69,6 +70,7 @@ RESULTS = {
     "findings[i]": ("core.findings.Finding", "code severity message"),
     "load_model()": ("store.bundle.Bundle", "rollout system"),
     "model.system": ("model.system.System", "states inputs"),
+    "system.states[i]": ("model.system.Variable", "name unit"),
     "model.machine": ("model.contact.machine.ContactMachine", "differentiable_step"),
     "model.mechanism": (
         "model.learned._mechanism.Mechanism",
@@ -79,8 +81,12 @@ RESULTS = {
     "estimator.tick()": ("estimate.online.Tick", "state state_std values values_std"),
     "plan()": ("workflows.planning.Plan", "chosen states dt miss"),
     "drive()": ("sim.runner.Run", "rms decisions truth"),
+    "Simulation.truth()": ("sim.world.Truth", "time x y yaw vx vy yaw_rate mass wheel_speed"),
 }
 """What those return. The members are public, and where the class lives is not."""
+
+_PRIVATE_ARGUMENTS = ("self", "adapt_inline", "version", "before_tick")
+"""Hooks for the nodes and the benchmarks."""
 
 TOPICS = {
     "ferro_learn/cmd_vel": ("in", "geometry_msgs/msg/TwistStamped"),
@@ -137,12 +143,12 @@ def _member(kind: type, name: str) -> Any:
 
 
 def arguments(function: Any) -> list[inspect.Parameter]:
-    """Return a callable's arguments, less `self` and the annotations."""
+    """Return a callable's arguments, less the private ones and the annotations."""
     found = inspect.signature(function).parameters.values()
     return [
         each.replace(annotation=each.empty, default=_shown(each.default))
         for each in found
-        if each.name != "self"
+        if each.name not in _PRIVATE_ARGUMENTS
     ]
 
 
@@ -178,6 +184,7 @@ def choices() -> dict[str, list[str]]:
     return {
         "Modes": [*map(str, Mode)],
         "Regimes": [*map(str, Regime)],
+        "Parameters of a robot": _robot_parameters(),
         "Nodes": sorted(NAMES),
         "Launch files": sorted(path.name for path in (ROOT / "launch").glob("*.launch.py")),
         "Presets": list(presets()),
@@ -189,6 +196,12 @@ def choices() -> dict[str, list[str]]:
         "Built-in skills": [name for name in BUILT_IN if not name.startswith("wheel_")],
         "Exports": list(FORMATS),
     }
+
+
+def _robot_parameters() -> list[str]:
+    """Return those of a skid steer that takes velocity, which has them all."""
+    loop = Loop(settings_from({"preset": "husky"}, "husky"))
+    return list(loop.tick(0.0).parameters)
 
 
 def promises() -> list[str]:
