@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import pairwise
 from typing import Any
 
@@ -28,12 +28,20 @@ _HINT = 0.7
 """Of the misfit: what a lacking term must explain to be named."""
 _OUTLIER = 5.0
 """Standard deviations."""
+_STEP = 0.3
+"""Of its range. An input that moves this far between two samples is likely a command."""
 
 
 def findings_of(account: Account, estimates: Sequence[Estimate]) -> Iterator[Finding]:
     """Yield what the residuals and the events show. `estimates` has one for each value."""
     at, machine = account.at, account.at.problem.machine
-    yield from _misfit(account)
+    inputs = at.problem.samples.inputs
+    steps = np.abs(np.diff(inputs, axis=0)) > _STEP * np.ptp(inputs, axis=0)
+    hint = " If inputs were held between samples, as by a controller, add `hold: true`."
+    for each in _misfit(account):
+        yield replace(
+            each, message=each.message + hint * bool(steps.any() and not machine.file.hold)
+        )
     if not account.converged:
         message = (
             "The search stopped short of a minimum, so no model is saved. Narrow the bounds or "
@@ -157,8 +165,12 @@ def _misfit(account: Account) -> Iterator[Finding]:
     amount = f"{100 * share:.2g}% of" if share < _WHOLE else "all of"
     size = f"Beyond white noise, the equations miss {name} by {amount} its spread."
     mend = "Look for a missing term or state, a wrong sign, a delay, or bounds that are too narrow."
+    units = "Is time in seconds, and is each column in the unit that the equations take?"
     if account.lack and account.lack.share > _HINT:
-        terms = " and ".join(f"{term} in the equation of {to}" for to, term in account.lack.terms)
+        terms = " and ".join(
+            f"{'a constant' if term == '1' else term} in the equation of {to}"
+            for to, term in account.lack.terms
+        )
         mend = f"A term like {terms} would explain {account.lack.share:.0%} of that."
     if account.random and settled.exact:
         message = (
@@ -174,7 +186,7 @@ def _misfit(account: Account) -> Iterator[Finding]:
         yield Finding("disturbances", "info", message)
     elif account.wrong:
         message = f"{size} They do not describe this machine, so no model is saved. {mend}"
-        yield Finding("poor_fit", "error", message)
+        yield Finding("poor_fit", "error", f"{message} {units}")
     elif share >= _NOTICEABLE:
         message = f"{size} Take the values as effective ones; their intervals are widened. {mend}"
         yield Finding("poor_fit", "warning", message)
