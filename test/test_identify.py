@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
-from scipy.signal import lfilter
+from scipy.signal import lfilter, lsim
 from typer.testing import CliRunner
 
 from ferro_learn_ros.cli.main import app
@@ -189,6 +189,14 @@ def test_dry_friction_written_with_sign_is_found_though_the_mass_sticks():
     assert_found(result, 0.01, k=10, f=0.6)
     rolled = result.bundle.rollout([1, 0], np.zeros((499, 0)), time[1])
     assert rolled[:, 0] == pytest.approx(x, abs=0.01)
+
+
+def test_held_inputs_that_the_file_does_not_declare_are_hinted_at():
+    rng, time = np.random.default_rng(0), np.arange(0, 10, 0.1)
+    force = rng.uniform(-60, 60, len(time))
+    x = lsim(([1], [50, 30, 0]), force, time, interp=False)[1] + rng.normal(0, 1e-3, len(time))
+    found = fit(CART, {"time": time, "F": force, "x": x}).findings
+    assert any("hold: true" in each.message for each in found)
 
 
 def test_a_wrong_model_gets_a_report_and_no_model(tmp_path):
