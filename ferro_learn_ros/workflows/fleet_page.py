@@ -67,7 +67,7 @@ def sections(fleet: Fleet) -> list[Section]:
         *(
             Section(
                 f"Parameters over time: {text(kind)}",
-                f"Robots: {len(each.robots)}. A dot is one log. Only identified values are shown.",
+                f"Robots: {len(each.robots)}. A dot is one log's identified value; the band, its usual doubt.",
                 [each.chart(name) for name in each.parameters[:_MOST_CHARTS]],
             )
             for kind, each in largest
@@ -99,8 +99,9 @@ class _Class:
             line = Series("robot", self._x(subject, name), own.values, std=own.doubts)
         else:
             bins = np.round(x / max(np.ptp(x) / _BINS, 1.0))
-            middles = [np.median([x[bins == b], y[bins == b]], axis=1) for b in np.unique(bins)]
-            line = Series("median", *np.transpose(middles))
+            rows = np.array([x, y, np.concatenate([each.courses[name].doubts for each in known])])
+            middles = np.transpose([np.median(rows[:, bins == b], axis=1) for b in np.unique(bins)])
+            line = Series("median", middles[0], middles[1], std=middles[2])
         label = "days since the first log" if self._dated else "log"
         return Chart(title, label, [line, Series("class", x, y, "dots")])
 
