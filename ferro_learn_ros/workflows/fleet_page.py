@@ -67,7 +67,8 @@ def sections(fleet: Fleet) -> list[Section]:
         *(
             Section(
                 f"Parameters over time: {text(kind)}",
-                f"Robots: {len(each.robots)}. A dot is one log's identified value; the band, its usual doubt.",
+                f"Robots: {len(each.robots)}. A dot is one log's value, if identified. The band is "
+                "the usual 95% interval of one.",
                 [each.chart(name) for name in each.parameters[:_MOST_CHARTS]],
             )
             for kind, each in largest
