@@ -39,8 +39,9 @@ _LEAST_SECONDS = 24
 _LEAST_BLOCK, _MOST_BLOCKS, _HELD_EVERY = 2, 32, 4
 """Every fourth block of seconds is held out, so both parts see all of the log's driving. Where the
 log allows, blocks are long, for neighbouring seconds are alike."""
-_MOST_STRETCHES = 2000
-"""Longer logs are thinned: 400 weights need no more, and the fit stays quick."""
+_MOST_STRETCHES, _RUN = 2000, 20
+"""Longer logs are thinned: 400 weights need no more, and the fit stays quick. What is left comes
+in runs, as the regression averages over neighbours."""
 _SHARE_OF_SHIFT, _SHARE_OF_VALUE = 0.25, 0.1
 """A residual can stand in for part of a parameter. The lesser of these is added to its doubt."""
 _LEAST_GAIN = 0.1
@@ -90,8 +91,8 @@ def train(material: Material, learner: str | bytes) -> Lesson:
         return Lesson(
             {}, [Finding("residual_no_better", "error", message)], scores, [*sections, table]
         )
-    if isinstance(learner, str) and not base.takes_torque:
-        # Velocity commands are often held for seconds, so a log has few, and each one counts.
+    if isinstance(learner, str):
+        # The held-out part may have the only slow turn, or the only command of its kind.
         part, sections = fit.finish(learner, split.driving)
     part = replace(part, settings={**part.settings, "physics_alone": bounded(base, alone.guesses)})
     return Lesson({"residual": part}, (), scores, [*sections, table], physics)
@@ -151,9 +152,8 @@ class JointFit:
         self._material, self._meter, self._seen = material, meter, seen
         base, self._horizon = meter.base, horizon
         self._vehicle, self._torque = base.vehicle, base.takes_torque
-        self._few = self._acted = seen[:: math.ceil(len(seen) / _MOST_STRETCHES)]
-        self._features = np.nan_to_num([meter.features(stretch) for stretch in self._few])
-        self._added = np.zeros((len(self._few), POINTS - 1, len(meter.scale)))
+        self._study(seen)
+        self._acted = self._few
         # A velocity base keeps the response that all of the driving gave: nothing in it looks
         # like a mass, and having seen the held-out part can only favour the physics.
         alone = calibrate(base.vehicle, self._few) if self._torque else material.physics
@@ -162,28 +162,48 @@ class JointFit:
     def learn(self, learner: str, start: Approximator | None = None) -> tuple[Part, list[Section]]:
         """Train a new residual of the learner's kind, or go on from `start`."""
         meter, rounds = self._meter, _ROUNDS if self._torque else 0
-        lessons = [i for i, stretch in enumerate(self._few) if meter.teaches(stretch)]
-        features = self._features[lessons].mean(axis=1)
+        features = self._features[self._lessons].mean(axis=1)
         shape = start or first_shape(learner, meter, features, self._material.seed)
-        # Over one stretch, noise in a twist would pass for a quicker base.
-        matches = learner == "neural_ode" or not self._torque
+        matches = self._matches(learner)
         stages = rounds + matches
 
         def progress(stage: int) -> Callable[[float], None]:
             return lambda share: self._material.progress((stage + share) / stages)
 
         for stage in range(rounds):
-            examples = Examples(features, np.array([self._wanted(i) for i in lessons]))
             # The last residual must explain all that the last calibration left.
-            shape = regress(shape, meter, examples, progress(stage), spare=stage < rounds - 1)
+            shape = self._regressed(shape, progress(stage), spare=stage < rounds - 1)
             if stage < rounds - 1:
                 self._calibrate_with(shape)
         self._shape = self._matched(shape, self._seen, progress(rounds)) if matches else shape
         return self._packed(learner, self._shape)
 
     def finish(self, learner: str, driving: Sequence[Stretch]) -> tuple[Part, list[Section]]:
-        """Go on training with all of the driving, the held-out part too."""
-        return self._packed(learner, self._matched(self._shape, driving, self._material.progress))
+        """Go on training with all of the driving, the held-out part too. The physics stay."""
+        shape, progress = self._shape, self._material.progress
+        if self._matches(learner):
+            return self._packed(learner, self._matched(shape, driving, progress))
+        self._study(driving)
+        self._added = self._outputs(shape).reshape(self._added.shape)
+        return self._packed(learner, self._regressed(shape, progress, spare=False))
+
+    def _study(self, driving: Sequence[Stretch]) -> None:
+        meter, every = self._meter, math.ceil(len(driving) / _MOST_STRETCHES)
+        self._few = few = [each for i, each in enumerate(driving) if i // _RUN % every == 0]
+        self._lessons = [i for i, each in enumerate(few) if meter.teaches(each)]
+        self._features = np.nan_to_num([meter.features(each) for each in few])
+        self._added: Array = np.zeros((len(few), POINTS - 1, len(meter.scale)))
+
+    def _matches(self, learner: str) -> bool:
+        # Over one stretch, noise in a twist would pass for a quicker base.
+        return learner == "neural_ode" or not self._torque
+
+    def _regressed(
+        self, shape: Approximator, progress: Callable[[float], None], *, spare: bool
+    ) -> Approximator:
+        wanted = np.array([self._wanted(i) for i in self._lessons])
+        examples = Examples(self._features[self._lessons].mean(axis=1), wanted)
+        return regress(shape, self._meter, examples, progress, spare=spare)
 
     def _matched(
         self, shape: Approximator, driving: Sequence[Stretch], progress: Callable[[float], None]

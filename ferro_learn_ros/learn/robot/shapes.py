@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import casadi as ca
 import numpy as np
+from scipy import sparse
 
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.messages import Array
@@ -32,6 +33,9 @@ _MIRRORED_WEIGHT = 0.3
 """A robot is nearly symmetric: its mirror image fills the gaps, and real data outvote it."""
 _MIRRORED_EVERY, _RESTING_EVERY = 2, 4
 """Made-up rows say little that is new, so only some of the real ones get one."""
+_POOLED = 4
+"""Rows whose errors a network sums at the end. Noise in a speed enters two neighbours with opposite
+signs and cancels, which leaves the small, lasting errors that spoil a prediction."""
 _DRY_SPEED = 0.06
 """m/s over which a bearing's friction builds, as in the physics."""
 _DRIVE_TURN = np.array([[0.5, 0.5], [-0.5, 0.5]])
@@ -39,7 +43,7 @@ _DRIVE_TURN = np.array([[0.5, 0.5], [-0.5, 0.5]])
 
 @dataclass(frozen=True)
 class Examples:
-    """Rows of features, and of the outputs that would have explained the driving."""
+    """Rows of features, and of the outputs that would have explained the driving, in its order."""
 
     features: Array
     targets: Array
@@ -88,20 +92,28 @@ def regress(
     errors = ca.Function("errors", [row, unknowns], [trust * error / meter.scale])
 
     features, targets = examples.features, examples.targets
-    mirrored = [
-        (a @ b)[::_MIRRORED_EVERY] for a, b in zip((features, targets), meter.mirror, strict=True)
-    ]
+    # A mass shows in quick changes, which pooling hides; and the simpler shapes lose by it.
+    pools = isinstance(shape, TanhNetwork) and not spare
+    width, every = (_POOLED, 1) if pools else (1, _MIRRORED_EVERY)
+    mirrored = [(a @ b)[::every] for a, b in zip((features, targets), meter.mirror, strict=True)]
     resting = [each[::_RESTING_EVERY] for each in (features * meter.resting, 0 * targets)]
     groups = (
         ((features, targets), 1.0, 1.0, 0.0),
-        (mirrored, (_MIRRORED_WEIGHT * _MIRRORED_EVERY) ** 0.5, 1.0, 2.0),
+        (mirrored, (_MIRRORED_WEIGHT * every) ** 0.5, 1.0, 2.0),
         (resting, _RESTING_EVERY**0.5, 0.0, 1.0),
     )
     rows = [np.hstack([*pair, np.tile(marks, (len(pair[0]), 1))]) for pair, *marks in groups]
     loop = minimise_sparsely if isinstance(shape, Polynomial) else minimise
     start = np.append(shape.weights, np.zeros(gains.numel() + bias.numel()))
-    trained = loop(RowProblem(errors, np.vstack(rows)), start, _ITERATIONS, progress=progress)
+    sums = [_sums(len(each), span) for each, span in zip(rows, (width, width, 1), strict=True)]
+    problem = RowProblem(errors, np.vstack(rows), sparse.block_diag(sums, "csr") if pools else None)
+    trained = loop(problem, start, _ITERATIONS, progress=progress)
     return shape.with_weights(trained.unknowns[: weights.numel()])
+
+
+def _sums(rows: int, width: int) -> sparse.spmatrix:
+    """Return the matrix of all sums of `width` neighbours, scaled to leave white noise as it is."""
+    return sparse.diags([width**-0.5] * width, range(width), (rows - width + 1, rows))
 
 
 def _lopsided(seen: ca.SX, scales: Scales) -> tuple[ca.SX, ca.SX]:
