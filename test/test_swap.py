@@ -5,6 +5,7 @@ import math
 import shutil
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from ferro_learn_ros.estimate.surroundings import Autoencoder
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.nodes.preparer import ChildPreparer
 from ferro_learn_ros.runtime import Loop, Twist, contest, handover
+from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.swapper import Swapper, prepare
 from ferro_learn_ros.runtime.versions import starting_version
 from ferro_learn_ros.store.aids import Aids
@@ -27,7 +29,7 @@ from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.history import History
 from ferro_learn_ros.store.versions import Store
 
-ROBOT = sim.ROBOTS["differential"]
+ROBOT, VELOCITY = sim.ROBOTS["differential"], sim.BASES["twist_skid_steer"]
 TRUE = {"mass": 12.0, "yaw_inertia": 0.57, "joint_damping": 0.006, "joint_friction": 0.045}
 DRAG = 0.8  # N·m on each wheel: 1.4 m/s², and a sixth of what the motors have
 
@@ -46,6 +48,18 @@ def driving():
     rig.loop = Loop(rig.loop.settings, adapt_inline=False)
     rig.loop.arm()
     return [rig.run(0.1, weaving) and rig.loop.drain_samples() for _ in range(80)]
+
+
+@pytest.fixture(scope="module")
+def loaded():
+    """What a loaded velocity base has identified, and its samples, a batch a second."""
+    scene = sim.Scene(events=(sim.Payload(0.0, VELOCITY.mass / 2),))
+    rig = Rig(VELOCITY, scene=scene, overrides={"control.rate": 25.0})
+    rig.loop, adapter = Loop(rig.loop.settings, adapt_inline=False), Adapter(rig.loop.settings)
+    rig.loop.arm()
+    batches = [rig.run(1.0, weaving) and rig.loop.drain_samples() for _ in range(12)]
+    found = adapter.update(np.vstack(batches)).parameters
+    return {name: each.value for name, each in found.items() if each.identified}, batches
 
 
 class Replayed:
@@ -127,6 +141,46 @@ def test_a_payload_decides_the_contest_only_if_nothing_adapts_to_it(tmp_path, dr
     robot = Replayed(tmp_path, TRUE | {"joint_friction": 0.08}, {"adapt.enabled": adapting})
     loaded = robot.promote(TRUE | {"mass": 30.0})
     assert robot.offers(driving) == ({loaded} if adapting else set())
+
+
+@pytest.mark.parametrize(
+    ("differs", "fails"), [("command_turn_gain", False), ("command_gain", True)]
+)
+def test_a_payload_rolls_back_no_sound_version_of_a_velocity_base(
+    tmp_path, loaded, differs, fails, monkeypatch
+):
+    """The old one happens to suit the load. A load excuses how the new one turns, not its speed."""
+    settings = VELOCITY.settings({"store.folder": str(tmp_path), "control.rate": 25.0})
+    monkeypatch.setattr(contest, "_VERY_SURE", 0.0)  # A few seconds make nothing sure.
+    found, batches = loaded
+    guesses = found, found | {differs: 1.5 * found[differs]}
+    old, new = (
+        contest.Contender(settings, promote(settings, bundle(settings, g))) for g in guesses
+    )
+
+    def rolled_back():
+        watch = contest.Contest(old, new)
+        watch.add(np.vstack(batches[5:]))
+        return watch.failed()
+
+    assert rolled_back()  # while nothing is known of the load
+    new.update(np.vstack(batches[:5]), felt=False)
+    assert rolled_back() == fails
+
+
+def test_a_version_is_not_blamed_for_a_disk_that_fails_to_read_it(tmp_path, driving, monkeypatch):
+    robot, read = Replayed(tmp_path), Path.read_bytes
+    sound = robot.promote(TRUE | {"mass": 12.5})
+
+    def failing(path):
+        if path.parent.name == sound:
+            raise OSError(errno.EIO, "Input/output error")
+        return read(path)
+
+    monkeypatch.setattr(Path, "read_bytes", failing)
+    assert not robot.offers(driving[:15])
+    assert robot.history.promoted() == sound
+    assert ["Input/output error" in each for each in robot.said] == [True]
 
 
 def test_a_damaged_or_foreign_version_is_refused_and_no_restart_takes_it(tmp_path, driving):

@@ -32,6 +32,8 @@ _NOISE, _DIVERGED = 0.002, 1e3
 """m: what the estimated motion itself is off by, and what a prediction that is NaN counts as."""
 _LOAD_AND_GROUND = ("mass", "yaw_inertia", "mass_height", "friction", "slope")
 """These change from one minute to the next, through no fault of a version."""
+_HELD_BY_THE_BASE = "command_gain"
+"""So does all of a velocity base's response but this: its wheel loops hold a speed under load."""
 _AS_FITTED, _AS_LOADED = range(2)
 
 
@@ -42,6 +44,8 @@ class Contender:
         self.version, self.settings = version, with_version(settings, version)
         self.base, self.feels = load_base(self.settings), load_aids(self.settings).feel
         self._adapter = Adapter(self.settings)
+        response = {each.name for each in self.base.response} - {_HELD_BY_THE_BASE}
+        self._passing = {*_LOAD_AND_GROUND, *response}
         self.found = Calibration(0.0, {}, version=version)
 
     def __str__(self) -> str:
@@ -61,7 +65,7 @@ class Contender:
     def conditions(self) -> dict[str, float]:
         """What it has identified of the load and the ground, if the controller would use that."""
         known = self.found.parameters if self.settings.adapt.enabled else {}
-        return {n: e.value for n, e in known.items() if n in _LOAD_AND_GROUND and e.identified}
+        return {n: e.value for n, e in known.items() if n in self._passing and e.identified}
 
 
 class Contest:

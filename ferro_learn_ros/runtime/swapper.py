@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -36,8 +37,23 @@ def prepare(settings: Settings, version: str) -> Offer:
 
     An InputError is the version's fault, and an OSError this computer's.
     """
-    check_version(settings, version)
-    return Loop(settings, adapt_inline=False, version=version).offer()
+    with _blaming_the_disk():
+        check_version(settings, version)
+        return Loop(settings, adapt_inline=False, version=version).offer()
+
+
+@contextmanager
+def _blaming_the_disk() -> Iterator[None]:
+    """The store refuses a file that it fails to read, but that says nothing about the version."""
+    try:
+        yield
+    except InputError as error:
+        cause = error.__context__
+        while isinstance(cause, InputError):
+            cause = cause.__context__
+        if isinstance(cause, OSError):
+            raise OSError(str(error).rstrip(".")) from error
+        raise
 
 
 class Preparer(Protocol):
@@ -216,7 +232,8 @@ class Swapper:
             offer = preparer.poll() if preparer else prepare(self._settings, version)
             if offer is None:
                 return False
-            self._others[version] = new = self._contender(version)
+            with _blaming_the_disk():
+                self._others[version] = new = self._contender(version)
         except InputError as error:
             self._roll_back(version, str(error))
             return False
