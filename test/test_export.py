@@ -173,6 +173,15 @@ def test_a_velocity_bases_export_names_the_delay_with_which_it_follows_our_rollo
     np.testing.assert_allclose(states, bundle.rollout(states[0], commands, DT), atol=1e-8)
 
 
+@pytest.mark.parametrize("identified", [False, True])
+def test_an_export_says_when_its_dynamics_are_only_guessed(tmp_path, identified):
+    fitted = {"parameters": {"mass": Estimate(10.0, 1.0, "kg", identified=identified)}}
+    bundle = replace(bundle_of(), manifest=bundle_of().manifest.model_copy(update=fitted))
+    save_model(bundle, tmp_path / "model")
+    status, said, _ = run("export", tmp_path / "model", "--to", "casadi", "--out", tmp_path / "a")
+    assert (status, "too_little_data" in said) == (0, not identified)
+
+
 def test_an_export_says_that_a_goal_policy_is_not_in_it(models, tmp_path):
     model = Path(__file__).with_name("stored") / "policy_bundle_1"
     status, said, _ = run("export", model, "--to", "casadi", "--out", tmp_path / "a")

@@ -17,6 +17,9 @@ _LONGEST_DT = 10.0
 """s. A step is unrolled into its substeps, so a longer one would be a huge graph."""
 _DYNAMICS = ("residual", "dynamics")
 """The slots whose parts act in a step."""
+_UNDER_TORQUE = ("mass", "yaw_inertia")
+_UNDER_VELOCITY = ("command_gain", "command_turn_gain", "command_lag", "command_delay")
+"""The parameters that most of a robot's step rests on."""
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,28 @@ class Step:
         return {key: [each.name for each in vector] for key, vector in vectors.items()}
 
 
+def _guessed(bundle: Bundle[Manifest]) -> list[Finding]:
+    """Tell if a robot's step rests on values that its logs did not show."""
+    if not isinstance(bundle, RobotBundle):
+        return []
+    fitted = bundle.manifest.parameters
+    needed = _UNDER_VELOCITY if "command_gain" in fitted else _UNDER_TORQUE
+    if not (names := [name for name in needed if name in fitted and not fitted[name].identified]):
+        return []
+    message = (
+        f"The logs did not identify {listing(names)}, so the step uses first guesses. "
+        "Fit a log with the commands or the torques, in which the robot speeds up and turns."
+    )
+    return [Finding("too_little_data", "warning", message)]
+
+
 def left_out(bundle: Bundle[Manifest]) -> list[Finding]:
-    """Tell what a bundle holds and its step does not."""
-    findings = []
+    """Tell what a step lacks: of the bundle, or of the machine."""
+    findings = _guessed(bundle)
     values = {each.name: each.value for each in bundle.system.parameters}
     if isinstance(bundle, RobotBundle) and (delay := values.get("command_delay")):
         message = (
-            f"The base obeys {delay:.3g} s late, and a step has no memory. "
+            f"The model obeys {delay:.3g} s late, and a step has no memory. "
             "Delay the commands by that much yourself, as `rollout` does."
         )
         findings.append(Finding("left_out", "warning", message))
