@@ -9,6 +9,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
 from ferro_learn_ros.core.physics import clamp
+from ferro_learn_ros.estimate.calibrator import IDENTIFIED_SHARE
 from ferro_learn_ros.estimate.disturbance import DisturbanceObserver
 from ferro_learn_ros.estimate.traction import GripTracker
 from ferro_learn_ros.model.kernel import Kernel
@@ -119,12 +120,24 @@ class Belief:
         for name, estimate in estimates.items():
             index = self._reported[name]
             bounds = self._system.parameters[index]
-            wanted = estimate.value if estimate.identified else self._wanted[index]
+            usable = estimate.identified or self._is_overrated(name, estimate)
+            wanted = estimate.value if usable else self._wanted[index]
             wanted = max(wanted, bounds.lower, estimate.at_least or bounds.lower)
             self._wanted[index] = min(wanted, bounds.upper)
 
+    def _is_overrated(self, name: str, estimate: Estimate) -> bool:
+        """Say whether driving has ruled out the file's inertia, which makes feedback too harsh.
+
+        A rough estimate is then better than waiting for one that is identified.
+        """
+        if name not in ("mass", "yaw_inertia"):
+            return False
+        index = self._reported[name]
+        learned = estimate.std < IDENTIFIED_SHARE * self._system.parameters[index].std
+        return learned and bool(estimate.value + 2 * estimate.std < self._nominal[index])
+
     def advance(self, dt: float, radius: float, *, adapting: bool) -> None:
-        """Move towards the estimates: only identified ones, inside their bounds, at a set rate."""
+        """Move towards the estimates that were accepted, inside their bounds, at a set rate."""
         change = (self._wanted if adapting else self._nominal) - self.values
         self.values += clamp(self.haste * change if self.haste < 1 else change, self._rates * dt)
         self.values[self._radius] = radius
