@@ -20,6 +20,9 @@ _SMOOTHING_TIME = 0.04
 """s over which wheel speeds are averaged, so that noise cannot hide rest."""
 _REST_TIME = 0.1
 """s for which the wheels must be still, so that locked wheels on ice are not taken for rest."""
+_BLIND_REST_SPEED = 0.05
+"""m/s. A speed that no wheel tells drifts with the accelerometer's bias. Braking on against that
+drift would drive the robot backwards, so it coasts from here."""
 _ZERO_TIME = 0.2
 """s for which zeros are sent after a stop, in case one is lost."""
 _SPARE_TIME = 3.0
@@ -103,7 +106,8 @@ class Stopping:
             speeds = unlocked(speeds, self._way_of(treads, dt))
         command = self._stop.command(speeds + lead / self._radius, last, dt)
 
-        busy = speed > REST_SPEED or np.abs(lead).max() > REST_SPEED / 2
+        rest = _BLIND_REST_SPEED if self._torque and not measured else REST_SPEED
+        busy = speed > rest or np.abs(lead).max() > REST_SPEED / 2
         self._still = 0.0 if busy or self._stop.tread(command) else self._still + dt
         if onset or not self._watched:
             self._onset_speed = max(self._onset_speed, speed, self._stop.tread(command))
