@@ -31,6 +31,8 @@ _SLIDING = 0.8
 """The share of a hit for which the tyres already slide."""
 _LEAST_JUMP = 0.15
 """m/s, of the jump and of the approach. A rough floor shakes the velocity by less."""
+_LEAST_SIDEWAYS = 0.5
+"""m/s of approach, for a hit mostly from the side. A bump feigns less, through the estimate."""
 _SPEED_ERROR = 0.02
 """m/s by which the velocity after a hit may be off."""
 _ACCURACY = 0.03
@@ -82,7 +84,8 @@ class Pulse:
         approach = -float(self.before @ push) / size
         leaving = float((self.before + self.jump + self.drift) @ push) / size
         # A hit that does not even stop the robot, as on a low kerb, is no rebound.
-        rebounds = approach > _LEAST_JUMP and -_LEAST_JUMP < leaving < approach + _LEAST_JUMP
+        least = _LEAST_SIDEWAYS if abs(push[1]) > abs(push[0]) else _LEAST_JUMP
+        rebounds = approach > least and -_LEAST_JUMP < leaving < approach + _LEAST_JUMP
         return Hit(
             self.time,
             self.duration,
