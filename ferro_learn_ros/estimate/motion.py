@@ -19,6 +19,8 @@ from ferro_learn_ros.estimate import jolts
 from ferro_learn_ros.estimate import motion_model as model
 from ferro_learn_ros.estimate.motion_model import (
     AX,
+    GAIN_X,
+    GAIN_Y,
     GYRO_BIAS,
     SCALE,
     TILT_X,
@@ -63,6 +65,9 @@ _LEAST_TILT_RATE = 0.04
 _LEAST_SURGE, _SURGE_TIME = 0.15, 2.0
 """m/s² by which the acceleration must leave its mean over these s, to show the accelerometer's
 gain. While it is steady there is only noise to learn from, which would raise the gain for ever."""
+_MOST_GAIN = 0.12
+"""Three times its first doubt. Strong vibration passes for surges, and would drive the gain to -1,
+where every reading counts as an enormous acceleration."""
 
 _POSE_OUTLIER = 50.0
 """Squared standard deviations beyond which a pose is a glitch or, if it lasts, a relocation."""
@@ -188,6 +193,9 @@ class MotionFilter:
             self._trend.imag * (abs(surge.imag) > _LEAST_SURGE),
         )
         self._correct(self._by_imu, (yaw_rate, ax, ay), stds, telling)
+        for gain in (GAIN_X, GAIN_Y):
+            if abs(self.mean[gain]) > _MOST_GAIN:
+                self.mean[gain] = math.copysign(_MOST_GAIN, self.mean[gain])
         self._trend += blend(dt, 0.05) * (complex(*self.mean[AX:GYRO_BIAS].tolist()) - self._trend)
 
     def add_wheels(
