@@ -152,6 +152,42 @@ def test_learns_a_bases_own_acceleration_limit_and_does_not_overshoot():
     assert 1 / ramp.value == pytest.approx(0.8 * robot.firmware.gain, rel=0.2)
 
 
+def assert_no_acceleration_limit(decisions):
+    for name in ("command_ramp", "command_turn_ramp"):
+        assert {each.applied[name] for each in decisions} == {0.0}
+        assert all(
+            each.parameters[name].value == 0 < each.parameters[name].std for each in decisions
+        )
+
+
+def test_wheel_loops_are_not_taken_for_an_acceleration_limit(watched):
+    assert_no_acceleration_limit(watched[0])
+
+
+def test_ice_is_not_taken_for_an_acceleration_limit():
+    robot = sim.BASES["twist_skid_steer"]
+    loop = loop_for(robot)
+    loop.arm()
+    run = sim.drive(loop, robot, sim.COURSES["stop_go_ice"](robot), rate=RATE, duration=5)
+    assert_no_acceleration_limit(run.decisions)
+
+
+def test_an_acceleration_limit_that_is_lifted_is_dropped():
+    loop, speed, applied = loop_for(command__listen_only=True), 0.0, []
+
+    def wish(tick):
+        return 0.2 + 0.8 * (tick // 100 % 2)
+
+    for tick in range(600):
+        now, most = tick / RATE, 0.7 if tick < 450 else math.inf
+        loop.observe(Joints(now, list(ROBOT.wheels), velocity=[speed / ROBOT.wheel_radius] * 2))
+        loop.observe(Command(now, [wish(tick), 0, 0]))
+        applied.append(loop.tick(now).applied["command_ramp"])
+        speed += np.clip((wish(max(tick - 5, 0)) - speed) / 0.15, -most, most) / RATE
+    assert applied[450] == pytest.approx(1 / 0.7, rel=0.1)
+    assert applied[-1] == 0
+
+
 def test_a_wish_to_stand_becomes_plain_zeros():
     decisions, *_ = steer(loop_for(), ROBOT, lambda now: Twist(now, 0.5 * (now < 2), 0.0), 4)
     assert decisions[-1].mode == "active"

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import casadi as ca
 import numpy as np
@@ -17,10 +18,11 @@ from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import AdaptSettings
 from ferro_learn_ros.estimate.calibrator import Jump, RollingCalibrator, Segment
+from ferro_learn_ros.estimate.ramps import SPAN, RampWitness, Surge
 from ferro_learn_ros.estimate.samples import POINTS, Stretch
 from ferro_learn_ros.estimate.traction import SlideMeter
 from ferro_learn_ros.model.system import Parameter
-from ferro_learn_ros.templates.bases import LONGEST_DELAY, Base, lags_of
+from ferro_learn_ros.templates.bases import LONGEST_DELAY, Base, VelocityBase, lags_of
 from ferro_learn_ros.templates.vehicle import TWIST
 
 _JUMPS = (
@@ -55,11 +57,12 @@ class ResponseCalibration:
         """
         self._system = base.system
         self._slides, self._answers = _Slides(base), _Answers(base, offline)
+        self._witness = RampWitness(cast("VelocityBase", base))
 
     def estimates(self, by_torque: Estimate) -> dict[str, Estimate]:
         """`by_torque` is the friction that the wheels' effort shows, if they report any."""
         friction = by_torque if by_torque.identified else self._slides.estimate()
-        found = self._answers.calibrator.estimates() | {"friction": friction}
+        found = self._witness.judged(self._answers.calibrator.estimates()) | {"friction": friction}
         # Their sum is known far better than either, and one applied alone would spoil it.
         pair = {name: found[name] for name in ("command_lag", "command_delay")}
         known = any(each.identified for each in pair.values()) and all(
@@ -84,6 +87,8 @@ class ResponseCalibration:
         for part in (self._slides, self._answers):
             if segment := part.segment(stretch, values):
                 part.calibrator.add(segment, adapt.window, adapt.memory)
+        if surges := self._answers.take_surges():
+            self._witness.follow(surges[-1], self._answers.calibrator.estimates())
 
     def fit_all(self, stretches: Sequence[Stretch], geometry: dict[str, float]) -> None:
         """Fit whole logs at once."""
@@ -94,6 +99,7 @@ class ResponseCalibration:
                 for each in stretches
             ]
             part.calibrator.fit_all([segment for segment in segments if segment])
+        self._witness.confirm(self._answers.take_surges(), self._answers.calibrator.estimates())
 
 
 class _Answers:
@@ -108,6 +114,7 @@ class _Answers:
         self._scales = np.array([each.scale for each in system.inputs])
         self._least = _LEAST_MOTION * base.vehicle.size
         self._recent: list[Stretch] = []
+        self._surges: list[Surge] = []
         parameters = [_sought(system.parameters[system.index(each.name)]) for each in base.response]
         residual = _residual(base, self._metres, offline)
         self.calibrator = RollingCalibrator(parameters, residual, _JUMPS)
@@ -133,6 +140,9 @@ class _Answers:
         hardest = np.abs(twists[4:, 0] - twists[:-4, 0]).max() / (4 * _GRID)
         hardest = math.hypot(hardest, np.abs(twists[:, 0] * twists[:, 2]).max())
         slipped = not all(each.gripping for each in recent[len(recent) // 2 :])
+        self._surges.append(
+            Surge(twists[-round(SPAN / _GRID) - 1 :], commands, values, not slipped)
+        )
         if slipped and hardest > _LEAST_DEMAND * GRAVITY * values[self._friction]:
             return None
         speeds = np.abs(twists * self._metres).max(axis=0)
@@ -157,6 +167,11 @@ class _Answers:
         noise = 0.003 + 0.005 * speeds.max() + 0.02 * change
         data = np.concatenate([values, twists[0], twists[-1], commands.ravel()])
         return Segment(stretch.time, data, noise, self._freedom, excites)
+
+    def take_surges(self) -> list[Surge]:
+        """Return how each segment since the last call ended, even one that taught nothing."""
+        surges, self._surges = self._surges, []
+        return surges
 
 
 class _Slides:
