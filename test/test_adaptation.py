@@ -56,6 +56,32 @@ def test_a_payload_that_lands_in_a_turn_is_not_taken_for_better_ground():
     assert (found["mass"].value, found["friction"].value) == pytest.approx((45, 0.8), rel=0.07)
 
 
+def test_one_brisk_start_into_a_circle_weighs_the_robot():
+    rig = Rig("skid_steer", seed=50)
+    rig.loop.arm()
+    mass = rig.run(3.5, lambda now: Twist(now, 1.0, 0.3) if now > 1 else None).parameters["mass"]
+    assert mass.identified
+    assert mass.value == pytest.approx(rig.robot.mass, rel=0.04)
+
+
+def test_a_file_far_too_heavy_is_left_early_but_no_rough_mass_is_identified():
+    true = DEMO_ROBOT.mass
+    rig = Rig("skid_steer", overrides={"robot.mass": 3 * true}, seed=50)
+    rig.go(stop_and_go(rig.robot, 1.0), 4)
+    sure = [each for each in rig.decisions if each.parameters["mass"].identified]
+    assert [each.parameters["mass"].value for each in sure] == pytest.approx(
+        [true] * len(sure), rel=0.1
+    )
+    assert sure[0].applied["mass"] < 1.5 * true
+
+
+def test_torque_proves_no_friction_while_the_mass_is_unknown():
+    rig = Rig(overrides={"robot.mass": 4.0})  # a third of the truth
+    rig.go(stop_and_go(rig.robot, 1.0), 3)
+    proven = max(each.parameters["friction"].at_least or 0 for each in rig.decisions)
+    assert 0.05 < proven < 0.13  # it has used 0.1
+
+
 def test_without_effort_readings_its_own_commands_weigh_the_robot():
     rig = Rig(seed=50)
     rig.passes = lambda message: (

@@ -85,8 +85,13 @@ class RollingCalibrator:
         parameters: Sequence[Parameter],
         residual: ca.Function | Innovations,
         jumps: Sequence[Jump],
+        widest: Mapping[str, float] | None = None,
     ) -> None:
-        """`residual` maps (values, data) to errors, or is a filter that keeps its own data."""
+        """`residual` maps (values, data) to errors, or is a filter that keeps its own data.
+
+        A parameter in `widest` is not identified while its doubt is above that share of its value.
+        """
+        self._widest = widest or {}
         self._parameters = parameters
         self._names = [each.name for each in parameters]
         self._guess = np.array([each.value for each in parameters])
@@ -129,7 +134,7 @@ class RollingCalibrator:
                 value,
                 math.hypot(share * each.std, each.accuracy * value),
                 each.unit,
-                identified=share < IDENTIFIED_SHARE,
+                identified=share < IDENTIFIED_SHARE and self._is_sharp(each, value, share),
             )
             for each, value, share in zip(
                 self._parameters, self.values.values(), shares, strict=True
@@ -219,6 +224,10 @@ class RollingCalibrator:
             if np.abs(step).max() < _SETTLED:
                 break
         self._covariance = np.linalg.inv(hessian).astype(float)
+
+    def _is_sharp(self, parameter: Parameter, value: float, share: float) -> bool:
+        widest = self._widest.get(parameter.name)
+        return widest is None or share * parameter.std < widest * abs(value)
 
     def _normal_equations(self, count: int | None = None) -> tuple[Array, Array]:
         """Return the robustly weighted Hessian and gradient of all segments, or the oldest."""

@@ -30,7 +30,13 @@ _JUMPS = (
 _LEAST_ACCELERATION = 0.15
 """m/s². Below this, feedback's answer to noise is as large as the signal, and fakes a mass."""
 _LEAST_SPEED = 0.1
-"""m/s of tread. Slower, static friction may hold any force."""
+"""m/s of tread. Static friction may hold any force in a stretch that never gets faster.
+
+One that starts from rest counts: it can hold half of a brisk start, and without it the filter's
+brief error in the middle of that start would weigh the robot."""
+_WIDEST = {"mass": 0.12, "yaw_inertia": 0.25}
+"""The most doubt in an identified value, as a share of it. Their first doubts follow the robot
+file, and a third of that says little if the file is far too heavy, or has no mass."""
 # How much more a tyre's force is doubted than the rest of the model, in units of the robot's mass.
 # That of a sliding one grows with the friction, and when a small error in its slip turns its force.
 _GRIPPING_DOUBT, _SPINNING_DOUBT, _SCRUBBING_DOUBT = 1e3, 1.2, 4.0
@@ -45,7 +51,7 @@ class DynamicCalibration:
         self._traction = TractionMeter(vehicle)
         self._sharing = LoadSharing(vehicle)
         parameters = [system.parameters[system.index(name)] for name in _NAMES]
-        self.calibrator = RollingCalibrator(parameters, _residual(vehicle), _JUMPS)
+        self.calibrator = RollingCalibrator(parameters, _residual(vehicle), _JUMPS, _WIDEST)
         self.least_friction = 0.0
         """What the tyres have delivered since they last slid."""
 
@@ -53,7 +59,7 @@ class DynamicCalibration:
         """Return what a stretch shows."""
         states, duration = stretch.states, stretch.duration
         treads = states[:, WHEELS] * stretch.radius
-        if np.isnan(stretch.inputs).any() or np.abs(treads).mean(axis=1).min() < _LEAST_SPEED:
+        if np.isnan(stretch.inputs).any() or np.abs(treads).mean(axis=1).max() < _LEAST_SPEED:
             return None
         if not (stretch.gyro or stretch.gripping):
             return None
@@ -68,7 +74,11 @@ class DynamicCalibration:
         sliding &= (np.ptp([part.along for part in parts], axis=0) < 0.7) & stretch.gyro
         sliding &= self._sharing.known(sliding.astype(float)) > 0.5
         noise = 0.002 + 0.3 * stretch.speed_std + 0.001 * stretch.vibration
-        self._prove_friction(whole.proven, bool(sliding.any()), noise / duration)
+        used = whole.proven
+        if not self.calibrator.estimates()["mass"].identified:  # Torque proves nothing without it.
+            forward = (states[-1, TWIST][0] - states[0, TWIST][0]) / duration / GRAVITY
+            used = min(used, math.hypot(forward, whole.sideways))
+        self._prove_friction(used, bool(sliding.any()), noise / duration)
 
         # Judged by the torques: choosing stretches by their measured speed would favour its noise.
         surge = GRAVITY * abs(whole.forward - stretch.slope - self.calibrator.values["slope"])
