@@ -148,6 +148,9 @@ def predict(base: Base, tests: Sequence[list[Stretch]]) -> list[PredictionError]
 class JointFit:
     """The physics and a residual, on the driving that is not held out."""
 
+    _added: Array
+    """What the residual adds in each interval of each stretch that is studied."""
+
     def __init__(self, material: Material, meter: Meter, seen: list[Stretch], horizon: int) -> None:
         self._material, self._meter, self._seen = material, meter, seen
         base, self._horizon = meter.base, horizon
@@ -192,7 +195,7 @@ class JointFit:
         self._few = few = [each for i, each in enumerate(driving) if i // _RUN % every == 0]
         self._lessons = [i for i, each in enumerate(few) if meter.teaches(each)]
         self._features = np.nan_to_num([meter.features(each) for each in few])
-        self._added: Array = np.zeros((len(few), POINTS - 1, len(meter.scale)))
+        self._added = np.zeros((len(few), POINTS - 1, len(meter.scale)))
 
     def _matches(self, learner: str) -> bool:
         # Over one stretch, noise in a twist would pass for a quicker base.
