@@ -94,7 +94,8 @@ def simulate(folder: Path, count: int, days: int, seed: int) -> dict[str, str]:
         (folder / name).mkdir(parents=True)
         robot = built(rng)
         for day in range(days):
-            today = FAULTS[faults[name]](robot, day / (days - 1)) if name in faults else robot
+            share = day / (days - 1) if days > 1 else 1.0
+            today = FAULTS[faults[name]](robot, share) if name in faults else robot
             start = FIRST_DAY + DAY * (day + rng.uniform(0, 0.3))
             record(folder / name / f"day_{day}", today, start, rng)
     return faults

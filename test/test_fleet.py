@@ -1,7 +1,11 @@
 """`ferro-learn fleet`: its flags, its jobs and its page."""
 
 import html
+import os
 import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -125,3 +129,31 @@ def test_dask_gives_the_same_results_and_prefers_a_gpu_worker(tmp_path, fleet):
             robot["fits"] = [each | {"model": None} for each in robot["fits"]]
     assert local["jobs"] == {"run": 2, "skipped": 0, "failed": 1}
     assert remote | {"report": None} == local | {"report": None}
+
+
+def test_a_job_outlives_the_process_of_its_worker(tmp_path):
+    distributed = pytest.importorskip("distributed")
+
+    def job(mark):
+        if not mark.exists():
+            mark.write_text(str(os.getpid()))
+            os.kill(os.getpid(), signal.SIGKILL)
+        return os.getpid()
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    scheduler = {"cls": distributed.Scheduler, "options": local | {"port": 0, "dashboard": False}}
+    with distributed.SpecCluster({}, scheduler) as dask:
+        command = [sys.executable, "-m", "dask", "worker", dask.scheduler_address, "--no-nanny"]
+        command += [f"--{name.replace('_', '-')}={value}" for name, value in local.items()]
+        command += ["--no-dashboard", "--local-directory", tmp_path]
+        workers = [subprocess.Popen(command) for _ in range(2)]
+        try:
+            with distributed.Client(dask, set_as_default=False) as client:
+                client.wait_for_workers(2, timeout=120)
+            with Cluster(dask.scheduler_address) as cluster:
+                survivor = cluster.submit(job, tmp_path / "mark").result(timeout=120)
+        finally:
+            for each in workers:
+                each.kill()
+                each.wait()
+    assert {survivor, int((tmp_path / "mark").read_text())} == {each.pid for each in workers}
