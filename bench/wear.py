@@ -34,6 +34,7 @@ from ferro_learn_ros.runtime.swapper import Swapper
 from ferro_learn_ros.sim import ROBOTS, Robot, Sensors, Simulation, Wear
 from ferro_learn_ros.store.folder import load_base
 from ferro_learn_ros.store.versions import Store, with_version
+from ferro_learn_ros.templates.vehicle import WHEELS
 from ferro_learn_ros.workflows.replay import decisions, observing
 from ferro_learn_ros.workflows.replays import Replays
 
@@ -41,7 +42,8 @@ RATE = 50
 SENSORS = Sensors(joint_rate=RATE, imu_rate=RATE, pose_rate=10)
 NEW = replace(ROBOTS["differential"], no_load_speed=45.0, drag=1.0)
 ONSET, WEARING, END, TUNE_EVERY = 360.0, 360.0, 1080.0, 180.0  # s
-TEST, SETTLING = 90.0, 15.0  # s of the test drive, and of those that are not scored
+TEST, SETTLING = 240.0, 15.0  # s of the test drive, and of those that are not scored
+ROLLING = 0.1  # m/s of tread, below which a bearing may stick
 
 
 def worn(onset: float, duration: float) -> Robot:
@@ -148,13 +150,19 @@ def scores(log: Log, settings: Settings, versions: list[str]) -> Iterable[list[s
     """Yield each version's error as it is stored; for the first and the last, also adapting."""
     replays = Replays(settings, log.duration, lambda *_: None)
     replays.read(log)
+    every = list(seconds(replays.driving))
+    rolling = [
+        second
+        for second in every
+        if all((each.states[:, WHEELS] * each.radius > ROLLING).all() for each in second)
+    ]
     for number, version in enumerate(versions, 1):
         own, adapted = with_version(settings, version), "-"
         if number in (1, len(versions)):
             online = {each.prediction_error for _, each in decisions(log, Loop(observing(own)))}
             adapted = rms(filter(None, online))
-        stored = rms(predict(load_base(own), list(seconds(replays.driving))))
-        yield [f"{number}: {version}", stored, adapted]
+        stored = [rms(predict(load_base(own), part)) for part in (every, rolling)]
+        yield [f"{number}: {version}", *stored, adapted]
 
 
 def main() -> None:
@@ -182,7 +190,8 @@ def main() -> None:
         for name, robot, versions in (("new", NEW, ran[:1]), ("worn", worn(-1.0, 1.0), ran)):
             log = test_drive(robot, settings, folder / name, args.seed + 1)
             rows += [[name, *row] for row in scores(log, settings, versions)]
-        print_table("The test drive, mm", ["Robot", "Version", "As stored", "Adapting"], rows)
+        header = ["Robot", "Version", "As stored", "While both wheels roll", "Adapting"]
+        print_table("The test drive, mm", header, rows)
 
 
 if __name__ == "__main__":
