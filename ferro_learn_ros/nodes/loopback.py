@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+from importlib.metadata import distributions
 
 from ferro_learn_ros.core.share import share_folder
 
@@ -39,9 +40,16 @@ def loopback_environment() -> dict[str, str]:
     if middleware.startswith("rmw_fastrtps"):
         # Its localhost discovery turns shared memory on, whose locks let a frozen node stall all.
         profile = (share_folder() / "config" / "localhost.xml").resolve(strict=True)
-        variables |= dict.fromkeys(_PROFILE_VARIABLES, str(profile))
+        variables |= dict.fromkeys(_profile_variables(), str(profile))
         variables |= {"ROS_AUTOMATIC_DISCOVERY_RANGE": "SYSTEM_DEFAULT", "ROS_LOCALHOST_ONLY": "0"}
     return variables
+
+
+def _profile_variables() -> tuple[str, ...]:
+    """Kilted, which has rclpy 9, warns of the older name. In any doubt both are set."""
+    majors = [each.version.partition(".")[0] for each in distributions(name="rclpy")]
+    new = majors and all(major.isdigit() and int(major) >= 9 for major in majors)
+    return _PROFILE_VARIABLES[:1] if new else _PROFILE_VARIABLES
 
 
 def localhost_discovery() -> dict[str, str]:
