@@ -55,9 +55,9 @@ class Window:
         if isinstance(residual, ca.Function):
             values = ca.SX.sym("values", len(parameters))
             data = ca.SX.sym("data", residual.size1_in(1))
-            errors = residual(values, data)
+            errors = ca.cse(residual(values, data))
             both = ca.densify(ca.horzcat(errors, ca.jacobian(errors, values)).T)
-            self._residual = Kernel(ca.Function("linearise", [values, data], [both], {"cse": True}))
+            self._residual = Kernel(ca.Function("linearise", [values, data], [both]))
         size = residual.numel_out(0) if isinstance(residual, ca.Function) else residual.size
         self._shape = (size, 1 + len(parameters))
         self.segments: list[Segment] = []
