@@ -10,6 +10,7 @@ from ferro_learn_ros.nodes.loopback import loopback_environment
 # Set on import, which is before any test module loads NumPy or starts ROS.
 os.environ.update(loopback_environment(), OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the tests that use onnxruntime as an oracle.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Short trainings are mostly compilation.
 
 
 @pytest.fixture(autouse=True, scope="session")
