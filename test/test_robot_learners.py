@@ -5,7 +5,7 @@ from dataclasses import astuple, replace
 import casadi as ca
 import numpy as np
 import pytest
-from scipy.optimize import least_squares as scipy_least_squares
+from scipy.optimize import root
 from test_store import ROBOT, bundle_of
 
 from ferro_learn_ros.control.pid import WIDEST_TUNING, Gains, Pid
@@ -129,8 +129,13 @@ def test_the_least_squares_layer_is_exact_where_a_large_residual_remains():
         return weights * (point[0] * xp.exp(-point[1] * times) - data)
 
     def oracle(weights):
-        point = scipy_least_squares(lambda p: errors(np, p, weights), [1, 1], "cs", gtol=1e-15,
-                                    ftol=None, xtol=1e-15).x  # fmt: skip
+        """Where the gradient is zero. A search for the least cost finds only half the digits."""
+
+        def slope(point):
+            decay = weights * np.exp(-point[1] * times)
+            return np.array([decay, -point[0] * times * decay]) @ errors(np, point, weights)
+
+        point = root(slope, [2, 1], tol=1e-14).x
         return point, errors(np, point, weights)
 
     def layer(weights):
@@ -139,10 +144,10 @@ def test_the_least_squares_layer_is_exact_where_a_large_residual_remains():
     weights = np.linspace(0.8, 1.3, 6)
     with jax.enable_x64(True):
         exact = np.asarray(jax.jit(jax.jacrev(layer))(weights))
-    steps = 1e-3 * np.eye(6)
-    numeric = np.array([(oracle(weights + h)[0] - oracle(weights - h)[0]) / 2e-3 for h in steps])
+    steps = 1e-5 * np.eye(6)
+    numeric = np.array([(oracle(weights + h)[0] - oracle(weights - h)[0]) / 2e-5 for h in steps])
     assert np.linalg.norm(oracle(weights)[1]) > 1
-    assert np.abs(exact - numeric.T).max() < 1e-5
+    assert np.abs(exact - numeric.T).max() < 1e-7
 
 
 def test_tuning_finds_the_best_gain_within_its_bounds():
