@@ -27,6 +27,19 @@ from ferro_learn_ros.nodes import control
 signal.signal(signal.SIGUSR1, lambda *_: setattr(control.Loop, "tick", None))
 control.main()
 """
+# Each pair of processes meets by itself, up to 3 s apart, so only the monitor knows whom it hears.
+SAYS_WHAT_IT_HEARS = """
+import functools
+from ferro_learn_ros.nodes import inbox, monitor
+take = inbox.Inbox.take_timed
+say = functools.cache(lambda topic: print("hears", topic, flush=True))
+def take_and_say(self, now):
+    if taken := take(self, now):
+        say(self._subscription.topic_name)
+    return taken
+inbox.Inbox.take_timed = take_and_say
+monitor.main()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -168,10 +181,10 @@ def test_control_brakes_by_itself_as_it_ends(rig, how, status):
 def test_a_crash_is_recorded_as_a_bag_that_replays_but_disarming_is_not(rig):
     faults = node_folder() / "faults" / rig.node.get_namespace().lstrip("/")
     rig.drive()
-    rig.start("monitor")
-    topic = rig.node.resolve_topic_name(heartbeat_topic("watchdog"))
-    listeners = rig.node.get_subscriptions_info_by_topic
-    rig.until(lambda: "monitor" in [each.node_name for each in listeners(topic)], "the monitor")
+    rig.start("monitor", script=SAYS_WHAT_IT_HEARS)
+    for topic in (heartbeat_topic("watchdog"), "ferro_learn/status", "joint_states", "imu"):
+        line = f"hears {rig.node.resolve_topic_name(topic)}"
+        rig.until(lambda line=line: line in rig.log_file.read_text(), f"the monitor's {topic}")
     rig.arm(False)
     rig.mode("stopped")
     rig.drive()
