@@ -1,5 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Keeps Fast DDS on this computer, without shared memory. See "Middleware" in docs/ros.md. -->
+<!-- Keeps Fast DDS on this computer, without shared memory or type lookup.
+     See "Middleware" in docs/ros.md. -->
 <profiles xmlns="http://www.eprosima.com">
   <transport_descriptors>
     <transport_descriptor>
@@ -20,6 +21,11 @@
           <locator><udpv4><address>127.0.0.1</address></udpv4></locator>
         </initialPeersList>
       </builtin>
+      <propertiesPolicy>
+        <properties>
+          <property><name>fastdds.type_propagation</name><value>registration_only</value></property>
+        </properties>
+      </propertiesPolicy>
     </rtps>
   </participant>
 </profiles>

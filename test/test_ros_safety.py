@@ -13,10 +13,11 @@ from ros_rig import TIMEOUTS, Rig
 from std_msgs.msg import Bool
 
 from ferro_learn_ros.core.files import node_folder
+from ferro_learn_ros.nodes.group import node_environment
 from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.inbox import LATCHED
 from ferro_learn_ros.nodes.link import Link, heartbeat_topic
-from ferro_learn_ros.nodes.loopback import private_namespace
+from ferro_learn_ros.nodes.loopback import localhost_discovery, private_namespace
 
 pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
@@ -39,6 +40,15 @@ def take_and_say(self, now):
     return taken
 inbox.Inbox.take_timed = take_and_say
 monitor.main()
+"""
+LISTS_ITS_THREADS = """
+import pathlib, rclpy
+from ferro_learn_ros.nodes.process import serve
+def worker():
+    node = rclpy.create_node("threads")
+    print(*(path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")))
+    raise SystemExit
+serve(worker)
 """
 
 
@@ -80,6 +90,16 @@ def test_the_tests_traffic_is_on_loopback_and_off_shared_memory(rig):
     for process in map(psutil.Process, (each.pid for each in rig.processes.values())):
         assert {socket.laddr.ip for socket in process.net_connections()} == {"127.0.0.1"}
         assert not [part.path for part in process.memory_maps() if "/dev/shm/fast" in part.path]
+
+
+@pytest.mark.parametrize("profile", [True, False], ids=["loopback profile", "no profile"])
+def test_no_node_runs_the_type_lookup_that_can_crash_it(profile):
+    variables = node_environment() | ({} if profile else localhost_discovery())
+    threads = subprocess.check_output(
+        [sys.executable, "-c", LISTS_ITS_THREADS], env=variables, text=True
+    ).split()
+    assert len(threads) > 1
+    assert [name for name in threads if name.startswith("dds.tls")] == []
 
 
 def test_disarming_brakes(rig):

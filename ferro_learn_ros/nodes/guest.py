@@ -10,10 +10,13 @@ from rclpy.context import Context
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
+from ferro_learn_ros.nodes.middleware import avoid_type_lookup
+
 
 @contextmanager
 def guest_node(name: str, namespace: str) -> Iterator[Node]:
     """Join the ROS graph from a process that is not a node, and leave its signals alone."""
+    avoid_type_lookup()
     context = Context()
     rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
     try:

@@ -7,16 +7,16 @@ import secrets
 from importlib.metadata import distributions
 
 from ferro_learn_ros.core.share import share_folder
+from ferro_learn_ros.nodes.middleware import PROFILE_VARIABLES
 
 # Domains above 101 use the ports that Linux hands out at random; people pick low ones.
 PRIVATE_DOMAINS = range(60, 102)
-_PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
 # Each of these can name other hosts, whatever the discovery range says.
 _PEER_VARIABLES = (
     "ROS_STATIC_PEERS",
     "ROS_DISCOVERY_SERVER",
     "ROS2_EASY_MODE",
-    *_PROFILE_VARIABLES,
+    *PROFILE_VARIABLES,
     "CYCLONEDDS_URI",
     "ZENOH_SESSION_CONFIG_URI",
     "ZENOH_CONFIG_OVERRIDE",
@@ -49,7 +49,7 @@ def _profile_variables() -> tuple[str, ...]:
     """Kilted, which has rclpy 9, warns of the older name. In any doubt both are set."""
     majors = [each.version.partition(".")[0] for each in distributions(name="rclpy")]
     new = majors and all(major.isdigit() and int(major) >= 9 for major in majors)
-    return _PROFILE_VARIABLES[:1] if new else _PROFILE_VARIABLES
+    return PROFILE_VARIABLES[:1] if new else PROFILE_VARIABLES
 
 
 def localhost_discovery() -> dict[str, str]:

@@ -16,6 +16,7 @@ from rclpy.signals import SignalHandlerOptions
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.nodes.group import PARENT_VARIABLE, stop_requests
+from ferro_learn_ros.nodes.middleware import avoid_shared_memory, avoid_type_lookup
 from ferro_learn_ros.nodes.pacer import Every
 
 SERVICE_PERIOD = 0.02
@@ -50,9 +51,8 @@ def serve(make_worker: Callable[[], Worker]) -> None:
 
 
 def _start_ros() -> None:
-    # Fast DDS guards its shared memory with locks that all processes take. A node that froze while
-    # holding one would stall the base and the watchdog for a second. A user's own choice stands.
-    os.environ.setdefault("FASTDDS_BUILTIN_TRANSPORTS", "UDPv4")
+    avoid_shared_memory()
+    avoid_type_lookup()
     try:
         # rclpy's own handlers would close the publishers before the robot has been braked.
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
