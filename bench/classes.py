@@ -14,12 +14,12 @@ import numpy as np
 from class_machines import MACHINES, Case
 from trials import FIRST_SCORING_SEED, Trial, median_and_worst, print_table, tally
 
+from ferro_learn_ros.calibrate.initial_guess.class_models import Evidence, network_of
+from ferro_learn_ros.calibrate.initial_guess.warm_start import WarmStart
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.estimate.classes import Evidence, network_of
-from ferro_learn_ros.estimate.warm_start import WarmStart
 from ferro_learn_ros.learn.first_estimate import MotionReader, first_estimate
 from ferro_learn_ros.learn.identify import identify
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import ROBOTS, Course

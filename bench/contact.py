@@ -17,7 +17,7 @@ from trials import print_table
 
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.contact.fit import fit_contact
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.codegen import compile_function
 from ferro_learn_ros.model.contact.machine import ContactWarning

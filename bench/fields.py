@@ -12,7 +12,7 @@ from field_problems import EXAMPLES, burgers, train_operator, write_log
 
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.fields import fit_field
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.result import Job
 
 
 def fit(label: str, example, job: Job, folder: Path) -> None:

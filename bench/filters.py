@@ -16,9 +16,9 @@ import numpy as np
 from kalman import FILTERS
 from kalman.cases import CASES, Case, Trial
 
+from ferro_learn_ros.calibrate.machine.parameter_network import Reader
+from ferro_learn_ros.calibrate.machine.signal_ranges import envelope_of
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.estimate.envelope import envelope_of
-from ferro_learn_ros.estimate.reader import Reader
 from ferro_learn_ros.learn.pretraining import pretrain
 from ferro_learn_ros.workflows.replay_system import follow
 

@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 from trials import print_table
 
+from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
+from ferro_learn_ros.calibrate.samples import Stretcher
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.estimate.kinematics import KinematicCalibration
-from ferro_learn_ros.estimate.samples import Stretcher
 from ferro_learn_ros.runtime import Imu, Joints, Loop
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.store.folder import load_base

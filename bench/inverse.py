@@ -18,7 +18,7 @@ from problems import PROBLEMS, SIX_TERMS
 
 from ferro_learn_ros.engine import fit
 from ferro_learn_ros.learn.identify import identify
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.result import Job
 
 FIRST_SEED = 1000
 """Lower seeds served in development."""

@@ -18,7 +18,7 @@ from scipy.integrate import solve_ivp
 
 from ferro_learn_ros.control.ilqr import Problem, build_iteration
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest

@@ -15,7 +15,7 @@ from scipy.linalg import qr
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.first_estimate import first_estimate
 from ferro_learn_ros.learn.identify import identify
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.templates.machines import chain, fossen, machine_of
 from ferro_learn_ros.templates.machines._arm import arm_example
@@ -118,7 +118,7 @@ def arm(seed: int, fit: list[str], torque_noise: float) -> None:
     found = fitted(example.file, PERIOD * np.arange(SAMPLES), torques, states)
     print("  worst:", worst(found, example.truth, "mass", "friction", "damping"))
     drawn = {each.name: each.value for each in machine.system.parameters}
-    for label, values in (("as drawn", drawn), ("fitted", found)):
+    for label, values in (("nominal", drawn), ("fitted", found)):
         model = model_of(urdf, held | values)
         errors = 100 * np.abs(base_parameters(model) / base_parameters(true) - 1)
         print(

@@ -8,9 +8,9 @@ import time
 import numpy as np
 from kalman.cases import CART
 
+from ferro_learn_ros.calibrate.machine.parameter_network import Reader, Span
+from ferro_learn_ros.calibrate.machine.signal_ranges import envelope_of
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.estimate.envelope import envelope_of
-from ferro_learn_ros.estimate.reader import Reader, Span
 from ferro_learn_ros.learn.pretraining import pretrain
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine, build_machine

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.workflows.fit_system import fit_system
 
 NOISE, GOAL, SECONDS = 0.005, 0.5, 10.0

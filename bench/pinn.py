@@ -10,8 +10,8 @@ import time
 import numpy as np
 from problems import PROBLEMS
 
-from ferro_learn_ros.learn.outcome import Job
 from ferro_learn_ros.learn.pinn import fit_pinn
+from ferro_learn_ros.learn.result import Job
 
 
 def fit(problem, seed: int) -> tuple[np.ndarray, float, bool]:

@@ -21,7 +21,7 @@ from ferro_learn_ros.runtime import Goal, Loop
 from ferro_learn_ros.runtime.controllers import Controllers
 from ferro_learn_ros.sim import BASES, ROBOTS, Course, Payload, Scene, Simulation, drive
 from ferro_learn_ros.sim.courses import eight
-from ferro_learn_ros.store.folder import load_aids, load_base, save_model
+from ferro_learn_ros.store.folder import load_auxiliary_models, load_base, save_model
 from ferro_learn_ros.workflows.fit import fit
 
 DRIVES = {name: {**ROBOTS, **BASES}[name] for name in ("differential", "skid_steer", "mecanum")}
@@ -70,7 +70,10 @@ def train(robot, folder: Path, seed: int) -> list[str]:
 
 def step_time(settings) -> str:
     base = load_base(settings)
-    pilot, values = Pilot(base.vehicle, load_aids(settings).policy, settings), base.system.values()
+    pilot, values = (
+        Pilot(base.vehicle, load_auxiliary_models(settings).policy, settings),
+        base.system.values(),
+    )
     times = []
     for state in np.random.default_rng(0).normal(size=(5000, len(base.system.states))):
         started = time.thread_time()

@@ -16,13 +16,13 @@ from pathlib import Path
 import numpy as np
 from trials import Trial, options, print_table
 
+from ferro_learn_ros.calibrate.prediction_error import seconds
+from ferro_learn_ros.calibrate.samples import Stretcher
 from ferro_learn_ros.control.mpc import TIMES
 from ferro_learn_ros.control.pid import Pid
 from ferro_learn_ros.core.messages import Reading
-from ferro_learn_ros.estimate.forecast import seconds
-from ferro_learn_ros.estimate.samples import Stretcher
-from ferro_learn_ros.learn.physics import Physics
-from ferro_learn_ros.learn.robot.lesson import Lesson, Material, bounded
+from ferro_learn_ros.learn.robot.dataset import Lesson, Material, bounded
+from ferro_learn_ros.learn.robot.physics_fit import Physics
 from ferro_learn_ros.learn.robot.residual import predict
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
@@ -31,7 +31,7 @@ from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.sim import Course, Payload, Robot, Scene, drive
 from ferro_learn_ros.sim.courses import ICE, eight, stop_and_go
-from ferro_learn_ros.store.folder import load_aids, load_base, save_model
+from ferro_learn_ros.store.folder import load_auxiliary_models, load_base, save_model
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.workflows.fit import fit, trainer
 from ferro_learn_ros.workflows.replay import observing
@@ -76,7 +76,7 @@ class Fallback:
 
     def __init__(self, settings):
         self.loop, self.settings = Loop(observing(settings)), settings
-        self.pid = Pid(base := load_base(settings), load_aids(settings).gains)
+        self.pid = Pid(base := load_base(settings), load_auxiliary_models(settings).gains)
         self.mission = Mission(base.vehicle.drive)
 
     def observe(self, message):

@@ -100,7 +100,7 @@ def worst(trial: Trial) -> tuple[float, float, float, float]:
     with tempfile.TemporaryDirectory() as folder:
         if trial.case == "network":
             settings = with_network(settings, scrambled_network(rng, robot), Path(folder))
-        # Apart from adaptation, nothing mends or drops what was scrambled.
+        # Apart from adaptation, nothing fixes or drops what was scrambled.
         loop = Loop(settings, adapt_inline=trial.case == "references")
     scene = Scene(friction=rng.choice([MIN_FRICTION, 0.3, 0.8]))
     simulation, rows = Simulation(robot, scene, seed=trial.seed), []

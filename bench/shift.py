@@ -20,10 +20,10 @@ from pathlib import Path
 import numpy as np
 from trials import FIRST_SCORING_SEED, print_table
 
+from ferro_learn_ros.calibrate.samples import Stretch, Stretcher
 from ferro_learn_ros.core.messages import Array, Calibration
-from ferro_learn_ros.estimate.ageing import Drift, Life
-from ferro_learn_ros.estimate.samples import Stretch, Stretcher
-from ferro_learn_ros.estimate.stints import Stint, Tally
+from ferro_learn_ros.deploy.driving_segments import Stint, Tally
+from ferro_learn_ros.deploy.wear_history import Drift, Life
 from ferro_learn_ros.runtime import Joints, Loop, Twist
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.sim import ROBOTS, Friction, Payload, Robot, Scene, Sensors, Simulation, runner

@@ -26,11 +26,11 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array, Command, Offer, Reading
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.deploy.hot_swap import Swapper, prepare
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.runtime import Decision, Loop, Twist, handover
-from ferro_learn_ros.runtime.swapper import Swapper, prepare
 from ferro_learn_ros.sim import BASES, ROBOTS, Friction, Payload, Scene, Simulation
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.folder import load_base, save_model

@@ -13,7 +13,7 @@ from trials import Trial, options, print_table
 
 from ferro_learn_ros.core.messages import Reading
 from ferro_learn_ros.core.robot_file import settings_from
-from ferro_learn_ros.estimate.surroundings import Recogniser
+from ferro_learn_ros.estimate.terrain.classifier import Recogniser
 from ferro_learn_ros.learn.robot import terrain
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter

@@ -12,8 +12,8 @@ from trials import print_table
 from warthog import DATA, ROBOT, errors
 
 from ferro_learn_ros.core.robot_file import load_settings
-from ferro_learn_ros.learn.physics import Physics
-from ferro_learn_ros.learn.robot.lesson import Material
+from ferro_learn_ros.learn.robot.dataset import Material
+from ferro_learn_ros.learn.robot.physics_fit import Physics
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.workflows.fit import fit, trainer
 

@@ -20,17 +20,18 @@ import numpy as np
 from shift import plan, wheel_loop, wish_at
 from trials import FIRST_SCORING_SEED, print_table
 
+from ferro_learn_ros.calibrate.prediction_error import distance, seconds
 from ferro_learn_ros.core.messages import Calibration, Command, PredictionError, Reading
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.estimate.forecast import distance, seconds
+from ferro_learn_ros.deploy import retraining
+from ferro_learn_ros.deploy.hot_swap import Swapper
+from ferro_learn_ros.deploy.monitor import Monitor
+from ferro_learn_ros.deploy.retraining import Retraining
 from ferro_learn_ros.learn.robot.residual import predict
 from ferro_learn_ros.logs import Log, open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.logs.flight import BEFORE, bags_in
-from ferro_learn_ros.runtime import Joints, Loop, retraining
-from ferro_learn_ros.runtime.monitor import Monitor
-from ferro_learn_ros.runtime.retraining import Retraining
-from ferro_learn_ros.runtime.swapper import Swapper
+from ferro_learn_ros.runtime import Joints, Loop
 from ferro_learn_ros.sim import ROBOTS, Robot, Sensors, Simulation, Wear
 from ferro_learn_ros.store.folder import load_base
 from ferro_learn_ros.store.versions import Store, with_version

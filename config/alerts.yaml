@@ -71,7 +71,7 @@ groups:
 
       - alert: MonitorWarns
         expr: ferro_learn_monitor_warning == 1
-        for: 1h  # It may mend a drift by itself.
+        for: 1h  # It may fix a drift by itself.
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} drifts, or its retraining needs you. See /diagnostics."

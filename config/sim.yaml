@@ -7,7 +7,7 @@
       left_wheel_names: [lf_joint, lr_joint]    # as in joint_states, front to rear
       right_wheel_names: [rf_joint, rr_joint]
       wheel_radius: 0.13
-      wheel_separation: 0.52    # as drawn; a skid steer turns as if wider, which is estimated
+      wheel_separation: 0.52    # nominal; a skid steer turns as if wider, which is estimated
       wheelbase: 0.40           # first axle to last; leave it out for a differential drive
       mass: 27.0                # a first guess: this robot really weighs 30 kg
       max_torque: 14.0          # per wheel

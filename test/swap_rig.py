@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from loop_rig import Rig
 
+from ferro_learn_ros.deploy.hot_swap import Swapper
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.runtime import Loop, Twist
-from ferro_learn_ros.runtime.swapper import Swapper
-from ferro_learn_ros.runtime.versions import starting_version
+from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, residual_part

@@ -4,7 +4,7 @@ import casadi as ca
 import numpy as np
 import pytest
 
-from ferro_learn_ros.estimate.calibrator import Jump, RollingCalibrator, Segment
+from ferro_learn_ros.calibrate.calibrator import Jump, RollingCalibrator, Segment
 from ferro_learn_ros.model.system import Parameter
 
 NOISE = 0.05

@@ -9,15 +9,15 @@ import pinocchio as pin
 import pytest
 from scipy.linalg import eigvalsh
 
+from ferro_learn_ros.calibrate.initial_guess import class_models, warm_start
+from ferro_learn_ros.calibrate.rolling_window import Window
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.estimate import classes, warm_start
-from ferro_learn_ros.estimate.window import Window
 from ferro_learn_ros.learn import first_estimate as starting
 from ferro_learn_ros.learn.classes import mechanisms, wheeled
 from ferro_learn_ros.learn.classes.__main__ import trained
 from ferro_learn_ros.learn.identify import identify
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.runtime import Loop
@@ -53,7 +53,7 @@ def always(reading):
     """A network that says the same, whatever it is shown."""
 
     def network_of(name):
-        inputs = len(classes.network_of(name).layers[0][0])
+        inputs = len(class_models.network_of(name).layers[0][0])
         return Network(((np.zeros((inputs, 1)), np.full((1, 1), reading)),))
 
     return network_of
@@ -142,15 +142,15 @@ def test_an_example_is_read_by_its_class_model(name):
         assert each.value == pytest.approx(example.truth[each.name], rel=within)
 
 
-@pytest.mark.parametrize("name", classes.KINDS)
+@pytest.mark.parametrize("name", class_models.KINDS)
 def test_a_shipped_network_betters_the_balance_on_new_machines(name, monkeypatch):
     monkeypatch.setattr(wheeled, "_RUNS_A_ROBOT", 15)
     monkeypatch.setattr(mechanisms, "_SAMPLES", (40, 80))
     rng, errors = np.random.default_rng(1), []
     trials = wheeled.trials(rng) if name == "wheeled" else mechanisms.trials(name, rng)
     for balance, found, truth in islice(trials, 30):
-        evidence = classes.Evidence(name, balance, found)
-        both = [balance.values(found.place), evidence.bettered(classes.network_of(name))]
+        evidence = class_models.Evidence(name, balance, found)
+        both = [balance.values(found.place), evidence.bettered(class_models.network_of(name))]
         errors.append(np.abs((both - truth) / balance.doubt)[:, evidence.known].sum(axis=1))
     alone, bettered = np.sum(errors, axis=0)
     assert bettered < alone
@@ -159,7 +159,7 @@ def test_a_shipped_network_betters_the_balance_on_new_machines(name, monkeypatch
 def test_training_repeats_itself_and_all_models_are_small():
     one, other = (trained("quadruped", runs=4)[0].weights for _ in range(2))
     np.testing.assert_array_equal(one, other)
-    assert sum((classes.FOLDER / f"{n}.onnx").stat().st_size for n in classes.KINDS) < 2e6
+    assert sum((class_models.FOLDER / f"{n}.onnx").stat().st_size for n in class_models.KINDS) < 2e6
 
 
 def test_the_worst_network_leaves_the_fit_as_it_was(monkeypatch):
@@ -215,7 +215,7 @@ def masses(samples, share):
     return [adapter.update(rows).parameters["mass"] for rows in samples]
 
 
-def test_the_warm_start_mends_a_wrong_file_and_leaves_a_right_one_alone(samples, monkeypatch):
+def test_the_warm_start_fixes_a_wrong_file_and_leaves_a_right_one_alone(samples, monkeypatch):
     wrong, right = masses(samples, 1 / 3), masses(samples, 1.1)
     monkeypatch.setattr(warm_start.WarmStart, "add", lambda *_: None)
     assert wrong[-1].value == pytest.approx(ROBOT.mass, rel=0.08)

@@ -12,7 +12,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.contact.fit import fit_contact
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.learn.robot.hits import Pulse
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter

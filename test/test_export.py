@@ -25,9 +25,9 @@ from ferro_learn_ros.export.step import Step
 from ferro_learn_ros.model.system import Variable
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.bundle import Origin
-from ferro_learn_ros.store.drawing import drawn
 from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
+from ferro_learn_ros.store.posterior_samples import drawn
 
 DT = 0.02
 COVARIANCE = [[0.04, -0.009], [-0.009, 0.0025]]

@@ -32,7 +32,7 @@ from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Loop
-from ferro_learn_ros.runtime.evidence import Evidence
+from ferro_learn_ros.runtime.config_check import ConfigCheck
 from ferro_learn_ros.runtime.intake import Intake
 from ferro_learn_ros.workflows.diagnosis import Diagnosis
 
@@ -110,7 +110,7 @@ def spoiled(spoilers, messages=CLEAN):
         ),
     ],
 )
-def test_a_quirk_is_corrected_and_its_line_mends_the_file(check, same, spoilers, codes, tmp_path):
+def test_a_quirk_is_corrected_and_its_line_fixes_the_file(check, same, spoilers, codes, tmp_path):
     messages = spoiled(spoilers)
     result = check(messages)
     warnings = findings(result, "warning", "error")
@@ -119,8 +119,8 @@ def test_a_quirk_is_corrected_and_its_line_mends_the_file(check, same, spoilers,
     lines = {}
     for message in warnings.values():
         lines |= yaml.safe_load(re.search("set (.*)", message)[1])
-    mended = settings_from(ROBOT | lines, "test")
-    assert not Diagnosis(open_log(record(tmp_path / "bag", messages), mended), mended).quirks
+    fixed = settings_from(ROBOT | lines, "test")
+    assert not Diagnosis(open_log(record(tmp_path / "bag", messages), fixed), fixed).quirks
 
 
 def test_fit_corrects_as_replay_does(check):
@@ -156,7 +156,7 @@ def test_steady_driving_raises_no_false_alarm(twist, spoilers, tmp_path):
         (scaled(Imu, 100, "accel"), "accel_unit"),
     ],
 )
-def test_what_no_setting_can_mend_is_an_error(check, spoiler, code):
+def test_what_no_setting_can_fix_is_an_error(check, spoiler, code):
     assert code in findings(check(spoiler(CLEAN)), "error")
 
 
@@ -348,7 +348,7 @@ def test_being_carried_about_is_taken_for_no_quirk(speeds, seconds, tmp_path):
 
 def contradictions(messages, changes=None, driving=False):
     settings = settings_from(ROBOT | (changes or {}), "test")
-    evidence = Evidence(settings.robot, intake := Intake(settings))
+    evidence = ConfigCheck(settings.robot, intake := Intake(settings))
     found = []
     for message in messages:
         intake.add(message)
@@ -371,12 +371,12 @@ def test_evidence_speaks_against_a_wrong_file_only(spoiler, word, line):
     assert not any(contradictions(spoiler(CLEAN), line))
 
 
-def test_once_the_file_is_borne_out_no_upset_counts_as_evidence():
+def test_once_the_file_is_borne_out_no_upset_counts_as_config_check():
     flipped = spoil(Imu, start=5, gyro=np.negative, accel=np.negative)
     assert not any(contradictions(flipped(CLEAN), driving=True))
 
 
-def test_a_quirky_robot_is_driven_like_a_clean_one_and_never_against_evidence():
+def test_a_quirky_robot_is_driven_like_a_clean_one_and_never_against_config_check():
     sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
     robot = sim.ROBOTS["differential"]
     signs, constant = np.array([1, -1]), 0.25

@@ -9,12 +9,12 @@ import pytest
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.fields import fit_field
-from ferro_learn_ros.learn.fields.course import Course, FieldTask
 from ferro_learn_ros.learn.fields.equations import build_field
 from ferro_learn_ros.learn.fields.operator import Operator
 from ferro_learn_ros.learn.fields.samples import read_records
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.fields.training import Course, FieldTask
 from ferro_learn_ros.learn.pinn.architecture import Architecture
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.templates.machines import Example, template
 
 sys.path.append(str(Path(__file__).parents[1] / "bench"))
@@ -100,7 +100,7 @@ def test_a_wrong_equation_is_a_poor_fit(tmp_path):
 @pytest.mark.parametrize(("name", "width"), [("navier_stokes", 12), ("cosserat_dynamic", 8)])
 def test_a_small_network_recovers_a_template_roughly(name, width, tmp_path, monkeypatch):
     """bench/fields.py holds the default network to the full accuracy."""
-    monkeypatch.setattr("ferro_learn_ros.learn.fields.course._SLACKS", (0.3, 0.1, 0.03))
+    monkeypatch.setattr("ferro_learn_ros.learn.fields.training._SLACKS", (0.3, 0.1, 0.03))
     example = template(name).example(0)
     thinned = Example(example.file, {key: each[::3] for key, each in example.log.items()}, {})
     small = course(thinned, tmp_path, SMALL.model_copy(update={"width": width}))

@@ -10,11 +10,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ferro_learn_ros.calibrate.residual_adaptation import LastLayer
 from ferro_learn_ros.cli import common
 from ferro_learn_ros.cli.main import main
 from ferro_learn_ros.core.messages import Imu, Joints
 from ferro_learn_ros.core.robot_file import load_settings
-from ferro_learn_ros.estimate.residual import LastLayer
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.runtime.adapter import Adapter
@@ -185,7 +185,7 @@ def test_a_network_that_adds_nothing_is_not_kept(robot, tmp_path):
 
 def test_a_diverging_network_is_reported_and_not_kept(robot, weak_log, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "ferro_learn_ros.estimate.meters.TorqueMeter.missed", lambda *_: [math.nan, 0]
+        "ferro_learn_ros.calibrate.residual_targets.TorqueMeter.missed", lambda *_: [math.nan, 0]
     )
     status, result, codes = fit(robot, weak_log, "--learner", "mlp", "--out", tmp_path / "model")
     assert (status, result["converged"]) == (1, False)

@@ -12,10 +12,10 @@ from ferro_learn_ros.cli.evaluate import evaluate
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Calibration, Estimate, Imu, Joints
 from ferro_learn_ros.core.robot_file import load_settings
-from ferro_learn_ros.estimate.surroundings import TerrainMemory, Terrains
-from ferro_learn_ros.estimate.texture import SPEED
+from ferro_learn_ros.estimate.terrain.classifier import TerrainMemory, Terrains
+from ferro_learn_ros.estimate.terrain.vibration_spectrum import SPEED
 from ferro_learn_ros.learn.robot import autoencoder
-from ferro_learn_ros.learn.robot.lesson import Lesson, Material
+from ferro_learn_ros.learn.robot.dataset import Lesson, Material
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.runtime import Loop

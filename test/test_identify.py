@@ -14,9 +14,9 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.engine import fit
 from ferro_learn_ros.learn.identify import judge_solution
-from ferro_learn_ros.learn.judging.residuals import is_white
-from ferro_learn_ros.learn.judging.uncertainty import judge_parameters
-from ferro_learn_ros.learn.outcome import Job, Solution
+from ferro_learn_ros.learn.inference.residuals import is_white
+from ferro_learn_ros.learn.inference.uncertainty import judge_parameters
+from ferro_learn_ros.learn.result import Job, Solution
 from ferro_learn_ros.learn.shooting.problem import Problem
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.system import Parameter

@@ -16,7 +16,7 @@ from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.logs import flight
 from ferro_learn_ros.sim import ROBOTS
-from ferro_learn_ros.store.memory import Memory
+from ferro_learn_ros.store.saved_calibration import Memory
 
 SETTINGS = ROBOTS["differential"].settings()
 WEIGHED, GUESSED = Estimate(12.0, 0.2, "kg", True), Estimate(10.5, 5.0, "kg", False)

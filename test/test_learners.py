@@ -19,7 +19,7 @@ from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.matching import TrajectoryProblem
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.learn.tracks import motion_of
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.approximators import Polynomial, Scales, TanhNetwork
@@ -322,7 +322,7 @@ def test_a_model_whose_rollout_runs_away_is_not_kept(tmp_path):
         ("sindy", {"learning": {"terms": ["log(v)"]}}, "not finite"),
     ],
 )
-def test_an_unfit_system_file_is_refused_with_the_mend(log, learner, change, reason):
+def test_an_unfit_system_file_is_refused_with_the_fix(log, learner, change, reason):
     with pytest.raises(InputError, match=reason):
         fit(learner, DRIVEN | change, log)
 

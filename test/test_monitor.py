@@ -12,17 +12,17 @@ import numpy as np
 import pytest
 from least_robot import ROBOT
 
+from ferro_learn_ros.calibrate.samples import Sample
 from ferro_learn_ros.core.messages import Calibration, Estimate, PredictionError
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.robot_file import settings_from
-from ferro_learn_ros.estimate.ageing import Life
-from ferro_learn_ros.estimate.samples import Sample
-from ferro_learn_ros.estimate.stints import Stint
-from ferro_learn_ros.estimate.wear import trend
+from ferro_learn_ros.deploy import retraining
+from ferro_learn_ros.deploy.driving_segments import Stint
+from ferro_learn_ros.deploy.log_retention import LogRetention
+from ferro_learn_ros.deploy.monitor import Monitor
+from ferro_learn_ros.deploy.wear_detector import trend
+from ferro_learn_ros.deploy.wear_history import Life
 from ferro_learn_ros.logs.flight import bags_in
-from ferro_learn_ros.runtime import retraining
-from ferro_learn_ros.runtime.monitor import Monitor
-from ferro_learn_ros.runtime.shelf import Shelf
 
 STORED = Path(__file__).parent / "stored" / "monitor.json"
 TIMES = np.arange(40.0)
@@ -237,14 +237,14 @@ def test_the_budget_keeps_the_varied_logs_and_those_that_are_wanted(tmp_path):
         path.mkdir()
         written.append((path / "readings").write_bytes(bytes(100)))
 
-    shelf = Shelf(tmp_path, 350, kept)
+    shelf = LogRetention(tmp_path, 350, kept)
     for driven, variety in enumerate([2, 30, 50, 10, 11, 40, 20]):
         shelf.offer(Stint(driven, {}, {}, variety), record, np.inf)
     assert (sorted(each.variety for each in kept.values()), len(written)) == ([30, 40, 50], 4)
     shelf.offer(Stint(9.0, {}, {}, 7), record, 8.0)
     assert sorted(each.variety for each in kept.values()) == [7, 40, 50]
     assert {each.name for each in tmp_path.iterdir()} == {*kept, "drive-mine"}
-    Shelf(tmp_path, 0, kept).offer(Stint(10.0, {}, {}, 99), record, 8.0)
+    LogRetention(tmp_path, 0, kept).offer(Stint(10.0, {}, {}, 99), record, 8.0)
     assert (bags_in(tmp_path, "drive"), len(written)) == ([], 5)
 
 

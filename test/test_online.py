@@ -10,10 +10,10 @@ from scipy.integrate import solve_ivp
 from typer.testing import CliRunner
 
 from ferro_learn_ros import engine
+from ferro_learn_ros.calibrate.machine.signal_ranges import envelope_of
 from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.estimate.envelope import envelope_of
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import build_machine
 from ferro_learn_ros.workflows.replay_system import follow, replay_system

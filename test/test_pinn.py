@@ -10,10 +10,10 @@ from scipy.signal import lsim
 
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.identify import identify
-from ferro_learn_ros.learn.outcome import Job
 from ferro_learn_ros.learn.pinn import fit_pinn, search
 from ferro_learn_ros.learn.pinn.architecture import Architecture
 from ferro_learn_ros.learn.pinn.trajectory import Trajectories
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import build_machine
 
@@ -127,8 +127,8 @@ def test_another_problem_inherits_neither_the_scores_nor_a_loss_for_clean_logs(
     memory.trials.append(search.Trial(architecture=lucky, score=-99))
     path.write_text(memory.model_dump_json())
     assert search.choose(Toy(), FILE, Job())[0] == lucky
-    mended, toy = FILE.model_copy(update={"hold": True}), Toy()
-    assert search.choose(toy, mended, Job())[0] == lucky.model_copy(update={"loss": "log"})
+    fixed, toy = FILE.model_copy(update={"hold": True}), Toy()
+    assert search.choose(toy, fixed, Job())[0] == lucky.model_copy(update={"loss": "log"})
     run_search(monkeypatch, toy, Job(search=1, seed=1))
     assert [each.score > -99 for each in memory.model_validate_json(path.read_text()).trials] == [1]
 

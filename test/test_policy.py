@@ -15,16 +15,16 @@ from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.control.policy import MEMORY, SENSES, Pilot
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.robot_file import changed
-from ferro_learn_ros.learn.physics import Physics
-from ferro_learn_ros.learn.robot import goal_policy, practice
-from ferro_learn_ros.learn.robot.lesson import Material
+from ferro_learn_ros.learn.robot import goal_policy, policy_training
+from ferro_learn_ros.learn.robot.dataset import Material
+from ferro_learn_ros.learn.robot.physics_fit import Physics
 from ferro_learn_ros.learn.robot.soap import Soap
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.runtime import Goal, Loop
-from ferro_learn_ros.runtime.versions import starting_version
+from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.sim import BASES, ROBOTS, Payload, Scene
 from ferro_learn_ros.store import load_model
-from ferro_learn_ros.store.aids import Aids
+from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.store.folder import load_base, save_model
 from ferro_learn_ros.store.versions import Store
 from ferro_learn_ros.workflows.promotion import Trial, judge
@@ -37,8 +37,8 @@ ALONE = {**WARM, "control.controller": "policy"}
 
 @pytest.fixture
 def small_crowd(monkeypatch):
-    monkeypatch.setattr(practice, "compile_function", lambda _: None)
-    monkeypatch.setattr(practice, "_CROWD", 8)
+    monkeypatch.setattr(policy_training, "compile_function", lambda _: None)
+    monkeypatch.setattr(policy_training, "_CROWD", 8)
 
 
 def material_of(robot):
@@ -55,17 +55,17 @@ def miss(rig, goal):
 def model_with(network, folder):
     bundle = load_model(STORED)
     policy = replace(bundle.aids.policy, network=network)
-    save_model(replace(bundle, parts=Aids(policy=policy).parts()), folder)
+    save_model(replace(bundle, parts=AuxiliaryModels(policy=policy).parts()), folder)
     return {**ALONE, "control.model": str(folder)}
 
 
 @pytest.mark.usefixtures("small_crowd")
 def test_the_gradient_through_the_drive_is_that_of_its_cost(monkeypatch):
-    monkeypatch.setattr(practice, "_STEEPEST", math.inf)
-    monkeypatch.setattr(practice, "_STEPS", 15)
+    monkeypatch.setattr(policy_training, "_STEEPEST", math.inf)
+    monkeypatch.setattr(policy_training, "_STEPS", 15)
     settings, rng = BASES["mecanum"].settings(), np.random.default_rng(0)
     fitted = {"mass": 27.0, "yaw_inertia": 1.4, "friction": 0.7, "wheel_separation": 0.52}
-    crowd = practice.Crowd(load_base(settings).vehicle, settings, fitted)
+    crowd = policy_training.Crowd(load_base(settings).vehicle, settings, fitted)
     crowd.renew(1.0, rng)
     widths = list(pairwise((SENSES + 4 + MEMORY, 6, 6, 4 + MEMORY)))
     layers = [rng.normal(0, 0.1, (a + 1, b)) for a, b in widths]
@@ -91,7 +91,7 @@ def test_the_optimiser_solves_an_ill_conditioned_regression():
 
 @pytest.mark.usefixtures("small_crowd")
 def test_a_short_training_learns_but_does_not_pass_the_gate(monkeypatch):
-    monkeypatch.setattr(practice, "ROUNDS", 60)
+    monkeypatch.setattr(policy_training, "ROUNDS", 60)
     monkeypatch.setattr(goal_policy, "_GOALS", 12)
     lesson = goal_policy.train(material_of(ROBOT))
     costs = lesson.sections[0].charts[1].series[0].y
@@ -104,7 +104,7 @@ def test_a_policy_that_reaches_its_goals_is_kept_and_reads_back(monkeypatch):
     monkeypatch.setattr(goal_policy, "practise", lambda *_: (stored.network, np.ones(2)))
     monkeypatch.setattr(goal_policy, "_GOALS", 12)
     lesson = goal_policy.train(replace(material_of(ROBOT), base=load_base(ROBOT.settings(WARM))))
-    read = Aids.of(lesson.parts).policy
+    read = AuxiliaryModels.of(lesson.parts).policy
     assert (read.pace, read.fitted) == (stored.pace, stored.fitted)
     assert np.array_equal(read.network.weights, stored.network.weights)
 

@@ -1,4 +1,4 @@
-"""Robot files as people type them: the right settings, or one message with the key and the mend."""
+"""Robot files as people type them: the right settings, or one message with the key and the fix."""
 
 import contextlib
 

@@ -8,19 +8,19 @@ import pytest
 from scipy.optimize import root
 from test_store import ROBOT, bundle_of
 
+from ferro_learn_ros.calibrate.residual_targets import meter_of
+from ferro_learn_ros.calibrate.samples import POINTS, Sample, Stretch
 from ferro_learn_ros.control.pid import WIDEST_TUNING, Gains, Pid
 from ferro_learn_ros.control.references import Target
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.robot_file import changed, settings_from
-from ferro_learn_ros.estimate.meters import meter_of
-from ferro_learn_ros.estimate.samples import POINTS, Sample, Stretch
-from ferro_learn_ros.learn.physics import Physics
+from ferro_learn_ros.learn.gain_tuning import tune
 from ferro_learn_ros.learn.robot import residual
-from ferro_learn_ros.learn.robot.lesson import Material
+from ferro_learn_ros.learn.robot.dataset import Material
 from ferro_learn_ros.learn.robot.matching import Predictions
-from ferro_learn_ros.learn.robot.shapes import first_shape
-from ferro_learn_ros.learn.tuning import tune
+from ferro_learn_ros.learn.robot.physics_fit import Physics
+from ferro_learn_ros.learn.robot.residual_models import first_shape
 from ferro_learn_ros.model.onnx_recorder import record
 from ferro_learn_ros.model.residual import Residual
 from ferro_learn_ros.runtime.adapter import Adapter

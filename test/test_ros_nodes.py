@@ -31,7 +31,7 @@ from ferro_learn_ros.nodes import convert
 from ferro_learn_ros.nodes.group import start_node
 from ferro_learn_ros.nodes.guest import guest_node
 from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
-from ferro_learn_ros.store.memory import Memory
+from ferro_learn_ros.store.saved_calibration import Memory
 
 pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")

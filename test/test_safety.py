@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from loop_rig import Rig
 
+from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
 from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.control.stopping import Stopping
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Calibration, Estimate
-from ferro_learn_ros.estimate.dynamics import DynamicCalibration
 from ferro_learn_ros.runtime import Command, Goal, Imu, Joints, Loop, Pose, Trajectory, Twist
 from ferro_learn_ros.sim import BASES, ROBOTS, Payload, Scene, Sensors
 from ferro_learn_ros.sim.courses import eight

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from field_rig import RADIUS, ROBOT, START, readings, slalom, spoil
 
+from ferro_learn_ros.calibrate.samples import Stretcher
 from ferro_learn_ros.core.messages import Imu, Joints
 from ferro_learn_ros.core.robot_file import settings_from
-from ferro_learn_ros.estimate.samples import Stretcher
-from ferro_learn_ros.learn.smoothing import SmoothedStretches
+from ferro_learn_ros.learn.robot.smoothed_segments import SmoothedStretches
 from ferro_learn_ros.runtime import Loop
 
 

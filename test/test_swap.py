@@ -16,17 +16,18 @@ from ferro_learn_ros import sim
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Calibration, Estimate, Offer
 from ferro_learn_ros.core.robot_file import dump_settings
-from ferro_learn_ros.estimate import texture
-from ferro_learn_ros.estimate.surroundings import Autoencoder
+from ferro_learn_ros.deploy import shadow_evaluation
+from ferro_learn_ros.deploy.hot_swap import Swapper, prepare
+from ferro_learn_ros.estimate.terrain import vibration_spectrum
+from ferro_learn_ros.estimate.terrain.classifier import Autoencoder
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.nodes.preparer import ChildPreparer
-from ferro_learn_ros.runtime import Loop, Twist, contest, handover
+from ferro_learn_ros.runtime import Loop, Twist, handover
 from ferro_learn_ros.runtime.adapter import Adapter
-from ferro_learn_ros.runtime.swapper import Swapper, prepare
-from ferro_learn_ros.runtime.versions import starting_version
-from ferro_learn_ros.store.aids import Aids
+from ferro_learn_ros.runtime.model_version import starting_version
+from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.store.folder import save_model
-from ferro_learn_ros.store.history import History
+from ferro_learn_ros.store.promotion_history import History
 from ferro_learn_ros.store.versions import Store
 
 ROBOT, VELOCITY = sim.ROBOTS["differential"], sim.BASES["twist_skid_steer"]
@@ -37,8 +38,8 @@ DRAG = 0.8  # N·m on each wheel: 1.4 m/s², and a sixth of what the motors have
 @pytest.fixture(autouse=True)
 def _short_contests(monkeypatch):
     """bench/swap.py runs them at their full length."""
-    monkeypatch.setattr(contest, "LEAST_SHADOW", 4)
-    monkeypatch.setattr(contest, "_WINDOW", 4)
+    monkeypatch.setattr(shadow_evaluation, "LEAST_SHADOW", 4)
+    monkeypatch.setattr(shadow_evaluation, "_WINDOW", 4)
 
 
 @pytest.fixture(scope="module")
@@ -91,9 +92,9 @@ class Replayed:
 
 
 def test_a_better_residual_is_taken_smoothly_and_rolled_back_once_it_is_wrong(tmp_path):
-    """A bearing drags, and a residual knows it. Then the bearing is mended."""
-    mended = tuple(sim.Wear(9.0, 0.5, wheel, friction=-DRAG) for wheel in range(2))
-    robot = replace(ROBOT, joint_friction=ROBOT.joint_friction + DRAG, wear=mended)
+    """A bearing drags, and a residual knows it. Then the bearing is fixed."""
+    fixed = tuple(sim.Wear(9.0, 0.5, wheel, friction=-DRAG) for wheel in range(2))
+    robot = replace(ROBOT, joint_friction=ROBOT.joint_friction + DRAG, wear=fixed)
     rig = Following(tmp_path / "store", robot, {"adapt.enabled": False})
     old = rig.promote(TRUE)
     rig.history.note_running(old)
@@ -151,15 +152,16 @@ def test_a_payload_rolls_back_no_sound_version_of_a_velocity_base(
 ):
     """The old one happens to suit the load. A load excuses how the new one turns, not its speed."""
     settings = VELOCITY.settings({"store.folder": str(tmp_path), "control.rate": 25.0})
-    monkeypatch.setattr(contest, "_VERY_SURE", 0.0)  # A few seconds make nothing sure.
+    monkeypatch.setattr(shadow_evaluation, "_VERY_SURE", 0.0)  # A few seconds make nothing sure.
     found, batches = loaded
     guesses = found, found | {differs: 1.5 * found[differs]}
     old, new = (
-        contest.Contender(settings, promote(settings, bundle(settings, g))) for g in guesses
+        shadow_evaluation.Contender(settings, promote(settings, bundle(settings, g)))
+        for g in guesses
     )
 
     def rolled_back():
-        watch = contest.Contest(old, new)
+        watch = shadow_evaluation.Contest(old, new)
         watch.add(np.vstack(batches[5:]))
         return watch.failed()
 
@@ -278,10 +280,10 @@ def test_an_offer_that_does_not_fit_is_dropped_and_changes_no_command(tmp_path):
 def test_a_velocity_base_takes_other_values_and_a_part_that_feels(tmp_path, monkeypatch):
     monkeypatch.setattr(handover, "FADE", 0.3)
     rig = Following(tmp_path / "store", sim.BASES["twist_differential"], {"adapt.enabled": False})
-    levels = texture.LEVELS.stop
+    levels = vibration_spectrum.LEVELS.stop
     layers = tuple((np.zeros((a, b)), np.zeros((1, b))) for a, b in ((levels, 1), (1, levels)))
     coder = Autoencoder(Network(layers), np.ones(levels), 1e6)
-    old = rig.promote({"command_gain": 0.7}, Aids(autoencoder=coder).parts())
+    old = rig.promote({"command_gain": 0.7}, AuxiliaryModels(autoencoder=coder).parts())
     new = rig.promote({"command_gain": 0.9})
     rig.start()
     rig.drive(0.5)

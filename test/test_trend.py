@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from ferro_learn_ros.control.command_extrapolation import CommandExtrapolator
 from ferro_learn_ros.control.references import Steady
-from ferro_learn_ros.control.trend import Trend
 from ferro_learn_ros.core.messages import Twist
 from ferro_learn_ros.core.settings import RobotSettings, SafetySettings
 from ferro_learn_ros.templates.drives import drive_of
@@ -14,7 +14,7 @@ DRIVE = drive_of(RobotSettings(drive="differential", wheel_radius=1, wheel_separ
 
 
 def slopes(times, speeds):
-    trend, found = Trend(), []
+    trend, found = CommandExtrapolator(), []
     for time, speed in zip(times.tolist(), speeds.tolist(), strict=True):
         trend.add(Twist(time, speed, 0.0))
         found.append(trend.slopes[0])

@@ -18,10 +18,10 @@ from ferro_learn_ros.core.robot_file import dump_settings, settings_from
 from ferro_learn_ros.logs.fingerprint import contents_of_runs
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.store import load_model
-from ferro_learn_ros.store.aids import Aids
+from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.folder import save_model
-from ferro_learn_ros.store.history import OvertakenError
+from ferro_learn_ros.store.promotion_history import OvertakenError
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
 from ferro_learn_ros.store.versions import Store
 
@@ -213,7 +213,7 @@ def test_a_robot_is_fitted_promoted_and_refitted_through_its_file(tmp_path):
     assert attempt(STORED / "system_bundle_1") == (2, "foreign_model")
     assert attempt(written("heavier", mass=25.0)) == (1, "no_better")
     # No prediction shows the fallback's gains, so a tie is enough for them.
-    gains = Aids(gains=load_model(STORED / "robot_bundle_1").aids.gains).parts()
+    gains = AuxiliaryModels(gains=load_model(STORED / "robot_bundle_1").aids.gains).parts()
     assert attempt(written("tuned", gains, mass=18.0)) == (0, "better")
     store.history("cart").roll_back(store.history("cart").promoted(), "")
 

@@ -30,7 +30,7 @@ One YAML file serves the nodes, the command line and Python. This is the least t
 - `preset: NAME`, beside `robot`, fills in [a known robot](your_robot.md#presets). The file's own
   lines win.
 - Units are SI. `100` and `1e-5` are both numbers.
-- An unknown key, a key given twice and a value out of range are refused, with the mend.
+- An unknown key, a key given twice and a value out of range are refused, with the fix.
 - A *live* setting can be changed with `ros2 param set` while the robot drives.
 """
 _LIMITS = {"gt": "above {:.10g}", "ge": "{:.10g}", "le": "to {:.10g}"}

@@ -77,8 +77,11 @@ RESULTS = {
         "inverse_dynamics mass_matrix potential",
     ),
     "fit()": ("workflows.fit_system.SystemFit", "good parameters findings bundle save summary"),
-    "follow()": ("estimate.online.OnlineEstimator", "tick new_run"),
-    "estimator.tick()": ("estimate.online.Tick", "state state_std values values_std"),
+    "follow()": ("calibrate.machine.online_estimator.OnlineEstimator", "tick new_run"),
+    "estimator.tick()": (
+        "calibrate.machine.online_estimator.Tick",
+        "state state_std values values_std",
+    ),
     "plan()": ("workflows.planning.Plan", "chosen states dt miss"),
     "drive()": ("sim.runner.Run", "rms decisions truth"),
     "Simulation.truth()": ("sim.world.Truth", "time x y yaw vx vy yaw_rate mass wheel_speed"),

@@ -44,7 +44,7 @@ def export(
     from ferro_learn_ros.export.ros2_control import diff_drive_parameters, overlay
     from ferro_learn_ros.export.step import Step, left_out
     from ferro_learn_ros.store import load_model
-    from ferro_learn_ros.store.drawing import drawn
+    from ferro_learn_ros.store.posterior_samples import drawn
 
     if to not in FORMATS:
         raise InputError(f"--to: there is no '{to}'. {suggest(to, FORMATS)}")

@@ -44,7 +44,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a robot's or a system's model to whole logs. Needs no ROS."""
-    from ferro_learn_ros.learn.outcome import Job
+    from ferro_learn_ros.learn.result import Job
     from ferro_learn_ros.store.folder import check_destination
 
     if method not in METHODS:

@@ -14,7 +14,7 @@ from ferro_learn_ros.cli.common import (
     results,
 )
 from ferro_learn_ros.core.system_file import read_system_file
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.store.folder import check_destination
 from ferro_learn_ros.templates.machines import is_field
 from ferro_learn_ros.workflows import fit_system as workflow

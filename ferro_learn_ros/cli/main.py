@@ -37,7 +37,7 @@ app.add_typer(models, name="models")
 
 @app.callback()
 def _about() -> None:
-    """Adaptive MPC that mends a wheeled robot's model while it drives."""
+    """Adaptive MPC that fixes a wheeled robot's model while it drives."""
 
 
 def main() -> None:

@@ -106,7 +106,7 @@ class Waiting:
         dx, dy, turn = (target.poses[0] - pose).tolist()
         yaw = target.poses[0, 2]
         vx, vy, yaw_rate = target.twists[0].tolist()
-        # Only lag along the way counts: waiting cannot mend an error to the side.
+        # Only lag along the way counts: waiting cannot fix an error to the side.
         ahead = (dx * math.cos(yaw) + dy * math.sin(yaw)) * vx
         ahead += (dy * math.cos(yaw) - dx * math.sin(yaw)) * vy * self._sideways
         ahead += self._lever**2 * math.remainder(turn, math.tau) * yaw_rate

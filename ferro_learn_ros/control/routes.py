@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from ferro_learn_ros.control.barriers import Boundaries
+from ferro_learn_ros.control.geofence import Geofence
 from ferro_learn_ros.control.references import Timed, Waiting
-from ferro_learn_ros.control.shunts import drivable
+from ferro_learn_ros.control.reversing_maneuvers import drivable
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
@@ -96,7 +96,7 @@ def check_way(way: Array, safety: SafetySettings) -> None:
     """
     if not safety.bounded:
         return
-    room, edges = Boundaries(safety).along(way[:, :2]), len(safety.fence) // 2
+    room, edges = Geofence(safety).along(way[:, :2]), len(safety.fence) // 2
     beyond = room < np.minimum(room[0], 0.0) - _ARRIVED
     beyond[-1] = room[-1] < 0
     if not beyond.any():

@@ -93,7 +93,7 @@ class VelocityMpc(Mpc):
             upper[0] = min(upper[0], _MOST_BOOST * speed + WIDEST_DEAD_BAND)
             return -upper, upper
         # Nor much the other way. A model that ice has misled could otherwise swing from full
-        # ahead to full astern, and slip too much ever to be mended.
+        # ahead to full astern, and slip too much ever to be fixed.
         lower, spare = -upper, _CORRECTION + float(model[self._dead_band])
         gain, turn_gain = float(model[self._gain]), float(model[self._turn_gain])
         axes = [(axis, gain, spare) for axis in range(1 + drive.sideways)]
@@ -112,9 +112,9 @@ class VelocityMpc(Mpc):
         if target.twists.any() or math.hypot(vx, vy, yaw_rate * self._size / 2) > _ARRIVAL_SPEED:
             return False
         drive, (dx, dy, turn) = self._base.vehicle.drive, (target.poses[0] - state[POSE]).tolist()
-        mendable = (
+        correctable = (
             dx * math.cos(yaw) + dy * math.sin(yaw),
             (dy * math.cos(yaw) - dx * math.sin(yaw)) * drive.sideways,
             wrap(turn) * self._size * (not drive.turning_radius),
         )
-        return max(map(abs, mendable)) < _ARRIVAL_DISTANCE
+        return max(map(abs, correctable)) < _ARRIVAL_DISTANCE

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from ferro_learn_ros.control.barriers import Boundaries
 from ferro_learn_ros.control.brake import REST_SPEED, Ramp, sure_deceleration
-from ferro_learn_ros.control.safety import MARGIN
+from ferro_learn_ros.control.geofence import Geofence
+from ferro_learn_ros.control.safety_filter import MARGIN
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.core.settings import Settings
@@ -46,7 +46,7 @@ class VelocityFilter:
         self._unanswered = 0.0
         self._drawn = base.system.values()
         self._ramp = Ramp(settings)
-        self._boundaries = Boundaries(safety) if safety.bounded else None
+        self._boundaries = Geofence(safety) if safety.bounded else None
         self._deceleration = _BRAKING_SHARE * sure_deceleration(settings)
         self._last = np.zeros(len(base.system.inputs))
         self._excess = np.zeros(2)
@@ -100,7 +100,7 @@ class VelocityFilter:
         return self._asked(command, self._drawn)[0]
 
     def _keep_inside(
-        self, boundaries: Boundaries, command: Array, stop: Array, state: Array, response: float
+        self, boundaries: Geofence, command: Array, stop: Array, state: Array, response: float
     ) -> Array:
         position, yaw = state[:2], float(state[2])
         clearances = boundaries.clearances(position)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """A refused input. The message names the file, the field and the mend."""
+    """A refused input. The message names the file, the field and the fix."""
 
     code = "input_refused"
     """The finding's code under `--json`."""

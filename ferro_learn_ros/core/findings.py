@@ -8,7 +8,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
-    """A stable code for programs, and for people a message that says what to mend."""
+    """A stable code for programs, and for people a message that says what to fix."""
 
     code: str
     severity: Literal["info", "warning", "error"]

@@ -20,7 +20,7 @@ class _Section(BaseModel):
 
 
 class RobotSettings(_Section):
-    """The machine, as drawn."""
+    """The machine's nominal values."""
 
     drive: Literal["differential", "skid_steer", "mecanum", "ackermann"] = _setting(
         ..., "The wheel layout."
@@ -36,7 +36,7 @@ class RobotSettings(_Section):
         False, "Set by `init` when nothing gave the radius. Remove it once that is measured."
     )
     wheel_separation: float = _setting(
-        ..., "m, as drawn. The effective value is estimated.", ge=0.02, le=10
+        ..., "m, nominal. The effective value is estimated.", ge=0.02, le=10
     )
     wheelbase: float | None = _setting(
         None, "m, first axle to last. Not for a differential drive.", ge=0.02, le=20

@@ -66,7 +66,7 @@ def links_of(urdf: str | bytes, source: str) -> Iterator[list[Link]]:
     except InputError:
         raise
     except ValueError as error:
-        raise InputError(f"{source}: holds a bad number: {error}. Mend it.") from None
+        raise InputError(f"{source}: holds a bad number: {error}. Fix it.") from None
 
 
 def number(element: Element, path: str, key: str) -> float:

@@ -17,7 +17,7 @@ _MENDS = {
 
 
 def explain(failure: ValidationError, file: str, depth: int = 3) -> str:
-    """Name the first bad key, down to `depth` levels, and its mend."""
+    """Name the first bad key, down to `depth` levels, and its fix."""
 
     def key_of(error: ErrorDetails) -> str:
         return ".".join(str(part)[:80] for part in error["loc"][:depth])
@@ -31,6 +31,6 @@ def explain(failure: ValidationError, file: str, depth: int = 3) -> str:
         return f"{key + ': ' if key else ''}{str(error['ctx']['error']).rstrip('.')}."
     if given is None:
         return f"{key} has no value. Give it one, or remove the line."
-    mend = error["msg"].replace("Input should", "It must").replace("Tuple should", "It must")
-    mend = _MENDS.get(error["type"], mend.replace(" after validation", ""))
-    return f"{key} is {reprlib.repr(given)}. {mend}."
+    fix = error["msg"].replace("Input should", "It must").replace("Tuple should", "It must")
+    fix = _MENDS.get(error["type"], fix.replace(" after validation", ""))
+    return f"{key} is {reprlib.repr(given)}. {fix}."

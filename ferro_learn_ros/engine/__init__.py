@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ferro_learn_ros.calibrate.machine.online_estimator import OnlineEstimator
+from ferro_learn_ros.calibrate.machine.signal_ranges import envelope_of
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.names import METHODS
 from ferro_learn_ros.core.system_file import SystemFile, read_system_file, system_file_from
-from ferro_learn_ros.estimate.envelope import envelope_of
-from ferro_learn_ros.estimate.online import OnlineEstimator
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.workflows.fit_system import SystemFit, fit_system
 from ferro_learn_ros.workflows.planning import plan
 from ferro_learn_ros.workflows.replay_system import open_replay, reader_for

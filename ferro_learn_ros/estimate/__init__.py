@@ -1,1 +1,1 @@
-"""From readings to the state, the regime and the parameters."""
+"""The state, the regime and the health of the sensors, from their readings."""

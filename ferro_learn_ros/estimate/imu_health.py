@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.estimate.drift import GyroDrift
-from ferro_learn_ros.estimate.motion import MotionFilter
+from ferro_learn_ros.estimate.gyro_drift import GyroDrift
+from ferro_learn_ros.estimate.motion_filter import MotionFilter
 from ferro_learn_ros.estimate.motion_model import VX
-from ferro_learn_ros.estimate.symptoms import FROZEN_TIME, NOISE_PEAK, Pulse, Repeats, Spikes
+from ferro_learn_ros.estimate.signal_checks import FROZEN_TIME, NOISE_PEAK, Pulse, Repeats, Spikes
 
 _GYRO_LEAP, _YAW_ACCELERATION = 0.8, 20.0
 """rad/s, and rad/s² beside it, by which the yaw rate may change between readings."""

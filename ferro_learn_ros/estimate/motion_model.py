@@ -46,7 +46,7 @@ def prediction() -> ca.Function:
 
     The odometry is a pose that follows the same twist, and is never corrected.
     """
-    mean, covariance = _belief()
+    mean, covariance = _gaussian()
     odometry, dt = ca.SX.sym("odometry", 3), ca.SX.sym("dt")
     twist, acceleration = mean[VX:AX], mean[AX:GYRO_BIAS]
     turning = ca.blockcat([[0, mean[YAW_RATE]], [-mean[YAW_RATE], 0]])
@@ -72,7 +72,7 @@ def prediction() -> ca.Function:
 
 def imu_correction() -> ca.Function:
     """Return (mean, covariance, (yaw rate, ax, ay), their stds, recent acceleration) -> both."""
-    mean, covariance = _belief()
+    mean, covariance = _gaussian()
     reading, std, trend = ca.SX.sym("reading", 3), ca.SX.sym("std", 3), ca.SX.sym("trend", 2)
     gains = mean[GAIN_X : GAIN_Y + 1]
     accel = (1 + gains) * mean[AX:GYRO_BIAS] + mean[BIAS_X:TILT_X] + mean[TILT_X : TILT_Y + 1]
@@ -85,7 +85,7 @@ def imu_correction() -> ca.Function:
 
 def twist_correction() -> ca.Function:
     """Return (mean, covariance, error in the twist by the wheels, its variances) -> both."""
-    mean, covariance = _belief()
+    mean, covariance = _gaussian()
     error, variances = ca.SX.sym("error", 3), ca.SX.sym("variances", 3)
     rows = ca.SX.eye(SIZE)[VX:AX, :]
     rolling = ca.vertcat(mean[VX], 0, mean[YAW_RATE])
@@ -102,14 +102,14 @@ def twist_correction() -> ca.Function:
 
 def pose_correction() -> ca.Function:
     """Return (mean, covariance, error in a pose, its variances, its age) -> both."""
-    mean, covariance = _belief()
+    mean, covariance = _gaussian()
     error, variances, age = ca.SX.sym("error", 3), ca.SX.sym("variances", 3), ca.SX.sym("age")
     then = advance(mean[:VX], ca.vertcat(mean[VX:YAW_RATE], 0), -age)
     results = _corrected(mean, covariance, ca.jacobian(then, mean), error, variances)
     return ca.Function("pose", [mean, covariance, error, variances, age], results)
 
 
-def _belief() -> tuple[ca.SX, ca.SX]:
+def _gaussian() -> tuple[ca.SX, ca.SX]:
     return ca.SX.sym("mean", SIZE), ca.SX.sym("covariance", SIZE, SIZE)
 
 

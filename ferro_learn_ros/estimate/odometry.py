@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.estimate.motion import MotionFilter
+from ferro_learn_ros.estimate.motion_filter import MotionFilter
 from ferro_learn_ros.estimate.motion_model import GYRO_BIAS, SCALE
 from ferro_learn_ros.templates.vehicle import TWIST, Vehicle
 
@@ -47,7 +47,7 @@ class Odometry:
 
 
 class DeadReckoning:
-    """Adds up the filter's twist. A localiser mends that twist, but never moves this pose."""
+    """Adds up the filter's twist. A localiser fixes that twist, but never moves this pose."""
 
     def __init__(self, motion: MotionFilter, vehicle: Vehicle) -> None:
         radius = vehicle.system.parameters[vehicle.system.index("wheel_radius")]

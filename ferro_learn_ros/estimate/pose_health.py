@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ferro_learn_ros.core.messages import Pose
-from ferro_learn_ros.estimate.motion import MotionFilter
+from ferro_learn_ros.estimate.motion_filter import MotionFilter
 
 _STILL = 0.02
 """m/s of tread below which wheels are taken to stand, so that their noise never adds up."""

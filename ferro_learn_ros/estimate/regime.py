@@ -8,11 +8,11 @@ import numpy as np
 
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import GRAVITY, blend
-from ferro_learn_ros.estimate.contact import ContactDetector
-from ferro_learn_ros.estimate.motion import MotionFilter
-from ferro_learn_ros.estimate.slip import SlipDetector
+from ferro_learn_ros.estimate.contact_detector import ContactDetector
+from ferro_learn_ros.estimate.motion_filter import MotionFilter
+from ferro_learn_ros.estimate.slip_detector import SlipDetector
 from ferro_learn_ros.estimate.traction import Traction
-from ferro_learn_ros.estimate.vertical import Vertical
+from ferro_learn_ros.estimate.vertical_motion import Vertical
 from ferro_learn_ros.templates.vehicle import TWIST, Vehicle
 
 _STILL_SPEED = 0.05

@@ -1,4 +1,4 @@
-"""Rauch-Tung-Striebel smoothing: offline, what the filter learns later mends its earlier states."""
+"""Rauch-Tung-Striebel smoothing: offline, what the filter learns later fixes its earlier states."""
 
 from __future__ import annotations
 

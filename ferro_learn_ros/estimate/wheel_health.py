@@ -10,9 +10,9 @@ import math
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.estimate.motion import MotionFilter
+from ferro_learn_ros.estimate.motion_filter import MotionFilter
 from ferro_learn_ros.estimate.motion_model import AX
-from ferro_learn_ros.estimate.symptoms import FROZEN_TIME, NOISE_PEAK, Pulse, Repeats, Spikes
+from ferro_learn_ros.estimate.signal_checks import FROZEN_TIME, NOISE_PEAK, Pulse, Repeats, Spikes
 from ferro_learn_ros.estimate.traction import Traction
 
 _LEAP, _ACCELERATION = 0.3, 10.0

@@ -9,12 +9,16 @@ from dataclasses import dataclass, replace
 import casadi as ca
 import numpy as np
 
+from ferro_learn_ros.calibrate.initial_guess.class_models import Evidence, network_of
+from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import (
+    FEWEST_POINTS,
+    Balance,
+    Balanced,
+)
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.estimate.balance import FEWEST_POINTS, Balance, Balanced
-from ferro_learn_ros.estimate.classes import Evidence, network_of
-from ferro_learn_ros.learn.outcome import Outcome
+from ferro_learn_ros.learn.result import Outcome
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.templates.machines import template

@@ -9,12 +9,12 @@ import numpy as np
 
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.judging.posed import check_posed
-from ferro_learn_ros.learn.judging.uncertainty import Judgement, judge_evidence
-from ferro_learn_ros.learn.outcome import Job, Outcome, Solution
-from ferro_learn_ros.learn.shooting import verdict
-from ferro_learn_ros.learn.shooting.account import Account, account_for
+from ferro_learn_ros.learn.inference.posed import check_posed
+from ferro_learn_ros.learn.inference.uncertainty import Judgement, judge_evidence
+from ferro_learn_ros.learn.result import Job, Outcome, Solution
+from ferro_learn_ros.learn.shooting import diagnostics
 from ferro_learn_ros.learn.shooting.horizon import settle
+from ferro_learn_ros.learn.shooting.misfit_diagnosis import Account, account_for
 from ferro_learn_ros.learn.shooting.problem import Problem
 from ferro_learn_ros.learn.shooting.report import sections_of
 from ferro_learn_ros.learn.shooting.rounding import with_round_signs
@@ -80,12 +80,12 @@ def _outcome(account: Account, asked: str, losses: Array) -> Outcome:
     details = {
         "noise": {problem.machine.measured[i]: float(fit.noise[i]) for i in logged},
         "misfit": {problem.machine.measured[i]: float(misfit[i]) for i in logged},
-        "terms": verdict.terms_of(account),
+        "terms": diagnostics.terms_of(account),
     }
     if not wrong:
-        details["regimes"] = verdict.regimes_of(account)
+        details["regimes"] = diagnostics.regimes_of(account)
     if account.event == "jump":
-        details["stretches"] = verdict.stretches_of(account, estimates)
+        details["stretches"] = diagnostics.stretches_of(account, estimates)
     # What wrong equations do not show says nothing about the log.
     remarks = [each for each in judged.findings if not wrong or each.code == "at_bound"]
     assert fit.parts is not None
@@ -96,7 +96,7 @@ def _outcome(account: Account, asked: str, losses: Array) -> Outcome:
             for name, index in zip(problem.machine.file.parameters, last, strict=True)
         },
         converged=bool(account.converged and not wrong),
-        findings=[*verdict.findings_of(account, estimates), *remarks],
+        findings=[*diagnostics.findings_of(account, estimates), *remarks],
         covariance=judged.covariance[np.ix_(last, last)],
         longest_step=problem.flow.longest_step(fit.states, fit.rows, fit.parts, problem.sizes(fit)),
         details=details,

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.learn.lesson import Learned
-from ferro_learn_ros.learn.outcome import Job, Outcome
-from ferro_learn_ros.learn.study import study
+from ferro_learn_ros.learn.dataset import Learned
+from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.learn.validation import study
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.learned._residual import Wiring

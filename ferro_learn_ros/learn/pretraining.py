@@ -12,9 +12,14 @@ import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
 
+from ferro_learn_ros.calibrate.machine.parameter_network import (
+    BINS,
+    Features,
+    Pretrained,
+    Span,
+)
+from ferro_learn_ros.calibrate.machine.signal_ranges import Envelope
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.estimate.envelope import Envelope
-from ferro_learn_ros.estimate.reader import BINS, Features, Pretrained, Span
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.model.network import Network, forward

@@ -14,7 +14,7 @@ from ferro_learn_ros.learn.training import Linearised, Mask, Problem, Trained, m
 _SIGNIFICANT = 20.0
 """χ² that a weight must gain. Noise alone passes it once in 100,000 candidates."""
 _NEGLIGIBLE = 1e-3
-"""Weights are scaled to be near 1. On clean data, smaller ones only mend the integrator's error."""
+"""Weights are scaled to be near 1. On clean data, smaller ones only fix the integrator's error."""
 _ROUNDS = 4
 """Of choosing and refitting."""
 _MOST_THINNED, _MOST_TERMS = 400, 80

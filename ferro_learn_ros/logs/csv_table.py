@@ -144,7 +144,7 @@ class CsvTable(Table):
     def _ragged(self, line_number: int) -> InputError:
         return InputError(
             f"{self.path}, line {line_number}: does not have the header's {len(self.columns)} "
-            "cells. Mend the line; decimal commas need semicolons between cells."
+            "cells. Fix the line; decimal commas need semicolons between cells."
         )
 
     def _lines(self) -> Iterator[str]:

@@ -10,14 +10,14 @@ import numpy as np
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.deploy.hot_swap import Swapper
 from ferro_learn_ros.nodes import convert
 from ferro_learn_ros.nodes.inbox import Inbox
 from ferro_learn_ros.nodes.interfaces import Calibration, Offer, Samples
 from ferro_learn_ros.nodes.lifecycle import Managed
 from ferro_learn_ros.nodes.preparer import ChildPreparer
 from ferro_learn_ros.nodes.process import serve
-from ferro_learn_ros.runtime.swapper import Swapper
-from ferro_learn_ros.store.memory import Memory
+from ferro_learn_ros.store.saved_calibration import Memory
 
 BACKLOG = 100
 """Messages kept while a fit runs: ten seconds of driving."""

@@ -21,7 +21,7 @@ from ferro_learn_ros.nodes.pacer import Pacer
 from ferro_learn_ros.nodes.process import serve
 from ferro_learn_ros.nodes.skill_server import SkillServer
 from ferro_learn_ros.runtime import Loop
-from ferro_learn_ros.runtime.versions import starting_version
+from ferro_learn_ros.runtime.model_version import starting_version
 
 LONGEST_WAIT = 0.015
 """s. Heartbeats go out at least this often, however slow the ticks: half the least timeout."""

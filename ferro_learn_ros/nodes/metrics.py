@@ -19,7 +19,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.nodes import convert, interfaces
 from ferro_learn_ros.nodes.inbox import MAX_BYTES, NEWEST, Inbox
 from ferro_learn_ros.nodes.recorder import DEEP
-from ferro_learn_ros.runtime.versions import history_of
+from ferro_learn_ros.runtime.model_version import history_of
 
 PREFIX = "ferro_learn_"
 STALE = 5.0

@@ -17,6 +17,7 @@ from rclpy.node import Node
 
 from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.core.robot_file import changed
+from ferro_learn_ros.deploy.monitor import Monitor
 from ferro_learn_ros.nodes import convert
 from ferro_learn_ros.nodes.inbox import Inbox
 from ferro_learn_ros.nodes.interfaces import Calibration, Samples
@@ -26,7 +27,6 @@ from ferro_learn_ros.nodes.pacer import Every
 from ferro_learn_ros.nodes.parameters import Configuration
 from ferro_learn_ros.nodes.process import serve
 from ferro_learn_ros.nodes.recorder import DEEP, Recorder
-from ferro_learn_ros.runtime.monitor import Monitor
 
 PERIOD = 0.1
 """s between looks at the topics."""

@@ -21,8 +21,8 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Offer
 from ferro_learn_ros.core.robot_file import dump_settings, load_settings
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.deploy.hot_swap import prepare
 from ferro_learn_ros.nodes.group import node_environment
-from ferro_learn_ros.runtime.swapper import prepare
 
 NICENESS = 15
 LONGEST = 900.0

@@ -7,22 +7,27 @@ from dataclasses import replace
 
 import numpy as np
 
+from ferro_learn_ros.calibrate.base_response import ResponseCalibration
+from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
+from ferro_learn_ros.calibrate.initial_guess.warm_start import WarmStart
+from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
+from ferro_learn_ros.calibrate.prediction_error import Forecast, distance, model_vector
+from ferro_learn_ros.calibrate.residual_adaptation import LastLayer, Referee
+from ferro_learn_ros.calibrate.residual_targets import meter_of
+from ferro_learn_ros.calibrate.samples import POINTS, Stretch, Stretcher
+from ferro_learn_ros.calibrate.weighting import weighed
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
 from ferro_learn_ros.core.settings import AdaptSettings, Settings
-from ferro_learn_ros.estimate import texture
-from ferro_learn_ros.estimate.dynamics import DynamicCalibration
-from ferro_learn_ros.estimate.forecast import Forecast, distance, model_vector
-from ferro_learn_ros.estimate.kinematics import KinematicCalibration
-from ferro_learn_ros.estimate.meters import meter_of
-from ferro_learn_ros.estimate.residual import LastLayer, Referee
-from ferro_learn_ros.estimate.response import ResponseCalibration
-from ferro_learn_ros.estimate.samples import POINTS, Stretch, Stretcher
-from ferro_learn_ros.estimate.surroundings import FAMILIAR, Familiarity, Recogniser, TerrainMemory
-from ferro_learn_ros.estimate.warm_start import WarmStart
-from ferro_learn_ros.estimate.weighting import weighed
+from ferro_learn_ros.estimate.terrain import vibration_spectrum
+from ferro_learn_ros.estimate.terrain.classifier import (
+    FAMILIAR,
+    Familiarity,
+    Recogniser,
+    TerrainMemory,
+)
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.residual import Residual
-from ferro_learn_ros.store.folder import load_aids, load_base
+from ferro_learn_ros.store.folder import load_auxiliary_models, load_base
 from ferro_learn_ros.templates.bases import Base
 
 
@@ -35,7 +40,7 @@ class Adapter:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._base, self._aids = load_base(settings), load_aids(settings)
+        self._base, self._aids = load_base(settings), load_auxiliary_models(settings)
         self._referee, self._time = Referee(), 0.0
         self._start()
 
@@ -67,7 +72,7 @@ class Adapter:
         return self._update(rows[:0])
 
     def _update(self, rows: Array) -> Calibration:
-        width, felt = texture.WIDTH if self._aids.feel else 0, False
+        width, felt = vibration_spectrum.WIDTH if self._aids.feel else 0, False
         for row in rows:
             self._time, end = float(row[0]), len(row) - width
             if width and not math.isnan(row[end]):

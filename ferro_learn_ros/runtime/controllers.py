@@ -19,7 +19,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.store.folder import load_aids
+from ferro_learn_ros.store.folder import load_auxiliary_models
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE
 
@@ -47,7 +47,7 @@ class Controllers:
     """Gives what `control.controller` wants. The PID stands in for whichever fails."""
 
     def __init__(self, base: Base, settings: Settings) -> None:
-        aids, chosen = load_aids(settings), settings.control.controller
+        aids, chosen = load_auxiliary_models(settings), settings.control.controller
         self._vehicle, self._parameters = base.vehicle, len(base.system.parameters)
         policy = aids.policy if base.takes_torque and chosen != "pid" else None
         check_policy(policy, settings)
@@ -160,7 +160,7 @@ def check_policy(policy: GoalPolicy | None, settings: Settings) -> None:
     """Raise InputError if a policy is to drive, and this one cannot."""
     if settings.control.controller != "policy" or settings.command.silence:
         return
-    mend = "Train one with `ferro-learn fit LOG --robot ROBOT --learner goal_policy --out MODEL`"
+    fix = "Train one with `ferro-learn fit LOG --robot ROBOT --learner goal_policy --out MODEL`"
     if not settings.command.takes_torque:
         raise InputError(
             "control.controller: a policy gives torques, and this base takes velocity. "
@@ -168,12 +168,12 @@ def check_policy(policy: GoalPolicy | None, settings: Settings) -> None:
         )
     if policy is None:
         raise InputError(
-            f"control.controller: the model holds no policy. {mend}, and name that model."
+            f"control.controller: the model holds no policy. {fix}, and name that model."
         )
     if not policy.pace.within(Pace.of(settings)):
         pace = policy.pace
         raise InputError(
             f"control.controller: the policy drives at {pace.speed:g} m/s, "
             f"{pace.yaw_rate:.3g} rad/s and {pace.acceleration:g} m/s², which is more than "
-            f"control.cruise_speed, control.acceleration and the safety limits now allow. {mend}."
+            f"control.cruise_speed, control.acceleration and the safety limits now allow. {fix}."
         )

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from ferro_learn_ros.core.messages import Array, Estimate, PredictionError, RunSkill
 from ferro_learn_ros.core.names import Mode, Regime
 from ferro_learn_ros.estimate.odometry import Odometry
-from ferro_learn_ros.estimate.surroundings import FAMILIAR
+from ferro_learn_ros.estimate.terrain.classifier import FAMILIAR
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from ferro_learn_ros.control.references import Reference
-from ferro_learn_ros.control.safety import SafetyFilter
-from ferro_learn_ros.control.servo import Torques
+from ferro_learn_ros.control.safety_filter import SafetyFilter
 from ferro_learn_ros.control.stopping import Stopping
 from ferro_learn_ros.control.velocity_safety import VelocityFilter
+from ferro_learn_ros.control.wheel_servo import Torques
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.runtime.commands import CommandHistory
+from ferro_learn_ros.runtime.command_history import CommandHistory
 from ferro_learn_ros.runtime.controllers import Controllers, Situation
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import WHEELS, Vehicle

@@ -15,7 +15,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Offer
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.runtime.belief import Belief
+from ferro_learn_ros.runtime.applied_parameters import AppliedParameters
 
 FADE = 1.0
 """s for each fade: ten of the disturbance observer's time constants, so that it keeps up."""
@@ -24,10 +24,10 @@ FADE = 1.0
 class Handover:
     """Knows which version runs, and takes an `Offer` over the next ticks."""
 
-    def __init__(self, version: str, belief: Belief, kernels: Sequence[Kernel]) -> None:
-        """The belief and these `kernels` hold all that depends on the version."""
+    def __init__(self, version: str, applied: AppliedParameters, kernels: Sequence[Kernel]) -> None:
+        """The applied and these `kernels` hold all that depends on the version."""
         self.version = version
-        self._belief, self._kernels = belief, [*belief.kernels, *kernels]
+        self._applied, self._kernels = applied, [*applied.kernels, *kernels]
         self._incoming: Offer | None = None
         self._spare: list[Kernel] = []
         """The new version's kernels before the exchange, and the old one's after it."""
@@ -35,14 +35,14 @@ class Handover:
     @property
     def busy(self) -> bool:
         """Whether `advance` has work to do."""
-        return bool(self._incoming or self._spare) or self._belief.voice < 1
+        return bool(self._incoming or self._spare) or self._applied.residual_gain < 1
 
     def offer(self, *, feels: bool) -> Offer:
         """Compile this loop's version for another loop. Without a compiler it is an OSError."""
         libraries = [library for kernel in self._kernels if (library := kernel.compile())]
         if len(libraries) < len(self._kernels):
             raise OSError("it could not be compiled")
-        values, inner, last_layer = (each.tolist() for each in self._belief.fitted)
+        values, inner, last_layer = (each.tolist() for each in self._applied.fitted)
         return Offer(self.version, values, inner, last_layer, libraries, feels)
 
     def begin(self, offer: Offer) -> None:
@@ -50,7 +50,7 @@ class Handover:
         if self.busy or offer.version == self.version:
             return
         values, inner, last_layer = _numbers(offer)
-        if (len(values), len(offer.libraries)) != (len(self._belief.values), len(self._kernels)):
+        if (len(values), len(offer.libraries)) != (len(self._applied.values), len(self._kernels)):
             raise ValueError("the offer is for another robot file")
         libraries = tuple(offer.libraries)
         self._incoming = replace(
@@ -62,31 +62,33 @@ class Handover:
 
         A library that does not open, or does not fit, is a ValueError, and nothing has changed.
         """
-        belief, offer = self._belief, self._incoming
+        applied, offer = self._applied, self._incoming
         if offer is None:
             del self._spare[-1:]  # Freeing one takes about as long as opening it.
-            belief.voice = min(belief.voice + dt / FADE, 1.0)
-            belief.haste = dt / (dt + (1 - belief.voice) * FADE) if belief.voice < 1 else 1.0
+            applied.residual_gain = min(applied.residual_gain + dt / FADE, 1.0)
+            applied.blend_rate = (
+                dt / (dt + (1 - applied.residual_gain) * FADE) if applied.residual_gain < 1 else 1.0
+            )
         elif len(self._spare) < len(self._kernels):
             self._open_next(offer)
-        elif belief.voice > 0:
-            belief.voice = max(belief.voice - dt / FADE, 0.0)
+        elif applied.residual_gain > 0:
+            applied.residual_gain = max(applied.residual_gain - dt / FADE, 0.0)
         else:
             for kernel, new in zip(self._kernels, self._spare, strict=True):
                 kernel.exchange(new)
-            belief.take(*_numbers(offer))
-            self.version, self._incoming, belief.haste = offer.version, None, 0.0
+            applied.take(*_numbers(offer))
+            self.version, self._incoming, applied.blend_rate = offer.version, None, 0.0
             return offer
         return None
 
     def _open_next(self, offer: Offer) -> None:
         index = len(self._spare)
-        _, inner, last_layer = self._belief.fitted
+        _, inner, last_layer = self._applied.fitted
         growth = len(offer.inner) + len(offer.last_layer) - len(inner) - len(last_layer)
         try:
             new = Kernel.load(offer.libraries[index])
-            # The belief's kernels take the weights, so they prove the offer's count of those.
-            allowed = {growth} if index < len(self._belief.kernels) else {0, growth}
+            # The applied's kernels take the weights, so they prove the offer's count of those.
+            allowed = {growth} if index < len(self._applied.kernels) else {0, growth}
             if _growth(new, self._kernels[index]) not in allowed:
                 raise ValueError("it does not fit")
         except (RuntimeError, ValueError, TypeError) as error:

@@ -18,24 +18,24 @@ from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.settings import Settings, fixed_changes
 from ferro_learn_ros.estimate.smoother import Smoother
 from ferro_learn_ros.runtime.adapter import Adapter
-from ferro_learn_ros.runtime.belief import Belief
-from ferro_learn_ros.runtime.commands import CommandHistory
+from ferro_learn_ros.runtime.applied_parameters import AppliedParameters
+from ferro_learn_ros.runtime.command_history import CommandHistory
+from ferro_learn_ros.runtime.config_check import ConfigCheck
 from ferro_learn_ros.runtime.controllers import Situation
 from ferro_learn_ros.runtime.decision import Decision, State, Wheels
 from ferro_learn_ros.runtime.driver import Driver
-from ferro_learn_ros.runtime.evidence import Evidence
 from ferro_learn_ros.runtime.handover import Handover
 from ferro_learn_ros.runtime.intake import LARGEST_TIME, Intake
-from ferro_learn_ros.runtime.limits import without_gyro
 from ferro_learn_ros.runtime.mission import Mission
+from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.runtime.perception import Perception
-from ferro_learn_ros.runtime.rescue import Rescue
-from ferro_learn_ros.runtime.sampling import SampleQueue
+from ferro_learn_ros.runtime.recovery import Recovery
+from ferro_learn_ros.runtime.sample_queue import SampleQueue
 from ferro_learn_ros.runtime.supervisor import Supervisor
-from ferro_learn_ros.runtime.versions import starting_version
+from ferro_learn_ros.runtime.yaw_rate_limit import without_gyro
 from ferro_learn_ros.skills.breadcrumbs import Breadcrumbs
 from ferro_learn_ros.skills.running import Moment
-from ferro_learn_ros.store.folder import load_aids, load_base
+from ferro_learn_ros.store.folder import load_auxiliary_models, load_base
 from ferro_learn_ros.store.versions import with_version
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 
@@ -61,21 +61,23 @@ class Loop:
         self._settings, settings = settings, with_version(settings, version)
         base = self._base = load_base(settings)
         self._intake = Intake(settings)
-        self._evidence = Evidence(settings.robot, self._intake)
+        self._config_check = ConfigCheck(settings.robot, self._intake)
         self._command_scales = np.array(settings.command_scales)
-        self._belief = Belief(base)
-        self._samples = SampleQueue(settings.robot.wheel_radius, feels=load_aids(settings).feel)
+        self._applied = AppliedParameters(base)
+        self._samples = SampleQueue(
+            settings.robot.wheel_radius, feels=load_auxiliary_models(settings).feel
+        )
         self._commands = CommandHistory(base)
-        self._perception = Perception(base, self._belief, self._commands)
+        self._perception = Perception(base, self._applied, self._commands)
         self._mission = Mission(base.vehicle.drive)
-        self._crumbs, self._rescue = Breadcrumbs(base.vehicle.size / 2), Rescue()
+        self._crumbs, self._recovery = Breadcrumbs(base.vehicle.size / 2), Recovery()
         self._supervisor = Supervisor()
         commanding = not settings.command.silence
         self._driver = Driver(base, self._commands, settings) if commanding else None
         self._adapter = Adapter(settings) if adapt_inline else None
         self._order = settings.command_order
         kernels = self._commands.kernels + (self._driver.kernels if self._driver else [])
-        self._handover = Handover(version, self._belief, kernels)
+        self._handover = Handover(version, self._applied, kernels)
         self._now: float | None = None
         self._unadapted = 0.0
         self._placed = False
@@ -123,7 +125,7 @@ class Loop:
 
     def impose(self, values: Mapping[str, float]) -> None:
         """Replace first guesses by values known from elsewhere, such as a weighed payload."""
-        self._belief.impose(values)
+        self._applied.impose(values)
 
     def smooth_with(self, smoother: Smoother) -> None:
         """Tell a smoother of the filter's every step. The decisions stay as they are."""
@@ -147,7 +149,7 @@ class Loop:
         try:
             if isinstance(message, Calibration):
                 if message.version in (None, self.version):
-                    self._belief.accept(message)
+                    self._applied.accept(message)
                 return
             if isinstance(message, Offer):
                 if self._adapter:
@@ -167,12 +169,12 @@ class Loop:
     def tick(self, now: float) -> Decision:
         """Estimate from what was observed since the last tick, and decide."""
         now, dt = self._advance_clock(now)
-        self._commands.delay = self._base.delay(self._belief.values, self._settings)
+        self._commands.delay = self._base.delay(self._applied.values, self._settings)
         readings = self._intake.take(now)
         # A dead sensor says nothing against the robot file. One that seems to drift may.
         dead = set(self._perception.faults.values()) - {"drifting"}
-        telling = [] if dead or self._rescue.escape else readings  # Nor do wheels that spin.
-        contradiction = self._evidence.contradiction(telling, driving=self._supervisor.driving)
+        telling = [] if dead or self._recovery.escape else readings  # Nor do wheels that spin.
+        contradiction = self._config_check.contradiction(telling, driving=self._supervisor.driving)
         sample = self._perception.update(now, readings, self._settings)
         self._samples.add(readings, sample)
         if self._handover.busy:
@@ -182,7 +184,7 @@ class Loop:
             self._unadapted = 0.0
             self.observe(self._adapter.update(self.drain_samples()))
         radius = self._perception.motion.radius
-        self._belief.advance(dt, radius, adapting=self._settings.adapt.enabled)
+        self._applied.advance(dt, radius, adapting=self._settings.adapt.enabled)
 
         motion, carried = self._perception.motion, self._perception.detector.carried
         self._crumbs.note(motion.mean[POSE], motion.travel, located=motion.located, carried=carried)
@@ -191,7 +193,7 @@ class Loop:
         if self.obstacle and (skill := self._mission.skill) and skill.state == "running":
             self._mission.clear(self.obstacle)  # Or it would set off again by surprise.
         fault = self._fault(now) or contradiction or self._get_unstuck(now)
-        if self._mission.attentive and not self._rescue.escape:
+        if self._mission.attentive and not self._recovery.escape:
             ready = was_armed and not (fault or self.obstacle)
             self._mission.advance(self._moment(now), ready=ready)
         self._supervisor.check(fault, self._mission.idle(now) or self.obstacle)
@@ -242,13 +244,13 @@ class Loop:
 
     def _get_unstuck(self, now: float) -> str | None:
         """Let a stuck robot free itself, if it may. Return why it gave up, if it did."""
-        rescue, escaping, failure = self._rescue, self._rescue.escape, None
+        recovery, escaping, failure = self._recovery, self._recovery.escape, None
         if self._settings.control.unstuck_speed and self._driver and self._supervisor.driving:
-            failure = rescue.advance(self._moment(now), self._mission, self._driver.target)
+            failure = recovery.advance(self._moment(now), self._mission, self._driver.target)
         else:
-            rescue.rest()
-        if escaping or rescue.escape:
-            self._supervisor.explain(rescue.doing)
+            recovery.rest()
+        if escaping or recovery.escape:
+            self._supervisor.explain(recovery.doing)
         return failure
 
     def _moment(self, now: float) -> Moment:
@@ -264,7 +266,7 @@ class Loop:
             located=motion.located,
             crumbs=self._crumbs,
             base=self._base,
-            model=self._belief.model(),
+            model=self._applied.model(),
             settings=self._settings,
         )
 
@@ -274,9 +276,9 @@ class Loop:
             return None
         state, regime = motion.state(), self._perception.regime(now)
         if regime is Regime.UNKNOWN:
-            settings = without_gyro(settings, self._base, self._belief)
+            settings = without_gyro(settings, self._base, self._applied)
         measured = now if motion.time is None else motion.time
-        acts, model = now + self._commands.delay, self._belief.model()
+        acts, model = now + self._commands.delay, self._applied.model()
         read = now - max(self._perception.wheel_times) < settings.safety.sensor_timeout
         situation = Situation(now, dt, acts, measured, state, read, regime, model, settings)
         if not self._supervisor.driving:
@@ -285,16 +287,18 @@ class Loop:
                 self._supervisor.stop(BACKWARDS, always=True)
             return command
         self._placed = True
-        reference = self._rescue.escape or self._mission.reference(situation.state[POSE], settings)
-        driver.controllers.delay_doubt = doubt = self._belief.doubt("command_delay")
+        reference = self._recovery.escape or self._mission.reference(
+            situation.state[POSE], settings
+        )
+        driver.controllers.delay_doubt = doubt = self._applied.doubt("command_delay")
         speed = reference.speed if isinstance(reference, Steady) else None
-        self._belief.disturbance.heed(None if self._base.takes_torque else speed, doubt)
+        self._applied.disturbance.heed(None if self._base.takes_torque else speed, doubt)
         command, failure = driver.follow(situation, reference)
         self._supervisor.report(failure, dt, self._perception.faults)
         return command
 
     def _decision(self, now: float, command: Array | None) -> Decision:
-        perception, belief, driver = self._perception, self._belief, self._driver
+        perception, applied, driver = self._perception, self._applied, self._driver
         motion, detector = perception.motion, perception.detector
         state = motion.state()
         x, y, yaw, vx, vy, yaw_rate = state[:6].tolist()
@@ -317,11 +321,11 @@ class Loop:
                 detector.slip.slipping,
             ),
             contact=detector.contact.acceleration,
-            parameters=belief.estimates | perception.estimates(),
-            applied=belief.applied(),
-            prediction_error=belief.prediction_error,
-            terrain=belief.terrain,
-            familiarity=belief.familiarity,
+            parameters=applied.estimates | perception.estimates(),
+            applied=applied.by_name(),
+            prediction_error=applied.prediction_error,
+            terrain=applied.terrain,
+            familiarity=applied.familiarity,
             skill=self._mission.skill,
             plan=driver.plan if driver else None,
             target=driver.target if driver else None,

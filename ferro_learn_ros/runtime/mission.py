@@ -5,16 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from ferro_learn_ros.control import routes
+from ferro_learn_ros.control.command_extrapolation import CommandExtrapolator
 from ferro_learn_ros.control.goals import Destination
 from ferro_learn_ros.control.references import Reference, Steady, Timed
-from ferro_learn_ros.control.trend import Trend
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Goal, RunSkill, Trajectory, Twist
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.decision import SkillStatus
-from ferro_learn_ros.runtime.errand import Errand
 from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, LARGEST_TIME, numbers
+from ferro_learn_ros.runtime.skill_execution import SkillExecution
 from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.templates.drives import Drive
 
@@ -28,16 +28,16 @@ class Mission:
     """Paths, goals and skills are planned when the robot can follow them, from where it then is."""
 
     def __init__(self, drive: Drive) -> None:
-        self._drive, self._trend = drive, Trend()
+        self._drive, self._extrapolator = drive, CommandExtrapolator()
         self._message: messages.Reference | None = None
         self._reference: Reference | None = None
-        self._errand: Errand | None = None
+        self._execution: SkillExecution | None = None
         self._why_none = _NO_REFERENCE
 
     @property
     def skill(self) -> SkillStatus | None:
         """How the last skill is going, or how it ended."""
-        return self._errand.status if self._errand else None
+        return self._execution.status if self._execution else None
 
     @property
     def attentive(self) -> bool:
@@ -56,7 +56,7 @@ class Mission:
 
     def set(self, message: messages.Reference) -> Array | None:
         """Take a reference, or raise ValueError. Return a trajectory's first pose."""
-        start, timed, errand = None, None, self._errand
+        start, timed, execution = None, None, self._execution
         if isinstance(message, Trajectory):
             message = _checked(message)
             points = np.column_stack([message.x, message.y])
@@ -68,31 +68,31 @@ class Mission:
             numbers([message.time], LARGEST_TIME)
             values = [message.time, message.linear, message.angular, message.lateral]
             message = Twist(*numbers(values, 1e300).tolist())
-            self._trend.add(message)
+            self._extrapolator.add(message)
         elif isinstance(message, RunSkill):
             numbers([message.time], LARGEST_TIME)
-            if errand and errand.is_for(message):
-                errand.move_goal(message.goal)
+            if execution and execution.is_for(message):
+                execution.move_goal(message.goal)
                 return None
-            errand = Errand(message)
+            execution = SkillExecution(message)
         else:
             message = Goal(
                 0.0, *numbers([message.x, message.y, message.yaw], LARGEST_DISTANCE).tolist()
             )
         self.clear("a newer reference replaced it")
-        self._message, self._reference, self._errand = message, timed, errand
+        self._message, self._reference, self._execution = message, timed, execution
         return start
 
     def clear(self, reason: str) -> None:
         """Forget the reference. A skill that runs is cancelled, for this reason."""
         self._message = self._reference = None
         self._why_none = _NO_REFERENCE
-        if self._errand:
-            self._errand.end("cancelled", reason)
+        if self._execution:
+            self._execution.end("cancelled", reason)
 
     def advance(self, moment: Moment, *, ready: bool) -> None:
         """Plan or refuse what is new, and step a skill. `ready` says that the robot may drive."""
-        message, errand = self._message, self._errand
+        message, execution = self._message, self._execution
         if isinstance(message, Goal) and ready:
             goal = np.array([message.x, message.y, message.yaw])
             route = routes.to_goal(moment.pose, goal, self._drive, moment.settings)
@@ -102,12 +102,12 @@ class Mission:
                 self._message, self._why_none = None, f"the goal was refused. {error}"
             else:
                 self._reference = Destination(goal, route)
-        elif isinstance(message, RunSkill) and errand:
-            self._reference = errand.advance(moment, ready=ready)
-            if errand.status.ended:
+        elif isinstance(message, RunSkill) and execution:
+            self._reference = execution.advance(moment, ready=ready)
+            if execution.status.ended:
                 self._message = None
-                if errand.status.state == "refused":
-                    self._why_none = f"the skill was refused. {errand.status.reason}"
+                if execution.status.state == "refused":
+                    self._why_none = f"the skill was refused. {execution.status.reason}"
 
     def idle(self, now: float) -> str | None:
         """Return why there is nothing to follow, if so."""
@@ -120,7 +120,7 @@ class Mission:
         """Return the reference. A path that is new is planned from `pose`."""
         message = self._message
         if isinstance(message, Twist):
-            return Steady(message, settings.safety, self._drive, self._trend.slopes)
+            return Steady(message, settings.safety, self._drive, self._extrapolator.slopes)
         if self._reference is None and isinstance(message, Trajectory):
             points = np.column_stack([message.x, message.y])
             yaws = None if message.yaw is None else np.asarray(message.yaw)

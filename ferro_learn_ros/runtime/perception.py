@@ -6,21 +6,21 @@ import math
 
 import numpy as np
 
+from ferro_learn_ros.calibrate.samples import Sample
 from ferro_learn_ros.core.messages import Array, Command, Estimate, Pose
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.imu_health import ImuHealth
-from ferro_learn_ros.estimate.motion import MotionFilter
+from ferro_learn_ros.estimate.motion_filter import MotionFilter
 from ferro_learn_ros.estimate.motion_model import GYRO_BIAS, SCALE
 from ferro_learn_ros.estimate.odometry import DeadReckoning, Odometry
 from ferro_learn_ros.estimate.pose_health import PoseHealth
 from ferro_learn_ros.estimate.regime import RegimeDetector
-from ferro_learn_ros.estimate.samples import Sample
 from ferro_learn_ros.estimate.traction import SlideMeter, TractionMeter
 from ferro_learn_ros.estimate.wheel_health import WheelHealth
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
-from ferro_learn_ros.runtime.belief import Belief
-from ferro_learn_ros.runtime.commands import CommandHistory
+from ferro_learn_ros.runtime.applied_parameters import AppliedParameters
+from ferro_learn_ros.runtime.command_history import CommandHistory
 from ferro_learn_ros.runtime.intake import Checked, Inertial
 from ferro_learn_ros.templates.bases import Base
 
@@ -37,10 +37,10 @@ _POSE_TIMEOUT = 2.0
 class Perception:
     """Runs the filter, the regime detector and the two observers that act within a tick."""
 
-    def __init__(self, base: Base, belief: Belief, commands: CommandHistory) -> None:
+    def __init__(self, base: Base, applied: AppliedParameters, commands: CommandHistory) -> None:
         vehicle = base.vehicle
         self._takes_torque = base.takes_torque
-        self._belief, self._commands = belief, commands
+        self._applied, self._commands = applied, commands
         self._radius = vehicle.system.parameters[vehicle.system.index("wheel_radius")]
         self._traction, self._slide = TractionMeter(vehicle), SlideMeter(vehicle)
         self.motion = MotionFilter(vehicle)
@@ -50,7 +50,7 @@ class Perception:
         self.imu_time = self.pose_time = -math.inf
         self._last: tuple[float, Array] | None = None
         self._separation = vehicle.system.index("wheel_separation")
-        self._first_friction = belief.friction
+        self._first_friction = applied.friction
         self._max_torque = (vehicle.drive.robot.max_torque or 0.0) * base.takes_torque
         self._names = vehicle.drive.robot.wheel_names
         self._imu, self._wheels = ImuHealth(self.motion), WheelHealth(self.motion, len(self._names))
@@ -86,8 +86,8 @@ class Perception:
 
     def odometry(self, now: float) -> Odometry:
         """Add this tick's motion to the odometry, and return it."""
-        regime, separation = self.regime(now), float(self._belief.values[self._separation])
-        doubt = min(abs(self._belief.estimates["wheel_separation"].std) / separation, 1.0)
+        regime, separation = self.regime(now), float(self._applied.values[self._separation])
+        doubt = min(abs(self._applied.estimates["wheel_separation"].std) / separation, 1.0)
         self._reckoning.update(
             stuck=regime is Regime.STUCK,
             carried=regime is Regime.AIRBORNE and self.detector.carried,
@@ -133,7 +133,7 @@ class Perception:
         )
         self.faults = {name: fault for name, fault in faults if fault}
         if self._encoder_drifts():  # which looked like ice until it was found out
-            self._belief.grip.reset(self._first_friction)
+            self._applied.grip.reset(self._first_friction)
         if not efforts or motion.time is None:
             return None
         unseen = motion.time - self.pose_time > _LONGEST_INTERVAL
@@ -159,11 +159,11 @@ class Perception:
         blind = not (self._wheels.whole or read)
         if blind and "frozen" in self.faults.values():
             # Dead encoders look like a great drag, which braking must not push against.
-            self._belief.disturbance.fade(math.inf)
+            self._applied.disturbance.fade(math.inf)
         if blind and not gyro:
             return []
         grounded = not gyro or self.detector.regime is not Regime.AIRBORNE
-        self.motion.add_wheels(time, speeds, self._belief.values, gyro=gyro, grounded=grounded)
+        self.motion.add_wheels(time, speeds, self._applied.values, gyro=gyro, grounded=grounded)
         for wheel in read:
             self.wheel_times[wheel] = time
         if blind:
@@ -182,7 +182,7 @@ class Perception:
         return time - self.imu_time < _IMU_TIMEOUT and "imu" not in self.faults
 
     def _sample(self, time: float, effort: Array, settings: Settings) -> Sample | None:
-        motion, belief, state = self.motion, self._belief, self.motion.state()
+        motion, applied, state = self.motion, self._applied, self.motion.state()
         last, self._last = self._last, (time, state)
         if last is None or not 1e-4 < time - last[0] < _LONGEST_INTERVAL:
             return None
@@ -196,11 +196,11 @@ class Perception:
 
         traction = None
         if not math.isnan(sum(self.torques.tolist())):
-            delivered = belief.delivered(state, self.torques)
-            traction = self._traction.between(before, state, dt, delivered, belief.values)
+            delivered = applied.delivered(state, self.torques)
+            traction = self._traction.between(before, state, dt, delivered, applied.values)
         regime = Regime.GRIP
         if gyro:
-            regime = self.detector.update(dt, traction, belief.estimates["wheel_separation"].std)
+            regime = self.detector.update(dt, traction, applied.estimates["wheel_separation"].std)
 
             if self.detector.slip.drifted:
                 motion.doubt_velocity(dt)
@@ -212,25 +212,25 @@ class Perception:
             self.detector.reset()
         whole = self._wheels.whole
         if whole and regime is not Regime.AIRBORNE and self._imu.audible(time):
-            separation = float(belief.values[self._separation])
+            separation = float(applied.values[self._separation])
             self._imu.drift.update(time, dt, self.detector.vertical.vibration, separation)
 
         # An encoder that reads wrong would pass for a tyre without grip, or another separation.
         whole = whole and not (traction and self._wheels.suspect)
         grounded = whole and regime is not Regime.AIRBORNE
         if traction is not None and gyro and grounded:
-            known = belief.estimates["friction"].identified
-            belief.grip.update(traction, dt, motion.speed_std, belief.friction, identified=known)
+            known = applied.estimates["friction"].identified
+            applied.grip.update(traction, dt, motion.speed_std, applied.friction, identified=known)
         elif gyro and grounded and not self._takes_torque:
-            slide = self._slide.between(before, state, dt, belief.values)
-            belief.grip.feel(slide, dt, motion.speed_std, belief.friction)
+            slide = self._slide.between(before, state, dt, applied.values)
+            applied.grip.feel(slide, dt, motion.speed_std, applied.friction)
         observing = settings.control.estimate_disturbance and self._commands.covers(then, time)
         # Only the torque model knows of slip. Asking slipping wheels for more speed is no cure.
         if observing and (regime is Regime.GRIP or (regime is Regime.SLIP and self._takes_torque)):
-            predicted = self._commands.predict(before, then, time, belief.model())
-            belief.disturbance.update(predicted, state, dt, belief.values)
+            predicted = self._commands.predict(before, then, time, applied.model())
+            applied.disturbance.update(predicted, state, dt, applied.values)
         else:
-            belief.disturbance.fade(dt)
+            applied.disturbance.fade(dt)
         vibration = self.detector.vertical.vibration
         doubted = gyro and (self._imu.drift.suspect or self.detector.vertical.unsteady)
         return Sample(

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferro_learn_ros.control.references import Reference, Timed
 from ferro_learn_ros.control.routes import cruising
-from ferro_learn_ros.control.servo import WheelServo
+from ferro_learn_ros.control.wheel_servo import WheelServo
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
 from ferro_learn_ros.skills import patterns

@@ -18,7 +18,7 @@ SPACING = 0.02
 _MOST = 10_000
 """Crumbs, which makes 200 m."""
 _LEAST_JUMP, _LEAST_TWIST = 0.05, 0.03
-"""m and rad in one tick, beyond the robot's own motion. Less is the filter mending itself."""
+"""m and rad in one tick, beyond the robot's own motion. Less is the filter fixing itself."""
 _SETTLING = 100
 """Ticks after which a jump is measured again. At first, the new heading rests on one noisy pose."""
 

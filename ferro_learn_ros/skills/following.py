@@ -20,11 +20,11 @@ _PATIENCE = (0.05, 0.15)
 _LONGEST_WAIT, _HEADWAY = 10.0, 0.1
 """s for which a robot may be held back, without gaining that many seconds of the motion."""
 _EXACT_DISTANCE, _EXACT_TURN, _STILL = 0.01, math.radians(1), 0.015
-"""m, rad and m/s within which there is nothing left to mend."""
+"""m, rad and m/s within which there is nothing left to fix."""
 _DWELL = 0.25
 """s for which it must stay so. A base whose own loops have wound up would swing on through."""
 _SETTLING = 3.0
-"""s after which the controller has mended what it can."""
+"""s after which the controller has fixed what it can."""
 _TOLERATED_DISTANCE, _TOLERATED_SHARE, _TOLERATED_TURN = 0.05, 0.1, math.radians(5)
 """m, or that share of a wider robot's width, and rad. Further from its end, a skill has failed."""
 
@@ -45,8 +45,8 @@ class Following(Run):
         self._gained: tuple[float, float] | None = None
         """The clock's phase when it last made headway, and the time."""
         self._ended: float | None = None
-        self._mending = 0.0
-        """s after the motion's end at which there was last something to mend."""
+        self._fixing = 0.0
+        """s after the motion's end at which there was last something to fix."""
         self._earlier = 0.0
         """s of the motions that this one took over from."""
 
@@ -76,20 +76,20 @@ class Following(Run):
         ahead = cmath.rect(1.0, end[2])
         off, turn = complex(dx, dy) / ahead, abs(wrap(turn))
         aside = 0.0 if drive.sideways else off.imag
-        mendable, turnable = abs(off - 1j * aside), 0.0 if drive.turning_radius else turn
+        correctable, turnable = abs(off - 1j * aside), 0.0 if drive.turning_radius else turn
         vx, vy, yaw_rate = moment.twist.tolist()
         speed = math.hypot(vx, vy, yaw_rate * moment.settings.robot.wheel_separation / 2)
-        exact = mendable < _EXACT_DISTANCE and turnable < _EXACT_TURN and speed < _STILL
-        self._mending = self._mending if exact else overtime
-        if overtime - self._mending > _DWELL or overtime > _SETTLING:
+        exact = correctable < _EXACT_DISTANCE and turnable < _EXACT_TURN and speed < _STILL
+        self._fixing = self._fixing if exact else overtime
+        if overtime - self._fixing > _DWELL or overtime > _SETTLING:
             distance, angle = tolerance(moment.settings)
             if abs(off) < distance and turn < angle:
                 return None
-            if overtime > _LONGEST_WAIT or (mendable < distance / 2 and turnable < angle / 2):
+            if overtime > _LONGEST_WAIT or (correctable < distance / 2 and turnable < angle / 2):
                 raise SkillError(
                     f"It ended {100 * abs(off):.0f} cm and {math.degrees(turn):.0f}° from its goal."
                 )
-        # Asked for what its wheels cannot mend, the MPC would give up the heading for it.
+        # Asked for what its wheels cannot fix, the MPC would give up the heading for it.
         shift = 1j * aside * ahead
         return _Standing(end + np.array([shift.real, shift.imag, 0.0]))
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferro_learn_ros.control.barriers import Boundaries
+from ferro_learn_ros.control.geofence import Geofence
 from ferro_learn_ros.control.references import Reference, Steady, Target
-from ferro_learn_ros.control.safety import MARGIN
-from ferro_learn_ros.control.servo import WheelServo
+from ferro_learn_ros.control.safety_filter import MARGIN
+from ferro_learn_ros.control.wheel_servo import WheelServo
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill, Twist
 from ferro_learn_ros.core.names import Regime
@@ -226,6 +226,6 @@ class Escape(Run):
         safety, distances = self._moment.settings.safety, np.linspace(0, end, 100)
         if not safety.bounded:
             return end
-        room = Boundaries(safety).along(self._line.at(distances)[:, :2]).min(axis=1)
+        room = Geofence(safety).along(self._line.at(distances)[:, :2]).min(axis=1)
         clear = np.logical_and.accumulate(room >= min(room[0], 2 * MARGIN))
         return float(distances[clear][-1])

@@ -16,7 +16,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.files import whole
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.learned import Part
-from ferro_learn_ros.store.aids import Aids
+from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.store.bundle import Record
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, own_bundle
@@ -133,10 +133,10 @@ def load_base(settings: Settings) -> Base:
     return bundle.driven(robot, interface) if bundle else base_of(robot, interface)
 
 
-def load_aids(settings: Settings) -> Aids:
+def load_auxiliary_models(settings: Settings) -> AuxiliaryModels:
     """Return what that bundle holds beside the robot's dynamics."""
     if not (bundle := own_model(settings)):
-        return Aids()
+        return AuxiliaryModels()
     suits = bundle.suits(settings.command.interface)
     return bundle.aids if suits else replace(bundle.aids, gains=None)
 

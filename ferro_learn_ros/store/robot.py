@@ -19,7 +19,7 @@ from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.model.residual import Residual
 from ferro_learn_ros.model.system import System
-from ferro_learn_ros.store.aids import Aids, network_graph, read_network
+from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels, network_graph, read_network
 from ferro_learn_ros.store.bundle import Bundle, Manifest, Record
 from ferro_learn_ros.templates.bases import Base, base_of
 from ferro_learn_ros.templates.vehicle import AXES, SIDES
@@ -97,9 +97,9 @@ class RobotBundle(Bundle[RobotManifest]):
         return "residual" in self.parts and self.parts["residual"].learner in _NETWORKS
 
     @cached_property
-    def aids(self) -> Aids:
+    def aids(self) -> AuxiliaryModels:
         """What the other learners made."""
-        return Aids.of(self.parts)
+        return AuxiliaryModels.of(self.parts)
 
     @property
     def physics_alone(self) -> Mapping[str, float]:

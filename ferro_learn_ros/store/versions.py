@@ -29,8 +29,8 @@ from ferro_learn_ros.store.folder import (
     version_of,
     write_model,
 )
-from ferro_learn_ros.store.history import History, folder_name, robot_in
 from ferro_learn_ros.store.machine import MachineBundle
+from ferro_learn_ros.store.promotion_history import History, folder_name, robot_in
 from ferro_learn_ros.store.robot import RobotBundle
 
 FORMAT = 1

@@ -93,7 +93,7 @@ class Differential:
         return twist
 
     def obey(self, command: ca.SX, motor: Callable[[ca.SX], ca.SX], p: Symbols) -> ca.SX:
-        """Return the twist, as drawn, if `motor` maps each tread speed asked to the one given."""
+        """Return the nominal twist, if `motor` maps each tread speed asked to the one given."""
         drawn, directions = {**p, "wheel_separation": p["track"]}, self.directions
         spread = ca.horzcat(*(self.treads(each, drawn) for each in ca.horzsplit(directions)))
         treads = motor(spread @ directions.T @ command)
@@ -176,7 +176,7 @@ class Ackermann(Differential):
         return ca.vertcat(twist[0], ca.atan(p["wheelbase"] * curvature))
 
     def obey(self, command: ca.SX, motor: Callable[[ca.SX], ca.SX], p: Symbols) -> ca.SX:
-        """Return the twist, as drawn, if `motor` maps the speed asked to the one given."""
+        """Return the nominal twist, if `motor` maps the speed asked to the one given."""
         return motor(command[0]) * ca.vertcat(1, 0, ca.tan(command[1]) / p["wheelbase"])
 
 

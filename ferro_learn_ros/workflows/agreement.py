@@ -95,7 +95,7 @@ def side_speeds(survey: Survey, settings: Settings) -> tuple[Array, Array]:
 
 
 def yaw_rates(survey: Survey, settings: Settings) -> tuple[Array, Array]:
-    """Return the yaw rate while moving, by the wheels as drawn and by the gyro."""
+    """Return the yaw rate while moving, by the nominal wheels and by the gyro."""
     left, right = side_speeds(survey, settings)
     gyro = survey.imu(settings)[0][survey.moving, 2]
     return (right - left) / settings.robot.wheel_separation, gyro

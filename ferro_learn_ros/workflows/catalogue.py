@@ -10,8 +10,8 @@ from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.robot_file import flatten, spell
-from ferro_learn_ros.store.history import Event
 from ferro_learn_ros.store.machine import MachineBundle
+from ferro_learn_ros.store.promotion_history import Event
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.store.versions import Store
 from ferro_learn_ros.workflows import wording

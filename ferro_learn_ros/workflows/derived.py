@@ -7,10 +7,10 @@ from dataclasses import asdict, replace
 import casadi as ca
 import numpy as np
 
+from ferro_learn_ros.calibrate.calibrator import IDENTIFIED_SHARE
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.messages import Estimate
-from ferro_learn_ros.estimate.calibrator import IDENTIFIED_SHARE
-from ferro_learn_ros.learn.outcome import Outcome
+from ferro_learn_ros.learn.result import Outcome
 from ferro_learn_ros.model.machine import Machine, namespace
 from ferro_learn_ros.workflows.wording import estimate_text
 

@@ -13,7 +13,8 @@ import numpy as np
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.learn.forecast import (
+from ferro_learn_ros.learn.result import Progress
+from ferro_learn_ros.learn.rollout_error import (
     MODEL,
     PHYSICS,
     UNCHANGED,
@@ -22,7 +23,6 @@ from ferro_learn_ros.learn.forecast import (
     forecast,
     sample_interval,
 )
-from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.learn.tracks import TooLittleDataError
 from ferro_learn_ros.logs.fingerprint import Content, contents_of_runs
 from ferro_learn_ros.logs.runs import Run

@@ -9,24 +9,30 @@ from typing import Any
 
 import numpy as np
 
+from ferro_learn_ros.calibrate.prediction_error import (
+    Forecast,
+    integration,
+    model_vector,
+    moves,
+    seconds,
+)
+from ferro_learn_ros.calibrate.residual_targets import meter_of
+from ferro_learn_ros.calibrate.samples import Stretch
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.errors import listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.robot_file import flatten, settings_from
-from ferro_learn_ros.estimate.forecast import Forecast, integration, model_vector, moves, seconds
-from ferro_learn_ros.estimate.meters import meter_of
-from ferro_learn_ros.estimate.samples import Stretch
-from ferro_learn_ros.estimate.surroundings import FAMILIAR, Autoencoder, Familiarity, Terrains
-from ferro_learn_ros.learn.forecast import MODEL, PHYSICS, UNCHANGED
-from ferro_learn_ros.learn.outcome import Progress
-from ferro_learn_ros.learn.robot.lesson import Felt
+from ferro_learn_ros.estimate.terrain.classifier import FAMILIAR, Autoencoder, Familiarity, Terrains
+from ferro_learn_ros.learn.result import Progress
+from ferro_learn_ros.learn.robot.dataset import Felt
 from ferro_learn_ros.learn.robot.terrain import (
     confusion,
     confusion_section,
     terrain_of,
     worth_replaying,
 )
+from ferro_learn_ros.learn.rollout_error import MODEL, PHYSICS, UNCHANGED
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.fingerprint import content_of_log
 from ferro_learn_ros.logs.folders import logs_below

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ferro_learn_ros.calibrate.samples import Stretch
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.findings import Finding
@@ -16,9 +17,7 @@ from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.names import FINE_TUNE, RESIDUALS
 from ferro_learn_ros.core.robot_file import changed, flatten
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.estimate.samples import Stretch
-from ferro_learn_ros.learn.outcome import Progress
-from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check, with_response
+from ferro_learn_ros.learn.result import Progress
 from ferro_learn_ros.learn.robot import (
     autoencoder,
     calibrator,
@@ -28,8 +27,9 @@ from ferro_learn_ros.learn.robot import (
     residual,
     terrain,
 )
+from ferro_learn_ros.learn.robot.dataset import Felt, Lesson, Material, bounded
 from ferro_learn_ros.learn.robot.hits import Hit, hit_sections, restitution
-from ferro_learn_ros.learn.robot.lesson import Felt, Lesson, Material, bounded
+from ferro_learn_ros.learn.robot.physics_fit import Physics, calibrate, cross_check, with_response
 from ferro_learn_ros.learn.training import DivergedError
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.fingerprint import content_of_log

@@ -15,7 +15,7 @@ from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.plugins import module_in
 from ferro_learn_ros.core.system_file import SystemFile
 from ferro_learn_ros.learn.first_estimate import first_estimate
-from ferro_learn_ros.learn.outcome import Job, Outcome
+from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.logs.fingerprint import contents_of_runs
 from ferro_learn_ros.logs.runs import Run, read_runs
 from ferro_learn_ros.model.contact.machine import ContactMachine

@@ -14,7 +14,7 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.learn.outcome import Progress
+from ferro_learn_ros.learn.result import Progress
 from ferro_learn_ros.logs import reading
 from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.store.versions import Store

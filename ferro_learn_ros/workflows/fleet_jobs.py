@@ -22,11 +22,11 @@ from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.estimate.stints import RESISTANCE, Tally
-from ferro_learn_ros.learn.outcome import Job
+from ferro_learn_ros.deploy.driving_segments import RESISTANCE, Tally
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.store.folder import save_model
-from ferro_learn_ros.store.history import folder_name
+from ferro_learn_ros.store.promotion_history import folder_name
 from ferro_learn_ros.store.versions import Store, with_promoted
 from ferro_learn_ros.workflows import promotion
 from ferro_learn_ros.workflows.cluster import Cluster

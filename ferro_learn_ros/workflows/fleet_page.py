@@ -8,7 +8,7 @@ import numpy as np
 
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.estimate.stints import IMBALANCE
+from ferro_learn_ros.deploy.driving_segments import IMBALANCE
 from ferro_learn_ros.workflows.catalogue import deployment_cells, text
 from ferro_learn_ros.workflows.fleet import Fleet, Robot
 from ferro_learn_ros.workflows.standing import LEAST_CLASS, Flag

@@ -13,15 +13,15 @@ import numpy as np
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.learn.outcome import Progress
+from ferro_learn_ros.learn.result import Progress
 from ferro_learn_ros.logs.fingerprint import Content
 from ferro_learn_ros.runtime.controllers import check_policy
 from ferro_learn_ros.store.folder import load_model, own_model, version_of
 from ferro_learn_ros.store.machine import MachineBundle
 from ferro_learn_ros.store.robot import ForeignError, RobotBundle, own_bundle
 from ferro_learn_ros.store.versions import Store
-from ferro_learn_ros.workflows.contest import Contest, RobotGround, SystemGround
 from ferro_learn_ros.workflows.evaluate import seen_by
+from ferro_learn_ros.workflows.model_comparison import Contest, RobotGround, SystemGround
 
 Model = RobotBundle | MachineBundle
 

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from ferro_learn_ros.calibrate.calibrator import IDENTIFIED_SHARE
+from ferro_learn_ros.calibrate.machine.online_estimator import NEEDS_HELP, OnlineEstimator, Tick
+from ferro_learn_ros.calibrate.machine.parameter_network import Reader
+from ferro_learn_ros.calibrate.machine.signal_ranges import Envelope, envelope_of
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.estimate.calibrator import IDENTIFIED_SHARE
-from ferro_learn_ros.estimate.envelope import Envelope, envelope_of
-from ferro_learn_ros.estimate.online import NEEDS_HELP, OnlineEstimator, Tick
-from ferro_learn_ros.estimate.reader import Reader
-from ferro_learn_ros.learn.outcome import Progress
 from ferro_learn_ros.learn.pretraining import pretrain
+from ferro_learn_ros.learn.result import Progress
 from ferro_learn_ros.logs.runs import Run, read_runs
 from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.machine import Machine

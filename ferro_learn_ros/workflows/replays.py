@@ -7,21 +7,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from ferro_learn_ros.calibrate.samples import Stretch
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate, Imu, Joints
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import RobotSettings, Settings
-from ferro_learn_ros.estimate import texture
-from ferro_learn_ros.estimate.samples import Stretch
-from ferro_learn_ros.learn.outcome import Progress
-from ferro_learn_ros.learn.robot.lesson import Felt
-from ferro_learn_ros.learn.smoothing import SmoothedStretches
+from ferro_learn_ros.estimate.terrain import vibration_spectrum
+from ferro_learn_ros.learn.result import Progress
+from ferro_learn_ros.learn.robot.dataset import Felt
+from ferro_learn_ros.learn.robot.smoothed_segments import SmoothedStretches
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK
 from ferro_learn_ros.runtime import Decision, Loop
 from ferro_learn_ros.runtime.adapter import Adapter
-from ferro_learn_ros.runtime.feeler import Feeler
 from ferro_learn_ros.runtime.intake import Intake
+from ferro_learn_ros.runtime.terrain_features import TerrainFeatures
 from ferro_learn_ros.templates.vehicle import Vehicle
 from ferro_learn_ros.workflows.diagnosis import Diagnosis
 from ferro_learn_ros.workflows.hits import HitFinder
@@ -110,7 +110,7 @@ class Replays:
 
 def feel(log: Log, settings: Settings) -> Felt:
     """Return the textures that the loop would make of a log, in a tenth of a replay's time."""
-    intake, feeler = Intake(settings), Feeler(settings.robot.wheel_radius)
+    intake, feeler = Intake(settings), TerrainFeatures(settings.robot.wheel_radius)
     times, rows, latest = [], [], -math.inf
     for arrival, message in log:
         if arrival < latest - JUMP_BACK:
@@ -123,4 +123,4 @@ def feel(log: Log, settings: Settings) -> Felt:
             if not math.isnan((row := feeler.take())[0]):
                 times.append(feeler.time)
                 rows.append(row)
-    return Felt(log, np.array(times), np.reshape(rows, (-1, texture.WIDTH)))
+    return Felt(log, np.array(times), np.reshape(rows, (-1, vibration_spectrum.WIDTH)))

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.estimate.wear import trend
+from ferro_learn_ros.deploy.wear_detector import trend
 
 OF_THE_DAY = ("friction", "rolling_resistance", "restitution", "gyro_bias")
 """A robot's parameters that belong to the ground, or to one start of its IMU."""

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ferro_learn_ros.calibrate.initial_guess.class_models import FARTHEST, FOLDER, KINDS, Evidence
 from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.estimate.classes import FARTHEST, FOLDER, KINDS, Evidence
 from ferro_learn_ros.learn.classes import mechanisms, wheeled
 from ferro_learn_ros.learn.pretraining import train
 from ferro_learn_ros.model.network import Network, forward

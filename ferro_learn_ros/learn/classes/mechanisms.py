@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import Balance, Balanced
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.system_file import SystemFile, system_file_from
-from ferro_learn_ros.estimate.balance import Balance, Balanced
 from ferro_learn_ros.learn.first_estimate import MotionReader
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.random import Generator
 from scipy.signal import lfilter
 
+from ferro_learn_ros.calibrate.calibrator import SEGMENT_TIME
+from ferro_learn_ros.calibrate.initial_guess.warm_start import balance_of, points_of
+from ferro_learn_ros.calibrate.samples import POINTS
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import RobotSettings
-from ferro_learn_ros.estimate.calibrator import SEGMENT_TIME
-from ferro_learn_ros.estimate.samples import POINTS
-from ferro_learn_ros.estimate.warm_start import balance_of, points_of
 from ferro_learn_ros.learn.classes.mechanisms import Trial, between
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.machines._examples import tones

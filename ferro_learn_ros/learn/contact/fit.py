@@ -14,9 +14,9 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.contact.data import ROUNDS, Data
+from ferro_learn_ros.learn.contact.diagnostics import judged
 from ferro_learn_ros.learn.contact.matching import Matching
-from ferro_learn_ros.learn.contact.verdict import judged
-from ferro_learn_ros.learn.outcome import Job, Outcome
+from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.learn.training import DivergedError, minimise
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.contact.batch import Steps

@@ -19,16 +19,16 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.contact.data import Data
+from ferro_learn_ros.learn.contact.diagnostics import judged
 from ferro_learn_ros.learn.contact.matching import Matching
-from ferro_learn_ros.learn.contact.verdict import judged
-from ferro_learn_ros.learn.forecast import MODEL, UNCHANGED, column_spread, forecast
+from ferro_learn_ros.learn.dataset import Lesson
 from ferro_learn_ros.learn.learners._mechanism import Options, Trainee, train_mechanism
-from ferro_learn_ros.learn.lesson import Lesson
-from ferro_learn_ros.learn.outcome import Job, Outcome
+from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.learn.rollout_error import MODEL, UNCHANGED, column_spread, forecast
 from ferro_learn_ros.learn.shooting.samples import MAD_TO_STD
-from ferro_learn_ros.learn.study import hold_out
 from ferro_learn_ros.learn.tracks import TooLittleDataError, motion_of
 from ferro_learn_ros.learn.training import minimise
+from ferro_learn_ros.learn.validation import hold_out
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.contact.batch import Steps

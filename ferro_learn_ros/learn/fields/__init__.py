@@ -10,13 +10,13 @@ import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.learn.fields.course import MOST_WINDOWS, Course, FieldTask
+from ferro_learn_ros.learn.fields.diagnostics import judge
 from ferro_learn_ros.learn.fields.equations import build_field
 from ferro_learn_ros.learn.fields.operator import Operator
 from ferro_learn_ros.learn.fields.samples import read_records
-from ferro_learn_ros.learn.fields.verdict import judge
-from ferro_learn_ros.learn.outcome import Job, Outcome
+from ferro_learn_ros.learn.fields.training import MOST_WINDOWS, Course, FieldTask
 from ferro_learn_ros.learn.pinn.search import choose
+from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.templates.machines import template
 
 

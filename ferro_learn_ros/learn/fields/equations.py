@@ -167,7 +167,7 @@ class _Calculus:
                 if not set(axes) <= set(self.axes):
                     raise InputError(
                         f"{key}: {name[:80]} is no derivative, for the axes are "
-                        f"{listing(self.axes)}. Mend it, or add the axis to coordinates."
+                        f"{listing(self.axes)}. Fix it, or add the axis to coordinates."
                     )
                 names[name] = names[base]
                 for axis in axes:
@@ -241,12 +241,10 @@ def _check_posed(
     conditions: Mapping[tuple[str, str], Sequence[ca.SX]],
 ) -> None:
     if len(laws) != len(file.states):
-        mend = (
-            "Add the missing ones" if len(laws) < len(file.states) else "Remove those that follow"
-        )
+        fix = "Add the missing ones" if len(laws) < len(file.states) else "Remove those that follow"
         raise InputError(
             f"equations and constraints: there are {len(laws)} for the {len(file.states)} states "
-            f"{listing(file.states)}. {mend}: a field needs one for each state."
+            f"{listing(file.states)}. {fix}: a field needs one for each state."
         )
     for axis in calculus.space:
         # Pair each law with a state. The best pairing's orders sum to the constants of integration.

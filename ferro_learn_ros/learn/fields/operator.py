@@ -12,8 +12,8 @@ import numpy as np
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.fields.course import Course
 from ferro_learn_ros.learn.fields.equations import Field
+from ferro_learn_ros.learn.fields.training import Course
 from ferro_learn_ros.learn.pinn.terms import Term
 from ferro_learn_ros.learn.pinn.training import spread
 

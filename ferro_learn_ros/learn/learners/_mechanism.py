@@ -9,8 +9,8 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import Section
+from ferro_learn_ros.learn.dataset import Lesson
 from ferro_learn_ros.learn.learners._residual import Layers, check_size
-from ferro_learn_ros.learn.lesson import Lesson
 from ferro_learn_ros.learn.sparsity import matters, without
 from ferro_learn_ros.learn.training import Trained
 from ferro_learn_ros.model.approximators import Scales, TanhNetwork, magnitude

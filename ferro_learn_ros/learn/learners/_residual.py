@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.learn.lesson import Lesson
+from ferro_learn_ros.learn.dataset import Lesson
 from ferro_learn_ros.model.approximators import Approximator, Scales
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.learned import Part

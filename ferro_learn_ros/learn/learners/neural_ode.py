@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ferro_learn_ros.learn.dataset import Learned, Lesson
 from ferro_learn_ros.learn.learners._residual import NetworkOptions, Residual
-from ferro_learn_ros.learn.lesson import Learned, Lesson
-from ferro_learn_ros.learn.outcome import Job, Outcome
-from ferro_learn_ros.learn.study import study
+from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.learn.validation import study
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.approximators import TanhNetwork
 from ferro_learn_ros.model.machine import Machine

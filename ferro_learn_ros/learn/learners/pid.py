@@ -13,11 +13,11 @@ from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.gain_tuning import tune
 from ferro_learn_ros.learn.identify import identify
 from ferro_learn_ros.learn.learners import neural_ode
-from ferro_learn_ros.learn.outcome import Job, Outcome
+from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.learn.tracks import Motion, motion_of
-from ferro_learn_ros.learn.tuning import tune
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.learned import Part, attach
 from ferro_learn_ros.model.machine import Machine

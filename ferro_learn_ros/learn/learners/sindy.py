@@ -10,10 +10,10 @@ from pydantic import Field
 
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.learn.dataset import Learned, Lesson
 from ferro_learn_ros.learn.learners._residual import MOST_WEIGHTS, Residual
-from ferro_learn_ros.learn.lesson import Learned, Lesson
-from ferro_learn_ros.learn.outcome import Job, Outcome
-from ferro_learn_ros.learn.study import study
+from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.learn.validation import study
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.approximators import Polynomial, Term, monomials
 from ferro_learn_ros.model.expression import NAME

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferro_learn_ros.learn.outcome import Job, Solution
 from ferro_learn_ros.learn.pinn.search import choose
 from ferro_learn_ros.learn.pinn.trajectory import Trajectories
+from ferro_learn_ros.learn.result import Job, Solution
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 

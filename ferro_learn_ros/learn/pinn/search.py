@@ -19,9 +19,9 @@ from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.learn.outcome import Job
 from ferro_learn_ros.learn.pinn.architecture import Activation, Architecture, LossForm
 from ferro_learn_ros.learn.pinn.training import OutOfTimeError, spread
+from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.model.codegen import cache_folder
 
 _HASTE = 0.005

@@ -16,12 +16,12 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.outcome import Progress, Solution
 from ferro_learn_ros.learn.pinn.architecture import Architecture
 from ferro_learn_ros.learn.pinn.layout import cuts, first_windows, windows_between
 from ferro_learn_ros.learn.pinn.network import Network
 from ferro_learn_ros.learn.pinn.terms import Law, Term
 from ferro_learn_ros.learn.pinn.training import Training, is_steady, spread
+from ferro_learn_ros.learn.result import Progress, Solution
 from ferro_learn_ros.learn.shooting.problem import Problem
 from ferro_learn_ros.learn.shooting.samples import Samples, wrap
 from ferro_learn_ros.learn.shooting.start import first_fit

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from ferro_learn_ros.core.charts import Chart, Section, Series
-from ferro_learn_ros.estimate.surroundings import Autoencoder
-from ferro_learn_ros.estimate.texture import LEVELS
-from ferro_learn_ros.learn.robot.lesson import Lesson, Material
+from ferro_learn_ros.estimate.terrain.classifier import Autoencoder
+from ferro_learn_ros.estimate.terrain.vibration_spectrum import LEVELS
+from ferro_learn_ros.learn.robot.dataset import Lesson, Material
 from ferro_learn_ros.model.approximators import Scales, TanhNetwork
-from ferro_learn_ros.store.aids import Aids
+from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 
 _HIDDEN, _DECAY = (16, 4, 16), 3e-4
 """Four numbers hold the motion and how much it shakes, and not what sets other ground apart."""
@@ -68,4 +68,4 @@ def train(material: Material) -> Lesson:
         [Chart("Reconstruction error", "Texture, in the order of the logs", series)],
     )
     score = {"error": float(np.median(errors[held])), "limit": coder.limit, "count": held.sum()}
-    return Lesson(Aids(autoencoder=coder).parts(), (), {"autoencoder": score}, [section])
+    return Lesson(AuxiliaryModels(autoencoder=coder).parts(), (), {"autoencoder": score}, [section])

@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
+from ferro_learn_ros.calibrate.calibrator import CORRELATED_SEGMENTS, SEGMENT_TIME, TAIL, Segment
+from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
+from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
+from ferro_learn_ros.calibrate.residual_targets import meter_of
+from ferro_learn_ros.calibrate.samples import Stretch
+from ferro_learn_ros.calibrate.weighting import TRAITS, WIDEST, traits, weighed
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import AdaptSettings
-from ferro_learn_ros.estimate.calibrator import CORRELATED_SEGMENTS, SEGMENT_TIME, TAIL, Segment
-from ferro_learn_ros.estimate.dynamics import DynamicCalibration
-from ferro_learn_ros.estimate.kinematics import KinematicCalibration
-from ferro_learn_ros.estimate.meters import meter_of
-from ferro_learn_ros.estimate.samples import Stretch
-from ferro_learn_ros.estimate.weighting import TRAITS, WIDEST, traits, weighed
-from ferro_learn_ros.learn.robot.lesson import Lesson, Material
+from ferro_learn_ros.learn.robot.dataset import Lesson, Material
 from ferro_learn_ros.learn.training import DivergedError
 from ferro_learn_ros.model.batch import Batch
-from ferro_learn_ros.store.aids import Aids
+from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.templates.vehicle import Vehicle
 
 _Calibration = KinematicCalibration | DynamicCalibration
@@ -78,7 +78,7 @@ def train(material: Material) -> Lesson:
         "are kept. The defaults suit this robot, or the log is too uniform."
     )
     findings = [] if kept else [Finding("weights_no_better", "error", message)]
-    return Lesson(Aids(weights=kept).parts(), findings, scores, [_section(scores, kept)])
+    return Lesson(AuxiliaryModels(weights=kept).parts(), findings, scores, [_section(scores, kept)])
 
 
 def _as_calibrated(material: Material) -> list[Stretch]:

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from ferro_learn_ros.calibrate.residual_targets import meter_of
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.estimate.meters import meter_of
-from ferro_learn_ros.learn.robot.lesson import Lesson, Material, bounded
+from ferro_learn_ros.learn.robot.dataset import Lesson, Material, bounded
 from ferro_learn_ros.learn.robot.residual import JointFit, Split
 from ferro_learn_ros.model.approximators import Scales, TanhNetwork, magnitude
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.network import Network, forward
-from ferro_learn_ros.store.aids import read_network
+from ferro_learn_ros.store.auxiliary_models import read_network
 from ferro_learn_ros.store.robot import RobotBundle, read_residual
 from ferro_learn_ros.templates.bases import base_of
 

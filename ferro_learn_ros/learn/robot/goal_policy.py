@@ -13,11 +13,11 @@ from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.learn.robot.chances import draw_models, draw_starts, sensor_noise
-from ferro_learn_ros.learn.robot.lesson import Lesson, Material
-from ferro_learn_ros.learn.robot.practice import practise
+from ferro_learn_ros.learn.robot.dataset import Lesson, Material
+from ferro_learn_ros.learn.robot.domain_randomization import draw_models, draw_starts, sensor_noise
+from ferro_learn_ros.learn.robot.policy_training import practise
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.store.aids import Aids
+from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.templates.vehicle import POSE, Vehicle
 
 _GOALS, _SHOWN = 100, 3
@@ -93,7 +93,7 @@ def train(material: Material) -> Lesson:
     }
     scores, sections = {"goal_policy": score}, [_section(score, attempts, costs)]
     if score["reached"] >= _LEAST_SHARE:
-        return Lesson(Aids(policy=policy).parts(), (), scores, sections)
+        return Lesson(AuxiliaryModels(policy=policy).parts(), (), scores, sections)
     message = (
         f"The policy reached {score['reached']:.0%} of the held-out goals, and needs "
         f"{_LEAST_SHARE:.0%}, so it is not kept. Check that robot.max_torque can turn the robot on "

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 import casadi as ca
 import numpy as np
 
+from ferro_learn_ros.calibrate.prediction_error import integration
+from ferro_learn_ros.calibrate.residual_targets import Meter
+from ferro_learn_ros.calibrate.samples import POINTS, Stretch
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.estimate.forecast import integration
-from ferro_learn_ros.estimate.meters import Meter
-from ferro_learn_ros.estimate.samples import POINTS, Stretch
 from ferro_learn_ros.learn.sparsity import minimise_sparsely
 from ferro_learn_ros.learn.training import Linearised, error_weights, minimise
 from ferro_learn_ros.model.approximators import Approximator, Polynomial

@@ -10,15 +10,15 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
+from ferro_learn_ros.calibrate.prediction_error import integration, model_vector
 from ferro_learn_ros.control.pid import WIDEST_TUNING, Gains, control_law, law_limits
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.estimate.forecast import integration, model_vector
-from ferro_learn_ros.learn.robot.lesson import Lesson, Material
-from ferro_learn_ros.learn.tuning import tune
-from ferro_learn_ros.store.aids import Aids
+from ferro_learn_ros.learn.gain_tuning import tune
+from ferro_learn_ros.learn.robot.dataset import Lesson, Material
+from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE, WHEELS
 
@@ -104,7 +104,7 @@ def train(material: Material) -> Lesson:
     ]
     clearly = np.linalg.norm(after) < (1 - _LEAST_GAIN) * np.linalg.norm(before)
     if clearly and (after < (1 + _MOST_LOSS) * before).all():
-        return Lesson(Aids(gains=Gains(*tuned.tolist())).parts(), (), scores, sections)
+        return Lesson(AuxiliaryModels(gains=Gains(*tuned.tolist())).parts(), (), scores, sections)
     message = "On a held-out drive the tuned gains did not clearly beat the defaults, which stay."
     return Lesson({}, [Finding("gains_no_better", "error", message)], scores, sections)
 

@@ -11,17 +11,17 @@ from pathlib import Path
 
 import numpy as np
 
+from ferro_learn_ros.calibrate.prediction_error import Forecast, distance, model_vector, seconds
+from ferro_learn_ros.calibrate.residual_targets import Meter, meter_of
+from ferro_learn_ros.calibrate.samples import POINTS, Stretch
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, PredictionError
-from ferro_learn_ros.estimate.forecast import Forecast, distance, model_vector, seconds
-from ferro_learn_ros.estimate.meters import Meter, meter_of
-from ferro_learn_ros.estimate.samples import POINTS, Stretch
-from ferro_learn_ros.learn.physics import Physics, calibrate, cross_check
-from ferro_learn_ros.learn.robot.lesson import Lesson, Material, bounded
+from ferro_learn_ros.learn.robot.dataset import Lesson, Material, bounded
 from ferro_learn_ros.learn.robot.matching import match
-from ferro_learn_ros.learn.robot.shapes import Examples, equations, first_shape, regress
+from ferro_learn_ros.learn.robot.physics_fit import Physics, calibrate, cross_check
+from ferro_learn_ros.learn.robot.residual_models import Examples, equations, first_shape, regress
 from ferro_learn_ros.learn.training import DivergedError
 from ferro_learn_ros.model.approximators import Approximator, Polynomial, TanhNetwork
 from ferro_learn_ros.model.batch import Batch
@@ -302,10 +302,10 @@ def _obstacle(base: Base, stretches: Sequence[Stretch], usable: int) -> Lesson |
     """Return why no residual can be trained, if so."""
     needed = "the wheels' torques" if base.takes_torque else "the velocity commands"
     if stretches and not any(np.nan_to_num(each.inputs).any() for each in stretches):
-        mend = "the joints' effort, or command.topic" if base.takes_torque else "command.topic"
+        fix = "the joints' effort, or command.topic" if base.takes_torque else "command.topic"
         return Lesson.refused(
             "no_torque" if base.takes_torque else "no_commands",
-            f"A residual needs {needed}, and there are none, so it was not fitted. Record {mend}.",
+            f"A residual needs {needed}, and there are none, so it was not fitted. Record {fix}.",
         )
     if usable < _LEAST_SECONDS:
         return Lesson.refused(

@@ -14,14 +14,14 @@ from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.estimate.surroundings import REMEMBERED, Recogniser, Terrains
-from ferro_learn_ros.estimate.texture import TURN
-from ferro_learn_ros.learn.physics import calibrate, with_response
-from ferro_learn_ros.learn.robot.lesson import Felt, Lesson, Material
+from ferro_learn_ros.estimate.terrain.classifier import REMEMBERED, Recogniser, Terrains
+from ferro_learn_ros.estimate.terrain.vibration_spectrum import TURN
+from ferro_learn_ros.learn.robot.dataset import Felt, Lesson, Material
+from ferro_learn_ros.learn.robot.physics_fit import calibrate, with_response
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.model.approximators import Scales, TanhNetwork
 from ferro_learn_ros.model.network import Network
-from ferro_learn_ros.store.aids import Aids
+from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.templates.bases import base_of
 
 REPLAYED = 60.0
@@ -89,7 +89,9 @@ def train(material: Material) -> Lesson:
             "it is not kept. The grounds must shake the IMU differently, at like speeds."
         )
         return Lesson({}, [Finding("terrain_no_better", "error", message)], scores, sections)
-    return Lesson(Aids(terrains=replace(terrains, found=found)).parts(), (), scores, sections)
+    return Lesson(
+        AuxiliaryModels(terrains=replace(terrains, found=found)).parts(), (), scores, sections
+    )
 
 
 def learn(

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.judging.box import bounded_step
+from ferro_learn_ros.learn.inference.box import bounded_step
 from ferro_learn_ros.learn.shooting.problem import Errors, Fit, Problem
 from ferro_learn_ros.learn.shooting.samples import MAD_TO_STD, Indices
 from ferro_learn_ros.learn.shooting.smoother import Smoother
@@ -54,7 +54,7 @@ def descend(at: Smoother, steps: int, tolerance: float) -> tuple[Smoother, float
 
 def promised(at: Smoother, radius: float = math.inf) -> tuple[Array, float]:
     """Return the values' best move in the unit box, and the fall in cost that it should give."""
-    fit, box, rows = at.fit, at.problem.box(at.fit), at.mended[1]
+    fit, box, rows = at.fit, at.problem.box(at.fit), at.fixed[1]
     move, free = np.zeros(len(fit.free)), fit.free
     if not free.any():
         return move, 0.0
@@ -70,7 +70,7 @@ def promised(at: Smoother, radius: float = math.inf) -> tuple[Array, float]:
 def step(at: Smoother, tolerance: float) -> tuple[Smoother, float]:
     """Make one step, if one lowers the cost. Also return the fall that a full step promised."""
     problem, fit, box = at.problem, at.fit, at.problem.box(at.fit)
-    (change, rows), (move, by_values) = at.mended, promised(at)
+    (change, rows), (move, by_values) = at.fixed, promised(at)
     by_states = np.sum((at.errors.misses * at.weights) ** 2) - np.sum(rows**2)
     by_states += np.sum((at.errors.defects / at.leeway) ** 2)
     promise = float(by_states / (1 + _PER_ROW * fit.used.sum()) + by_values)
@@ -112,7 +112,7 @@ def _level(at: Smoother, rows: Indices, column: int) -> tuple[float, float]:
     if not len(rows):
         return 0.0, 0.0
     fit = at.fit
-    misses = at.mended[1][rows, column] / at.weights[rows, column]
+    misses = at.fixed[1][rows, column] / at.weights[rows, column]
     assumed = np.broadcast_to(fit.noise * fit.loudness, fit.used.shape)[rows, column]
     tame = np.abs(misses) <= _WILD * np.maximum(MAD_TO_STD * np.median(np.abs(misses)), assumed)
     dof = at.redundancy[rows[tame], column].sum() - fit.free.sum() * len(rows) / fit.used.sum()
@@ -126,7 +126,7 @@ def drift_shown(at: Smoother) -> tuple[Array, Array]:
     """
     fit, measurements = at.fit, len(at.fit.noise)
     counted = fit.drift**2 * at.problem.samples.steps[:, None] > at.leeway**2 / 2
-    squares = np.sum(at.mended[1][:, measurements:] ** 2 * counted, axis=0)
+    squares = np.sum(at.fixed[1][:, measurements:] ** 2 * counted, axis=0)
     dof = np.sum(at.redundancy[:, measurements:] * counted, axis=0)
     return np.where(dof > 1e-6, squares / np.maximum(dof, 1e-6), 1.0), dof
 
@@ -139,7 +139,7 @@ def _corrected(at: Smoother, trial: Fit, enough: float) -> tuple[Fit, Errors, fl
     for _ in range(_CORRECTIONS):
         if cost < enough or math.isinf(cost):
             break
-        closer = replace(trial, states=trial.states + at.mend(errors)[0])
+        closer = replace(trial, states=trial.states + at.fix(errors)[0])
         left = problem.errors(closer)
         if (lower := problem.cost(closer, left, at.leeway)) >= cost:
             break

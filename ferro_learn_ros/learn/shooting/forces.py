@@ -62,7 +62,7 @@ def with_forces(settled: Settled) -> Settled | None:
 def forces_of(at: Smoother) -> Array:
     """Return what each state's rate had beyond its equation, in each interval."""
     steps = at.problem.samples.steps[:, None]
-    defects = at.mended[1][:, len(at.fit.noise) :] * at.leeway
+    defects = at.fixed[1][:, len(at.fit.noise) :] * at.leeway
     return np.asarray(defects / np.where(steps > 0, steps, np.inf))
 
 
@@ -91,7 +91,7 @@ def _adapted(at: Smoother, width: int, rounds: int, price: float = 1.0) -> Smoot
     """Scale each defect's slack by how large the defects around it are, against chance."""
     count, steps = len(at.fit.noise), at.problem.samples.steps
     for index in range(rounds):
-        found = _around(at.mended[1][:, count:] ** 2, width)
+        found = _around(at.fixed[1][:, count:] ** 2, width)
         chance = _around(at.redundancy[:, count:], width)
         slack = at.fit.slack * np.sqrt(np.clip(np.nan_to_num(found / chance / price), 0.1, 10.0))
         for position, velocity in at.problem.machine.velocities.items():

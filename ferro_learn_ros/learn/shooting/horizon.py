@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.judging.residuals import forgets_soon, is_white
+from ferro_learn_ros.learn.inference.residuals import forgets_soon, is_white
 from ferro_learn_ros.learn.shooting.descent import (
     descend,
     drift_shown,

@@ -8,8 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.judging.selection import needless
-from ferro_learn_ros.learn.judging.uncertainty import evidence_of
+from ferro_learn_ros.learn.inference.selection import needless
+from ferro_learn_ros.learn.inference.uncertainty import evidence_of
 from ferro_learn_ros.learn.shooting.descent import descend, drift_shown, linearise
 from ferro_learn_ros.learn.shooting.horizon import Settled, relax, settle
 from ferro_learn_ros.learn.shooting.problem import Fit
@@ -103,7 +103,7 @@ def _sums(at: Smoother, cuts: Indices) -> tuple[Array, Array]:
     scaled = at.by_values[1] * at.problem.box(fit).scale(fit.values)
     own = np.take_along_axis(scaled, fit.layout[:, None], axis=2)
     blocks = [each.reshape(-1, own.shape[2]) for each in np.split(own, cuts)[:-1]]
-    rows = [each.ravel() for each in np.split(at.mended[1], cuts)[:-1]]
+    rows = [each.ravel() for each in np.split(at.fixed[1], cuts)[:-1]]
     pulls = [row @ block for row, block in zip(rows, blocks, strict=True)]
     return np.cumsum([each.T @ each for each in blocks], axis=0), np.cumsum(pulls, axis=0)
 
@@ -173,7 +173,7 @@ def _best_place(at: Smoother, edge: int, low: int, high: int) -> tuple[int, int,
         places = np.unique(np.linspace(low, high, _PLACES).astype(int))
         sign = (rows >= places).astype(float) - (rows >= edge)
         moved = at.solve(misses[:, :, None] * sign, defects[:, :, None] * sign)[1]
-        found = np.nan_to_num(np.sum((at.mended[1][:, :, None] + moved) ** 2, axis=(0, 1)))
+        found = np.nan_to_num(np.sum((at.fixed[1][:, :, None] + moved) ** 2, axis=(0, 1)))
         costs.update(zip(places.tolist(), found, strict=True))
         best = int(np.argmin(found))
         if len(places) > high - low:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.judging.box import bounded_step
+from ferro_learn_ros.learn.inference.box import bounded_step
 from ferro_learn_ros.learn.shooting.horizon import period
 from ferro_learn_ros.learn.shooting.problem import OUTLIER
 from ferro_learn_ros.learn.shooting.samples import wrap
@@ -42,7 +42,7 @@ class Prediction:
 def is_disturbed(at: Smoother) -> bool:
     """Say whether the defects look like the random pushes that a loose fit assumes."""
     count = len(at.fit.noise)
-    found, chance = at.mended[1][:, count:], at.simulate(4)[1][:, count:]
+    found, chance = at.fixed[1][:, count:], at.simulate(4)[1][:, count:]
     material = at.redundancy[:, count:].sum(axis=0) > 3
     while len(found) >= 16:
         ratio = np.mean(found**2, axis=0) / np.mean(chance**2, axis=(0, 2))

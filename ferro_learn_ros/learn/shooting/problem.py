@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.judging.box import Box
+from ferro_learn_ros.learn.inference.box import Box
 from ferro_learn_ros.learn.shooting.flow import Batched, Flow
 from ferro_learn_ros.learn.shooting.samples import Indices, Mask, Samples, wrap
 from ferro_learn_ros.logs.runs import Run

@@ -8,11 +8,11 @@ import numpy as np
 
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.learn.judging.residuals import autocorrelation
-from ferro_learn_ros.learn.shooting.account import Account
+from ferro_learn_ros.learn.inference.residuals import autocorrelation
+from ferro_learn_ros.learn.shooting.diagnostics import regimes_of, stretches_of
 from ferro_learn_ros.learn.shooting.forces import forces_of
 from ferro_learn_ros.learn.shooting.horizon import horizon, residual_series
-from ferro_learn_ros.learn.shooting.verdict import regimes_of, stretches_of
+from ferro_learn_ros.learn.shooting.misfit_diagnosis import Account
 
 _MOST_CHARTS = 8
 """Of one kind."""

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.judging.residuals import is_white
+from ferro_learn_ros.learn.inference.residuals import is_white
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.judging.box import Box
-from ferro_learn_ros.learn.outcome import Progress
+from ferro_learn_ros.learn.inference.box import Box
+from ferro_learn_ros.learn.result import Progress
 from ferro_learn_ros.learn.shooting.descent import (
     descend,
     drift_shown,
@@ -131,7 +131,7 @@ def _scanned(at: Smoother) -> Iterator[Array]:
         for place in trials:
             trial = linearise(problem, replace(fit, values=box.values(place), free=others))
             move, fall = promised(trial)
-            costs.append(np.sum(trial.mended[1] ** 2) - fall)
+            costs.append(np.sum(trial.fixed[1] ** 2) - fall)
             place[:] += move
         yield from (box.values(trials[best]) for best in np.argsort(costs)[:2])
 

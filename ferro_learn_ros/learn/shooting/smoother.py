@@ -70,7 +70,7 @@ class Smoother:
         rows = [misses + self._seen @ change, multipliers * (self.leeway[:, :, None] / unit)]
         return change * unit, np.concatenate(rows, axis=1)
 
-    def mend(self, errors: Errors) -> tuple[Array, Array]:
+    def fix(self, errors: Errors) -> tuple[Array, Array]:
         """`solve`, for one set of errors."""
         change, rows = self.solve(
             (errors.misses * self.weights)[:, :, None], errors.defects[:, :, None]
@@ -78,9 +78,9 @@ class Smoother:
         return change[:, :, 0], rows[:, :, 0]
 
     @cached_property
-    def mended(self) -> tuple[Array, Array]:
-        """`mend`, for the fit's own errors."""
-        return self.mend(self.errors)
+    def fixed(self) -> tuple[Array, Array]:
+        """`fix`, for the fit's own errors."""
+        return self.fix(self.errors)
 
     @cached_property
     def by_values(self) -> tuple[Array, Array]:
@@ -93,14 +93,14 @@ class Smoother:
     @cached_property
     def gram(self) -> Array:
         """The information on the values, whatever the states."""
-        flat = self.by_values[1].reshape(self.mended[1].size, -1)
+        flat = self.by_values[1].reshape(self.fixed[1].size, -1)
         return flat.T @ flat
 
     @property
     def residuals(self) -> Array:
         """The rows at the best states, with NaN where there is none."""
         linked = np.broadcast_to(self.problem.samples.linked[:, None], self.leeway.shape)
-        return np.where(np.hstack([self.fit.used, linked]), self.mended[1], np.nan)
+        return np.where(np.hstack([self.fit.used, linked]), self.fixed[1], np.nan)
 
     def simulate(self, draws: int) -> tuple[Array, Array]:
         """`solve`, for errors as random as the weights assume. Each call draws the same."""

@@ -33,7 +33,7 @@ def find_quirks(survey: Survey, settings: Settings) -> tuple[Settings, list[Quir
         for quirk in rule(survey, settings):
             settings = changed(settings, quirk.changes)
             quirks.append(quirk)
-    # Two rules may each mend a part of one setting. The last line is the one to copy.
+    # Two rules may each fix a part of one setting. The last line is the one to copy.
     last = {tuple(quirk.changes) or quirk.code: quirk for quirk in quirks}
     return settings, [
         replace(each, changes=last[tuple(each.changes) or each.code].changes) for each in quirks

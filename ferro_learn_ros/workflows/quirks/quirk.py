@@ -12,7 +12,7 @@ from ferro_learn_ros.core.robot_file import spell
 
 @dataclass(frozen=True)
 class Quirk:
-    """What the data show, and the settings that state it. Without any, the user must mend it."""
+    """What the data show, and the settings that state it. Without any, the user must fix it."""
 
     code: str
     text: str

@@ -115,7 +115,7 @@ def motors(survey: Survey, settings: Settings) -> Iterator[Quirk]:
             yield Quirk(
                 "effort_reversed",
                 f"The effort of {name} has the opposite sign to its motion. Do not arm: braking "
-                "would speed it up. Mend its driver, so that positive effort makes it count up.",
+                "would speed it up. Fix its driver, so that positive effort makes it count up.",
             )
 
 

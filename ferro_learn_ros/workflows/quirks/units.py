@@ -68,8 +68,8 @@ def turn_scale(survey: Survey, settings: Settings) -> Iterator[Quirk]:
     apart = float(f"{ratio * settings.robot.wheel_separation:.3g}")
     text = f"By robot.wheel_radius, the robot turns as if its wheels were {apart} m apart."
     if 0.02 <= apart <= 10:
-        mend = " Check that radius."
-        yield Quirk("dimensions_implausible", text + mend, {"robot.wheel_separation": apart})
+        fix = " Check that radius."
+        yield Quirk("dimensions_implausible", text + fix, {"robot.wheel_separation": apart})
     else:
         yield Quirk("dimensions_implausible", f"{text} Check that, and the sensors' units.")
 

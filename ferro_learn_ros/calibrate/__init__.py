@@ -1,0 +1,1 @@
+"""Estimates physical parameters over a rolling window, while the machine runs."""

@@ -1,0 +1,1 @@
+"""The values from which a calibration or a fit starts."""

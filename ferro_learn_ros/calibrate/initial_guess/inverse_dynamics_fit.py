@@ -1,0 +1,161 @@
+"""Finds the parameters that best balance a machine's efforts along its logged motion.
+
+Nothing is simulated, so a poor guess does no harm. Accelerations are plain differences, and the
+whole equation is then averaged over windows: that removes their noise, and bends no signal.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import casadi as ca
+import numpy as np
+
+from ferro_learn_ros.calibrate.calibrator import bounded_step
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.model.system import Parameter
+
+FEWEST_POINTS = 20
+_WIDEST, _WINDOWS = 24, 6
+"""The most points in a window, and the fewest windows that fill a piece of motion end to end."""
+_ITERATIONS = 40
+_DAMPINGS = (0.0, 1e-6, 1e-4, 1e-2, 1.0)
+"""Shares of the curvature, tried in turn until a step lowers the cost."""
+_SETTLED = 0.5
+"""A fall in cost that is not worth a step: under one standard deviation."""
+_OUTLIER = 3.0
+"""Standard deviations, beyond which a window counts ever less."""
+_FINEST = 1e-5
+"""Of what the first doubts do to an effort. With less noise, the equations lose their digits."""
+_LEAST_SPARE = 0.2
+"""Of the errors, the least share that is taken to be left after fitting."""
+
+
+@dataclass(frozen=True)
+class Normal:
+    """Normal equations, in units of each parameter's first doubt."""
+
+    information: Array
+    gradient: Array
+
+    def covariance(self, prior: float = 1.0) -> Array:
+        """Return it with the first doubts counted, at this weight."""
+        return np.linalg.inv(self.information + prior * np.eye(len(self.gradient))).astype(float)
+
+
+@dataclass(frozen=True)
+class Balanced:
+    """The best balance of some pieces of motion."""
+
+    place: Array
+    """The values, in first doubts from the first guesses."""
+    rows: Array
+    """(points, efforts, the effort lacking and then its gradient), at `place`."""
+    lengths: Sequence[int]
+    width: int
+    """Points in the windows that were fitted."""
+
+    def normal(self, width: float) -> Normal:
+        """Return the normal equations of windows of any width, weighed at their own optimum."""
+        rows, share = _averaged(self.rows, self.lengths, width)
+        errors, spare = rows[:, :, 0], 1.0
+        for _ in range(2):
+            normal = _normal(rows, _weights(errors, rows, spare) * share)
+            covariance = normal.covariance()
+            errors = rows[:, :, 0] - rows[:, :, 1:] @ (covariance @ (normal.gradient + self.place))
+            spare = _spare(normal, errors.size * share)
+        return _normal(rows, _weights(errors, rows, spare) * share)
+
+
+class Balance:
+    """A machine's inverse dynamics, and what is believed about its parameters."""
+
+    def __init__(self, lacking: ca.Function, parameters: Sequence[Parameter]) -> None:
+        """`lacking` maps (a point of motion, the values) to what each effort falls short by."""
+        self.parameters = parameters
+        self.guess, self.doubt, lower, upper = np.transpose(
+            [(each.value, each.std, each.lower, each.upper) for each in parameters]
+        )
+        self.lower, self.upper = ((each - self.guess) / self.doubt for each in (lower, upper))
+        point, place = ca.SX.sym("point", lacking.size1_in(0)), ca.SX.sym("place", len(parameters))
+        errors = lacking(point, self.guess + self.doubt * place)
+        self._errors, self._rows = (
+            Batch(ca.Function("balance", [point, place], [ca.densify(each.T)], {"cse": True}))
+            for each in (errors, ca.horzcat(errors, ca.jacobian(errors, place)))
+        )
+
+    def values(self, place: Array) -> Array:
+        """Return the values at a place, inside their bounds."""
+        bounds = np.transpose([(each.lower, each.upper) for each in self.parameters])
+        return np.asarray(np.clip(self.guess + self.doubt * place, *bounds))
+
+    def fit(self, pieces: Sequence[Array]) -> Balanced | None:
+        """Fit unbroken pieces of evenly spaced points. None if they are too few, or give NaN."""
+        lengths = [len(each) for each in pieces]
+        if max(lengths, default=0) < FEWEST_POINTS:
+            return None
+        points, width = np.concatenate(pieces), int(np.clip(max(lengths) // _WINDOWS, 4, _WIDEST))
+        place, spare = np.zeros(len(self.guess)), 1.0
+        for left in reversed(range(_ITERATIONS)):
+            raw = self._rows(points, place)[0].reshape(len(points), -1, 1 + len(place))
+            if not np.isfinite(raw).all():
+                return None
+            rows, share = _averaged(raw, lengths, width)
+            weights = _weights(rows[:, :, 0], rows, spare) * share
+            normal = _normal(rows, weights)
+            spare = _spare(normal, weights.size * share)
+            enough = np.sum(weights * rows[:, :, 0] ** 2) + place @ place - _SETTLED
+            for trial in self._trials(normal, place) if left else ():
+                errors, _ = _averaged(self._errors(points, trial)[0], lengths, width)
+                if np.sum(weights * errors**2) + trial @ trial < enough:
+                    place = trial
+                    break
+            else:
+                break
+        return Balanced(place, raw, lengths, width)
+
+    def _trials(self, normal: Normal, place: Array) -> Iterator[Array]:
+        """Yield ever shorter Levenberg–Marquardt steps, while they promise enough."""
+        hessian, gradient = normal.information + np.eye(len(place)), normal.gradient + place
+        for damping in _DAMPINGS:
+            damped = hessian + damping * np.diag(hessian.diagonal())
+            step = bounded_step(damped, gradient, self.lower - place, self.upper - place)
+            if -step @ (2 * gradient + hessian @ step) > _SETTLED:
+                yield place + step
+
+
+def _averaged(rows: Array, lengths: Sequence[int], width: float) -> tuple[Array, float]:
+    """Return the means over overlapping Hann windows, and the share of them that is independent."""
+    count = int(np.clip(width, 2, max(lengths) // 2))
+    window, hop = np.hanning(count + 2)[1:-1], max(count // 4, 1)
+    ends = np.cumsum(lengths)
+    starts = [
+        first
+        for end, length in zip(ends, lengths, strict=True)
+        for first in range(end - length, end - count + 1, hop)
+    ]
+    means = np.zeros((len(starts), len(rows)))
+    np.put_along_axis(means, np.add.outer(starts, np.arange(count)), window / window.sum(), axis=1)
+    return np.tensordot(means, rows, 1), 2 * hop / count
+
+
+def _weights(errors: Array, rows: Array, spare: float) -> Array:
+    """Return each error's inverse variance, from what is left of its effort's errors."""
+    least = _FINEST * np.abs(rows[:, :, 1:]).max(axis=(0, 2)) + 1e-12
+    noise = np.maximum(np.median(np.abs(errors), axis=0) / 0.6745 / math.sqrt(spare), least)
+    return np.asarray(1 / np.maximum(noise, np.abs(errors) / _OUTLIER) ** 2)
+
+
+def _normal(rows: Array, weights: Array) -> Normal:
+    scaled = (rows * np.sqrt(weights)[:, :, None]).reshape(-1, rows.shape[2])
+    both = scaled.T @ scaled
+    return Normal(both[1:, 1:], both[0, 1:])
+
+
+def _spare(normal: Normal, errors: float) -> float:
+    """Return the share of the errors' variance that a fit leaves."""
+    fitted = len(normal.gradient) - float(np.trace(normal.covariance()))
+    return max(1 - fitted / errors, _LEAST_SPARE)

@@ -1,0 +1,112 @@
+"""Starts the calibrator from the wheeled class model's reading, where the robot file is far off.
+
+Only the calibrator's first guess moves. Its doubt stays, so a value is identified, and reaches the
+controller, on the calibrator's own evidence alone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import casadi as ca
+import numpy as np
+
+from ferro_learn_ros.calibrate.calibrator import RollingCalibrator
+from ferro_learn_ros.calibrate.initial_guess.class_models import KINDS, Evidence, network_of
+from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import FEWEST_POINTS, Balance
+from ferro_learn_ros.calibrate.samples import POINTS, Stretch
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.templates.vehicle import VELOCITY, WHEELS, Vehicle
+
+_READ = KINDS["wheeled"]
+_BESIDE = ("wheel_inertia", "friction", "rolling_resistance", "joint_damping", "joint_friction")
+_DOUBT = 2.0
+"""Of the file's mass and yaw inertia: far more than the calibrator doubts them."""
+_EVERY, _LAST = FEWEST_POINTS // (POINTS - 1), 32
+"""Stretches of driving between readings, and before the last: the calibrator then knows better."""
+_LEAST_SPEED = 0.05
+"""m/s of tread. Slower, static friction may hold any force."""
+_SHOWN = 0.25
+"""Of a value: the most that a reading may be in doubt."""
+_FAR = 1.4
+"""A stated mass is far off if two readings in a row differ by this factor, beyond their doubt."""
+
+
+def balance_of(vehicle: Vehicle) -> Balance:
+    """Return the balance along the directions in which the robot rolls, where grip does no work."""
+    system, names = vehicle.system, (*_READ, *_BESIDE)
+    rate = ca.SX.sym("rate", vehicle.velocity.numel())
+    rolling = vehicle.rolling_directions()
+    if vehicle.drive.scrubs:  # Its tyres push where they are drawn.
+        rolling = ca.substitute(rolling, vehicle.p["wheel_separation"], vehicle.p["track"])
+    lacking = rolling.T @ (vehicle.inertia * rate - vehicle.force)
+    lacking = ca.substitute(lacking, vehicle.wrench, ca.SX.zeros(vehicle.wrench.numel()))
+    free, told = ca.SX.sym("free", len(names)), ca.SX.sym("told", 2)
+    values = ca.SX(system.values())
+    values[[system.index(name) for name in (*names, "wheel_radius", "slope")]] = ca.vertcat(
+        free, told
+    )
+    point = ca.vertcat(vehicle.state, vehicle.torque, rate, told)
+    function = ca.Function(
+        "lacking", [point, free], [ca.substitute(lacking, vehicle.values, values)]
+    )
+    parameters = [system.parameters[system.index(name)] for name in names]
+    doubted = [replace(each, std=_DOUBT * each.value) for each in parameters[: len(_READ)]]
+    return Balance(function, doubted + parameters[len(_READ) :])
+
+
+def points_of(states: Array, torques: Array, step: float, radius: float, slope: float) -> Array:
+    """Return that balance's points, from states and the mean torques between them."""
+    rates = np.diff(states[:, VELOCITY], axis=0) / step
+    told = np.tile([radius, slope], (len(rates), 1))
+    return np.hstack([(states[1:] + states[:-1]) / 2, torques, rates, told])
+
+
+class WarmStart:
+    """Reads the first seconds of driving, and then costs nothing."""
+
+    def __init__(self, vehicle: Vehicle, calibrator: RollingCalibrator) -> None:
+        self._balance, self._network = balance_of(vehicle), network_of("wheeled")
+        self._calibrator = calibrator
+        self._pieces: list[Array] = []
+        self._count, self._unbroken = 0, False
+        self._moved = dict.fromkeys(_READ, 0.0)
+        self._side = 0
+        """Whether the last reading was far above the file's mass, 1, or far below it, -1."""
+
+    def add(self, stretch: Stretch) -> None:
+        """Take a stretch, before the calibrator does."""
+        if self._count >= _LAST:
+            return
+        treads = np.abs(stretch.states[:, WHEELS]).mean(axis=1) * stretch.radius
+        usable = stretch.gyro and treads.min() > _LEAST_SPEED and np.isfinite(stretch.inputs).all()
+        follows, self._unbroken = self._unbroken and stretch.follows, bool(usable)
+        if not usable:
+            return
+        step = stretch.duration / (POINTS - 1)
+        points = points_of(stretch.states, stretch.inputs, step, stretch.radius, stretch.slope)
+        self._pieces.append(np.vstack([self._pieces.pop(), points]) if follows else points)
+        self._count += 1
+        if not self._count % _EVERY:
+            self._move_guesses()
+
+    def read(self) -> dict[str, tuple[float, float]]:
+        """Return the mass and the yaw inertia that the driving suggests, each with its doubt."""
+        if not (found := self._balance.fit(self._pieces)):
+            return {}
+        evidence = Evidence("wheeled", self._balance, found)
+        values, stds = evidence.bettered(self._network), evidence.std * self._balance.doubt
+        return {name: (float(values[i]), float(stds[i])) for i, name in enumerate(_READ)}
+
+    def _move_guesses(self) -> None:
+        if not (readings := self.read()):
+            return
+        guesses = dict(zip(_READ, self._balance.guess.tolist(), strict=False))
+        (mass, std), stated, before = readings["mass"], guesses["mass"], self._side
+        self._side = (mass - 2 * std > _FAR * stated) - (mass + 2 * std < stated / _FAR)
+        # Once a guess has moved, it follows every sure reading, and so back from a wrong one.
+        if self._side * before > 0 or self._moved["mass"]:
+            for name, (value, doubt) in readings.items():
+                if doubt < _SHOWN * value:
+                    self._calibrator.move_guess(name, value - guesses[name] - self._moved[name])
+                    self._moved[name] = value - guesses[name]

@@ -1,0 +1,141 @@
+"""Scores a model by predicting one second of driving that it has not learned from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import casadi as ca
+import numpy as np
+
+from ferro_learn_ros.calibrate.calibrator import SEGMENT_TIME
+from ferro_learn_ros.calibrate.samples import POINTS, Stretch
+from ferro_learn_ros.core.messages import Array, PredictionError
+from ferro_learn_ros.core.physics import wrap
+from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.templates.bases import Base
+from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle, advance
+
+_HORIZON = 1.0
+"""s."""
+_LEAST_TRAVEL = 0.05
+"""m of tread. A parked robot is predicted perfectly, and would flatter any model."""
+_HEADING_ARM = 0.5
+"""m. Weighs a heading error as the offset that it causes after this much more driving."""
+
+
+def distance(error: PredictionError) -> float:
+    """Return the position and heading errors as one figure, in metres."""
+    return math.hypot(error.position, _HEADING_ARM * error.heading)
+
+
+def seconds(stretches: Iterable[Stretch], length: float = _HORIZON) -> Iterator[list[Stretch]]:
+    """Group stretches into unbroken seconds, or other lengths, as `Forecast.score` takes them."""
+    second: list[Stretch] = []
+    for stretch in stretches:
+        second = [*second, stretch] if stretch.follows else [stretch]
+        if _is_whole(second, length):
+            yield second
+            second = []
+
+
+def _is_whole(second: list[Stretch], length: float = _HORIZON) -> bool:
+    return sum(each.duration for each in second) > length - SEGMENT_TIME / 2
+
+
+def model_vector(plant: Base | Vehicle, values: Array, weights: Array | None = None) -> Array:
+    """Return what a plant's step takes: no disturbance, and by default the trained residual."""
+    if weights is None:
+        residual = _vehicle(plant).residual
+        weights = residual.weights if residual else np.zeros(0)
+    return np.concatenate([values, np.zeros(len(plant.system.disturbances)), weights])
+
+
+class Forecast:
+    """Predicts from a plant's inputs where they are known, and otherwise from the wheels' speeds.
+
+    A stretch's `inputs` are torques. For a base that takes velocity, `Meter.acting` replaces them.
+    """
+
+    def __init__(self, plant: Base | Vehicle) -> None:
+        self._from_inputs = Kernel(plant.step.mapaccum(POINTS - 1))
+        self._from_wheels = Kernel(_odometry(plant).mapaccum(POINTS - 1))
+        self._integrate = Kernel(integration().mapaccum(POINTS - 1))
+        self._stretches: list[Stretch] = []
+        self._model = np.zeros(0)
+        self.error: PredictionError | None = None
+
+    def add(self, stretch: Stretch, model: Array) -> PredictionError | None:
+        """Take the next stretch, and the model as it was before learning from it.
+
+        Return the error of the second that it completes, if any.
+        """
+        if not (self._stretches and stretch.follows):
+            self._stretches, self._model = [], model
+        self._stretches.append(stretch)
+        if not _is_whole(self._stretches):
+            return None
+        error, self._stretches = self.score(self._stretches, self._model), []
+        self.error = error or self.error
+        return error
+
+    def score(self, stretches: Sequence[Stretch], model: Array) -> PredictionError | None:
+        """Predict consecutive stretches from the first one's start. None if the robot stood."""
+        if not moves(stretches):
+            return None
+        dx, dy, turn = (self.predicted(stretches, model)[-1] - self.actual(stretches)[-1]).tolist()
+        return PredictionError(stretches[-1].time, math.hypot(dx, dy), abs(wrap(turn)))
+
+    def predicted(self, stretches: Sequence[Stretch], model: Array) -> Array:
+        """Return the pose after each stretch, counted from the first one's start."""
+        commanded = not any(np.isnan(each.inputs).any() for each in stretches)
+        state, poses = stretches[0].states[0].copy(), []
+        state[POSE] = 0.0
+        for each in stretches:
+            dt = each.duration / (POINTS - 1)
+            if commanded:
+                state = self._from_inputs(state, each.inputs, model, dt)[0][-1]
+            else:
+                wheels = _middles(each)[:, WHEELS]
+                state[POSE] = self._from_wheels(state[POSE], wheels, model, dt)[0][-1]
+            poses.append(state[POSE].copy())
+        return np.array(poses)
+
+    def actual(self, stretches: Sequence[Stretch]) -> Array:
+        """Likewise by the estimated twist, so that a localiser's corrections are no error."""
+        poses = [np.zeros(3)]
+        for each in stretches:
+            dt = each.duration / (POINTS - 1)
+            poses.append(self._integrate(poses[-1], _middles(each)[:, TWIST], dt)[0][-1])
+        return np.array(poses[1:])
+
+
+def moves(stretches: Sequence[Stretch]) -> bool:
+    """Return whether the robot drives far enough for a prediction to say anything."""
+    travel = sum(np.abs(s.states[:, WHEELS]).mean() * s.radius * s.duration for s in stretches)
+    return bool(travel >= _LEAST_TRAVEL)
+
+
+def _middles(stretch: Stretch) -> Array:
+    middles: Array = (stretch.states[1:] + stretch.states[:-1]) / 2
+    return middles
+
+
+def integration() -> ca.Function:
+    """Return (pose, twist, dt) -> the next pose."""
+    pose, twist, dt = ca.SX.sym("pose", 3), ca.SX.sym("twist", 3), ca.SX.sym("dt")
+    return ca.Function("integrate", [pose, twist, dt], [advance(pose, twist, dt)])
+
+
+def _vehicle(plant: Base | Vehicle) -> Vehicle:
+    return plant if isinstance(plant, Vehicle) else plant.vehicle
+
+
+def _odometry(plant: Base | Vehicle) -> ca.Function:
+    """Return (pose, wheel speeds, model, dt) -> the pose after rolling without slip."""
+    vehicle = _vehicle(plant)
+    pose, wheels, dt = vehicle.state[POSE], vehicle.state[WHEELS], ca.SX.sym("dt")
+    rolling = vehicle.rolling_directions()
+    spin = rolling[3:, :]
+    twist = rolling[:3, :] @ ca.solve(spin.T @ spin, spin.T @ wheels)
+    return vehicle.function("odometry", [pose, wheels, plant.model, dt], [advance(pose, twist, dt)])

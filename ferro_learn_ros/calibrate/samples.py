@@ -1,0 +1,132 @@
+"""The stream from the tick to adaptation: rows of numbers, cut into short stretches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferro_learn_ros.calibrate.calibrator import SEGMENT_TIME
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.names import Regime
+from ferro_learn_ros.templates.vehicle import TWIST, WHEELS
+
+POINTS = 6
+"""The evenly spaced states that stand for one stretch."""
+
+_REGIMES = list(Regime)
+_TIME, _REGIME, _GYRO, _SPEED_STD, _VIBRATION, _RADIUS, _SLOPE, _STATE = range(8)
+
+_LONGEST_GAP = 0.35
+"""s between samples, beyond which nothing is known about the time between."""
+_HOLD_OFF = 0.5
+"""s after an upset, while the filter settles and nothing is learned."""
+_UPSETS = {Regime.STUCK, Regime.CONTACT, Regime.AIRBORNE, Regime.UNKNOWN}
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What one tick knew."""
+
+    time: float
+    regime: Regime
+    gyro: bool
+    """Whether the IMU was alive, so that the yaw rate is independent of the wheels."""
+    speed_std: float
+    vibration: float
+    radius: float
+    slope: float
+    """rad uphill."""
+    state: Array
+    inputs: Array
+    """The mean since the last sample; NaN when unknown."""
+    commands: Array
+    """Likewise, of the velocity commands as they were sent. Empty if the base takes torque."""
+
+    def row(self) -> Array:
+        """Return the sample as `Stretcher.add` takes it."""
+        code = _REGIMES.index(self.regime)
+        head = [self.time, code, self.gyro, self.speed_std, self.vibration, self.radius, self.slope]
+        return np.concatenate([head, self.state, self.inputs, self.commands])
+
+
+def amended(row: Array, twist: Array, radius: float) -> Array:
+    """Return a sample's row with these changes added to its twist and its wheel radius."""
+    row = row.copy()
+    row[_STATE:][TWIST] += twist
+    row[_RADIUS] += radius
+    return row
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """About a tenth of a second of undisturbed driving."""
+
+    time: float
+    """Its end."""
+    duration: float
+    states: Array
+    """`POINTS` rows."""
+    inputs: Array
+    """The mean between each state and the next."""
+    commands: Array
+    gripping: bool
+    """Whether no wheel slipped, here or just before."""
+    gyro: bool
+    speed_std: float
+    vibration: float
+    radius: float
+    slope: float
+    follows: bool
+    """Whether it starts where the last stretch ended."""
+
+
+class Stretcher:
+    """Cuts rows into stretches, and leaves out upsets and the time after them."""
+
+    def __init__(self, states: int) -> None:
+        self._inputs, self._wheels = _STATE + states, len(range(states)[WHEELS])
+        self._rows: list[Array] = []
+        self._follows = False
+        self._calm = self._gripping = 0.0
+
+    def add(self, row: Array) -> Stretch | None:
+        """Take the next row, and return the stretch that it completes, if any."""
+        regime = _REGIMES[int(row[_REGIME])]
+        dt = row[_TIME] - self._rows[-1][_TIME] if self._rows else 0.0
+        if regime in _UPSETS or not 0 <= dt <= _LONGEST_GAP:
+            self._calm = 0.0 if regime is not Regime.UNKNOWN else _HOLD_OFF / 2
+            dt = 0.0
+        self._calm += dt
+        self._gripping = self._gripping + dt if regime is Regime.GRIP else 0.0
+        if self._calm < _HOLD_OFF:
+            self._rows, self._follows = [row], False
+            return None
+        self._rows.append(row)
+        if row[_TIME] - self._rows[0][_TIME] < 0.95 * SEGMENT_TIME:
+            return None
+        stretch = self._stretch(np.array(self._rows))
+        self._rows, self._follows = [row], True
+        return stretch
+
+    def _stretch(self, rows: Array) -> Stretch:
+        times = rows[:, _TIME] - rows[0, _TIME]
+        duration = float(times[-1])
+        places = np.interp(np.linspace(0, duration, POINTS), times, np.arange(len(rows)))
+        weights = np.maximum(1 - np.abs(places[:, None] - np.arange(len(rows))), 0.0)
+        impulses = np.cumsum(np.diff(times)[:, None] * rows[1:, self._inputs :], axis=0)
+        means = np.diff(weights[:, 1:] @ impulses, axis=0) * ((POINTS - 1) / duration)
+        return Stretch(
+            time=float(rows[-1, _TIME]),
+            duration=duration,
+            states=weights @ rows[:, _STATE : self._inputs],
+            inputs=means[:, : self._wheels],
+            commands=means[:, self._wheels :],
+            gripping=self._gripping > duration + _HOLD_OFF / 2,
+            gyro=bool(rows[:, _GYRO].all()),
+            speed_std=float(rows[:, _SPEED_STD].max()),
+            vibration=float(rows[:, _VIBRATION].max()),
+            radius=float(rows[-1, _RADIUS]),
+            slope=float(rows[:, _SLOPE].mean()),
+            follows=self._follows,
+        )

@@ -1,0 +1,1 @@
+"""A model in service: wear, retraining, shadow evaluation and hot swap."""

@@ -1,0 +1,90 @@
+"""All that the monitor knows, kept from one start of the nodes to the next."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ferro_learn_ros.core.files import put_aside, write_whole
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.deploy.driving_segments import Stint
+from ferro_learn_ros.deploy.wear_history import Drift, Life
+from ferro_learn_ros.store.checksum import digest_of
+
+FORMAT = 1
+
+_NAME = "monitor.json"
+_LARGEST_FILE = 2**28
+"""Bytes. It grows with the disk budget, by 400 for each log."""
+
+
+class MonitorState(BaseModel):
+    """Its clock is the time for which the robot has driven, so it never jumps and never idles."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    robot: str
+    """A digest of the settings that give the readings their meaning."""
+    driven: float = 0.0
+    life: Life = Field(default_factory=Life)
+    kept: dict[str, Stint] = {}
+    """What is in each log."""
+    version: str = ""
+    """Of the model that last ran."""
+    drifts: dict[str, Drift] = {}
+    """The latest of each sign."""
+    answered: float = 0.0
+    """When the model last changed. A drift that was found later is still open."""
+    trained: float = 0.0
+    """When the last retraining or fine-tuning began."""
+    tries: int = 0
+    """Of retraining, since the last drift was found."""
+    outcome: str = ""
+    waiting: bool = False
+    """Whether a winner waits for a person to promote it."""
+
+    @classmethod
+    def open(
+        cls, folder: Path, settings: Settings, report: Callable[[str], object]
+    ) -> MonitorState:
+        """Read it. One that cannot be used is reported and put aside, and a new one begun."""
+        sections = settings.model_dump(include={"robot", "imu"}, exclude_defaults=True)
+        robot = digest_of([sections, settings.command.interface])
+        path = folder / _NAME
+        try:
+            return cls._read(path, robot) if path.exists() else cls(robot=robot)
+        except OSError as error:
+            problem = f"cannot be read: {error.strerror}"
+        except _UnusableError as error:
+            problem = str(error)
+        except (ValueError, KeyError, TypeError, RecursionError):
+            problem = "is damaged"
+        report(f"{path}: {problem}, and {put_aside(path)}. Drift is measured from now on.")
+        return cls(robot=robot)
+
+    def save(self, folder: Path) -> None:
+        """Write it, whole or not at all. It may raise OSError."""
+        content = self.model_dump(mode="json")
+        text = json.dumps({"format": FORMAT, "checksum": digest_of(content), "diary": content})
+        folder.mkdir(parents=True, exist_ok=True)
+        write_whole(folder / _NAME, text + "\n")
+
+    @classmethod
+    def _read(cls, path: Path, robot: str) -> MonitorState:
+        if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
+            raise ValueError
+        file = json.loads(path.read_bytes())
+        if file["format"] != FORMAT:
+            raise _UnusableError(f"has another format than {FORMAT}")
+        if file["checksum"] != digest_of(file["diary"]):
+            raise ValueError
+        if (diary := cls.model_validate(file["diary"])).robot != robot:
+            raise _UnusableError("was made with another robot file")
+        return diary
+
+
+class _UnusableError(ValueError):
+    """A file that is whole, but not for us."""

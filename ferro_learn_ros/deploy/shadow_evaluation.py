@@ -1,0 +1,154 @@
+"""Two versions predict the same seconds of driving, of which neither has learned anything."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
+from ferro_learn_ros.calibrate.prediction_error import Forecast, distance, model_vector
+from ferro_learn_ros.calibrate.residual_targets import meter_of
+from ferro_learn_ros.calibrate.samples import Stretch, Stretcher
+from ferro_learn_ros.core.messages import Array, Calibration, PredictionError
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.runtime.adapter import Adapter
+from ferro_learn_ros.runtime.terrain_features import with_textures
+from ferro_learn_ros.store.folder import load_auxiliary_models, load_base
+from ferro_learn_ros.store.versions import with_version
+
+LEAST_SHADOW, MOST_SHADOW, PROBATION = 20, 60, 600
+"""Seconds of driving: before a version is taken, before a close contest is called, and for which
+it is watched once it runs. Later than that, it is the robot that has changed."""
+
+_WINDOW = 30
+"""The latest seconds by which a running version is judged."""
+_AS_GOOD, _CLEARLY = math.log(1.05), math.log(1.25)
+"""Ratios of errors. The gap between them keeps a close contest from going back and forth."""
+_SURE, _VERY_SURE = 2.0, 3.0
+"""Standard errors. The second is for the watch, which looks hundreds of times."""
+_NOISE, _DIVERGED = 0.002, 1e3
+"""m: what the estimated motion itself is off by, and what a prediction that is NaN counts as."""
+_LOAD_AND_GROUND = ("mass", "yaw_inertia", "mass_height", "friction", "slope")
+"""These change from one minute to the next, through no fault of a version."""
+_HELD_BY_THE_BASE = "command_gain"
+"""So does all of a velocity base's response but this: its wheel loops hold a speed under load."""
+_AS_FITTED, _AS_LOADED = range(2)
+
+
+class Contender:
+    """A version with an adapter of its own, so that it is calibrated by the time it drives."""
+
+    def __init__(self, settings: Settings, version: str) -> None:
+        self.version, self.settings = version, with_version(settings, version)
+        self.base, self.feels = load_base(self.settings), load_auxiliary_models(self.settings).feel
+        self._adapter = Adapter(self.settings)
+        response = {each.name for each in self.base.response} - {_HELD_BY_THE_BASE}
+        self._passing = {*_LOAD_AND_GROUND, *response}
+        self.found = Calibration(0.0, {}, version=version)
+
+    def __str__(self) -> str:
+        return name_of(self.version)
+
+    def reconfigure(self, settings: Settings) -> None:
+        """Take new values of the live settings."""
+        self.settings = self.settings.model_copy(update={"adapt": settings.adapt})
+        self._adapter.reconfigure(self.settings)
+
+    def update(self, rows: Array, *, felt: bool) -> None:
+        """Adapt. `felt` says whether the rows end in textures."""
+        found = self._adapter.update(with_textures(rows, had=felt, wanted=self.feels))
+        self.found = replace(found, version=self.version)
+
+    @property
+    def conditions(self) -> dict[str, float]:
+        """What it has identified of the load and the ground, if the controller would use that."""
+        known = self.found.parameters if self.settings.adapt.enabled else {}
+        return {n: e.value for n, e in known.items() if n in self._passing and e.identified}
+
+
+class Contest:
+    """Scores each twice: as it was fitted, and with the load and the ground as they are now.
+
+    The first is what `evaluate` scores. A payload can drown it, or favour the wrong version, and
+    the second sees through that. It is blind to a wrong mass, which the first is not.
+    """
+
+    def __init__(self, old: Contender, new: Contender) -> None:
+        self.old, self.new = old, new
+        self.seconds = 0
+        """Of driving that both have predicted."""
+        self._stretcher = Stretcher(len(old.base.system.states))
+        self._predictors = _Predictor(old, new), _Predictor(new, old)
+        self._errors: deque[Array] = deque(maxlen=MOST_SHADOW)
+        """For each second: the logarithms of the old one's two errors, and of the new one's."""
+
+    def add(self, rows: Array) -> None:
+        """Take samples without textures."""
+        for stretch in filter(None, map(self._stretcher.add, rows)):
+            errors = [each.add(stretch) for each in self._predictors]
+            if all(errors):
+                metres = np.nan_to_num(errors, nan=_DIVERGED, posinf=_DIVERGED)
+                self._errors.append(np.log(np.hypot(metres, _NOISE)))
+                self.seconds += 1
+
+    def passed(self) -> bool | None:
+        """Say whether the new version, in shadow, is no worse. None while it is too early."""
+        if self.seconds < LEAST_SHADOW:
+            return None
+        lags, doubts = np.array([self._lag(view) for view in (_AS_FITTED, _AS_LOADED)]).T
+        if lags.max() < _AS_GOOD or (lags + _SURE * doubts)[_AS_LOADED] < -_AS_GOOD:
+            return True
+        worse = (lags - _SURE * doubts).max() > _AS_GOOD
+        return False if worse or self.seconds >= MOST_SHADOW else None
+
+    def failed(self) -> bool:
+        """Say whether the new version, now that it drives, is clearly worse as loaded."""
+        if self.seconds < LEAST_SHADOW:
+            return False
+        lag, doubt = self._lag(_AS_LOADED, _WINDOW)
+        return lag - _VERY_SURE * doubt > _CLEARLY
+
+    def account(self, *, watching: bool = False) -> str:
+        """Return the scores in words."""
+        errors = np.array(self._errors)[-_WINDOW if watching else 0 :]
+        old, new = 1e3 * np.exp(errors.mean(axis=0))
+        return (
+            f"over {len(errors)} s of driving it was {new[_AS_FITTED]:.1f} mm off as fitted and "
+            f"{new[_AS_LOADED]:.1f} as loaded, against {old[_AS_FITTED]:.1f} and "
+            f"{old[_AS_LOADED]:.1f} for {self.old}"
+        )
+
+    def _lag(self, view: int, seconds: int = MOST_SHADOW) -> tuple[float, float]:
+        """Return the mean logarithm of the new error over the old, and its standard error.
+
+        As ratios, a second in which both miss a bump counts no more than any other.
+        """
+        old, new = np.array(self._errors)[-seconds:, :, view].T
+        return float(np.mean(new - old)), float(np.std(new - old, ddof=1)) / math.sqrt(len(new))
+
+
+class _Predictor:
+    """Predicts from the commands, as `evaluate` does."""
+
+    def __init__(self, contender: Contender, rival: Contender) -> None:
+        self._contender, self._rival, self._base = contender, rival, contender.base
+        self._meter = meter_of(self._base)
+        self._forecasts = Forecast(self._base), Forecast(self._base)
+
+    def add(self, stretch: Stretch) -> list[float]:
+        """Return the two errors of the second that this stretch ends; or none."""
+        base, fitted = self._base, {"wheel_radius": stretch.radius}
+        loaded = fitted | self._rival.conditions | self._contender.conditions
+        acting = self._meter.acting(stretch, base.system.values(fitted))
+        errors: list[PredictionError | None] = [
+            forecast.add(acting, model_vector(base, base.system.values(values)))
+            for forecast, values in zip(self._forecasts, (fitted, loaded), strict=True)
+        ]
+        return [distance(error) for error in errors if error]
+
+
+def name_of(version: str) -> str:
+    """Return how a message names a version."""
+    return f"version {version}" if version else "the robot file's model"

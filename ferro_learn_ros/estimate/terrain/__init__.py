@@ -1,0 +1,1 @@
+"""Terrain classification and novelty detection, from vibration."""

@@ -1,0 +1,203 @@
+"""Intervals and identifiability, from any fit's residuals and their Jacobian."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Array, Estimate
+from ferro_learn_ros.learn.inference.box import Box, bounded_step
+from ferro_learn_ros.learn.inference.combinations import combinations
+from ferro_learn_ros.learn.inference.residuals import forgets_soon, is_white, spectrum
+from ferro_learn_ros.model.system import Parameter
+
+IDENTIFIED = 0.5 / (2 * 1.96)
+"""A standard deviation in the unit box whose 95% interval covers half of the bounds."""
+_UNIFORM = 12.0
+"""The information that bounds alone give, in the unit box."""
+_VAGUE = 1e-8
+"""An information so small that it only keeps a matrix invertible."""
+_BLOCKS = 12
+"""Stretches whose pulls on the parameters are taken as independent, under a lasting misfit."""
+_PRESSED = 3.0
+"""Standard deviations by which the data push a value beyond its bound."""
+_MINOR = 0.1
+"""Of an even share of the information: a channel with less is not worth a test."""
+_MOST_NAMED = 12
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What the data say about the parameters."""
+
+    estimates: dict[str, Estimate]
+    covariance: Array
+    """Along a direction that the data do not show, it is as wide as the bounds."""
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The data's log-likelihood near some values, as a quadratic in the unit box."""
+
+    root: Array
+    """With `offset`: a move costs |root @ move + offset|²."""
+    offset: Array
+
+    def covariance(self, prior: float = _VAGUE) -> Array:
+        """Return the covariance in the unit box."""
+        _, sizes, axes = np.linalg.svd(self.root, full_matrices=False)
+        return np.asarray(axes.T / (sizes**2 + prior) @ axes)
+
+    def best_move(self) -> Array:
+        """Return the move to the best values, as far as the data show them."""
+        return -self.covariance(_UNIFORM) @ (self.root.T @ self.offset)
+
+    def of(self, kept: NDArray[np.bool_]) -> Evidence:
+        """Return the evidence on some values, when the others are known."""
+        return Evidence(self.root[:, kept], self.offset)
+
+
+def judge_parameters(
+    parameters: Sequence[Parameter], values: Array, jacobian: Array, residuals: Array
+) -> Judgement:
+    """Judge fitted values. `evidence_of` describes the Jacobian and the residuals."""
+    scale = Box.of(parameters).scale(values)
+    return judge_evidence(parameters, values, evidence_of(jacobian, residuals, scale))
+
+
+def evidence_of(jacobian: Array, residuals: Array, scale: Array) -> Evidence:
+    """Sum up a fit, allowing for residuals that are correlated in time.
+
+    `residuals` is (samples, channels) in order of time, and NaN where there is none. `jacobian`
+    has a last axis for the parameters, followed by any other unknowns, such as starting states.
+    Both are divided by the noise's standard deviation.
+    """
+    count, seen = len(scale), np.isfinite(residuals)
+    if not count:
+        return Evidence(np.zeros((0, 0)), np.zeros(0))
+    flat = jacobian[seen]
+    own, others = flat[:, :count] * scale, flat[:, count:]
+    if others.size:
+        others = others / np.maximum(np.linalg.norm(others, axis=0), 1e-300)
+        own = own - others @ np.linalg.lstsq(others, own, rcond=1e-10)[0]
+    padded = np.vstack([own, np.zeros((count, count))])  # There may be fewer rows than columns.
+    basis, root = np.linalg.qr(padded)
+    pulls = np.zeros((*residuals.shape, count))
+    pulls[seen] = basis[: len(own)]
+    excess, axes = np.linalg.eigh(_variance_of_pull(pulls, residuals))
+    discount = axes.T / np.sqrt(np.maximum(excess, 1.0))[:, None]
+    return Evidence(discount @ root, discount @ (residuals[seen] @ pulls[seen]))
+
+
+def judge_evidence(
+    parameters: Sequence[Parameter],
+    values: Array,
+    evidence: Evidence,
+    rivals: Sequence[Array] = (),
+    zeroed: Sequence[int] = (),
+) -> Judgement:
+    """Judge values. Intervals grow to reach the best values, and any other reasonable `rivals`.
+
+    `zeroed` are terms that were left out of the fit.
+    """
+    if not parameters:
+        return Judgement({}, np.zeros((0, 0)), [])
+    box, names = Box.of(parameters), np.array([each.name for each in parameters])
+    scale, place = box.scale(values), box.place(values)
+    kept = ~np.isin(np.arange(len(values)), zeroed)
+    doubt = np.zeros(len(values))
+    covariance = np.diag(np.diag(evidence.covariance(_UNIFORM)))
+    doubt[kept] = np.sqrt(np.diag(evidence.of(kept).covariance()))
+    covariance[np.ix_(kept, kept)] = evidence.of(kept).covariance(_UNIFORM)
+    known, best = doubt < IDENTIFIED, place + evidence.best_move()
+    pressed = np.maximum(-best, best - 1) > _PRESSED * doubt
+    pressed &= known & kept & (np.minimum(place, 1 - place) < 1e-6)
+    gram = evidence.root.T @ evidence.root + _UNIFORM * np.eye(len(values))
+    move = bounded_step(gram, evidence.root.T @ evidence.offset, place)
+    for each in (move, *(box.place(rival) - place for rival in rivals)):
+        covariance += np.outer(each, each)
+    known &= np.diag(covariance) < np.where(kept, IDENTIFIED**2, np.inf)
+    covariance *= np.outer(scale, scale)
+    estimates = {
+        each.name: Estimate(float(value), float(np.sqrt(variance)), each.unit, bool(good))
+        for each, value, variance, good in zip(
+            parameters, values, np.diag(covariance), known & ~pressed, strict=True
+        )
+    }
+    lost = doubt[kept] >= IDENTIFIED
+    findings = _hidden(names[kept], values[kept], scale[kept], evidence.of(kept), lost)
+    for name, value in zip(names[pressed], values[pressed], strict=True):
+        message = (
+            f"{name} ended at its bound, {value:g}, and the data push it further. Widen its "
+            "bounds; if it cannot lie there, check the signs and terms of the equations."
+        )
+        findings.append(Finding("at_bound", "warning", message))
+    return Judgement(estimates, covariance, findings)
+
+
+def _variance_of_pull(pulls: Array, residuals: Array) -> Array:
+    """Return the covariance of Σ pull·residual, which is the identity for white residuals."""
+    count = pulls.shape[2]
+    variance, lasting = np.zeros((count, count)), False
+    for channel, column in enumerate(residuals.T):
+        seen = np.isfinite(column)
+        series, own = column[seen], pulls[seen, channel]
+        if np.sum(own**2) < _MINOR * count / residuals.shape[1] or is_white(series):
+            variance += own.T @ own
+            continue
+        lasting |= not forgets_soon(series)
+        size = 2 ** (len(series).bit_length() + 1)
+        waves = np.fft.rfft(own, size, axis=0)
+        power = spectrum(series, size)[: len(waves)] / size
+        power[1:-1] *= 2
+        variance += np.real(waves.conj().T * power @ waves)
+    if not lasting:
+        return variance
+    # A misfit is not stationary, so also ask how far the stretches of the log disagree.
+    scores = np.einsum("kcp,kc->kp", pulls, np.nan_to_num(residuals))
+    sums = np.array([block.sum(axis=0) for block in np.array_split(scores, _BLOCKS)])
+    sums -= sums.mean(axis=0)
+    more, axes = np.linalg.eigh(sums.T @ sums * _BLOCKS / (_BLOCKS - 3) - variance)
+    return np.asarray(variance + axes * np.maximum(more, 0.0) @ axes.T)
+
+
+def _hidden(
+    names: NDArray[np.str_],
+    values: Array,
+    scale: Array,
+    evidence: Evidence,
+    lost: NDArray[np.bool_],
+) -> list[Finding]:
+    """Say why parameters are not identified: they change too little, or stand in for others."""
+    alone = np.linalg.norm(evidence.root, axis=0) * IDENTIFIED < 1
+    alone |= np.sum(lost & ~alone) == 1
+    idle, tangled, findings = lost & alone, lost & ~alone, []
+    if idle.any():
+        message = (
+            f"These data do not show {_some(names[idle].tolist())}. Log motion in which that "
+            "matters, or measure a state that it acts on; else move it to constants."
+        )
+        findings.append(Finding("not_excited", "warning", message))
+    if tangled.any():
+        variances, axes = np.linalg.eigh(evidence.covariance()[np.ix_(tangled, tangled)])
+        wide = variances >= min(IDENTIFIED**2, variances[-1])
+        shown = combinations(
+            names[tangled].tolist(), values[tangled], scale[tangled], axes[:, wide]
+        )
+        what = f"they show only {_some(shown)}" if shown else "other unknowns make up for them"
+        message = (
+            f"These data cannot tell {_some(names[tangled].tolist())} apart: {what}. Move "
+            f"{wide.sum()} of them to constants, measure more, or log richer motion."
+        )
+        findings.append(Finding("not_identifiable", "warning", message))
+    return findings
+
+
+def _some(items: Sequence[str]) -> str:
+    more = len(items) - _MOST_NAMED
+    return ", ".join(items[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

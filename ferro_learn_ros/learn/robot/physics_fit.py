@@ -1,0 +1,114 @@
+"""Calibrates the physics on whole logs, with the calibrators that run online."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ferro_learn_ros.calibrate.base_response import ResponseCalibration
+from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
+from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
+from ferro_learn_ros.calibrate.samples import Stretch
+from ferro_learn_ros.core.messages import Estimate
+from ferro_learn_ros.templates.bases import Base
+from ferro_learn_ros.templates.vehicle import Vehicle
+
+_PASSES = 6
+"""Which tyres slide depends on the values, so the stretches are read again with each result."""
+_SETTLED = 0.5
+"""Standard deviations by which no value moves any more in a fit that has converged."""
+_DISAGREEMENT = 3.0
+"""Standard deviations between two fits, beyond which chance does not explain them."""
+_LOSSES = ("rolling_resistance", "joint_damping", "joint_friction")
+"""These act alike, so driving shows their sum long before it identifies any of them."""
+
+
+@dataclass(frozen=True)
+class Physics:
+    """A robot's parameters, as some stretches show them."""
+
+    estimates: Mapping[str, Estimate]
+    guesses: Mapping[str, float]
+    """The values to build the model with: the identified ones, and the losses."""
+    converged: bool
+    unsteady: tuple[str, ...] = ()
+    """The parameters on which the two halves of the data disagree."""
+
+    def widened(self, doubts: Mapping[str, float]) -> Physics:
+        """Return a copy with further standard deviations, which the fit could not see."""
+        estimates = {
+            name: replace(each, std=math.hypot(each.std, doubts.get(name, 0.0)))
+            for name, each in self.estimates.items()
+        }
+        return replace(self, estimates=estimates)
+
+
+def calibrate(vehicle: Vehicle, stretches: Sequence[Stretch]) -> Physics:
+    """Fit one set of values to all of the stretches."""
+    system = vehicle.system
+    known: dict[str, float] = {}
+    for _ in range(_PASSES):
+        kinematics, dynamics = KinematicCalibration(vehicle), DynamicCalibration(vehicle)
+        turns, pushes = [], []
+        for stretch in stretches:
+            values = system.values(known | {"wheel_radius": stretch.radius})
+            turns.append(kinematics.segment(stretch, values))
+            pushes.append(dynamics.segment(stretch, values))
+        kinematics.calibrator.fit_all([segment for segment in turns if segment])
+        dynamics.calibrator.fit_all([segment for segment in pushes if segment])
+        estimates = kinematics.calibrator.estimates() | dynamics.calibrator.estimates()
+        converged = all(
+            abs(each.value - known.get(name, np.inf)) < _SETTLED * each.std
+            for name, each in estimates.items()
+        )
+        known = {name: each.value for name, each in estimates.items()}
+        if converged or not np.isfinite(list(known.values())).all():
+            break
+
+    del estimates["slope"]  # it belongs to a place and a heading, not to the robot
+    if dynamics.least_friction and not estimates["friction"].identified:
+        estimates["friction"] = replace(estimates["friction"], at_least=dynamics.least_friction)
+    guesses = {
+        name: each.value
+        for name, each in estimates.items()
+        if each.identified or (name in _LOSSES and any(pushes))
+    }
+    return Physics(estimates, guesses, converged)
+
+
+def with_response(base: Base, stretches: Sequence[Stretch], physics: Physics) -> Physics:
+    """Add how a base that takes velocity answers its commands."""
+    if base.takes_torque:
+        return physics
+    response = ResponseCalibration(base, offline=True)
+    response.fit_all(stretches, {"wheel_separation": physics.estimates["wheel_separation"].value})
+    estimates = response.estimates(physics.estimates["friction"])
+    # A turn's lag adds to the command's, which was fitted beside it and is wrong without it.
+    alike = {"turn_lag"} if estimates["command_lag"].identified else set()
+    guesses = {n: each.value for n, each in estimates.items() if each.identified or n in alike}
+    return replace(
+        physics,
+        estimates={**physics.estimates, **estimates},
+        guesses={**physics.guesses, **guesses},
+    )
+
+
+def cross_check(vehicle: Vehicle, stretches: Sequence[Stretch], physics: Physics) -> Physics:
+    """Fit each half of the data alone, and widen the intervals of values on which they disagree.
+
+    Either the robot changed on the way, or the model lacks something that the driving brought out.
+    """
+    middle = len(stretches) // 2
+    first, second = (
+        calibrate(vehicle, half).estimates for half in (stretches[:middle], stretches[middle:])
+    )
+    doubts = {}
+    for name, one in first.items():
+        other = second[name]
+        gap, chance = abs(one.value - other.value), math.hypot(one.std, other.std)
+        if one.identified and other.identified and gap > _DISAGREEMENT * chance:
+            doubts[name] = gap / 2
+    return replace(physics.widened(doubts), unsteady=tuple(doubts))

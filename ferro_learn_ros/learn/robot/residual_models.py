@@ -1,0 +1,146 @@
+"""The shapes that a residual can have, and their regression on what the physics miss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import casadi as ca
+import numpy as np
+from scipy import sparse
+
+from ferro_learn_ros.calibrate.residual_targets import Meter
+from ferro_learn_ros.core.charts import Section
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.regression import RowProblem
+from ferro_learn_ros.learn.sparsity import minimise_sparsely
+from ferro_learn_ros.learn.training import minimise
+from ferro_learn_ros.model.approximators import (
+    Approximator,
+    Blend,
+    Polynomial,
+    Scales,
+    TanhNetwork,
+    magnitude,
+    monomials,
+)
+
+_HIDDEN = (16, 16)
+"""The MPC differentiates the network at every step; 2×32 would double its time."""
+_DEGREE, _KNOTS = 3, 5
+_ITERATIONS = 20
+_MIRRORED_WEIGHT = 0.3
+"""A robot is nearly symmetric: its mirror image fills the gaps, and real data outvote it."""
+_MIRRORED_EVERY, _RESTING_EVERY = 2, 4
+"""Made-up rows say little that is new, so only some of the real ones get one."""
+_POOLED = 4
+"""Rows whose errors a network sums at the end. Noise in a speed enters two neighbours with opposite
+signs and cancels, which leaves the small, lasting errors that spoil a prediction."""
+_DRY_SPEED = 0.06
+"""m/s over which a bearing's friction builds, as in the physics."""
+_DRIVE_TURN = np.array([[0.5, 0.5], [-0.5, 0.5]])
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows of features, and of the outputs that would have explained the driving, in its order."""
+
+    features: Array
+    targets: Array
+
+
+def first_shape(learner: str, meter: Meter, features: Array, seed: int) -> Approximator:
+    """Return a residual of the learner's kind that is zero, or nearly."""
+    both = np.vstack([features, features @ meter.mirror[0]])
+    scales = Scales(np.zeros(both.shape[1]), magnitude(both), meter.scale)
+    if learner == "sindy":
+        used, moving = np.flatnonzero(both.any(axis=0)), meter.resting == 0
+        terms = [tuple(used[list(term)].tolist()) for term in monomials(len(used), _DEGREE)]
+        return Polynomial.start(scales, [term for term in terms if moving[list(term)].any()])
+    if learner == "local_linear":  # over the speed
+        slowest, fastest = min(both[:, 0].min(), 0.0), max(both[:, 0].max(), 0.1)
+        return Blend.start(scales, 0, np.linspace(slowest, fastest, _KNOTS))
+    return TanhNetwork.start(scales, _HIDDEN, seed)
+
+
+def regress(
+    shape: Approximator,
+    meter: Meter,
+    examples: Examples,
+    progress: Callable[[float], None],
+    *,
+    spare: bool,
+) -> Approximator:
+    """Fit a shape to the examples, their mirror images, and being zero at rest.
+
+    A wrong mass looks like a torque in proportion to the commanded one, and so does a weak motor.
+    With `spare`, one gain on all driving torque and one on all turning torque are fitted too, and
+    thrown away, which leaves them to the calibrator. So is a linear account of how one side
+    differs from the other, which the made-up rows would otherwise deny.
+    """
+    function = shape.function()
+    (seen, weights), wanted = function.sx_in(), ca.SX.sym("wanted", len(meter.scale))
+    trust, real, gains = ca.SX.sym("trust"), ca.SX.sym("real"), ca.SX.sym("gains", 2 * spare)
+    output = function(seen, weights)
+    error, bias, sided = output - wanted, ca.SX.sym("bias", 0), ca.SX.sym("sided")
+    if meter.base.takes_torque:
+        bias, lopsided = _lopsided(seen, shape.scales)
+        error = _DRIVE_TURN @ error - sided * lopsided
+        if spare:
+            error += real * (ca.exp(gains) - 1) * (_DRIVE_TURN @ (seen[2:] + output))
+    row, unknowns = ca.vertcat(seen, wanted, trust, real, sided), ca.vertcat(weights, gains, bias)
+    errors = ca.Function("errors", [row, unknowns], [trust * error / meter.scale])
+
+    features, targets = examples.features, examples.targets
+    # A mass shows in quick changes, which pooling hides; and the simpler shapes lose by it.
+    pools = isinstance(shape, TanhNetwork) and not spare
+    width, every = (_POOLED, 1) if pools else (1, _MIRRORED_EVERY)
+    mirrored = [(a @ b)[::every] for a, b in zip((features, targets), meter.mirror, strict=True)]
+    resting = [each[::_RESTING_EVERY] for each in (features * meter.resting, 0 * targets)]
+    groups = (
+        ((features, targets), 1.0, 1.0, 0.0),
+        (mirrored, (_MIRRORED_WEIGHT * every) ** 0.5, 1.0, 2.0),
+        (resting, _RESTING_EVERY**0.5, 0.0, 1.0),
+    )
+    rows = [np.hstack([*pair, np.tile(marks, (len(pair[0]), 1))]) for pair, *marks in groups]
+    loop = minimise_sparsely if isinstance(shape, Polynomial) else minimise
+    start = np.append(shape.weights, np.zeros(gains.numel() + bias.numel()))
+    sums = [_sums(len(each), span) for each, span in zip(rows, (width, width, 1), strict=True)]
+    problem = RowProblem(errors, np.vstack(rows), sparse.block_diag(sums, "csr") if pools else None)
+    trained = loop(problem, start, _ITERATIONS, progress=progress)
+    return shape.with_weights(trained.unknowns[: weights.numel()])
+
+
+def _sums(rows: int, width: int) -> sparse.spmatrix:
+    """Return the matrix of all sums of `width` neighbours, scaled to leave white noise as it is."""
+    return sparse.diags([width**-0.5] * width, range(width), (rows - width + 1, rows))
+
+
+def _lopsided(seen: ca.SX, scales: Scales) -> tuple[ca.SX, ca.SX]:
+    """Return unknowns, and the driving and turning torque by which they make the sides differ.
+
+    That part changes its sign in the mirror. It is not zero at rest, where one motor is weak too.
+    """
+    bias, (speed, yaw_rate, _, _) = ca.SX.sym("bias", 5), ca.vertsplit(seen / scales.spread)
+    drive, turn = ca.vertsplit(_DRIVE_TURN @ (seen[2:] / scales.size))
+    pulls = ca.vertcat(speed, drive, ca.tanh(seen[0] / _DRY_SPEED))
+    sides = ca.vertcat(ca.dot(bias[:2], ca.vertcat(yaw_rate, turn)), ca.dot(bias[2:], pulls))
+    return bias, sides * scales.size
+
+
+def equations(shape: Polynomial, meter: Meter) -> Section:
+    """Return the terms that were chosen, for people to read."""
+    rows = []
+    for output, column in zip(meter.outputs, shape.coefficients.T, strict=True):
+        terms = [
+            f"{value:+.4g}*{'*'.join(meter.names[i] for i in term)}"
+            for term, value in zip(shape.terms, column, strict=True)
+            if value
+        ]
+        rows.append([output, " ".join(terms) or "0"])
+    adds = "torque" if meter.base.takes_torque else "settled twist"
+    return Section(
+        "The residual's terms",
+        f"What is added to the {adds}, in SI units.",
+        table=[["Added to", "Terms"], *rows],
+    )

@@ -1,0 +1,166 @@
+"""Accounts for what a fit leaves: noise, a jump, a push, random disturbances, or a misfit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.inference.selection import inactive_terms
+from ferro_learn_ros.learn.inference.uncertainty import Evidence, evidence_of
+from ferro_learn_ros.learn.result import Progress
+from ferro_learn_ros.learn.shooting.descent import descend, linearise
+from ferro_learn_ros.learn.shooting.forces import with_forces
+from ferro_learn_ros.learn.shooting.horizon import CLOSE, Settled
+from ferro_learn_ros.learn.shooting.jumps import edges_of, with_jumps
+from ferro_learn_ros.learn.shooting.missing_terms import Lack, lacking
+from ferro_learn_ros.learn.shooting.prediction import is_disturbed, predict_best
+from ferro_learn_ros.learn.shooting.smoother import Smoother
+
+_EXPLAINED = 0.9
+"""Of the misfit. If a term explains so much, no event is looked for: it could mimic the term."""
+_WRONG = 0.4
+"""A misfit that nothing excuses. A first-order lag misses a real robot's wheels by 25 to 30%."""
+_PROVEN_WRONG = 0.15
+"""The same, if a simple term would fix it."""
+_LIKELY = 0.5
+"""Of the misfit: a term that explains so much is probably lacking."""
+MILD = 0.05
+"""A misfit that needs no warning, if it is random."""
+_FILTERED = 5.0
+"""Times a sensor's sample-to-sample noise: the most that a filter on that noise explains."""
+_REMOVED = 0.25
+"""Of the misfit: the most that an event may leave."""
+_BRIEF = 0.08
+"""Of the samples. A shorter stretch of other values is more likely a push."""
+_FELT = 0.01
+"""A misfit under which no push is looked for, unless it is several times the noise."""
+_FEWEST = 5
+"""Measured values beyond the unknowns, from which a noise level can be told."""
+_STUCK = 4.0
+"""A fall in cost, two standard deviations' worth, that a converged fit no longer promises."""
+
+
+@dataclass(frozen=True)
+class Account:
+    """A finished fit."""
+
+    settled: Settled
+    at: Smoother
+    """The states and noise levels that go with the values."""
+    values: Array
+    evidence: Evidence
+    converged: bool
+    event: Literal["jump", "force"] | None = None
+    lack: Lack | None = None
+    zeroed: list[int] = field(default_factory=list)
+    """The inactive terms."""
+    rivals: list[Array] = field(default_factory=list)
+    """Values that other reasonable treatments of a misfit give."""
+    predicts: float | None = None
+    """s. The horizon that the values were tuned for, if the equations are imperfect."""
+    disturbed: bool = False
+    """Whether the misfit is that of random pushes, as from noise in an input."""
+
+    @property
+    def wrong(self) -> bool:
+        """Whether the equations describe another machine."""
+        proven = self.lack is not None and self.lack.share >= _EXPLAINED
+        return self.settled.worst >= (_PROVEN_WRONG if proven else _WRONG)
+
+    @property
+    def random(self) -> bool:
+        """Whether what the fit leaves is chance, which more data would average out."""
+        settled, samples = self.settled, self.at.problem.samples
+        if self.wrong or (self.lack and self.lack.share > _LIKELY):
+            return False
+        if settled.exact:
+            return bool(np.all(settled.misfit * samples.spread < _FILTERED * samples.roughness))
+        return self.disturbed and settled.worst < MILD
+
+    @property
+    def doubts(self) -> list[Array]:
+        """Other values, which the intervals must reach: none are truer than the equations."""
+        share = 0.0 if self.random else min(self.settled.worst, 1.0) / 2
+        return [*self.rivals, self.values * (1 + share)]
+
+
+def account_for(settled: Settled, progress: Progress) -> Account:
+    """Finish a fit. Values that are not free stay as they are, but for inactive terms."""
+    lack, event = None, None
+    if not settled.white:
+        progress("Explaining the misfit", 0.7)
+        lack = lacking(settled.loose)
+        if lack.share < _EXPLAINED and (found := _event(settled)):
+            (event, settled), lack = found, None
+    progress("Finishing", 0.9)
+    at, promise = descend(settled.best, 20, CLOSE)
+    box, values = at.problem.box(at.fit), at.fit.values
+    rivals = [lack.values] if lack and lack.share > _LIKELY else []
+    account = Account(
+        settled, at, values, _evidence(at), promise < _STUCK, event, lack, rivals=rivals
+    )
+    disturbed = not settled.exact and is_disturbed(at)
+    if settled.exact or disturbed or event:
+        return _without_inactive_terms(replace(account, disturbed=disturbed))
+    if not at.fit.free.any() or not (best := predict_best(at)):
+        return account
+    evidence = evidence_of(best.jacobian, best.residuals, box.scale(best.values))
+    rivals = [*rivals, settled.tight.fit.values]
+    return replace(
+        account,
+        values=best.values,
+        evidence=evidence,
+        converged=True,
+        rivals=rivals,
+        predicts=best.seconds,
+    )
+
+
+def _event(settled: Settled) -> tuple[Literal["jump", "force"], Settled] | None:
+    """Return the event that removes the misfit. A push can mimic any jump, so it comes second."""
+
+    def removes(other: Settled | None) -> Settled | None:
+        gone = other and (other.white or other.misfit.max() < _REMOVED * settled.misfit.max())
+        return other if gone else None
+
+    samples, jumped = settled.loose.problem.samples, removes(with_jumps(settled))
+    if jumped:
+        layout, edges = jumped.loose.fit.layout, edges_of(jumped.loose.fit)
+        lengths = np.diff([0, *edges, len(layout)]) / len(layout)
+        simple = len(edges) == 1 or np.count_nonzero(np.ptp(layout, axis=0)) == 1
+        if jumped.white and simple and lengths.min() > _BRIEF:
+            return "jump", jumped
+    felt = settled.misfit > np.minimum(_FELT, 3 * samples.roughness / samples.spread)
+    pushed = removes(with_forces(settled)) if felt.any() else None
+    if pushed and (pushed.white or not jumped):
+        return "force", pushed
+    return ("jump", jumped) if jumped else None
+
+
+def _evidence(at: Smoother) -> Evidence:
+    fit, samples = at.fit, at.problem.samples
+    spare = fit.used.sum() - len(fit.values) - fit.states.shape[1] * len(samples.runs)
+    # Where nothing moves, a fit finds a faint swing in the noise, and would be sure of its pitch.
+    telling = samples.moves and spare >= _FEWEST
+    # The noise was estimated too, so intervals follow Student's t.
+    trust = 1 / (1 + 1.2 / spare + 1.8 / spare**2) if telling else 0.0
+    scale = at.problem.box(fit).scale(fit.values)
+    return evidence_of(trust * at.by_values[1], at.residuals, scale)
+
+
+def _without_inactive_terms(account: Account) -> Account:
+    problem, fit = account.at.problem, account.at.fit
+    zeroed, values = inactive_terms(problem.box(fit), fit.values, account.evidence)
+    if not zeroed:
+        return account
+    free = fit.free.copy()
+    free[zeroed] = False
+    states = fit.states + account.at.by_values[0] @ (values - fit.values)
+    at = linearise(problem, replace(fit, values=values, states=states, free=free))
+    at, promise = descend(at, 20, CLOSE)
+    if not promise < _STUCK:  # Zero is no value for this parameter: the equations divide by it.
+        return account
+    return replace(account, at=at, values=at.fit.values, evidence=_evidence(at), zeroed=zeroed)

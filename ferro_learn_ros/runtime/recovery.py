@@ -1,0 +1,163 @@
+"""Notices that the robot is stuck, and lets it free itself before it goes on."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ferro_learn_ros.control.references import Reference, Timed, Waiting
+from ferro_learn_ros.core import messages
+from ferro_learn_ros.core.messages import Array, Goal, Twist
+from ferro_learn_ros.core.names import Regime
+from ferro_learn_ros.core.physics import wrap
+from ferro_learn_ros.runtime.mission import Mission
+from ferro_learn_ros.skills.blocks import lever_of
+from ferro_learn_ros.skills.running import Moment, SkillError
+from ferro_learn_ros.skills.unstuck import HEADWAY, REACH, Escape, Line
+
+_STUCK_TIME, _STRAINING_TIME = 1.0, 2.0
+"""s without headway in the regime stuck; or of straining, as on ice, where a robot slides back."""
+_STRAINING_SLIP = 0.05
+"""m/s. A robot that a fence holds back, or whose motors are off, has none."""
+_LEAST_WISH = 0.1
+"""m that the reference must lead within the horizon. Nobody takes a run-up at the last few cm."""
+_ON_ITS_WAY = 0.5
+"""m from its reference within which the robot should face as that does."""
+_SAME_WAY = 0.5
+"""The cosine between two wishes, below which the second is a new one."""
+_SLIDING_ON = 0.05
+"""m/s against a new wish, above which the robot is still braking."""
+_LEAST_ASKED = 0.05
+"""m/s that velocity commands must go on asking. A joystick that is let go may drift by less."""
+_MOST_RESCUES = 3
+"""In one place. Each may have taken it only as far as the next obstacle."""
+
+
+class Recovery:
+    """Runs an `Escape` in place of the reference, which then carries on from where that ended."""
+
+    def __init__(self) -> None:
+        self.escape: Escape | None = None
+        self._message: messages.Reference | None = None
+        self._seen: messages.Reference | None = None
+        """The message that the escape serves, and the last tick's."""
+        self._line: Line | None = None
+        """From where the robot last made headway, the way that it is asked to go."""
+        self._since = self._last = self._strained = 0.0
+        self._place, self._rescues = [math.inf, math.inf], 0
+
+    @property
+    def doing(self) -> str | None:
+        """What the robot does in place of following its reference, if anything."""
+        return f"getting unstuck: {self.escape.step}" if self.escape else None
+
+    def rest(self) -> None:
+        """Drop the escape and the watch, as the robot is not being driven."""
+        self.escape = self._line = None
+
+    def advance(self, moment: Moment, mission: Mission, target: Array | None) -> str | None:
+        """Take the last tick's target. Return a reason to stop, if the robot gives up."""
+        message, reference = mission.current
+        # The target is then still the last message's.
+        replaced, self._seen = message is not self._seen and not isinstance(message, Twist), message
+        if self.escape and not self._still_wanted(message):
+            self.rest()
+        elif self.escape is None and target is not None and not isinstance(reference, Escape):
+            self._watch(moment, target)
+            if (line := self._line) and self._is_stuck(moment) and not replaced:
+                place = line.origin[:2].tolist()
+                if math.dist(place, self._place) > REACH * moment.settings.robot.wheel_separation:
+                    self._place, self._rescues = place, 0
+                self._rescues += 1
+                if self._rescues > _MOST_RESCUES:
+                    return self._give_up(f"It was stuck {self._rescues} times in one place.")
+                ahead = _left_of(reference, line, moment.now)
+                if isinstance(message, Goal) and not line.direction[2]:
+                    ahead = max(line.along(np.array([message.x, message.y, 0])), _LEAST_WISH)
+                self.escape, self._message = Escape(line, moment, ahead=ahead), message
+        try:
+            if self.escape and self.escape.advance(moment) is None:
+                self.rest()
+                if isinstance(message, Goal):
+                    mission.replan()
+                elif isinstance(reference, Waiting):
+                    _catch_up(reference, moment)
+        except SkillError as error:
+            return self._give_up(str(error))
+        return None
+
+    def _give_up(self, why: str) -> str:
+        self.rest()
+        self._rescues = 0  # Whoever arms it again wants another try.
+        return f"gave up getting unstuck. {why}"
+
+    def _still_wanted(self, message: messages.Reference | None) -> bool:
+        if isinstance(message, Twist) and isinstance(self._message, Twist) and self._line:
+            asked = message.linear, message.lateral, message.angular * self._line.lever**2
+            return bool(self._line.twist @ asked > _LEAST_ASKED)
+        return message is self._message
+
+    def _watch(self, moment: Moment, target: Array) -> None:
+        dt, self._last = min(moment.now - self._last, 0.1), moment.now
+        wish, line = _wish(moment, target), self._line
+        weights = np.array([1, 1, lever_of(moment) ** 2])
+        if wish is None or (line and line.direction @ (weights * wish.direction) < _SAME_WAY):
+            self._line = None
+        elif line is None or line.along(moment.pose) > HEADWAY:
+            braking = wish.twist @ (weights * moment.twist) < -_SLIDING_ON
+            self._line, self._since, self._strained = None if braking else wish, moment.now, 0.0
+        elif moment.regime is Regime.STUCK or np.abs(moment.slip).max() > _STRAINING_SLIP:
+            self._strained += dt
+
+    def _is_stuck(self, moment: Moment) -> bool:
+        if moment.regime is Regime.STUCK:
+            return moment.now - self._since > _STUCK_TIME
+        return moment.regime is not Regime.AIRBORNE and self._strained > _STRAINING_TIME
+
+
+def _wish(moment: Moment, target: Array) -> Line | None:
+    """Return the way that the target leads from where the robot is, if it leads anywhere."""
+    x, y, yaw = moment.pose.tolist()
+    lever, drive = lever_of(moment), moment.base.vehicle.drive
+    dx, dy, turn = target[-1, 0] - x, target[-1, 1] - y, wrap(target[-1, 2] - yaw)
+    if math.hypot(dx, dy) < _LEAST_WISH:
+        turning = abs(turn) * lever > _LEAST_WISH and not drive.turning_radius
+        direction = np.array([0, 0, math.copysign(1 / lever, turn)])
+        return Line(moment.pose, direction, lever) if turning else None
+    if math.dist((x, y), target[0, :2]) < _ON_ITS_WAY:
+        yaw += wrap(target[0, 2] - yaw)
+    course = math.atan2(dy, dx)
+    if not drive.sideways:
+        course = yaw + math.pi * (math.cos(course - yaw) < 0)
+    return Line(np.array([x, y, yaw]), np.array([math.cos(course), math.sin(course), 0]), lever)
+
+
+def _left_of(reference: Reference | None, line: Line, now: float) -> float:
+    """Return how far a planned motion goes on along the line, before it bends away or ends."""
+    if isinstance(reference, Waiting):
+        now, reference = reference.phase, reference.motion
+    if not isinstance(reference, Timed):
+        return math.inf
+    offsets = _offsets(reference.poses, line.origin, line.lever)
+    reached = offsets[: np.searchsorted(reference.times, now) + 1]
+    offsets = offsets[np.linalg.norm(reached, axis=1).argmin() :]
+    unit = line.direction * (1, 1, line.lever)
+    along = offsets @ unit
+    near = np.linalg.norm(offsets - np.outer(along, unit), axis=1) < 2 * line.lever
+    return float(along[np.logical_and.accumulate(near)].max(initial=_LEAST_WISH))
+
+
+def _catch_up(clock: Waiting, moment: Moment) -> None:
+    """Wind a clock on to where the robot now is, or it would call it back into the trap."""
+    first = int(np.searchsorted(clock.motion.times[:-1], clock.phase))
+    offsets = _offsets(clock.motion.poses[first:], moment.pose, lever_of(moment))
+    receding = np.append(np.diff(np.linalg.norm(offsets, axis=1)) > 0, True)
+    clock.phase = float(clock.motion.times[first + receding.argmax()])
+
+
+def _offsets(poses: Array, origin: Array, lever: float) -> Array:
+    """Return each pose's x, y and turn from the origin, all in m."""
+    offsets = poses - origin
+    offsets[:, 2] = lever * ((offsets[:, 2] + math.pi) % math.tau - math.pi)
+    return offsets

@@ -1,0 +1,49 @@
+"""The rows that wait for adaptation."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable
+
+import numpy as np
+
+from ferro_learn_ros.calibrate.samples import Sample
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.runtime.intake import Checked
+from ferro_learn_ros.runtime.terrain_features import TerrainFeatures, with_textures
+
+_MOST_ROWS = 2000
+"""Twenty seconds at 100 Hz. If nobody drains them, the oldest go."""
+
+
+class SampleQueue:
+    """All its rows end in a texture if the running version reads those, and else none does."""
+
+    def __init__(self, radius: float, *, feels: bool) -> None:
+        self._radius, self._feeler = radius, TerrainFeatures(radius) if feels else None
+        self._rows: deque[Array] = deque(maxlen=_MOST_ROWS)
+
+    @property
+    def feels(self) -> bool:
+        """Whether they do."""
+        return self._feeler is not None
+
+    def feel(self, wanted: bool) -> None:
+        """Begin or cease to add textures, also to the rows that wait."""
+        if wanted != self.feels:
+            self._rows.extend(with_textures(self.drain(), had=self.feels, wanted=wanted))
+            self._feeler = TerrainFeatures(self._radius) if wanted else None
+
+    def add(self, readings: Iterable[Checked], sample: Sample | None) -> None:
+        """Take a tick's readings, and the sample that they gave."""
+        if self._feeler:
+            self._feeler.add(readings)
+        if sample is not None:
+            row = sample.row()
+            self._rows.append(np.append(row, self._feeler.take()) if self._feeler else row)
+
+    def drain(self) -> Array:
+        """Return the rows, and forget them."""
+        rows = np.array(self._rows) if self._rows else np.zeros((0, 0))
+        self._rows.clear()
+        return rows

@@ -1,0 +1,108 @@
+"""One request for a skill, from its arrival to its end. Every skill runs through here."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ferro_learn_ros.control.references import Reference
+from ferro_learn_ros.control.routes import check_way
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import Array, Numbers, RunSkill
+from ferro_learn_ros.runtime.decision import SkillState, SkillStatus
+from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, numbers
+from ferro_learn_ros.skills import library
+from ferro_learn_ros.skills.running import LONGEST, Moment, Run, Skill, SkillError
+
+
+class SkillExecution:
+    """Finds the skill, plans it, refuses a way that is out of bounds, and keeps its status."""
+
+    def __init__(self, request: RunSkill) -> None:
+        self.status = SkillStatus(request)
+        self._skill: Skill | None = None
+        self._run: Run | None = None
+        self._new_goal: Numbers | None = None
+
+    def is_for(self, request: RunSkill) -> bool:
+        """Say whether a request is this one again.
+
+        A goal that is moved too late still is, or it would start a skill that was stopped.
+        """
+        status, own = self.status, self.status.request
+        late = request.goal is not None and status.state != "refused"
+        return (late or not status.ended) and (request.time, request.name) == (own.time, own.name)
+
+    def move_goal(self, goal: Numbers | None) -> None:
+        """Head for another goal from the next tick. If that is refused, the last one stands."""
+        self._new_goal = goal
+
+    def end(self, state: SkillState, reason: str = "") -> None:
+        """End it, unless it has ended."""
+        if not self.status.ended:
+            progress = 1.0 if state == "succeeded" else self.status.progress
+            self.status = replace(self.status, state=state, reason=reason, progress=progress)
+
+    def advance(self, moment: Moment, *, ready: bool) -> Reference | None:
+        """Return what to follow. None if it has ended, or the robot is not `ready` to drive."""
+        try:
+            if self._skill is None:
+                self.status = replace(self.status, request=_checked(self.status.request))
+                folder = library.folder_of(moment.settings)
+                self._skill = library.find(self.status.request.name, folder)
+            return self._step(self._skill, moment) if ready else None
+        except (InputError, SkillError) as error:
+            self.end("refused" if self.status.way is None else "failed", str(error))
+            return None
+
+    def _step(self, skill: Skill, moment: Moment) -> Reference | None:
+        run = self._run or skill.start(self.status.request, moment)
+        if self._new_goal is not None:
+            goal, self._new_goal = self._new_goal, None
+            run = self._aimed(run, goal, moment)
+        self._run, reference = run, run.advance(moment)
+        if run.planning:
+            self.status = replace(self.status, state="running", step="planning")
+            return reference
+        if run.way is not self.status.way:
+            check_way(run.way, moment.settings.safety)
+        status = self.status
+        self.status = SkillStatus(
+            status.request, "running", status.reason, run.progress, run.step, run.way, run.goal
+        )
+        if reference is None:
+            self.end("succeeded")
+        return reference
+
+    def _aimed(self, run: Run, goal: Numbers, moment: Moment) -> Run:
+        try:
+            aimed = run.aimed_at(_pose(goal), moment)
+            check_way(aimed.way, moment.settings.safety)
+        except InputError as error:
+            self.status = replace(self.status, reason=f"The goal stays where it was. {error}")
+            return run
+        self.status = replace(self.status, reason="", way=aimed.way)
+        return aimed
+
+
+def _checked(request: RunSkill) -> RunSkill:
+    goal, duration, amount = request.goal, request.duration, request.amount
+    if duration is not None:
+        need = f"The duration must be above zero, and at most {LONGEST:.0f} s."
+        if (duration := _numbers([duration], LONGEST, 1, need).item()) <= 0:
+            raise InputError(need)
+    if amount is not None:
+        amount = _numbers([amount], LARGEST_DISTANCE, 1, "The amount must be finite.").item()
+    goal = None if goal is None else _pose(goal)
+    reverse = bool(_numbers([request.reverse], 1, 1, "reverse must be true or false.").item())
+    return replace(request, goal=goal, duration=duration, amount=amount, reverse=reverse)
+
+
+def _pose(goal: Numbers) -> Array:
+    return _numbers(goal, LARGEST_DISTANCE, 3, "A goal is three finite numbers: x, y and yaw.")
+
+
+def _numbers(values: Numbers, largest: float, size: int, need: str) -> Array:
+    try:
+        return numbers(values, largest, size)
+    except (ValueError, TypeError, OverflowError):
+        raise InputError(need) from None
