@@ -122,7 +122,7 @@ class Control(Managed):
         for reference in skills + self._references.take(now, frame):
             loop.observe(reference)
             self._outputs.markers.show(reference)
-        loop.obstacle = None if self._link.peer_ready() else WATCHDOG_DEAF
+        loop.pause_reason = None if self._link.peer_ready() else WATCHDOG_DEAF
         decision = loop.tick(now)
         self._send(decision.command)
         seconds = time.thread_time() - started

@@ -104,6 +104,11 @@ class Decision:
     """From 1, when all feels as in the model's logs, to 0. None without an autoencoder."""
     skill: SkillStatus | None = None
     """None until a skill is asked for."""
+    armed: bool = False
+    arrived: bool = False
+    """Whether the robot rests at the end of its path, goal or skill."""
+    located: bool = False
+    """Whether `state` is in the localiser's frame. Until a pose comes, it is dead reckoning."""
 
     @property
     def unfamiliar(self) -> bool:

@@ -81,7 +81,7 @@ class Loop:
         self._now: float | None = None
         self._unadapted = 0.0
         self._placed = False
-        self.obstacle: str | None = None
+        self.pause_reason: str | None = None
         """A reason from outside why an armed robot must wait."""
 
     @classmethod
@@ -190,13 +190,13 @@ class Loop:
         self._crumbs.note(motion.mean[POSE], motion.travel, located=motion.located, carried=carried)
 
         was_armed = self._supervisor.armed
-        if self.obstacle and (skill := self._mission.skill) and skill.state == "running":
-            self._mission.clear(self.obstacle)  # Or it would set off again by surprise.
+        if self.pause_reason and (skill := self._mission.skill) and skill.state == "running":
+            self._mission.clear(self.pause_reason)  # Or it would set off again by surprise.
         fault = self._fault(now) or contradiction or self._get_unstuck(now)
         if self._mission.attentive and not self._recovery.escape:
-            ready = was_armed and not (fault or self.obstacle)
+            ready = was_armed and not (fault or self.pause_reason)
             self._mission.advance(self._moment(now), ready=ready)
-        self._supervisor.check(fault, self._mission.idle(now) or self.obstacle)
+        self._supervisor.check(fault, self._mission.idle(now) or self.pause_reason)
         command = self._drive(now, dt)
         if was_armed and not self._supervisor.armed:
             self._mission.clear(self._supervisor.reason)
@@ -327,6 +327,8 @@ class Loop:
             terrain=applied.terrain,
             familiarity=applied.familiarity,
             skill=self._mission.skill,
+            armed=self._supervisor.armed,
+            located=motion.located,
             plan=driver.plan if driver else None,
             target=driver.target if driver else None,
             faults=perception.faults,
