@@ -22,7 +22,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime import Imu, Joints, Loop
 from ferro_learn_ros.runtime.adapter import Adapter
-from ferro_learn_ros.store.folder import load_base
+from ferro_learn_ros.store.folder import load_robot_model
 
 WHEELS = ("front_left", "rear_left", "front_right", "rear_right")
 HUSKY = Settings(
@@ -95,7 +95,7 @@ def replay(folder: Path) -> Result:
 
 def pooled_separation(results: list[Result]) -> float:
     """Fit one separation to all these runs, as `ferro-learn fit` does."""
-    vehicle = load_base(HUSKY).vehicle
+    vehicle = load_robot_model(HUSKY).base.vehicle
     kinematics, values, segments = KinematicCalibration(vehicle), vehicle.system.values(), []
     for result in results:
         stretches = map(Stretcher(len(vehicle.system.states)).add, result.rows)

@@ -21,7 +21,7 @@ from ferro_learn_ros.runtime import Goal, Loop
 from ferro_learn_ros.runtime.controllers import Controllers
 from ferro_learn_ros.sim import BASES, ROBOTS, Course, Payload, Scene, Simulation, drive
 from ferro_learn_ros.sim.courses import eight
-from ferro_learn_ros.store.folder import load_auxiliary_models, load_base, save_model
+from ferro_learn_ros.store.folder import load_robot_model, save_model
 from ferro_learn_ros.workflows.fit import fit
 
 DRIVES = {name: {**ROBOTS, **BASES}[name] for name in ("differential", "skid_steer", "mecanum")}
@@ -69,9 +69,9 @@ def train(robot, folder: Path, seed: int) -> list[str]:
 
 
 def step_time(settings) -> str:
-    base = load_base(settings)
+    base = load_robot_model(settings).base
     pilot, values = (
-        Pilot(base.vehicle, load_auxiliary_models(settings).policy, settings),
+        Pilot(base.vehicle, load_robot_model(settings).auxiliary.policy, settings),
         base.system.values(),
     )
     times = []

@@ -31,7 +31,7 @@ from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.sim import Course, Payload, Robot, Scene, drive
 from ferro_learn_ros.sim.courses import ICE, eight, stop_and_go
-from ferro_learn_ros.store.folder import load_auxiliary_models, load_base, save_model
+from ferro_learn_ros.store.folder import load_robot_model, save_model
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.workflows.fit import fit, trainer
 from ferro_learn_ros.workflows.replay import observing
@@ -76,7 +76,9 @@ class Fallback:
 
     def __init__(self, settings):
         self.loop, self.settings = Loop(observing(settings)), settings
-        self.pid = Pid(base := load_base(settings), load_auxiliary_models(settings).gains)
+        self.pid = Pid(
+            base := load_robot_model(settings).base, load_robot_model(settings).auxiliary.gains
+        )
         self.mission = Mission(base.vehicle.drive)
 
     def observe(self, message):
@@ -118,7 +120,10 @@ def measure(trial: Trial, learners: list[str], folder: Path) -> None:
             compare_fallbacks(trial, robot, exam, folder)
         if learner in ("pid", "calibrator"):
             continue
-        model, (run, samples) = load_base(fitted), run_loop(fitted, robot, exam, exam_seed)
+        model, (run, samples) = (
+            load_robot_model(fitted).base,
+            run_loop(fitted, robot, exam, exam_seed),
+        )
         if learner is None:
             tests += seconds(filter(None, map(Stretcher(len(base.system.states)).add, samples)))
         errors, ticks = predict(model, tests), 1e3 * np.quantile(run.tick_seconds, [0.5, 0.99])

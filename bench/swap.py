@@ -33,7 +33,7 @@ from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.runtime import Decision, Loop, Twist, handover
 from ferro_learn_ros.sim import BASES, ROBOTS, Friction, Payload, Scene, Simulation
 from ferro_learn_ros.store.bundle import Origin
-from ferro_learn_ros.store.folder import load_base, save_model
+from ferro_learn_ros.store.folder import load_robot_model, save_model
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, residual_part, residual_shape
 from ferro_learn_ros.store.versions import Store
 from ferro_learn_ros.workflows.fit import fit
@@ -90,7 +90,7 @@ def calibrated(name: str, seed: int) -> dict[str, float]:
 
 def network(settings: Settings, size: float) -> Network:
     """Return a random one of 2 x 16, whose outputs are of about this size."""
-    features, outputs = residual_shape(load_base(settings))
+    features, outputs = residual_shape(load_robot_model(settings).base)
     rng, widths = np.random.default_rng(0), (features, 16, 16, outputs)
     layers = [
         (rng.normal(size=(a, b)) / math.sqrt(a), rng.normal(size=(1, b)))

@@ -121,8 +121,12 @@ def second_lap(trials: list[Trial], logs: dict[str, list], folder: Path) -> None
     bundle = fit(
         [log for each in logs.values() for log in each], trials[0].settings(), learner="terrain"
     ).bundle
-    blank = replace(bundle.aids.terrains, found={name: {} for name in bundle.aids.terrains.found})
-    save_model(replace(bundle, parts=replace(bundle.aids, terrains=blank).parts()), folder / "with")
+    blank = replace(
+        bundle.auxiliary.terrains, found={name: {} for name in bundle.auxiliary.terrains.found}
+    )
+    save_model(
+        replace(bundle, parts=replace(bundle.auxiliary, terrains=blank).parts()), folder / "with"
+    )
     save_model(replace(bundle, parts={}), folder / "without")
     rows = [["without", trials[0].seed, *laps(trials[0], folder / "without")]]
     rows += [["with", trial.seed, *laps(trial, folder / "with")] for trial in trials]

@@ -33,7 +33,7 @@ from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.logs.flight import BEFORE, bags_in
 from ferro_learn_ros.runtime import Joints, Loop
 from ferro_learn_ros.sim import ROBOTS, Robot, Sensors, Simulation, Wear
-from ferro_learn_ros.store.folder import load_base
+from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.versions import Store, with_version
 from ferro_learn_ros.templates.vehicle import WHEELS
 from ferro_learn_ros.workflows.replay import decisions, observing
@@ -162,7 +162,7 @@ def scores(log: Log, settings: Settings, versions: list[str]) -> Iterable[list[s
         if number in (1, len(versions)):
             online = {each.prediction_error for _, each in decisions(log, Loop(observing(own)))}
             adapted = rms(filter(None, online))
-        stored = [rms(predict(load_base(own), part)) for part in (every, rolling)]
+        stored = [rms(predict(load_robot_model(own).base, part)) for part in (every, rolling)]
         yield [f"{number}: {version}", *stored, adapted]
 
 

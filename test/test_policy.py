@@ -25,7 +25,7 @@ from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.sim import BASES, ROBOTS, Payload, Scene
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
-from ferro_learn_ros.store.folder import load_base, save_model
+from ferro_learn_ros.store.folder import load_robot_model, save_model
 from ferro_learn_ros.store.versions import Store
 from ferro_learn_ros.workflows.promotion import Trial, judge
 
@@ -43,7 +43,9 @@ def small_crowd(monkeypatch):
 
 def material_of(robot):
     settings = robot.settings()
-    return Material(settings, load_base(settings), Physics({}, {}, True), {}, [], 0, lambda _: None)
+    return Material(
+        settings, load_robot_model(settings).base, Physics({}, {}, True), {}, [], 0, lambda _: None
+    )
 
 
 def miss(rig, goal):
@@ -54,7 +56,7 @@ def miss(rig, goal):
 
 def model_with(network, folder):
     bundle = load_model(STORED)
-    policy = replace(bundle.aids.policy, network=network)
+    policy = replace(bundle.auxiliary.policy, network=network)
     save_model(replace(bundle, parts=AuxiliaryModels(policy=policy).parts()), folder)
     return {**ALONE, "control.model": str(folder)}
 
@@ -65,7 +67,7 @@ def test_the_gradient_through_the_drive_is_that_of_its_cost(monkeypatch):
     monkeypatch.setattr(policy_training, "_STEPS", 15)
     settings, rng = BASES["mecanum"].settings(), np.random.default_rng(0)
     fitted = {"mass": 27.0, "yaw_inertia": 1.4, "friction": 0.7, "wheel_separation": 0.52}
-    crowd = policy_training.Crowd(load_base(settings).vehicle, settings, fitted)
+    crowd = policy_training.Crowd(load_robot_model(settings).base.vehicle, settings, fitted)
     crowd.renew(1.0, rng)
     widths = list(pairwise((SENSES + 4 + MEMORY, 6, 6, 4 + MEMORY)))
     layers = [rng.normal(0, 0.1, (a + 1, b)) for a, b in widths]
@@ -100,10 +102,12 @@ def test_a_short_training_learns_but_does_not_pass_the_gate(monkeypatch):
 
 
 def test_a_policy_that_reaches_its_goals_is_kept_and_reads_back(monkeypatch):
-    stored = load_model(STORED).aids.policy
+    stored = load_model(STORED).auxiliary.policy
     monkeypatch.setattr(goal_policy, "practise", lambda *_: (stored.network, np.ones(2)))
     monkeypatch.setattr(goal_policy, "_GOALS", 12)
-    lesson = goal_policy.train(replace(material_of(ROBOT), base=load_base(ROBOT.settings(WARM))))
+    lesson = goal_policy.train(
+        replace(material_of(ROBOT), base=load_robot_model(ROBOT.settings(WARM)).base)
+    )
     read = AuxiliaryModels.of(lesson.parts).policy
     assert (read.pace, read.fitted) == (stored.pace, stored.fitted)
     assert np.array_equal(read.network.weights, stored.network.weights)
@@ -123,8 +127,8 @@ def test_it_reaches_a_goal_behind_it_with_a_payload_and_no_solver(monkeypatch):
 
 def test_it_follows_the_mass_that_it_is_told_and_no_input_passes_the_motors():
     settings, rng = ROBOT.settings(ALONE), np.random.default_rng(0)
-    base = load_base(settings)
-    pilot = Pilot(base.vehicle, load_model(STORED).aids.policy, settings)
+    base = load_robot_model(settings).base
+    pilot = Pilot(base.vehicle, load_model(STORED).auxiliary.policy, settings)
 
     def push(mass):
         pilot.reset()
@@ -138,7 +142,7 @@ def test_it_follows_the_mass_that_it_is_told_and_no_input_passes_the_motors():
 
 
 def test_a_scrambled_policy_keeps_the_limits_and_the_pid_finishes(tmp_path):
-    rng, stored = np.random.default_rng(0), load_model(STORED).aids.policy.network
+    rng, stored = np.random.default_rng(0), load_model(STORED).auxiliary.policy.network
     wild = Network(tuple((rng.normal(size=w.shape), b) for w, b in stored.layers))
     limits = {"safety.max_speed": 0.6, "safety.fence": [-1, -1, 1, -1, 1, 1, -1, 1]}
     rig = Rig(overrides=model_with(wild, tmp_path / "model") | limits)
@@ -200,7 +204,7 @@ def test_a_version_without_the_policy_that_is_to_drive_is_not_promoted_or_starte
 
 
 def test_a_policy_for_other_wheels_is_a_damaged_model(tmp_path):
-    *hidden, (weights, biases) = load_model(STORED).aids.policy.network.layers
+    *hidden, (weights, biases) = load_model(STORED).auxiliary.policy.network.layers
     model_with(Network((*hidden, (weights[:, 1:], biases[:, 1:]))), tmp_path / "model")
     with pytest.raises(InputError, match="goal_policy must have"):
         load_model(tmp_path / "model")

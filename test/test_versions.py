@@ -213,7 +213,7 @@ def test_a_robot_is_fitted_promoted_and_refitted_through_its_file(tmp_path):
     assert attempt(STORED / "system_bundle_1") == (2, "foreign_model")
     assert attempt(written("heavier", mass=25.0)) == (1, "no_better")
     # No prediction shows the fallback's gains, so a tie is enough for them.
-    gains = AuxiliaryModels(gains=load_model(STORED / "robot_bundle_1").aids.gains).parts()
+    gains = AuxiliaryModels(gains=load_model(STORED / "robot_bundle_1").auxiliary.gains).parts()
     assert attempt(written("tuned", gains, mass=18.0)) == (0, "better")
     store.history("cart").roll_back(store.history("cart").promoted(), "")
 

@@ -15,7 +15,7 @@ from ferro_learn_ros.core.messages import Array, Calibration, PredictionError
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.terrain_features import with_textures
-from ferro_learn_ros.store.folder import load_auxiliary_models, load_base
+from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.versions import with_version
 
 LEAST_SHADOW, MOST_SHADOW, PROBATION = 20, 60, 600
@@ -42,8 +42,9 @@ class Contender:
 
     def __init__(self, settings: Settings, version: str) -> None:
         self.version, self.settings = version, with_version(settings, version)
-        self.base, self.feels = load_base(self.settings), load_auxiliary_models(self.settings).feel
-        self._adapter = Adapter(self.settings)
+        model = load_robot_model(self.settings)
+        self.base, self.feels = model.base, model.auxiliary.feel
+        self._adapter = Adapter(self.settings, model)
         response = {each.name for each in self.base.response} - {_HELD_BY_THE_BASE}
         self._passing = {*_LOAD_AND_GROUND, *response}
         self.found = Calibration(0.0, {}, version=version)

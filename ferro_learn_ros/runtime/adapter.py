@@ -27,7 +27,8 @@ from ferro_learn_ros.estimate.terrain.classifier import (
 )
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.residual import Residual
-from ferro_learn_ros.store.folder import load_auxiliary_models, load_base
+from ferro_learn_ros.store.folder import load_robot_model
+from ferro_learn_ros.store.robot import RobotModel
 from ferro_learn_ros.templates.bases import Base
 
 
@@ -38,9 +39,11 @@ class Adapter:
     the physics alone, and with the residual. The one that predicts better is published.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, model: RobotModel | None = None) -> None:
+        """`model` is the one that the settings name, if the caller has loaded it already."""
+        model = model or load_robot_model(settings)
         self._settings = settings
-        self._base, self._aids = load_base(settings), load_auxiliary_models(settings)
+        self._base, self._aids = model.base, model.auxiliary
         self._referee, self._time = Referee(), 0.0
         self._start()
 

@@ -19,8 +19,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.store.folder import load_auxiliary_models
-from ferro_learn_ros.templates.bases import Base
+from ferro_learn_ros.store.robot import RobotModel
 from ferro_learn_ros.templates.vehicle import POSE
 
 
@@ -46,14 +45,14 @@ class Situation:
 class Controllers:
     """Gives what `control.controller` wants. The PID stands in for whichever fails."""
 
-    def __init__(self, base: Base, settings: Settings) -> None:
-        aids, chosen = load_auxiliary_models(settings), settings.control.controller
+    def __init__(self, model: RobotModel, settings: Settings) -> None:
+        base, auxiliary, chosen = model.base, model.auxiliary, settings.control.controller
         self._vehicle, self._parameters = base.vehicle, len(base.system.parameters)
-        policy = aids.policy if base.takes_torque and chosen != "pid" else None
+        policy = auxiliary.policy if base.takes_torque and chosen != "pid" else None
         check_policy(policy, settings)
         self._pilot = Pilot(base.vehicle, policy, settings) if policy else None
         self._physics = Kernel(base.vehicle.system.step)
-        self._pid = Pid(base, aids.gains)
+        self._pid = Pid(base, auxiliary.gains)
         self._mpc: Mpc | None = None
         if chosen == "mpc":
             self._mpc = TorqueMpc(base) if base.takes_torque else VelocityMpc(base)

@@ -16,7 +16,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.command_history import CommandHistory
 from ferro_learn_ros.runtime.controllers import Controllers, Situation
-from ferro_learn_ros.templates.bases import Base
+from ferro_learn_ros.store.robot import RobotModel
 from ferro_learn_ros.templates.vehicle import WHEELS, Vehicle
 
 _FRESH = 0.03
@@ -26,9 +26,10 @@ _FRESH = 0.03
 class Driver:
     """A controller behind the safety filter; or else the brake."""
 
-    def __init__(self, base: Base, commands: CommandHistory, settings: Settings) -> None:
+    def __init__(self, model: RobotModel, commands: CommandHistory, settings: Settings) -> None:
+        base = model.base
         torque = base.takes_torque
-        self.controllers = Controllers(base, settings)
+        self.controllers = Controllers(model, settings)
         self._filter = SafetyFilter(settings) if torque else VelocityFilter(settings)
         self.stopping = Stopping(settings)
         self.kernels = self.controllers.kernels

@@ -35,7 +35,7 @@ from ferro_learn_ros.runtime.supervisor import Supervisor
 from ferro_learn_ros.runtime.yaw_rate_limit import without_gyro
 from ferro_learn_ros.skills.breadcrumbs import Breadcrumbs
 from ferro_learn_ros.skills.running import Moment
-from ferro_learn_ros.store.folder import load_auxiliary_models, load_base
+from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.versions import with_version
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 
@@ -59,22 +59,21 @@ class Loop:
         A `version` in the model store replaces `control.model`.
         """
         self._settings, settings = settings, with_version(settings, version)
-        base = self._base = load_base(settings)
+        model = load_robot_model(settings)
+        base = self._base = model.base
         self._intake = Intake(settings)
         self._config_check = ConfigCheck(settings.robot, self._intake)
         self._command_scales = np.array(settings.command_scales)
         self._applied = AppliedParameters(base)
-        self._samples = SampleQueue(
-            settings.robot.wheel_radius, feels=load_auxiliary_models(settings).feel
-        )
+        self._samples = SampleQueue(settings.robot.wheel_radius, feels=model.auxiliary.feel)
         self._commands = CommandHistory(base)
         self._perception = Perception(base, self._applied, self._commands)
         self._mission = Mission(base.vehicle.drive)
         self._crumbs, self._recovery = Breadcrumbs(base.vehicle.size / 2), Recovery()
         self._supervisor = Supervisor()
         commanding = not settings.command.silence
-        self._driver = Driver(base, self._commands, settings) if commanding else None
-        self._adapter = Adapter(settings) if adapt_inline else None
+        self._driver = Driver(model, self._commands, settings) if commanding else None
+        self._adapter = Adapter(settings, model) if adapt_inline else None
         self._order = settings.command_order
         kernels = self._commands.kernels + (self._driver.kernels if self._driver else [])
         self._handover = Handover(version, self._applied, kernels)

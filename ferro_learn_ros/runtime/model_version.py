@@ -43,4 +43,4 @@ def check_version(settings: Settings, version: str) -> None:
         return
     store = Store(settings.store.folder)
     bundle = own_bundle(store.load(version), settings.robot, store.path(version))
-    check_policy(bundle.aids.policy, settings)
+    check_policy(bundle.auxiliary.policy, settings)

@@ -19,8 +19,8 @@ from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.store.bundle import Record
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
-from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, own_bundle
-from ferro_learn_ros.templates.bases import Base, base_of
+from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, RobotModel, own_bundle
+from ferro_learn_ros.templates.bases import base_of
 
 FORMAT = 1
 
@@ -127,18 +127,15 @@ def _load(path: str | Path) -> tuple[RobotBundle | MachineBundle, dict[str, byte
     raise InputError(f"{folder}: the model is damaged ({reason}). Copy it again, or fit anew.")
 
 
-def load_base(settings: Settings) -> Base:
-    """Return the robot's model, with the bundle that `control.model` names, if any."""
+def load_robot_model(settings: Settings) -> RobotModel:
+    """Return what the robot drives with, from the bundle that `control.model` names, if any."""
     bundle, robot, interface = own_model(settings), settings.robot, settings.command.interface
-    return bundle.driven(robot, interface) if bundle else base_of(robot, interface)
-
-
-def load_auxiliary_models(settings: Settings) -> AuxiliaryModels:
-    """Return what that bundle holds beside the robot's dynamics."""
-    if not (bundle := own_model(settings)):
-        return AuxiliaryModels()
-    suits = bundle.suits(settings.command.interface)
-    return bundle.aids if suits else replace(bundle.aids, gains=None)
+    if bundle is None:
+        return RobotModel(base_of(robot, interface), AuxiliaryModels())
+    auxiliary = (
+        bundle.auxiliary if bundle.suits(interface) else replace(bundle.auxiliary, gains=None)
+    )
+    return RobotModel(bundle.driven(robot, interface), auxiliary)
 
 
 def own_model(settings: Settings) -> RobotBundle | None:

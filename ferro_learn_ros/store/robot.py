@@ -48,6 +48,14 @@ class RobotManifest(Manifest):
     """The rest of the robot file, by dotted key, with which `evaluate` reads other logs."""
 
 
+@dataclass(frozen=True)
+class RobotModel:
+    """What a robot drives with."""
+
+    base: Base
+    auxiliary: AuxiliaryModels
+
+
 def residual_part(network: Network, learner: str = "mlp") -> Part:
     """Return what the slot `residual` holds for a tanh network."""
     return Part(learner, graphs=network_graph(network))
@@ -84,7 +92,7 @@ def read_residual(part: Part) -> Residual:
 
 @dataclass(frozen=True)
 class RobotBundle(Bundle[RobotManifest]):
-    """A robot's calibrated physics, perhaps a part in the slot `residual`, and `aids`."""
+    """A robot's calibrated physics, perhaps a part in the slot `residual`, and `auxiliary`."""
 
     @cached_property
     def residual(self) -> Residual | None:
@@ -97,7 +105,7 @@ class RobotBundle(Bundle[RobotManifest]):
         return "residual" in self.parts and self.parts["residual"].learner in _NETWORKS
 
     @cached_property
-    def aids(self) -> AuxiliaryModels:
+    def auxiliary(self) -> AuxiliaryModels:
         """What the other learners made."""
         return AuxiliaryModels.of(self.parts)
 
@@ -144,7 +152,7 @@ class RobotBundle(Bundle[RobotManifest]):
         ends = residual_shape(base)
         if residual and residual.shape != ends:
             raise ValueError(f"the residual must have {ends[0]} inputs and {ends[1]} outputs")
-        if policy := self.aids.policy:
+        if policy := self.auxiliary.policy:
             policy.check(base.vehicle.wheel_count)
 
     def difference(self, robot: RobotSettings) -> str | None:

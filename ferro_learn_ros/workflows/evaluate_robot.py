@@ -60,7 +60,7 @@ def evaluate_robot(
     bundle: RobotBundle, paths: Sequence[Path], progress: Progress = lambda _stage, _share: None
 ) -> Evaluation:
     """Read the logs as those of the fit were read, and score every part of the model on them."""
-    manifest, aids = bundle.manifest, bundle.aids
+    manifest, aids = bundle.manifest, bundle.auxiliary
     paths = logs_below(paths) if aids.terrains else paths
     values = {"command.interface": manifest.interface, **manifest.settings}
     settings = settings_from(values | flatten(manifest.robot, "robot."), "The model's robot file")

@@ -83,7 +83,7 @@ def judge(model: Path, store: Store, name: str, trial: Trial) -> Verdict:
     """Try a candidate against what the robot `name` should run now. Nothing is written."""
     candidate, version = load_model(model), version_of(model)
     if settings := trial.settings:
-        check_policy(own_bundle(candidate, settings.robot, model).aids.policy, settings)
+        check_policy(own_bundle(candidate, settings.robot, model).auxiliary.policy, settings)
     over, current = _current(store, name, trial.settings)
     if current:
         check_alike(candidate, current, str(model))
