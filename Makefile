@@ -46,7 +46,7 @@ docs: setup
 	$(BIN)/python tools/pages.py
 
 bench: setup
-	$(BIN)/python bench/page.py $(ARGS)
+	$(BIN)/python -m bench.page $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

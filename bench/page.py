@@ -12,15 +12,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-FOLDER = Path(__file__).resolve().parent
-PAGE = FOLDER.parent / "docs" / "benchmarks.md"
-BLOCK = re.compile(r"^<!-- ((\w+)\.py[^\n]*) -->\n.*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
+BLOCK = re.compile(
+    r"^<!-- (bench\.\w+\.(\w+)[^\n]*) -->\n.*?^<!-- end -->$", re.MULTILINE | re.DOTALL
+)
 
 
 def measure(command: str) -> str:
     """Return a block with fresh figures."""
-    script, *options = shlex.split(command)
-    line = [sys.executable, FOLDER / script, *options]
+    line = [sys.executable, "-m", *shlex.split(command)]
     printed = subprocess.run(line, stdout=subprocess.PIPE, text=True, check=True).stdout
     return f"<!-- {command} -->\n{printed.strip()}\n\n<!-- end -->"
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 import yaml
-from classic import Classic, tuned_gains
 
+from bench.baselines.classic import Classic, tuned_gains
 from ferro_learn_ros.core.messages import Array, Message
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime import Decision, Loop

@@ -31,7 +31,7 @@ PATIENCE = 90.0  # s; only a failing test waits this long
 NICENESS = -10
 SPEED = 1.0  # m/s
 COASTING = 0.5  # m/s² by which its joints' friction alone slows the demo robot, at most
-# Generous, so that a busy machine is not taken for a fault. bench/dds.py measures the defaults.
+# Generous, so that a busy machine is not taken for a fault. The benchmarks measure the defaults.
 TIMEOUTS = {"safety.watchdog_timeout": 0.6, "safety.sensor_timeout": 1.0}
 
 

@@ -1,13 +1,12 @@
 """Bases that take velocity, against MuJoCo robots with wheel loops of their own, and real logs."""
 
-import importlib
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from bench.real_logs import warthog
 from ferro_learn_ros.control.brake import Ramp
 from ferro_learn_ros.control.mpc import TIMES, Mpc
 from ferro_learn_ros.core.errors import InputError
@@ -352,10 +351,8 @@ def test_learns_a_real_turtlebot_from_its_cmd_vel(data):
     assert turn_gain.value == pytest.approx(0.160 / 0.179, abs=0.1)
 
 
-def test_a_table_with_commands_and_a_pose_gives_a_real_warthogs_drift(data, monkeypatch, tmp_path):
-    """On 36 s of it. `bench/warthog.py` has the whole log, and the targets."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "bench")
-    warthog = importlib.import_module("warthog")
+def test_a_table_with_commands_and_a_pose_gives_a_real_warthogs_drift(data, tmp_path):
+    """On 36 s of it. `bench/real_logs/warthog.py` has the whole log, and the targets."""
     lines = (data / "warthog_drive.csv").read_text().splitlines()
     model = warthog.fitted(lines[:721], tmp_path)
     rows = np.genfromtxt(lines[:1] + lines[9601:], delimiter=",", names=True)

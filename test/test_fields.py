@@ -1,11 +1,9 @@
 """Fields: the notation, what is refused, and recovery from logs that other methods made."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
+from bench.identification.pde_problems import burgers, cole_hopf, train_operator, write_log
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.fields import fit_field
@@ -16,9 +14,6 @@ from ferro_learn_ros.learn.fields.training import Course, FieldTask
 from ferro_learn_ros.learn.pinn.architecture import Architecture
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.templates.machines import Example, template
-
-sys.path.append(str(Path(__file__).parents[1] / "bench"))
-from field_problems import burgers, cole_hopf, train_operator, write_log
 
 BURGERS = burgers(0, 200)
 SMALL = Architecture(depth=2, width=8, activation="tanh")
@@ -99,7 +94,7 @@ def test_a_wrong_equation_is_a_poor_fit(tmp_path):
 
 @pytest.mark.parametrize(("name", "width"), [("navier_stokes", 12), ("cosserat_dynamic", 8)])
 def test_a_small_network_recovers_a_template_roughly(name, width, tmp_path, monkeypatch):
-    """bench/fields.py holds the default network to the full accuracy."""
+    """bench/identification/fields.py holds the default network to the full accuracy."""
     monkeypatch.setattr("ferro_learn_ros.learn.fields.training._SLACKS", (0.3, 0.1, 0.03))
     example = template(name).example(0)
     thinned = Example(example.file, {key: each[::3] for key, each in example.log.items()}, {})

@@ -1,11 +1,10 @@
 """The benchmark's filters against FilterPy, on a pendulum whose parameters are states."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from filterpy.kalman import ExtendedKalmanFilter, MerweScaledSigmaPoints, UnscentedKalmanFilter
 
+from bench.baselines.kalman import FILTERS
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import build_machine
@@ -34,10 +33,7 @@ def angles():
 
 
 @pytest.fixture
-def ours(monkeypatch, angles):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "bench")
-    from kalman import FILTERS
-
+def ours(angles):
     def run(name, lower=-1):
         keys = {"states": ["q", "w"], "equations": {"q": "w", "w": "-k * sin(q)"}}
         keys |= {

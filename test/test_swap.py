@@ -37,7 +37,7 @@ DRAG = 0.8  # N·m on each wheel: 1.4 m/s², and a sixth of what the motors have
 
 @pytest.fixture(autouse=True)
 def _short_contests(monkeypatch):
-    """bench/swap.py runs them at their full length."""
+    """bench/deployment/hot_swap.py runs them at their full length."""
     monkeypatch.setattr(shadow_evaluation, "LEAST_SHADOW", 4)
     monkeypatch.setattr(shadow_evaluation, "_WINDOW", 4)
 

@@ -1,0 +1,1 @@
+"""What our code is measured against: classic controllers, Kalman filters and MPC solvers."""

@@ -1,0 +1,1 @@
+"""Tracking, safety, skills and the speed of the MPC."""

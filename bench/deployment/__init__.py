@@ -1,0 +1,1 @@
+"""The nodes, hot swap, wear and fleets."""

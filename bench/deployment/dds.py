@@ -1,0 +1,337 @@
+"""The nodes over DDS on loopback: start-up, rate, latency, memory and the watchdog's reaction.
+
+Run on an idle Linux machine:
+python -m bench.deployment.dds [--cases ...] [--seconds 20] [--trials 10]
+The soak is --cases steady --seconds 1800.
+All settings are the defaults. Times between messages come from the middleware's own stamps.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from geometry_msgs.msg import TwistStamped
+from sensor_msgs.msg import JointState
+from std_msgs.msg import Bool, Float64MultiArray
+from std_srvs.srv import SetBool
+
+from bench.trials import print_table, tally
+from ferro_learn_ros.core.robot_file import dump_settings
+from ferro_learn_ros.nodes.group import start_node
+from ferro_learn_ros.nodes.guest import guest_node
+from ferro_learn_ros.nodes.inbox import Inbox
+from ferro_learn_ros.nodes.interfaces import Parameters, Status
+from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
+from ferro_learn_ros.runtime import Loop
+from ferro_learn_ros.sim import DEMO_ROBOT
+
+SETTINGS = DEMO_ROBOT.settings()
+ECHO = """
+import rclpy
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import JointState
+from std_msgs.msg import Float64MultiArray
+rclpy.init()
+node = rclpy.create_node("echo")
+out = node.create_publisher(Float64MultiArray, "echo", 1)
+def reply(message): out.publish(Float64MultiArray(data=message.velocity))
+node.create_subscription(JointState, "joint_states", reply, qos_profile_sensor_data)
+rclpy.spin(node)
+"""
+FLOOD = """
+from dataclasses import replace
+from ferro_learn_ros.nodes import sim
+publish = sim.Feed.publish
+def flood(feed, now, readings):
+    ages = [k / 1000 for k in range(9, -1, -1)]
+    publish(feed, now, [replace(each, time=each.time - age) for age in ages for each in readings])
+sim.Feed.publish = flood
+sim.main()
+"""
+PATIENCE = 30.0  # s
+SETTLING = 0.1  # The share of a steady run after which memory and parameters should stand still.
+
+
+class Tape(Inbox):
+    """Keeps what `read` makes of a topic's messages, after their times of sending and receipt."""
+
+    def __init__(self, node: Any, kind: Any, topic: str, read: Callable[[Any], Any]) -> None:
+        super().__init__(node, kind, topic, 1000)
+        self.entries: list[tuple[float, float, Any]] = []
+        self._read = read
+
+    def poll(self) -> None:
+        for message, info in self._take():
+            sent, received = info["source_timestamp"], info["received_timestamp"]
+            self.entries.append((sent * 1e-9, received * 1e-9, self._read(message)))
+
+    def since(self, start: float) -> list[tuple[float, float, Any]]:
+        return [entry for entry in self.entries if entry[0] >= start]
+
+    @property
+    def last(self) -> Any:
+        return self.entries[-1][2]
+
+
+class Bench:
+    """Drives the simulated robot in a circle, on nodes that it starts and ends."""
+
+    def __init__(self, node: Any, folder: Path) -> None:
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        (folder / "robot.yaml").write_text(dump_settings(SETTINGS))
+        self._arguments = ["--params-file", str(folder / "robot.yaml"), "-p", "course:=none"]
+        self._arguments += ["-r", f"__ns:={node.get_namespace()}"]
+        self._log = folder / "nodes.log"
+        self._twist = node.create_publisher(TwistStamped, "ferro_learn/cmd_vel", 1)
+        self._button = node.create_publisher(Bool, "ferro_learn/emergency_stop", 1)
+        self._arm = node.create_client(SetBool, "ferro_learn/arm")
+        radius = SETTINGS.robot.wheel_radius
+        self.speeds = Tape(
+            node,
+            JointState,
+            SETTINGS.topics.joint_states,
+            lambda m: radius * sum(m.velocity) / len(m.velocity),
+        )
+        self.commands = Tape(node, Float64MultiArray, SETTINGS.command.topic, lambda m: m.data)
+        self.echoes = Tape(node, Float64MultiArray, "echo", lambda _: None)
+        self.statuses = Tape(node, Status, "ferro_learn/status", lambda m: m)
+        self.applied = Tape(
+            node,
+            Parameters,
+            "ferro_learn/parameters",
+            lambda m: {each.name: each.applied for each in m.parameters},
+        )
+
+    def start(self, *names: str, script: str = "") -> None:
+        with self._log.open("a") as log:
+            for name in names:
+                command = [sys.executable, "-c", script, "--ros-args", *self._arguments]
+                self.processes[name] = (
+                    subprocess.Popen(command, stderr=log)
+                    if script
+                    else start_node(name, self._arguments, log)
+                )
+
+    def end(self, *names: str) -> None:
+        for name in names:
+            process = self.processes.pop(name)
+            process.terminate()
+            process.send_signal(signal.SIGCONT)
+            process.wait()
+
+    def until(self, condition: Callable[[], object]) -> None:
+        deadline, wish = time.monotonic() + PATIENCE, TwistStamped()
+        wish.twist.linear.x, wish.twist.angular.z = 1.0, 0.3
+        while not condition():
+            if time.monotonic() > deadline:
+                raise TimeoutError(self._trouble())
+            time.sleep(0.05)
+            self._twist.publish(wish)
+            for tape in (self.speeds, self.commands, self.echoes, self.statuses, self.applied):
+                tape.poll()
+
+    def _trouble(self) -> str:
+        lines = self._log.read_text().splitlines()
+        return "\n".join([line for line in lines if not line.endswith("Armed.")][-20:])
+
+    def wait(self, seconds: float) -> None:
+        end = time.time() + seconds
+        while time.time() < end:
+            step = min(end, time.time() + 1)
+            self.until(lambda step=step: time.time() >= step)
+
+    def start_control(self) -> float:
+        """Return the seconds from starting `control` to its first status."""
+        started = time.time()
+        self.start("control")
+        self.until(lambda: self.statuses.since(started))
+        return self.statuses.since(started)[0][1] - started
+
+    def drive(self) -> None:
+        """Arm, and return once the robot is under way and under torque."""
+        started = time.time()
+
+        def under_way() -> bool:
+            statuses = self.statuses.since(started)
+            if statuses and statuses[-1][2].mode in ("active", "degraded"):
+                heard = self.speeds.entries and self.commands.entries
+                return bool(heard) and self.speeds.last > 0.7 and sum(self.commands.last) > 0
+            self._arm.call_async(SetBool.Request(data=True))
+            return False
+
+        self.until(under_way)
+
+    def latency(self, replies: Tape, start: float) -> dict[str, float]:
+        """From sending the newest joint state that a reply can have used, to receiving it."""
+        sent = np.array([entry[0] for entry in self.speeds.entries])
+        replied, received = np.array([entry[:2] for entry in replies.since(start)]).T
+        return spread(1e3 * (received - sent[np.searchsorted(sent, replied) - 1]))
+
+    def memory(self, field: str) -> dict[str, float]:
+        """Return each process's MB."""
+        sizes = {}
+        for name, process in self.processes.items():
+            lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+            kib = next(int(line.split()[1]) for line in lines if line.startswith(field))
+            sizes[name] = round(kib * 1024 / 1e6, 1)
+        return sizes
+
+    def timing(self, start: float) -> dict[str, Any]:
+        statuses = [status for *_, status in self.statuses.since(start)]
+        gaps = np.diff([received for _, received, _ in self.commands.since(start)])
+        return {
+            "statuses": Counter(f"{status.mode}: {status.reason}" for status in statuses),
+            "rate_hz": round(1 / gaps.mean(), 2),
+            "late_percent": round(100 * np.mean(gaps > 1.5 / SETTINGS.control.rate), 3),
+            "tick_cpu_ms": spread([1e3 * t for status in statuses for t in status.tick_times]),
+            "latency_ms": self.latency(self.commands, start),
+        }
+
+    def first_braking(self, since: float) -> float:
+        """Wait for the end of a stop, and return when its first braking command was received."""
+        self.until(lambda: self.commands.since(since))
+        self.until(lambda: time.time() - self.commands.entries[-1][1] > 0.3)
+        braking = [received for _, received, data in self.commands.since(since) if sum(data) < 0]
+        if not braking or any(self.commands.last) or abs(self.speeds.last) > 0.05:
+            speeds = [round(speed, 2) for *_, speed in self.speeds.since(since)[::5]]
+            torques = [round(sum(data), 1) for *_, data in self.commands.since(since)[::5]]
+            print(f"No braking to rest, or no zero: {speeds=}, {torques=}\n{self._trouble()}")
+            return math.inf
+        return braking[0]
+
+    def stressed(self, start: float, seconds: float) -> dict[str, Any]:
+        """Drive on, and then press the emergency stop. A backlog would put the braking off."""
+        self.wait(seconds)
+        result = self.timing(start)
+        if self.statuses.last.mode != "stopped":
+            pressed = time.time()
+            self._button.publish(Bool(data=True))
+            result["emergency_stop_ms"] = round(1e3 * (self.first_braking(pressed) - pressed), 1)
+        self.until(lambda: abs(self.speeds.last) < 0.05 and not any(self.commands.last))
+        return result
+
+
+def spread(values: Any) -> dict[str, float]:
+    """Return the median, the 99th percentile and the maximum."""
+    shares = {"median": 50, "p99": 99, "max": 100}
+    return {name: round(float(np.percentile(values, share)), 3) for name, share in shares.items()}
+
+
+def steady(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    bench.start("watchdog", "adapt", "monitor", "sim")
+    bench.wait(4.0)
+    ready = bench.start_control()
+    bench.drive()
+    start = time.time()
+    bench.wait(SETTLING * args.seconds)
+    memory, before = bench.memory("VmRSS"), bench.applied.last
+    bench.wait((1 - SETTLING) * args.seconds)
+    after = bench.applied.last
+    return bench.timing(start) | {
+        "ready_s": round(ready, 2),
+        "control_peak_memory_mb": bench.memory("VmHWM")["control"],
+        "memory_mb": {
+            name: f"{memory[name]} -> {mb}" for name, mb in bench.memory("VmRSS").items()
+        },
+        "applied": {n: f"{before[n]:.4g} -> {v:.4g}" for n, v in after.items() if np.isfinite(v)},
+    }
+
+
+def echo(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    """Time a node that does nothing but reply. The simulator waits for a `control`."""
+    bench.start("sim")
+    bench.start_control()
+    bench.until(lambda: bench.speeds.entries)
+    bench.end("control")
+    bench.start("echo", script=ECHO)
+    bench.until(lambda: len(bench.echoes.entries) > 50)
+    start = time.time()
+    bench.wait(args.seconds / 2)
+    return {"latency_ms": bench.latency(bench.echoes, start)}
+
+
+def faults(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    """Freeze and kill `control` in turn, and time the watchdog's first braking command."""
+    bench.start("watchdog", "sim")
+    reactions: dict[str, list[float]] = {}
+    for trial in range(args.trials):
+        if "control" not in bench.processes:
+            bench.start_control()
+        bench.drive()
+        control, how = bench.processes["control"], (signal.SIGSTOP, signal.SIGKILL)[trial % 2]
+        signalled = time.time()
+        control.send_signal(how)
+        os.waitid(os.P_PID, control.pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT)
+        silenced = time.time()  # Whatever is sent from now on is the watchdog's.
+        reactions.setdefault(how.name, []).append(1e3 * (bench.first_braking(silenced) - signalled))
+        control.send_signal(signal.SIGCONT)
+        if how == signal.SIGKILL:
+            bench.end("control")
+    return {
+        f"{name}_ms": {**spread(times), "within_100": tally(ms <= 100 for ms in times)}
+        for name, times in reactions.items()
+    }
+
+
+def load(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    """Keep every core busy with a process of the nodes' own priority."""
+    bench.start("watchdog", "adapt", "monitor", "sim")
+    bench.start_control()
+    bench.drive()
+    start = time.time()
+    bench.start(*(f"busy{core}" for core in range(os.cpu_count() or 1)), script="while True: pass")
+    return bench.stressed(start, args.seconds)
+
+
+def flood(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    """Send ten readings, each with a stamp of its own, for every one."""
+    bench.start("watchdog", "adapt", "monitor")
+    bench.start("sim", script=FLOOD)
+    bench.start_control()
+    bench.drive()
+    return bench.stressed(time.time(), args.seconds)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, dict):
+        return "; ".join(f"{key} {each}" for key, each in value.items())
+    return str(value)
+
+
+def main() -> None:
+    cases = {case.__name__: case for case in (steady, echo, faults, load, flood)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
+    parser.add_argument("--seconds", type=float, default=20.0, help="of driving")
+    parser.add_argument("--trials", type=int, default=10, help="of the watchdog")
+    args = parser.parse_args()
+    Loop(SETTINGS)  # Warms the solver's cache.
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(loopback_environment(), ROS_HOME=folder)
+        for name in args.cases:
+            with guest_node("bench", private_namespace()) as node:
+                bench = Bench(node, Path(folder))
+                try:
+                    result = cases[name](bench, args) | {
+                        "load_average": round(os.getloadavg()[0], 1)
+                    }
+                finally:
+                    bench.end(*reversed(bench.processes))
+            rows = [[key.replace("_", " "), _cell(value)] for key, value in result.items()]
+            print_table(f"The case `{name}`:", ["Figure", "Value"], rows)
+
+
+if __name__ == "__main__":
+    main()

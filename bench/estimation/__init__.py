@@ -1,0 +1,1 @@
+"""State estimation, calibration, slip detection and learned residuals."""

@@ -1,0 +1,1 @@
+"""System identification of other machines."""

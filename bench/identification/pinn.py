@@ -1,0 +1,107 @@
+"""The inverse PINN on the reference ODE problems, and beside DeepXDE. Times are CPU seconds."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import tempfile
+import time
+
+import numpy as np
+
+from bench.identification.ode_problems import PROBLEMS
+from ferro_learn_ros.learn.pinn import fit_pinn
+from ferro_learn_ros.learn.result import Job
+
+
+def fit(problem, seed: int) -> tuple[np.ndarray, float, bool]:
+    """Return the parameters' errors, the time, and whether training converged."""
+    run, start = problem.run(seed), time.process_time()
+    solution = fit_pinn(problem.machine, [run], Job("pinn", seed))
+    return solution.values - problem.truth, time.process_time() - start, solution.converged
+
+
+def rms(values) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+def accuracy(seeds: range) -> None:
+    """Print each problem's error over its Cramér–Rao bound, with the start unknown."""
+    ratios = []
+    for name, problem in PROBLEMS.items():
+        errors, seconds, converged = zip(*(fit(problem, seed) for seed in seeds), strict=True)
+        own = np.sqrt(np.mean(np.square(errors), axis=0)) / problem.bound()
+        ratios += list(own)
+        print(
+            f"{name}: {rms(own):.2f} of the bound; median {np.median(seconds):.1f} s, at most "
+            f"{max(seconds):.1f} s; {sum(converged)} of {len(seeds)} converged",
+            flush=True,
+        )
+    print(f"all: {rms(ratios):.2f} of the bound")
+
+
+def deepxde(problem, seed: int, budget: float) -> np.ndarray:
+    """Train the oscillator by Adam and then L-BFGS. Return rows of the time and the errors."""
+    os.environ["DDE_BACKEND"] = "pytorch"
+    import deepxde as dde
+
+    dde.config.set_default_float("float64")
+    dde.config.set_random_seed(seed)
+    run, history = problem.run(seed), []
+    # It gets the scaling that it does not find by itself: time, parameters and residual near 1.
+    sizes = np.array([upper for _, _, upper in problem.parameters.values()])
+    shares = [dde.Variable(0.5), dde.Variable(0.5)]
+
+    def equation(t, x):
+        c, k = (share * size for share, size in zip(shares, sizes, strict=True))
+        return (dde.grad.hessian(x, t) + c * dde.grad.jacobian(x, t) + k * x) / 10
+
+    class Watch(dde.callbacks.Callback):
+        def on_epoch_end(self):
+            values = sizes * [share.item() for share in shares]
+            history.append([time.process_time() - start, *(values - problem.truth)])
+            self.model.stop_training = history[-1][0] > budget
+
+    seen = dde.icbc.PointSetBC(run.time[:, None], run.measured[:, :1])
+    data = dde.data.PDE(dde.geometry.TimeDomain(0, problem.span), equation, [seen], num_domain=100)
+    net = dde.nn.FNN([1, 32, 32, 32, 1], "tanh", "Glorot uniform")
+    net.apply_feature_transform(lambda t: t - problem.span / 2)
+    model, start = dde.Model(data, net), time.process_time()
+    model.compile("adam", lr=3e-3, external_trainable_variables=shares, verbose=0)
+    model.train(iterations=2000, callbacks=[Watch()], verbose=0)
+    dde.optimizers.set_LBFGS_options(gtol=0, maxiter=10**6)
+    dde.optimizers.LBFGS_options.update(iter_per_step=50, fun_per_step=65)
+    # PyTorch's L-BFGS tests absolute sizes, and would stop early on a loss this small.
+    model.compile("L-BFGS", loss_weights=[1e4, 1e4], external_trainable_variables=shares, verbose=0)
+    model.train(callbacks=[Watch()], verbose=0)
+    return np.array(history)
+
+
+def race(seed: int, budget: float) -> None:
+    """Print when DeepXDE reaches our error, or the bound if that is larger, and stays there."""
+    problem = PROBLEMS["oscillator"]
+    errors, seconds, _ = fit(problem, seed)
+    ours = rms(errors / problem.bound())
+    print(f"ours: {ours:.2f} of the bound in {seconds:.1f} s, compiling included", flush=True)
+    history = deepxde(problem, seed, budget)
+    times, theirs = history[:, 0], np.sqrt(np.mean((history[:, 1:] / problem.bound()) ** 2, axis=1))
+    for index in np.searchsorted(times, np.linspace(0, times[-1], 11)[1:]):
+        print(f"DeepXDE: {theirs[index]:.2f} at {times[index]:.0f} s")
+    for level in (max(1.1 * ours, 1.0), 2.0):
+        since = times[np.flatnonzero(theirs > level)[-1]]
+        verb = "is not there by" if since == times[-1] else "stays there from"
+        print(
+            f"{level:.2f} of the bound: it {verb} {since:.0f} s, {since / seconds:.1f} times ours"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--deepxde", type=float, default=0, help="Race it for this many seconds.")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:  # No search's winner.
+        if options.deepxde:
+            race(1, options.deepxde)
+        if options.seeds:
+            accuracy(range(1, options.seeds + 1))
