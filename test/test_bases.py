@@ -18,7 +18,7 @@ from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.templates.bases import base_of
-from ferro_learn_ros.workflows.fit import fit
+from ferro_learn_ros.workflows.robot.fit import fit
 
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
 

@@ -21,10 +21,10 @@ from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.templates.machines import machine_of
-from ferro_learn_ros.workflows.fit import fit
-from ferro_learn_ros.workflows.fit_system import fit_system
-from ferro_learn_ros.workflows.planning import plan
-from ferro_learn_ros.workflows.replay import observing
+from ferro_learn_ros.workflows.robot.fit import fit
+from ferro_learn_ros.workflows.robot.replay import observing
+from ferro_learn_ros.workflows.system.fit import fit_system
+from ferro_learn_ros.workflows.system.planning import plan
 
 G, TIME = 9.81, np.arange(101) / 100
 THROW = Path(__file__).parents[1] / "config" / "throw.yaml"

@@ -8,7 +8,7 @@ import ros_rig  # noqa: F401  Skips this module where there is no ROS.
 
 pytest.importorskip("mujoco", reason="needs MuJoCo: pip install '.[sim]'")
 
-from ferro_learn_ros.workflows import demo as workflow
+from ferro_learn_ros.workflows.robot import demo as workflow
 
 
 @pytest.mark.dds

@@ -34,7 +34,7 @@ from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.runtime.config_check import ConfigCheck
 from ferro_learn_ros.runtime.intake import Intake
-from ferro_learn_ros.workflows.diagnosis import Diagnosis
+from ferro_learn_ros.workflows.checks.log_findings import Diagnosis
 
 CLEAN = readings()
 IN_DEGREES = scaled(Imu, 180 / math.pi, "gyro")

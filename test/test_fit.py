@@ -219,7 +219,7 @@ def test_a_parked_robot_identifies_nothing(robot, tmp_path):
 
 
 def test_bad_arguments_are_refused_before_any_work(robot, weak_log, monkeypatch):
-    monkeypatch.setattr("ferro_learn_ros.workflows.fit.fit", None)
+    monkeypatch.setattr("ferro_learn_ros.workflows.robot.fit.fit", None)
     monkeypatch.setitem(common._EXTRA_MODULES, "learn", ("not_installed",))
     for arguments, reason in (
         (["--learner", "mpl"], "'mlp'"),

@@ -13,10 +13,11 @@ import pytest
 import spring_rig
 from field_rig import run
 
+from ferro_learn_ros.report import sections
 from ferro_learn_ros.store.versions import Store
-from ferro_learn_ros.workflows import fleet_jobs, sections
-from ferro_learn_ros.workflows.cluster import Cluster
-from ferro_learn_ros.workflows.standing import Course, drifts, outliers
+from ferro_learn_ros.workflows.fleet import jobs
+from ferro_learn_ros.workflows.fleet.cluster import Cluster
+from ferro_learn_ros.workflows.fleet.outliers import Course, drifts, outliers
 
 HOSTILE = '<img src=x onerror="alert(1)"> $\\frac{ _[bold]'
 
@@ -92,11 +93,11 @@ def test_a_bad_log_costs_one_job_and_a_rerun_does_only_what_is_new(tmp_path, fle
 
 
 def test_a_result_of_the_first_release_still_counts_as_done(tmp_path):
-    job = fleet_jobs.Work("rig", spring_rig.system_file_from(spring_rig.SYSTEM), "", tmp_path / "x")
+    job = jobs.Work("rig", spring_rig.system_file_from(spring_rig.SYSTEM), "", tmp_path / "x")
     job.folder(tmp_path).mkdir(parents=True)
     stored = Path(__file__).with_name("stored") / "fleet_result_1.json"
     shutil.copy(stored, job.folder(tmp_path) / "result.json")
-    ((_, _, result, ran),) = fleet_jobs.results([job], tmp_path, None)
+    ((_, _, result, ran),) = jobs.results([job], tmp_path, None)
     assert (ran, result.parameters["damping"].value) == (False, pytest.approx(0.5, abs=0.02))
 
 

@@ -23,8 +23,8 @@ from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.robot import residual_part
-from ferro_learn_ros.workflows.fit import fit
-from ferro_learn_ros.workflows.replays import feel
+from ferro_learn_ros.workflows.robot.fit import fit
+from ferro_learn_ros.workflows.robot.replay_samples import feel
 
 SHAKES = {"ice": 0.0, "gravel": 0.25}
 
@@ -132,7 +132,7 @@ def test_textures_are_learned_in_the_unit_that_the_log_shows(robot, tmp_path, mo
         felt.extend(material.felt)
         return Lesson()
 
-    monkeypatch.setattr("ferro_learn_ros.workflows.fit.trainer", lambda *_: train)
+    monkeypatch.setattr("ferro_learn_ros.workflows.robot.fit.trainer", lambda *_: train)
     log = open_log(record(tmp_path / "bag", robot, in_metres), settings)
     fit([log], settings, learner="autoencoder")
     speeds = [motion(time - 1)[0] for time in felt[0].times]

@@ -32,7 +32,7 @@ from ferro_learn_ros.core.robot_file import load_settings, spell
 from ferro_learn_ros.core.yaml_file import parse_yaml
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.runtime import Loop
-from ferro_learn_ros.workflows.diagnosis import Diagnosis
+from ferro_learn_ros.workflows.checks.log_findings import Diagnosis
 
 
 def link(name, inside=""):

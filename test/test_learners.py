@@ -27,8 +27,8 @@ from ferro_learn_ros.model.learned import Part, attach
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.templates.machines import machine_of
-from ferro_learn_ros.workflows.evaluate import evaluate_system
-from ferro_learn_ros.workflows.fit_system import fit_system
+from ferro_learn_ros.workflows.system.evaluate import evaluate_system
+from ferro_learn_ros.workflows.system.fit import fit_system
 
 DT = 0.04
 FREE = {"states": ["q", "v"], "equations": {"q": "v"}, "angles": ["q"]}

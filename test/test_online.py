@@ -16,7 +16,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import build_machine
-from ferro_learn_ros.workflows.replay_system import follow, replay_system
+from ferro_learn_ros.workflows.system.replay import follow, replay_system
 
 CART = {
     "states": ["x", "v"],

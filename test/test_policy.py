@@ -27,7 +27,7 @@ from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.store.folder import load_robot_model, save_model
 from ferro_learn_ros.store.versions import Store
-from ferro_learn_ros.workflows.promotion import Trial, judge
+from ferro_learn_ros.workflows.models.promotion import Trial, judge
 
 STORED = Path(__file__).parent / "stored" / "policy_bundle_1"
 ROBOT = ROBOTS["differential"]

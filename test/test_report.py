@@ -9,9 +9,9 @@ import pytest
 
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate, PredictionError
-from ferro_learn_ros.workflows.figures import overview
-from ferro_learn_ros.workflows.recording import MAX_FRAMES, Frame, Recording
-from ferro_learn_ros.workflows.report import write_report
+from ferro_learn_ros.report.recording import MAX_FRAMES, Frame, Recording
+from ferro_learn_ros.report.run_page import write_report
+from ferro_learn_ros.report.run_plots import overview
 
 
 def record(name="run", ticks=1000):

@@ -11,7 +11,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.runtime import Imu, Joints, Loop, Pose, Twist
 from ferro_learn_ros.sim import BASES, Hold, Scene, Sensors, Wall
-from ferro_learn_ros.workflows.replay import decisions
+from ferro_learn_ros.workflows.robot.replay import decisions
 
 RADIUS, TRACK, NAMES = 0.1, 0.4, ("left", "right")
 NO_POSE = Sensors(pose_rate=0)

@@ -10,7 +10,7 @@ from test_taught import DOCK, apart, driven, moment, points, start
 
 from ferro_learn_ros.cli.main import main
 from ferro_learn_ros.skills.taught import Taught
-from ferro_learn_ros.workflows.teach import Teaching
+from ferro_learn_ros.workflows.robot.teach import Teaching
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ from ferro_learn_ros.core.system_file import SystemFile
 from ferro_learn_ros.nodes.table import NAMES
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.skills.library import BUILT_IN
-from ferro_learn_ros.workflows.fit import LEARNERS
+from ferro_learn_ros.workflows.robot.fit import LEARNERS
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -76,13 +76,13 @@ RESULTS = {
         "model.learned._mechanism.Mechanism",
         "inverse_dynamics mass_matrix potential",
     ),
-    "fit()": ("workflows.fit_system.SystemFit", "good parameters findings bundle save summary"),
+    "fit()": ("workflows.system.fit.SystemFit", "good parameters findings bundle save summary"),
     "follow()": ("calibrate.machine.online_estimator.OnlineEstimator", "tick new_run"),
     "estimator.tick()": (
         "calibrate.machine.online_estimator.Tick",
         "state state_std values values_std",
     ),
-    "plan()": ("workflows.planning.Plan", "chosen states dt miss"),
+    "plan()": ("workflows.system.planning.Plan", "chosen states dt miss"),
     "drive()": ("sim.runner.Run", "rms decisions truth"),
     "Simulation.truth()": ("sim.world.Truth", "time x y yaw vx vy yaw_rate mass wheel_speed"),
 }

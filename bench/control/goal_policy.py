@@ -22,7 +22,7 @@ from ferro_learn_ros.runtime.controllers import Controllers
 from ferro_learn_ros.sim import BASES, ROBOTS, Course, Payload, Scene, Simulation, drive
 from ferro_learn_ros.sim.courses import eight
 from ferro_learn_ros.store.folder import load_robot_model, save_model
-from ferro_learn_ros.workflows.fit import fit
+from ferro_learn_ros.workflows.robot.fit import fit
 
 DRIVES = {name: {**ROBOTS, **BASES}[name] for name in ("differential", "skid_steer", "mecanum")}
 NEAR, ALIGNED = 0.05, math.radians(5)

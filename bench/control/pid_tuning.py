@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 
 from ferro_learn_ros.core.system_file import SystemFile
 from ferro_learn_ros.learn.result import Job
-from ferro_learn_ros.workflows.fit_system import fit_system
+from ferro_learn_ros.workflows.system.fit import fit_system
 
 NOISE, GOAL, SECONDS = 0.005, 0.5, 10.0
 FILE = {"states": ["x", "v"], "inputs": ["force"], "equations": {"x": "v"}}

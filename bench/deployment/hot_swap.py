@@ -36,7 +36,7 @@ from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.folder import load_robot_model, save_model
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, residual_part, residual_shape
 from ferro_learn_ros.store.versions import Store
-from ferro_learn_ros.workflows.fit import fit
+from ferro_learn_ros.workflows.robot.fit import fit
 
 MACHINES = {name: ROBOTS[name] for name in ("differential", "skid_steer")}
 MACHINES["twist_skid_steer"] = BASES["twist_skid_steer"]

@@ -36,8 +36,8 @@ from ferro_learn_ros.sim import ROBOTS, Robot, Sensors, Simulation, Wear
 from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.versions import Store, with_version
 from ferro_learn_ros.templates.vehicle import WHEELS
-from ferro_learn_ros.workflows.replay import decisions, observing
-from ferro_learn_ros.workflows.replays import Replays
+from ferro_learn_ros.workflows.robot.replay import decisions, observing
+from ferro_learn_ros.workflows.robot.replay_samples import Replays
 
 RATE = 50
 SENSORS = Sensors(joint_rate=RATE, imu_rate=RATE, pose_rate=10)

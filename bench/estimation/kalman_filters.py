@@ -20,7 +20,7 @@ from ferro_learn_ros.calibrate.machine.parameter_network import Reader
 from ferro_learn_ros.calibrate.machine.signal_ranges import envelope_of
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.pretraining import pretrain
-from ferro_learn_ros.workflows.replay_system import follow
+from ferro_learn_ros.workflows.system.replay import follow
 
 TUNINGS = Path(__file__).with_name("kalman_filters_tunings.json")
 CANDIDATES, ROUNDS, TUNING_LOGS = 24, 5, 3

@@ -33,8 +33,8 @@ from ferro_learn_ros.sim import Course, Payload, Robot, Scene, drive
 from ferro_learn_ros.sim.courses import ICE, eight, stop_and_go
 from ferro_learn_ros.store.folder import load_robot_model, save_model
 from ferro_learn_ros.store.robot import RobotBundle
-from ferro_learn_ros.workflows.fit import fit, trainer
-from ferro_learn_ros.workflows.replay import observing
+from ferro_learn_ros.workflows.robot.fit import fit, trainer
+from ferro_learn_ros.workflows.robot.replay import observing
 
 CASES = ("mlp", "neural_ode", "sindy", "local_linear", "pid", "calibrator")
 

@@ -22,8 +22,8 @@ from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import Course, Patch, Scene
 from ferro_learn_ros.sim.courses import ICE, eight, shuttle, stop_and_go
 from ferro_learn_ros.store.folder import save_model
-from ferro_learn_ros.workflows.fit import fit
-from ferro_learn_ros.workflows.replays import feel
+from ferro_learn_ros.workflows.robot.fit import fit
+from ferro_learn_ros.workflows.robot.replay_samples import feel
 
 DATA = Path(os.environ.get("FERRO_LEARN_DATA", "../shared/data")) / "borealtc"
 HUSKY = {

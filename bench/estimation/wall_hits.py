@@ -16,8 +16,8 @@ from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import ROBOTS, Robot, Scene, Sensors, Simulation, Wall
 from ferro_learn_ros.sim.mjcf import TIMESTEP
-from ferro_learn_ros.workflows.fit import fit
-from ferro_learn_ros.workflows.replay import decisions, observing
+from ferro_learn_ros.workflows.robot.fit import fit
+from ferro_learn_ros.workflows.robot.replay import decisions, observing
 
 SPEEDS = (1.0, -0.7, 1.4, -1.1)  # m/s of each dash
 PRESSING = 0.3  # s for which it keeps driving after a hit

@@ -14,7 +14,7 @@ from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.pretraining import pretrain
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine, build_machine
-from ferro_learn_ros.workflows.replay_system import follow
+from ferro_learn_ros.workflows.system.replay import follow
 
 SAMPLES, PERIOD = 400, 0.01
 SPRING = {

@@ -22,8 +22,8 @@ from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
-from ferro_learn_ros.workflows.evaluate import evaluate_system
-from ferro_learn_ros.workflows.fit_system import fit_system
+from ferro_learn_ros.workflows.system.evaluate import evaluate_system
+from ferro_learn_ros.workflows.system.fit import fit_system
 
 DATA = Path(os.environ.get("FERRO_LEARN_DATA", Path(__file__).parents[3] / "shared" / "data"))
 LEARNERS = ["mlp", "neural_ode", "local_linear", "sindy", "lagrangian", "hamiltonian"]

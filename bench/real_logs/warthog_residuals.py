@@ -15,7 +15,7 @@ from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.learn.robot.dataset import Material
 from ferro_learn_ros.learn.robot.physics_fit import Physics
 from ferro_learn_ros.logs import open_log
-from ferro_learn_ros.workflows.fit import fit, trainer
+from ferro_learn_ros.workflows.robot.fit import fit, trainer
 
 
 def main() -> None:

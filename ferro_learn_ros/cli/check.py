@@ -19,7 +19,7 @@ from ferro_learn_ros.cli.common import (
 from ferro_learn_ros.core.errors import InputError
 
 if TYPE_CHECKING:
-    from ferro_learn_ros.workflows.check import Check
+    from ferro_learn_ros.workflows.robot.check import Check
 
 
 def check(
@@ -46,7 +46,7 @@ def check(
 ) -> None:
     """Say what is wrong with a log or with the live robot. Show what the driving identifies."""
     from ferro_learn_ros.core.robot_file import load_settings
-    from ferro_learn_ros.workflows.check import check_live, check_log
+    from ferro_learn_ros.workflows.robot.check import check_live, check_log
 
     if drive and log:
         raise InputError("--drive moves the live robot. Leave out the log.")

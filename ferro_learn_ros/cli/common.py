@@ -16,11 +16,11 @@ from rich.text import Text
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.workflows import wording
+from ferro_learn_ros.report import wording
 
 if TYPE_CHECKING:
     from ferro_learn_ros.core.charts import Section
-    from ferro_learn_ros.workflows.cluster import Cluster
+    from ferro_learn_ros.workflows.fleet.cluster import Cluster
 
 Robot = Annotated[Path, typer.Option("--robot", metavar="ROBOT", help="The robot file.")]
 MaybeRobot = Annotated[
@@ -72,7 +72,7 @@ def cluster_at(address: str | None, *, prefer_gpu: bool = False) -> Iterator[Clu
     if address is None:
         yield None
         return
-    from ferro_learn_ros.workflows.cluster import Cluster
+    from ferro_learn_ros.workflows.fleet.cluster import Cluster
 
     require("fleet")
     with Cluster(address, prefer_gpu=prefer_gpu) as cluster:

@@ -11,12 +11,12 @@ import typer
 from rich.table import Table
 
 from ferro_learn_ros.cli.common import Json, console, print_json, print_summary, require, results
-from ferro_learn_ros.workflows import wording
+from ferro_learn_ros.report import wording
 from ferro_learn_ros.workflows.output import new_folder
 
 if TYPE_CHECKING:
-    from ferro_learn_ros.workflows.demo import Demo, Progress
-    from ferro_learn_ros.workflows.recording import Recording
+    from ferro_learn_ros.report.recording import Recording
+    from ferro_learn_ros.workflows.robot.demo import Demo, Progress
 
 _SHOWN = ("mass", "friction")
 _LINE_PERIOD = 2.0
@@ -34,7 +34,7 @@ def demo(
     from ferro_learn_ros.nodes.group import require_messages
 
     require_messages()
-    from ferro_learn_ros.workflows.demo import Demo, DemoError
+    from ferro_learn_ros.workflows.robot.demo import Demo, DemoError
 
     run = Demo(new_folder(out))
     with console.status("Compiling the solver; the next run finds it cached"):

@@ -53,11 +53,11 @@ def evaluate(
     bundle = load_model(model)
     with progress_bar("Reading the logs") as progress:
         if isinstance(bundle, MachineBundle):
-            from ferro_learn_ros.workflows.evaluate import evaluate_system
+            from ferro_learn_ros.workflows.system.evaluate import evaluate_system
 
             result = evaluate_system(bundle, logs, horizon, progress)
         else:
-            from ferro_learn_ros.workflows.evaluate_robot import evaluate_robot
+            from ferro_learn_ros.workflows.robot.evaluate import evaluate_robot
 
             if horizon:
                 raise InputError("--horizon goes with a system's model, not a robot's. Remove it.")
@@ -66,7 +66,7 @@ def evaluate(
     findings, names = result.findings, list(map(name_of, logs))
     report = new_folder(out) / "report.html" if out else None
     if report:
-        from ferro_learn_ros.workflows.sections import write_sections
+        from ferro_learn_ros.report.sections import write_sections
 
         subtitle = f"On {', '.join(names[:3])}{' and more' * (len(names) > 3)}."
         title = f"Evaluation of {name_of(model)}"

@@ -19,7 +19,7 @@ from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.store.folder import check_destination, save_model
 from ferro_learn_ros.store.versions import with_promoted
-from ferro_learn_ros.workflows.fit import NEED_JAX, Fit, fit, trainer
+from ferro_learn_ros.workflows.robot.fit import NEED_JAX, Fit, fit, trainer
 
 
 def fit_robot(
@@ -64,7 +64,7 @@ def fit_robot(
 
 
 def _write_report(path: Path, result: Fit, robot: Path) -> None:
-    from ferro_learn_ros.workflows.report import write_report
+    from ferro_learn_ros.report.run_page import write_report
 
     names = listing(result.bundle.manifest.origin.logs if result.bundle else ())
     subtitle = (

@@ -17,7 +17,7 @@ from ferro_learn_ros.core.system_file import read_system_file
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.store.folder import check_destination
 from ferro_learn_ros.templates.machines import is_field
-from ferro_learn_ros.workflows import fit_system as workflow
+from ferro_learn_ros.workflows.system import fit as workflow
 
 
 def fit_system(

@@ -52,10 +52,10 @@ def fleet(
     """Fit many robots' logs. One page shows which of them drift or stand apart."""
     from ferro_learn_ros.core.charts import Section
     from ferro_learn_ros.core.settings import Settings
+    from ferro_learn_ros.report.sections import write_sections
     from ferro_learn_ros.store.versions import Store
-    from ferro_learn_ros.workflows import fleet_page
-    from ferro_learn_ros.workflows.fleet import Fleet
-    from ferro_learn_ros.workflows.sections import write_sections
+    from ferro_learn_ros.workflows.fleet import page
+    from ferro_learn_ros.workflows.fleet.run import Fleet
 
     file = _file(robot, system)
     folder = store or (file.store.folder if isinstance(file, Settings) else "")
@@ -77,13 +77,13 @@ def fleet(
             members.retrain(out, shelf, learner, cluster, progress)
     if shelf:
         members.look_up(shelf)
-    headline = fleet_page.headline(members)
-    write_sections(out / _PAGE, "Fleet", headline, fleet_page.sections(members), members.findings)
+    headline = page.headline(members)
+    write_sections(out / _PAGE, "Fleet", headline, page.sections(members), members.findings)
     if as_json:
         print_json({**members.summary(), "report": out / _PAGE})
     else:
         results.print(headline)
-        print_tables([Section("Robots that need a look", table=fleet_page.flag_table(members))])
+        print_tables([Section("Robots that need a look", table=page.flag_table(members))])
         print_findings(members.findings)
         results.print(f"\nReport: {out / _PAGE}", soft_wrap=True)
     if members.findings:
@@ -103,8 +103,8 @@ def _check_learner(learner: str | None, file: Settings | SystemFile) -> bool:
     """Refuse it before any work is done. Return whether it trains with JAX."""
     from ferro_learn_ros.core.plugins import module_in
     from ferro_learn_ros.core.settings import Settings
-    from ferro_learn_ros.workflows.fit import NEED_JAX, trainer
-    from ferro_learn_ros.workflows.fit_system import LEARNERS
+    from ferro_learn_ros.workflows.robot.fit import NEED_JAX, trainer
+    from ferro_learn_ros.workflows.system.fit import LEARNERS
 
     if learner is None:
         return False
@@ -120,7 +120,7 @@ def _check_learner(learner: str | None, file: Settings | SystemFile) -> bool:
 
 
 def _prepare(out: Path, logs: Path) -> None:
-    from ferro_learn_ros.workflows.fleet import FITS
+    from ferro_learn_ros.workflows.fleet.run import FITS
     from ferro_learn_ros.workflows.output import check_outside
 
     check_outside(out, logs)

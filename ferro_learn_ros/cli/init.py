@@ -47,7 +47,7 @@ def init(
 
     from ferro_learn_ros.core.presets import presets
     from ferro_learn_ros.core.robot_file import flatten, spell
-    from ferro_learn_ros.workflows.init import draft_robot
+    from ferro_learn_ros.workflows.robot.init import draft_robot
 
     if not (log or preset or urdf):
         raise InputError(
@@ -75,7 +75,7 @@ def init(
 
 
 def _example(template: str, folder: Path, as_json: bool) -> None:
-    from ferro_learn_ros.workflows.example import write_example
+    from ferro_learn_ros.workflows.system.example import write_example
 
     with console.status("Simulating"):
         written = write_example(template, folder)

@@ -76,7 +76,7 @@ def list_(
     robot: MaybeRobot = None, store: MaybeStore = None, name: _Name = None, as_json: Json = False
 ) -> None:
     """List the versions, and who runs them. For one robot, its history too."""
-    from ferro_learn_ros.workflows.catalogue import survey
+    from ferro_learn_ros.workflows.models.catalogue import survey
 
     place = _Place(robot, store, name)
     summary, sections, findings = survey(place.store(), place.name)
@@ -95,7 +95,7 @@ def show(
 ) -> None:
     """Show one model. That is its origin, parameters, scores and settings, and who ran it when."""
     from ferro_learn_ros.store.folder import load_model, version_of
-    from ferro_learn_ros.workflows import catalogue
+    from ferro_learn_ros.workflows.models import catalogue
 
     place = _Place(robot, store)
     path = place.model(model)
@@ -123,8 +123,8 @@ def compare(
     """Set two models side by side."""
     from ferro_learn_ros.core.charts import Section
     from ferro_learn_ros.store.folder import load_model, version_of
-    from ferro_learn_ros.workflows import catalogue, promotion
-    from ferro_learn_ros.workflows.evaluate import flattered
+    from ferro_learn_ros.workflows.models import catalogue, promotion
+    from ferro_learn_ros.workflows.system.evaluate import flattered
 
     place = _Place(robot, store)
     paths = [place.model(each) for each in (first, second)]
@@ -164,7 +164,7 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Make a model the robot's version. It must beat the current one on held-out logs."""
-    from ferro_learn_ros.workflows import promotion
+    from ferro_learn_ros.workflows.models import promotion
 
     place = _Place(robot, store, name)
     shelf, who, path = place.store(new=True), place.robot(), place.model(model)

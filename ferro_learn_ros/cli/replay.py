@@ -20,12 +20,12 @@ from ferro_learn_ros.cli.common import (
     results,
 )
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.workflows import wording
+from ferro_learn_ros.report import wording
 from ferro_learn_ros.workflows.output import check_outside, new_folder
 
 if TYPE_CHECKING:
     from ferro_learn_ros.logs import Log
-    from ferro_learn_ros.workflows.replay import Result, Trial
+    from ferro_learn_ros.workflows.robot.replay import Result, Trial
 
 
 def replay(
@@ -67,7 +67,7 @@ def replay(
 def _replay_robot(
     log: Path, robot: Path, assignments: list[str], out: Path | None, as_json: bool
 ) -> bool:
-    from ferro_learn_ros.workflows.replay import open_logs, plan_trials
+    from ferro_learn_ros.workflows.robot.replay import open_logs, plan_trials
 
     trials = plan_trials(robot, assignments)
     with console.status("Reading the log"):
@@ -76,7 +76,7 @@ def _replay_robot(
     ranked = sorted(_replay_all(logs, trials), key=lambda result: result.score)
     best = ranked[0]
     if report:
-        from ferro_learn_ros.workflows.report import write_report
+        from ferro_learn_ros.report.run_page import write_report
 
         changes = "".join(f", {key}={value}" for key, value in best.trial.changes.items())
         runs = [result.recording for result in ranked]
@@ -97,7 +97,7 @@ def _replay_robot(
 
 
 def _replay_all(logs: Sequence[Log], trials: Sequence[Trial]) -> list[Result]:
-    from ferro_learn_ros.workflows.replay import replay as replay_log
+    from ferro_learn_ros.workflows.robot.replay import replay as replay_log
 
     with progress_bar("Replaying") as progress:
         return [replay_log(log, trial, progress) for log, trial in zip(logs, trials, strict=True)]

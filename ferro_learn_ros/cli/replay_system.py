@@ -12,9 +12,9 @@ from ferro_learn_ros.cli.common import (
     results,
 )
 from ferro_learn_ros.core.system_file import read_system_file
-from ferro_learn_ros.workflows import replay_system as workflow
 from ferro_learn_ros.workflows.output import new_folder
-from ferro_learn_ros.workflows.replay_charts import sections
+from ferro_learn_ros.workflows.system import replay as workflow
+from ferro_learn_ros.workflows.system.replay_report import sections
 
 
 def replay_system(log: Path, system: Path, out: Path | None, as_json: bool) -> bool:
@@ -25,7 +25,7 @@ def replay_system(log: Path, system: Path, out: Path | None, as_json: bool) -> b
         result = workflow.replay_system(machine, runs, findings, progress)
     summary, parts = result.summary(), sections(result)
     if report:
-        from ferro_learn_ros.workflows.sections import write_sections
+        from ferro_learn_ros.report.sections import write_sections
 
         titles = f"Replay of {log.resolve().name}", f"With {system.name}"
         write_sections(report, *titles, parts, result.findings, result.parameters)

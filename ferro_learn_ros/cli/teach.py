@@ -42,8 +42,8 @@ def teach(
 ) -> None:
     """Teach a skill from one demonstration, such as docking. Never commands a robot."""
     from ferro_learn_ros.core.robot_file import load_settings
-    from ferro_learn_ros.workflows import demonstration
-    from ferro_learn_ros.workflows import teach as workflow
+    from ferro_learn_ros.workflows.robot import demonstration
+    from ferro_learn_ros.workflows.robot import teach as workflow
 
     end = math.inf if end is None else end
     if not 0 <= start < end:

@@ -17,9 +17,9 @@ from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.names import METHODS
 from ferro_learn_ros.core.system_file import SystemFile, read_system_file, system_file_from
 from ferro_learn_ros.learn.result import Job
-from ferro_learn_ros.workflows.fit_system import SystemFit, fit_system
-from ferro_learn_ros.workflows.planning import plan
-from ferro_learn_ros.workflows.replay_system import open_replay, reader_for
+from ferro_learn_ros.workflows.system.fit import SystemFit, fit_system
+from ferro_learn_ros.workflows.system.planning import plan
+from ferro_learn_ros.workflows.system.replay import open_replay, reader_for
 
 __all__ = ["fit", "follow", "plan"]
 

@@ -1,1 +1,1 @@
-"""Whole jobs, as the command line offers them: replay, the demo, and their report."""
+"""Whole jobs, as the command line offers them."""

@@ -1,0 +1,1 @@
+"""Pages and plots: one HTML file that needs no network and runs no script."""

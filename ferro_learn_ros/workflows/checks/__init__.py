@@ -1,0 +1,1 @@
+"""What a log says about its sensors and about the robot file: statistics, units and findings."""

@@ -1,0 +1,1 @@
+"""Fits and retrains many robots at once, and reports on them."""

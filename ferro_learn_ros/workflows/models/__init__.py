@@ -1,0 +1,1 @@
+"""Jobs on the model store: list, compare and promote."""

@@ -1,0 +1,146 @@
+"""Runs the online loop over a log. It is never armed, so it judges estimates, not control."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.robot_file import FIELDS, changed, flatten, load_settings
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.core.yaml_file import parse_yaml
+from ferro_learn_ros.logs import Log, open_log
+from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
+from ferro_learn_ros.report.recording import Frame, Recording
+from ferro_learn_ros.runtime import Decision, Loop
+from ferro_learn_ros.workflows.checks.log_findings import Diagnosis
+
+MAX_TRIALS = 64
+"""Combinations in one comparison. Each is a whole replay."""
+HEADING_ARM = 0.5
+"""m. Weighs a heading error as the offset that it causes after this much more driving."""
+IDLE_PERIOD = 0.05
+"""s between ticks while no message arrives: short enough for the loop's timers to run true."""
+MAX_SILENCE = 2.0
+"""s without any message after which ticks are skipped: they could only repeat that it is silent."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One set of settings to replay with."""
+
+    name: str
+    changes: Mapping[str, Any]
+    """The settings that differ from the robot file's, by dotted key."""
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one trial showed."""
+
+    trial: Trial
+    recording: Recording
+    findings: list[Finding]
+    rates: Mapping[str, float]
+    """Hz, by sensor."""
+
+    def summary(self) -> dict[str, Any]:
+        """Return it as plain data for JSON."""
+        findings = [asdict(item) for item in self.findings]
+        return {**self.recording.summary(), "rates": self.rates, "findings": findings}
+
+    @property
+    def score(self) -> float:
+        """m: the position and heading errors of its predictions, as one figure."""
+        error = self.recording.summary().get("prediction_error")
+        if not error or None in error.values():
+            return math.inf
+        return math.hypot(error["position"], error["heading"] * HEADING_ARM)
+
+
+def plan_trials(robot: Path, assignments: Sequence[str]) -> list[Trial]:
+    """Expand `key=value` and `key=a,b` into every combination, and validate them all."""
+    choices: dict[str, list[Any]] = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set {assignment}: write key=value, such as adapt.window=5.")
+        values = parse_yaml(f"[{text}]", f"--set {key}") or [""]
+        if key in FIELDS and "tuple" in str(FIELDS[key].annotation) and "[" not in text:
+            values = [values]  # one list, written without its brackets
+        choices.setdefault(key, []).extend(values)
+    if (count := math.prod(map(len, choices.values()))) > MAX_TRIALS:
+        raise InputError(f"--set gives {count} combinations. Compare at most {MAX_TRIALS}.")
+    trials = []
+    for combination in itertools.product(*choices.values()):
+        overrides = dict(zip(choices, combination, strict=True))
+        varied = [f"{key}={value}" for key, value in overrides.items() if len(choices[key]) > 1]
+        settings = load_settings(robot, overrides)
+        changes = {key: value for key, value in flatten(settings).items() if key in overrides}
+        trials.append(Trial(", ".join(varied) or "estimate", changes, settings))
+    return trials
+
+
+def open_logs(path: Path, trials: Sequence[Trial]) -> list[Log]:
+    """Return each trial's log, reading it again only for settings that choose other data."""
+    logs: dict[object, Log] = {}
+
+    def log_for(settings: Settings) -> Log:
+        choice = (
+            settings.robot.wheel_names,
+            settings.topics,
+            settings.columns,
+            settings.command.topic,
+        )
+        if choice not in logs:
+            logs[choice] = open_log(path, settings)
+        return logs[choice]
+
+    return [log_for(trial.settings) for trial in trials]
+
+
+def replay(
+    log: Log, trial: Trial, progress: Callable[[str, float], None] = lambda *_: None
+) -> Result:
+    """Replay a log, and tell `progress` the share of it that is done."""
+    diagnosis = Diagnosis(log, trial.settings)
+    loop = Loop(observing(diagnosis.settings))
+    recording = Recording(trial.name, start=0.0)
+    stage = f"Replaying with {trial.name}" if trial.changes else "Replaying"
+    for elapsed, decision in decisions(log, loop):
+        progress(stage, elapsed / (log.duration or 1.0))
+        diagnosis.watch(elapsed, decision)
+        recording.add(replace(Frame.of(decision), time=elapsed))
+    recording.add(replace(recording.frames[-1], time=max(log.duration, recording.duration)))
+    rates = {name: timing.rate for name, timing in diagnosis.survey.timing.items()}
+    return Result(trial, recording, diagnosis.findings(recording.parameters), rates)
+
+
+def observing(settings: Settings) -> Settings:
+    """Return settings with which a loop builds no solver. It still learns from logged commands."""
+    return changed(settings, {"command.listen_only": True})
+
+
+def decisions(log: Log, loop: Loop) -> Iterator[tuple[float, Decision]]:
+    """Tick on the control node's beat, leaving out most ticks that have no news."""
+    period, watch = 1 / loop.rate, Stopwatch(log.start)
+    idle_period = period * max(math.floor(IDLE_PERIOD / period), 1)
+    due = latest = log.start
+    for arrival, message in log:
+        if arrival < latest - JUMP_BACK:
+            yield watch.advance(latest), loop.tick(due)
+            due = arrival
+        while due < arrival:
+            yield watch.advance(due), loop.tick(due)
+            silent = due > latest + MAX_SILENCE
+            wait = period * math.ceil((arrival - due) / period)
+            due += wait if silent else min(wait, idle_period)
+        latest = arrival
+        loop.observe(message)
+    yield watch.advance(latest), loop.tick(due)

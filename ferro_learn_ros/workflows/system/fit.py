@@ -1,0 +1,158 @@
+"""Fits a system file to logs: its equations' parameters, a field, or learned dynamics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Estimate
+from ferro_learn_ros.core.plugins import module_in
+from ferro_learn_ros.core.system_file import SystemFile
+from ferro_learn_ros.learn.first_estimate import first_estimate
+from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.logs.fingerprint import contents_of_runs
+from ferro_learn_ros.logs.runs import Run, read_runs
+from ferro_learn_ros.model.contact.machine import ContactMachine
+from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.store.bundle import Origin
+from ferro_learn_ros.store.folder import check_destination, save_model
+from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
+from ferro_learn_ros.templates.machines import is_field, machine_of
+from ferro_learn_ros.workflows.system.derived_parameters import with_derived
+
+LEARNERS = "ferro_learn_ros.learn.learners"
+
+
+@dataclass(frozen=True)
+class SystemFit:
+    """A fitted system, and what there is to say about it."""
+
+    file: SystemFile
+    outcome: Outcome
+    origin: Origin
+
+    @property
+    def parameters(self) -> Mapping[str, Estimate]:
+        """By name."""
+        return self.outcome.parameters
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        """What the logs and the fit showed."""
+        return self.outcome.findings
+
+    @property
+    def good(self) -> bool:
+        """Whether all that was asked for succeeded."""
+        outcome = self.outcome
+        return outcome.converged and all(each.severity != "error" for each in outcome.findings)
+
+    @property
+    def bundle(self) -> MachineBundle | None:
+        """The model, unless the fit did not converge."""
+        outcome = self.outcome
+        if not outcome.converged:
+            return None
+        manifest = MachineManifest(
+            system=self.file,
+            method=outcome.method,
+            parameters=outcome.parameters,
+            covariance=None if outcome.covariance is None else outcome.covariance.tolist(),
+            longest_step=outcome.longest_step if outcome.longest_step < math.inf else None,
+            scores=outcome.scores,
+            origin=self.origin,
+        )
+        return MachineBundle(manifest, outcome.parts)
+
+    def save(self, folder: str | Path) -> Path:
+        """Save the model and its report, and return the report's path.
+
+        A failed fit leaves only a report, beside the folder, which stays free for the next try.
+        """
+        from ferro_learn_ros.report.sections import write_sections  # matplotlib is slow to load.
+
+        folder, logs = check_destination(Path(folder)), self.origin.logs
+        if bundle := self.bundle:
+            save_model(bundle, folder)
+        report = folder / "report.html" if bundle else Path(f"{folder}.failed.html")
+        report.parent.mkdir(parents=True, exist_ok=True)
+        title = f"Fit to {', '.join(logs[:3])}{' and more' * (len(logs) > 3)}"
+        subtitle = f"{self.origin.duration:.4g} s of data, fitted by {self.outcome.method}."
+        write_sections(
+            report, title, subtitle, self.outcome.sections, self.findings, self.parameters
+        )
+        return report
+
+    def summary(self) -> dict[str, Any]:
+        """Return it as plain data for JSON."""
+        outcome = self.outcome
+        return {
+            "duration": self.origin.duration,
+            "method": outcome.method,
+            "parameters": {name: asdict(each) for name, each in outcome.parameters.items()},
+            "findings": [asdict(each) for each in outcome.findings],
+            "converged": outcome.converged,
+            "scores": outcome.scores,
+            **outcome.details,
+        }
+
+
+def fit_system(
+    logs: Sequence[Path], file: SystemFile, source: str, job: Job, learner: str | None = None
+) -> SystemFit:
+    """Fit one model to all of the logs. `source` names the system file in errors."""
+    with naming(source):
+        machine = None if is_field(file) else machine_of(file)
+    if machine is None:
+        from ferro_learn_ros.learn.fields import fit_field
+
+        if learner:
+            raise InputError(f"{source}: a field takes no --learner. Leave it out.")
+        outcome, duration = fit_field(logs, file, source, job)
+        return SystemFit(file, outcome, Origin.now(logs, duration, job.seed))
+    if job.initial_guess:
+        raise InputError(f"{source}: --initial-guess is for a field, not a machine. Leave it out.")
+
+    runs, findings = read_all(logs, machine)
+    with naming(source):
+        first = first_estimate(file, machine, runs)
+        machine = first.machine
+        if isinstance(machine, ContactMachine):
+            from ferro_learn_ros.learn.contact.fit import fit_contact
+
+            outcome = fit_contact(machine, runs, job, learner)
+        elif learner and learner.endswith(".onnx"):
+            from ferro_learn_ros.learn.imported import adopt
+
+            outcome = adopt(Path(learner), machine, runs, job)
+        elif learner:
+            outcome = module_in(LEARNERS, learner, "--learner").train(machine, runs, job)
+        else:
+            from ferro_learn_ros.learn.identify import identify
+
+            outcome = first.told(with_derived(machine, identify(machine, runs, job)))
+    outcome = replace(outcome, findings=[*findings, *outcome.findings])
+    seen = [each.fingerprint for each in contents_of_runs(runs)]
+    duration = sum(run.duration for run in runs)
+    return SystemFit(file, outcome, Origin.now(logs, duration, job.seed, seen))
+
+
+def read_all(logs: Sequence[Path], machine: Machine) -> tuple[list[Run], list[Finding]]:
+    """Return the runs of all the logs, and what reading them showed."""
+    read = [read_runs(path, machine) for path in logs]
+    return [run for runs, _ in read for run in runs], [each for _, found in read for each in found]
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Put the system file's name before any refusal that names only its key."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None

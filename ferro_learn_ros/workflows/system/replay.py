@@ -1,0 +1,247 @@
+"""Runs the online estimator over a log of any machine."""
+
+from __future__ import annotations
+
+import time as clock
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ferro_learn_ros.calibrate.calibrator import IDENTIFIED_SHARE
+from ferro_learn_ros.calibrate.machine.online_estimator import NEEDS_HELP, OnlineEstimator, Tick
+from ferro_learn_ros.calibrate.machine.parameter_network import Reader
+from ferro_learn_ros.calibrate.machine.signal_ranges import Envelope, envelope_of
+from ferro_learn_ros.core.errors import InputError, listing
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Array, Estimate
+from ferro_learn_ros.core.system_file import SystemFile
+from ferro_learn_ros.learn.pretraining import pretrain
+from ferro_learn_ros.learn.result import Progress
+from ferro_learn_ros.logs.runs import Run, read_runs
+from ferro_learn_ros.model.contact.machine import ContactMachine
+from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.templates.machines import machine_of
+from ferro_learn_ros.workflows.system.fit import naming
+
+_TICK = 0.01
+"""s. A faster log's samples are taken several at a time."""
+_CHANGED = 4.0
+"""Standard deviations by which a parameter must differ across a jump, for it to be reported."""
+_DWARFED = 0.2
+"""A detection that moves the values by under this share of one soon after it was a false alarm."""
+_ALARMS, _ALARM_RATE = 3, 0.4
+"""False alarms that chance explains: in any log, and for each window of a long one."""
+
+
+@dataclass(frozen=True)
+class Track:
+    """Every `Tick` of a replay, as columns. Runs follow one another on one clock."""
+
+    samples: Array
+    """The newest sample of each tick, counted over all runs."""
+    time: Array
+    seconds: Array
+    """Of processor time that each tick took."""
+    columns: Mapping[str, Array]
+    """By the field of `Tick`."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The time between two jumps, and what was known at its end."""
+
+    start: float
+    end: float
+    parameters: Mapping[str, Estimate]
+
+
+@dataclass(frozen=True)
+class SystemReplay:
+    """A replay, and what there is to say about it."""
+
+    machine: Machine
+    runs: Sequence[Run]
+    track: Track
+    stretches: Sequence[Stretch]
+    findings: Sequence[Finding]
+
+    @property
+    def parameters(self) -> Mapping[str, Estimate]:
+        """At the log's end."""
+        return self.stretches[-1].parameters
+
+    def summary(self) -> dict[str, Any]:
+        """Return it as plain data for JSON."""
+        median, p99 = 1000 * np.quantile(self.track.seconds, [0.5, 0.99])
+        jumped = {"stretches": [asdict(each) for each in self.stretches]}
+        return {
+            "duration": sum(run.duration for run in self.runs),
+            "parameters": {name: asdict(each) for name, each in self.parameters.items()},
+            **(jumped if len(self.stretches) > 1 else {}),
+            "findings": [asdict(each) for each in self.findings],
+            "tick_ms": {"median": median, "p99": p99},
+        }
+
+
+def open_replay(
+    log: Path, file: SystemFile, source: str
+) -> tuple[Machine, list[Run], list[Finding]]:
+    """Build the machine and read its runs, or refuse. `source` names the system file in errors."""
+    with naming(source):
+        machine = machine_of(file)
+        if isinstance(machine, ContactMachine):
+            raise InputError("replay's filter needs smooth motion, without contacts. Use fit.")
+        if machine.unknown:
+            name = machine.file.states[machine.unknown[0]]
+            raise InputError(f"equations: '{name}' has none. Add one; 0 lets it only wander.")
+        if not machine.file.parameters:
+            raise InputError("parameters: there are none to follow. Add one, with its bounds.")
+    return machine, *read_runs(log, machine)
+
+
+def replay_system(
+    machine: Machine, runs: Sequence[Run], findings: Sequence[Finding], progress: Progress
+) -> SystemReplay:
+    """Follow the machine through its runs, and find where its parameters jumped."""
+    envelope = envelope_of(machine, runs)
+    track = follow(machine, runs, envelope, reader_for(machine, runs, envelope), progress)
+    stretches = _stretches(machine, times_of(runs), track, envelope.window)
+    findings = [*findings, *_findings(machine, track, stretches, envelope.window)]
+    return SystemReplay(machine, runs, track, stretches, findings)
+
+
+def reader_for(machine: Machine, runs: Sequence[Run], envelope: Envelope) -> Reader | None:
+    """Pretrain the network, if any run fills its window."""
+    if max(len(run.time) for run in runs) <= envelope.window:
+        return None
+    pretrained = pretrain(machine, envelope)
+    return Reader(machine, pretrained) if pretrained else None
+
+
+def follow(
+    machine: Machine,
+    runs: Sequence[Run],
+    envelope: Envelope,
+    reader: Reader | None,
+    progress: Progress = lambda _stage, _share: None,
+) -> Track:
+    """Feed the runs to the estimator, one tick at a time."""
+    estimator = OnlineEstimator(machine, envelope, reader)
+    stride, times = max(1, round(_TICK / envelope.period)), times_of(runs)
+    samples, seconds, ticks, before = [], [], [], 0
+    for run in runs:
+        estimator.new_run()
+        for first in range(0, len(run.time), stride):
+            rows, began = slice(first, first + stride), clock.thread_time()
+            ticks.append(estimator.tick(run.time[rows], run.inputs[rows], run.measured[rows]))
+            seconds.append(clock.thread_time() - began)
+            samples.append(before + min(first + stride, len(run.time)) - 1)
+            progress("Replaying", samples[-1] / len(times))
+        before += len(run.time)
+    columns = {e.name: np.array([getattr(tick, e.name) for tick in ticks]) for e in fields(Tick)}
+    return Track(np.array(samples), times[samples], np.array(seconds), columns)
+
+
+def times_of(runs: Sequence[Run]) -> Array:
+    """Return every sample's time, with each run starting where the last one ended."""
+    starts = np.cumsum([0.0, *(run.duration for run in runs[:-1])])
+    return np.concatenate([start + run.time for start, run in zip(starts, runs, strict=True)])
+
+
+def _onsets(machine: Machine, track: Track, window: int) -> list[int]:
+    """Return the first sample, and those at which the parameters may have jumped.
+
+    Detections within a window of each other are one jump, and those of the first window are none.
+    """
+    ages, values = track.columns["jump"], track.columns["values"]
+    found = np.sort((track.samples - ages)[ages > 0])
+    ends = np.minimum(found + window, np.append(found[1:], track.samples[-1]))
+    before, after = (values[np.searchsorted(track.samples, each)] for each in (found, ends))
+    moves = np.abs((after - before) / [each.std for each in machine.system.parameters]).max(axis=1)
+    onsets = [0]
+    for index, onset in enumerate(found.tolist()):
+        largest = moves[index:][found[index:] <= onset + window].max()
+        if onset > onsets[-1] + window and moves[index] >= _DWARFED * largest:
+            onsets.append(onset)
+    return onsets
+
+
+def _helped(track: Track) -> list[int]:
+    """Return the states whose equations do not describe the log."""
+    helped = np.median(track.columns["help"], axis=0) > NEEDS_HELP
+    return [index for index, each in enumerate(helped) if each]
+
+
+def _stretches(machine: Machine, times: Array, track: Track, window: int) -> list[Stretch]:
+    """Split the log at the jumps across which some parameter is known to differ."""
+    values, stds = track.columns["values"], track.columns["values_std"]
+    onsets, helped = _onsets(machine, track, window), _helped(track)
+    uses = zip(*machine.system.dynamics.jac_sparsity(0, 2).get_triplet(), strict=True)
+    unsound = {machine.system.parameters[index].name for state, index in uses if state in helped}
+    ticks = np.searchsorted(track.samples, [*onsets[1:], len(times) - 1], side="right") - 1
+    stretches: list[Stretch] = []
+    for first, tick, last in zip(onsets, ticks, [ticks[0], *ticks], strict=False):
+        start, apart = times[first], _CHANGED * np.hypot(stds[tick], stds[last])
+        if stretches and (np.abs(values[tick] - values[last]) <= apart).all():
+            start = stretches.pop().start
+        known = zip(
+            machine.system.parameters, values[tick].tolist(), stds[tick].tolist(), strict=True
+        )
+        estimates = {
+            each.name: Estimate(
+                value,
+                std,
+                each.unit,
+                bool(std < IDENTIFIED_SHARE * each.std) and each.name not in unsound,
+            )
+            for each, value, std in known
+        }
+        stretches.append(Stretch(float(start), float(track.time[tick]), estimates))
+    return stretches
+
+
+def _findings(
+    machine: Machine, track: Track, stretches: Sequence[Stretch], window: int
+) -> Iterator[Finding]:
+    if (lost := track.columns["lost"].astype(bool)).any():
+        yield Finding(
+            "diverged",
+            "error" if lost[len(lost) // 2 :].any() else "warning",
+            f"The filter diverged, last at {track.time[lost][-1]:.2f} s, and started again. Check "
+            "the equations' signs, and narrow the bounds to values at which they can be computed.",
+        )
+    if (rescued := track.columns["rescued"].astype(bool)).any():
+        yield Finding(
+            "rescued",
+            "info",
+            f"The network's reading led to a better fit, last at {track.time[rescued][-1]:.2f} s.",
+        )
+    alarms = np.count_nonzero(track.columns["jump"]) - (len(stretches) - 1)
+    if names := [machine.file.states[index] for index in _helped(track)]:
+        yield Finding(
+            "poor_fit",
+            "warning",
+            f"The equation of {listing(names)} does not predict the log to within its noise, so "
+            "the state follows the sensors, and the parameters in it are not identified. Look for "
+            "a missing term, a noisy input, or a sensor that is filtered.",
+        )
+    elif alarms > max(_ALARMS, _ALARM_RATE * track.samples[-1] / window):
+        yield Finding(
+            "false_alarms",
+            "warning",
+            f"{alarms} suspected jumps came to nothing, so the parameters may be off by more than "
+            "their intervals. Look for a noisy input or a small missing term; fit allows for both.",
+        )
+    for each in machine.system.parameters:
+        found = stretches[-1].parameters[each.name]
+        edge = min(found.value - each.lower, each.upper - found.value)
+        if found.identified and edge < found.std / 10:
+            yield Finding(
+                "at_bound",
+                "warning",
+                f"{each.name} ends at its bound, {found.value:.4g}. Widen the bounds, unless that "
+                "is its true value.",
+            )
