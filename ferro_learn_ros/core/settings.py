@@ -54,6 +54,21 @@ class RobotSettings(_Section):
     joint_velocity_unit: Literal["rad/s", "m/s"] = _setting(
         "rad/s", "The unit in which the base reports wheel velocity."
     )
+    joint_position_scale: float = _setting(
+        1.0,
+        "Wheel radians per reported unit of position: ticks, or a motor before its gearbox.",
+        ge=1e-9,
+        le=1e6,
+    )
+    joint_velocity_scale: float = _setting(
+        1.0, "Wheel rad/s per reported unit of velocity, such as a motor's rpm.", ge=1e-9, le=1e6
+    )
+    base_xy: tuple[float, ...] = _setting(
+        (0.0, 0.0),
+        "m. Where `frames.base` lies, from the middle of the driven wheels.",
+        min_length=2,
+        max_length=2,
+    )
     reversed_wheels: tuple[str, ...] = _setting(
         (), "Joints whose position, velocity and effort are negative when driving forwards."
     )
@@ -117,6 +132,12 @@ class ImuSettings(_Section):
         min_length=3,
         max_length=3,
     )
+    xyz: tuple[float, ...] = _setting(
+        (0.0, 0.0, 0.0), "m. Its place in `frames.base`; a first guess.", min_length=3, max_length=3
+    )
+    delay: float = _setting(
+        0.0, "s by which its stamps are later than the wheels'; a first guess.", ge=-1, le=1
+    )
     gyro_unit: Literal["rad/s", "deg/s"] = _setting("rad/s", "Of its angular velocity.")
     accel_unit: Literal["m/s^2", "g"] = _setting("m/s^2", "Of its acceleration.")
     gravity_removed: bool = _setting(False, "Whether its acceleration reads zero at rest.")
@@ -175,6 +196,9 @@ class TopicSettings(_Section):
     """Where readings come from."""
 
     joint_states: str = _setting("joint_states", "`sensor_msgs/JointState`.")
+    odometry: str = _setting(
+        "", "The base's own `nav_msgs/Odometry`, which stands in for joint states that it lacks."
+    )
     imu: str = _setting("imu", "`sensor_msgs/Imu`.")
     pose: str = _setting("", "`nav_msgs/Odometry` from a localiser; never the base's own odometry.")
     cmd_vel_stamped: bool = _setting(
@@ -187,7 +211,7 @@ class FrameSettings(_Section):
 
     world: str = _setting("odom", "The frame of the pose, the references and the plan.")
     odom: str = _setting("odom", "The frame of `ferro_learn/odom`, which never jumps.")
-    base: str = _setting("base_link", "The robot's frame, midway between its wheels.")
+    base: str = _setting("base_link", "The robot's frame. `robot.base_xy` says where it lies.")
     publish_tf: bool = _setting(
         False, "Whether to broadcast `odom` to `base`. Switch the base's own broadcast off first."
     )
