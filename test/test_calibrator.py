@@ -4,7 +4,7 @@ import casadi as ca
 import numpy as np
 import pytest
 
-from ferro_learn_ros.calibrate.calibrator import Jump, RollingCalibrator, Segment
+from ferro_learn_ros.calibrate.calibrator import Jump, Observation, RollingCalibrator
 from ferro_learn_ros.model.system import Parameter
 
 NOISE = 0.05
@@ -30,8 +30,8 @@ class Line:
             y = slope * x + offset + NOISE * self.rng.normal() + 5 * (self.rng.random() < outliers)
             self.points.append((x, y))
             shown = frozenset(["slope", "offset"] if spread else ["offset"])
-            segment = Segment(0.1 * len(self.points), np.array([x, y]), NOISE, 1, shown)
-            self.calibrator.add(segment, window=3.0, memory=60.0)
+            observation = Observation(0.1 * len(self.points), np.array([x, y]), NOISE, 1, shown)
+            self.calibrator.add(observation, window=3.0, memory=60.0)
         return self.calibrator.estimates()
 
 
@@ -83,6 +83,6 @@ def test_a_slight_model_error_does_not_carry_off_values_that_show_only_as_a_sum(
     parameters = [Parameter(name, "", 0.0, 1.0) for name in "ab"]
     calibrator = RollingCalibrator(parameters, ca.Function("error", [values, data], [error]), [])
     for step in range(1000):
-        segment = Segment(0.1 * step, np.array([(-1.0) ** step]), 0.1, 1, frozenset("ab"))
-        calibrator.add(segment, window=1.0, memory=2.0)
+        observation = Observation(0.1 * step, np.array([(-1.0) ** step]), 0.1, 1, frozenset("ab"))
+        calibrator.add(observation, window=1.0, memory=2.0)
     assert np.abs(calibrator.vector).max() < 0.3

@@ -9,7 +9,7 @@ from scipy.optimize import root
 from test_store import ROBOT, bundle_of
 
 from ferro_learn_ros.calibrate.residual_targets import meter_of
-from ferro_learn_ros.calibrate.samples import POINTS, Sample, Stretch
+from ferro_learn_ros.calibrate.samples import POINTS, Sample, Segment
 from ferro_learn_ros.control.pid import WIDEST_TUNING, Gains, Pid
 from ferro_learn_ros.control.references import Target
 from ferro_learn_ros.core.errors import InputError
@@ -45,7 +45,7 @@ def material():
     states = BASE.rollout(np.zeros(8), sagging(commands), DT) + rng.normal(0, 0.003, (2001, 8))
     unknown = np.full((steps, 2), np.nan)
     stretches = [
-        Stretch((k + steps) * DT, steps * DT, states[k : k + POINTS], unknown,
+        Segment((k + steps) * DT, steps * DT, states[k : k + POINTS], unknown,
                 commands[k : k + steps], True, True, 0.0, 0.0, 0.1, 0.0, k > 0)
         for k in range(0, len(commands), steps)
     ]  # fmt: skip

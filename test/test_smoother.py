@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 from field_rig import RADIUS, ROBOT, START, readings, slalom, spoil
 
-from ferro_learn_ros.calibrate.samples import Stretcher
+from ferro_learn_ros.calibrate.samples import Segmenter
 from ferro_learn_ros.core.messages import Imu, Joints
 from ferro_learn_ros.core.robot_file import settings_from
-from ferro_learn_ros.learn.robot.smoothed_segments import SmoothedStretches
+from ferro_learn_ros.learn.robot.smoothed_segments import SmoothedSegments
 from ferro_learn_ros.runtime import Loop
 
 
 def both_ways(messages):
     """Return the stretches of the filter, and those of the smoother."""
     loop = Loop(settings_from(ROBOT, "test"), adapt_inline=False)
-    stretcher, smoothed, filtered = Stretcher(8), SmoothedStretches(8, RADIUS), []
+    stretcher, smoothed, filtered = Segmenter(8), SmoothedSegments(8, RADIUS), []
     loop.smooth_with(smoothed.smoother)
     for message in messages:
         loop.observe(message)

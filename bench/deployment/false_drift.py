@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.trials import FIRST_SCORING_SEED, print_table
-from ferro_learn_ros.calibrate.samples import Stretch, Stretcher
+from ferro_learn_ros.calibrate.samples import Segment, Segmenter
 from ferro_learn_ros.core.messages import Array, Calibration
 from ferro_learn_ros.deploy.driving_segments import Stint, Tally
 from ferro_learn_ros.deploy.wear_history import Drift, Life
@@ -80,12 +80,12 @@ def wheel_loop(robot: Robot, wish: Twist, speeds: Array) -> Array:
     return WHEEL_GAIN * (treads / robot.wheel_radius - speeds)
 
 
-def haul(robot: Robot, seconds: float, duty: float, seed: int) -> Iterator[Stretch | Calibration]:
+def haul(robot: Robot, seconds: float, duty: float, seed: int) -> Iterator[Segment | Calibration]:
     """Yield the stretches and the calibrations."""
     runner._LONGEST_STRIDE = 25  # a whole tick, as nothing happens within one
     trips, scene = plan(robot, seconds, duty, seed)
     settings = robot.settings({"control.rate": RATE, "command.listen_only": True})
-    loop, adapter, stretcher = Loop(settings, adapt_inline=False), Adapter(settings), Stretcher(8)
+    loop, adapter, stretcher = Loop(settings, adapt_inline=False), Adapter(settings), Segmenter(8)
     sensors = Sensors(joint_rate=RATE, imu_rate=RATE, pose_rate=RATE / 2)
     simulation = Simulation(robot, scene, sensors, seed=seed, delay=0.002)
     speeds = np.zeros(2)
@@ -103,7 +103,7 @@ def haul(robot: Robot, seconds: float, duty: float, seed: int) -> Iterator[Stret
             yield calibration
 
 
-def stream(args: argparse.Namespace) -> Iterator[Stretch | Calibration]:
+def stream(args: argparse.Namespace) -> Iterator[Segment | Calibration]:
     if args.stream and args.stream.exists():
         with args.stream.open("rb") as file, suppress(EOFError):
             while True:
@@ -129,7 +129,7 @@ def main() -> None:
     args = parser.parse_args()
     tally, stints = Tally(ROBOT.settings()), []
     for message in stream(args):
-        if isinstance(message, Stretch):
+        if isinstance(message, Segment):
             tally.add(message)
         elif stint := tally.note(message):
             stints.append(stint)

@@ -17,7 +17,7 @@ import numpy as np
 
 from bench.trials import Trial, options, print_table
 from ferro_learn_ros.calibrate.prediction_error import seconds
-from ferro_learn_ros.calibrate.samples import Stretcher
+from ferro_learn_ros.calibrate.samples import Segmenter
 from ferro_learn_ros.control.mpc import TIMES
 from ferro_learn_ros.control.pid import Pid
 from ferro_learn_ros.core.messages import Reading
@@ -125,7 +125,7 @@ def measure(trial: Trial, learners: list[str], folder: Path) -> None:
             run_loop(fitted, robot, exam, exam_seed),
         )
         if learner is None:
-            tests += seconds(filter(None, map(Stretcher(len(base.system.states)).add, samples)))
+            tests += seconds(filter(None, map(Segmenter(len(base.system.states)).add, samples)))
         errors, ticks = predict(model, tests), 1e3 * np.quantile(run.tick_seconds, [0.5, 0.99])
         figures = (
             1e3 * rms([each.position for each in errors]),

@@ -17,7 +17,7 @@ import numpy as np
 
 from bench.trials import print_table
 from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
-from ferro_learn_ros.calibrate.samples import Stretcher
+from ferro_learn_ros.calibrate.samples import Segmenter
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime import Imu, Joints, Loop
@@ -98,8 +98,8 @@ def pooled_separation(results: list[Result]) -> float:
     vehicle = load_robot_model(HUSKY).base.vehicle
     kinematics, values, segments = KinematicCalibration(vehicle), vehicle.system.values(), []
     for result in results:
-        stretches = map(Stretcher(len(vehicle.system.states)).add, result.rows)
-        segments += [kinematics.segment(each, values) for each in stretches if each]
+        stretches = map(Segmenter(len(vehicle.system.states)).add, result.rows)
+        segments += [kinematics.observation(each, values) for each in stretches if each]
     kinematics.calibrator.fit_all([each for each in segments if each])
     return kinematics.calibrator.values["wheel_separation"]
 

@@ -1,6 +1,6 @@
 """Calibrates how a base answers velocity commands: gains, lateness, dead band and ramps.
 
-Each segment simulates the last moments from the commands alone, and compares the twist at their
+Each observation simulates the last moments from the commands alone, and compares the twist at their
 end. Over a single step, noise in the starting twist would pass for a shorter lag.
 """
 
@@ -15,8 +15,8 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.calibrate.acceleration_limits import SPAN, RampWitness, Surge
-from ferro_learn_ros.calibrate.calibrator import Jump, RollingCalibrator, Segment
-from ferro_learn_ros.calibrate.samples import POINTS, Stretch
+from ferro_learn_ros.calibrate.calibrator import Jump, Observation, RollingCalibrator
+from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import AdaptSettings
@@ -30,7 +30,7 @@ _JUMPS = (
     Jump({"command_turn_gain": 0.7, "turn_drag": 0.7, "side_drift": 0.7}),  # other ground
 )
 _GRID = 0.025
-"""s between the commands that a segment holds."""
+"""s between the commands that an observation holds."""
 _STEPS, _TAPS = 24, round(LONGEST_DELAY / _GRID) + 2
 """Grid steps that are simulated, and delays that are blended to give any other."""
 _TIMES = _GRID * np.arange(1 - _TAPS - _STEPS, 1).astype(np.float64)
@@ -81,29 +81,29 @@ class ResponseCalibration:
         else:
             self._answers.calibrator.reopen(name, value)
 
-    def add(self, stretch: Stretch, geometry: dict[str, float], adapt: AdaptSettings) -> None:
-        """Take the next stretch, and refit the window."""
+    def add(self, segment: Segment, geometry: dict[str, float], adapt: AdaptSettings) -> None:
+        """Take the next segment, and refit the window."""
         values = self._system.values(self._slides.calibrator.values | geometry)
         for part in (self._slides, self._answers):
-            if segment := part.segment(stretch, values):
-                part.calibrator.add(segment, adapt.window, adapt.memory)
+            if observation := part.observation(segment, values):
+                part.calibrator.add(observation, adapt.window, adapt.memory)
         if surges := self._answers.take_surges():
             self._witness.follow(surges[-1], self._answers.calibrator.estimates())
 
-    def fit_all(self, stretches: Sequence[Stretch], geometry: dict[str, float]) -> None:
+    def fit_all(self, segments: Sequence[Segment], geometry: dict[str, float]) -> None:
         """Fit whole logs at once."""
         for part in (self._slides, self._answers):
             known = self._slides.calibrator.values | geometry
-            segments = [
-                part.segment(each, self._system.values(known | {"wheel_radius": each.radius}))
-                for each in stretches
+            observations = [
+                part.observation(each, self._system.values(known | {"wheel_radius": each.radius}))
+                for each in segments
             ]
-            part.calibrator.fit_all([segment for segment in segments if segment])
+            part.calibrator.fit_all([observation for observation in observations if observation])
         self._witness.confirm(self._answers.take_surges(), self._answers.calibrator.estimates())
 
 
 class _Answers:
-    """Needs the commands, whoever sends them, and every stretch in order."""
+    """Needs the commands, whoever sends them, and every segment in order."""
 
     def __init__(self, base: Base, offline: bool) -> None:
         system = base.system
@@ -113,16 +113,16 @@ class _Answers:
         self._freedom = int(np.count_nonzero(self._metres))
         self._scales = np.array([each.scale for each in system.inputs])
         self._least = _LEAST_MOTION * base.vehicle.size
-        self._recent: list[Stretch] = []
+        self._recent: list[Segment] = []
         self._surges: list[Surge] = []
         parameters = [_sought(system.parameters[system.index(each.name)]) for each in base.response]
         residual = _residual(base, self._metres, offline)
         self.calibrator = RollingCalibrator(parameters, residual, _JUMPS)
 
-    def segment(self, stretch: Stretch, values: Array) -> Segment | None:
-        """Return what the driving up to the end of a stretch shows."""
-        kept = [each for each in self._recent if each.time > stretch.time + _TIMES[0]]
-        self._recent = recent = [*kept, stretch] if stretch.follows else [stretch]
+    def observation(self, segment: Segment, values: Array) -> Observation | None:
+        """Return what the driving up to the end of a segment shows."""
+        kept = [each for each in self._recent if each.time > segment.time + _TIMES[0]]
+        self._recent = recent = [*kept, segment] if segment.follows else [segment]
         ends = np.cumsum([0.0, *(each.duration for each in recent)])
         times = np.interp(
             np.arange(0, len(recent) + 1e-6, 1 / (POINTS - 1)), range(len(ends)), ends
@@ -166,10 +166,10 @@ class _Answers:
         excites = frozenset(name for name, size in shown.items() if size > self._least)
         noise = 0.003 + 0.005 * speeds.max() + 0.02 * change
         data = np.concatenate([values, twists[0], twists[-1], commands.ravel()])
-        return Segment(stretch.time, data, noise, self._freedom, excites)
+        return Observation(segment.time, data, noise, self._freedom, excites)
 
     def take_surges(self) -> list[Surge]:
-        """Return how each segment since the last call ended, even one that taught nothing."""
+        """Return how each observation since the last call ended, even one that taught nothing."""
         surges, self._surges = self._surges, []
         return surges
 
@@ -196,17 +196,17 @@ class _Slides:
         friction = self.calibrator.estimates()["friction"]
         return friction if friction.identified else replace(friction, at_least=self._least or None)
 
-    def segment(self, stretch: Stretch, values: Array) -> Segment | None:
-        """Return what a stretch shows, if its tyres slid throughout."""
-        if not stretch.gyro:
+    def observation(self, segment: Segment, values: Array) -> Observation | None:
+        """Return what a segment shows, if its tyres slid throughout."""
+        if not segment.gyro:
             return None
-        first, last = stretch.states[0], stretch.states[-1]
-        slide = self._meter.between(first, last, stretch.duration, values)
-        noise = 0.01 + 0.003 * stretch.vibration
-        if not stretch.gripping and slide.shows_friction(stretch.speed_std):
+        first, last = segment.states[0], segment.states[-1]
+        slide = self._meter.between(first, last, segment.duration, values)
+        noise = 0.01 + 0.003 * segment.vibration
+        if not segment.gripping and slide.shows_friction(segment.speed_std):
             self._least = 0.0
             shown = np.array([slide.friction])
-            return Segment(stretch.time, shown, noise, 1, frozenset(["friction"]))
+            return Observation(segment.time, shown, noise, 1, frozenset(["friction"]))
         self._least = max(self._least, slide.used - 1.5 * noise)
         if self._least > self.calibrator.values["friction"]:
             self.calibrator.reopen("friction", 1.3 * self._least)
@@ -224,7 +224,7 @@ def _at(times: Array, known: Array, rows: Array) -> Array:
 
 
 def _residual(base: Base, metres: Array, offline: bool) -> ca.Function:
-    """Return (estimated values, segment data) -> by how much the simulated twist misses."""
+    """Return (estimated values, observation data) -> by how much the simulated twist misses."""
     system = base.system
     estimated = ca.SX.sym("estimated", len(base.response))
     known = ca.SX.sym("known", len(system.parameters))

@@ -1,6 +1,6 @@
 """Rolling-window calibration of any parameters that a differentiable residual depends on.
 
-The window's segments are refitted by robust Gauss-Newton steps. Older ones live on in a Gaussian
+The window is refitted by robust Gauss-Newton steps. Older observations live on in a Gaussian
 prior, which fades. When a jump in some parameters explains the window far better than none, all
 that was known about those is dropped: the estimate is steady while nothing changes, and quick
 when something does.
@@ -15,18 +15,18 @@ from dataclasses import dataclass
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.calibrate.rolling_window import Innovations, Segment, Window
+from ferro_learn_ros.calibrate.rolling_window import Innovations, Observation, Window
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.model.system import Parameter
 
 __all__ = [
-    "CORRELATED_SEGMENTS",
+    "CORRELATED_OBSERVATIONS",
     "IDENTIFIED_SHARE",
     "SEGMENT_TIME",
     "TAIL",
     "Jump",
+    "Observation",
     "RollingCalibrator",
-    "Segment",
 ]
 
 SEGMENT_TIME = 0.1
@@ -34,8 +34,8 @@ SEGMENT_TIME = 0.1
 
 TAIL = 4.0
 """Degrees of freedom of the Student-t loss. Heavy tails, because real logs have outliers."""
-CORRELATED_SEGMENTS = 3.0
-"""Model errors persist, so this many segments count as one independent measurement."""
+CORRELATED_OBSERVATIONS = 3.0
+"""Model errors persist, so this many observations count as one independent measurement."""
 _JUMP_EVIDENCE = 12.0
 """The drop in the loss that a jump must bring. The loss is robust, so one outlier cannot."""
 _LEAST_JUMP = 0.15
@@ -62,7 +62,7 @@ class _Pace:
     first_noise_ratio: float
 
 
-_STRETCHES = _Pace(CORRELATED_SEGMENTS, _ITERATIONS, 1.0, 1.5)
+_SEGMENTS = _Pace(CORRELATED_OBSERVATIONS, _ITERATIONS, 1.0, 1.5)
 _TICKS = _Pace(1.0, 2, 0.7, 1.0)
 """For a filter's errors, which come every tick. It simulates, and a bound may be a mass of zero."""
 
@@ -103,7 +103,7 @@ class RollingCalibrator:
             for jump in jumps
         ]
 
-        self._pace = _STRETCHES if isinstance(residual, ca.Function) else _TICKS
+        self._pace = _SEGMENTS if isinstance(residual, ca.Function) else _TICKS
         self._window = Window(parameters, residual)
         self._estimate = np.zeros(len(parameters))
         self._prior_mean = np.zeros(len(parameters))
@@ -141,28 +141,28 @@ class RollingCalibrator:
             )
         }
 
-    def add(self, segment: Segment, window: float, memory: float) -> None:
-        """Take one segment, and refit the last `window` seconds."""
-        self.extend([segment], window, memory)
+    def add(self, observation: Observation, window: float, memory: float) -> None:
+        """Take one observation, and refit the last `window` seconds."""
+        self.extend([observation], window, memory)
 
-    def extend(self, segments: Sequence[Segment], window: float, memory: float) -> None:
-        """Take several segments, and refit once."""
-        self._window.extend(segments)
+    def extend(self, observations: Sequence[Observation], window: float, memory: float) -> None:
+        """Take several observations, and refit once."""
+        self._window.extend(observations)
         self.fit()
         if self._jumps and self._take_jump():
             self.fit()
-        newest, errors = segments[-1], self._window.newest_errors
+        newest, errors = observations[-1], self._window.newest_errors
         expected = _MEDIAN_SQUARE * newest.freedom * self._noise_ratio**2
         too_large = errors @ errors > expected
         # Stepping up or down by a fixed share finds the median, whatever the outliers.
         self._noise_ratio = max(1.0, self._noise_ratio * (1.04 if too_large else 1 / 1.04))
         self._retire(int(np.sum(self._window.times < newest.time - window)), memory)
 
-    def fit_all(self, segments: Sequence[Segment]) -> None:
+    def fit_all(self, observations: Sequence[Observation]) -> None:
         """Fit whole logs at once, as one machine that never changed."""
         self._window.drop(len(self._window))
-        self._window.extend(segments)
-        for _ in range(_ITERATIONS if segments else 0):
+        self._window.extend(observations)
+        for _ in range(_ITERATIONS if observations else 0):
             self.fit()
             errors, _, freedom = self._stack()
             spread = float(np.median(np.sum(errors**2, axis=1) / freedom)) / _MEDIAN_SQUARE
@@ -202,9 +202,9 @@ class RollingCalibrator:
         """Say that the residual has changed, so that the next fit evaluates all of it again."""
         self._window.expire()
 
-    def linearised(self, segments: Sequence[Segment]) -> tuple[Array, Array]:
-        """Return any segments' errors and Jacobians at the estimate, in units of their noise."""
-        rows = self._window.evaluate(segments, self._estimate) / self._noise_ratio
+    def linearised(self, observations: Sequence[Observation]) -> tuple[Array, Array]:
+        """Return errors and Jacobians at the estimate, in units of their noise."""
+        rows = self._window.evaluate(observations, self._estimate) / self._noise_ratio
         return rows[:, :, 0], rows[:, :, 1:]
 
     def fit(self) -> None:
@@ -230,7 +230,7 @@ class RollingCalibrator:
         return widest is None or share * parameter.std < widest * abs(value)
 
     def _normal_equations(self, count: int | None = None) -> tuple[Array, Array]:
-        """Return the robustly weighted Hessian and gradient of all segments, or the oldest."""
+        """Return the robustly weighted Hessian and gradient of all observations, or the oldest."""
         errors, jacobians, freedom = self._stack(count)
         weights = (TAIL + freedom) / (TAIL + np.sum(errors**2, axis=1)) / self._pace.correlated
         weighted = (jacobians * weights[:, None, None]).reshape(errors.size, -1).T
@@ -245,7 +245,7 @@ class RollingCalibrator:
         """Find the likeliest jump and its time. If it is convincing, start anew from there."""
         errors, jacobians, freedom = self._stack()
         count = len(errors)
-        since = np.triu(np.ones((count, count)))  # row k selects the segments from k on
+        since = np.triu(np.ones((count, count)))  # row k selects the observations from k on
 
         def loss(errors: Array) -> Array:
             return np.asarray((TAIL + freedom) / 2 * np.log1p(np.sum(errors**2, axis=-1) / TAIL))
@@ -277,7 +277,7 @@ class RollingCalibrator:
         return True
 
     def _retire(self, count: int, memory: float) -> None:
-        """Move the oldest segments into the prior."""
+        """Move the oldest observations into the prior."""
         if not count:
             return
         hessian, gradient = self._normal_equations(count)

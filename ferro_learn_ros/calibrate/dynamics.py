@@ -1,6 +1,6 @@
 """Calibrates mass, inertia, friction and resistances from the balance of momentum.
 
-Over a stretch, the change in momentum must equal the impulse of the model's forces along the
+Over a segment, the change in momentum must equal the impulse of the model's forces along the
 measured states. Nothing is simulated, so the stiff tyres cannot amplify noise. A tyre that grips
 transmits whatever it must: its force is projected out, and it says nothing about friction.
 """
@@ -12,8 +12,8 @@ import math
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.calibrate.calibrator import Jump, RollingCalibrator, Segment
-from ferro_learn_ros.calibrate.samples import POINTS, Stretch
+from ferro_learn_ros.calibrate.calibrator import Jump, Observation, RollingCalibrator
+from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.estimate.traction import SLIDING_SPEED, LoadSharing, TractionMeter
@@ -30,7 +30,7 @@ _JUMPS = (
 _LEAST_ACCELERATION = 0.15
 """m/s². Below this, feedback's answer to noise is as large as the signal, and fakes a mass."""
 _LEAST_SPEED = 0.1
-"""m/s of tread. Static friction may hold any force in a stretch that never gets faster.
+"""m/s of tread. Static friction may hold any force in a segment that never gets faster.
 
 One that starts from rest counts: it can hold half of a brisk start, and without it the filter's
 brief error in the middle of that start would weigh the robot."""
@@ -55,33 +55,33 @@ class DynamicCalibration:
         self.least_friction = 0.0
         """What the tyres have delivered since they last slid."""
 
-    def segment(self, stretch: Stretch, values: Array) -> Segment | None:
-        """Return what a stretch shows."""
-        states, duration = stretch.states, stretch.duration
-        treads = states[:, WHEELS] * stretch.radius
-        if np.isnan(stretch.inputs).any() or np.abs(treads).mean(axis=1).max() < _LEAST_SPEED:
+    def observation(self, segment: Segment, values: Array) -> Observation | None:
+        """Return what a segment shows."""
+        states, duration = segment.states, segment.duration
+        treads = states[:, WHEELS] * segment.radius
+        if np.isnan(segment.inputs).any() or np.abs(treads).mean(axis=1).max() < _LEAST_SPEED:
             return None
-        if not (stretch.gyro or stretch.gripping):
+        if not (segment.gyro or segment.gripping):
             return None
-        inputs, interval = stretch.inputs, duration / (POINTS - 1)
+        inputs, interval = segment.inputs, duration / (POINTS - 1)
         whole = self._traction.between(states[0], states[-1], duration, inputs.mean(axis=0), values)
         parts = [
             self._traction.between(states[k], states[k + 1], interval, inputs[k], values)
             for k in range(POINTS - 1)
         ]
         speed = np.array([part.sliding for part in parts])
-        sliding = speed.min(axis=0) > SLIDING_SPEED + 2 * stretch.speed_std
-        sliding &= (np.ptp([part.along for part in parts], axis=0) < 0.7) & stretch.gyro
+        sliding = speed.min(axis=0) > SLIDING_SPEED + 2 * segment.speed_std
+        sliding &= (np.ptp([part.along for part in parts], axis=0) < 0.7) & segment.gyro
         sliding &= self._sharing.known(sliding.astype(float)) > 0.5
-        noise = 0.002 + 0.3 * stretch.speed_std + 0.001 * stretch.vibration
+        noise = 0.002 + 0.3 * segment.speed_std + 0.001 * segment.vibration
         used = whole.proven
         if not self.calibrator.estimates()["mass"].identified:  # Torque proves nothing without it.
             forward = (states[-1, TWIST][0] - states[0, TWIST][0]) / duration / GRAVITY
             used = min(used, math.hypot(forward, whole.sideways))
         self._prove_friction(used, bool(sliding.any()), noise / duration)
 
-        # Judged by the torques: choosing stretches by their measured speed would favour its noise.
-        surge = GRAVITY * abs(whole.forward - stretch.slope - self.calibrator.values["slope"])
+        # Judged by the torques: choosing segments by their measured speed would favour its noise.
+        surge = GRAVITY * abs(whole.forward - segment.slope - self.calibrator.values["slope"])
         turn = abs(states[-1, TWIST][2] - states[0, TWIST][2]) / duration
         enough = _LEAST_ACCELERATION + 2 * noise / duration
         scrubbing = speed.max() > SLIDING_SPEED / 2
@@ -98,13 +98,15 @@ class DynamicCalibration:
         doubt = np.where(sliding, slanting * self.calibrator.values["friction"], _GRIPPING_DOUBT)
         data = [
             values,
-            np.array([duration, surge > enough, stretch.slope]),
+            np.array([duration, surge > enough, segment.slope]),
             np.array([not (shown[name] or sliding.any()) for name in ("mass", "yaw_inertia")]),
             doubt,
             states.ravel(),
             inputs.ravel(),
         ]
-        return Segment(stretch.time, np.concatenate(data), noise, 2 + int(sliding.sum()), excites)
+        return Observation(
+            segment.time, np.concatenate(data), noise, 2 + int(sliding.sum()), excites
+        )
 
     def _prove_friction(self, used: float, sliding: bool, noise: float) -> None:
         if sliding:
@@ -120,7 +122,7 @@ class DynamicCalibration:
 
 
 def _residual(vehicle: Vehicle) -> ca.Function:
-    """Return (estimated values, segment data) -> the velocity that the model leaves unexplained."""
+    """Return (estimated values, data) -> the velocity that the model leaves unexplained."""
     system, count = vehicle.system, vehicle.wheel_count
     duration, surging, slope = (ca.SX.sym(name) for name in ("duration", "surging", "slope"))
     hidden, doubt = ca.SX.sym("hidden", 2), ca.SX.sym("doubt", count)
@@ -150,8 +152,8 @@ def _residual(vehicle: Vehicle) -> ca.Function:
     inertial = ca.if_else(surging, values[weighed], known[weighed])
     values[friction] *= values[weighed] / inertial
     values[weighed] = inertial
-    # Where a stretch hides the mass or the yaw inertia, the wheels' inertia must not stand in for
-    # it. It would take up that one's error, stretch after stretch, and drag the other along.
+    # Where a segment hides the mass or the yaw inertia, the wheels' inertia must not stand in for
+    # it. It would take up that one's error, segment after segment, and drag the other along.
     spin, body = system.index("wheel_inertia"), [weighed, system.index("yaw_inertia")]
     rolling = ca.substitute(vehicle.rolling_directions()[3:, :2], vehicle.values, known)
     values[body] -= hidden * (values[spin] - known[spin]) * ca.sum1(rolling**2).T

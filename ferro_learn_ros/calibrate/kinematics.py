@@ -5,8 +5,8 @@ from __future__ import annotations
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.calibrate.calibrator import Jump, RollingCalibrator, Segment
-from ferro_learn_ros.calibrate.samples import POINTS, Stretch
+from ferro_learn_ros.calibrate.calibrator import Jump, Observation, RollingCalibrator
+from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.model.kernel import Kernel
@@ -45,12 +45,12 @@ class KinematicCalibration:
         jump = Jump({_NAME: 0.7}, 0.0 if vehicle.drive.scrubs else _RIGID_RARITY)
         self.calibrator = RollingCalibrator([self._parameter], residual, [jump])
 
-    def segment(self, stretch: Stretch, values: Array) -> Segment | None:
-        """Return what a stretch shows, or None if it is no clean turn."""
-        if not (stretch.gyro and stretch.gripping):
+    def observation(self, segment: Segment, values: Array) -> Observation | None:
+        """Return what a segment shows, or None if it is no clean turn."""
+        if not (segment.gyro and segment.gripping):
             return None
-        vx, _, yaw_rate = (_TRAPEZOID @ stretch.states)[TWIST]
-        spreads = self._spreads(stretch.states, values)[0].ravel()  # m/s, right less left
+        vx, _, yaw_rate = (_TRAPEZOID @ segment.states)[TWIST]
+        spreads = self._spreads(segment.states, values)[0].ravel()  # m/s, right less left
         spread, separation = _TRAPEZOID @ spreads, self.calibrator.values[_NAME]
         turn = abs(spread) / separation
         demand = abs(vx) * turn / (GRAVITY * values[self._friction])
@@ -59,7 +59,7 @@ class KinematicCalibration:
         if not 1 / self._parameter.upper < yaw_rate / spread < 1 / self._parameter.lower:
             return None
         # While the turn changes, a small lag between the sensors looks like another separation.
-        change = np.ptp(spreads) / stretch.duration
+        change = np.ptp(spreads) / segment.duration
         noise = (0.002 + 0.005 * abs(vx) + 0.03 * change) / separation
-        noise += self._parameter.accuracy * turn + _SHAKE * stretch.vibration
-        return Segment(stretch.time, np.array([spread, yaw_rate]), noise, 1, frozenset([_NAME]))
+        noise += self._parameter.accuracy * turn + _SHAKE * segment.vibration
+        return Observation(segment.time, np.array([spread, yaw_rate]), noise, 1, frozenset([_NAME]))

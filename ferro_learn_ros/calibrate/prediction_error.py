@@ -9,7 +9,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.calibrate.calibrator import SEGMENT_TIME
-from ferro_learn_ros.calibrate.samples import POINTS, Stretch
+from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array, PredictionError
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.model.kernel import Kernel
@@ -29,17 +29,17 @@ def distance(error: PredictionError) -> float:
     return math.hypot(error.position, _HEADING_ARM * error.heading)
 
 
-def seconds(stretches: Iterable[Stretch], length: float = _HORIZON) -> Iterator[list[Stretch]]:
-    """Group stretches into unbroken seconds, or other lengths, as `Forecast.score` takes them."""
-    second: list[Stretch] = []
-    for stretch in stretches:
-        second = [*second, stretch] if stretch.follows else [stretch]
+def seconds(segments: Iterable[Segment], length: float = _HORIZON) -> Iterator[list[Segment]]:
+    """Group segments into unbroken seconds, or other lengths, as `Forecast.score` takes them."""
+    second: list[Segment] = []
+    for segment in segments:
+        second = [*second, segment] if segment.follows else [segment]
         if _is_whole(second, length):
             yield second
             second = []
 
 
-def _is_whole(second: list[Stretch], length: float = _HORIZON) -> bool:
+def _is_whole(second: list[Segment], length: float = _HORIZON) -> bool:
     return sum(each.duration for each in second) > length - SEGMENT_TIME / 2
 
 
@@ -54,44 +54,44 @@ def model_vector(plant: Base | Vehicle, values: Array, weights: Array | None = N
 class Forecast:
     """Predicts from a plant's inputs where they are known, and otherwise from the wheels' speeds.
 
-    A stretch's `inputs` are torques. For a base that takes velocity, `Meter.acting` replaces them.
+    A segment's `inputs` are torques. For a base that takes velocity, `Meter.acting` replaces them.
     """
 
     def __init__(self, plant: Base | Vehicle) -> None:
         self._from_inputs = Kernel(plant.step.mapaccum(POINTS - 1))
         self._from_wheels = Kernel(_odometry(plant).mapaccum(POINTS - 1))
         self._integrate = Kernel(integration().mapaccum(POINTS - 1))
-        self._stretches: list[Stretch] = []
+        self._segments: list[Segment] = []
         self._model = np.zeros(0)
         self.error: PredictionError | None = None
 
-    def add(self, stretch: Stretch, model: Array) -> PredictionError | None:
-        """Take the next stretch, and the model as it was before learning from it.
+    def add(self, segment: Segment, model: Array) -> PredictionError | None:
+        """Take the next segment, and the model as it was before learning from it.
 
         Return the error of the second that it completes, if any.
         """
-        if not (self._stretches and stretch.follows):
-            self._stretches, self._model = [], model
-        self._stretches.append(stretch)
-        if not _is_whole(self._stretches):
+        if not (self._segments and segment.follows):
+            self._segments, self._model = [], model
+        self._segments.append(segment)
+        if not _is_whole(self._segments):
             return None
-        error, self._stretches = self.score(self._stretches, self._model), []
+        error, self._segments = self.score(self._segments, self._model), []
         self.error = error or self.error
         return error
 
-    def score(self, stretches: Sequence[Stretch], model: Array) -> PredictionError | None:
-        """Predict consecutive stretches from the first one's start. None if the robot stood."""
-        if not moves(stretches):
+    def score(self, segments: Sequence[Segment], model: Array) -> PredictionError | None:
+        """Predict consecutive segments from the first one's start. None if the robot stood."""
+        if not moves(segments):
             return None
-        dx, dy, turn = (self.predicted(stretches, model)[-1] - self.actual(stretches)[-1]).tolist()
-        return PredictionError(stretches[-1].time, math.hypot(dx, dy), abs(wrap(turn)))
+        dx, dy, turn = (self.predicted(segments, model)[-1] - self.actual(segments)[-1]).tolist()
+        return PredictionError(segments[-1].time, math.hypot(dx, dy), abs(wrap(turn)))
 
-    def predicted(self, stretches: Sequence[Stretch], model: Array) -> Array:
-        """Return the pose after each stretch, counted from the first one's start."""
-        commanded = not any(np.isnan(each.inputs).any() for each in stretches)
-        state, poses = stretches[0].states[0].copy(), []
+    def predicted(self, segments: Sequence[Segment], model: Array) -> Array:
+        """Return the pose after each segment, counted from the first one's start."""
+        commanded = not any(np.isnan(each.inputs).any() for each in segments)
+        state, poses = segments[0].states[0].copy(), []
         state[POSE] = 0.0
-        for each in stretches:
+        for each in segments:
             dt = each.duration / (POINTS - 1)
             if commanded:
                 state = self._from_inputs(state, each.inputs, model, dt)[0][-1]
@@ -101,23 +101,23 @@ class Forecast:
             poses.append(state[POSE].copy())
         return np.array(poses)
 
-    def actual(self, stretches: Sequence[Stretch]) -> Array:
+    def actual(self, segments: Sequence[Segment]) -> Array:
         """Likewise by the estimated twist, so that a localiser's corrections are no error."""
         poses = [np.zeros(3)]
-        for each in stretches:
+        for each in segments:
             dt = each.duration / (POINTS - 1)
             poses.append(self._integrate(poses[-1], _middles(each)[:, TWIST], dt)[0][-1])
         return np.array(poses[1:])
 
 
-def moves(stretches: Sequence[Stretch]) -> bool:
+def moves(segments: Sequence[Segment]) -> bool:
     """Return whether the robot drives far enough for a prediction to say anything."""
-    travel = sum(np.abs(s.states[:, WHEELS]).mean() * s.radius * s.duration for s in stretches)
+    travel = sum(np.abs(s.states[:, WHEELS]).mean() * s.radius * s.duration for s in segments)
     return bool(travel >= _LEAST_TRAVEL)
 
 
-def _middles(stretch: Stretch) -> Array:
-    middles: Array = (stretch.states[1:] + stretch.states[:-1]) / 2
+def _middles(segment: Segment) -> Array:
+    middles: Array = (segment.states[1:] + segment.states[:-1]) / 2
     return middles
 
 

@@ -10,9 +10,9 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.residual import Residual
 
 _RIDGE = 30.0
-"""The trained weights count as much as this many stretches, which is a default window."""
+"""The trained weights count as much as this many segments, which is a default window."""
 _LARGEST_MISS = 0.5
-"""m/s². A stretch that is missed by more counts as missed by this: it is an event, not a trend."""
+"""m/s². A segment that is missed by more counts as missed by this: it is an event, not a trend."""
 _LARGEST_CHANGE = 1.0
 """m/s² that adaptation may add to the trained bound."""
 _SCORE_MEMORY = 0.7
@@ -34,7 +34,7 @@ class LastLayer:
         self.weights = self._trained
 
     def add(self, time: float, hidden: Array, missed: Array, window: float) -> None:
-        """Take a stretch's hidden features, and what the trained residual missed there."""
+        """Take a segment's hidden features, and what the trained residual missed there."""
         miss = np.clip(missed / self._scale, -_LARGEST_MISS, _LARGEST_MISS)
         self._window.append((time, np.append(hidden.mean(axis=0), 1.0), miss))
         while not 0 <= time - self._window[0][0] <= window:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.calibrate.samples import POINTS, Stretch
+from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import LONGEST_DELAY, Base
@@ -21,7 +21,7 @@ _TYPICAL_LAG = 0.3
 
 
 class Meter(ABC):
-    """Reads stretches as a residual on this base sees them."""
+    """Reads segments as a residual on this base sees them."""
 
     names: tuple[str, ...]
     """Of the features."""
@@ -46,36 +46,36 @@ class Meter(ABC):
         self._features = Kernel(self.feature_map.map(POINTS - 1))
         self._predict = Kernel(self.step.mapaccum(POINTS - 1))
 
-    def features(self, stretch: Stretch) -> Array:
+    def features(self, segment: Segment) -> Array:
         """Return the residual's input, one row an interval."""
-        return self._features((stretch.states[1:] + stretch.states[:-1]) / 2, stretch.inputs)[0]
+        return self._features((segment.states[1:] + segment.states[:-1]) / 2, segment.inputs)[0]
 
-    def teaches(self, stretch: Stretch) -> bool:
-        """Return whether a residual can learn from a stretch."""
-        speed = np.abs(stretch.states[:, WHEELS]).mean(axis=1).min() * stretch.radius
-        return bool(stretch.gyro and speed > _LEAST_SPEED and not np.isnan(stretch.inputs).any())
+    def teaches(self, segment: Segment) -> bool:
+        """Return whether a residual can learn from a segment."""
+        speed = np.abs(segment.states[:, WHEELS]).mean(axis=1).min() * segment.radius
+        return bool(segment.gyro and speed > _LEAST_SPEED and not np.isnan(segment.inputs).any())
 
     @abstractmethod
-    def acting(self, stretch: Stretch, values: Array) -> Stretch:
-        """Take every stretch in order. Return it with the commands that acted as its `inputs`.
+    def acting(self, segment: Segment, values: Array) -> Segment:
+        """Take every segment in order. Return it with the commands that acted as its `inputs`.
 
         The other methods take what this one returns.
         """
 
     @abstractmethod
-    def missed(self, stretch: Stretch, added: Array, values: Array) -> Array:
+    def missed(self, segment: Segment, added: Array, values: Array) -> Array:
         """Return the output to add to `added`, for a prediction to end where it should.
 
         It is the disturbance observer's measure, so a residual learns to leave that no work.
         """
 
     @abstractmethod
-    def corrected(self, stretch: Stretch, added: Array, values: Array) -> Stretch:
-        """Return a stretch that the physics alone explain, if the residual's `added` is right."""
+    def corrected(self, segment: Segment, added: Array, values: Array) -> Segment:
+        """Return a segment that the physics alone explain, if the residual's `added` is right."""
 
-    def _path(self, stretch: Stretch, start: Array, added: Array, values: Array) -> Array:
-        dt = stretch.duration / (POINTS - 1)
-        return self._predict(start, stretch.inputs, added, values, dt)[0]
+    def _path(self, segment: Segment, start: Array, added: Array, values: Array) -> Array:
+        dt = segment.duration / (POINTS - 1)
+        return self._predict(start, segment.inputs, added, values, dt)[0]
 
 
 class TorqueMeter(Meter):
@@ -94,20 +94,20 @@ class TorqueMeter(Meter):
         self.resting = np.array([0.0, 0.0, 1.0, 1.0])
         self._impulses = Kernel(_impulses(vehicle))
 
-    def teaches(self, stretch: Stretch) -> bool:
+    def teaches(self, segment: Segment) -> bool:
         """Return whether it shows the robot's own forces, rather than the ground's limit."""
-        return stretch.gripping and super().teaches(stretch)
+        return segment.gripping and super().teaches(segment)
 
-    def acting(self, stretch: Stretch, values: Array) -> Stretch:  # noqa: ARG002
-        return stretch
+    def acting(self, segment: Segment, values: Array) -> Segment:  # noqa: ARG002
+        return segment
 
-    def missed(self, stretch: Stretch, added: Array, values: Array) -> Array:
-        miss = stretch.states[-1] - self._path(stretch, stretch.states[0], added, values)[-1]
-        return self._impulses(miss[VELOCITY], values)[0] / stretch.duration
+    def missed(self, segment: Segment, added: Array, values: Array) -> Array:
+        miss = segment.states[-1] - self._path(segment, segment.states[0], added, values)[-1]
+        return self._impulses(miss[VELOCITY], values)[0] / segment.duration
 
-    def corrected(self, stretch: Stretch, added: Array, values: Array) -> Stretch:  # noqa: ARG002
-        per_side = stretch.inputs.shape[1] // 2
-        return replace(stretch, inputs=stretch.inputs + added.repeat(per_side, axis=1) / per_side)
+    def corrected(self, segment: Segment, added: Array, values: Array) -> Segment:  # noqa: ARG002
+        per_side = segment.inputs.shape[1] // 2
+        return replace(segment, inputs=segment.inputs + added.repeat(per_side, axis=1) / per_side)
 
 
 class TwistMeter(Meter):
@@ -123,37 +123,37 @@ class TwistMeter(Meter):
         self.mirror = np.diag([1.0, -1.0, 1.0, *[-1.0] * (count - 1)]), np.diag([1.0, -1.0, -1.0])
         self.resting = np.zeros(len(self.names))
         self._delay = base.system.index("command_delay")
-        self._recent: list[Stretch] = []
+        self._recent: list[Segment] = []
         self._effect = np.zeros(len(base.system.states))
 
-    def acting(self, stretch: Stretch, values: Array) -> Stretch:
-        oldest = stretch.time - stretch.duration - LONGEST_DELAY
-        kept = [each for each in self._recent if stretch.follows and each.time > oldest]
-        self._recent = recent = [*kept, stretch]
+    def acting(self, segment: Segment, values: Array) -> Segment:
+        oldest = segment.time - segment.duration - LONGEST_DELAY
+        kept = [each for each in self._recent if segment.follows and each.time > oldest]
+        self._recent = recent = [*kept, segment]
         steps = np.repeat([each.duration / (POINTS - 1) for each in recent], POINTS - 1)
         sent, times = np.vstack([each.commands for each in recent]), np.append(0, steps.cumsum())
         totals = np.cumsum(np.vstack([0 * sent[0], steps[:, None] * sent]), axis=0)
         late = times[-POINTS:] - values[self._delay]
         acted = np.column_stack([np.interp(late, times, each, left=np.nan) for each in totals.T])
-        return replace(stretch, inputs=np.diff(acted, axis=0) / steps[-1])
+        return replace(segment, inputs=np.diff(acted, axis=0) / steps[-1])
 
-    def missed(self, stretch: Stretch, added: Array, values: Array) -> Array:
+    def missed(self, segment: Segment, added: Array, values: Array) -> Array:
         plain, nudged = (
-            self._path(stretch, stretch.states[0], each, values)[-1, TWIST]
+            self._path(segment, segment.states[0], each, values)[-1, TWIST]
             for each in (added, added + self.scale)
         )
-        missed: Array = (stretch.states[-1, TWIST] - plain) / (nudged - plain) * self.scale
+        missed: Array = (segment.states[-1, TWIST] - plain) / (nudged - plain) * self.scale
         return missed
 
-    def corrected(self, stretch: Stretch, added: Array, values: Array) -> Stretch:
-        """Take the residual's effect, which builds up from stretch to stretch, off the states."""
-        start, before = stretch.states[0], self._effect * stretch.follows
-        effects = self._path(stretch, start, added, values)
-        effects -= self._path(stretch, start - before, 0 * added, values)
+    def corrected(self, segment: Segment, added: Array, values: Array) -> Segment:
+        """Take the residual's effect, which builds up from segment to segment, off the states."""
+        start, before = segment.states[0], self._effect * segment.follows
+        effects = self._path(segment, start, added, values)
+        effects -= self._path(segment, start - before, 0 * added, values)
         effects = np.nan_to_num(np.vstack([before, effects]))
         effects[:, : TWIST.start] = 0.0
         self._effect = effects[-1]
-        return replace(stretch, states=stretch.states - effects)
+        return replace(segment, states=segment.states - effects)
 
 
 def meter_of(base: Base) -> Meter:

@@ -1,4 +1,4 @@
-"""The calibrator's window: segments of data, each with its errors linearised."""
+"""The calibrator's window: observations of data, each with its errors linearised."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ _MOVED = 0.05
 
 
 @dataclass(frozen=True)
-class Segment:
-    """A short stretch of data."""
+class Observation:
+    """A short segment of data."""
 
     time: float
     data: Array
@@ -36,10 +36,10 @@ class Innovations(Protocol):
     """A filter's prediction errors. They are independent, but each depends on all before it."""
 
     size: int
-    """Errors in a segment."""
+    """Errors in an observation."""
 
     def linearised(self, values: Array, count: int) -> Array:
-        """Return (the newest `count` segments, errors, each error and then its gradient)."""
+        """Return (the newest `count` observations, errors, each error and then its gradient)."""
 
 
 class Window:
@@ -60,45 +60,45 @@ class Window:
             self._residual = Kernel(ca.Function("linearise", [values, data], [both]))
         size = residual.numel_out(0) if isinstance(residual, ca.Function) else residual.size
         self._shape = (size, 1 + len(parameters))
-        self.segments: list[Segment] = []
+        self.observations: list[Observation] = []
         self.times, self.freedom = np.zeros(0), np.zeros(0)
         self._scales = np.zeros((0, 1, 1 + len(parameters)))
         self._points = np.zeros((0, len(parameters)))
         self._rows = np.zeros((0, *self._shape))
 
     def __len__(self) -> int:
-        return len(self.segments)
+        return len(self.observations)
 
     @property
     def newest_errors(self) -> Array:
         """As they were when last linearised."""
         return self._rows[-1, :, 0]
 
-    def extend(self, segments: Sequence[Segment]) -> None:
-        """Add the newest segments."""
-        if not segments:
+    def extend(self, observations: Sequence[Observation]) -> None:
+        """Add the newest observations."""
+        if not observations:
             return
-        self.segments += segments
-        self.times = np.append(self.times, [each.time for each in segments])
-        self.freedom = np.append(self.freedom, [each.freedom for each in segments])
-        self._scales = np.concatenate([self._scales, [self._scale(each) for each in segments]])
-        unset = np.full((len(segments), len(self._names)), math.inf)
+        self.observations += observations
+        self.times = np.append(self.times, [each.time for each in observations])
+        self.freedom = np.append(self.freedom, [each.freedom for each in observations])
+        self._scales = np.concatenate([self._scales, [self._scale(each) for each in observations]])
+        unset = np.full((len(observations), len(self._names)), math.inf)
         self._points = np.concatenate([self._points, unset])
-        self._rows = np.concatenate([self._rows, np.zeros((len(segments), *self._shape))])
+        self._rows = np.concatenate([self._rows, np.zeros((len(observations), *self._shape))])
 
     def drop(self, count: int) -> None:
-        """Remove the oldest segments."""
-        del self.segments[:count]
+        """Remove the oldest observations."""
+        del self.observations[:count]
         self.times, self.freedom = self.times[count:], self.freedom[count:]
         self._scales, self._points = self._scales[count:], self._points[count:]
         self._rows = self._rows[count:]
 
     def excited(self, count: int) -> Array:
-        """Return how many of the oldest segments show each parameter."""
+        """Return how many of the oldest observations show each parameter."""
         return np.asarray(np.count_nonzero(self._scales[:count, 0, 1:], axis=0), dtype=float)
 
     def expire(self) -> None:
-        """Have every segment linearised anew."""
+        """Have every observation linearised anew."""
         self._points[:] = math.inf
 
     def follow(self, estimate: Array) -> None:
@@ -107,27 +107,30 @@ class Window:
         if not len(stale):
             return
         if isinstance(self._residual, Kernel):
-            self._rows[stale] = self.evaluate([self.segments[i] for i in stale], estimate)
+            self._rows[stale] = self.evaluate([self.observations[i] for i in stale], estimate)
         else:
             stale = np.arange(stale[0], len(self))
             values = self._guess + self._doubt * estimate
             self._rows[stale] = self._residual.linearised(values, len(stale)) * self._scales[stale]
         self._points[stale] = estimate
 
-    def evaluate(self, segments: Sequence[Segment], estimate: Array) -> Array:
-        """Return (segments, errors, each error and then its gradient), for any segments."""
-        assert isinstance(self._residual, Kernel), "a filter knows only its own segments"
-        values, rows = self._guess + self._doubt * estimate, np.empty((len(segments), *self._shape))
-        for row, each in zip(rows, segments, strict=True):
+    def evaluate(self, observations: Sequence[Observation], estimate: Array) -> Array:
+        """Return (observations, errors, each error and then its gradient), for any observations."""
+        assert isinstance(self._residual, Kernel), "a filter knows only its own observations"
+        values, rows = (
+            self._guess + self._doubt * estimate,
+            np.empty((len(observations), *self._shape)),
+        )
+        for row, each in zip(rows, observations, strict=True):
             row[:] = self._residual(values, each.data)[0].reshape(self._shape) * self._scale(each)
         return rows
 
     def at(self, estimate: Array, count: int | None = None) -> tuple[Array, Array]:
-        """Return the errors and Jacobians of all segments, or of the oldest."""
+        """Return the errors and Jacobians of all observations, or of the oldest."""
         errors, jacobians = self._rows[:count, :, 0], self._rows[:count, :, 1:]
         moved = estimate - self._points[:count]
         return errors + np.einsum("kra,ka->kr", jacobians, moved), jacobians
 
-    def _scale(self, segment: Segment) -> Array:
-        shown = self._doubt * [name in segment.excites for name in self._names]
-        return np.asarray(np.array([[1.0, *shown]]) / segment.noise)
+    def _scale(self, observation: Observation) -> Array:
+        shown = self._doubt * [name in observation.excites for name in self._names]
+        return np.asarray(np.array([[1.0, *shown]]) / observation.noise)

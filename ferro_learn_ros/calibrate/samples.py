@@ -1,4 +1,4 @@
-"""The stream from the tick to adaptation: rows of numbers, cut into short stretches."""
+"""The stream from the tick to adaptation: rows of numbers, cut into short segments."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.templates.vehicle import TWIST, WHEELS
 
 POINTS = 6
-"""The evenly spaced states that stand for one stretch."""
+"""The evenly spaced states that stand for one segment."""
 
 _REGIMES = list(Regime)
 _TIME, _REGIME, _GYRO, _SPEED_STD, _VIBRATION, _RADIUS, _SLOPE, _STATE = range(8)
@@ -44,7 +44,7 @@ class Sample:
     """Likewise, of the velocity commands as they were sent. Empty if the base takes torque."""
 
     def row(self) -> Array:
-        """Return the sample as `Stretcher.add` takes it."""
+        """Return the sample as `Segmenter.add` takes it."""
         code = _REGIMES.index(self.regime)
         head = [self.time, code, self.gyro, self.speed_std, self.vibration, self.radius, self.slope]
         return np.concatenate([head, self.state, self.inputs, self.commands])
@@ -59,7 +59,7 @@ def amended(row: Array, twist: Array, radius: float) -> Array:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     """About a tenth of a second of undisturbed driving."""
 
     time: float
@@ -78,11 +78,11 @@ class Stretch:
     radius: float
     slope: float
     follows: bool
-    """Whether it starts where the last stretch ended."""
+    """Whether it starts where the last segment ended."""
 
 
-class Stretcher:
-    """Cuts rows into stretches, and leaves out upsets and the time after them."""
+class Segmenter:
+    """Cuts rows into segments, and leaves out upsets and the time after them."""
 
     def __init__(self, states: int) -> None:
         self._inputs, self._wheels = _STATE + states, len(range(states)[WHEELS])
@@ -90,8 +90,8 @@ class Stretcher:
         self._follows = False
         self._calm = self._gripping = 0.0
 
-    def add(self, row: Array) -> Stretch | None:
-        """Take the next row, and return the stretch that it completes, if any."""
+    def add(self, row: Array) -> Segment | None:
+        """Take the next row, and return the segment that it completes, if any."""
         regime = _REGIMES[int(row[_REGIME])]
         dt = row[_TIME] - self._rows[-1][_TIME] if self._rows else 0.0
         if regime in _UPSETS or not 0 <= dt <= _LONGEST_GAP:
@@ -105,18 +105,18 @@ class Stretcher:
         self._rows.append(row)
         if row[_TIME] - self._rows[0][_TIME] < 0.95 * SEGMENT_TIME:
             return None
-        stretch = self._stretch(np.array(self._rows))
+        segment = self._segment(np.array(self._rows))
         self._rows, self._follows = [row], True
-        return stretch
+        return segment
 
-    def _stretch(self, rows: Array) -> Stretch:
+    def _segment(self, rows: Array) -> Segment:
         times = rows[:, _TIME] - rows[0, _TIME]
         duration = float(times[-1])
         places = np.interp(np.linspace(0, duration, POINTS), times, np.arange(len(rows)))
         weights = np.maximum(1 - np.abs(places[:, None] - np.arange(len(rows))), 0.0)
         impulses = np.cumsum(np.diff(times)[:, None] * rows[1:, self._inputs :], axis=0)
         means = np.diff(weights[:, 1:] @ impulses, axis=0) * ((POINTS - 1) / duration)
-        return Stretch(
+        return Segment(
             time=float(rows[-1, _TIME]),
             duration=duration,
             states=weights @ rows[:, _STATE : self._inputs],

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferro_learn_ros.calibrate.prediction_error import distance
-from ferro_learn_ros.calibrate.samples import Stretch
+from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.core.messages import Array, Calibration
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
@@ -90,7 +90,7 @@ class Tally:
         self._found: list[Calibration] = []
         self._met: list[dict[str, float]] = []
 
-    def add(self, stretch: Stretch) -> None:
+    def add(self, stretch: Segment) -> None:
         """Take a stretch of driving, or of standing."""
         state = stretch.states.mean(axis=0)
         (speed, _, turn), treads = state[TWIST], state[WHEELS] * stretch.radius

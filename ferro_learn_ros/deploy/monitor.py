@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ferro_learn_ros.calibrate.samples import Stretcher
+from ferro_learn_ros.calibrate.samples import Segmenter
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Calibration
 from ferro_learn_ros.core.names import FINE_TUNE, RESIDUALS
@@ -68,7 +68,7 @@ class Monitor:
         self._diary = diary = MonitorState.open(folder, settings, report)
         diary.waiting &= not settings.monitor.promote
         self._tally = Tally(settings, diary.driven)
-        self._stretcher = Stretcher(WHEELS.start + len(settings.robot.wheel_names))
+        self._stretcher = Segmenter(WHEELS.start + len(settings.robot.wheel_names))
         self._shelf = LogRetention(folder, 1e6 * settings.monitor.disk_budget, diary.kept)
         self._job: Retraining | None = None
         self._trouble, self._width, self._began = "", 0, 0.0
@@ -83,7 +83,7 @@ class Monitor:
         """Take rows from `Loop.drain_samples`."""
         if len(rows) and rows.shape[1] != self._width:  # Another version may add textures.
             self._width = rows.shape[1]
-            self._stretcher = Stretcher(WHEELS.start + len(self._settings.robot.wheel_names))
+            self._stretcher = Segmenter(WHEELS.start + len(self._settings.robot.wheel_names))
         for stretch in filter(None, map(self._stretcher.add, rows)):
             if stretch.time > self._tally.start + 2 * LENGTH:  # `adapt` is silent, or dead.
                 self._tally = Tally(self._settings, self._tally.driven)

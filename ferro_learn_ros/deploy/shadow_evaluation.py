@@ -10,7 +10,7 @@ import numpy as np
 
 from ferro_learn_ros.calibrate.prediction_error import Forecast, distance, model_vector
 from ferro_learn_ros.calibrate.residual_targets import meter_of
-from ferro_learn_ros.calibrate.samples import Stretch, Stretcher
+from ferro_learn_ros.calibrate.samples import Segment, Segmenter
 from ferro_learn_ros.core.messages import Array, Calibration, PredictionError
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.adapter import Adapter
@@ -80,7 +80,7 @@ class Contest:
         self.old, self.new = old, new
         self.seconds = 0
         """Of driving that both have predicted."""
-        self._stretcher = Stretcher(len(old.base.system.states))
+        self._stretcher = Segmenter(len(old.base.system.states))
         self._predictors = _Predictor(old, new), _Predictor(new, old)
         self._errors: deque[Array] = deque(maxlen=MOST_SHADOW)
         """For each second: the logarithms of the old one's two errors, and of the new one's."""
@@ -138,7 +138,7 @@ class _Predictor:
         self._meter = meter_of(self._base)
         self._forecasts = Forecast(self._base), Forecast(self._base)
 
-    def add(self, stretch: Stretch) -> list[float]:
+    def add(self, stretch: Segment) -> list[float]:
         """Return the two errors of the second that this stretch ends; or none."""
         base, fitted = self._base, {"wheel_radius": stretch.radius}
         loaded = fitted | self._rival.conditions | self._contender.conditions

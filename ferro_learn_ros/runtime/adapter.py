@@ -14,7 +14,7 @@ from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
 from ferro_learn_ros.calibrate.prediction_error import Forecast, distance, model_vector
 from ferro_learn_ros.calibrate.residual_adaptation import LastLayer, Referee
 from ferro_learn_ros.calibrate.residual_targets import meter_of
-from ferro_learn_ros.calibrate.samples import POINTS, Stretch, Stretcher
+from ferro_learn_ros.calibrate.samples import POINTS, Segment, Segmenter
 from ferro_learn_ros.calibrate.weighting import weighed
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
 from ferro_learn_ros.core.settings import AdaptSettings, Settings
@@ -49,7 +49,7 @@ class Adapter:
 
     def _start(self) -> None:
         base, aids, vehicle = self._base, self._aids, self._base.vehicle
-        self._stretcher = Stretcher(len(vehicle.system.states))
+        self._segmenter = Segmenter(len(vehicle.system.states))
         self._kinematics = KinematicCalibration(vehicle)
         residual, weights = vehicle.residual, aids.weights.get("dynamics")
         self._physics = _Physics(base, weights)
@@ -81,9 +81,9 @@ class Adapter:
             if width and not math.isnan(row[end]):
                 self._feel(row[end:])
                 felt = True
-            stretch = self._stretcher.add(row[:end])
-            if stretch is not None:
-                self._learn(stretch)
+            segment = self._segmenter.add(row[:end])
+            if segment is not None:
+                self._learn(segment)
         model, terrain = self._in_use, None
         estimates = self._kinematics.calibrator.estimates() | model.estimates()
         if self._terrain:
@@ -122,16 +122,16 @@ class Adapter:
         for model in filter(None, (self._physics, self._learned)):
             model.change_ground(remembered)
 
-    def _learn(self, stretch: Stretch) -> None:
+    def _learn(self, segment: Segment) -> None:
         adapt, calibrator = self._settings.adapt, self._kinematics.calibrator
-        geometry = calibrator.values | {"wheel_radius": stretch.radius}
-        turn = self._kinematics.segment(stretch, self._in_use.values(geometry))
+        geometry = calibrator.values | {"wheel_radius": segment.radius}
+        turn = self._kinematics.observation(segment, self._in_use.values(geometry))
         if turn is not None:
-            turn = weighed(turn, stretch, self._aids.weights.get("kinematics"))
+            turn = weighed(turn, segment, self._aids.weights.get("kinematics"))
             calibrator.add(turn, adapt.window, adapt.memory)
-        without = self._physics.add(stretch, geometry, adapt)
+        without = self._physics.add(segment, geometry, adapt)
         if self._learned:
-            error = self._learned.add(stretch, geometry, adapt)
+            error = self._learned.add(segment, geometry, adapt)
             if error and without:
                 self._referee.add(distance(error), distance(without))
 
@@ -175,22 +175,22 @@ class _Physics:
                 self._response.reopen(name, values[name])
 
     def add(
-        self, stretch: Stretch, geometry: dict[str, float], adapt: AdaptSettings
+        self, segment: Segment, geometry: dict[str, float], adapt: AdaptSettings
     ) -> PredictionError | None:
-        """Predict a stretch, then learn from it. Return the error of a second that it ends."""
+        """Predict a segment, then learn from it. Return the error of a second that it ends."""
         values = self.values(geometry)
-        self._first_model[self._system.index("wheel_radius")] = stretch.radius
+        self._first_model[self._system.index("wheel_radius")] = segment.radius
         model = self._model(values) if adapt.enabled else self._first_model.copy()
-        acting = self._meter.acting(stretch, values) if self._meter else stretch
+        acting = self._meter.acting(segment, values) if self._meter else segment
         error = self.forecast.add(acting, model)
         explained = self._explained(acting, values, adapt)
         # Only a base that takes torque has the residual in its torques.
-        pushed = stretch if self._response else explained
+        pushed = segment if self._response else explained
         if self._warm:
             self._warm.add(pushed)
-        if segment := self._dynamics.segment(pushed, values):
-            segment = weighed(segment, pushed, self._weights)
-            self._dynamics.calibrator.add(segment, adapt.window, adapt.memory)
+        if observation := self._dynamics.observation(pushed, values):
+            observation = weighed(observation, pushed, self._weights)
+            self._dynamics.calibrator.add(observation, adapt.window, adapt.memory)
         if self._response:
             self._response.add(explained, geometry, adapt)
         return error
@@ -200,9 +200,9 @@ class _Physics:
             return model_vector(self._plant, values)
         return model_vector(self._plant, values, np.append(self._residual.inner, self.last_layer))
 
-    def _explained(self, stretch: Stretch, _values: Array, _adapt: AdaptSettings) -> Stretch:
-        """Return the stretch as the calibrators are to see it."""
-        return stretch
+    def _explained(self, segment: Segment, _values: Array, _adapt: AdaptSettings) -> Segment:
+        """Return the segment as the calibrators are to see it."""
+        return segment
 
 
 class _Learned(_Physics):
@@ -221,13 +221,13 @@ class _Learned(_Physics):
         self.last_layer = residual.last_layer
         self._first_model = self._model(self._system.values())
 
-    def _explained(self, stretch: Stretch, values: Array, adapt: AdaptSettings) -> Stretch:
+    def _explained(self, segment: Segment, values: Array, adapt: AdaptSettings) -> Segment:
         meter, last = self._reader, self._trained.last
-        (hidden,) = self._basis(meter.features(stretch), self._trained.inner)
+        (hidden,) = self._basis(meter.features(segment), self._trained.inner)
         added = hidden @ last[:-1] + last[-1]
-        if meter.teaches(stretch):
+        if meter.teaches(segment):
             self._ridge.add(
-                stretch.time, hidden, meter.missed(stretch, added, values), adapt.window
+                segment.time, hidden, meter.missed(segment, added, values), adapt.window
             )
             self.last_layer = self._ridge.weights
-        return meter.corrected(stretch, added, values)
+        return meter.corrected(segment, added, values)

@@ -16,7 +16,7 @@ from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import Base
 
 _RATE = 4.0
-"""First doubts per second by which an applied value may move."""
+"""Prior standard deviations per second by which an applied value may move."""
 
 
 class AppliedParameters:
@@ -65,14 +65,14 @@ class AppliedParameters:
         values = self.values.tolist()
         return {name: values[index] for name, index in self._reported.items()}
 
-    def doubt(self, name: str) -> float:
+    def uncertainty(self, name: str) -> float:
         """Return how far an applied value may be from the truth; zero if it is not estimated."""
         if name not in self._reported:
             return 0.0
         estimate, index = self.estimates[name], self._reported[name]
         bounds = self._system.parameters[index]
-        doubt = abs(estimate.std) + abs(estimate.value - float(self.values[index]))
-        return min(doubt, bounds.upper - bounds.lower)
+        distance = abs(estimate.std) + abs(estimate.value - float(self.values[index]))
+        return min(distance, bounds.upper - bounds.lower)
 
     def model(self) -> Array:
         """Return the vector that the base's `step` takes."""

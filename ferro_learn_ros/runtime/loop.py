@@ -289,7 +289,7 @@ class Loop:
         reference = self._recovery.escape or self._mission.reference(
             situation.state[POSE], settings
         )
-        driver.controllers.delay_doubt = doubt = self._applied.doubt("command_delay")
+        driver.controllers.delay_doubt = doubt = self._applied.uncertainty("command_delay")
         speed = reference.speed if isinstance(reference, Steady) else None
         self._applied.disturbance.heed(None if self._base.takes_torque else speed, doubt)
         command, failure = driver.follow(situation, reference)

@@ -14,7 +14,7 @@ import numpy as np
 from ferro_learn_ros.calibrate.calibrator import RollingCalibrator
 from ferro_learn_ros.calibrate.initial_guess.class_models import KINDS, Evidence, network_of
 from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import FEWEST_POINTS, Balance
-from ferro_learn_ros.calibrate.samples import POINTS, Stretch
+from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.templates.vehicle import VELOCITY, WHEELS, Vehicle
 
@@ -74,7 +74,7 @@ class WarmStart:
         self._side = 0
         """Whether the last reading was far above the file's mass, 1, or far below it, -1."""
 
-    def add(self, stretch: Stretch) -> None:
+    def add(self, stretch: Segment) -> None:
         """Take a stretch, before the calibrator does."""
         if self._count >= _LAST:
             return

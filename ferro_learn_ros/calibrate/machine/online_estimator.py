@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.calibrator import RollingCalibrator, Segment
+from ferro_learn_ros.calibrate.calibrator import Observation, RollingCalibrator
 from ferro_learn_ros.calibrate.machine.filter_history import Trail
 from ferro_learn_ros.calibrate.machine.glr_detector import Onsets
 from ferro_learn_ros.calibrate.machine.parameter_network import Reader
@@ -113,7 +113,7 @@ class _Fit:
     def _calibrate(self, samples: Sequence[Array]) -> None:
         size = self.trail.size
         segments = [
-            Segment(self._count + index, sample, 1.0, int(sample[-size:].sum()), self._names)
+            Observation(self._count + index, sample, 1.0, int(sample[-size:].sum()), self._names)
             for index, sample in enumerate(samples)
         ]
         self._count, self.unbroken = self._count + len(samples), self.unbroken + len(samples)

@@ -1,4 +1,4 @@
-"""Learns how far the online calibrators should trust each stretch of driving.
+"""Learns how far the online calibrators should trust each segment of driving.
 
 A window's fit is a layer in the loss, which is how far that fit strays from the whole logs'.
 """
@@ -11,11 +11,16 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from ferro_learn_ros.calibrate.calibrator import CORRELATED_SEGMENTS, SEGMENT_TIME, TAIL, Segment
+from ferro_learn_ros.calibrate.calibrator import (
+    CORRELATED_OBSERVATIONS,
+    SEGMENT_TIME,
+    TAIL,
+    Observation,
+)
 from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
 from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
 from ferro_learn_ros.calibrate.residual_targets import meter_of
-from ferro_learn_ros.calibrate.samples import Stretch
+from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.calibrate.weighting import TRAITS, WIDEST, traits, weighed
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.findings import Finding
@@ -28,7 +33,7 @@ from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.templates.vehicle import Vehicle
 
 _Calibration = KinematicCalibration | DynamicCalibration
-_Shown = list[tuple[Stretch, Segment]]
+_Shown = list[tuple[Segment, Observation]]
 _KINDS: dict[str, type[KinematicCalibration | DynamicCalibration]] = {
     "kinematics": KinematicCalibration,
     "dynamics": DynamicCalibration,
@@ -37,7 +42,7 @@ _KINDS: dict[str, type[KinematicCalibration | DynamicCalibration]] = {
 _LEAST_WINDOWS = 9
 _HELD_EVERY = 3
 _MOST_WINDOWS, _WINDOWS_APART = 300, 3
-"""Windows to train on. They overlap, and start this many segments apart, or more."""
+"""Windows to train on. They overlap, and start this many observations apart, or more."""
 _SHRINKAGE = 0.3
 """Holds the weights of standardised traits near zero, with the say of this many windows."""
 _ITERATIONS = 25
@@ -47,19 +52,19 @@ _LEAST_GAIN = 0.05
 def train(material: Material) -> Lesson:
     """Keep each calibrator's weights if it strays less with them on held-out driving."""
     adapt, vehicle = material.settings.adapt, material.base.vehicle
-    length, stretches = round(adapt.window / SEGMENT_TIME), _as_calibrated(material)
+    length, segments = round(adapt.window / SEGMENT_TIME), _as_calibrated(material)
     kept, scores = {}, {}
     for done, (name, kind) in enumerate(_KINDS.items()):
         material.progress(done / len(_KINDS))
         whole = kind(vehicle)
         shown = [
-            (stretch, segment)
-            for stretch in stretches
-            if (segment := whole.segment(stretch, vehicle.system.values(_radius(stretch))))
+            (segment, observation)
+            for segment in segments
+            if (observation := whole.observation(segment, vehicle.system.values(_radius(segment))))
         ]
         if len(shown) < _LEAST_WINDOWS * length:
             continue
-        whole.calibrator.fit_all([segment for _, segment in shown])
+        whole.calibrator.fit_all([observation for _, observation in shown])
         held = np.arange(len(shown)) // length % _HELD_EVERY == 1
         seen, unseen = ([shown[i] for i in np.flatnonzero(part)] for part in (~held, held))
         weights = _learn(whole, seen, length, material.seed)
@@ -81,8 +86,8 @@ def train(material: Material) -> Lesson:
     return Lesson(AuxiliaryModels(weights=kept).parts(), findings, scores, [_section(scores, kept)])
 
 
-def _as_calibrated(material: Material) -> list[Stretch]:
-    """Return the stretches as the calibrators get them: with the torques that a residual adds."""
+def _as_calibrated(material: Material) -> list[Segment]:
+    """Return the segments as the calibrators get them: with the torques that a residual adds."""
     base = material.base
     if not (base.takes_torque and (residual := base.vehicle.residual)):
         return material.driving
@@ -93,18 +98,18 @@ def _as_calibrated(material: Material) -> list[Stretch]:
     ]
 
 
-def _radius(stretch: Stretch) -> dict[str, float]:
-    return {"wheel_radius": stretch.radius}
+def _radius(segment: Segment) -> dict[str, float]:
+    return {"wheel_radius": segment.radius}
 
 
 def _learn(whole: _Calibration, shown: _Shown, length: int, seed: int) -> Array:
-    """Return the weights with which windows of `length` segments come nearest to the whole fit."""
+    """Return the weights with which windows of this length come nearest to the whole fit."""
     import jax
 
-    errors, jacobians = whole.calibrator.linearised([segment for _, segment in shown])
+    errors, jacobians = whole.calibrator.linearised([observation for _, observation in shown])
     rows = np.array([traits(*each)[:-1] for each in shown])
     centre, spread = rows.mean(axis=0), np.maximum(rows.std(axis=0), 0.1)
-    freedom = np.array([segment.freedom for _, segment in shown], float)
+    freedom = np.array([observation.freedom for _, observation in shown], float)
     apart = max(_WINDOWS_APART, len(shown) // _MOST_WINDOWS)
     windows = np.arange(0, len(shown) - length + 1, apart)[:, None] + np.arange(length)
     # A first guess is off by about its doubt. One that was right would reward ignoring the data.
@@ -137,7 +142,7 @@ def _loss(information: Array, shrinkage: float) -> Callable[..., Any]:
             """Its squares add up to the calibrator's own Student-t loss, and its prior."""
             misses = trust * (errors + slopes @ change)
             squares = jnp.sum(misses**2, axis=1) + 1e-3
-            share = (TAIL + freedom) * jnp.log1p(squares / TAIL) / squares / CORRELATED_SEGMENTS
+            share = (TAIL + freedom) * jnp.log1p(squares / TAIL) / squares / CORRELATED_OBSERVATIONS
             return jnp.append(misses * jnp.sqrt(share)[:, None], change - guess)
 
         change = least_squares(residual, jnp.zeros(len(information)))
@@ -151,9 +156,9 @@ def _loss(information: Array, shrinkage: float) -> Callable[..., Any]:
 
 
 def _information(jacobians: Array) -> Array:
-    """Return a typical segment's, by which a change of the values changes predictions."""
+    """Return a typical observation's, by which a change of the values changes predictions."""
     information: Array = np.einsum("kra,krb->ab", jacobians, jacobians) / len(jacobians)
-    return information / CORRELATED_SEGMENTS
+    return information / CORRELATED_OBSERVATIONS
 
 
 def _stray(
@@ -167,8 +172,8 @@ def _stray(
     information = _information(whole.calibrator.linearised([each for _, each in shown])[1])
     online, system, gaps = type(whole)(vehicle).calibrator, vehicle.system, []
     doubts = np.array([system.parameters[system.index(name)].std for name in online.values])
-    for stretch, segment in shown:
-        online.add(weighed(segment, stretch, weights), adapt.window, adapt.memory)
+    for segment, observation in shown:
+        online.add(weighed(observation, segment, weights), adapt.window, adapt.memory)
         gap = (online.vector - whole.calibrator.vector) / doubts
         gaps.append(np.sqrt(gap @ information @ gap))
     return float(np.mean(gaps))
@@ -181,6 +186,6 @@ def _section(scores: dict[str, dict[str, float]], kept: dict[str, Array]) -> Sec
     ]
     return Section(
         "How far the online estimates stray on held-out driving",
-        "Their mean distance from the fit to all of the logs, in units of one stretch's noise.",
+        "Their mean distance from the fit to all of the logs, in units of one segment's noise.",
         table=[["Calibrator", "Default weights", "Learned", "Kept"], *rows],
     )

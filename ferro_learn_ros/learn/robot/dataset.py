@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ferro_learn_ros.calibrate.samples import Stretch
+from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
@@ -33,7 +33,7 @@ class Material:
     base: Base
     """The fitted model so far."""
     physics: Physics
-    stretches: Mapping[Log, Sequence[Stretch]]
+    stretches: Mapping[Log, Sequence[Segment]]
     """Of the logs that were replayed."""
     felt: Sequence[Felt]
     """Only for the learners that read textures."""
@@ -41,7 +41,7 @@ class Material:
     progress: Callable[[float], None]
 
     @property
-    def driving(self) -> list[Stretch]:
+    def driving(self) -> list[Segment]:
         """Every stretch, in order."""
         return [stretch for each in self.stretches.values() for stretch in each]
 

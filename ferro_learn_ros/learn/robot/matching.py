@@ -9,7 +9,7 @@ import numpy as np
 
 from ferro_learn_ros.calibrate.prediction_error import integration
 from ferro_learn_ros.calibrate.residual_targets import Meter
-from ferro_learn_ros.calibrate.samples import POINTS, Stretch
+from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.sparsity import minimise_sparsely
 from ferro_learn_ros.learn.training import Linearised, error_weights, minimise
@@ -39,7 +39,7 @@ _RESTING_NOISE, _RESTING_ROWS = 0.05, 20
 def match(
     shape: Approximator,
     meter: Meter,
-    driving: Sequence[Sequence[Stretch]],
+    driving: Sequence[Sequence[Segment]],
     values: Array,
     progress: Callable[[float], None],
 ) -> Approximator:
@@ -56,7 +56,7 @@ class Predictions:
     """The errors of predicting each piece from its start, with their exact sensitivities."""
 
     def __init__(
-        self, shape: Approximator, meter: Meter, driving: Sequence[Sequence[Stretch]], values: Array
+        self, shape: Approximator, meter: Meter, driving: Sequence[Sequence[Segment]], values: Array
     ) -> None:
         count, mirrored = min(map(len, driving)), not meter.base.takes_torque
         merged = _TWIST_STEP if mirrored else _TORQUE_STEP
@@ -142,7 +142,7 @@ def _mirrored(states: Array, inputs: Array, dts: Array, meter: Meter) -> tuple[A
     return states, inputs @ meter.mirror[0][2:, 2:], dts
 
 
-def _track(piece: Sequence[Stretch], merged: int) -> tuple[Array, Array, Array]:
+def _track(piece: Sequence[Segment], merged: int) -> tuple[Array, Array, Array]:
     """Return the states, whose pose counts from the start, and each step's input and length."""
     states = np.vstack([piece[0].states[:1], *(each.states[1:] for each in piece)])
     inputs = np.vstack([each.inputs for each in piece])

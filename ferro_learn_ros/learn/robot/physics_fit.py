@@ -11,13 +11,13 @@ import numpy as np
 from ferro_learn_ros.calibrate.base_response import ResponseCalibration
 from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
 from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
-from ferro_learn_ros.calibrate.samples import Stretch
+from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import Vehicle
 
 _PASSES = 6
-"""Which tyres slide depends on the values, so the stretches are read again with each result."""
+"""Which tyres slide depends on the values, so the segments are read again with each result."""
 _SETTLED = 0.5
 """Standard deviations by which no value moves any more in a fit that has converged."""
 _DISAGREEMENT = 3.0
@@ -28,7 +28,7 @@ _LOSSES = ("rolling_resistance", "joint_damping", "joint_friction")
 
 @dataclass(frozen=True)
 class Physics:
-    """A robot's parameters, as some stretches show them."""
+    """A robot's parameters, as some segments show them."""
 
     estimates: Mapping[str, Estimate]
     guesses: Mapping[str, float]
@@ -46,19 +46,19 @@ class Physics:
         return replace(self, estimates=estimates)
 
 
-def calibrate(vehicle: Vehicle, stretches: Sequence[Stretch]) -> Physics:
-    """Fit one set of values to all of the stretches."""
+def calibrate(vehicle: Vehicle, segments: Sequence[Segment]) -> Physics:
+    """Fit one set of values to all of the segments."""
     system = vehicle.system
     known: dict[str, float] = {}
     for _ in range(_PASSES):
         kinematics, dynamics = KinematicCalibration(vehicle), DynamicCalibration(vehicle)
         turns, pushes = [], []
-        for stretch in stretches:
-            values = system.values(known | {"wheel_radius": stretch.radius})
-            turns.append(kinematics.segment(stretch, values))
-            pushes.append(dynamics.segment(stretch, values))
-        kinematics.calibrator.fit_all([segment for segment in turns if segment])
-        dynamics.calibrator.fit_all([segment for segment in pushes if segment])
+        for segment in segments:
+            values = system.values(known | {"wheel_radius": segment.radius})
+            turns.append(kinematics.observation(segment, values))
+            pushes.append(dynamics.observation(segment, values))
+        kinematics.calibrator.fit_all([observation for observation in turns if observation])
+        dynamics.calibrator.fit_all([observation for observation in pushes if observation])
         estimates = kinematics.calibrator.estimates() | dynamics.calibrator.estimates()
         converged = all(
             abs(each.value - known.get(name, np.inf)) < _SETTLED * each.std
@@ -79,12 +79,12 @@ def calibrate(vehicle: Vehicle, stretches: Sequence[Stretch]) -> Physics:
     return Physics(estimates, guesses, converged)
 
 
-def with_response(base: Base, stretches: Sequence[Stretch], physics: Physics) -> Physics:
+def with_response(base: Base, segments: Sequence[Segment], physics: Physics) -> Physics:
     """Add how a base that takes velocity answers its commands."""
     if base.takes_torque:
         return physics
     response = ResponseCalibration(base, offline=True)
-    response.fit_all(stretches, {"wheel_separation": physics.estimates["wheel_separation"].value})
+    response.fit_all(segments, {"wheel_separation": physics.estimates["wheel_separation"].value})
     estimates = response.estimates(physics.estimates["friction"])
     # A turn's lag adds to the command's, which was fitted beside it and is wrong without it.
     alike = {"turn_lag"} if estimates["command_lag"].identified else set()
@@ -96,14 +96,14 @@ def with_response(base: Base, stretches: Sequence[Stretch], physics: Physics) ->
     )
 
 
-def cross_check(vehicle: Vehicle, stretches: Sequence[Stretch], physics: Physics) -> Physics:
+def cross_check(vehicle: Vehicle, segments: Sequence[Segment], physics: Physics) -> Physics:
     """Fit each half of the data alone, and widen the intervals of values on which they disagree.
 
     Either the robot changed on the way, or the model lacks something that the driving brought out.
     """
-    middle = len(stretches) // 2
+    middle = len(segments) // 2
     first, second = (
-        calibrate(vehicle, half).estimates for half in (stretches[:middle], stretches[middle:])
+        calibrate(vehicle, half).estimates for half in (segments[:middle], segments[middle:])
     )
     doubts = {}
     for name, one in first.items():

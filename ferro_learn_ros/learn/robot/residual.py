@@ -13,7 +13,7 @@ import numpy as np
 
 from ferro_learn_ros.calibrate.prediction_error import Forecast, distance, model_vector, seconds
 from ferro_learn_ros.calibrate.residual_targets import Meter, meter_of
-from ferro_learn_ros.calibrate.samples import POINTS, Stretch
+from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
@@ -101,7 +101,7 @@ def train(material: Material, learner: str | bytes) -> Lesson:
 class Split:
     """Driving to learn from, and driving that is held out to judge the result."""
 
-    def __init__(self, meter: Meter, stretches: Sequence[Stretch]) -> None:
+    def __init__(self, meter: Meter, stretches: Sequence[Segment]) -> None:
         base = meter.base
         self.driving = driving = [meter.acting(each, base.system.values()) for each in stretches]
         self.horizon = horizon = _TORQUE_HORIZON if base.takes_torque else _TWIST_HORIZON
@@ -125,7 +125,7 @@ class Split:
         return _wins(ours, theirs), scores, _score_section(scores, self.horizon)
 
 
-def usable_pieces(meter: Meter, stretches: Sequence[Stretch], length: float) -> list[list[Stretch]]:
+def usable_pieces(meter: Meter, stretches: Sequence[Segment], length: float) -> list[list[Segment]]:
     """Return unbroken pieces, with known commands, that mostly have something to teach."""
     return [
         piece
@@ -135,7 +135,7 @@ def usable_pieces(meter: Meter, stretches: Sequence[Stretch], length: float) -> 
     ]
 
 
-def predict(base: Base, tests: Sequence[list[Stretch]]) -> list[PredictionError]:
+def predict(base: Base, tests: Sequence[list[Segment]]) -> list[PredictionError]:
     """Return a model's error on each piece of driving in which the robot moved."""
     forecast = Forecast(base)
     errors = (
@@ -151,7 +151,7 @@ class JointFit:
     _added: Array
     """What the residual adds in each interval of each stretch that is studied."""
 
-    def __init__(self, material: Material, meter: Meter, seen: list[Stretch], horizon: int) -> None:
+    def __init__(self, material: Material, meter: Meter, seen: list[Segment], horizon: int) -> None:
         self._material, self._meter, self._seen = material, meter, seen
         base, self._horizon = meter.base, horizon
         self._vehicle, self._torque = base.vehicle, base.takes_torque
@@ -181,7 +181,7 @@ class JointFit:
         self._shape = self._matched(shape, self._seen, progress(rounds)) if matches else shape
         return self._packed(learner, self._shape)
 
-    def finish(self, learner: str, driving: Sequence[Stretch]) -> tuple[Part, list[Section]]:
+    def finish(self, learner: str, driving: Sequence[Segment]) -> tuple[Part, list[Section]]:
         """Go on training with all of the driving, the held-out part too. The physics stay."""
         shape, progress = self._shape, self._material.progress
         if self._matches(learner):
@@ -190,7 +190,7 @@ class JointFit:
         self._added = self._outputs(shape).reshape(self._added.shape)
         return self._packed(learner, self._regressed(shape, progress, spare=False))
 
-    def _study(self, driving: Sequence[Stretch]) -> None:
+    def _study(self, driving: Sequence[Segment]) -> None:
         meter, every = self._meter, math.ceil(len(driving) / _MOST_STRETCHES)
         self._few = few = [each for i, each in enumerate(driving) if i // _RUN % every == 0]
         self._lessons = [i for i, each in enumerate(few) if meter.teaches(each)]
@@ -209,7 +209,7 @@ class JointFit:
         return regress(shape, self._meter, examples, progress, spare=spare)
 
     def _matched(
-        self, shape: Approximator, driving: Sequence[Stretch], progress: Callable[[float], None]
+        self, shape: Approximator, driving: Sequence[Segment], progress: Callable[[float], None]
     ) -> Approximator:
         pieces = usable_pieces(self._meter, driving, self._horizon)
         if not self._torque:  # Overlapping pieces give each change of command another start.
@@ -255,7 +255,7 @@ class JointFit:
         }
         return cross_check(self._vehicle, self._acted, physics).widened(doubts)
 
-    def _values(self, stretch: Stretch) -> Array:
+    def _values(self, stretch: Segment) -> Array:
         return self._vehicle.system.values({**self._physics.guesses, **_radius(stretch)})
 
     def _wanted(self, index: int) -> Array:
@@ -284,7 +284,7 @@ class JointFit:
         return _HEADROOM * largest + _LEAST_BOUND * self._meter.scale
 
 
-def _straddling(pieces: Sequence[list[Stretch]]) -> list[list[Stretch]]:
+def _straddling(pieces: Sequence[list[Segment]]) -> list[list[Segment]]:
     """Return the second half of each piece with the first half of the next, where they join."""
     return [
         [*one[len(one) // 2 :], *other[: len(one) // 2]]
@@ -294,11 +294,11 @@ def _straddling(pieces: Sequence[list[Stretch]]) -> list[list[Stretch]]:
     ]
 
 
-def _radius(stretch: Stretch) -> dict[str, float]:
+def _radius(stretch: Segment) -> dict[str, float]:
     return {"wheel_radius": stretch.radius}
 
 
-def _obstacle(base: Base, stretches: Sequence[Stretch], usable: int) -> Lesson | None:
+def _obstacle(base: Base, stretches: Sequence[Segment], usable: int) -> Lesson | None:
     """Return why no residual can be trained, if so."""
     needed = "the wheels' torques" if base.takes_torque else "the velocity commands"
     if stretches and not any(np.nan_to_num(each.inputs).any() for each in stretches):

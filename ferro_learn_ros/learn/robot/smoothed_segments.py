@@ -1,4 +1,4 @@
-"""Makes stretches for an offline fit, from the smoothed motion in place of the filtered one."""
+"""Makes segments for an offline fit, from the smoothed motion in place of the filtered one."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ from collections import deque
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.samples import Stretch, Stretcher, amended
+from ferro_learn_ros.calibrate.samples import Segment, Segmenter, amended
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.estimate.motion_model import AX, SCALE, VX
 from ferro_learn_ros.estimate.smoother import Smoother
 
 
-class SmoothedStretches:
+class SmoothedSegments:
     """Holds a loop's samples back until its smoother has settled their motion."""
 
     def __init__(self, states: int, radius: float) -> None:
         """`radius` is the one that the robot file states."""
         self.smoother = Smoother()
-        self._stretches: list[Stretch] = []
-        self._stretcher, self._radius = Stretcher(states), radius
+        self._segments: list[Segment] = []
+        self._segmenter, self._radius = Segmenter(states), radius
         self._rows: deque[tuple[int, Array]] = deque()
         self._settled = 0
 
@@ -30,11 +30,11 @@ class SmoothedStretches:
             self._settled += 1
             while self._rows and self._rows[0][0] <= self._settled:
                 row = amended(self._rows.popleft()[1], change[VX:AX], self._radius * change[SCALE])
-                if stretch := self._stretcher.add(row):
-                    self._stretches.append(stretch)
+                if segment := self._segmenter.add(row):
+                    self._segments.append(segment)
 
-    def finish(self) -> list[Stretch]:
-        """Return all of the stretches, at the log's end."""
+    def finish(self) -> list[Segment]:
+        """Return all of the segments, at the log's end."""
         self.smoother.finish()
         self.add(np.zeros((0, 0)))
-        return self._stretches
+        return self._segments

@@ -17,7 +17,7 @@ from ferro_learn_ros.calibrate.prediction_error import (
     seconds,
 )
 from ferro_learn_ros.calibrate.residual_targets import meter_of
-from ferro_learn_ros.calibrate.samples import Stretch
+from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.errors import listing
 from ferro_learn_ros.core.findings import Finding
@@ -92,7 +92,7 @@ def evaluate_robot(
     return Evaluation(result.summary, result.sections, result.findings)
 
 
-def _add_predictions(result: _Results, bundle: RobotBundle, driving: list[Stretch]) -> None:
+def _add_predictions(result: _Results, bundle: RobotBundle, driving: list[Segment]) -> None:
     manifest = bundle.manifest
     base = bundle.base(manifest.robot, manifest.interface)
     pieces = list(filter(moves, pieces_of(base, driving, _HORIZONS[-1])))
@@ -126,20 +126,20 @@ def _add_predictions(result: _Results, bundle: RobotBundle, driving: list[Stretc
         result.findings.append(Finding("residual_no_better", "warning", message))
 
 
-def pieces_of(base: Base, driving: Sequence[Stretch], length: float) -> list[list[Stretch]]:
+def pieces_of(base: Base, driving: Sequence[Segment], length: float) -> list[list[Segment]]:
     """Cut driving into unbroken pieces, whose inputs are the commands as they act on this base."""
     meter, values = meter_of(base), base.system.values()
     return list(seconds([meter.acting(stretch, values) for stretch in driving], length))
 
 
-def is_commanded(piece: Sequence[Stretch]) -> bool:
+def is_commanded(piece: Sequence[Segment]) -> bool:
     """Say whether all of a piece's commands are known."""
     return not any(np.isnan(each.inputs).any() for each in piece)
 
 
 def misses(
     base: Base,
-    pieces: Sequence[list[Stretch]],
+    pieces: Sequence[list[Segment]],
     horizons: Array,
     *,
     own_radius: bool = False,

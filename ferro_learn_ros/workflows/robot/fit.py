@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ferro_learn_ros.calibrate.samples import Stretch
+from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.findings import Finding
@@ -67,7 +67,7 @@ class Fit:
     """s of log. For `terrain`, the recording holds only a part."""
     sections: Sequence[Section] = ()
     hits: Sequence[Hit] = ()
-    stretches: Sequence[Stretch] = ()
+    stretches: Sequence[Segment] = ()
     """The smoothed driving, for those who try several learners on one replay."""
 
     @property

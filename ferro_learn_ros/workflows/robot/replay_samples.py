@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.samples import Stretch
+from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate, Imu, Joints
 from ferro_learn_ros.core.robot_file import changed
@@ -15,7 +15,7 @@ from ferro_learn_ros.core.settings import RobotSettings, Settings
 from ferro_learn_ros.estimate.terrain import vibration_spectrum
 from ferro_learn_ros.learn.result import Progress
 from ferro_learn_ros.learn.robot.dataset import Felt
-from ferro_learn_ros.learn.robot.smoothed_segments import SmoothedStretches
+from ferro_learn_ros.learn.robot.smoothed_segments import SmoothedSegments
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK
 from ferro_learn_ros.report.recording import Frame, Recording
@@ -40,7 +40,7 @@ class Replays:
         self._duration, self._progress = duration, progress
         self._states = len(Vehicle(settings.robot).system.states)
         self._ends: list[tuple[Diagnosis, Decision]] = []
-        self.stretches: dict[Log, list[Stretch]] = {}
+        self.stretches: dict[Log, list[Segment]] = {}
         self.recording, self.bumps = Recording("fit", start=0.0), HitFinder()
 
     @property
@@ -49,7 +49,7 @@ class Replays:
         return self._ends[0][0].settings.robot
 
     @property
-    def driving(self) -> list[Stretch]:
+    def driving(self) -> list[Segment]:
         """Every stretch, in order."""
         return [stretch for each in self.stretches.values() for stretch in each]
 
@@ -69,7 +69,7 @@ class Replays:
         settings = changed(observing(diagnosis.settings), anew)
         # The filter and the regimes lean on the calibration, so adaptation runs as it would live.
         loop, adapter = Loop(settings, adapt_inline=False), Adapter(settings)
-        smoothed = SmoothedStretches(self._states, settings.robot.wheel_radius)
+        smoothed = SmoothedSegments(self._states, settings.robot.wheel_radius)
         loop.smooth_with(smoothed.smoother)
         start, due = self.recording.duration, 0.0
         rows: list[Array] = []
