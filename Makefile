@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 IDLE := nice -n 19 $(BIN)
-BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt package.xml ferro_learn_ros/nodes/table.py \
+BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt package.xml ferro_learn_ros/nodes/bringup/node_table.py \
 	action msg $(wildcard action/* msg/* cmake/*)
 # ARGS may select tests from only one of the two runs, and pytest ends an empty run with 5.
 MAY_BE_NONE = $(if $(ARGS),|| [ $$? = 5 ])

@@ -2,8 +2,8 @@
 
 from launch.actions import DeclareLaunchArgument
 
-from ferro_learn_ros.nodes.launching import describe
-from ferro_learn_ros.nodes.table import REPLAY
+from ferro_learn_ros.nodes.bringup.launch_description import describe
+from ferro_learn_ros.nodes.bringup.node_table import REPLAY
 
 
 def generate_launch_description():

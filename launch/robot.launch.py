@@ -1,7 +1,7 @@
 """Runs on a robot, which is only observed until `ferro_learn/arm` is called."""
 
-from ferro_learn_ros.nodes.launching import describe
-from ferro_learn_ros.nodes.table import ROBOT
+from ferro_learn_ros.nodes.bringup.launch_description import describe
+from ferro_learn_ros.nodes.bringup.node_table import ROBOT
 
 
 def generate_launch_description():

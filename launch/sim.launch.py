@@ -3,8 +3,8 @@
 from launch.actions import DeclareLaunchArgument
 
 from ferro_learn_ros.core.share import share_folder
-from ferro_learn_ros.nodes.launching import describe, switch
-from ferro_learn_ros.nodes.table import SIM
+from ferro_learn_ros.nodes.bringup.launch_description import describe, switch
+from ferro_learn_ros.nodes.bringup.node_table import SIM
 
 
 def generate_launch_description():

@@ -4,3 +4,4 @@ uint64 sender    # Random, so that a second node of the same name cannot speak f
 bool commanding  # The sender is using the command topic, and has yet to send its last zero
 bool ready       # The sender has what it needs to take over: the watchdog has heard the wheels
 float64 timeout  # s of silence after which the sender is to be taken for dead; 0 as it leaves
+float64[] command  # The sender's newest, from which a stop begins. The topic's may be another's

@@ -20,3 +20,6 @@ uint64 dropped        # Input messages dropped as invalid
 # How far the last one-second prediction ended from the robot; NaN before the first.
 float64 position_error  # m
 float64 heading_error   # rad
+
+bool armed    # Whether it may drive. It may still be waiting for a reference, a pose or a lock
+bool arrived  # Whether it rests at the end of its path, goal or skill

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ferro_learn_ros.nodes.loopback import loopback_environment
+from ferro_learn_ros.nodes.bringup.loopback import loopback_environment
 
 # Set on import, which is before any test module loads NumPy or starts ROS.
 os.environ.update(loopback_environment(), OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")

@@ -23,9 +23,9 @@ from std_srvs.srv import SetBool
 
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.msg import Status
-from ferro_learn_ros.nodes.commands import command_type
-from ferro_learn_ros.nodes.group import node_environment
-from ferro_learn_ros.nodes.inbox import Inbox
+from ferro_learn_ros.nodes.bringup.process_group import node_environment
+from ferro_learn_ros.nodes.common.command_topic import command_type
+from ferro_learn_ros.nodes.common.subscriptions import Inbox
 
 PATIENCE = 90.0  # s; only a failing test waits this long
 NICENESS = -10

@@ -52,8 +52,8 @@ def test_the_drive_identifies_a_simulated_robot():
 def rig(tmp_path_factory):
     from ros_rig import TIMEOUTS, Rig
 
-    from ferro_learn_ros.nodes.guest import guest_node
-    from ferro_learn_ros.nodes.loopback import private_namespace
+    from ferro_learn_ros.nodes.bringup.loopback import private_namespace
+    from ferro_learn_ros.nodes.common.temporary_node import guest_node
 
     with guest_node("test", private_namespace()) as node:
         rig = Rig(node, sim.DEMO_ROBOT.settings(TIMEOUTS), tmp_path_factory.mktemp("live"))
@@ -132,7 +132,9 @@ def test_the_drive_needs_an_armed_robot_and_ends_before_it_leaves_its_space(rig,
     assert (status, "arm the robot first" in err) == (2, True)
 
     runaway = np.array([[0, 0, 0], [2, 0, 0], [2.5, 0.5, 0], [60, 0.5, 0]])
-    monkeypatch.setattr("ferro_learn_ros.nodes.calibration_drive.excitation", lambda *_: runaway)
+    monkeypatch.setattr(
+        "ferro_learn_ros.nodes.clients.calibration_drive.excitation", lambda *_: runaway
+    )
     rig.until(lambda: rig.arm().success, "arming")
     rig.more(rig.statuses, 2)
     status, result, _ = check(rig, *options)
@@ -146,7 +148,7 @@ def test_the_drive_needs_an_armed_robot_and_ends_before_it_leaves_its_space(rig,
 def test_a_node_takes_a_preset_and_an_empty_list_over_it(rig, tmp_path):
     from rclpy.node import Node
 
-    from ferro_learn_ros.nodes.parameters import Configuration
+    from ferro_learn_ros.nodes.common.parameters import Configuration
 
     text = "/**: {ros__parameters: {preset: odrive_differential, robot.reversed_wheels: []}}"
     (tmp_path / "robot.yaml").write_text(text)

@@ -141,7 +141,7 @@ def test_textures_are_learned_in_the_unit_that_the_log_shows(robot, tmp_path, mo
 
 
 def test_the_terrain_and_the_familiarity_cross_between_the_nodes():
-    convert = pytest.importorskip("ferro_learn_ros.nodes.convert")
+    convert = pytest.importorskip("ferro_learn_ros.nodes.common.conversions")
     mass = {"mass": Estimate(12.0, 0.1, "kg", True)}
     plain = Calibration(1.0, mass, version="")
     for sent in (plain, Calibration(1.0, mass, terrain="ice", familiarity=0.0, version="a1")):

@@ -15,7 +15,7 @@ from ferro_learn_ros.core.messages import Imu, Joints
 from ferro_learn_ros.core.robot_file import dump_settings, load_settings
 from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.logs.bag_writer import BagWriter
-from ferro_learn_ros.nodes.loopback import private_namespace
+from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 
 # `launch` itself proves nothing: from the top folder, our launch/ imports under that name.
 pytest.importorskip("ros2launch", reason="launch comes with a ROS distribution, and not from PyPI")

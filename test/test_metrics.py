@@ -25,7 +25,8 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.msg import Parameters, Regime, Status
-from ferro_learn_ros.nodes import convert, metrics
+from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.monitoring import metrics
 from ferro_learn_ros.store.versions import Store
 
 ALERTS = Path(__file__).parents[1] / "config" / "alerts.yaml"
@@ -55,8 +56,8 @@ def figures(tmp_path):
         figures.add_status(status)
     for regime in ("grip", "grip", "slip", NAME):
         figures.add_regime(Regime(regime=regime))
-    estimates = {"mass": Estimate(31.5, 0.5, "kg", True), **convert.surroundings(NAME, 0.75)}
-    figures.add_parameters(Parameters(parameters=convert.parameters(estimates, {})))
+    estimates = {"mass": Estimate(31.5, 0.5, "kg", True), **conversions.surroundings(NAME, 0.75)}
+    figures.add_parameters(Parameters(parameters=conversions.parameters(estimates, {})))
     return figures
 
 

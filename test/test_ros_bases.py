@@ -10,9 +10,9 @@ from ros_rig import TIMEOUTS, Rig
 # isort: split
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.logs import ros_messages
-from ferro_learn_ros.nodes.commands import command_type
-from ferro_learn_ros.nodes.guest import guest_node
-from ferro_learn_ros.nodes.loopback import private_namespace
+from ferro_learn_ros.nodes.bringup.loopback import private_namespace
+from ferro_learn_ros.nodes.common.command_topic import command_type
+from ferro_learn_ros.nodes.common.temporary_node import guest_node
 
 pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")

@@ -13,9 +13,9 @@ from lifecycle_msgs.srv import ChangeState
 from rclpy.executors import SingleThreadedExecutor
 
 from ferro_learn_ros.core.share import share_folder
-from ferro_learn_ros.nodes.lifecycle import Managed
-from ferro_learn_ros.nodes.link import Link
-from ferro_learn_ros.nodes.loopback import private_namespace
+from ferro_learn_ros.nodes.bringup.loopback import private_namespace
+from ferro_learn_ros.nodes.common.lifecycle import Managed
+from ferro_learn_ros.nodes.safety.heartbeat import Link
 
 
 class Brakeless(Managed):

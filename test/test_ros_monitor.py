@@ -16,9 +16,9 @@ from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.flight import bags_in
 from ferro_learn_ros.msg import Calibration, Samples
-from ferro_learn_ros.nodes import convert
-from ferro_learn_ros.nodes.guest import guest_node
-from ferro_learn_ros.nodes.loopback import private_namespace
+from ferro_learn_ros.nodes.bringup.loopback import private_namespace
+from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.common.temporary_node import guest_node
 
 pytestmark = pytest.mark.dds
 
@@ -37,11 +37,11 @@ def test_it_recalls_a_drift_and_keeps_driving_as_a_log(tmp_path):
 
         def drive():
             rows = np.array([robot.row() for _ in range(7)])
-            state = JointState(header=convert.header(robot.now), name=["left", "right"])
+            state = JointState(header=conversions.header(robot.now), name=["left", "right"])
             state.velocity = [1.0, 1.0]
             joints.publish(state)
             samples.publish(Samples(width=rows.shape[1], values=rows.ravel().tolist()))
-            found.publish(convert.calibration(robot.calibration()))
+            found.publish(conversions.calibration(robot.calibration()))
             return bags_in(folder, "drive")
 
         def ours():

@@ -27,10 +27,10 @@ from ferro_learn_ros.core.messages import Calibration, Estimate, Joints, Pose
 from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.msg import Parameters, Regime
-from ferro_learn_ros.nodes import convert
-from ferro_learn_ros.nodes.group import start_node
-from ferro_learn_ros.nodes.guest import guest_node
-from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
+from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private_namespace
+from ferro_learn_ros.nodes.bringup.process_group import start_node
+from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.common.temporary_node import guest_node
 from ferro_learn_ros.store.saved_calibration import Memory
 
 pytestmark = pytest.mark.dds
@@ -93,14 +93,14 @@ def test_follows_an_unstamped_path_at_a_speed_set_live_and_learns_the_mass(rig):
     assert set_parameter(rig, "control", "control.acceleration", 2.0).successful
     published = rig.listen(Parameters, "ferro_learn/parameters")
     rig.until(lambda: rig.arm().success, "arming")
-    stamp = convert.header(5.0, "odom")  # Nav2 gives every pose the same one.
+    stamp = conversions.header(5.0, "odom")  # Nav2 gives every pose the same one.
     poses = ((stamp, (0.05 * step, 0.0, 0.0)) for step in range(41))
-    send(rig, Path, "ferro_learn/trajectory", convert.path(stamp, poses))
+    send(rig, Path, "ferro_learn/trajectory", conversions.path(stamp, poses))
     rig.until(lambda: rig.speed() > 0.8, "more than the default cruise speed")
     rig.until(lambda: distance(rig, 2.0, 0.0) < 0.1, "the path's end")
 
     def mass():
-        return convert.read_parameters(rig.more(published).parameters)["mass"]
+        return conversions.read_parameters(rig.more(published).parameters)["mass"]
 
     rig.until(lambda: mass().identified, "adapt to identify the mass")
     assert mass().value == pytest.approx(sim.DEMO_ROBOT.mass, rel=0.15)
@@ -139,8 +139,8 @@ def test_the_calibration_outlives_the_nodes(bare_rig):
 def test_drives_to_a_goal_but_drops_one_in_another_frame(rig):
     rig.until(lambda: rig.arm().success, "arming")
     dropped = rig.more(rig.statuses).dropped
-    goal = PoseStamped(header=convert.header(0.0, "camera"))
-    convert.place(goal.pose, 2.8, 0.0, 0.0)
+    goal = PoseStamped(header=conversions.header(0.0, "camera"))
+    conversions.place(goal.pose, 2.8, 0.0, 0.0)
     send(rig, PoseStamped, "goal_pose", goal)
     rig.until(lambda: rig.statuses[-1].dropped > dropped, "the goal to be dropped")
     assert "frames.world" in rig.log_file.read_text()

@@ -20,11 +20,12 @@ from sensor_msgs.msg import JointState
 
 from ferro_learn_ros.core.messages import Calibration, Estimate, Joints, PredictionError
 from ferro_learn_ros.core.robot_file import settings_from
-from ferro_learn_ros.nodes import braking, convert
-from ferro_learn_ros.nodes.braking import Motors, WheelSpeeds
-from ferro_learn_ros.nodes.loopback import loopback_environment
-from ferro_learn_ros.nodes.outputs import Outputs
-from ferro_learn_ros.nodes.pacer import Pacer
+from ferro_learn_ros.nodes.bringup.loopback import loopback_environment
+from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.common.rate import Pacer
+from ferro_learn_ros.nodes.outputs.publishers import Outputs
+from ferro_learn_ros.nodes.safety import braking
+from ferro_learn_ros.nodes.safety.braking import Motors, WheelSpeeds
 from ferro_learn_ros.runtime import Loop
 
 FRAMES = st.text("abc/_é", max_size=12)
@@ -35,11 +36,11 @@ FRAMES = st.text("abc/_é", max_size=12)
 def test_a_path_reads_as_ros_wrote_it(frame, poses):
     """Frame names of every length shift the alignment of all that follows them."""
     stamped = [
-        (convert.header(10.25 + index, name), (x, index, yaw))
+        (conversions.header(10.25 + index, name), (x, index, yaw))
         for index, (name, x, yaw) in enumerate(poses)
     ]
-    data = serialize_message(convert.path(convert.header(1.0, frame), stamped))
-    found_frame, path = convert.read_path(data)
+    data = serialize_message(conversions.path(conversions.header(1.0, frame), stamped))
+    found_frame, path = conversions.read_path(data)
     assert found_frame == frame
     np.testing.assert_array_equal(path.x, [x for _, x, _ in poses])
     np.testing.assert_array_equal(path.y, range(len(poses)))
@@ -50,10 +51,10 @@ def test_a_path_reads_as_ros_wrote_it(frame, poses):
 
 @pytest.mark.parametrize("stamp", [0.0, 1.7e9])
 def test_a_path_with_one_stamp_and_default_orientations_is_untimed_and_faces_along(stamp):
-    header = convert.header(stamp, "odom")
-    message = convert.path(header, [(header, (0.0, y, 0.0)) for y in range(3)])
-    assert convert.read_path(serialize_message(message), now=1e10)[1].time is None
-    path = convert.read_path(serialize_message(message))[1]
+    header = conversions.header(stamp, "odom")
+    message = conversions.path(header, [(header, (0.0, y, 0.0)) for y in range(3)])
+    assert conversions.read_path(serialize_message(message), now=1e10)[1].time is None
+    path = conversions.read_path(serialize_message(message))[1]
     assert (path.time, path.yaw) == (None, None)
 
 
@@ -61,7 +62,7 @@ def test_a_path_with_one_stamp_and_default_orientations_is_untimed_and_faces_alo
 def test_a_calibration_survives_its_message(error):
     estimates = {"mass": Estimate(30, 1, "kg", True), "friction": Estimate(1, 2, "", False, 0.3)}
     sent = Calibration(3.0, estimates, None, error, version="")
-    assert convert.read_calibration(convert.calibration(sent)) == sent
+    assert conversions.read_calibration(conversions.calibration(sent)) == sent
 
 
 def ticks_with(sensor_rate, seconds=10.0):

@@ -13,11 +13,11 @@ from ros_rig import TIMEOUTS, Rig
 from std_msgs.msg import Bool
 
 from ferro_learn_ros.core.files import node_folder
-from ferro_learn_ros.nodes.group import node_environment
-from ferro_learn_ros.nodes.guest import guest_node
-from ferro_learn_ros.nodes.inbox import LATCHED
-from ferro_learn_ros.nodes.link import Link, heartbeat_topic
-from ferro_learn_ros.nodes.loopback import localhost_discovery, private_namespace
+from ferro_learn_ros.nodes.bringup.loopback import localhost_discovery, private_namespace
+from ferro_learn_ros.nodes.bringup.process_group import node_environment
+from ferro_learn_ros.nodes.common.subscriptions import LATCHED
+from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.safety.heartbeat import Link, heartbeat_topic
 
 pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
@@ -31,19 +31,20 @@ control.main()
 # Each pair of processes meets by itself, up to 3 s apart, so only the monitor knows whom it hears.
 SAYS_WHAT_IT_HEARS = """
 import functools
-from ferro_learn_ros.nodes import inbox, monitor
-take = inbox.Inbox.take_timed
+from ferro_learn_ros.nodes import monitor
+from ferro_learn_ros.nodes.common import subscriptions
+take = subscriptions.Inbox.take_timed
 say = functools.cache(lambda topic: print("hears", topic, flush=True))
 def take_and_say(self, now):
     if taken := take(self, now):
         say(self._subscription.topic_name)
     return taken
-inbox.Inbox.take_timed = take_and_say
+subscriptions.Inbox.take_timed = take_and_say
 monitor.main()
 """
 LISTS_ITS_THREADS = """
 import pathlib, rclpy
-from ferro_learn_ros.nodes.process import serve
+from ferro_learn_ros.nodes.common.process import serve
 def worker():
     node = rclpy.create_node("threads")
     print(*(path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")))

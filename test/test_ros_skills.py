@@ -15,9 +15,9 @@ from visualization_msgs.srv import GetInteractiveMarkers
 
 from ferro_learn_ros.action import RunSkill
 from ferro_learn_ros.core.share import share_folder
-from ferro_learn_ros.nodes import convert
-from ferro_learn_ros.nodes.guest import guest_node
-from ferro_learn_ros.nodes.loopback import private_namespace
+from ferro_learn_ros.nodes.bringup.loopback import private_namespace
+from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.common.temporary_node import guest_node
 from ferro_learn_ros.skills.taught import Taught
 
 pytestmark = pytest.mark.dds
@@ -66,7 +66,7 @@ def test_a_skill_is_refused_dragged_taught_live_and_cancelled(rig):
     def drag(*place):
         move = InteractiveMarkerFeedback(header=marker.header, marker_name=marker.name)
         move.event_type = move.POSE_UPDATE
-        convert.place(move.pose, *place)
+        conversions.place(move.pose, *place)
         count = len(updates)
         mouse.publish(move)
         rig.until(lambda: len(updates) > count, "the marker to answer")

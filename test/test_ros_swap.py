@@ -8,8 +8,8 @@ from swap_rig import bundle, promote
 
 # isort: split
 from ferro_learn_ros.msg import Parameters
-from ferro_learn_ros.nodes.guest import guest_node
-from ferro_learn_ros.nodes.loopback import private_namespace
+from ferro_learn_ros.nodes.bringup.loopback import private_namespace
+from ferro_learn_ros.nodes.common.temporary_node import guest_node
 from ferro_learn_ros.sim import DEMO_ROBOT
 from ferro_learn_ros.store.versions import Store
 

@@ -21,7 +21,7 @@ from ferro_learn_ros.deploy.hot_swap import Swapper, prepare
 from ferro_learn_ros.estimate.terrain import vibration_spectrum
 from ferro_learn_ros.estimate.terrain.classifier import Autoencoder
 from ferro_learn_ros.model.network import Network
-from ferro_learn_ros.nodes.preparer import ChildPreparer
+from ferro_learn_ros.nodes.adaptation.preparer import ChildPreparer
 from ferro_learn_ros.runtime import Loop, Twist, handover
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.model_version import starting_version

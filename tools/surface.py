@@ -23,7 +23,7 @@ from ferro_learn_ros.core.plugins import names_in
 from ferro_learn_ros.core.presets import presets
 from ferro_learn_ros.core.robot_file import FIELDS, settings_from
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.nodes.table import NAMES
+from ferro_learn_ros.nodes.bringup.node_table import NAMES
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.skills.library import BUILT_IN
 from ferro_learn_ros.workflows.robot.fit import LEARNERS

@@ -29,11 +29,11 @@ from std_srvs.srv import SetBool
 
 from bench.trials import print_table, tally
 from ferro_learn_ros.core.robot_file import dump_settings
-from ferro_learn_ros.nodes.group import start_node
-from ferro_learn_ros.nodes.guest import guest_node
-from ferro_learn_ros.nodes.inbox import Inbox
-from ferro_learn_ros.nodes.interfaces import Parameters, Status
-from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
+from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private_namespace
+from ferro_learn_ros.nodes.bringup.process_group import start_node
+from ferro_learn_ros.nodes.common.interfaces import Parameters, Status
+from ferro_learn_ros.nodes.common.subscriptions import Inbox
+from ferro_learn_ros.nodes.common.temporary_node import guest_node
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import DEMO_ROBOT
 

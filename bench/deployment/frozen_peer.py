@@ -19,19 +19,19 @@ from typing import Any
 
 from std_msgs.msg import Empty
 
-from ferro_learn_ros.nodes.guest import guest_node
-from ferro_learn_ros.nodes.inbox import SENSOR, Inbox
-from ferro_learn_ros.nodes.loopback import (
+from ferro_learn_ros.nodes.bringup.loopback import (
     localhost_discovery,
     loopback_environment,
     private_namespace,
 )
+from ferro_learn_ros.nodes.common.subscriptions import SENSOR, Inbox
+from ferro_learn_ros.nodes.common.temporary_node import guest_node
 
 PEER = """
 import sys
 from std_msgs.msg import Empty
-from ferro_learn_ros.nodes.guest import guest_node
-from ferro_learn_ros.nodes.inbox import SENSOR, Inbox
+from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.subscriptions import SENSOR, Inbox
 with guest_node("peer", sys.argv[1]) as node:
     inbox, out = Inbox(node, Empty, "ping", SENSOR), node.create_publisher(Empty, "pong", SENSOR)
     while True:

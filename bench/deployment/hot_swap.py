@@ -228,8 +228,8 @@ def timing(loop: Loop, costs: list[float]) -> Any:
 def dds(folder: Path) -> dict[str, Any]:
     """Drive the real nodes, and promote a version whose 2 x 16 residual was never compiled."""
     from bench.deployment.dds import Bench, spread
-    from ferro_learn_ros.nodes.guest import guest_node
-    from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
+    from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private_namespace
+    from ferro_learn_ros.nodes.common.temporary_node import guest_node
 
     os.environ.update(loopback_environment(), ROS_HOME=str(folder), XDG_CACHE_HOME=str(folder))
     patient = {"safety.watchdog_timeout": 0.6}  # A late tick is to be counted, and end nothing.

@@ -31,7 +31,7 @@ def demo(
 ) -> None:
     """Drive a simulated robot on real ROS 2 nodes. It meets a payload, and then ice."""
     require("ros", "sim")
-    from ferro_learn_ros.nodes.group import require_messages
+    from ferro_learn_ros.nodes.bringup.process_group import require_messages
 
     require_messages()
     from ferro_learn_ros.workflows.robot.demo import Demo, DemoError

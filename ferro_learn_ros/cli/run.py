@@ -23,8 +23,8 @@ def run(
 ) -> None:
     """Start the nodes of a real robot. Until it is armed, the robot is only observed."""
     from ferro_learn_ros.core.robot_file import load_settings
-    from ferro_learn_ros.nodes.group import NodeGroup, stop_requests
-    from ferro_learn_ros.nodes.table import ROBOT
+    from ferro_learn_ros.nodes.bringup.node_table import ROBOT
+    from ferro_learn_ros.nodes.bringup.process_group import NodeGroup, stop_requests
 
     settings = load_settings(robot)
     if armed and (silence := settings.command.silence):

@@ -11,12 +11,12 @@ from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.deploy.hot_swap import Swapper
-from ferro_learn_ros.nodes import convert
-from ferro_learn_ros.nodes.inbox import Inbox
-from ferro_learn_ros.nodes.interfaces import Calibration, Offer, Samples
-from ferro_learn_ros.nodes.lifecycle import Managed
-from ferro_learn_ros.nodes.preparer import ChildPreparer
-from ferro_learn_ros.nodes.process import serve
+from ferro_learn_ros.nodes.adaptation.preparer import ChildPreparer
+from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.common.interfaces import Calibration, Offer, Samples
+from ferro_learn_ros.nodes.common.lifecycle import Managed
+from ferro_learn_ros.nodes.common.process import serve
+from ferro_learn_ros.nodes.common.subscriptions import Inbox
 from ferro_learn_ros.store.saved_calibration import Memory
 
 BACKLOG = 100
@@ -75,7 +75,7 @@ class Adapt(Managed):
             self._update(swapper, rows, version)
         if self._memory and self._memory.recalled and not self._has_samples:
             kept = replace(self._memory.recollection, version=swapper.version)
-            self._publisher.publish(convert.calibration(kept))
+            self._publisher.publish(conversions.calibration(kept))
 
     def _update(self, swapper: Swapper, rows: messages.Array, version: str) -> None:
         before, self._has_samples = swapper.version, True
@@ -85,10 +85,10 @@ class Adapt(Managed):
             self._recall(swapper)
         for answer in answers:
             if isinstance(answer, messages.Offer):
-                self._offers.publish(convert.offer(answer))
+                self._offers.publish(conversions.offer(answer))
             else:
                 found = self._memory.merge(answer) if self._memory else answer
-                self._publisher.publish(convert.calibration(found))
+                self._publisher.publish(conversions.calibration(found))
 
     def _recall(self, swapper: Swapper) -> None:
         """Open the running version's memory. An older one's would overrule a newer fit."""

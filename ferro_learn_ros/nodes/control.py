@@ -11,15 +11,15 @@ from std_srvs.srv import SetBool
 
 from ferro_learn_ros.core.reasons import DISARMED
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.nodes.adaptation import Adaptation
-from ferro_learn_ros.nodes.braking import Motors
-from ferro_learn_ros.nodes.inputs import EmergencyStop, References, Sensors
-from ferro_learn_ros.nodes.lifecycle import Managed
-from ferro_learn_ros.nodes.link import Link
-from ferro_learn_ros.nodes.outputs import INTERPRETED, Outputs
-from ferro_learn_ros.nodes.pacer import Pacer
-from ferro_learn_ros.nodes.process import serve
-from ferro_learn_ros.nodes.skill_server import SkillServer
+from ferro_learn_ros.nodes.actions.run_skill import SkillServer
+from ferro_learn_ros.nodes.adaptation.link import Adaptation
+from ferro_learn_ros.nodes.common.lifecycle import Managed
+from ferro_learn_ros.nodes.common.process import serve
+from ferro_learn_ros.nodes.common.rate import Pacer
+from ferro_learn_ros.nodes.inputs.sensors import EmergencyStop, References, Sensors
+from ferro_learn_ros.nodes.outputs.publishers import INTERPRETED, Outputs
+from ferro_learn_ros.nodes.safety.braking import Motors
+from ferro_learn_ros.nodes.safety.heartbeat import Link
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.runtime.model_version import starting_version
 

@@ -18,15 +18,15 @@ from rclpy.node import Node
 from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.deploy.monitor import Monitor
-from ferro_learn_ros.nodes import convert
-from ferro_learn_ros.nodes.inbox import Inbox
-from ferro_learn_ros.nodes.interfaces import Calibration, Samples
-from ferro_learn_ros.nodes.metrics import Metrics
-from ferro_learn_ros.nodes.outputs import DIAGNOSTICS_PERIOD
-from ferro_learn_ros.nodes.pacer import Every
-from ferro_learn_ros.nodes.parameters import Configuration
-from ferro_learn_ros.nodes.process import serve
-from ferro_learn_ros.nodes.recorder import DEEP, Recorder
+from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.common.interfaces import Calibration, Samples
+from ferro_learn_ros.nodes.common.parameters import Configuration
+from ferro_learn_ros.nodes.common.process import serve
+from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.subscriptions import Inbox
+from ferro_learn_ros.nodes.monitoring.flight_recorder import DEEP, Recorder
+from ferro_learn_ros.nodes.monitoring.metrics import Metrics
+from ferro_learn_ros.nodes.outputs.publishers import DIAGNOSTICS_PERIOD
 
 PERIOD = 0.1
 """s between looks at the topics."""
@@ -61,7 +61,7 @@ class MonitorNode:
         for batch in self._samples.take():
             self._monitor.add(np.reshape(batch.values, (-1, batch.width)))
         for message in self._calibrations.take():
-            self._monitor.note(convert.read_calibration(message))
+            self._monitor.note(conversions.read_calibration(message))
         self._monitor.poll()
         if self._metrics:
             self._metrics.collect(attention=self._monitor.condition().warning)
@@ -85,7 +85,7 @@ class MonitorNode:
             hardware_id=node.get_namespace(),
             values=[KeyValue(key=key, value=value) for key, value in condition.values.items()],
         )
-        header = convert.header(node.get_clock().now().nanoseconds * 1e-9)
+        header = conversions.header(node.get_clock().now().nanoseconds * 1e-9)
         self._diagnostics.publish(DiagnosticArray(header=header, status=[status]))
 
 

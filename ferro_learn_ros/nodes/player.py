@@ -10,10 +10,10 @@ from rclpy.node import Node
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Command
 from ferro_learn_ros.logs import open_log
-from ferro_learn_ros.nodes.commands import CommandPublisher
-from ferro_learn_ros.nodes.feed import Feed
-from ferro_learn_ros.nodes.parameters import Configuration, for_replay
-from ferro_learn_ros.nodes.process import serve
+from ferro_learn_ros.nodes.common.command_topic import CommandPublisher
+from ferro_learn_ros.nodes.common.parameters import Configuration, for_replay
+from ferro_learn_ros.nodes.common.process import serve
+from ferro_learn_ros.nodes.outputs.sensor_publisher import Feed
 
 IDLE = 0.01
 """s. The longest sleep, so that /clock runs on and signals are seen."""

@@ -15,15 +15,15 @@ from ferro_learn_ros.core.messages import Estimate, Joints, Reading
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import ros_messages
-from ferro_learn_ros.nodes import convert
-from ferro_learn_ros.nodes.commands import command_type
-from ferro_learn_ros.nodes.feed import Feed
-from ferro_learn_ros.nodes.inbox import LATCHED, SENSOR, Inbox
-from ferro_learn_ros.nodes.interfaces import Heartbeat, Parameters
-from ferro_learn_ros.nodes.link import heartbeat_topic
-from ferro_learn_ros.nodes.pacer import Every
-from ferro_learn_ros.nodes.parameters import Configuration
-from ferro_learn_ros.nodes.process import serve
+from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.common.command_topic import command_type
+from ferro_learn_ros.nodes.common.interfaces import Heartbeat, Parameters
+from ferro_learn_ros.nodes.common.parameters import Configuration
+from ferro_learn_ros.nodes.common.process import serve
+from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.subscriptions import LATCHED, SENSOR, Inbox
+from ferro_learn_ros.nodes.outputs.sensor_publisher import Feed
+from ferro_learn_ros.nodes.safety.heartbeat import heartbeat_topic
 from ferro_learn_ros.sim import BASES, COURSES, ROBOTS, Firmware, Robot, Scene, Sensors, Simulation
 
 FREE = "none"
@@ -83,8 +83,8 @@ class Sim:
         if self._course:
             course, frame = self._course.trajectory(start), self._settings.frames.world
             rows = np.array([course.time, course.x, course.y, course.yaw]).T.tolist()
-            poses = ((convert.header(when, frame), pose) for when, *pose in rows)
-            self._reference.publish(convert.path(convert.header(start, frame), poses))
+            poses = ((conversions.header(when, frame), pose) for when, *pose in rows)
+            self._reference.publish(conversions.path(conversions.header(start, frame), poses))
         return simulation
 
     def _advance(self, simulation: Simulation) -> None:
@@ -106,8 +106,10 @@ class Sim:
 
     def _publish_truth(self, simulation: Simulation) -> None:
         truth, frames = simulation.truth(), self._settings.frames
-        stamp = convert.header(simulation.time, frames.world)
-        self._true_pose.publish(convert.odometry(stamp, frames.base, truth.x, truth.y, truth.yaw))
+        stamp = conversions.header(simulation.time, frames.world)
+        self._true_pose.publish(
+            conversions.odometry(stamp, frames.base, truth.x, truth.y, truth.yaw)
+        )
         if self._truth_due(simulation.time):
             values = {
                 "mass": Estimate(truth.mass, 0.0, "kg", True),
@@ -119,7 +121,7 @@ class Sim:
                 "joint_friction": Estimate(self._robot.joint_friction, 0.0, "N·m", True),
                 "gyro_bias": Estimate(simulation.gyro_bias, 0.0, "rad/s", True),
             }
-            message = Parameters(header=stamp, parameters=convert.parameters(values, {}))
+            message = Parameters(header=stamp, parameters=conversions.parameters(values, {}))
             self._true_parameters.publish(message)
 
 

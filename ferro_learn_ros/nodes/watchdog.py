@@ -13,12 +13,12 @@ from rclpy.node import Node
 from sensor_msgs.msg import JointState
 
 from ferro_learn_ros.logs import ros_messages
-from ferro_learn_ros.nodes.braking import Motors
-from ferro_learn_ros.nodes.commands import command_type
-from ferro_learn_ros.nodes.inbox import MAX_BYTES, NEWEST, SENSOR, Inbox
-from ferro_learn_ros.nodes.link import Link
-from ferro_learn_ros.nodes.parameters import Configuration
-from ferro_learn_ros.nodes.process import serve
+from ferro_learn_ros.nodes.common.command_topic import command_type
+from ferro_learn_ros.nodes.common.parameters import Configuration
+from ferro_learn_ros.nodes.common.process import serve
+from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, NEWEST, SENSOR, Inbox
+from ferro_learn_ros.nodes.safety.braking import Motors
+from ferro_learn_ros.nodes.safety.heartbeat import Link
 
 POLL = 0.02
 """s between looks at `control`; its deadline is met exactly, whatever this is."""

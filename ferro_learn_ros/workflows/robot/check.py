@@ -46,12 +46,12 @@ def check_live(
     say: Callable[[str], None],
 ) -> Check:
     """Listen for `seconds`; or, given a space and a speed, for as long as a drive in them takes."""
-    from ferro_learn_ros.nodes.listener import listening
+    from ferro_learn_ros.nodes.clients.live_check import listening
 
     with listening(settings, namespace) as listener:
         findings = []
         if drive:
-            from ferro_learn_ros.nodes.calibration_drive import calibration_drive
+            from ferro_learn_ros.nodes.clients.calibration_drive import calibration_drive
 
             findings += calibration_drive(listener, settings, *drive, say)
         else:

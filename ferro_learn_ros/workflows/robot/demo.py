@@ -21,11 +21,11 @@ from ferro_learn_ros.core.messages import Estimate, PredictionError
 from ferro_learn_ros.core.names import Mode, Regime
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.logs.bag_writer import BagWriter
-from ferro_learn_ros.nodes.group import NodeGroup, stop_requests
-from ferro_learn_ros.nodes.guest import guest_node
-from ferro_learn_ros.nodes.loopback import loopback_environment, private_namespace
-from ferro_learn_ros.nodes.observer import Observer
-from ferro_learn_ros.nodes.table import SIM
+from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private_namespace
+from ferro_learn_ros.nodes.bringup.node_table import SIM
+from ferro_learn_ros.nodes.bringup.process_group import NodeGroup, stop_requests
+from ferro_learn_ros.nodes.clients.demo_observer import Observer
+from ferro_learn_ros.nodes.common.temporary_node import guest_node
 from ferro_learn_ros.report.recording import Frame, Recording
 from ferro_learn_ros.report.run_page import write_report
 from ferro_learn_ros.runtime import Loop

@@ -86,8 +86,8 @@ def hear_demonstration(
     settings: Settings, namespace: str, end: float, say: Callable[[str], None]
 ) -> Demonstration:
     """Listen while someone drives the robot, until Ctrl-C or for `end` seconds."""
-    from ferro_learn_ros.nodes.group import stop_requests
-    from ferro_learn_ros.nodes.listener import listening
+    from ferro_learn_ros.nodes.bringup.process_group import stop_requests
+    from ferro_learn_ros.nodes.clients.live_check import listening
 
     with listening(settings, namespace) as listener, stop_requests() as interrupted:
         listener.listen(0.0)

@@ -1,0 +1,99 @@
+"""A goal that can be dragged in rviz: the server's side of the interactive markers' protocol.
+
+A client asks the service for the markers, then follows `update`, whose numbers must rise by one.
+What its user does comes on `feedback`. One marker needs no more, and so not that library.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from geometry_msgs.msg import Quaternion, Vector3
+from rclpy.node import Node
+from std_msgs.msg import ColorRGBA, Header
+from visualization_msgs.msg import (
+    InteractiveMarker,
+    InteractiveMarkerControl,
+    InteractiveMarkerFeedback,
+    InteractiveMarkerPose,
+    InteractiveMarkerUpdate,
+    Marker,
+)
+from visualization_msgs.srv import GetInteractiveMarkers
+
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.logs.ros_messages import yaw_of
+from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, Inbox
+from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE
+
+NAMESPACE, NAME = "ferro_learn/skill_goal", "goal"
+_MOVES = (InteractiveMarkerFeedback.POSE_UPDATE, InteractiveMarkerFeedback.MOUSE_UP)
+_UPRIGHT = Quaternion(y=math.sqrt(0.5), w=math.sqrt(0.5))
+"""A control moves across its x axis and turns about it. This stands that axis up."""
+_GREEN = ColorRGBA(r=0.0, g=0.8, b=0.55, a=1.0)
+
+Place = tuple[float, float, float]
+
+
+class GoalMarker:
+    """An arrow to drag over the floor, and a ring to turn it by."""
+
+    def __init__(self, node: Node, settings: Settings, first_place: Callable[[], Place]) -> None:
+        """`first_place` says where to show it, until a user or a skill has put it somewhere."""
+        self.place: Place | None = None
+        self._first_place, self._number = first_place, 0
+        self._header = Header(frame_id=settings.frames.world)  # No stamp: it stays in that frame.
+        self._marker = _marker(self._header, settings.robot.wheel_separation)
+        self._updates = node.create_publisher(InteractiveMarkerUpdate, f"{NAMESPACE}/update", 100)
+        topic = f"{NAMESPACE}/feedback"
+        self._feedback = Inbox(node, InteractiveMarkerFeedback, topic, 2, largest=MAX_BYTES)
+        service = f"{NAMESPACE}/get_interactive_markers"
+        node.create_service(GetInteractiveMarkers, service, self._on_request)
+
+    def dragged(self) -> Place | None:
+        """Return where a user has dragged it since the last call. It stays until `put` there."""
+        moves = [m for m in self._feedback.take() if m.marker_name == NAME]
+        move = next((m for m in reversed(moves) if m.event_type in _MOVES), None)
+        if move is None:
+            return None
+        place = move.pose.position.x, move.pose.position.y, yaw_of(move.pose.orientation)
+        if move.header.frame_id != self._header.frame_id:
+            self._feedback.drop(f"it is not in the frame {self._header.frame_id!r}.")
+        elif not all(abs(value) < LARGEST_DISTANCE for value in place):
+            self._feedback.drop("its pose is not valid.")
+        else:
+            return place
+        return None
+
+    def put(self, place: Place) -> None:
+        """Move it, in every client."""
+        self.place, self._number = place, self._number + 1
+        pose = InteractiveMarkerPose(header=self._header, name=NAME)
+        conversions.place(pose.pose, *place)
+        kind = InteractiveMarkerUpdate.UPDATE
+        self._updates.publish(
+            InteractiveMarkerUpdate(seq_num=self._number, type=kind, poses=[pose])
+        )
+
+    def _on_request(self, _: Any, response: Any) -> Any:
+        conversions.place(self._marker.pose, *(self.place or self._first_place()))
+        response.sequence_number, response.markers = self._number, [self._marker]
+        return response
+
+
+def _marker(header: Any, width: float) -> Any:
+    size = Vector3(x=0.7 * width, y=0.2 * width, z=0.2 * width)
+    arrow = Marker(type=Marker.ARROW, scale=size, color=_GREEN)
+    modes = InteractiveMarkerControl
+    controls = [
+        modes(name="move", interaction_mode=modes.MOVE_PLANE, markers=[arrow], always_visible=True),
+        modes(name="turn", interaction_mode=modes.ROTATE_AXIS),  # The client draws its ring.
+    ]
+    for control in controls:
+        control.orientation = _UPRIGHT
+    return InteractiveMarker(
+        header=header, name=NAME, description="skill goal", scale=1.6 * width, controls=controls
+    )

@@ -1,0 +1,1 @@
+"""How `control` and `adapt` exchange samples, calibrations and model versions."""

@@ -1,0 +1,104 @@
+"""Turns a table of nodes into a launch description. Only the launch files import this."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from launch import LaunchContext, LaunchDescription
+from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
+from launch.conditions import IfCondition
+from launch.substitutions import LaunchConfiguration
+from launch_ros.actions import Node
+from launch_ros.parameter_descriptions import ParameterValue
+
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.share import share_folder
+from ferro_learn_ros.nodes.bringup.node_table import NodeSpec
+from ferro_learn_ros.nodes.bringup.process_group import GRACE
+
+
+def describe(
+    nodes: Sequence[NodeSpec],
+    options: Sequence[DeclareLaunchArgument] = (),
+    *,
+    namespace: str = "",
+    params_file: Path | None = None,
+) -> LaunchDescription:
+    """Describe `nodes`. Each of `options` becomes the nodes' parameter of the same name.
+
+    `namespace` and `params_file` are the defaults of those launch arguments.
+    """
+    options = [
+        switch("use_sim_time", "false", "Take the time from /clock."),
+        switch("autostart", "true", "Configure and activate the lifecycle nodes. Arms nothing."),
+        *options,
+    ]
+    parameters = {option.name: _parameter(option) for option in options}
+    return LaunchDescription(
+        [
+            DeclareLaunchArgument(
+                "params_file",
+                default_value=str(params_file) if params_file else None,
+                description="The robot file, with its `/**: ros__parameters:` wrapper.",
+            ),
+            DeclareLaunchArgument(
+                "namespace", default_value=namespace, description="Of the nodes and their topics."
+            ),
+            DeclareLaunchArgument("log_level", default_value="info", description="Of the nodes."),
+            switch("rviz", "false", "Start rviz2 as well."),
+            *options,
+            OpaqueFunction(function=_require_params_file),
+            _rviz(parameters["use_sim_time"]),  # First: if it is missing, no node has started.
+            *(_node(node, parameters) for node in nodes),
+        ]
+    )
+
+
+def switch(name: str, default: str, description: str) -> DeclareLaunchArgument:
+    """Declare a launch argument that is true or false. Nav2's launch files use capitals."""
+    choices = ["true", "false", "True", "False"]
+    return DeclareLaunchArgument(
+        name, default_value=default, description=description, choices=choices
+    )
+
+
+def _parameter(option: DeclareLaunchArgument) -> ParameterValue:
+    """Fix the type, or launch would read a bag named `2024` as a number."""
+    kind = bool if option.choices else str
+    return ParameterValue(LaunchConfiguration(option.name), value_type=kind)
+
+
+def _require_params_file(context: LaunchContext) -> None:
+    """Refuse a missing file, of which launch_ros would only warn."""
+    path = LaunchConfiguration("params_file").perform(context)
+    if not Path(path).is_file():
+        raise InputError(f"params_file: there is no file '{path}'. Give the robot file's path.")
+
+
+def _node(node: NodeSpec, parameters: Mapping[str, Any]) -> Node:
+    # The watchdog is never killed: it stays until the robot rests.
+    patience = "inf" if node.name == "watchdog" else str(GRACE)
+    return Node(
+        package="ferro_learn_ros",
+        executable=node.name,
+        name=node.name,
+        namespace=LaunchConfiguration("namespace"),
+        parameters=[LaunchConfiguration("params_file"), {**parameters, **node.parameters}],
+        ros_arguments=["--log-level", LaunchConfiguration("log_level")],
+        output="screen",
+        sigterm_timeout=patience,
+        on_exit=Shutdown(reason=f"{node.name} has ended") if node.essential else None,
+    )
+
+
+def _rviz(use_sim_time: ParameterValue) -> Node:
+    return Node(
+        package="rviz2",
+        executable="rviz2",
+        namespace=LaunchConfiguration("namespace"),
+        arguments=["--display-config", str(share_folder() / "config" / "ferro_learn.rviz")],
+        parameters=[{"use_sim_time": use_sim_time}],
+        condition=IfCondition(LaunchConfiguration("rviz")),
+    )

@@ -1,0 +1,1 @@
+"""Command-line tools that join a running robot's ROS graph."""

@@ -1,0 +1,77 @@
+"""The life of a node's process: signals, the main loop, and an orderly end."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.nodes.bringup.middleware import avoid_shared_memory, avoid_type_lookup
+from ferro_learn_ros.nodes.bringup.process_group import PARENT_VARIABLE, stop_requests
+from ferro_learn_ros.nodes.common.rate import Every
+
+SERVICE_PERIOD = 0.02
+"""s between looks at the services. One look costs about as much as a solve."""
+
+
+class Worker(Protocol):
+    """What a process runs."""
+
+    node: Node
+
+    def step(self) -> None:
+        """Wait briefly for work, and do it."""
+
+    def finish(self) -> None:
+        """Leave the robot safe. Called however the process ends, while it can still publish."""
+
+
+def serve(make_worker: Callable[[], Worker]) -> None:
+    """Run a worker until it is asked to end, or `ferro-learn run` has vanished."""
+    parent = int(os.environ.get(PARENT_VARIABLE, "0"))
+    with stop_requests() as requests:
+        try:
+            _start_ros()
+            worker = make_worker()
+            _spin(worker, lambda: bool(requests) or parent not in (0, os.getppid()))
+        except InputError as error:
+            sys.stderr.write(f"{error}\n")
+            raise SystemExit(2) from None
+        finally:
+            rclpy.try_shutdown()
+
+
+def _start_ros() -> None:
+    avoid_shared_memory()
+    avoid_type_lookup()
+    try:
+        # rclpy's own handlers would close the publishers before the robot has been braked.
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:
+        raise InputError(f"ROS refused the arguments or the parameter file: {error}") from None
+
+
+def _spin(worker: Worker, should_end: Callable[[], bool]) -> None:
+    executor = SingleThreadedExecutor()
+    executor.add_node(worker.node)
+    services_due = Every(SERVICE_PERIOD)
+    gc.freeze()  # A full collection would otherwise take longer than two ticks.
+    try:
+        while not should_end():
+            worker.step()
+            # Only services and /clock come this way.
+            if services_due(time.monotonic()) or worker.node.get_clock().ros_time_is_active:
+                executor.spin_once(timeout_sec=0.0)
+    finally:
+        worker.finish()
+        worker.node.destroy_node()
+        gc.unfreeze()  # Or DDS never says goodbye, and leaves its shared memory behind.

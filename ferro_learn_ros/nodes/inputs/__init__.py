@@ -1,0 +1,1 @@
+"""What `control` subscribes to, as the loop's own messages."""

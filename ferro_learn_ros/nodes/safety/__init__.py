@@ -1,0 +1,1 @@
+"""Stopping without the loop: the heartbeats, and the brake that the watchdog uses."""
