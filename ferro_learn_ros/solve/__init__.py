@@ -1,0 +1,1 @@
+"""The numerical core: least squares, robust losses, change detection and model comparison."""
