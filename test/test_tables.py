@@ -13,8 +13,8 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Imu, Joints
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.logs import open_log
-from ferro_learn_ros.logs.cells import number
-from ferro_learn_ros.logs.csv_table import CsvTable
+from ferro_learn_ros.logs.tables.cells import number
+from ferro_learn_ros.logs.tables.csv_table import CsvTable
 
 CLEAN = "time,velL,velR\n0.0,1.25,-2.5\n0.25,1.125,3e-2\n0.5,1000.5,0\n"
 VALUES = [[0.0, 1.25, -2.5], [0.25, 1.125, 0.03], [0.5, 1000.5, 0.0]]

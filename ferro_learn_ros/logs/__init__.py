@@ -16,7 +16,7 @@ __all__ = ["Log", "open_log", "reading"]
 def open_log(path: str | Path, settings: Settings) -> Log:
     """Read the robot's sensors from a bag, a CSV or HDF5 file, or a folder of CSV files."""
     # Imported late: the nodes use `ros_messages`, and should not pay for the readers.
-    from ferro_learn_ros.logs.bag import bag_files, read_bag
+    from ferro_learn_ros.logs.bags.reader import bag_files, read_bag
     from ferro_learn_ros.logs.columns import read_columns
 
     with reading(Path(path)) as path:

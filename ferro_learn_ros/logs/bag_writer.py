@@ -14,7 +14,7 @@ from rosbags.typesys import Stores
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Command, Imu, Joints, Numbers, Pose, Reading
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.logs.types import typestore
+from ferro_learn_ros.logs.bags.types import typestore
 
 
 class BagWriter:

@@ -15,11 +15,11 @@ import h5py
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.messages import Command, Imu, Joints, Pose, Reading
 from ferro_learn_ros.core.settings import RobotSettings, Settings
-from ferro_learn_ros.logs.csv_table import CsvTable, NoTimeColumnError
-from ferro_learn_ros.logs.hdf5_table import hdf5_tables
 from ferro_learn_ros.logs.log import Log
 from ferro_learn_ros.logs.spool import Spool
-from ferro_learn_ros.logs.table import Table
+from ferro_learn_ros.logs.tables.csv_table import CsvTable, NoTimeColumnError
+from ferro_learn_ros.logs.tables.hdf5_table import hdf5_tables
+from ferro_learn_ros.logs.tables.table import Table
 
 _MAX_STEP = 1.0
 """s. No robot's sensor is this slow: such a time column counts milliseconds or less."""
@@ -30,8 +30,8 @@ _Build = Callable[[float, list[float]], Reading]
 def open_tables(path: Path, time: str = "time") -> list[Table]:
     """Open a bag, a CSV or HDF5 file, or a folder of CSV files, as tables with a time column."""
     if path.suffix.lower() != ".csv":  # The bag readers are slow to import.
-        from ferro_learn_ros.logs.bag import bag_files
-        from ferro_learn_ros.logs.bag_table import bag_tables
+        from ferro_learn_ros.logs.bags.reader import bag_files
+        from ferro_learn_ros.logs.tables.bag_table import bag_tables
 
         if bag := bag_files(path):
             return bag_tables(bag, time)

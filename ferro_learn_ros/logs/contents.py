@@ -12,12 +12,13 @@ from typing import Any
 from rosbags.serde import SerdeError
 
 from ferro_learn_ros.core.errors import InputError, listing
-from ferro_learn_ros.logs import containers, reading
-from ferro_learn_ros.logs.bag import bag_files, decode, whole_records
+from ferro_learn_ros.logs import reading
+from ferro_learn_ros.logs.bags import containers
+from ferro_learn_ros.logs.bags.reader import bag_files, decode, whole_records
 from ferro_learn_ros.logs.columns import open_tables
-from ferro_learn_ros.logs.csv_table import NoTimeColumnError
 from ferro_learn_ros.logs.ros_messages import seconds
-from ferro_learn_ros.logs.table import Table, plain_name
+from ferro_learn_ros.logs.tables.csv_table import NoTimeColumnError
+from ferro_learn_ros.logs.tables.table import Table, plain_name
 
 _DECODED = {"JointState": 1000, "Imu": 1, "String": 1, "Odometry": 50_000}
 """How many of a topic's first messages are looked into, by type."""

@@ -14,7 +14,7 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.logs import reading
 from ferro_learn_ros.logs.columns import open_tables
-from ferro_learn_ros.logs.table import Table
+from ferro_learn_ros.logs.tables.table import Table
 from ferro_learn_ros.model.machine import Machine
 
 _RESTART_STEPS = 10

@@ -15,7 +15,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.fields.equations import TIME, Field
 from ferro_learn_ros.logs import reading
 from ferro_learn_ros.logs.columns import open_tables
-from ferro_learn_ros.logs.table import Table
+from ferro_learn_ros.logs.tables.table import Table
 
 _MOST_ROWS = 12_000
 """Each costs a row of the Jacobian for each sensor, and more would add little."""

@@ -16,7 +16,7 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Pose
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import Log, open_log, reading
-from ferro_learn_ros.logs.bag import bag_files
+from ferro_learn_ros.logs.bags.reader import bag_files
 from ferro_learn_ros.logs.columns import open_tables
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE

@@ -15,11 +15,12 @@ from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Command, Joints, Reading
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.logs import containers, ros_messages
-from ferro_learn_ros.logs.containers import Record, Topic
+from ferro_learn_ros.logs import ros_messages
+from ferro_learn_ros.logs.bags import containers
+from ferro_learn_ros.logs.bags.containers import Record, Topic
+from ferro_learn_ros.logs.bags.types import typestore
 from ferro_learn_ros.logs.log import Log
 from ferro_learn_ros.logs.spool import Spool
-from ferro_learn_ros.logs.types import typestore
 
 _JOINTS = ("sensor_msgs/msg/JointState",)
 _IMU = ("sensor_msgs/msg/Imu",)

@@ -17,10 +17,10 @@ from rosbags.typesys import Stores, TypesysError, get_types_from_msg, get_typest
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.logs import containers
-from ferro_learn_ros.logs.bag import decode, whole_records
-from ferro_learn_ros.logs.containers import Topic
-from ferro_learn_ros.logs.table import Table
+from ferro_learn_ros.logs.bags import containers
+from ferro_learn_ros.logs.bags.containers import Topic
+from ferro_learn_ros.logs.bags.reader import decode, whole_records
+from ferro_learn_ros.logs.tables.table import Table
 
 _MAX_WIDTH = 64
 """A longer array is a scan or an image, not a few columns."""

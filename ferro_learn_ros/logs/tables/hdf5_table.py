@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from ferro_learn_ros.core.errors import InputError, listing
-from ferro_learn_ros.logs.table import Table
+from ferro_learn_ros.logs.tables.table import Table
 
 _BLOCK = 8192
 """Rows read at a time."""

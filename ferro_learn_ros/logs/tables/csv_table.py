@@ -11,8 +11,8 @@ from pathlib import Path
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.text import encoding_of
-from ferro_learn_ros.logs.cells import decimal_mark, is_number, number
-from ferro_learn_ros.logs.table import Table, plain_name
+from ferro_learn_ros.logs.tables.cells import decimal_mark, is_number, number
+from ferro_learn_ros.logs.tables.table import Table, plain_name
 
 _HEAD = 200
 """Lines searched for the header, and for proof of the decimal mark."""

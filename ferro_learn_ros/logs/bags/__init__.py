@@ -1,0 +1,1 @@
+"""ROS bags, read from the front and without ROS."""
