@@ -29,6 +29,10 @@ class Chart:
     x_label: str
     series: Sequence[Series]
     log_y: bool = False
+    equal_axes: bool = False
+    """For a path seen from above. Any other chart zooms with all that have its `x_label`."""
+    dates: bool = False
+    """Whether x is in seconds since 1970, to be shown as dates in UTC."""
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,12 @@ class RobotSettings(_Section):
         return tuple(-1.0 if name in self.reversed_wheels else 1.0 for name in self.wheel_names)
 
     @property
+    def tread_per_velocity(self) -> float:
+        """The tread's speed in m/s that one unit of a joint's velocity stands for."""
+        radius = 1.0 if self.joint_velocity_unit == "m/s" else self.wheel_radius
+        return radius * self.joint_velocity_scale
+
+    @property
     def effort_scales(self) -> tuple[float, ...]:
         """For each wheel, the forward torque that one unit of its joint's effort stands for."""
         return tuple(sign * self.torque_constant for sign in self.wheel_signs)

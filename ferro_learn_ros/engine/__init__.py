@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from ferro_learn_ros.calibrate.machine.online_estimator import OnlineEstimator
@@ -17,6 +14,7 @@ from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.names import METHODS
 from ferro_learn_ros.core.system_file import SystemFile, read_system_file, system_file_from
 from ferro_learn_ros.learn.result import Job
+from ferro_learn_ros.logs.tables.in_memory import as_paths
 from ferro_learn_ros.workflows.system.fit import SystemFit, fit_system
 from ferro_learn_ros.workflows.system.planning import plan
 from ferro_learn_ros.workflows.system.replay import open_replay, reader_for
@@ -26,7 +24,7 @@ __all__ = ["fit", "follow", "plan"]
 _System = str | Path | Mapping[str, Any]
 """A system file, or its keys."""
 _Log = str | Path | Mapping[str, ArrayLike]
-"""A path, or columns of numbers by name."""
+"""A path, or columns by name, as in a dict or a DataFrame."""
 
 
 def fit(
@@ -37,8 +35,9 @@ def fit(
         raise InputError(f"method: there is no {method!r}. {suggest(method, METHODS)}")
     if not logs:
         raise InputError("Give at least one log.")
-    with _paths(logs) as paths:
-        return fit_system(paths, *_read(system), Job(method, seed), learner)
+    file, name = _read(system)
+    with as_paths(logs, file.time) as paths:
+        return fit_system(paths, file, name, Job(method, seed), learner)
 
 
 def follow(system: _System, log: _Log) -> OnlineEstimator:
@@ -46,8 +45,9 @@ def follow(system: _System, log: _Log) -> OnlineEstimator:
 
     `log` is an earlier one of the same machine, and only shows each signal's size and noise.
     """
-    with _paths([log]) as (path,):
-        machine, runs, _ = open_replay(path, *_read(system))
+    file, name = _read(system)
+    with as_paths([log], file.time) as (path,):
+        machine, runs, _ = open_replay(path, file, name)
     envelope = envelope_of(machine, runs)
     return OnlineEstimator(machine, envelope, reader_for(machine, runs, envelope))
 
@@ -57,24 +57,3 @@ def _read(system: _System) -> tuple[SystemFile, str]:
     if isinstance(system, Mapping):
         return system_file_from(system), "the system"
     return read_system_file(system), str(system)
-
-
-@contextmanager
-def _paths(logs: Sequence[_Log]) -> Iterator[list[Path]]:
-    """Put columns in files, so that they are read and checked as every other log is."""
-    with tempfile.TemporaryDirectory() as folder:
-        yield [
-            Path(log)
-            if isinstance(log, str | Path)
-            else _written(log, Path(folder, f"log_{n}.csv"))
-            for n, log in enumerate(logs, start=1)
-        ]
-
-
-def _written(columns: Mapping[str, ArrayLike], path: Path) -> Path:
-    try:
-        rows = np.stack([np.asarray(columns[name], dtype=float) for name in columns], axis=1)
-        np.savetxt(path, rows, "%.17g", ",", header=",".join(columns), comments="")
-    except (TypeError, ValueError):
-        raise InputError("A log's columns must be flat arrays of numbers, equally long.") from None
-    return path

@@ -11,6 +11,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Joints
 from ferro_learn_ros.core.physics import wrap
+from ferro_learn_ros.core.placeholder_joints import PlaceholderFilter
 from ferro_learn_ros.core.settings import Settings
 
 MOST_JOINTS = 500
@@ -31,7 +32,7 @@ class WheelReading:
     speeds: Array
     torques: Array
     angles: Array
-    """The positions as they were sent."""
+    """rad, with the signs with which they were sent."""
 
 
 class WheelReader:
@@ -41,6 +42,9 @@ class WheelReader:
         robot = settings.robot
         self._index = {name: i for i, name in enumerate(robot.wheel_names)}
         self._unit = 1 / robot.wheel_radius if robot.joint_velocity_unit == "m/s" else 1.0
+        self._position_scale = robot.joint_position_scale
+        self._velocity_scale = robot.joint_velocity_scale
+        self._placeholders = PlaceholderFilter(robot.wheel_names)
         self._largest = _LARGEST_SPEED / robot.wheel_radius
         self._pending: dict[int, tuple[float, float, float, float]] = {}
         self._positions: dict[int, tuple[float, float]] = {}
@@ -64,9 +68,15 @@ class WheelReader:
         """Return the readings that this message completes, or raise ValueError."""
         if len(message.names) > MOST_JOINTS:
             raise ValueError("too many joints")
+        if self._placeholders.rejects(message):
+            return []
         places = [place for place, name in enumerate(message.names) if name in self._index]
-        arrays = (message.position, message.velocity, message.effort)
-        found, entries = {}, [_entries(values, places) for values in arrays]
+        found = {}
+        entries = (
+            _entries(message.position, places, self._position_scale),
+            _entries(message.velocity, places, self._velocity_scale),
+            _entries(message.effort, places),
+        )
         for place, position, velocity, effort in zip(places, *entries, strict=True):
             wheel = self._index[message.names[place]]
             angle = position if position is not None and abs(position) < _LARGEST_ANGLE else None
@@ -119,10 +129,10 @@ class WheelReader:
         return WheelReading(time, table[:, 1], table[:, 2], table[:, 3])
 
 
-def _entries(values: Any, places: list[int]) -> Sequence[float | None]:
+def _entries(values: Any, places: list[int], scale: float = 1.0) -> Sequence[float | None]:
     """Return these joints' entries of an optional array."""
     if not places or values is None or not len(values):
         return [None] * len(places)
     if places[-1] >= len(values):
         raise ValueError("fewer values than names")
-    return [float(values[place]) for place in places]
+    return [scale * float(values[place]) for place in places]
