@@ -11,10 +11,13 @@ import pytest
 from ferro_learn_ros.core.messages import Imu, Joints, Pose, Trajectory
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.sim import (
+    AMCL,
     COURSES,
     DEMO_ROBOT,
     ROBOTS,
+    Caster,
     Course,
+    Firmware,
     Friction,
     Hold,
     Lift,
@@ -26,6 +29,8 @@ from ferro_learn_ros.sim import (
     Simulation,
     Wall,
     drive,
+    random_robot,
+    wander,
 )
 
 G = 9.81
@@ -198,6 +203,68 @@ def test_sensors_keep_their_own_rates_lateness_bias_and_quantum():
     counts = sent(run, Joints)[-1].position * 512 / math.tau
     assert counts == pytest.approx(counts.round())
     assert not sent(coast(DEMO_ROBOT, 0.0, 0.2, Sensors(pose_rate=0)), Pose)
+
+
+def test_an_imu_off_centre_feels_the_turn_late_and_out_of_scale():
+    flaws = {"imu_xyz": (0.2, -0.1, 0.0), "imu_delay": 0.04, "gyro_scale": 1.1}
+    sensors = Sensors(gyro_bias=0.0, accel_bias=0.0, gyro_noise=0.0, accel_noise=0.0, **flaws)
+    run = coast(ROBOTS["differential"], [-0.25, 0.25], 1.0, sensors)
+    last, time, rate = sent(run, Imu)[-1], run.true("time"), run.true("yaw_rate")
+    then, rising = np.interp(last.time - 0.04, time, rate), np.gradient(rate, time)[-5]
+    assert last.gyro[2] == pytest.approx(1.1 * then)
+    midway = then - 0.005 * rising  # an acceleration is the mean over a period
+    felt = (1j * rising - midway**2) * (0.2 - 0.1j)
+    assert last.accel[:2] == pytest.approx([felt.real, felt.imag], rel=0.03)
+
+
+def test_a_localiser_jumps_away_and_back():
+    sensors = Sensors(**{**AMCL, "position_noise": 0.0}, joint_rate=0, imu_rate=0)
+    poses = Simulation(ROBOTS["differential"], sensors=sensors, seed=1).advance(30.0)
+    errors = np.round([math.hypot(pose.x, pose.y) for pose in poses], 2)
+    assert set(errors) == {0.0, 0.2}
+    assert np.median(errors) == 0
+
+
+def test_unequal_wheels_drive_in_a_circle():
+    firmware = Firmware(gain=1.0, dead_band=0.0)
+    robot = replace(ROBOTS["differential"], firmware=firmware, radius_scales=(0.99, 1.01))
+    simulation = Simulation(robot)
+    simulation.command([0.5, 0.0, 0.0])
+    simulation.advance(3.0)
+    assert simulation.truth().yaw_rate == pytest.approx(0.5 * 0.02 / 0.38, rel=0.05)
+
+
+@pytest.mark.parametrize("caster", [Caster(), Caster(0.8, trail=0.02)])
+def test_a_caster_bears_weight_by_the_law_of_the_lever(caster):
+    robot = replace(ROBOTS["differential"], caster=caster, mass_xy=(-0.06, 0.0), tyre_width=0.03)
+    truth = coast(robot, 0.0, 0.3, events=(Payload(0.0, 4.0, (-0.1, 0.05)),)).truth[-1]
+    share = -truth.mass_xy[0] / (0.25 + caster.trail)
+    assert truth.load.sum() == pytest.approx((1 - share) * 16.0 * G, rel=0.02)
+    assert truth.mass_xy[1] == pytest.approx(4.0 * 0.05 / 16.0)
+
+
+def test_stiction_holds_a_torque_that_would_keep_it_rolling():
+    free, stuck = (coast(replace(DEMO_ROBOT, stiction=each), 0.3, 1.0) for each in (0.0, 0.6))
+    assert stuck.truth[-1].vx < 0.1 * free.truth[-1].vx
+
+
+def test_a_motor_takes_up_its_backlash_before_the_wheel_turns():
+    run = coast(replace(IDEAL, backlash=0.1), 0.5, 0.5)
+    rolled = run.truth[-1].x / run.truth[-1].wheel_radius
+    assert sent(run, Joints)[-1].position - rolled == pytest.approx(0.05, abs=0.015)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_random_robot_stands_on_its_wheels_and_has_a_route_within_its_limits(seed):
+    sample = random_robot(seed)
+    robot, truth = sample.robot, Simulation(sample.robot).truth()
+    assert sample == random_robot(seed) != random_robot(seed + 10)
+    assert truth.mass == pytest.approx(robot.mass, rel=1e-5)
+    assert 0.6 < truth.load.sum() / (robot.mass * G) < 1.01
+    path, safety = wander(robot, 20.0, seed), robot.settings().safety
+    speed = abs(np.gradient(path.x + 1j * path.y, path.time))
+    assert speed[0] == speed[-1] == 0 < speed.max() < safety.max_speed
+    assert abs(np.gradient(np.unwrap(path.yaw), path.time)).max() < safety.max_yaw_rate
 
 
 def test_a_command_acts_after_its_delay_within_the_motors_limit():

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.integrate import cumulative_trapezoid
 
 from ferro_learn_ros.core.messages import Array, Trajectory
 from ferro_learn_ros.sim.mjcf import GRAVITY
@@ -89,6 +90,29 @@ def shuttle(robot: Robot, peak: float = EASY, laps: int = 2) -> Trajectory:
     out = _ease(since, hard) - _ease(since - leg, hard)
     x = speed * (out - _ease(since - back, gentle) + _ease(since - back - leg, gentle)).sum(axis=1)
     return Trajectory(time, x, np.zeros_like(x), np.zeros_like(x))
+
+
+def wander(robot: Robot, duration: float = 80.0, seed: int = 0, pace: float = 1.0) -> Trajectory:
+    """Return a random route from rest to rest, with bends, stops, reversing and turns on the spot.
+
+    A mecanum robot also moves sideways, and a car keeps within its steering's lock.
+    """
+    rng, root = np.random.default_rng(seed), math.sqrt(robot.scale)
+    time = _times(duration - 2 * _REST)
+    gaps = rng.uniform(1.0, 2.0, max(round(duration / (2.2 * root)), 3))
+    knots = _REST + np.append(0, gaps.cumsum()) / gaps.sum() * (time[-1] - 2 * _REST)
+    levels = rng.uniform((-0.4, -0.5, -1.0), (1.0, 0.5, 1.0), (len(knots), 3))
+    levels[rng.random(levels.shape) < (0.15, 0.5, 0.2)] = levels[[0, -1]] = 0.0
+    phase = np.interp(time, knots, np.arange(len(knots)))
+    eased = np.floor(phase) + np.sin(math.pi / 2 * (phase % 1)) ** 2
+    ahead, aside, turn = (np.interp(eased, np.arange(len(knots)), each) for each in levels.T)
+    velocity = pace * root * (ahead + 1j * aside * (robot.drive == "mecanum"))
+    yaw_rate = pace * turn / root
+    if robot.drive == "ackermann":
+        yaw_rate = velocity.real * np.tan(0.7 * robot.max_steering_angle * turn) / robot.wheelbase
+    yaw = cumulative_trapezoid(yaw_rate, time, initial=0)
+    position = cumulative_trapezoid(velocity * np.exp(1j * yaw), time, initial=0)
+    return Trajectory(time, position.real, position.imag, np.angle(np.exp(1j * yaw)))
 
 
 def _times(driving: float) -> Array:

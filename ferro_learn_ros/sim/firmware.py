@@ -1,4 +1,4 @@
-"""The motor board of a base that takes velocity: late, out of scale, and deaf to small wishes."""
+"""The motor board of a base that takes velocity: late, out of scale, and with a dead band."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.sim.robots import Firmware, Robot
 
-_LOOP_GAIN = 80.0  # 1/s on a wheel in the air; just stable when run at 100 Hz
-_INTEGRAL_RATE = 6.0  # 1/s
-
 
 class WheelLoops:
-    """Turns commands into wheel speeds by the drawn dimensions, and holds those by PI loops."""
+    """Turns commands into wheel speeds by the nominal dimensions, and holds those by PI loops."""
 
     def __init__(self, robot: Robot, firmware: Firmware) -> None:
         self._robot, self._firmware = robot, firmware
         self._x, self._y = np.array(list(robot.wheels.values())).T
+        self._y /= robot.separation_scale
         self._setpoint, self._integral = np.zeros((2, len(self._x)))
         self._asked, self._allowed = np.zeros((2, 3))
-        self._limits = np.array([firmware.max_acceleration] * 2 + [firmware.max_yaw_acceleration])
+        rising, turning = firmware.max_acceleration, firmware.max_yaw_acceleration
+        self._rising = np.array([rising, rising, turning])
+        self._falling = np.array([firmware.max_deceleration or rising] * 2 + [turning])
         # Each wheel's tread speed for a unit of vx, of vy and of yaw rate.
         rollers = np.array(robot.rollers)
         self._treads = np.array([np.ones(len(rollers)), rollers, rollers * self._x - self._y])
@@ -43,14 +43,16 @@ class WheelLoops:
 
     def torques(self, speeds: Array, dt: float) -> Array:
         """Return what the motors give for the next `dt`."""
-        firmware, limit, most = self._firmware, self._robot.max_torque, dt * self._limits
+        firmware, limit = self._firmware, self._robot.max_torque
+        braking = (self._asked - self._allowed) * self._allowed < 0
+        most = dt * np.where(braking, self._falling, self._rising)
         self._allowed = np.clip(self._asked, self._allowed - most, self._allowed + most)
         treads = self._allowed @ self._treads
         treads -= np.clip(treads, -firmware.dead_band, firmware.dead_band)
         wanted = firmware.gain * treads * self._circles / self._robot.wheel_radius
         share = -math.expm1(-dt / firmware.smoothing)
         self._setpoint = self._setpoint + share * (wanted - self._setpoint)
-        pull = _LOOP_GAIN * self._robot.wheel_inertia * (self._setpoint - speeds)
-        self._integral = np.clip(self._integral + _INTEGRAL_RATE * dt * pull, -limit, limit)
+        pull = firmware.loop_gain * self._robot.wheel_inertia * (self._setpoint - speeds)
+        self._integral = (self._integral + firmware.integral_rate * dt * pull).clip(-limit, limit)
         torques: Array = np.clip(pull + self._integral, -limit, limit)
         return torques

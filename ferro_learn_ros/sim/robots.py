@@ -30,6 +30,22 @@ class Firmware:
     """m/s² at which it lets a command change, as `diff_drive_controller` does."""
     max_yaw_acceleration: float = math.inf
     """rad/s²."""
+    max_deceleration: float | None = None
+    """m/s² at which it lets a speed fall. By default `max_acceleration`."""
+    loop_gain: float = 80.0
+    """1/s, of a wheel loop with its wheel in the air. 80 is just stable at their 100 Hz."""
+    integral_rate: float = 6.0
+    """1/s: the loops' integral gain over their proportional one."""
+
+
+@dataclass(frozen=True)
+class Caster:
+    """One unsprung caster, half a `wheelbase` behind the axle. `Robot.mass_xy` loads it."""
+
+    friction: float = 0.1
+    """Of a skid, or of a swivelling wheel's tyre."""
+    trail: float = 0.0
+    """m by which a swivelling wheel follows its pivot. With 0 it is a skid."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +95,24 @@ class Robot:
     max_steering_angle: float = 0.4
     firmware: Firmware | None = None
     wear: tuple[Wear, ...] = ()
+    radius_scales: tuple[float, float] = (1.0, 1.0)
+    """The left and the right wheels' true radius, over the nominal `wheel_radius`."""
+    separation_scale: float = 1.0
+    """The true separation over the nominal one."""
+    mass_xy: tuple[float, float] = (0.0, 0.0)
+    """m from its middle to the chassis's centre of mass."""
+    caster: Caster | None = None
+    """Replaces a differential drive's two sprung casters."""
+    tyre_width: float = 0.0
+    """m. Tyres are cylinders this wide, or with 0 spheres."""
+    tyre_softness: float = 1.0
+    """Scales how far a tyre sinks under load, and how fast it creeps."""
+    stiction: float = 0.0
+    """N·m per wheel that it takes to break away, beyond `joint_friction`."""
+    backlash: float = 0.0
+    """rad of play between a wheel and its motor, which bears the encoder."""
+    motor_delay: float = 0.0
+    """s until a torque acts, on top of the transport's."""
 
     @property
     def scale(self) -> float:
@@ -90,8 +124,8 @@ class Robot:
 
     @property
     def wheels(self) -> dict[str, tuple[float, float]]:
-        """Each wheel's joint name and (x, y): left then right, front to rear."""
-        x, y = self.wheelbase / 2, self.wheel_separation / 2
+        """Each wheel's joint name and true (x, y): left then right, front to rear."""
+        x, y = self.wheelbase / 2, self.separation_scale * self.wheel_separation / 2
         if self.drive == "differential":
             return {"left_joint": (0.0, y), "right_joint": (0.0, -y)}
         axles = ["f", *(f"m{i}" for i in range(1, self.axles - 1)), "r"]
@@ -100,6 +134,16 @@ class Robot:
             for side, across in (("l", y), ("r", -y))
             for i, axle in enumerate(axles)
         }
+
+    @property
+    def radii(self) -> list[float]:
+        """Each wheel's true radius, unloaded."""
+        return [self.wheel_radius * self.radius_scales[y < 0] for _, y in self.wheels.values()]
+
+    @property
+    def delay(self) -> float:
+        """Seconds from a command's arrival until it acts."""
+        return self.firmware.delay if self.firmware else self.motor_delay
 
     @property
     def centre(self) -> float:
@@ -116,7 +160,9 @@ class Robot:
     def casters(self) -> list[tuple[float, float]]:
         """Each caster's (x, y)."""
         x = self.wheelbase / 2
-        return [(x, 0.0), (-x, 0.0)] if self.drive == "differential" else []
+        if self.drive != "differential":
+            return []
+        return [(-x, 0.0)] if self.caster else [(x, 0.0), (-x, 0.0)]
 
     def settings(self, overrides: Mapping[str, Any] | None = None) -> Settings:
         """Return its robot file. `overrides` maps dotted keys to values."""

@@ -47,7 +47,7 @@ class Simulation:
         """The true one about z, for scoring."""
         self._loops = WheelLoops(robot, robot.firmware) if robot.firmware else None
         self._width = len(robot.settings().command_order)
-        self._delay = _steps(delay + (robot.firmware.delay if robot.firmware else 0.0))
+        self._delay = _steps(delay + robot.delay)
         self._start = start
         self._commands: deque[tuple[int, Array]] = deque()
         self._in_transit: list[tuple[int, int, Reading]] = []

@@ -12,6 +12,8 @@ class Payload:
 
     time: float
     mass: float
+    xy: tuple[float, float] = (0.0, 0.0)
+    """m from the robot's middle."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,9 +38,36 @@ class Sensors:
     pose_latency: float = 0.03
     position_noise: float = 0.003
     yaw_noise: float = 0.003
+    imu_xyz: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """m from the robot's frame, at axle height, to the IMU."""
+    imu_tilt: tuple[float, float] = (0.0, 0.0)
+    """rad of roll and pitch by which it is mounted askew; small."""
+    imu_delay: float = 0.0
+    """s by which its stamps are later than its samples. It arrives that much later too."""
+    gyro_scale: float = 1.0
+    """Reading over truth."""
+    accel_scale: float = 1.0
+    """With 0 there is no accelerometer, and its fields are zero."""
+    vibration: float = 0.0
+    """m/s² of further noise at 1 m/s of tread. It shakes the gyro too."""
+    pose_xy: tuple[float, float] = (0.0, 0.0)
+    """m from the robot's frame to the point that the localiser tracks."""
+    pose_jump: float = 0.0
+    """m by which the localiser is wrong for about 2 s at a time, about every 15 s."""
 
 
 TYPICAL = Sensors()
+AMCL = {
+    "pose_rate": 5.0,
+    "pose_latency": 0.1,
+    "position_noise": 0.03,
+    "yaw_noise": 0.02,
+    "pose_jump": 0.2,
+}
+"""The fields of `Sensors` for a particle filter on a laser scan."""
+
+_GYRO_SHAKE = 0.02  # rad/s per m/s²
+_JUMP_GAP, _JUMP_LENGTH = 15.0, 2.0  # s, the means
 
 
 @dataclass
@@ -72,10 +100,14 @@ class Instruments:
         self._names = tuple(world.robot.wheels)
         self._count_angle = 2 * math.pi / sensors.encoder_counts
         self._last_counts = np.floor(world.wheel_angles / self._count_angle)
+        self._lever = np.cross(np.eye(3), sensors.imu_xyz).T
+        """Turns an angular velocity into the velocity that it gives the IMU."""
+        self._mounting = np.eye(3) + np.cross((*sensors.imu_tilt, 0.0), np.eye(3)).T
         self._last_velocity = world.velocity.copy()
+        self._jump = 0j
         channels = (
             _Channel(self._joints, sensors.joint_rate, sensors.joint_latency),
-            _Channel(self._imu, sensors.imu_rate, sensors.imu_latency),
+            _Channel(self._imu, sensors.imu_rate, sensors.imu_latency + max(sensors.imu_delay, 0)),
             _Channel(self._pose, sensors.pose_rate, sensors.pose_latency),
         )
         if any(channel.rate > 1 / TIMESTEP for channel in channels):
@@ -107,18 +139,29 @@ class Instruments:
         return Joints(stamp, self._names, counts * self._count_angle, velocity, reported)
 
     def _imu(self, stamp: float, period: float) -> Imu:
-        world, sensors = self._world, self._sensors
-        force = ((world.velocity - self._last_velocity) / period - world.gravity) @ world.rotation
-        self._last_velocity = world.velocity.copy()
+        world, sensors, rotation = self._world, self._sensors, self._world.rotation
+        velocity = world.velocity + rotation @ (self._lever @ world.angular_velocity)
+        force = ((velocity - self._last_velocity) / period - world.gravity) @ rotation
+        self._last_velocity = velocity
+        shake = sensors.vibration * world.robot.wheel_radius * abs(world.wheel_speeds).mean()
         gyro_noise, accel_noise = self._imu_rng.standard_normal((2, 3))
+        gyro = sensors.gyro_scale * world.angular_velocity @ self._mounting + self.gyro_bias
+        accel = force @ self._mounting + self.accel_bias
+        accel += math.hypot(sensors.accel_noise, shake) * accel_noise
         return Imu(
-            stamp,
-            gyro=world.angular_velocity + self.gyro_bias + sensors.gyro_noise * gyro_noise,
-            accel=force + self.accel_bias + sensors.accel_noise * accel_noise,
+            stamp + sensors.imu_delay,
+            gyro=gyro + math.hypot(sensors.gyro_noise, _GYRO_SHAKE * shake) * gyro_noise,
+            accel=sensors.accel_scale * accel,
         )
 
-    def _pose(self, stamp: float, _period: float) -> Pose:
-        sensors = self._sensors
+    def _pose(self, stamp: float, period: float) -> Pose:
+        sensors, rng = self._sensors, self._pose_rng
+        if sensors.pose_jump and rng.random() < period / (
+            _JUMP_LENGTH if self._jump else _JUMP_GAP
+        ):
+            direction = rng.uniform(0, math.tau)
+            self._jump = 0j if self._jump else cmath.rect(sensors.pose_jump, direction)
         noise = (sensors.position_noise, sensors.position_noise, sensors.yaw_noise)
-        x, y, yaw = self._pose_rng.normal(self._world.pose, noise).tolist()
-        return Pose(stamp, x, y, math.remainder(yaw, math.tau))
+        x, y, yaw = rng.normal(self._world.pose, noise).tolist()
+        shift = self._jump + complex(*sensors.pose_xy) * cmath.rect(1, self._world.pose[2])
+        return Pose(stamp, x + shift.real, y + shift.imag, math.remainder(yaw, math.tau))

@@ -18,6 +18,7 @@ _SETTLE_STEPS = 250  # the robot sinks into its tyres before time starts
 _LIFT_TIME = 0.4  # s to pick the robot up, or to put it down
 _PATCH_EDGE = 0.1  # m over which a patch's bumps take over, so that it has no step
 _NO_PAYLOAD = 1e-6  # kg; MuJoCo wants every body to have some mass
+_BREAKAWAY_SPEED = 0.02  # m/s of tread over which stiction fades
 _WEAR_PERIOD = 1.0  # s between steps of wear
 _BUMP_WAVELENGTHS = np.geomspace(0.12, 1.0, 16)  # m, from paving stones to an uneven slab
 
@@ -35,10 +36,13 @@ class Truth:
     yaw_rate: float
     mass: float
     yaw_inertia: float
+    """About the centre of mass."""
+    mass_xy: tuple[float, float]
+    """Where that lies in the robot's frame."""
     friction: Array
     """Of the floor under each wheel."""
     wheel_radius: Array
-    """The rolling radius. A loaded tyre's is about a millimetre less than drawn."""
+    """The rolling radius. A loaded tyre's is about a millimetre less than unloaded."""
     wheel_speed: Array
     """rad/s."""
     slip: Array
@@ -65,10 +69,18 @@ class World:
         """In the floor's frame."""
         self.angular_velocity: Array = data.qvel[3:6]
         """In the robot's frame."""
-        each = (model.nv - 6) // len(robot.wheels)  # joints; the last is the wheel's own
-        self.wheel_angles: Array = data.qpos[6 + each :: each]
-        self.wheel_speeds: Array = data.qvel[5 + each :: each]
-        self._motors: Array = data.qfrc_applied[5 + each :: each]
+        # Each wheel has a roller's or a steering joint, if any; its motor's; and its play, if any.
+        first, second = (int(model.joint(name).dofadr[0]) for name in list(robot.wheels)[:2])
+        stride = second - first
+        end = 6 + stride * len(robot.wheels)
+        angles = data.qpos[1:]  # aligned with the velocities, past the body's quaternion
+        self.wheel_angles: Array = angles[first:end:stride]
+        self.wheel_speeds: Array = data.qvel[first:end:stride]
+        self._play_speeds: Array = data.qvel[first + 1 : end : stride]
+        self._motors: Array = data.qfrc_applied[first:end:stride]
+        self._swivel_angles: Array = angles[6:end:stride]
+        self._swivel_speeds: Array = data.qvel[6:end:stride]
+        self._steering: Array = model.qpos_spring[1:][6:end:stride]
         self._rolls = any(robot.rollers)
         self.gravity: Array = model.opt.gravity
         self.torques: Array = np.zeros(len(robot.wheels))
@@ -85,8 +97,8 @@ class World:
         self._coming = deque(sorted(scene.events, key=lambda event: event.time))
         self._acting: list[Push | Hold | Lift] = []
         self._ground = scene.friction
-        self._bearings: Array = model.dof_frictionloss[5 + each :: each]
-        self._radii = np.full(len(robot.wheels), robot.wheel_radius)
+        self._dry_friction: Array = model.dof_frictionloss[first:end:stride]
+        self._bearings, self._radii = np.zeros((2, len(robot.wheels)))
         self._strengths = np.ones(len(robot.wheels))
         self._worn_at = -math.inf
         self._friction = np.zeros(len(robot.wheels))
@@ -99,7 +111,7 @@ class World:
         self._bump_waves = wavenumbers * np.array([np.cos(directions), np.sin(directions)])
         self._bumpy = bool(scene.roughness or any(each.roughness for each in scene.patches))
 
-        self._carry(_NO_PAYLOAD)
+        self._carry(Payload(0.0, 0.0))
         mujoco.mj_forward(model, data)
         self._wear()
         self._lay_floor()
@@ -134,21 +146,24 @@ class World:
             fade = np.maximum(0.0, 1 - np.abs(self.wheel_speeds) / self.robot.no_load_speed)
             delivered = np.where(delivered * self.wheel_speeds > 0, fade * delivered, delivered)
         self._motors[:] = delivered
+        if self.robot.stiction:
+            sticking = np.exp(-((self.wheel_speeds * self._radii / _BREAKAWAY_SPEED) ** 2))
+            self._dry_friction[:] = self._bearings + self.robot.stiction * sticking
         if self._rolls:  # One roller stands for all, so it must stay at the bottom of its wheel.
-            self._data.qpos[7::2] = -self._data.qvel[6::2] * count * TIMESTEP / 2
+            self._swivel_angles[:] = -self._swivel_speeds * count * TIMESTEP / 2
         mujoco.mj_step(self._model, self._data, count)
         self.steps += count
 
     def steer(self, angles: Array) -> None:
         """Tell a car's wheels where to point."""
         if self.robot.drive == "ackermann":
-            self._model.qpos_spring[7::2] = angles
+            self._steering[:] = angles
 
     def truth(self) -> Truth:
         """Return the true state."""
         data, count = self._data, len(self._wheels)
         load, traction, force = np.zeros(count), np.zeros(count), np.zeros(6)
-        radius, contact = self._radii.copy(), self._touched
+        sinking, contact = np.zeros(count), self._touched
         contacts = data.contact
         sunk = contacts.dist.tolist()
         for index, (geom, _) in enumerate(contacts.geom.tolist()):
@@ -157,8 +172,12 @@ class World:
                 contact = True
             elif foot < count:
                 mujoco.mj_contactForce(self._model, data, index, force)
-                load[foot], traction[foot] = force[0], math.hypot(force[1], force[2])
-                radius[foot] += sunk[index] / 2  # MuJoCo's contact point is midway in the overlap
+                load[foot] += force[0]
+                traction[foot] += math.hypot(force[1], force[2])
+                sinking[foot] += force[0] * sunk[index]
+        # MuJoCo's contact points, of which a cylinder has two, are midway in the overlap.
+        radius = self._radii + sinking / np.maximum(load, 1e-12) / 2
+        speeds = self.wheel_speeds + (self._play_speeds if self.robot.backlash else 0.0)
         vx, vy, _ = (self.velocity @ self.rotation).tolist()
         roll_rate, pitch_rate, yaw_rate = self.angular_velocity.tolist()
         x, y = self._wheels.T
@@ -170,10 +189,11 @@ class World:
             yaw_rate=yaw_rate,
             mass=self.robot.mass + self._payload,
             yaw_inertia=self._yaw_inertia,
+            mass_xy=self._mass_xy,
             friction=self._friction.copy(),
             wheel_radius=radius,
-            wheel_speed=self.wheel_speeds.copy(),
-            slip=radius * (self.wheel_speeds + pitch_rate) - (vx - yaw_rate * y),
+            wheel_speed=speeds,
+            slip=radius * (speeds + pitch_rate) - (vx - yaw_rate * y),
             side_slip=vy + radius * roll_rate + yaw_rate * x,
             load=load,
             traction=traction,
@@ -181,11 +201,11 @@ class World:
         )
 
     def _play_events(self) -> None:
-        now, payload, ground = self.time, self._payload, self._ground
+        now, ground = self.time, self._ground
         while self._coming and self._coming[0].time <= now:
             event = self._coming.popleft()
             if isinstance(event, Payload):
-                payload = max(event.mass, _NO_PAYLOAD)
+                self._carry(event)
             elif isinstance(event, Friction):
                 self._ground = event.value
             else:
@@ -201,15 +221,13 @@ class World:
         if self.robot.drag:
             force -= self.robot.drag * np.linalg.norm(self.velocity) * self.velocity
         self._data.xfrc_applied[self._chassis, :3] = force
-        if payload != self._payload:
-            self._carry(payload)
         self._grasp(hand)
         if self._bumpy or self._scene.patches or ground != self._ground:
             self._lay_floor()
 
     def _wear(self) -> None:
         robot, self._worn_at = self.robot, self.time
-        self._radii[:], self._strengths[:] = robot.wheel_radius, 1.0
+        self._radii[:], self._strengths[:] = robot.radii, 1.0
         self._bearings[:] = robot.joint_friction
         for each in robot.wear:
             share = float(np.interp(self.time - each.time, (0.0, each.duration), (0.0, 1.0)))
@@ -217,13 +235,17 @@ class World:
             self._strengths[each.wheel] *= 1 - share * each.torque
             self._bearings[each.wheel] += share * each.friction
         self._model.geom_size[self._feet[: len(self._radii)], 0] = self._radii
+        self._dry_friction[:] = self._bearings
 
-    def _carry(self, mass: float) -> None:
+    def _carry(self, payload: Payload) -> None:
         model, scratch = self._model, mujoco.MjData(self._model)
-        model.body("payload").mass = self._payload = mass
-        model.body("payload").inertia = mass * self._inertia_per_kg
+        body = model.body("payload")
+        body.mass = self._payload = max(payload.mass, _NO_PAYLOAD)
+        body.inertia = self._payload * self._inertia_per_kg
+        body.pos[:2] = self.robot.centre + payload.xy[0], payload.xy[1]
         mujoco.mj_setConst(model, scratch)
         self._yaw_inertia = float(scratch.crb[self._chassis, 2])
+        self._mass_xy: tuple[float, float] = tuple(scratch.subtree_com[self._chassis, :2].tolist())
 
     def _grasp(self, event: Hold | Lift | None) -> None:
         data = self._data
