@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from bench.real_logs import warthog
-from ferro_learn_ros.control.brake import Ramp
-from ferro_learn_ros.control.mpc import TIMES, Mpc
+from ferro_learn_ros.control.mpc import Mpc
+from ferro_learn_ros.control.reference.targets import TIMES
+from ferro_learn_ros.control.safety.brake import Ramp
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Command, Joints, Trajectory, Twist
 from ferro_learn_ros.core.robot_file import settings_from

@@ -6,7 +6,7 @@ import casadi as ca
 import numpy as np
 import pytest
 
-from ferro_learn_ros.control import routes
+from ferro_learn_ros.control.reference import routes
 from ferro_learn_ros.core.messages import Goal, Trajectory, Twist
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.templates.drives import drive_of

@@ -8,9 +8,9 @@ from loop_rig import Rig
 from test_store import ROBOT
 
 from ferro_learn_ros.control.feedforward import Feedforward
-from ferro_learn_ros.control.mpc import TIMES, Mpc
+from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.control.pid import Pid
-from ferro_learn_ros.control.references import Target
+from ferro_learn_ros.control.reference.targets import TIMES, Target
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.runtime import Twist
 from ferro_learn_ros.sim import Lift, Scene

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ferro_learn_ros.control import routes
-from ferro_learn_ros.control.references import Steady, Timed
+from ferro_learn_ros.control.reference import routes
+from ferro_learn_ros.control.reference.targets import Steady, Timed
 from ferro_learn_ros.runtime import Twist
 from ferro_learn_ros.sim import ROBOTS
 from ferro_learn_ros.templates.drives import drive_of

@@ -11,7 +11,7 @@ from test_store import ROBOT, bundle_of
 from ferro_learn_ros.calibrate.residual_targets import meter_of
 from ferro_learn_ros.calibrate.samples import POINTS, Sample, Segment
 from ferro_learn_ros.control.pid import WIDEST_TUNING, Gains, Pid
-from ferro_learn_ros.control.references import Target
+from ferro_learn_ros.control.reference.targets import Target
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.robot_file import changed, settings_from

@@ -11,7 +11,7 @@ from loop_rig import Rig
 
 from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
 from ferro_learn_ros.control.mpc import Mpc
-from ferro_learn_ros.control.stopping import Stopping
+from ferro_learn_ros.control.safety.stopping import Stopping
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.runtime import Command, Goal, Imu, Joints, Loop, Pose, Trajectory, Twist

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from ferro_learn_ros.control.command_extrapolation import CommandExtrapolator
-from ferro_learn_ros.control.references import Steady
+from ferro_learn_ros.control.reference.command_extrapolation import CommandExtrapolator
+from ferro_learn_ros.control.reference.targets import Steady
 from ferro_learn_ros.core.messages import Twist
 from ferro_learn_ros.core.settings import RobotSettings, SafetySettings
 from ferro_learn_ros.templates.drives import drive_of

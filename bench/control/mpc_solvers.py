@@ -20,7 +20,8 @@ from bench.baselines.solvers.ilqr import Ilqr, compiled
 from bench.baselines.solvers.ipopt import Ipopt
 from bench.trials import FIRST_SCORING_SEED, print_table
 from ferro_learn_ros.control.ilqr import Problem
-from ferro_learn_ros.control.mpc import STEPS, Mpc
+from ferro_learn_ros.control.mpc import Mpc
+from ferro_learn_ros.control.reference.targets import STEPS
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.runtime import Loop

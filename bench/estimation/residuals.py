@@ -18,8 +18,8 @@ import numpy as np
 from bench.trials import Trial, options, print_table
 from ferro_learn_ros.calibrate.prediction_error import seconds
 from ferro_learn_ros.calibrate.samples import Segmenter
-from ferro_learn_ros.control.mpc import TIMES
 from ferro_learn_ros.control.pid import Pid
+from ferro_learn_ros.control.reference.targets import TIMES
 from ferro_learn_ros.core.messages import Reading
 from ferro_learn_ros.learn.robot.dataset import Lesson, Material, bounded
 from ferro_learn_ros.learn.robot.physics_fit import Physics

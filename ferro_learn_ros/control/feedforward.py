@@ -11,8 +11,7 @@ from __future__ import annotations
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.control.mpc import TIMES
-from ferro_learn_ros.control.references import Target
+from ferro_learn_ros.control.reference.targets import TIMES, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import Base

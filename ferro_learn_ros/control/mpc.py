@@ -14,7 +14,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.control.ilqr import Problem, build_iteration
-from ferro_learn_ros.control.references import LARGEST_ERROR, Target
+from ferro_learn_ros.control.reference.targets import LARGEST_ERROR, STEPS, TIMES, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
@@ -22,9 +22,6 @@ from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle
 
-STEPS = np.linspace(0.03, 0.09, 16)
-"""The horizon's intervals, s."""
-TIMES = np.append(0.0, np.cumsum(STEPS))
 _LEADING = STEPS[:-1, None]
 
 _HEADING_LEVER = 0.15

@@ -8,7 +8,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.control.feedforward import Feedforward
-from ferro_learn_ros.control.references import LARGEST_ERROR, Target
+from ferro_learn_ros.control.reference.targets import LARGEST_ERROR, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel

@@ -8,9 +8,9 @@ from typing import cast
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.control.brake import WIDEST_DEAD_BAND
 from ferro_learn_ros.control.mpc import Mpc
-from ferro_learn_ros.control.references import Target
+from ferro_learn_ros.control.reference.targets import Target
+from ferro_learn_ros.control.safety.brake import WIDEST_DEAD_BAND
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY, wrap
 from ferro_learn_ros.core.settings import Settings

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ferro_learn_ros.control.references import Target
+from ferro_learn_ros.control.reference.targets import Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import clamp
 from ferro_learn_ros.core.settings import Settings

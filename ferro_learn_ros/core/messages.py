@@ -49,6 +49,9 @@ class Command:
 
     time: float
     values: Numbers
+    relayed: bool = False
+    """Whether it is our own, as a program between us and the base passed it on. Any other command
+    takes the base away from the loop."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,29 @@ class RunSkill:
 
 
 @dataclass(frozen=True)
+class SpeedLimit:
+    """A limit on every reference, until the next one. `SpeedLimit(time)` lifts it."""
+
+    time: float
+    speed: float | None = None
+    """m/s."""
+    share: float = 1.0
+    """Of the speed that is asked for."""
+
+
+@dataclass(frozen=True)
+class Costmap:
+    """The occupied cells around the robot, in the frame of the pose. It replaces the last one."""
+
+    time: float
+    x: Numbers
+    y: Numbers
+    """Of each occupied cell's centre."""
+    resolution: float
+    """m, the side of a cell."""
+
+
+@dataclass(frozen=True)
 class Estimate:
     """One physical parameter, as the data show it."""
 
@@ -160,4 +186,4 @@ class Offer:
 
 Reading: TypeAlias = Joints | Imu | Pose | Command
 Reference: TypeAlias = Trajectory | Twist | Goal | RunSkill
-Message: TypeAlias = Reading | Reference | Calibration | Offer
+Message: TypeAlias = Reading | Reference | SpeedLimit | Costmap | Calibration | Offer

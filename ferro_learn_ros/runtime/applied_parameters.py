@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ferro_learn_ros.calibrate.calibrator import IDENTIFIED_SHARE
+from ferro_learn_ros.control.disturbance_observer import DisturbanceObserver
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
 from ferro_learn_ros.core.physics import clamp
-from ferro_learn_ros.estimate.disturbance_observer import DisturbanceObserver
 from ferro_learn_ros.estimate.traction import GripTracker
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import Base

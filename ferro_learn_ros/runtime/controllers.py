@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.control import routes
-from ferro_learn_ros.control.goals import REHEARSAL_STEP, Destination, Rehearsal
-from ferro_learn_ros.control.mpc import TIMES, Mpc, TorqueMpc
+from ferro_learn_ros.control.mpc import Mpc, TorqueMpc
 from ferro_learn_ros.control.pid import Pid
 from ferro_learn_ros.control.policy import GoalPolicy, Pace, Pilot
-from ferro_learn_ros.control.references import Reference, Target
+from ferro_learn_ros.control.reference import routes
+from ferro_learn_ros.control.reference.goals import REHEARSAL_STEP, Destination, Rehearsal
+from ferro_learn_ros.control.reference.targets import TIMES, Reference, Target
 from ferro_learn_ros.control.velocity_mpc import VelocityMpc
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array

@@ -109,6 +109,8 @@ class Decision:
     """Whether the robot rests at the end of its path, goal or skill."""
     located: bool = False
     """Whether `state` is in the localiser's frame. Until a pose comes, it is dead reckoning."""
+    safe_speed: float = 0.0
+    """m/s that the present grip and payload allow, for a controller that knows of neither."""
 
     @property
     def unfamiliar(self) -> bool:

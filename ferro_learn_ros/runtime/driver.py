@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferro_learn_ros.control.references import Reference
-from ferro_learn_ros.control.safety_filter import SafetyFilter
-from ferro_learn_ros.control.stopping import Stopping
-from ferro_learn_ros.control.velocity_safety import VelocityFilter
+from ferro_learn_ros.control.reference.targets import Reference
+from ferro_learn_ros.control.safety.stopping import Stopping
+from ferro_learn_ros.control.safety.torque_filter import SafetyFilter
+from ferro_learn_ros.control.safety.velocity_filter import VelocityFilter
 from ferro_learn_ros.control.wheel_servo import Torques
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings

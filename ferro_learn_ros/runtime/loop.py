@@ -8,10 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from ferro_learn_ros.control.references import Steady
-from ferro_learn_ros.control.stopping import BACKWARDS
+from ferro_learn_ros.control.reference.targets import Steady
+from ferro_learn_ros.control.safety.stopping import BACKWARDS
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.messages import Array, Calibration, Message, Offer, Reading, Trajectory
+from ferro_learn_ros.core.messages import (
+    Array,
+    Calibration,
+    Costmap,
+    Message,
+    Offer,
+    Reading,
+    SpeedLimit,
+    Trajectory,
+)
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.reasons import DISARMED
 from ferro_learn_ros.core.robot_file import load_settings
@@ -144,6 +153,9 @@ class Loop:
         """Take a message. One that makes no sense is dropped and counted."""
         if isinstance(message, Reading):
             self._intake.add(message)
+            return
+        if isinstance(message, SpeedLimit | Costmap):
+            self._intake.drop(message)
             return
         try:
             if isinstance(message, Calibration):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ferro_learn_ros.control import routes
-from ferro_learn_ros.control.command_extrapolation import CommandExtrapolator
-from ferro_learn_ros.control.goals import Destination
-from ferro_learn_ros.control.references import Reference, Steady, Timed
+from ferro_learn_ros.control.reference import routes
+from ferro_learn_ros.control.reference.command_extrapolation import CommandExtrapolator
+from ferro_learn_ros.control.reference.goals import Destination
+from ferro_learn_ros.control.reference.targets import Reference, Steady, Timed
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Goal, RunSkill, Trajectory, Twist

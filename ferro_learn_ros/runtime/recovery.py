@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ferro_learn_ros.control.references import Reference, Timed, Waiting
+from ferro_learn_ros.control.reference.targets import Reference, Timed, Waiting
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.messages import Array, Goal, Twist
 from ferro_learn_ros.core.names import Regime

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ferro_learn_ros.control.references import Reference
-from ferro_learn_ros.control.routes import check_way
+from ferro_learn_ros.control.reference.routes import check_way
+from ferro_learn_ros.control.reference.targets import Reference
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Numbers, RunSkill
 from ferro_learn_ros.runtime.decision import SkillState, SkillStatus

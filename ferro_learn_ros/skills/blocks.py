@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.control.references import Reference, Timed
-from ferro_learn_ros.control.routes import cruising
+from ferro_learn_ros.control.reference.routes import cruising
+from ferro_learn_ros.control.reference.targets import Reference, Timed
 from ferro_learn_ros.control.wheel_servo import WheelServo
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.control.references import Reference, Target, Timed, Waiting
+from ferro_learn_ros.control.reference.targets import Reference, Target, Timed, Waiting
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import Settings

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferro_learn_ros.control import routes
-from ferro_learn_ros.control.references import Timed
+from ferro_learn_ros.control.reference import routes
+from ferro_learn_ros.control.reference.targets import Timed
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from ferro_learn_ros.control import routes
-from ferro_learn_ros.control.references import Reference
+from ferro_learn_ros.control.reference import routes
+from ferro_learn_ros.control.reference.targets import Reference
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
 from ferro_learn_ros.core.physics import wrap

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Protocol
 
-from ferro_learn_ros.control.references import Reference
+from ferro_learn_ros.control.reference.targets import Reference
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
 from ferro_learn_ros.core.names import Regime

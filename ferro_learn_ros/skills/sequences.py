@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, ValidationError
 
-from ferro_learn_ros.control.references import Reference, Steady
-from ferro_learn_ros.control.routes import check_way
+from ferro_learn_ros.control.reference.routes import check_way
+from ferro_learn_ros.control.reference.targets import Reference, Steady
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import RunSkill, Twist
 from ferro_learn_ros.core.physics import wrap

@@ -11,7 +11,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ferro_learn_ros.control.references import Timed
+from ferro_learn_ros.control.reference.targets import Timed
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
 from ferro_learn_ros.core.physics import wrap

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferro_learn_ros.control.geofence import Geofence
-from ferro_learn_ros.control.references import Reference, Steady, Target
-from ferro_learn_ros.control.safety_filter import MARGIN
+from ferro_learn_ros.control.reference.targets import Reference, Steady, Target
+from ferro_learn_ros.control.safety.geofence import Geofence
+from ferro_learn_ros.control.safety.torque_filter import MARGIN
 from ferro_learn_ros.control.wheel_servo import WheelServo
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill, Twist

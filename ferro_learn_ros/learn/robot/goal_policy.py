@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.control.goals import ALIGNED, REACHED
 from ferro_learn_ros.control.policy import CONDITIONS, GoalPolicy, Pace, Pilot
+from ferro_learn_ros.control.reference.goals import ALIGNED, REACHED
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array

@@ -15,7 +15,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.control.policy import MEMORY, SENSES, Pace, actions, senses
-from ferro_learn_ros.control.routes import NEAR
+from ferro_learn_ros.control.reference.routes import NEAR
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.robot.domain_randomization import draw_models, draw_starts, sensor_noise

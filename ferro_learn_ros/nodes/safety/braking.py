@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 from rclpy.node import Node
 
-from ferro_learn_ros.control.stopping import Stopping
+from ferro_learn_ros.control.safety.stopping import Stopping
 from ferro_learn_ros.core.messages import Array, Joints, Numbers
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.wheel_reader import WheelReader

@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ferro_learn_ros.control.mpc import TIMES
-from ferro_learn_ros.control.references import Reference, Target, Timed, Waiting
+from ferro_learn_ros.control.reference.targets import TIMES, Reference, Target, Timed, Waiting
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, Vehicle

@@ -15,6 +15,9 @@ from ferro_learn_ros.core.settings import SafetySettings
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.drives import Drive
 
+STEPS = np.linspace(0.03, 0.09, 16)
+"""The horizon's intervals, s."""
+TIMES = np.append(0.0, np.cumsum(STEPS))
 LARGEST_ERROR = 0.25
 """m. A target further off is brought nearer, so that the robot catches up calmly."""
 

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from ferro_learn_ros.control.geofence import Geofence
-from ferro_learn_ros.control.references import Timed, Waiting
-from ferro_learn_ros.control.reversing_maneuvers import drivable
+from ferro_learn_ros.control.reference.reversing_maneuvers import drivable
+from ferro_learn_ros.control.reference.targets import Timed, Waiting
+from ferro_learn_ros.control.safety.geofence import Geofence
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ferro_learn_ros.control.brake import REST_SPEED, stop_for, sure_deceleration, unlocked
+from ferro_learn_ros.control.safety.brake import REST_SPEED, stop_for, sure_deceleration, unlocked
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.core.settings import Settings

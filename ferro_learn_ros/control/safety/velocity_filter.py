@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from ferro_learn_ros.control.brake import REST_SPEED, Ramp, sure_deceleration
-from ferro_learn_ros.control.geofence import Geofence
-from ferro_learn_ros.control.safety_filter import MARGIN
+from ferro_learn_ros.control.safety.brake import REST_SPEED, Ramp, sure_deceleration
+from ferro_learn_ros.control.safety.geofence import Geofence
+from ferro_learn_ros.control.safety.torque_filter import MARGIN
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.core.settings import Settings

@@ -10,8 +10,8 @@ import math
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.control.brake import Brake, sure_deceleration, unlocked
-from ferro_learn_ros.control.geofence import Geofence
+from ferro_learn_ros.control.safety.brake import Brake, sure_deceleration, unlocked
+from ferro_learn_ros.control.safety.geofence import Geofence
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.core.settings import SafetySettings, Settings

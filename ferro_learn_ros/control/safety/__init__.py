@@ -1,0 +1,1 @@
+"""The brake, the safety filters and the geofence. Nothing here is learned."""
