@@ -41,6 +41,8 @@ class Pose:
     x: float
     y: float
     yaw: float
+    std: Numbers | None = None
+    """The standard deviations of x, y and yaw, if the localiser states them."""
 
 
 @dataclass(frozen=True)

@@ -206,16 +206,36 @@ class TopicSettings(_Section):
         "", "The base's own `nav_msgs/Odometry`, which stands in for joint states that it lacks."
     )
     imu: str = _setting("imu", "`sensor_msgs/Imu`.")
-    pose: str = _setting("", "`nav_msgs/Odometry` from a localiser; never the base's own odometry.")
-    cmd_vel_stamped: bool = _setting(
-        True, "Whether `ferro_learn/cmd_vel` is a `TwistStamped` or a `Twist`."
+    pose: str = _setting(
+        "",
+        "A localiser's `Odometry`, `PoseStamped` or `PoseWithCovarianceStamped`, or `tf` for the "
+        "transform from `map`. Never the base's own odometry.",
     )
+    goal: str = _setting("ferro_learn/goal_pose", "`geometry_msgs/PoseStamped` to drive to.")
+    pause: tuple[str, ...] = _setting(
+        (),
+        "`std_msgs/Bool` topics, as twist_mux's locks. Any true holds the robot, still armed.",
+        max_length=16,
+    )
+    costmap: str = _setting("", "`nav_msgs/OccupancyGrid`, for whose occupied cells it stops.")
+    cmd_vel_stamped: bool = _setting(
+        True, "Whether `ferro_learn/cmd_vel` is a `TwistStamped`, until a publisher shows its type."
+    )
+
+    @property
+    def pose_from_tf(self) -> bool:
+        """Whether the pose is a transform."""
+        return self.pose.lstrip("/") == "tf"
 
 
 class FrameSettings(_Section):
     """Frame names in published messages (REP 105)."""
 
-    world: str = _setting("odom", "The frame of the pose, the references and the plan.")
+    world: str = _setting(
+        "odom",
+        "The frame of the state and the references, unless the pose names another. With "
+        "`topics.pose: tf` it is the pose's frame, and `map` stands in for `frames.odom`.",
+    )
     odom: str = _setting("odom", "The frame of `ferro_learn/odom`, which never jumps.")
     base: str = _setting("base_link", "The robot's frame. `robot.base_xy` says where it lies.")
     publish_tf: bool = _setting(

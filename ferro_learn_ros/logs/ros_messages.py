@@ -15,6 +15,11 @@ COMMAND_TYPES = {
     "ackermann": "ackermann_msgs/msg/AckermannDriveStamped",
 }
 """By `command.interface`."""
+POSE_TYPES = (
+    "nav_msgs/msg/Odometry",
+    "geometry_msgs/msg/PoseWithCovarianceStamped",
+    "geometry_msgs/msg/PoseStamped",
+)
 
 
 def seconds(stamp: Any) -> float:
@@ -49,8 +54,12 @@ def imu(message: Any, arrival: float) -> Imu:
 def pose(message: Any, arrival: float) -> Pose:
     """Convert a `nav_msgs/Odometry`, a `PoseWithCovarianceStamped` or a `PoseStamped`."""
     inner = getattr(message.pose, "pose", message.pose)
-    time = _time(message, arrival)
-    return Pose(time, inner.position.x, inner.position.y, yaw_of(inner.orientation))
+    covariance = getattr(message.pose, "covariance", None)
+    variances = [0.0] if covariance is None else [covariance[at] for at in (0, 7, 35)]
+    stated = all(0 < variance < math.inf for variance in variances)  # Zero means unknown.
+    std = [math.sqrt(variance) for variance in variances] if stated else None
+    place = inner.position.x, inner.position.y, yaw_of(inner.orientation)
+    return Pose(_time(message, arrival), *place, std)
 
 
 def command(message: Any, arrival: float) -> Command:
