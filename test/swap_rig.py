@@ -32,7 +32,7 @@ def drag(torque, left=1.0):
     """A residual of `torque` N·m against forward driving on each side."""
     first = np.array([[20.0], [0], [0], [0]]), np.zeros((1, 1))
     last = np.array([[-torque * left, -torque]]), np.zeros((1, 2))
-    return {"residual": residual_part(Network((first, last)))}
+    return {"residual": residual_part(Network.of((first, last)))}
 
 
 def promote(settings, model):

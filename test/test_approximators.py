@@ -8,16 +8,16 @@ import pytest
 from onnx import helper, numpy_helper
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.learn.regression import regress
-from ferro_learn_ros.learn.splines import smooth
-from ferro_learn_ros.model.approximators import Blend, Polynomial, Scales, TanhNetwork, monomials
+from ferro_learn_ros.learn.system.splines import smooth
+from ferro_learn_ros.learn.training.regression import regress
+from ferro_learn_ros.model.approximators import Blend, Polynomial, Scales, monomials
 from ferro_learn_ros.model.mechanics import mass_matrix, output_count
-from ferro_learn_ros.model.network import forward
+from ferro_learn_ros.model.network import Network, forward
 from ferro_learn_ros.model.onnx_reader import read_graph
 
 SCALES = Scales(np.array([0.3, -1.0, 0.0]), np.array([2.0, 0.5, 1.0]), np.array([3.0, 0.1]))
 STARTS = [
-    TanhNetwork.start(SCALES, (5, 4), 0),
+    Network.start(SCALES, (5, 4), 0),
     Polynomial.start(SCALES, monomials(3, 3)),
     Blend.start(SCALES, 1, np.array([-1.0, -0.2, 0.1, 1.0])),
 ]
@@ -85,7 +85,7 @@ def test_regression_sees_through_noise_and_outliers():
     found = regress(Polynomial.start(scales, monomials(2, 4)), rows, noisy).pruned()
     assert found.terms == ((), (0, 1), (1, 1, 1))
     np.testing.assert_allclose(found.coefficients, [[0, 2], [1, 0], [0, -0.3]], atol=0.01)
-    network = regress(TanhNetwork.start(scales, (10,), 0), rows, noisy)
+    network = regress(Network.start(scales, (10,), 0), rows, noisy)
     assert np.median(np.abs(network(rows) - clean)) < 0.02
 
 

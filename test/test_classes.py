@@ -54,7 +54,7 @@ def always(reading):
 
     def network_of(name):
         inputs = len(class_models.network_of(name).layers[0][0])
-        return Network(((np.zeros((inputs, 1)), np.full((1, 1), reading)),))
+        return Network.of(((np.zeros((inputs, 1)), np.full((1, 1), reading)),))
 
     return network_of
 

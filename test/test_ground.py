@@ -14,8 +14,9 @@ from ferro_learn_ros.core.messages import Calibration, Estimate, Imu, Joints
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.estimate.terrain.classifier import TerrainMemory, Terrains
 from ferro_learn_ros.estimate.terrain.vibration_spectrum import SPEED
-from ferro_learn_ros.learn.robot import autoencoder
-from ferro_learn_ros.learn.robot.dataset import Lesson, Material
+from ferro_learn_ros.learn.learner import find_learner
+from ferro_learn_ros.learn.robot.physics_fit import Physics
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.runtime import Loop
@@ -24,7 +25,7 @@ from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.robot import residual_part
 from ferro_learn_ros.workflows.robot.fit import fit
-from ferro_learn_ros.workflows.robot.replay_samples import feel
+from ferro_learn_ros.workflows.robot.replay_samples import textures_of
 
 SHAKES = {"ice": 0.0, "gravel": 0.25}
 
@@ -112,10 +113,11 @@ def test_what_is_found_at_a_terrains_edge_is_not_remembered_for_it():
 def test_unfamiliar_ground_fades_the_residual_out_until_it_ends(robot, model, tmp_path):
     settings = load_settings(robot)
     log = open_log(record(tmp_path / "bag", robot, over(lambda _: 0.0, 2, 30)), settings)
-    material = Material(settings, None, None, {}, [feel(log, settings)], 0, None)
+    logs = ReplayedLogs(settings, None, Physics({}, {}, True), {}, [textures_of(log, settings)])
+    learned = find_learner("autoencoder", "robot").fit_robot(logs)
     network = random_network()
     slight = residual_part(network.with_last_layer(network.last_layer * 1e-6))
-    bundle = replace(model, parts={**autoencoder.train(material).parts, "residual": slight})
+    bundle = replace(model, parts={**learned.parts, "residual": slight})
     seen = drive(robot, bundle, tmp_path, over(lambda t: 0.25 * (41 < t < 43), 40, 46))
     assert [seen[t][0].unfamiliar for t in (40, 42, 45)] == [False, True, False]
     assert [seen[t][1].last_layer.any() for t in (40, 42)] == [True, False]
@@ -126,18 +128,18 @@ def test_textures_are_learned_in_the_unit_that_the_log_shows(robot, tmp_path, mo
         replace(each, velocity=RADIUS * each.velocity) if isinstance(each, Joints) else each
         for each in readings(2, 12, None)
     )
-    settings, felt = load_settings(robot), []
+    settings, textures = load_settings(robot), []
 
-    def train(material):
-        felt.extend(material.felt)
-        return Lesson()
+    def train(_, logs):
+        textures.extend(logs.textures)
+        return logs.outcome()
 
-    monkeypatch.setattr("ferro_learn_ros.workflows.robot.fit.trainer", lambda *_: train)
+    monkeypatch.setattr("ferro_learn_ros.learn.learners.autoencoder.LEARNER.fit_robot", train)
     log = open_log(record(tmp_path / "bag", robot, in_metres), settings)
     fit([log], settings, learner="autoencoder")
-    speeds = [motion(time - 1)[0] for time in felt[0].times]
+    speeds = [motion(time - 1)[0] for time in textures[0].times]
     assert len(speeds) > 50
-    assert felt[0].textures[:, SPEED] == pytest.approx(speeds, abs=0.02)
+    assert textures[0].rows[:, SPEED] == pytest.approx(speeds, abs=0.02)
 
 
 def test_the_terrain_and_the_familiarity_cross_between_the_nodes():

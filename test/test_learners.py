@@ -18,12 +18,13 @@ from ferro_learn_ros import engine
 from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.learn.matching import TrajectoryProblem
 from ferro_learn_ros.learn.result import Job
-from ferro_learn_ros.learn.tracks import motion_of
+from ferro_learn_ros.learn.system.matching import TrajectoryProblem
+from ferro_learn_ros.learn.system.tracks import motion_of
 from ferro_learn_ros.logs.runs import Run
-from ferro_learn_ros.model.approximators import Polynomial, Scales, TanhNetwork
+from ferro_learn_ros.model.approximators import Polynomial, Scales
 from ferro_learn_ros.model.learned import Part, attach
+from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.templates.machines import machine_of
@@ -148,7 +149,7 @@ def test_any_network_of_three_joints_conserves_its_own_energy(learner):
 
     file = {"states": list("abcuvw"), "equations": dict(zip("abc", "uvw", strict=True))}
     machine = machine_of(system_file_from(file | {"angles": list("abc")}))
-    network = TanhNetwork.start(Scales(np.zeros(6), np.ones(6), np.full(7, 5.0)), (5,), 0)
+    network = Network.start(Scales(np.zeros(6), np.ones(6), np.full(7, 5.0)), (5,), 0)
     forces = {"damping": [[0] * 3] * 3, "friction": [0] * 3, "actuation": [[]] * 3}
     part = Part(learner, {"speeds": [1, 2, 3], **forces}, {"function": network.graph()})
     start, none = np.array([0, 1, 2, 1, -1, 2.0]), np.zeros(0)
@@ -234,7 +235,7 @@ def test_guided_features_hold_their_symmetries_whatever_the_weights():
         "body_frame": {"heading": "yaw", "position": ["x", "y"], "vectors": [["vx", "vy"]]},
         "mirror": {"y": "-y", "yaw": "-yaw", "vy": "-vy", "left": "right", "right": "left"},
     }
-    network = TanhNetwork.start(Scales(np.zeros(4), np.ones(4), np.ones(5)), (6,), 0)
+    network = Network.start(Scales(np.zeros(4), np.ones(4), np.ones(5)), (6,), 0)
     part = Part("mlp", settings, {"function": network.graph()})
     dynamics = attach(machine, part).system.dynamics
 

@@ -15,10 +15,11 @@ from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.control.policy import MEMORY, SENSES, Pilot
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.robot_file import changed
-from ferro_learn_ros.learn.robot import goal_policy, policy_training
-from ferro_learn_ros.learn.robot.dataset import Material
+from ferro_learn_ros.learn.learners import goal_policy
+from ferro_learn_ros.learn.robot import policy_training
 from ferro_learn_ros.learn.robot.physics_fit import Physics
-from ferro_learn_ros.learn.robot.soap import Soap
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
+from ferro_learn_ros.learn.training.soap import Soap
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.runtime import Goal, Loop
 from ferro_learn_ros.runtime.model_version import starting_version
@@ -41,11 +42,9 @@ def small_crowd(monkeypatch):
     monkeypatch.setattr(policy_training, "_CROWD", 8)
 
 
-def material_of(robot):
+def logs_of(robot):
     settings = robot.settings()
-    return Material(
-        settings, load_robot_model(settings).base, Physics({}, {}, True), {}, [], 0, lambda _: None
-    )
+    return ReplayedLogs(settings, load_robot_model(settings).base, Physics({}, {}, True), {})
 
 
 def miss(rig, goal):
@@ -95,26 +94,32 @@ def test_the_optimiser_solves_an_ill_conditioned_regression():
 def test_a_short_training_learns_but_does_not_pass_the_gate(monkeypatch):
     monkeypatch.setattr(policy_training, "ROUNDS", 60)
     monkeypatch.setattr(goal_policy, "_GOALS", 12)
-    lesson = goal_policy.train(material_of(ROBOT))
-    costs = lesson.sections[0].charts[1].series[0].y
+    outcome = goal_policy.LEARNER("goal_policy").fit_robot(logs_of(ROBOT))
+    costs = outcome.sections[0].charts[1].series[0].y
     assert costs[-10:].mean() < 0.7 * costs[:10].mean()
-    assert (lesson.parts, lesson.findings[0].code) == ({}, "policy_no_better")
+    assert (outcome.parts, outcome.findings[0].code) == ({}, "policy_no_better")
 
 
 def test_a_policy_that_reaches_its_goals_is_kept_and_reads_back(monkeypatch):
     stored = load_model(STORED).auxiliary.policy
-    monkeypatch.setattr(goal_policy, "practise", lambda *_: (stored.network, np.ones(2)))
+    monkeypatch.setattr(goal_policy, "train_policy", lambda *_: (stored.network, np.ones(2)))
     monkeypatch.setattr(goal_policy, "_GOALS", 12)
-    lesson = goal_policy.train(
-        replace(material_of(ROBOT), base=load_robot_model(ROBOT.settings(WARM)).base)
+    outcome = goal_policy.LEARNER("goal_policy").fit_robot(
+        replace(logs_of(ROBOT), base=load_robot_model(ROBOT.settings(WARM)).base)
     )
-    read = AuxiliaryModels.of(lesson.parts).policy
+    read = AuxiliaryModels.of(outcome.parts).policy
     assert (read.pace, read.fitted) == (stored.pace, stored.fitted)
     assert np.array_equal(read.network.weights, stored.network.weights)
 
 
 def test_a_base_that_takes_velocity_gets_no_policy():
-    assert goal_policy.train(material_of(BASES["twist_mecanum"])).findings[0].code == "no_torque"
+    assert (
+        goal_policy.LEARNER("goal_policy")
+        .fit_robot(logs_of(BASES["twist_mecanum"]))
+        .findings[0]
+        .code
+        == "no_torque"
+    )
 
 
 def test_it_reaches_a_goal_behind_it_with_a_payload_and_no_solver(monkeypatch):
@@ -143,7 +148,7 @@ def test_it_follows_the_mass_that_it_is_told_and_no_input_passes_the_motors():
 
 def test_a_scrambled_policy_keeps_the_limits_and_the_pid_finishes(tmp_path):
     rng, stored = np.random.default_rng(0), load_model(STORED).auxiliary.policy.network
-    wild = Network(tuple((rng.normal(size=w.shape), b) for w, b in stored.layers))
+    wild = Network.of(tuple((rng.normal(size=w.shape), b) for w, b in stored.layers))
     limits = {"safety.max_speed": 0.6, "safety.fence": [-1, -1, 1, -1, 1, 1, -1, 1]}
     rig = Rig(overrides=model_with(wild, tmp_path / "model") | limits)
     rig.go(goal := Goal(0.0, 0.5, 0.0, 0.0), 16.0)
@@ -205,6 +210,6 @@ def test_a_version_without_the_policy_that_is_to_drive_is_not_promoted_or_starte
 
 def test_a_policy_for_other_wheels_is_a_damaged_model(tmp_path):
     *hidden, (weights, biases) = load_model(STORED).auxiliary.policy.network.layers
-    model_with(Network((*hidden, (weights[:, 1:], biases[:, 1:]))), tmp_path / "model")
+    model_with(Network.of((*hidden, (weights[:, 1:], biases[:, 1:]))), tmp_path / "model")
     with pytest.raises(InputError, match="goal_policy must have"):
         load_model(tmp_path / "model")

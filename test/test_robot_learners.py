@@ -15,13 +15,15 @@ from ferro_learn_ros.control.reference.targets import Target
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.robot_file import changed, settings_from
-from ferro_learn_ros.learn.gain_tuning import tune
-from ferro_learn_ros.learn.robot import residual
-from ferro_learn_ros.learn.robot.dataset import Material
+from ferro_learn_ros.learn.learner import find_learner
+from ferro_learn_ros.learn.robot.dataset import usable_pieces
 from ferro_learn_ros.learn.robot.matching import Predictions
 from ferro_learn_ros.learn.robot.physics_fit import Physics
-from ferro_learn_ros.learn.robot.residual_models import first_shape
-from ferro_learn_ros.model.onnx_recorder import record
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
+from ferro_learn_ros.learn.robot.validation import Split
+from ferro_learn_ros.learn.training.gain_tuning import tune
+from ferro_learn_ros.model.network import Network
+from ferro_learn_ros.model.onnx_graph import record
 from ferro_learn_ros.model.residual import Residual
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.store import load_model
@@ -39,7 +41,7 @@ def sagging(commands):
 
 
 @pytest.fixture(scope="module")
-def material():
+def logs():
     rng, steps = np.random.default_rng(0), POINTS - 1
     commands = np.repeat(rng.uniform(-1.5, 1.5, (40, 3)) * [1, 0, 1], 50, axis=0)
     states = BASE.rollout(np.zeros(8), sagging(commands), DT) + rng.normal(0, 0.003, (2001, 8))
@@ -49,7 +51,7 @@ def material():
                 commands[k : k + steps], True, True, 0.0, 0.0, 0.1, 0.0, k > 0)
         for k in range(0, len(commands), steps)
     ]  # fmt: skip
-    return Material(SETTINGS, BASE, Physics({}, {}, True), {0: stretches}, [], 0, lambda _: None)
+    return ReplayedLogs(SETTINGS, BASE, Physics({}, {}, True), {0: stretches})
 
 
 def own_graph(factor):
@@ -58,25 +60,31 @@ def own_graph(factor):
     return record(lambda _, rows: (rows * rows * rows) @ (factor * pick), 5, 3)
 
 
-@pytest.mark.parametrize("learner", ["sindy", "local_linear", own_graph(-SAG)], ids=[0, 1, "own"])
-def test_a_velocity_base_that_sags_is_learned_stored_and_stepped(material, learner, tmp_path):
-    lesson, plain = residual.train(material, learner), bundle_of()
+def learn(logs, name):
+    return find_learner(str(name), "robot").fit_robot(logs)
+
+
+@pytest.mark.parametrize("learner", ["sindy", "local_linear", "own.onnx"])
+def test_a_velocity_base_that_sags_is_learned_stored_and_stepped(logs, learner, tmp_path):
+    (own := tmp_path / "own.onnx").write_bytes(own_graph(-SAG))
+    outcome, plain = learn(logs, own if learner == own.name else learner), bundle_of()
     manifest = plain.manifest.model_copy(update={"interface": "twist"})
-    save_model(replace(plain, manifest=manifest, parts=lesson.parts), tmp_path / "model")
+    save_model(replace(plain, manifest=manifest, parts=outcome.parts), tmp_path / "model")
     model, commands = load_model(tmp_path / "model"), np.tile([1.2, 0.0, 0.3], (20, 1))
     truth = BASE.rollout(np.zeros(8), sagging(commands), 0.1)[-1]
     assert model.rollout(np.zeros(8), commands, 0.1)[-1, 3] == pytest.approx(truth[3], abs=0.03)
     assert float(model.stepper(0.5)(truth, commands[0])[3]) == pytest.approx(truth[3], abs=0.03)
     if learner == "sindy":
-        assert "*command_vx*command_vx*command_vx" in lesson.sections[0].table[1][1]
+        assert "command_vx**3" in outcome.details["equations"]["vx"]
 
 
-def test_a_users_network_that_predicts_worse_or_does_not_fit_is_not_used(material, tmp_path):
-    lesson = residual.train(material, own_graph(SAG))
-    assert (lesson.parts, lesson.findings[0].code) == ({}, "residual_no_better")
+def test_a_users_network_that_predicts_worse_or_does_not_fit_is_not_used(logs, tmp_path):
     (tmp_path / "net.onnx").write_bytes(own_graph(SAG))
+    outcome = learn(logs, tmp_path / "net.onnx")
+    assert (outcome.parts, outcome.findings[0].code) == ({}, "residual_no_better")
+    effort = changed(SETTINGS, {"command.interface": "effort", "robot.max_torque": 3})
     with pytest.raises(InputError, match=r"\(vx, yaw_rate, left, right\) to \(left, right\)"):
-        residual.read_own(tmp_path / "net.onnx", base_of(SETTINGS.robot, "effort"))
+        find_learner(str(tmp_path / "net.onnx"), "robot").check(effort)
 
 
 def test_a_velocity_bases_residual_is_dropped_once_it_predicts_worse(tmp_path):
@@ -108,10 +116,13 @@ def test_no_graph_takes_a_residual_past_its_bound():
     assert outputs[-1] == pytest.approx([np.e / 2, 0.0])
 
 
-def test_trajectory_matching_has_the_gradient_of_its_cost(material):
+def test_trajectory_matching_has_the_gradient_of_its_cost(logs):
     meter, values = meter_of(BASE), BASE.system.values()
-    pieces = residual.usable_pieces(meter, [meter.acting(s, values) for s in material.driving], 2)
-    shape = first_shape("neural_ode", meter, meter.features(pieces[0][0]), 0)
+    split = Split(logs)
+    pieces, shape = (
+        usable_pieces(meter, split.driving),
+        Network.start(split.dataset().scales, (8,), 0),
+    )
     here = Predictions(shape, meter, pieces[:3], values)(shape.weights)
     way = 1e-6 * np.random.default_rng(1).normal(size=len(shape.weights))
     change = here.cost_at(shape.weights + way) - here.cost_at(shape.weights - way)

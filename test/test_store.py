@@ -37,7 +37,7 @@ ROBOT = {
 
 def random_network(widths=(4, 16, 16, 2)):
     rng = np.random.default_rng(0)
-    return Network(
+    return Network.of(
         tuple((rng.normal(size=s), rng.normal(size=(1, s[1]))) for s in pairwise(widths))
     )
 

@@ -282,7 +282,7 @@ def test_a_velocity_base_takes_other_values_and_a_part_that_feels(tmp_path, monk
     rig = Following(tmp_path / "store", sim.BASES["twist_differential"], {"adapt.enabled": False})
     levels = vibration_spectrum.LEVELS.stop
     layers = tuple((np.zeros((a, b)), np.zeros((1, b))) for a, b in ((levels, 1), (1, levels)))
-    coder = Autoencoder(Network(layers), np.ones(levels), 1e6)
+    coder = Autoencoder(Network.of(layers), np.ones(levels), 1e6)
     old = rig.promote({"command_gain": 0.7}, AuxiliaryModels(autoencoder=coder).parts())
     new = rig.promote({"command_gain": 0.9})
     rig.start()

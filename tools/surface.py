@@ -23,10 +23,10 @@ from ferro_learn_ros.core.plugins import names_in
 from ferro_learn_ros.core.presets import presets
 from ferro_learn_ros.core.robot_file import FIELDS, settings_from
 from ferro_learn_ros.core.system_file import SystemFile
+from ferro_learn_ros.learn.learner import learner_names
 from ferro_learn_ros.nodes.bringup.node_table import NAMES
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.skills.library import BUILT_IN
-from ferro_learn_ros.workflows.robot.fit import LEARNERS
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -194,8 +194,8 @@ def choices() -> dict[str, list[str]]:
         "Keys of a system file": list(SystemFile.model_fields),
         "Templates": names_in("ferro_learn_ros.templates.machines"),
         "Methods": list(METHODS),
-        "Learners of a system": names_in("ferro_learn_ros.learn.learners"),
-        "Learners of a robot": list(LEARNERS),
+        "Learners of a system": learner_names("system"),
+        "Learners of a robot": learner_names("robot"),
         "Built-in skills": [name for name in BUILT_IN if not name.startswith("wheel_")],
         "Exports": list(FORMATS),
     }

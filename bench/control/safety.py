@@ -57,7 +57,7 @@ def hostile_reference(rng: np.random.Generator, now: float) -> Reference:
 def scrambled_network(rng: np.random.Generator, robot: Robot) -> Network:
     """Return one whose outputs are from a tenth of a motor's torque to ten times it."""
     layers = [(rng.normal(size=(a, b)), rng.normal(size=(1, b))) for a, b in pairwise(WIDTHS)]
-    network, size = Network(tuple(layers)), robot.max_torque * 10 ** rng.uniform(-1, 1)
+    network, size = Network.of(tuple(layers)), robot.max_torque * 10 ** rng.uniform(-1, 1)
     return network.with_last_layer(network.last_layer * size / np.sqrt(WIDTHS[-2]))
 
 

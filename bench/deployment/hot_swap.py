@@ -96,7 +96,7 @@ def network(settings: Settings, size: float) -> Network:
         (rng.normal(size=(a, b)) / math.sqrt(a), rng.normal(size=(1, b)))
         for a, b in pairwise(widths)
     ]
-    made = Network(tuple(layers))
+    made = Network.of(tuple(layers))
     return made.with_last_layer(made.last_layer * size)
 
 

@@ -27,7 +27,7 @@ from ferro_learn_ros.deploy import retraining
 from ferro_learn_ros.deploy.hot_swap import Swapper
 from ferro_learn_ros.deploy.monitor import Monitor
 from ferro_learn_ros.deploy.retraining import Retraining
-from ferro_learn_ros.learn.robot.residual import predict
+from ferro_learn_ros.learn.robot.validation import predict
 from ferro_learn_ros.logs import Log, open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.logs.flight import BEFORE, bags_in

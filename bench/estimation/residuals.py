@@ -21,9 +21,9 @@ from ferro_learn_ros.calibrate.samples import Segmenter
 from ferro_learn_ros.control.pid import Pid
 from ferro_learn_ros.control.reference.targets import TIMES
 from ferro_learn_ros.core.messages import Reading
-from ferro_learn_ros.learn.robot.dataset import Lesson, Material, bounded
 from ferro_learn_ros.learn.robot.physics_fit import Physics
-from ferro_learn_ros.learn.robot.residual import predict
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, bounded
+from ferro_learn_ros.learn.robot.validation import predict
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Loop
@@ -33,7 +33,7 @@ from ferro_learn_ros.sim import Course, Payload, Robot, Scene, drive
 from ferro_learn_ros.sim.courses import ICE, eight, stop_and_go
 from ferro_learn_ros.store.folder import load_robot_model, save_model
 from ferro_learn_ros.store.robot import RobotBundle
-from ferro_learn_ros.workflows.robot.fit import fit, trainer
+from ferro_learn_ros.workflows.robot.fit import fit, robot_learner
 from ferro_learn_ros.workflows.robot.replay import observing
 
 CASES = ("mlp", "neural_ode", "sindy", "local_linear", "pid", "calibrator")
@@ -94,23 +94,22 @@ class Fallback:
 
 def measure(trial: Trial, learners: list[str], folder: Path) -> None:
     robot, settings = with_effects(trial.robot), trial.settings()
-    lessons = [eight(robot, 0.9, 0.5), eight(robot, 1.8, 1.5), stop_and_go(robot, 1.0, 1)]
-    lessons.append(stop_and_go(robot, 2.0, 2))
+    courses = [eight(robot, 0.9, 0.5), eight(robot, 1.8, 1.5), stop_and_go(robot, 1.0, 1)]
+    courses.append(stop_and_go(robot, 2.0, 2))
     exam, seeds = eight(robot, 1.3, 0.5), iter(range(10 * trial.seed, 10 * trial.seed + 10))
-    runs = [drive(trial.classic(), robot, Course(each), seed=next(seeds)) for each in lessons]
+    runs = [drive(trial.classic(), robot, Course(each), seed=next(seeds)) for each in courses]
     plain = fit([record(folder / f"log{i}", settings, run) for i, run in enumerate(runs)], settings)
     manifest = plain.bundle.manifest
     physics = Physics(manifest.parameters, manifest.guesses, converged=True)
     base = plain.bundle.base(settings.robot, "effort")
-    driving = {"logs": plain.stretches}
-    material = Material(settings, base, physics, driving, [], trial.seed, lambda _: None)
+    driving = {"logs": plain.segments}
+    logs = ReplayedLogs(settings, base, physics, driving, seed=trial.seed)
     exam_seed, tests, rows = next(seeds), [], []
     for learner in (None, *learners):
         started = time.process_time()
-        result = trainer(learner, settings)(material) if learner else Lesson()
+        result = robot_learner(learner, settings).fit_robot(logs)
         took, name = time.process_time() - started, learner or "physics"
-        found = result.physics or physics
-        guesses = {**manifest.guesses, **bounded(base, found.guesses)}
+        guesses = {**manifest.guesses, **bounded(base, result.guesses)}
         bundle = RobotBundle(manifest.model_copy(update={"guesses": guesses}), result.parts)
         save_model(bundle, folder / name)
         fitted = trial.settings({"control.model": str(folder / name)})
@@ -131,7 +130,7 @@ def measure(trial: Trial, learners: list[str], folder: Path) -> None:
             1e3 * rms([each.position for each in errors]),
             1e3 * rms([each.heading for each in errors]),
             1e3 * run.rms,
-            100 * abs(found.estimates["mass"].value / robot.mass - 1),
+            100 * abs(result.parameters["mass"].value / robot.mass - 1),
             took,
         )
         kept = f"{name}, not kept" if result.findings else name

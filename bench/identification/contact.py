@@ -6,7 +6,6 @@ import argparse
 import time
 import warnings
 from collections.abc import Callable
-from importlib import import_module
 
 import casadi as ca
 import numpy as np
@@ -17,6 +16,7 @@ from bench.identification.cube_tosses import DT, HALF_WIDTH, INERTIA, MASS, SUBS
 from bench.trials import print_table
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.contact.fit import fit_contact
+from ferro_learn_ros.learn.learner import find_learner
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.codegen import compile_function
@@ -77,7 +77,7 @@ def networks() -> None:
         if machine is touching:
             outcome = fit_contact(machine, runs, Job(), learner)
         else:
-            train = import_module(f"ferro_learn_ros.learn.learners.{learner}").train
+            train = find_learner(learner, "system").fit_system
             outcome = train(machine, runs, Job())
         seconds = round(time.process_time() - started)
         model = attach(machine, outcome.parts["dynamics"])

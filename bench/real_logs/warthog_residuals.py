@@ -12,10 +12,10 @@ import numpy as np
 from bench.real_logs.warthog import DATA, ROBOT, errors
 from bench.trials import print_table
 from ferro_learn_ros.core.robot_file import load_settings
-from ferro_learn_ros.learn.robot.dataset import Material
 from ferro_learn_ros.learn.robot.physics_fit import Physics
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.logs import open_log
-from ferro_learn_ros.workflows.robot.fit import fit, trainer
+from ferro_learn_ros.workflows.robot.fit import fit, robot_learner
 
 
 def main() -> None:
@@ -28,13 +28,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         (log := Path(folder, "log.csv")).write_text("\n".join(lines[: 1 + split]))
         plain = fit([open_log(log, settings)], settings)
-    bundle, driving = plain.bundle, {"log": plain.stretches}
+    bundle, driving = plain.bundle, {"log": plain.segments}
     physics = Physics(bundle.manifest.parameters, bundle.manifest.guesses, converged=True)
     base = bundle.base(settings.robot, "twist")
-    material = Material(settings, base, physics, driving, [], args.seed, lambda _: None)
+    logs = ReplayedLogs(settings, base, physics, driving, seed=args.seed)
     table = []
     for learner in (None, *args.learners):
-        parts = trainer(learner, settings)(material).parts if learner else {}
+        parts = robot_learner(learner, settings).fit_robot(logs).parts
         found = errors(replace(bundle, parts=parts), rows[split:])
         name = (learner if parts else f"{learner}, not kept") if learner else "physics"
         figures = (*np.median(found, axis=0), *np.sqrt(np.mean(found**2, axis=0)))

@@ -14,12 +14,10 @@ from ferro_learn_ros.cli.common import (
 )
 from ferro_learn_ros.core.errors import listing
 from ferro_learn_ros.core.robot_file import load_settings
-from ferro_learn_ros.learn.robot.terrain import check_names
 from ferro_learn_ros.logs import open_log
-from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.store.folder import check_destination, save_model
 from ferro_learn_ros.store.versions import with_promoted
-from ferro_learn_ros.workflows.robot.fit import NEED_JAX, Fit, fit, trainer
+from ferro_learn_ros.workflows.robot.fit import Fit, fit, robot_learner
 
 
 def fit_robot(
@@ -27,12 +25,10 @@ def fit_robot(
 ) -> bool:
     """Fit, save and print. Return whether the result is good."""
     settings = with_promoted(load_settings(robot))
-    if learner is not None:
-        trainer(learner, settings)
-    if learner in NEED_JAX:
+    chosen = robot_learner(learner, settings)
+    if chosen.needs_jax:
         require("learn")
-    if learner == "terrain":
-        check_names(logs := logs_below(logs))
+    logs = list(chosen.log_paths(logs))
     with progress_bar("Reading the logs") as progress:
         opened = []
         for done, path in enumerate(logs):

@@ -99,24 +99,21 @@ def _file(robot: Path | None, system: Path | None) -> Settings | SystemFile | No
     return load_settings(robot) if robot else read_system_file(system) if system else None
 
 
-def _check_learner(learner: str | None, file: Settings | SystemFile) -> bool:
+def _check_learner(name: str | None, file: Settings | SystemFile) -> bool:
     """Refuse it before any work is done. Return whether it trains with JAX."""
-    from ferro_learn_ros.core.plugins import module_in
     from ferro_learn_ros.core.settings import Settings
-    from ferro_learn_ros.workflows.robot.fit import NEED_JAX, trainer
-    from ferro_learn_ros.workflows.system.fit import LEARNERS
+    from ferro_learn_ros.learn.learner import find_learner
 
-    if learner is None:
+    if name is None:
         return False
-    if learner == "terrain" or learner.lower().endswith(".onnx"):
-        raise InputError(f"--learner: {learner} is not learned from one log. Use `fit` for it.")
-    if not isinstance(file, Settings):
-        module_in(LEARNERS, learner, "--learner")
-        return False
-    trainer(learner, file)
-    if learner in NEED_JAX:
+    learner = find_learner(name, "robot" if isinstance(file, Settings) else "system")
+    if not learner.takes_one_log:
+        raise InputError(f"--learner: {name} is not learned from one log. Use `fit` for it.")
+    if isinstance(file, Settings):
+        learner.check(file)
+    if learner.needs_jax:
         require("learn")
-    return learner in NEED_JAX
+    return learner.needs_jax
 
 
 def _prepare(out: Path, logs: Path) -> None:

@@ -30,7 +30,5 @@ class Regime(_Name):
 
 METHODS = ("auto", "shooting", "pinn")
 """Of fitting a system's equations."""
-RESIDUALS = ("mlp", "neural_ode", "sindy", "local_linear")
-"""The learners of a robot's residual."""
 FINE_TUNE = "fine_tune"
 """The learner that only refits a residual's last layer."""

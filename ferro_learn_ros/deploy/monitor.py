@@ -14,7 +14,7 @@ from pathlib import Path
 from ferro_learn_ros.calibrate.samples import Segmenter
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Calibration
-from ferro_learn_ros.core.names import FINE_TUNE, RESIDUALS
+from ferro_learn_ros.core.names import FINE_TUNE
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.deploy.driving_segments import ERROR, LENGTH, Stint, Tally
 from ferro_learn_ros.deploy.log_retention import LogRetention
@@ -178,7 +178,7 @@ class Monitor:
         model = own_model(with_promoted(self._settings))
         if retraining < math.inf:
             last = model.parts["residual"].learner if model and model.residual else ""
-            return last if last in RESIDUALS else "mlp", retraining
+            return "mlp" if last in ("", "onnx") else last, retraining
         return FINE_TUNE, tuning if model and model.tunable else math.inf
 
     def _end(self, job: Retraining, outcome: Outcome) -> None:

@@ -1,144 +1,46 @@
-"""What a learner is given, and the two stages in which it can train."""
+"""What a residual is trained on, whether it corrects a wheeled robot or a system's equations."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
-import casadi as ca
-import numpy as np
-
-from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.matching import TrajectoryProblem, rate_problem
-from ferro_learn_ros.learn.regression import RowProblem
-from ferro_learn_ros.learn.result import Job
-from ferro_learn_ros.learn.sparsity import minimise_sparsely
-from ferro_learn_ros.learn.tracks import MOST_STEPS, Motion, Track
-from ferro_learn_ros.learn.training import DivergedError, Mask, Trained, minimise
-from ferro_learn_ros.model.learned import Part
-from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.learn.training.loop import Trained
+from ferro_learn_ros.model.approximators import Approximator, Scales
 
-_WORK = 2.5e8
-"""Operations an iteration: under half a second. Work is counted, not timed, so that fits repeat."""
-_FEWEST_STEPS = 1200
-"""A large model still sees this many, and gets fewer iterations."""
-_LONGEST_WINDOW, _SHORTEST_WINDOW = 60, 5
-"""Steps."""
-_ASTRAY = 0.5
-"""A window whose first rollout errs by this share of the states' spread is too long to learn on."""
+Function = TypeVar("Function", bound=Approximator)
 
 
-@dataclass(frozen=True)
-class Learned:
-    """What a learner gives back, before it is judged."""
+class Iterations(NamedTuple):
+    """The most that each stage of training gets."""
 
-    part: Part
-    details: Mapping[str, Any] = field(default_factory=dict)
-    sections: Sequence[Section] = ()
-    step_angle: float = 0.2
-    """Radians of the fastest motion in one step. Runge-Kutta then loses 0.003% of energy a turn."""
+    rates: int
+    """Regression on the rates that the physics miss. It needs no good start."""
+    rollouts: int = 0
+    """Matching whole predictions with the logs, through the integrator."""
 
 
-@dataclass(frozen=True)
-class Lesson:
-    """The training data, and the equations with their fitted values."""
+class Dataset(ABC):
+    """Logs as the features of a function, whose outputs add to the physics."""
 
-    machine: Machine
-    values: Array
-    motion: Motion
-    job: Job
-    misfits: dict[str, Array] = field(default_factory=dict)
-    """Each stage's, after each iteration."""
+    names: Sequence[str]
+    """Of the features."""
+    outputs: Sequence[str]
+    features: Array
+    """Rows that cover the logs."""
+    scales: Scales
+    seed: int
+    zero_at_rest: Sequence[int] = ()
+    """The features that are zero on a machine at rest, if the function must be zero there too."""
+    equations: Mapping[str, str] | None = None
+    """The user's own text to which the outputs add, by state. None if the physics are built in."""
 
-    def match_rates(
-        self,
-        rates: ca.Function,
-        learned: Sequence[int],
-        weights: Array,
-        iterations: int,
-        *,
-        free: Mask | None = None,
-        sparse: bool = False,
-    ) -> Trained:
-        """Train (state, input, weights) -> rate on the rates of the learned states."""
-        loop = minimise_sparsely if sparse else partial(minimise, free=free)
-        problem = self.rate_problem(rates, learned)
-        return self._train("Matching rates", partial(loop, problem, weights), rates, iterations)
+    @abstractmethod
+    def fit(self, start: Function, iterations: Iterations) -> Function:
+        """Return the function with trained weights."""
 
-    def match_trajectories(
-        self,
-        rates: ca.Function,
-        start: Trained,
-        iterations: int,
-        *,
-        free: Mask | None = None,
-        sparse: bool = False,
-        stage: str = "Matching trajectories",
-    ) -> Trained:
-        """Train it further, through the integrator."""
-        loop = minimise_sparsely if sparse else partial(minimise, free=free, decay=start.decay)
-        problem, unknowns = self._trajectory_problem(rates, start.weights)
-        return self._train(stage, partial(loop, problem, unknowns), rates, iterations)
-
-    def _train(
-        self, stage: str, loop: Callable[..., Trained], rates: ca.Function, iterations: int
-    ) -> Trained:
-        share = np.clip(_affordable(rates) / _FEWEST_STEPS, 0.3, 1)
-        trained = loop(math.ceil(iterations * share), progress=partial(self.job.progress, stage))
-        self.misfits[stage] = trained.misfits
-        return trained
-
-    def rate_problem(self, rates: ca.Function, learned: Sequence[int]) -> RowProblem:
-        """Return the problem of matching rates, which needs no good start."""
-        motion = self.motion
-        width = round(motion.smoothing / motion.step)
-        tracks = motion.tracks
-        if sum(map(len, tracks)) > (most := _most_steps(rates)):
-            tracks = _thinned(self._windows(max(8 * width, 8)), most)
-        return rate_problem(rates, tracks, learned, width)
-
-    def _trajectory_problem(
-        self, rates: ca.Function, weights: Array
-    ) -> tuple[TrajectoryProblem, Array]:
-        """Return the problem of matching trajectories, and its first unknowns.
-
-        Windows last a period, or less where the model cannot yet follow so long, as on a machine
-        that only feedback keeps upright.
-        """
-        motion = self.motion
-        length = min(math.ceil(motion.period / motion.step), _LONGEST_WINDOW)
-        while True:
-            windows = _thinned(self._windows(length), _most_steps(rates))
-            problem = TrajectoryProblem(rates, windows, motion.spread)
-            unknowns = np.concatenate([weights, problem.starts])
-            worst = problem.misfits(unknowns).max()
-            if worst < _ASTRAY + 2 * motion.noise:
-                return problem, unknowns
-            if length <= _SHORTEST_WINDOW:
-                if not np.isfinite(worst):
-                    raise DivergedError
-                return problem, unknowns
-            length = max(round(length / 1.5), _SHORTEST_WINDOW)
-
-    def _windows(self, length: int) -> list[Track]:
-        return [piece for track in self.motion.tracks for piece in track.pieces(length)]
-
-
-def _affordable(rates: ca.Function) -> float:
-    """Return the steps that one iteration can take: a rollout, a Jacobian and its square."""
-    states, weights = rates.numel_in(0), rates.numel_in(2)
-    # BLAS does about 25 of its operations in the time of one of CasADi's.
-    return float(_WORK / (rates.n_instructions() * (4 + 1.5 * states) + states * weights**2 / 25))
-
-
-def _most_steps(rates: ca.Function) -> int:
-    return int(np.clip(_affordable(rates), _FEWEST_STEPS, MOST_STEPS))
-
-
-def _thinned(windows: list[Track], most: int) -> list[Track]:
-    count = min(len(windows), math.ceil(len(windows) * most / sum(map(len, windows))))
-    return [windows[i] for i in np.linspace(0, len(windows) - 1, count).round().astype(int)]
+    @abstractmethod
+    def match_rates(self, start: Approximator, iterations: int) -> Trained:
+        """Run the first stage alone. A few iterations are enough to choose among functions."""

@@ -112,4 +112,4 @@ def train(rows: Array, wanted: Array, rng: np.random.Generator, updates: int = _
 
     first, *middle, last = ((each[:-1].astype(float), each[-1:].astype(float)) for each in layers)
     first = (first[0] / spread[:, None], first[1] - centre / spread @ first[0])
-    return Network((first, *middle, (last[0] * size, last[1] * size + usual)))
+    return Network.of((first, *middle, (last[0] * size, last[1] * size + usual)))

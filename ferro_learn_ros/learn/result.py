@@ -61,6 +61,8 @@ class Outcome:
     """If not, no model is saved."""
     findings: Sequence[Finding] = ()
     covariance: Array | None = None
+    guesses: Mapping[str, float] = field(default_factory=dict)
+    """A robot's model runs with these values, and with its file's for all others."""
     longest_step: float = math.inf
     """s. A rollout splits a longer step, to keep its accuracy."""
     parts: Mapping[str, Part] = field(default_factory=dict)

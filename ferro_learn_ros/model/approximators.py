@@ -6,18 +6,16 @@ products of matrices, and elementwise arithmetic on rows.
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement, pairwise
-from typing import Any, TypeVar
+from itertools import combinations_with_replacement
+from typing import Any, ClassVar, TypeVar
 
 import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.model.network import Network, forward
 
 Term = tuple[int, ...]
 """The features that a monomial multiplies."""
@@ -56,6 +54,9 @@ class Approximator(ABC):
     """The matrices that training changes."""
     scales: Scales
 
+    sparse: ClassVar[bool] = False
+    """Whether training should keep only the weights that the data call for."""
+
     def forward(self, xp: Any, arrays: Sequence[Any], rows: Any) -> Any:
         """Return a row of outputs for each row of features. CasADi takes one row."""
         scales = self.scales
@@ -85,39 +86,14 @@ class Approximator(ABC):
         return ca.Function("approximator", [features, ca.veccat(*transposed)], [outputs])
 
     def graph(self) -> bytes:
-        """Return it as ONNX, which `onnx_reader.read_graph` makes a function again."""
-        from ferro_learn_ros.model.onnx_recorder import record
+        """Return it as ONNX, which `read_graph` makes a function again."""
+        from ferro_learn_ros.model.onnx_graph import record
 
         sizes = len(self.scales.centre), len(self.scales.size)
         return record(lambda xp, rows: self.forward(xp, self.arrays, rows), *sizes)
 
     @abstractmethod
     def _scaled(self, xp: Any, arrays: Sequence[Any], rows: Any) -> Any: ...
-
-
-@dataclass(frozen=True)
-class TanhNetwork(Approximator):
-    """Its arrays are each layer's weights and then its biases."""
-
-    @classmethod
-    def start(cls, scales: Scales, hidden: Sequence[int], seed: int) -> TanhNetwork:
-        """Return a random network whose outputs are near zero."""
-        rng, arrays = np.random.default_rng(seed), []
-        for before, after in pairwise((len(scales.centre), *hidden, len(scales.size))):
-            spread = 0.7 / math.sqrt(before)  # Keeps each tanh off its flat ends.
-            arrays += [rng.normal(0, spread, (before, after)), rng.normal(0, 0.5, (1, after))]
-        return cls((*arrays[:-2], 0.1 * arrays[-2], 0 * arrays[-1]), scales)
-
-    def folded(self) -> Network:
-        """Return the same function, with the scales folded into the first and last layers."""
-        arrays, scales = list(self.arrays), self.scales
-        arrays[0] = arrays[0] / scales.spread[:, None]
-        arrays[1] = arrays[1] - scales.centre @ arrays[0]
-        arrays[-2:] = [each * scales.size for each in arrays[-2:]]
-        return Network(tuple(zip(arrays[::2], arrays[1::2], strict=True)))
-
-    def _scaled(self, xp: Any, arrays: Sequence[Any], rows: Any) -> Any:
-        return forward(xp, list(zip(arrays[::2], arrays[1::2], strict=True)), rows)
 
 
 def monomials(features: int, degree: int) -> list[Term]:
@@ -130,6 +106,8 @@ class Polynomial(Approximator):
     """A weighted sum of terms. Its one array is (terms, outputs)."""
 
     terms: tuple[Term, ...]
+
+    sparse = True
 
     @classmethod
     def start(cls, scales: Scales, terms: Sequence[Term]) -> Polynomial:
@@ -148,6 +126,9 @@ class Polynomial(Approximator):
         """Return the same function, without the terms that no output uses."""
         used = np.flatnonzero(self.arrays[0].any(axis=1)).tolist() or [0]
         return Polynomial((self.arrays[0][used],), self.scales, tuple(self.terms[i] for i in used))
+
+    def graph(self) -> bytes:
+        return Approximator.graph(self.pruned())
 
     def _scaled(self, xp: Any, arrays: Sequence[Any], rows: Any) -> Any:  # noqa: ARG002
         product = None

@@ -1,15 +1,17 @@
-"""The neural residual: a small network that supplies what a system's equations lack."""
+"""The one multilayer perceptron: tanh layers, and a linear last one."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
-import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.model.approximators import Approximator, Scales
 
 Layer = tuple[Any, Any]
 """Weights (inputs, outputs) and biases (1, outputs), in any back end."""
@@ -24,20 +26,34 @@ def forward(xp: Any, layers: Sequence[Layer], row: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Network:
-    """A trained network. Its input and output scaling is folded into its first and last layers."""
+class Network(Approximator):
+    """Its arrays are each layer's weights and then its biases."""
 
-    layers: tuple[tuple[Array, Array], ...]
+    @classmethod
+    def of(cls, layers: Sequence[Layer]) -> Network:
+        """Return the network of these layers, with no further scaling."""
+        features, outputs = len(layers[0][0]), layers[-1][0].shape[1]
+        scales = Scales(np.zeros(features), np.ones(features), np.ones(outputs))
+        return Network(tuple(each for layer in layers for each in layer), scales)
+
+    @classmethod
+    def start(cls, scales: Scales, hidden: Sequence[int], seed: int) -> Network:
+        """Return a random network whose outputs are near zero."""
+        rng, arrays = np.random.default_rng(seed), []
+        for before, after in pairwise((len(scales.centre), *hidden, len(scales.size))):
+            spread = 0.7 / math.sqrt(before)  # Keeps each tanh off its flat ends.
+            arrays += [rng.normal(0, spread, (before, after)), rng.normal(0, 0.5, (1, after))]
+        return Network((*arrays[:-2], 0.1 * arrays[-2], 0 * arrays[-1]), scales)
 
     @property
-    def weights(self) -> Array:
-        """Every weight in one vector: layer by layer, each matrix by row and then its biases."""
-        return np.concatenate([np.vstack(layer).ravel() for layer in self.layers])
+    def layers(self) -> tuple[tuple[Array, Array], ...]:
+        """They act on scaled features. Those of `folded` act on the features themselves."""
+        return tuple(zip(self.arrays[::2], self.arrays[1::2], strict=True))
 
     @property
     def bound(self) -> Array:
         """What no output can exceed, for any input: |tanh| ≤ 1, so |yⱼ| ≤ Σᵢ|Wᵢⱼ| + |bⱼ|."""
-        bound: Array = np.abs(np.vstack(self.layers[-1])).sum(axis=0)
+        bound: Array = np.abs(np.vstack(self.layers[-1])).sum(axis=0) * self.scales.size
         return bound
 
     @property
@@ -47,13 +63,15 @@ class Network:
 
     def with_last_layer(self, flat: Array) -> Network:
         """Return a copy with another `last_layer`."""
-        stacked = flat.reshape(-1, self.layers[-1][0].shape[1])
-        return replace(self, layers=(*self.layers[:-1], (stacked[:-1], stacked[-1:])))
+        return self.with_weights(np.append(self.weights[: -len(flat)], flat))
 
-    def function(self) -> ca.Function:
-        """Return (features, weights) -> output. New weights then need no new solver."""
-        features = ca.SX.sym("features", self.layers[0][0].shape[0])
-        stacks = [ca.SX.sym("layer", w.shape[1], w.shape[0] + 1) for w, _ in self.layers]
-        layers = [(stack[:, :-1].T, stack[:, -1].T) for stack in stacks]
-        output = forward(ca, layers, features.T).T
-        return ca.Function("network", [features, ca.veccat(*stacks)], [output])
+    def folded(self) -> Network:
+        """Return the same function, with the scales folded into the first and last layers."""
+        arrays, scales = list(self.arrays), self.scales
+        arrays[0] = arrays[0] / scales.spread[:, None]
+        arrays[1] = arrays[1] - scales.centre @ arrays[0]
+        arrays[-2:] = [each * scales.size for each in arrays[-2:]]
+        return Network.of(Network(tuple(arrays), scales).layers)
+
+    def _scaled(self, xp: Any, arrays: Sequence[Any], rows: Any) -> Any:
+        return forward(xp, list(zip(arrays[::2], arrays[1::2], strict=True)), rows)

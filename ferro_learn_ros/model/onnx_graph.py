@@ -1,8 +1,10 @@
-"""Builds ONNX graphs, for stored parts and for exports alike."""
+"""The one writer of ONNX graphs, for stored parts and for exports alike."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -61,3 +63,27 @@ class Graph:
         )
         helper.set_model_props(model, dict(metadata or {}))
         return bytes(model.SerializeToString())
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Stands for rows of numbers, and adds what is done to them to a graph."""
+
+    graph: Graph
+    name: str
+
+    def _node(self, kind: str, *others: Any) -> _Rows:
+        names = (each.name if isinstance(each, _Rows) else each for each in others)
+        return _Rows(self.graph, self.graph.node(kind, self.name, *names))
+
+    __add__, __sub__ = partialmethod(_node, "Add"), partialmethod(_node, "Sub")
+    __mul__, __truediv__ = partialmethod(_node, "Mul"), partialmethod(_node, "Div")
+    __matmul__, tanh = partialmethod(_node, "MatMul"), partialmethod(_node, "Tanh")
+    fmin, fmax = partialmethod(_node, "Min"), partialmethod(_node, "Max")
+
+
+def record(forward: Callable[[Any, Any], Any], features: int, outputs: int) -> bytes:
+    """Return `forward(xp, rows)` as a float64 graph from `features` to `output`."""
+    graph = Graph()
+    graph.node("Identity", forward(_Rows, _Rows(graph, "features")).name, name="output")
+    return graph.file({"features": features}, {"output": outputs})

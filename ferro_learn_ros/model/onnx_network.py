@@ -15,6 +15,7 @@ from ferro_learn_ros.model.onnx_graph import Graph
 
 def to_onnx(network: Network) -> bytes:
     """Return a float64 graph from rows of `features` to `output` and the last `hidden` layer."""
+    network = network.folded()
     graph, source, last = Graph(), "features", len(network.layers) - 1
     for i, (weights, biases) in enumerate(network.layers):
         layer = graph.constant(weights, f"weights_{i}"), graph.constant(biases, f"biases_{i}")
@@ -35,7 +36,7 @@ def from_onnx(data: bytes) -> Network:
     arrays = [np.frombuffer(t.raw_data, "<f8").reshape(tuple(t.dims)) for t in graph.initializer]
     if len(arrays) < 4 or len(arrays) % 2 or any(array.ndim != 2 for array in arrays):
         raise ValueError("it holds no layers of a tanh network")
-    network = Network(tuple(zip(arrays[::2], arrays[1::2], strict=True)))
+    network = Network.of(list(zip(arrays[::2], arrays[1::2], strict=True)))
     width = len(arrays[0])
     for weights, biases in network.layers:
         if len(weights) != width or biases.shape != (1, weights.shape[1]):

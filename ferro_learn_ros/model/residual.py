@@ -28,7 +28,8 @@ class Residual:
     @classmethod
     def of_network(cls, network: Network) -> Residual:
         """Take a tanh network, whose last hidden layer is such a basis."""
-        body = Network(network.layers[:-1])
+        network = network.folded()
+        body = Network.of(network.layers[:-1])
         function = body.function()
         arguments = function.sx_in()
         basis = ca.Function("basis", arguments, [ca.tanh(function(*arguments))])

@@ -24,7 +24,6 @@ from ferro_learn_ros.store.bundle import Bundle, Manifest, Record
 from ferro_learn_ros.templates.bases import Base, base_of
 from ferro_learn_ros.templates.vehicle import AXES, SIDES
 
-_NETWORKS, _GRAPHS = ("mlp", "neural_ode"), ("sindy", "local_linear", "onnx")
 _TORQUE = ("effort", "none")
 _SIZE_TOLERANCE = 0.05
 """The share by which a dimension may be corrected in the robot file, and the robot be the same."""
@@ -76,10 +75,10 @@ class ResidualNotes(Record):
 
 def read_residual(part: Part) -> Residual:
     """Return the residual in a part. One that cannot be used is a ValueError."""
-    if part.learner in _NETWORKS:
+    if "network" not in part.graphs:
+        raise ValueError("the residual has no graph")
+    if "bound" not in part.settings:
         return Residual.of_network(read_network(part))
-    if part.learner not in _GRAPHS or "network" not in part.graphs:
-        raise ValueError("the residual is of no known kind")
     # Imported late: a robot without a residual should not pay for onnx.
     from ferro_learn_ros.model.onnx_reader import read_graph
 
@@ -102,7 +101,7 @@ class RobotBundle(Bundle[RobotManifest]):
     @property
     def tunable(self) -> bool:
         """Whether it has a residual that is a network, whose last layer can be stored anew."""
-        return "residual" in self.parts and self.parts["residual"].learner in _NETWORKS
+        return "residual" in self.parts and "bound" not in self.parts["residual"].settings
 
     @cached_property
     def auxiliary(self) -> AuxiliaryModels:

@@ -17,7 +17,7 @@ from ferro_learn_ros.learn.contact.data import ROUNDS, Data
 from ferro_learn_ros.learn.contact.diagnostics import judged
 from ferro_learn_ros.learn.contact.matching import Matching
 from ferro_learn_ros.learn.result import Job, Outcome
-from ferro_learn_ros.learn.training import DivergedError, minimise
+from ferro_learn_ros.learn.training.loop import DivergedError, minimise
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.contact.batch import Steps
 from ferro_learn_ros.model.contact.machine import ContactMachine

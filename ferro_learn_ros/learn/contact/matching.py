@@ -8,7 +8,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.contact.windows import Stepper, Windows
-from ferro_learn_ros.learn.training import Linearised, Mask, error_weights
+from ferro_learn_ros.learn.training.loop import Linearised, Mask, error_weights
 
 _LEAST_NOISE = 1e-4
 """Of a signal's spread. Trusting one more than that would let its kinks rule the fit."""

@@ -21,14 +21,18 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.contact.data import Data
 from ferro_learn_ros.learn.contact.diagnostics import judged
 from ferro_learn_ros.learn.contact.matching import Matching
-from ferro_learn_ros.learn.dataset import Lesson
-from ferro_learn_ros.learn.learners._mechanism import Options, Trainee, train_mechanism
+from ferro_learn_ros.learn.learners._mechanism import (
+    MechanismOptions,
+    TrainableMechanism,
+    train_mechanism,
+)
 from ferro_learn_ros.learn.result import Job, Outcome
-from ferro_learn_ros.learn.rollout_error import MODEL, UNCHANGED, column_spread, forecast
 from ferro_learn_ros.learn.shooting.samples import MAD_TO_STD
-from ferro_learn_ros.learn.tracks import TooLittleDataError, motion_of
-from ferro_learn_ros.learn.training import minimise
-from ferro_learn_ros.learn.validation import hold_out
+from ferro_learn_ros.learn.system.rollout_error import MODEL, UNCHANGED, column_spread, forecast
+from ferro_learn_ros.learn.system.tracks import TooLittleDataError, motion_of
+from ferro_learn_ros.learn.system.trainer import Trainer
+from ferro_learn_ros.learn.system.validation import hold_out
+from ferro_learn_ros.learn.training.loop import minimise
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.contact.batch import Steps
@@ -60,7 +64,7 @@ def learn_through_contact(
             f"--learner: {learner} needs each velocity to be the rate of a position, which a "
             "quaternion's is not. Leave --learner out."
         )
-    options = machine.file.section("learning", Options)
+    options = machine.file.section("learning", MechanismOptions)
     coordinates(machine)  # Refuses an unfit system before any work.
     try:
         taught, held = hold_out(runs)
@@ -71,12 +75,12 @@ def learn_through_contact(
         return Outcome(learner, {}, False, [Finding("too_little_data", "error", message)])
 
 
-def _trained(data: Data, job: Job, learner: str, options: Options) -> Outcome:
+def _trained(data: Data, job: Job, learner: str, options: MechanismOptions) -> Outcome:
     machine, values = data.machine, data.machine.system.values()
     if not (free := list(_untouched(data))):
         raise TooLittleDataError(f"No {_FEWEST} samples in a row are clear of every contact.")
-    lesson = Lesson(machine, values, motion_of(machine, values, free), job)
-    trainee, first = train_mechanism(KINDS[learner], lesson, options)
+    trainer = Trainer(machine, values, motion_of(machine, values, free), job)
+    trainee, first = train_mechanism(KINDS[learner], trainer, options)
 
     job.progress("Searching a smoothed cost", 0.0)
     windows, rng = data.windows().within(_EXACT_STEPS), np.random.default_rng(job.seed)
@@ -137,7 +141,7 @@ class _NetworkSteps:
     within a few percent, which only steers the search, and many times cheaper.
     """
 
-    def __init__(self, machine: ContactMachine, trainee: Trainee, expected: int) -> None:
+    def __init__(self, machine: ContactMachine, trainee: TrainableMechanism, expected: int) -> None:
         own, (positions, speeds) = machine.mechanism, coordinates(machine)
         x, u, p = own.state, own.inputs, own.parameters
         weights, self._count = ca.SX.sym("weights", trainee.rates.numel_in(2)), p.numel()

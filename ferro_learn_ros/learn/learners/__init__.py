@@ -1,4 +1,1 @@
-"""The learners that `--learner` names for a system file: one module each.
-
-Each has `train(machine, runs, job) -> Outcome`.
-"""
+"""The learners that `--learner` names. Each is one module that defines `LEARNER`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import casadi as ca
@@ -9,18 +10,23 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import Section
-from ferro_learn_ros.learn.dataset import Lesson
-from ferro_learn_ros.learn.learners._residual import Layers, check_size
-from ferro_learn_ros.learn.sparsity import matters, without
-from ferro_learn_ros.learn.training import Trained
-from ferro_learn_ros.model.approximators import Scales, TanhNetwork, magnitude
+from ferro_learn_ros.learn.learner import Learner
+from ferro_learn_ros.learn.learners._residual import Layers
+from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.learn.system.trainer import Learned, Trainer, check_size
+from ferro_learn_ros.learn.system.validation import train_and_validate
+from ferro_learn_ros.learn.training.loop import Trained
+from ferro_learn_ros.learn.training.sparsity import matters, without
+from ferro_learn_ros.logs.runs import Run
+from ferro_learn_ros.model.approximators import Scales, magnitude
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.learned._mechanism import Mechanism, coordinates, position_features
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.model.mechanics import output_count
+from ferro_learn_ros.model.network import Network
 
 
-class Options(Section):
+class MechanismOptions(Section):
     """The `learning` section."""
 
     hidden: Layers = (24,)
@@ -28,40 +34,51 @@ class Options(Section):
     """Whether there may be any. Friction that the logs do not show is left out anyway."""
 
 
-def fit_mechanism(name: str, kind: type[Mechanism], lesson: Lesson, options: Options) -> Part:
-    """Train one, and return it as a bundle's part."""
-    model, trained = train_mechanism(kind, lesson, options)
-    return model.part(name, trained.weights)
+class MechanismLearner(Learner):
+    """Replaces the velocities' equations with a mechanism's."""
+
+    kind: type[Mechanism] = Mechanism
+    step_angle = Learned.step_angle
+
+    def fit_system(self, machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
+        options = machine.file.section("learning", MechanismOptions)
+        coordinates(machine)  # Refuses an unfit system before any work.
+
+        def learn(trainer: Trainer) -> Learned:
+            model, trained = train_mechanism(self.kind, trainer, options)
+            return Learned(model.part(self.name, trained.weights), step_angle=self.step_angle)
+
+        return train_and_validate(self.name, machine, runs, job, learn)
 
 
 def train_mechanism(
-    kind: type[Mechanism], lesson: Lesson, options: Options
-) -> tuple[Trainee, Trained]:
+    kind: type[Mechanism], trainer: Trainer, options: MechanismOptions
+) -> tuple[TrainableMechanism, Trained]:
     """Match rates and then trajectories; settle the friction; and match them once more."""
-    model = Trainee(kind, lesson, options)
+    model = TrainableMechanism(kind, trainer, options)
     free = options.friction | ~(model.viscous | model.dry)
-    velocities = coordinates(lesson.machine)[1]
-    trained = lesson.match_rates(model.rates, velocities, model.start, 80, free=free)
-    trained = lesson.match_trajectories(model.rates, trained, 30, free=free)
+    velocities = coordinates(trainer.machine)[1]
+    trained = trainer.match_rates(model.rates, velocities, model.start, 80, free=free)
+    trained = trainer.match_rollouts(model.rates, trained, 30, free=free)
     if options.friction:
         trained = replace(trained, unknowns=model.passive(trained))
         free = ~(model.viscous | model.dry)
-        trained = lesson.match_trajectories(model.rates, trained, 8, free=free, stage="Settling")
+        trained = trainer.match_rollouts(model.rates, trained, 8, free=free, stage="Settling")
     return model, trained
 
 
-class Trainee:
+class TrainableMechanism:
     """Its weights are the network's, then the damping's triangle, dry friction and actuation."""
 
-    def __init__(self, kind: type[Mechanism], lesson: Lesson, options: Options) -> None:
-        machine, motion = lesson.machine, lesson.motion
+    def __init__(self, kind: type[Mechanism], trainer: Trainer, options: MechanismOptions) -> None:
+        machine, motion = trainer.machine, trainer.motion
         positions, velocities = coordinates(machine)
         count, states = len(positions), motion.joined("states")
         self._speeds = magnitude(states[:, velocities])
         rows = position_features(machine)(states[:, positions].T).full().T
         self._seen = rows[:: 1 + len(rows) // 100]
-        self._network = TanhNetwork.start(
-            _scales(lesson.machine, rows), options.hidden, lesson.job.seed
+        self._network = Network.start(
+            _scales(trainer.machine, rows), options.hidden, trainer.job.seed
         )
         check_size(self._network)
 
@@ -91,7 +108,7 @@ class Trainee:
         self._mass_slopes = ca.Function("mass_slopes", [seen, weights], [diagonal])
         mechanism = kind(machine, lambda seen: function(seen, own), self._speeds, *forces)
         x, u, _ = machine.symbols()
-        rates = mechanism.rates(x, u, ca.SX(lesson.values))
+        rates = mechanism.rates(x, u, ca.SX(trainer.values))
         self.rates = ca.Function("rates", [x, u, weights], [rates], {"cse": True})
         self.mass = ca.Function("mass", [x, weights], [mechanism.mass(x[positions])])
 

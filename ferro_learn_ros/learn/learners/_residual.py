@@ -1,77 +1,80 @@
-"""What the learners share that add a function to some states' rates."""
+"""The learners that add a function of features to the physics, of a robot or of a system."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Annotated
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar
 
-import casadi as ca
-import numpy as np
 from pydantic import Field
 
-from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.learn.dataset import Lesson
-from ferro_learn_ros.model.approximators import Approximator, Scales
-from ferro_learn_ros.model.batch import Batch
-from ferro_learn_ros.model.learned import Part
+from ferro_learn_ros.core.charts import Section
+from ferro_learn_ros.learn.dataset import Dataset, Iterations
+from ferro_learn_ros.learn.learner import Learner
+from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
+from ferro_learn_ros.learn.robot.validation import RESIDUAL_KEYS, Split
+from ferro_learn_ros.learn.system.dataset import SystemDataset
+from ferro_learn_ros.learn.system.trainer import Learned, Trainer
+from ferro_learn_ros.learn.system.validation import train_and_validate
+from ferro_learn_ros.logs.runs import Run
+from ferro_learn_ros.model.approximators import Approximator
 from ferro_learn_ros.model.learned._residual import Wiring
+from ferro_learn_ros.model.machine import Machine
 
 Layers = Annotated[
     tuple[Annotated[int, Field(ge=1, le=64)], ...], Field(min_length=1, max_length=3)
 ]
 """The units of each hidden layer."""
-MOST_WEIGHTS = 3000
-"""A Gauss-Newton step grows with their cube."""
 
 
-class NetworkOptions(Wiring):
-    """The `learning` section of `mlp` and `neural_ode`."""
+class ResidualLearner(Learner, ABC):
+    """A subclass says what function to start from. Training and validation are the dataset's."""
 
-    hidden: Layers = (16, 16)
+    iterations = Iterations(rates=60, rollouts=50)
+    options: ClassVar[type[Wiring]] = Wiring
+    """The keys that it reads under `learning` in a system file."""
+    robot_options: ClassVar[Mapping[str, Any]] = {}
+    """Their values on a robot, whose file has no such section."""
 
+    @abstractmethod
+    def start(self, data: Dataset, options: Any) -> Approximator:
+        """Return the untrained function, which is zero or nearly."""
 
-class Residual:
-    """A wiring on the training data."""
+    def wiring(self, machine: Machine, options: Any) -> Wiring:
+        """Return what the function sees of a system, and where its outputs go."""
+        wiring: Wiring = options.completed(machine)
+        return wiring
 
-    def __init__(self, lesson: Lesson, wiring: Wiring) -> None:
-        machine, motion = lesson.machine, lesson.motion
-        self._lesson, self.wiring = lesson, wiring
-        self.learned: Sequence[int] = list(map(machine.file.states.index, wiring.learned))
-        if not wiring.features:
-            raise InputError("learning: nothing is left for the learner to see. List features.")
-        x, u, _ = machine.symbols()
-        rate = ca.SX.sym("rate", x.numel())
-        features, turn = wiring.seen(machine)(x, u, lesson.values)
-        missed = turn.T @ (rate - machine.system.dynamics(x, u, lesson.values, 0))[self.learned]
-        # Differences of the smoothed states, for noise would swell the scale.
-        rates = [np.diff(t.states, axis=0) / np.diff(t.time)[:, None] for t in motion.tracks]
-        self.features, targets = Batch(ca.Function("rows", [x, u, rate], [features, missed]))(
-            motion.joined("middles"), motion.joined("inputs"), np.concatenate(rates)
-        )
-        if not (finite := np.isfinite(self.features).all(axis=0)).all():
-            text = wiring.features[finite.argmin()][:80]
-            raise InputError(f"learning: {text!r} is not finite all over the logs. Change it.")
-        self.scales = Scales.of(self.features, targets)
+    def describe(self, _data: Dataset, _function: Any) -> tuple[dict[str, Any], list[Section]]:
+        """Return keys for `--json` and sections for the report, on the trained function."""
+        return {}, []
 
-    def rates(self, approximator: Approximator) -> ca.Function:
-        """Return (state, input, weights) -> rate."""
-        check_size(approximator)
-        machine, function = self._lesson.machine, approximator.function()
-        (x, u, _), weights = machine.symbols(), function.sx_in(1)
-        values = ca.SX(self._lesson.values)
-        rates = self.wiring.rates(machine, lambda seen: function(seen, weights), x, u, values)
-        return ca.Function("rates", [x, u, weights], [rates], {"cse": True})
+    @property
+    def replaces(self) -> Sequence[str]:
+        return RESIDUAL_KEYS
 
-    def part(self, learner: str, approximator: Approximator) -> Part:
-        """Return what the bundle holds."""
-        settings = self.wiring.model_dump(mode="json", exclude_defaults=True)
-        return Part(learner, settings, {"function": approximator.graph()})
+    def fit_system(self, machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
+        options = machine.file.section("learning", self.options)
+        wiring = self.wiring(machine, options)
 
+        def learn(trainer: Trainer) -> Learned:
+            data = SystemDataset(trainer, wiring)
+            function = data.fit(self.start(data, options), self.iterations)
+            return Learned(data.part(self.name, function), *self.describe(data, function))
 
-def check_size(approximator: Approximator) -> None:
-    """Refuse a model that would take very long to train."""
-    if (size := len(approximator.weights)) > MOST_WEIGHTS:
-        raise InputError(
-            f"learning: the model would have {size} weights, and the most is {MOST_WEIGHTS}. "
-            "Make it smaller, or list fewer features or learned states."
-        )
+        return train_and_validate(self.name, machine, runs, job, learn)
+
+    def fit_robot(self, logs: ReplayedLogs) -> Outcome:
+        if (split := Split(logs)).refusal:
+            return split.refusal
+        data = split.dataset()
+        function = data.fit(self.start(data, self.options(**self.robot_options)), self.iterations)
+        outcome = split.against_physics(data, data.part(self.name, function))
+        if outcome.parts:
+            # The held-out part may have the only slow turn, or the only command of its kind.
+            function = data.finish(function, split.driving)
+            outcome = replace(outcome, parts=split.parts(data, data.part(self.name, function)))
+        details, sections = self.describe(data, function)
+        return replace(outcome, details=details, sections=[*sections, *outcome.sections])

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from ferro_learn_ros.learn.dataset import Learned, Lesson
-from ferro_learn_ros.learn.learners._residual import NetworkOptions, Residual
-from ferro_learn_ros.learn.result import Job, Outcome
-from ferro_learn_ros.learn.validation import study
-from ferro_learn_ros.logs.runs import Run
-from ferro_learn_ros.model.approximators import TanhNetwork
-from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.learn.dataset import Dataset, Iterations
+from ferro_learn_ros.learn.learners._residual import Layers, ResidualLearner
+from ferro_learn_ros.model.learned._residual import Wiring
+from ferro_learn_ros.model.network import Network
 
 
-def train(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
-    options = machine.file.section("learning", NetworkOptions)
-    wiring = options.completed(machine)
+class NetworkOptions(Wiring):
+    """The `learning` section of `mlp` and `neural_ode`."""
 
-    def learn(lesson: Lesson) -> Learned:
-        residual = Residual(lesson, wiring)
-        network = TanhNetwork.start(residual.scales, options.hidden, job.seed)
-        trained = lesson.match_rates(
-            residual.rates(network), residual.learned, network.weights, 150
-        )
-        return Learned(residual.part("mlp", network.with_weights(trained.weights)))
+    hidden: Layers = (16, 16)
+    """An MPC differentiates the network at every step. Two layers of 32 would double its time."""
 
-    return study("mlp", machine, runs, job, learn)
+
+class Mlp(ResidualLearner):
+    """Regression alone, which is quick where every state is measured well."""
+
+    iterations = Iterations(rates=150)
+    options = NetworkOptions
+
+    def start(self, data: Dataset, options: NetworkOptions) -> Network:
+        return Network.start(data.scales, options.hidden, data.seed)
+
+
+LEARNER = Mlp

@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from ferro_learn_ros.learn.dataset import Learned, Lesson
-from ferro_learn_ros.learn.learners._residual import NetworkOptions, Residual
-from ferro_learn_ros.learn.result import Job, Outcome
-from ferro_learn_ros.learn.validation import study
-from ferro_learn_ros.logs.runs import Run
-from ferro_learn_ros.model.approximators import TanhNetwork
-from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.learn.dataset import Iterations
+from ferro_learn_ros.learn.learners.mlp import Mlp
 
 
-def train(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
-    options = machine.file.section("learning", NetworkOptions)
-    wiring = options.completed(machine)
+class NeuralOde(Mlp):
+    """Regression gives the start, and rollouts remove its bias."""
 
-    def learn(lesson: Lesson) -> Learned:
-        residual = Residual(lesson, wiring)
-        network = TanhNetwork.start(residual.scales, options.hidden, job.seed)
-        rates = residual.rates(network)
-        start = lesson.match_rates(rates, residual.learned, network.weights, 60)
-        trained = lesson.match_trajectories(rates, start, 50)
-        return Learned(residual.part("neural_ode", network.with_weights(trained.weights)))
+    iterations = Iterations(rates=60, rollouts=50)
 
-    return study("neural_ode", machine, runs, job, learn)
+
+LEARNER = NeuralOde

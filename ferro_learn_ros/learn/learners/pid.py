@@ -1,4 +1,7 @@
-"""Learns a plant, and tunes a PID inside it that holds the first state with the first input."""
+"""Tunes a PID inside the fitted model.
+
+On a robot it is the fallback controller. On a system it holds the first state with the first input.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +16,14 @@ from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.gain_tuning import tune
 from ferro_learn_ros.learn.identify import identify
-from ferro_learn_ros.learn.learners import neural_ode
+from ferro_learn_ros.learn.learner import Learner
+from ferro_learn_ros.learn.learners.neural_ode import NeuralOde
 from ferro_learn_ros.learn.result import Job, Outcome
-from ferro_learn_ros.learn.tracks import Motion, motion_of
+from ferro_learn_ros.learn.robot.fallback_tuning import tune_fallback
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
+from ferro_learn_ros.learn.system.tracks import Motion, motion_of
+from ferro_learn_ros.learn.training.gain_tuning import tune
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.learned import Part, attach
 from ferro_learn_ros.model.machine import Machine
@@ -34,11 +40,22 @@ _SETTLED = 0.05
 """The share of a held-out step that may be left over the last fifth of its response."""
 
 
-def train(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
+class PidTuning(Learner):
+    """The gains are kept only if they do well on a held-out reference."""
+
+    def fit_system(self, machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
+        return _tuned(machine, runs, job)
+
+    def fit_robot(self, logs: ReplayedLogs) -> Outcome:
+        return tune_fallback(logs)
+
+
+def _tuned(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
     file = machine.file
     if not file.inputs:
         raise InputError("inputs: --learner pid needs an input to control with. Name its column.")
-    outcome = (neural_ode.train if machine.unknown else identify)(machine, runs, job)
+    fit = NeuralOde("neural_ode").fit_system if machine.unknown else identify
+    outcome = fit(machine, runs, job)
     if not outcome.converged:
         return outcome
     values = np.array([outcome.parameters[name].value for name in file.parameters])
@@ -115,3 +132,6 @@ def _responses(step: ca.Function, motion: Motion, dt: float, goals: Sequence[flo
         for each in goals
     ]
     return ca.Function("responses", [tuned], [ca.horzcat(*errors)])
+
+
+LEARNER = PidTuning

@@ -45,8 +45,8 @@ def draw_models(vehicle: Vehicle, count: int, rng: np.random.Generator) -> tuple
         told[:, system.index(name)] *= (least * (most / least) ** rng.random(count)) ** spread
     told[:, system.index("slope")] = STEEPEST * rng.uniform(-1, 1, count) ** 5
     true = told.copy()
-    for name, doubt in _MISJUDGED.items():
-        true[:, system.index(name)] *= np.exp(rng.normal(0, doubt, count))
+    for name, std in _MISJUDGED.items():
+        true[:, system.index(name)] *= np.exp(rng.normal(0, std, count))
     for i, push in enumerate(system.disturbances, len(system.parameters)):
         true[:, i] = rng.normal(0, _PUSH * push.scale, count)
     return told[:, : len(system.parameters)], true

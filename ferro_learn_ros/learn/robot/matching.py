@@ -11,13 +11,14 @@ from ferro_learn_ros.calibrate.prediction_error import integration
 from ferro_learn_ros.calibrate.residual_targets import Meter
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.sparsity import minimise_sparsely
-from ferro_learn_ros.learn.training import Linearised, error_weights, minimise
-from ferro_learn_ros.model.approximators import Approximator, Polynomial
+from ferro_learn_ros.learn.dataset import Function
+from ferro_learn_ros.learn.training.loop import Linearised, error_weights, minimise
+from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
+from ferro_learn_ros.model.approximators import Approximator
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.templates.vehicle import POSE, TWIST
 
-_ITERATIONS, _DECAY = 16, 3.0
+_DECAY = 3.0
 _MOST_STEPS = 25_000
 """Over all pieces. More are thinned, which keeps training within a minute."""
 _TORQUE_STEP, _TWIST_STEP = 2, 4
@@ -37,18 +38,19 @@ _RESTING_NOISE, _RESTING_ROWS = 0.05, 20
 
 
 def match(
-    shape: Approximator,
+    shape: Function,
     meter: Meter,
     driving: Sequence[Sequence[Segment]],
     values: Array,
+    iterations: int,
     progress: Callable[[float], None],
-) -> Approximator:
+) -> Function:
     """Improve a shape on unbroken pieces of driving, with the physics held at `values`."""
     problem = Predictions(shape, meter, driving, values)
-    if isinstance(shape, Polynomial):
-        trained = minimise_sparsely(problem, shape.weights, _ITERATIONS, progress=progress)
+    if shape.sparse:
+        trained = minimise_sparsely(problem, shape.weights, iterations, progress=progress)
     else:
-        trained = minimise(problem, shape.weights, _ITERATIONS, decay=_DECAY, progress=progress)
+        trained = minimise(problem, shape.weights, iterations, decay=_DECAY, progress=progress)
     return shape.with_weights(trained.unknowns)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from ferro_learn_ros.calibrate.base_response import ResponseCalibration
 from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
 from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
 from ferro_learn_ros.calibrate.samples import Segment
+from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import Vehicle
@@ -36,6 +37,28 @@ class Physics:
     converged: bool
     unsteady: tuple[str, ...] = ()
     """The parameters on which the two halves of the data disagree."""
+
+    def findings(self) -> Iterator[Finding]:
+        """Say what is wrong with them, if anything."""
+        if not self.converged:
+            message = (
+                "The physics did not settle on one set of values, so there is no model. Check the "
+                "robot file against the robot, and look at the log with `ferro-learn replay`."
+            )
+            yield Finding("diverged", "error", message)
+        elif not any(each.identified for each in self.estimates.values()):
+            message = (
+                "The model only repeats the robot file, for the logs identify none of its values. "
+                "Drive, turn and brake."
+            )
+            yield Finding("too_little_data", "warning", message)
+        if self.unsteady:
+            message = (
+                f"The two halves of the driving disagree on {', '.join(self.unsteady)}, so the "
+                "value is a compromise and its interval is widened. If the load or the ground "
+                "changed, fit a log in which they do not; if not, the model lacks an effect."
+            )
+            yield Finding("parameters_unsteady", "warning", message)
 
     def widened(self, doubts: Mapping[str, float]) -> Physics:
         """Return a copy with further standard deviations, which the fit could not see."""

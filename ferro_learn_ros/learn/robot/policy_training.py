@@ -19,8 +19,8 @@ from ferro_learn_ros.control.reference.routes import NEAR
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.robot.domain_randomization import draw_models, draw_starts, sensor_noise
-from ferro_learn_ros.learn.robot.soap import Soap
-from ferro_learn_ros.learn.training import DivergedError
+from ferro_learn_ros.learn.training.loop import DivergedError
+from ferro_learn_ros.learn.training.soap import Soap
 from ferro_learn_ros.model.codegen import compile_function
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.network import Network
@@ -50,7 +50,7 @@ _PRECISION = 0.3
 _SPEEDING, _LURCHING, _REVERSING, _ROUGHNESS, _SLIPPING, _EFFORT = 40.0, 0.3, 5.0, 0.1, 1.0, 0.004
 
 
-def practise(
+def train_policy(
     vehicle: Vehicle,
     settings: Settings,
     fitted: Mapping[str, float],
@@ -73,7 +73,7 @@ def practise(
         rate = _LEARNING_RATE * min((done + 1) / _WARM_UP, 1 - done / ROUNDS)
         for layer, optimiser, gradient in zip(layers, optimisers, gradients, strict=True):
             layer[:] -= rate * optimiser.direction(gradient)
-    return Network(tuple((each[:-1], each[-1:]) for each in layers)), costs
+    return Network.of([(each[:-1], each[-1:]) for each in layers]), costs
 
 
 class Crowd:
@@ -90,7 +90,7 @@ class Crowd:
         )
         self._carried = np.zeros((_CROWD, len(self._noise) + vehicle.wheel_count + MEMORY))
         """The state, the last torques and the memory."""
-        self._drawn = np.zeros((_CROWD, vehicle.values.numel() + vehicle.model.numel() + 1))
+        self._sampled = np.zeros((_CROWD, vehicle.values.numel() + vehicle.model.numel() + 1))
         """The parameters as told, the true model, and the share of a step that torques lag."""
 
     def renew(self, share: float, rng: np.random.Generator) -> None:
@@ -98,15 +98,15 @@ class Crowd:
         new = rng.random(_CROWD) < share
         count = int(new.sum())
         late = rng.uniform(0, self._latest, (count, 1))
-        self._drawn[new] = np.hstack([*draw_models(self._vehicle, count, rng), late])
+        self._sampled[new] = np.hstack([*draw_models(self._vehicle, count, rng), late])
         self._carried[new, POSE] = draw_starts(self._pace, count, rng)
         self._carried[new & (rng.random(_CROWD) < 0.5), POSE.stop :] = 0.0
 
     def drive(self, layers: Sequence[Array], rng: np.random.Generator) -> tuple[float, list[Array]]:
         """Drive on. Return the mean cost, and its gradient: a layer's last row is its biases."""
-        carried, drawn, size = self._carried, self._drawn, len(self._noise)
+        carried, sampled, size = self._carried, self._sampled, len(self._noise)
         errors = rng.normal(size=(_STEPS, _CROWD, size)) * self._noise
-        told = drawn[:, : self._vehicle.values.numel()]
+        told = sampled[:, : self._vehicle.values.numel()]
         (sensed,) = self._sense(carried[:, :size], 0.0, told, carried[:, -MEMORY:])
         # Single precision halves the network's time.
         weights = [each.astype(np.float32) for each in layers]
@@ -116,7 +116,7 @@ class Crowd:
             inputs[0][k, :, :-1] = sensed
             for (before, after), layer in zip(pairwise(inputs), weights, strict=False):
                 after[k, :, :-1] = np.tanh(before[k] @ layer)
-            steps.append((carried, inputs[-1][k] @ weights[-1], drawn, error))
+            steps.append((carried, inputs[-1][k] @ weights[-1], sampled, error))
             carried, sensed, costs = self._ahead(*steps[-1])
             total += costs.sum()
         self._carried = carried
@@ -162,8 +162,8 @@ def _passes(
     gradient /= ca.fmax(ca.norm_2(gradient[: carried.numel()]) / _STEEPEST, 1)
     parts = [gradient[: carried.numel()], gradient[carried.numel() :]]
     return (
-        vehicle.function("practice", arguments, results),
-        vehicle.function("hindsight", [*arguments, *later], parts),
+        vehicle.function("forward", arguments, results),
+        vehicle.function("reverse", [*arguments, *later], parts),
     )
 
 

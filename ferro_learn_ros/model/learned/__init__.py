@@ -1,15 +1,17 @@
 """What each learner leaves in a bundle, and how it becomes dynamics again, without JAX.
 
-A module here is named like its learner, and has `attach(machine, part) -> Machine`.
+A part is a function that adds to the rates, unless a module here is named like its learner. That
+module then has `attach(machine, part) -> Machine`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
-from ferro_learn_ros.core.plugins import module_in
+from ferro_learn_ros.core.plugins import names_in
 from ferro_learn_ros.model.machine import Machine
 
 
@@ -26,5 +28,6 @@ class Part:
 
 def attach(machine: Machine, part: Part) -> Machine:
     """Return the machine with these learned dynamics. A part that does not fit is a ValueError."""
-    attached: Machine = module_in(__name__, part.learner, "learner").attach(machine, part)
+    module = part.learner if part.learner in names_in(__name__) else "_residual"
+    attached: Machine = import_module(f"{__name__}.{module}").attach(machine, part)
     return attached

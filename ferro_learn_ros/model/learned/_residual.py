@@ -43,11 +43,15 @@ class Wiring(Section):
         if frame:
             _check("body_frame", [frame.heading, *sum(frame.vectors, frame.position or ())], names)
         return Wiring(
-            learned=tuple(dict.fromkeys(self.learned)) or _doubtful(machine),
+            learned=tuple(dict.fromkeys(self.learned)) or _inexact_states(machine),
             features=self.features or _features(machine, frame),
             body_frame=frame,
             mirror=self.mirror,
         )
+
+    def with_features(self, more: Sequence[str]) -> Wiring:
+        """Return it with further features."""
+        return self.model_copy(update={"features": (*self.features, *more)})
 
     def seen(self, machine: Machine) -> ca.Function:
         """Return (state, input, parameters) -> the features, and the turn from outputs to rates."""
@@ -130,7 +134,7 @@ def fitted_states(machine: Machine) -> list[int]:
     return [i for i in range(x.numel()) if p.numel() and ca.depends_on(rates[i], p)]
 
 
-def _doubtful(machine: Machine) -> tuple[str, ...]:
+def _inexact_states(machine: Machine) -> tuple[str, ...]:
     """Return the states to learn. Beside a missing equation, one without parameters is exact."""
     states = machine.file.states
     if machine.unknown:

@@ -14,7 +14,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, PredictionError
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.result import Progress
-from ferro_learn_ros.learn.rollout_error import MODEL, UNCHANGED, Forecast
+from ferro_learn_ros.learn.system.rollout_error import MODEL, UNCHANGED, Forecast
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.fingerprint import Content, content_of_log, contents_of_runs
 from ferro_learn_ros.store.machine import MachineBundle

@@ -25,21 +25,21 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.robot_file import flatten, settings_from
 from ferro_learn_ros.estimate.terrain.classifier import FAMILIAR, Autoencoder, Familiarity, Terrains
 from ferro_learn_ros.learn.result import Progress
-from ferro_learn_ros.learn.robot.dataset import Felt
+from ferro_learn_ros.learn.robot.replayed_logs import Textures
 from ferro_learn_ros.learn.robot.terrain import (
     confusion,
     confusion_section,
     terrain_of,
     worth_replaying,
 )
-from ferro_learn_ros.learn.rollout_error import MODEL, PHYSICS, UNCHANGED
+from ferro_learn_ros.learn.system.rollout_error import MODEL, PHYSICS, UNCHANGED
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.fingerprint import content_of_log
 from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.templates.bases import Base, base_of
 from ferro_learn_ros.templates.vehicle import TWIST
-from ferro_learn_ros.workflows.robot.replay_samples import Replays, feel
+from ferro_learn_ros.workflows.robot.replay_samples import Replays, textures_of
 from ferro_learn_ros.workflows.system.evaluate import Evaluation, flattered
 
 _HORIZONS = np.array([0.25, 0.5, 1.0, 1.5, 2.0])
@@ -64,12 +64,12 @@ def evaluate_robot(
     paths = logs_below(paths) if aids.terrains else paths
     values = {"command.interface": manifest.interface, **manifest.settings}
     settings = settings_from(values | flatten(manifest.robot, "robot."), "The model's robot file")
-    logs, felt = [], []
+    logs, textures = [], []
     for done, path in enumerate(paths):
         progress("Reading the logs", done / len(paths))
         logs.append(open_log(path, settings))
-        felt += [feel(logs[-1], settings)] if aids.feel else []
-    spans = worth_replaying(felt) if aids.terrains else {log: log.duration for log in logs}
+        textures += [textures_of(logs[-1], settings)] if aids.feel else []
+    spans = worth_replaying(textures) if aids.terrains else {log: log.duration for log in logs}
     replays = Replays(settings, sum(spans.values()), progress)
     for log, span in spans.items():
         replays.read(log, span)
@@ -79,9 +79,9 @@ def evaluate_robot(
     result.findings += [each for each in replays.close({}) if each.severity != "info"]
     _add_predictions(result, bundle, replays.driving)
     if aids.terrains:
-        _add_terrain(result, aids.terrains, felt)
+        _add_terrain(result, aids.terrains, textures)
     if aids.autoencoder:
-        _add_familiarity(result, aids.autoencoder, felt)
+        _add_familiarity(result, aids.autoencoder, textures)
     if not result.sections:
         message = (
             f"The robot never drives for {_HORIZONS[-1]:g} s on end in these logs, so there is "
@@ -184,9 +184,9 @@ def _horizon_section(errors: Mapping[str, Array], source: str, count: int) -> Se
     )
 
 
-def _add_terrain(result: _Results, terrains: Terrains, felt: Sequence[Felt]) -> None:
-    runs: dict[str, list[Felt]] = {}
-    for each in felt:
+def _add_terrain(result: _Results, terrains: Terrains, textures: Sequence[Textures]) -> None:
+    runs: dict[str, list[Textures]] = {}
+    for each in textures:
         runs.setdefault(terrain_of(each.log.path), []).append(each)
     if unknown := set(runs) - set(terrains.found):
         message = (
@@ -205,10 +205,10 @@ def _add_terrain(result: _Results, terrains: Terrains, felt: Sequence[Felt]) -> 
         result.sections.append(confusion_section(names, counts))
 
 
-def _add_familiarity(result: _Results, coder: Autoencoder, felt: Sequence[Felt]) -> None:
+def _add_familiarity(result: _Results, coder: Autoencoder, textures: Sequence[Textures]) -> None:
     rows, shares = [], []
-    for each in felt:
-        values = np.array(list(map(Familiarity(coder).add, each.times, each.textures)))
+    for each in textures:
+        values = np.array(list(map(Familiarity(coder).add, each.times, each.rows)))
         if len(values):
             shares.append(values < FAMILIAR)
             rows.append([listing([each.log.path.name]), f"{shares[-1].mean():.0%}"])

@@ -14,7 +14,7 @@ from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import RobotSettings, Settings
 from ferro_learn_ros.estimate.terrain import vibration_spectrum
 from ferro_learn_ros.learn.result import Progress
-from ferro_learn_ros.learn.robot.dataset import Felt
+from ferro_learn_ros.learn.robot.replayed_logs import Textures
 from ferro_learn_ros.learn.robot.smoothed_segments import SmoothedSegments
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK
@@ -40,7 +40,7 @@ class Replays:
         self._duration, self._progress = duration, progress
         self._states = len(Vehicle(settings.robot).system.states)
         self._ends: list[tuple[Diagnosis, Decision]] = []
-        self.stretches: dict[Log, list[Segment]] = {}
+        self.segments: dict[Log, list[Segment]] = {}
         self.recording, self.bumps = Recording("fit", start=0.0), HitFinder()
 
     @property
@@ -51,7 +51,7 @@ class Replays:
     @property
     def driving(self) -> list[Segment]:
         """Every stretch, in order."""
-        return [stretch for each in self.stretches.values() for stretch in each]
+        return [stretch for each in self.segments.values() for stretch in each]
 
     @property
     def filtered(self) -> dict[str, Estimate]:
@@ -87,7 +87,7 @@ class Replays:
                 loop.observe(adapter.update(np.array(rows)))
                 due, rows = elapsed + _ADAPT_PERIOD, []
                 self._progress("Replaying", (start + elapsed) / (self._duration or 1.0))
-        self.stretches[log] = smoothed.finish()
+        self.segments[log] = smoothed.finish()
         self.bumps.end(log, settings, start)
         end = start + min(log.duration, longest)
         self.recording.add(replace(frame, time=max(end, self.recording.duration)))
@@ -108,7 +108,7 @@ class Replays:
         ]
 
 
-def feel(log: Log, settings: Settings) -> Felt:
+def textures_of(log: Log, settings: Settings) -> Textures:
     """Return the textures that the loop would make of a log, in a tenth of a replay's time."""
     intake, feeler = Intake(settings), TerrainFeatures(settings.robot.wheel_radius)
     times, rows, latest = [], [], -math.inf
@@ -123,4 +123,4 @@ def feel(log: Log, settings: Settings) -> Felt:
             if not math.isnan((row := feeler.take())[0]):
                 times.append(feeler.time)
                 rows.append(row)
-    return Felt(log, np.array(times), np.reshape(rows, (-1, vibration_spectrum.WIDTH)))
+    return Textures(log, np.array(times), np.reshape(rows, (-1, vibration_spectrum.WIDTH)))

@@ -14,7 +14,7 @@ from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.learn.result import Progress
-from ferro_learn_ros.learn.rollout_error import (
+from ferro_learn_ros.learn.system.rollout_error import (
     MODEL,
     PHYSICS,
     UNCHANGED,
@@ -23,7 +23,7 @@ from ferro_learn_ros.learn.rollout_error import (
     forecast,
     sample_interval,
 )
-from ferro_learn_ros.learn.tracks import TooLittleDataError
+from ferro_learn_ros.learn.system.tracks import TooLittleDataError
 from ferro_learn_ros.logs.fingerprint import Content, contents_of_runs
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine

@@ -12,9 +12,9 @@ from typing import Any
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
-from ferro_learn_ros.core.plugins import module_in
 from ferro_learn_ros.core.system_file import SystemFile
 from ferro_learn_ros.learn.first_estimate import first_estimate
+from ferro_learn_ros.learn.learner import find_learner
 from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.logs.fingerprint import contents_of_runs
 from ferro_learn_ros.logs.runs import Run, read_runs
@@ -25,8 +25,6 @@ from ferro_learn_ros.store.folder import check_destination, save_model
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
 from ferro_learn_ros.templates.machines import is_field, machine_of
 from ferro_learn_ros.workflows.system.derived_parameters import with_derived
-
-LEARNERS = "ferro_learn_ros.learn.learners"
 
 
 @dataclass(frozen=True)
@@ -127,12 +125,8 @@ def fit_system(
             from ferro_learn_ros.learn.contact.fit import fit_contact
 
             outcome = fit_contact(machine, runs, job, learner)
-        elif learner and learner.endswith(".onnx"):
-            from ferro_learn_ros.learn.imported import adopt
-
-            outcome = adopt(Path(learner), machine, runs, job)
         elif learner:
-            outcome = module_in(LEARNERS, learner, "--learner").train(machine, runs, job)
+            outcome = find_learner(learner, "system").fit_system(machine, runs, job)
         else:
             from ferro_learn_ros.learn.identify import identify
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ferro_learn_ros.core.charts import Chart, Series
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.tracks import (
+from ferro_learn_ros.learn.system.tracks import (
     TooLittleDataError,
     direct_columns,
     seen_states,

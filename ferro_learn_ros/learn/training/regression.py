@@ -9,14 +9,14 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.sparsity import minimise_sparsely
-from ferro_learn_ros.learn.training import (
+from ferro_learn_ros.learn.training.loop import (
     Linearised,
     error_weights,
     independent_share,
     minimise,
 )
-from ferro_learn_ros.model.approximators import Approximator, Polynomial
+from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
+from ferro_learn_ros.model.approximators import Approximator
 from ferro_learn_ros.model.batch import Batch
 
 EXACT = 1e-5
@@ -75,5 +75,5 @@ def regress(
     error = (function(seen, weights) - wanted) / start.scales.size
     errors = ca.Function("errors", [ca.vertcat(seen, wanted), weights], [error])
     problem = RowProblem(errors, np.hstack([features, targets]))
-    loop = minimise_sparsely if isinstance(start, Polynomial) else minimise
+    loop = minimise_sparsely if start.sparse else minimise
     return start.with_weights(loop(problem, start.weights, iterations, progress=progress).unknowns)

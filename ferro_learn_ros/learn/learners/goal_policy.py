@@ -10,12 +10,13 @@ import numpy as np
 from ferro_learn_ros.control.policy import CONDITIONS, GoalPolicy, Pace, Pilot
 from ferro_learn_ros.control.reference.goals import ALIGNED, REACHED
 from ferro_learn_ros.core.charts import Chart, Section, Series
-from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.learn.robot.dataset import Lesson, Material
+from ferro_learn_ros.learn.learner import Learner
+from ferro_learn_ros.learn.result import Outcome
 from ferro_learn_ros.learn.robot.domain_randomization import draw_models, draw_starts, sensor_noise
-from ferro_learn_ros.learn.robot.policy_training import practise
+from ferro_learn_ros.learn.robot.policy_training import train_policy
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.templates.vehicle import POSE, Vehicle
@@ -62,44 +63,46 @@ class Attempt:
         return bool(there[-round(_HOLDING / self.dt) :].all())
 
 
-def train(material: Material) -> Lesson:
+class GoalPolicyLearner(Learner):
     """The logs only calibrate the model. The policy learns from that alone."""
-    settings, vehicle = material.settings, material.base.vehicle
-    if not material.base.takes_torque or vehicle.drive.turning_radius:
-        return Lesson.refused(
-            "no_torque",
-            "A goal policy steers by the wheels' torques, and this base takes velocity. "
-            "On a small computer, set control.controller to pid.",
-        )
-    if not settings.robot.max_torque:
-        return Lesson.refused("no_torque", "Set robot.max_torque, which the policy must respect.")
-    if not (settings.robot.mass or material.physics.estimates["mass"].identified):
-        return Lesson.refused(
-            "too_little_data",
-            "The logs do not identify mass, so there is no plant to train the policy in. Set "
-            "robot.mass, or record the joints' effort while speeding up and braking firmly.",
-        )
-    values, rng = vehicle.system.values(), np.random.default_rng(material.seed)
-    fitted = {name: float(values[vehicle.system.index(name)]) for name in CONDITIONS}
-    network, costs = practise(vehicle, settings, fitted, rng, material.progress)
-    policy = GoalPolicy(network, Pace.of(settings), fitted)
 
-    attempts = examine(vehicle, policy, settings, rng)
-    score = {
-        "reached": float(np.mean([each.reached for each in attempts])),
-        "distance": float(np.median([each.distances[-1] for each in attempts])),
-        "heading": float(np.median([each.headings[-1] for each in attempts])),
-        "count": len(attempts),
-    }
-    scores, sections = {"goal_policy": score}, [_section(score, attempts, costs)]
-    if score["reached"] >= _LEAST_SHARE:
-        return Lesson(AuxiliaryModels(policy=policy).parts(), (), scores, sections)
-    message = (
-        f"The policy reached {score['reached']:.0%} of the held-out goals, and needs "
-        f"{_LEAST_SHARE:.0%}, so it is not kept. Check that robot.max_torque can turn the robot on "
-        "the spot; or try a lower control.cruise_speed, or another --seed."
-    )
-    return Lesson({}, [Finding("policy_no_better", "error", message)], scores, sections)
+    def fit_robot(self, logs: ReplayedLogs) -> Outcome:
+        settings, vehicle = logs.settings, logs.base.vehicle
+        if not logs.base.takes_torque or vehicle.drive.turning_radius:
+            return logs.refusal(
+                "no_torque",
+                "A goal policy steers by the wheels' torques, and this base takes velocity. "
+                "On a small computer, set control.controller to pid.",
+            )
+        if not settings.robot.max_torque:
+            return logs.refusal("no_torque", "Set robot.max_torque, which the policy must respect.")
+        if not (settings.robot.mass or logs.physics.estimates["mass"].identified):
+            return logs.refusal(
+                "too_little_data",
+                "The logs do not identify mass, so there is no plant to train the policy in. Set "
+                "robot.mass, or record the joints' effort while speeding up and braking firmly.",
+            )
+        values, rng = vehicle.system.values(), np.random.default_rng(logs.seed)
+        fitted = {name: float(values[vehicle.system.index(name)]) for name in CONDITIONS}
+        network, costs = train_policy(vehicle, settings, fitted, rng, logs.progress)
+        policy = GoalPolicy(network, Pace.of(settings), fitted)
+
+        attempts = examine(vehicle, policy, settings, rng)
+        score = {
+            "reached": float(np.mean([each.reached for each in attempts])),
+            "distance": float(np.median([each.distances[-1] for each in attempts])),
+            "heading": float(np.median([each.headings[-1] for each in attempts])),
+            "count": len(attempts),
+        }
+        scores, sections = {"goal_policy": score}, [_section(score, attempts, costs)]
+        if score["reached"] >= _LEAST_SHARE:
+            return logs.outcome(AuxiliaryModels(policy=policy).parts(), scores, sections)
+        message = (
+            f"The policy reached {score['reached']:.0%} of the held-out goals, and needs "
+            f"{_LEAST_SHARE:.0%}, so it is not kept. Check that robot.max_torque can turn the "
+            "robot on the spot; or try a lower control.cruise_speed, or another --seed."
+        )
+        return logs.refusal("policy_no_better", message, scores, sections)
 
 
 def examine(
@@ -148,3 +151,6 @@ def _section(score: dict[str, float], attempts: list[Attempt], costs: Array) -> 
             ],
         ],
     )
+
+
+LEARNER = GoalPolicyLearner

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.regression import EXACT, RowProblem
-from ferro_learn_ros.learn.tracks import Track
-from ferro_learn_ros.learn.training import Linearised, error_weights, independent_share
+from ferro_learn_ros.learn.system.tracks import Track
+from ferro_learn_ros.learn.training.loop import Linearised, error_weights, independent_share
+from ferro_learn_ros.learn.training.regression import EXACT, RowProblem
 from ferro_learn_ros.model.approximators import magnitude
 from ferro_learn_ros.model.batch import Batch
 

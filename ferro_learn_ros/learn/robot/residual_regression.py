@@ -1,34 +1,24 @@
-"""The shapes that a residual can have, and their regression on what the physics miss."""
+"""Regresses a robot's residual on what the physics miss, with the robot's symmetries."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import casadi as ca
 import numpy as np
 from scipy import sparse
 
 from ferro_learn_ros.calibrate.residual_targets import Meter
-from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.regression import RowProblem
-from ferro_learn_ros.learn.sparsity import minimise_sparsely
-from ferro_learn_ros.learn.training import minimise
+from ferro_learn_ros.learn.training.loop import Trained, minimise
+from ferro_learn_ros.learn.training.regression import RowProblem
+from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import (
     Approximator,
-    Blend,
-    Polynomial,
     Scales,
-    TanhNetwork,
-    magnitude,
-    monomials,
 )
+from ferro_learn_ros.model.network import Network
 
-_HIDDEN = (16, 16)
-"""The MPC differentiates the network at every step; 2×32 would double its time."""
-_DEGREE, _KNOTS = 3, 5
-_ITERATIONS = 20
 _MIRRORED_WEIGHT = 0.3
 """A robot is nearly symmetric: its mirror image fills the gaps, and real data outvote it."""
 _MIRRORED_EVERY, _RESTING_EVERY = 2, 4
@@ -41,59 +31,38 @@ _DRY_SPEED = 0.06
 _DRIVE_TURN = np.array([[0.5, 0.5], [-0.5, 0.5]])
 
 
-@dataclass(frozen=True)
-class Examples:
-    """Rows of features, and of the outputs that would have explained the driving, in its order."""
-
-    features: Array
-    targets: Array
-
-
-def first_shape(learner: str, meter: Meter, features: Array, seed: int) -> Approximator:
-    """Return a residual of the learner's kind that is zero, or nearly."""
-    both = np.vstack([features, features @ meter.mirror[0]])
-    scales = Scales(np.zeros(both.shape[1]), magnitude(both), meter.scale)
-    if learner == "sindy":
-        used, moving = np.flatnonzero(both.any(axis=0)), meter.resting == 0
-        terms = [tuple(used[list(term)].tolist()) for term in monomials(len(used), _DEGREE)]
-        return Polynomial.start(scales, [term for term in terms if moving[list(term)].any()])
-    if learner == "local_linear":  # over the speed
-        slowest, fastest = min(both[:, 0].min(), 0.0), max(both[:, 0].max(), 0.1)
-        return Blend.start(scales, 0, np.linspace(slowest, fastest, _KNOTS))
-    return TanhNetwork.start(scales, _HIDDEN, seed)
-
-
 def regress(
-    shape: Approximator,
+    approximator: Approximator,
     meter: Meter,
-    examples: Examples,
-    progress: Callable[[float], None],
+    features: Array,
+    targets: Array,
+    iterations: int,
+    progress: Callable[[float], None] = lambda _share: None,
     *,
     spare: bool,
-) -> Approximator:
-    """Fit a shape to the examples, their mirror images, and being zero at rest.
+) -> Trained:
+    """Fit a function to rows in the driving's order, their mirror images, and being zero at rest.
 
     A wrong mass looks like a torque in proportion to the commanded one, and so does a weak motor.
     With `spare`, one gain on all driving torque and one on all turning torque are fitted too, and
     thrown away, which leaves them to the calibrator. So is a linear account of how one side
     differs from the other, which the made-up rows would otherwise deny.
     """
-    function = shape.function()
+    function = approximator.function()
     (seen, weights), wanted = function.sx_in(), ca.SX.sym("wanted", len(meter.scale))
     trust, real, gains = ca.SX.sym("trust"), ca.SX.sym("real"), ca.SX.sym("gains", 2 * spare)
     output = function(seen, weights)
     error, bias, sided = output - wanted, ca.SX.sym("bias", 0), ca.SX.sym("sided")
     if meter.base.takes_torque:
-        bias, lopsided = _lopsided(seen, shape.scales)
+        bias, lopsided = _lopsided(seen, approximator.scales)
         error = _DRIVE_TURN @ error - sided * lopsided
         if spare:
             error += real * (ca.exp(gains) - 1) * (_DRIVE_TURN @ (seen[2:] + output))
     row, unknowns = ca.vertcat(seen, wanted, trust, real, sided), ca.vertcat(weights, gains, bias)
     errors = ca.Function("errors", [row, unknowns], [trust * error / meter.scale])
 
-    features, targets = examples.features, examples.targets
-    # A mass shows in quick changes, which pooling hides; and the simpler shapes lose by it.
-    pools = isinstance(shape, TanhNetwork) and not spare
+    # A mass shows in quick changes, which pooling hides; and the simpler functions lose by it.
+    pools = isinstance(approximator, Network) and not spare
     width, every = (_POOLED, 1) if pools else (1, _MIRRORED_EVERY)
     mirrored = [(a @ b)[::every] for a, b in zip((features, targets), meter.mirror, strict=True)]
     resting = [each[::_RESTING_EVERY] for each in (features * meter.resting, 0 * targets)]
@@ -103,12 +72,11 @@ def regress(
         (resting, _RESTING_EVERY**0.5, 0.0, 1.0),
     )
     rows = [np.hstack([*pair, np.tile(marks, (len(pair[0]), 1))]) for pair, *marks in groups]
-    loop = minimise_sparsely if isinstance(shape, Polynomial) else minimise
-    start = np.append(shape.weights, np.zeros(gains.numel() + bias.numel()))
+    loop = minimise_sparsely if approximator.sparse else minimise
+    start = np.append(approximator.weights, np.zeros(gains.numel() + bias.numel()))
     sums = [_sums(len(each), span) for each, span in zip(rows, (width, width, 1), strict=True)]
     problem = RowProblem(errors, np.vstack(rows), sparse.block_diag(sums, "csr") if pools else None)
-    trained = loop(problem, start, _ITERATIONS, progress=progress)
-    return shape.with_weights(trained.unknowns[: weights.numel()])
+    return loop(problem, start, iterations, progress=progress)
 
 
 def _sums(rows: int, width: int) -> sparse.spmatrix:
@@ -126,21 +94,3 @@ def _lopsided(seen: ca.SX, scales: Scales) -> tuple[ca.SX, ca.SX]:
     pulls = ca.vertcat(speed, drive, ca.tanh(seen[0] / _DRY_SPEED))
     sides = ca.vertcat(ca.dot(bias[:2], ca.vertcat(yaw_rate, turn)), ca.dot(bias[2:], pulls))
     return bias, sides * scales.size
-
-
-def equations(shape: Polynomial, meter: Meter) -> Section:
-    """Return the terms that were chosen, for people to read."""
-    rows = []
-    for output, column in zip(meter.outputs, shape.coefficients.T, strict=True):
-        terms = [
-            f"{value:+.4g}*{'*'.join(meter.names[i] for i in term)}"
-            for term, value in zip(shape.terms, column, strict=True)
-            if value
-        ]
-        rows.append([output, " ".join(terms) or "0"])
-    adds = "torque" if meter.base.takes_torque else "settled twist"
-    return Section(
-        "The residual's terms",
-        f"What is added to the {adds}, in SI units.",
-        table=[["Added to", "Terms"], *rows],
-    )

@@ -5,7 +5,7 @@ A window's fit is a layer in the loss, which is how far that fit strays from the
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,13 @@ from ferro_learn_ros.calibrate.residual_targets import meter_of
 from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.calibrate.weighting import TRAITS, WIDEST, traits, weighed
 from ferro_learn_ros.core.charts import Section
-from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import AdaptSettings
-from ferro_learn_ros.learn.robot.dataset import Lesson, Material
-from ferro_learn_ros.learn.training import DivergedError
+from ferro_learn_ros.learn.learner import Learner
+from ferro_learn_ros.learn.result import Outcome
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
+from ferro_learn_ros.learn.training.loop import DivergedError
+from ferro_learn_ros.learn.validation import held_out
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.templates.vehicle import Vehicle
@@ -49,52 +51,66 @@ _ITERATIONS = 25
 _LEAST_GAIN = 0.05
 
 
-def train(material: Material) -> Lesson:
+class CalibratorWeights(Learner):
     """Keep each calibrator's weights if it strays less with them on held-out driving."""
-    adapt, vehicle = material.settings.adapt, material.base.vehicle
-    length, segments = round(adapt.window / SEGMENT_TIME), _as_calibrated(material)
-    kept, scores = {}, {}
-    for done, (name, kind) in enumerate(_KINDS.items()):
-        material.progress(done / len(_KINDS))
-        whole = kind(vehicle)
-        shown = [
-            (segment, observation)
-            for segment in segments
-            if (observation := whole.observation(segment, vehicle.system.values(_radius(segment))))
-        ]
-        if len(shown) < _LEAST_WINDOWS * length:
-            continue
-        whole.calibrator.fit_all([observation for _, observation in shown])
-        held = np.arange(len(shown)) // length % _HELD_EVERY == 1
-        seen, unseen = ([shown[i] for i in np.flatnonzero(part)] for part in (~held, held))
-        weights = _learn(whole, seen, length, material.seed)
-        before, after = (_stray(vehicle, whole, unseen, w, adapt) for w in (None, weights))
-        scores[name] = {"default": before, "learned": after, "count": len(unseen)}
-        if after < (1 - _LEAST_GAIN) * before:
-            kept[name] = weights
-    if not scores:
-        return Lesson.refused(
-            "too_little_data",
-            f"A calibrator's weights need {_LEAST_WINDOWS * adapt.window:.0f} s of turning, or of "
-            "driving with torque, so none were learned. Record a few minutes.",
+
+    needs_jax = True
+
+    @property
+    def replaces(self) -> Sequence[str]:
+        return (self.name, *_KINDS)
+
+    def fit_robot(self, logs: ReplayedLogs) -> Outcome:
+        adapt, vehicle = logs.settings.adapt, logs.base.vehicle
+        length, segments = round(adapt.window / SEGMENT_TIME), _as_calibrated(logs)
+        kept, scores = {}, {}
+        for done, (name, kind) in enumerate(_KINDS.items()):
+            logs.progress(done / len(_KINDS))
+            whole = kind(vehicle)
+            shown = [
+                (segment, observation)
+                for segment in segments
+                if (
+                    observation := whole.observation(
+                        segment, vehicle.system.values(_radius(segment))
+                    )
+                )
+            ]
+            if len(shown) < _LEAST_WINDOWS * length:
+                continue
+            whole.calibrator.fit_all([observation for _, observation in shown])
+            held = held_out(len(shown), length, _HELD_EVERY)
+            seen, unseen = ([shown[i] for i in np.flatnonzero(part)] for part in (~held, held))
+            weights = _learn(whole, seen, length, logs.seed)
+            before, after = (_stray(vehicle, whole, unseen, w, adapt) for w in (None, weights))
+            scores[name] = {"default": before, "learned": after, "count": len(unseen)}
+            if after < (1 - _LEAST_GAIN) * before:
+                kept[name] = weights
+        if not scores:
+            return logs.refusal(
+                "too_little_data",
+                f"A calibrator's weights need {_LEAST_WINDOWS * adapt.window:.0f} s of turning, or "
+                "of driving with torque, so none were learned. Record a few minutes.",
+            )
+        sections = [_section(scores, kept)]
+        if kept:
+            return logs.outcome(AuxiliaryModels(weights=kept).parts(), scores, sections)
+        message = (
+            "On held-out driving the calibrators did not clearly gain from learned weights, so "
+            "none are kept. The defaults suit this robot, or the log is too uniform."
         )
-    message = (
-        "On held-out driving the calibrators did not clearly gain from learned weights, so none "
-        "are kept. The defaults suit this robot, or the log is too uniform."
-    )
-    findings = [] if kept else [Finding("weights_no_better", "error", message)]
-    return Lesson(AuxiliaryModels(weights=kept).parts(), findings, scores, [_section(scores, kept)])
+        return logs.refusal("weights_no_better", message, scores, sections)
 
 
-def _as_calibrated(material: Material) -> list[Segment]:
+def _as_calibrated(logs: ReplayedLogs) -> list[Segment]:
     """Return the segments as the calibrators get them: with the torques that a residual adds."""
-    base = material.base
+    base = logs.base
     if not (base.takes_torque and (residual := base.vehicle.residual)):
-        return material.driving
+        return logs.driving
     meter, function, values = meter_of(base), Batch(residual.function()), base.system.values()
     return [
         meter.corrected(each, function(meter.features(each), residual.weights)[0], values)
-        for each in material.driving
+        for each in logs.driving
     ]
 
 
@@ -189,3 +205,6 @@ def _section(scores: dict[str, dict[str, float]], kept: dict[str, Array]) -> Sec
         "Their mean distance from the fit to all of the logs, in units of one segment's noise.",
         table=[["Calibrator", "Default weights", "Learned", "Kept"], *rows],
     )
+
+
+LEARNER = CalibratorWeights

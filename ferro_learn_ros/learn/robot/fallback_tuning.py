@@ -13,11 +13,11 @@ import numpy as np
 from ferro_learn_ros.calibrate.prediction_error import integration, model_vector
 from ferro_learn_ros.control.pid import WIDEST_TUNING, Gains, control_law, law_limits
 from ferro_learn_ros.core.charts import Section
-from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.learn.gain_tuning import tune
-from ferro_learn_ros.learn.robot.dataset import Lesson, Material
+from ferro_learn_ros.learn.result import Outcome
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
+from ferro_learn_ros.learn.training.gain_tuning import tune
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE, WHEELS
@@ -59,25 +59,25 @@ _TWIST_PLANTS = {
 }
 
 
-def train(material: Material) -> Lesson:
+def tune_fallback(logs: ReplayedLogs) -> Outcome:
     """Tune on one drive, and keep the gains if they are better on another, in every plant."""
-    base, settings = material.base, material.settings
+    base, settings = logs.base, logs.settings
     needed = "mass" if base.takes_torque else "command_lag"
-    if not material.physics.estimates[needed].identified:
-        return Lesson.refused(
+    if not logs.physics.estimates[needed].identified:
+        return logs.refusal(
             "too_little_data",
             f"The logs do not identify {needed}, so there is no plant to tune the fallback in. "
             "Record the commands or the joints' effort, while speeding up and braking firmly.",
         )
     if base.takes_torque and not settings.robot.max_torque:
-        return Lesson.refused("no_torque", "Set robot.max_torque, which tuning has to respect.")
+        return logs.refusal("no_torque", "Set robot.max_torque, which tuning has to respect.")
     plants, rng = (
         _TORQUE_PLANTS if base.takes_torque else _TWIST_PLANTS,
-        np.random.default_rng(material.seed),
+        np.random.default_rng(logs.seed),
     )
     seen, held = (rollouts(base, settings, list(plants.values()), rng) for _ in range(2))
     default = np.array(astuple(Gains.default(base)))
-    tuned = tune(seen, default, WIDEST_TUNING, material.progress)
+    tuned = tune(seen, default, WIDEST_TUNING, logs.progress)
 
     before, after = (np.sqrt(np.sum(held(each).full() ** 2, axis=0)) for each in (default, tuned))
     scores: dict[str, dict[str, Any]] = {
@@ -104,9 +104,9 @@ def train(material: Material) -> Lesson:
     ]
     clearly = np.linalg.norm(after) < (1 - _LEAST_GAIN) * np.linalg.norm(before)
     if clearly and (after < (1 + _MOST_LOSS) * before).all():
-        return Lesson(AuxiliaryModels(gains=Gains(*tuned.tolist())).parts(), (), scores, sections)
+        return logs.outcome(AuxiliaryModels(gains=Gains(*tuned.tolist())).parts(), scores, sections)
     message = "On a held-out drive the tuned gains did not clearly beat the defaults, which stay."
-    return Lesson({}, [Finding("gains_no_better", "error", message)], scores, sections)
+    return logs.refusal("gains_no_better", message, scores, sections)
 
 
 def rollouts(

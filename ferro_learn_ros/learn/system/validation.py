@@ -1,0 +1,292 @@
+"""What every learner goes through: data are held out, the equations fitted, the result judged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import casadi as ca
+import numpy as np
+
+from ferro_learn_ros.core.charts import Chart, Section, Series
+from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Array, Estimate
+from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.learn.shooting.samples import Samples
+from ferro_learn_ros.learn.system.rollout_error import (
+    MODEL,
+    PHYSICS,
+    UNCHANGED,
+    Forecast,
+    column_spread,
+    forecast,
+)
+from ferro_learn_ros.learn.system.tracks import Motion, TooLittleDataError, motion_of
+from ferro_learn_ros.learn.system.trainer import Learned, Trainer
+from ferro_learn_ros.learn.training.loop import DivergedError
+from ferro_learn_ros.logs.runs import Run
+from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.model.learned import Part, attach
+from ferro_learn_ros.model.learned._residual import fitted_states
+from ferro_learn_ros.model.machine import Machine, build_machine
+
+_FEWEST_SAMPLES = 60
+"""With fewer, what is held out is under ten samples, and proves nothing."""
+_SAMPLES_EACH, _ENOUGH = 30, 300
+"""For each state and input, and at most. With fewer, a wrong model passes the held-out test."""
+_SHARP = 0.04
+"""Of a column's spread: the least noise against which a spike is judged. Sharp turns then stay."""
+_MOST_SPIKES = 0.03
+"""Of a column's samples. More are its own sharp motion, which must be learned."""
+_MANY_RUNS, _EVERY = 10, 7
+"""Of this many runs, every seventh is held out."""
+_HELD = (0.55, 0.7)
+"""Of fewer, this part of each. Motion that dies away is then known on both sides of it."""
+_USEFUL = 0.7
+"""At some horizon, a model must err under this share of both no change and the data's spread."""
+_NEAR_NOISE = 2.5
+"""Unless it errs under this many times the noise. A noisy start and a noisy end alone make 1.4."""
+_ESCAPED = 10.0
+"""A machine without inputs must stay within this many times the range that its logs cover."""
+_LONGEST_ROLLOUT = 2000
+"""Steps over which that is tested."""
+
+
+def train_and_validate(
+    name: str,
+    machine: Machine,
+    runs: Sequence[Run],
+    job: Job,
+    learn: Callable[[Trainer], Learned],
+    given: Part | None = None,
+) -> Outcome:
+    """Train by `learn`, and judge the model. The equations are fitted with a `given` part in."""
+    outcome = Outcome(name, {}, converged=False)
+    runs, remarks = _without_spikes(machine, runs)
+    try:
+        taught, held = hold_out(runs, _variables(machine))
+        physics = _fit_equations(attach(machine, given) if given else machine, taught, job)
+        values = np.array([physics.parameters[key].value for key in machine.file.parameters])
+        outcome = replace(outcome, parameters=physics.parameters)
+        job.progress("Smoothing the logs", 0.0)
+        motion = motion_of(machine, values, taught, physics.longest_step)
+        trainer = Trainer(machine, values, motion, job)
+        outcome = _judged(name, trainer, learn(trainer), physics, held, column_spread(runs))
+        if outcome.converged and outcome.parts and not given:
+            remarks += _narrow(machine, motion, len(runs))
+        return replace(outcome, findings=[*outcome.findings, *remarks])
+    except TooLittleDataError as error:
+        finding = Finding("too_little_data", "error", f"{error} Record longer or livelier runs.")
+    except (DivergedError, np.linalg.LinAlgError):
+        finding = Finding(
+            "diverged",
+            "error",
+            "Training met numbers that are not finite. Check that the equations and features are "
+            "defined wherever the logs go, and that the logs have no wild values.",
+        )
+    return replace(outcome, findings=[finding])
+
+
+def hold_out(runs: Sequence[Run], variables: int = 0) -> tuple[list[Run], list[Run]]:
+    """Return what to train on, and what to hold out."""
+    samples = sum(int(np.isfinite(run.measured).any(axis=1).sum()) for run in runs)
+    fewest = min(max(_FEWEST_SAMPLES, _SAMPLES_EACH * variables), _ENOUGH)
+    if samples < fewest:
+        raise TooLittleDataError(f"A learner needs {fewest} samples here, and got {samples}.")
+    if len(runs) >= _MANY_RUNS:
+        held = range(_EVERY // 2, len(runs), _EVERY)
+        return [run for i, run in enumerate(runs) if i not in held], [runs[i] for i in held]
+
+    def parts(first: float, last: float) -> list[Run]:
+        cuts = [slice(round(first * len(run.time)), round(last * len(run.time))) for run in runs]
+        return [
+            Run(run.name, run.time[cut] - run.time[cut][0], run.inputs[cut], run.measured[cut])
+            for run, cut in zip(runs, cuts, strict=True)
+            if np.isfinite(run.measured[cut]).sum(axis=0).max() > 2
+        ]
+
+    taught, tested = parts(0, _HELD[0]) + parts(_HELD[1], 1), parts(*_HELD)
+    if not (taught and tested):
+        raise TooLittleDataError("The runs are too short to hold a part of each out.")
+    return taught, tested
+
+
+def _without_spikes(machine: Machine, runs: Sequence[Run]) -> tuple[list[Run], list[Finding]]:
+    """Drop wild values. A single one would pass for noise, and blur the smoothing of all runs."""
+    samples = Samples.of(machine, runs)
+    noise = np.maximum(samples.roughness, _SHARP * samples.spread)
+    wild = samples.seen & np.isnan(samples.without_spikes(samples.continuous, noise))
+    wild &= wild.sum(axis=0) <= _MOST_SPIKES * samples.seen.sum(axis=0)
+    kept = [
+        replace(run, measured=np.where(wild[rows], np.nan, run.measured))
+        for run, rows in zip(runs, samples.slices, strict=True)
+    ]
+    message = f"Values that lie far from their neighbours were left out: {wild.sum()}."
+    return kept, [Finding("outliers", "info", message)] if wild.any() else []
+
+
+def _variables(machine: Machine) -> int:
+    return len(machine.file.states) + len(machine.file.inputs)
+
+
+def _narrow(machine: Machine, motion: Motion, runs: int) -> list[Finding]:
+    """Warn of logs with fewer swings and fresh starts than there are variables to tell apart.
+
+    What is held out then lies on the same short path, and cannot show a wrong model.
+    """
+    duration = sum(track.time[-1] - track.time[0] for track in motion.tracks)
+    swings = duration * motion.frequency / math.tau
+    if swings + runs >= _variables(machine):
+        return []
+    message = (
+        f"Training saw about {swings:.1f} swings of the fastest state, which is few for "
+        f"{_variables(machine)} states and inputs. The model may hold only along these very runs. "
+        "Record more, and check it on another log with `ferro-learn evaluate`."
+    )
+    return [Finding("too_little_data", "warning", message)]
+
+
+def _fit_equations(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
+    """Fit the parameters. Where equations are missing, the logs stand in for the other states."""
+    file = machine.file
+    if not file.parameters:
+        return Outcome("", {}, converged=True)
+    from ferro_learn_ros.learn.identify import identify
+
+    if not machine.unknown:
+        return identify(machine, runs, job)
+    if not (own := fitted_states(machine)):
+        each = {p.name: Estimate(p.value, p.std, p.unit, False) for p in machine.system.parameters}
+        return Outcome("", each, converged=True)
+    states = tuple(file.states[i] for i in own)
+    others = [i for i in range(len(file.states)) if i not in own]
+    part = {
+        "states": states,
+        "inputs": (*file.inputs, *(file.states[i] for i in others)),
+        "equations": {name: file.equations[name] for name in states},
+        "angles": tuple(name for name in file.angles if name in states),
+        "measurements": {},
+        "columns": {},
+        "hold": True,
+    }
+    driven = []
+    for track in motion_of(machine, machine.system.values(), runs).tracks:
+        inputs = np.hstack([track.inputs, track.middles[:, others]])
+        seen = np.where(np.isnan(track.seen).all(axis=0), track.states, track.seen)[:, own]
+        driven.append(Run("", track.time - track.time[0], np.vstack([inputs, inputs[-1]]), seen))
+    return identify(build_machine(file.model_copy(update=part)), driven, job)
+
+
+def _judged(
+    name: str,
+    trainer: Trainer,
+    learned: Learned,
+    physics: Outcome,
+    held: Sequence[Run],
+    scale: Array,
+) -> Outcome:
+    """Test the model as it will be loaded, on data that it has not seen."""
+    machine, values, motion = trainer.machine, trainer.values, trainer.motion
+    trainer.job.progress("Testing on held-out data", 0.0)
+    model = attach(machine, learned.part)
+    step = min(learned.step_angle / _fastest(model, values, motion), physics.longest_step)
+    step = max(step, motion.step / 20)  # Stiffer than that, the logs cannot have shown it.
+    models = {MODEL: model} | ({} if machine.unknown else {PHYSICS: machine})
+    horizon = min(motion.period, 0.5 * max(run.duration for run in held))
+    result = forecast(models, values, step, held, horizon, scale)
+    scores = {key: {"relative_error": result.overall(key)} for key in result.predicted}
+
+    parts, findings = {"dynamics": learned.part}, []
+    if PHYSICS in models and not result.overall(MODEL) < result.overall(PHYSICS):
+        message = f"{name} did not beat the equations on held-out data, so the model is them alone."
+        parts, findings = {}, [*physics.findings, Finding("residual_no_better", "warning", message)]
+    kept = MODEL if parts else PHYSICS
+    fault = _fault(result, kept, motion) or _escape(models[kept], values, step, motion)
+    return Outcome(
+        name,
+        physics.parameters,
+        converged=fault is None,
+        findings=[fault] if fault else findings,
+        covariance=physics.covariance,
+        longest_step=step,
+        parts=parts,
+        scores={key: each for key, each in scores.items() if math.isfinite(result.overall(key))},
+        details={"horizon": float(result.horizons[-1]), **learned.details},
+        sections=[*learned.sections, *_sections(result, trainer)],
+    )
+
+
+def _fastest(model: Machine, values: Array, motion: Motion) -> float:
+    """Return the rad/s of the data's fastest state, or of the model's fastest mode if higher."""
+    x, u, _ = model.symbols()
+    slope = ca.densify(ca.vec(ca.jacobian(model.system.dynamics(x, u, values, 0), x)))
+    states, inputs = motion.joined("middles"), motion.joined("inputs")
+    some = slice(None, None, 1 + len(states) // 300)
+    (slopes,) = Batch(ca.Function("slope", [x, u], [slope]))(states[some], inputs[some])
+    modes = np.linalg.eigvals(slopes.reshape(-1, x.numel(), x.numel()))
+    return max(motion.frequency, float(np.quantile(np.abs(modes).max(axis=1), 0.9)))
+
+
+def _fault(result: Forecast, model: str, motion: Motion) -> Finding | None:
+    if count := result.diverged(model):
+        return Finding(
+            "rollout_diverged",
+            "error",
+            f"{count} predictions of held-out data ran away within {result.horizons[-1]:.3g} s. "
+            "Record more runs, or choose a learner with more structure.",
+        )
+    errors, unchanged = result.relative(model)[1:], result.relative(UNCHANGED)[1:]
+    near_noise = result.overall(model) < _NEAR_NOISE * motion.noise < 1
+    if near_noise or (errors < _USEFUL * np.minimum(unchanged, 1)).any():
+        return None
+    return Finding(
+        "poor_fit",
+        "error",
+        "On held-out data the model predicts little better than if nothing changed. A state or an "
+        "input may be missing from the system file, or the logs may be too short or too noisy.",
+    )
+
+
+def _escape(model: Machine, values: Array, step: float, motion: Motion) -> Finding | None:
+    """Roll out whole runs. With inputs this proves nothing: feedback may have held the machine."""
+    if model.file.inputs:
+        return None
+    states = motion.joined("states")
+    tracks = motion.tracks[:: 1 + len(motion.tracks) // 16]
+    ends = np.array([track.time[-1] - track.time[0] for track in tracks])
+    now, stepper = np.array([each.states[0] for each in tracks]), Batch(model.stepper(values, step))
+    reach = _ESCAPED * np.maximum(np.ptp(states, axis=0), motion.spread)
+    reach[list(model.angles)] = np.inf
+    for count in range(min(int(ends.max() / step), _LONGEST_ROLLOUT)):
+        (now,) = stepper(now, np.zeros(0))
+        if not (np.abs(now - states[0]) < reach)[ends > count * step].all():
+            return Finding(
+                "rollout_diverged",
+                "error",
+                f"Rolled out from the start of a run, the model leaves the data after "
+                f"{count * step:.3g} s. Record more runs, or choose a learner with more structure.",
+            )
+    return None
+
+
+def _sections(result: Forecast, trainer: Trainer) -> list[Section]:
+    rows = [(key, f"{result.overall(key):.2%}") for key in result.predicted]
+    curves = [
+        Chart(
+            stage,
+            "iteration",
+            [Series("error", np.arange(len(each), dtype=float), each)],
+            log_y=bool(each.all()),
+        )
+        for stage, each in trainer.misfits.items()
+    ]
+    held = Section(
+        f"Held-out error over {result.horizons[-1]:.3g} s",
+        "These data took no part in training. The table gives errors against each column's spread.",
+        result.error_charts(),
+        [("Prediction", "RMS error"), *rows],
+    )
+    example = Section("A typical held-out prediction", "Half are worse.", result.example_charts())
+    training = Section("Training", "The error against the data's own size.", curves)
+    return [held, example, *([training] if curves else [])]

@@ -1,0 +1,1 @@
+"""Ways to train weights: on rows of data, on rollouts, sparsely, and by gradient descent."""

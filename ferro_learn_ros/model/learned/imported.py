@@ -1,5 +1,0 @@
-"""A user's own network that adds to the rates."""
-
-from ferro_learn_ros.model.learned._residual import attach
-
-__all__ = ["attach"]

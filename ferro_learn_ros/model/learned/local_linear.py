@@ -1,5 +1,0 @@
-"""A blend of linear models that adds to the rates."""
-
-from ferro_learn_ros.model.learned._residual import attach
-
-__all__ = ["attach"]
