@@ -223,7 +223,7 @@ def test_bad_arguments_are_refused_before_any_work(robot, weak_log, monkeypatch)
     monkeypatch.setitem(common._EXTRA_MODULES, "learn", ("not_installed",))
     for arguments, reason in (
         (["--learner", "mpl"], "'mlp'"),
-        (["--learner", "terrain"], "pip install '.[learn]'"),
+        (["--learner", "calibrator"], "pip install '.[learn]'"),
         (["--out", robot], "never overwritten"),
         (["--out", weak_log / "model"], "inside a log"),
         ([weak_log], "named twice"),
