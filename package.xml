@@ -34,6 +34,7 @@
 
   <!-- rosdep has no key for onnx or pint. requirements-ros.txt completes this list. -->
   <exec_depend>casadi-pip</exec_depend>
+  <exec_depend>python3-bs4</exec_depend>
   <exec_depend>python3-dateutil</exec_depend>
   <exec_depend>python3-h5py</exec_depend>
   <exec_depend>python3-jinja2</exec_depend>

@@ -91,6 +91,8 @@ def spoiled(spoilers, messages=CLEAN):
         ([reversed_wheels(1, -1)], {"wheel_reversed"}),
         ([reversed_wheels(-1, 1)], {"wheel_reversed"}),
         ([reversed_wheels(-1, -1)], {"wheel_reversed"}),
+        ([scaled(Joints, 60 / math.tau, "velocity")], {"joint_scale"}),
+        ([spoil(Joints, position=lambda q: np.round(q * 4096 / math.tau))], {"joint_scale"}),
         ([IN_DEGREES], {"gyro_unit"}),
         ([IN_G], {"accel_unit"}),
         ([mounted(180, 0, 0)], {"imu_upside_down"}),
@@ -152,7 +154,7 @@ def test_steady_driving_raises_no_false_alarm(twist, spoilers, tmp_path):
     [
         (spoil(Joints, names=lambda names: names[::-1]), "wheels_swapped"),
         (scaled(Joints, [1, -1], "effort"), "effort_reversed"),
-        (scaled(Joints, 9.55, "velocity"), "joint_velocity_unit"),
+        (scaled(Joints, 0.3, "velocity"), "joint_velocity_unit"),
         (scaled(Imu, 100, "accel"), "accel_unit"),
     ],
 )

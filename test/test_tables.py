@@ -84,11 +84,11 @@ def test_dates_become_seconds(save, form):
         (CLEAN.replace("1.125", "about 1"), "line 3, column 'velL': 'about 1' is not a number"),
         (CLEAN.replace(".", ","), "line 2.*decimal commas"),
         (CLEAN.replace(",3e-2", ""), "line 3: does not have the header's 3 cells"),
-        (CLEAN.replace("time", "time (ms)"), r"no time column 'time'.*time \(ms\), velL"),
-        (CLEAN.replace("velR\n", "velR\ns,rpm,rpm\n"), "'velL' is in rpm"),
+        (CLEAN.replace("time", "clock"), r"no time column 'time'.*clock, velL"),
         (CLEAN.replace("velR", "right"), "no column 'velR'.*right, time, velL"),
         (CLEAN.replace("velR", "velR,velR"), "several columns are named 'velR'"),
-        ("time,velL,velR\n0,1,2\n10,1,2\n20,1,2\n", "steps of 10.*seconds"),
+        ("time,velL,velR\n0,1,2\n1,1,2\n2,1,2\n", "steps of 1.*fractions"),
+        ("time,velL,velR\n" + "".join(f"12:00:0{i // 9},{i},2\n" for i in range(45)), "9 rows"),
         ("time,velL,velR\n0.2,1,2\n0.1,1,2\n0,1,2\n", "runs backwards"),
         ("time,velL,velR\n", "no wheel readings"),
         ("PK\3\4\0\0", "not a bag, CSV or HDF5"),
@@ -146,8 +146,8 @@ def test_hdf5_groups_matrices_and_compound_rows(tmp_path):
 def test_columns_must_be_named_in_full(save):
     with pytest.raises(InputError, match=r"set columns\.wheel_velocity.*velL, velR"):
         open_log(save(CLEAN), robot(wheel_velocity=[]))
-    with pytest.raises(InputError, match=r"columns\.accel needs 3 names, not 0"):
-        open_log(save(CLEAN), robot(gyro=IMU["gyro"]))
+    with pytest.raises(InputError, match=r"columns\.accel needs 3 names, not 1"):
+        open_log(save(CLEAN), robot(gyro=IMU["gyro"], accel=["ax"]))
 
 
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -22,6 +23,13 @@ class Joints:
     position: Numbers | None = None
     velocity: Numbers | None = None
     effort: Numbers | None = None
+
+    def entries(self, place: int) -> list[float]:
+        """Return one joint's position, velocity and effort, with NaN for any that it lacks."""
+        return [
+            float(values[place]) if values is not None and place < len(values) else math.nan
+            for values in (self.position, self.velocity, self.effort)
+        ]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 
 import numpy as np
 
@@ -19,25 +20,20 @@ def wrap(angle: float) -> float:
 
 def rotation(roll: float, pitch: float, yaw: float) -> Array:
     """Return the matrix that takes vectors out of a frame with these URDF angles."""
-    cr, cp, cy = map(math.cos, (roll, pitch, yaw))
-    sr, sp, sy = map(math.sin, (roll, pitch, yaw))
-    return np.array(
-        [
-            [cy * cp, cy * sp * sr - sy * cr, cy * sp * cr + sy * sr],
-            [sy * cp, sy * sp * sr + cy * cr, sy * sp * cr - cy * sr],
-            [-sp, cp * sr, cp * cr],
-        ]
-    )
+    from scipy.spatial.transform import Rotation  # Slow to import, and most nodes never need it.
+
+    matrix: Array = Rotation.from_euler("xyz", [roll, pitch, yaw]).as_matrix()
+    return matrix
 
 
 def angles(matrix: Array) -> tuple[float, float, float]:
     """Return the roll, pitch and yaw of a `rotation`, to four decimals, as a file would hold."""
-    pitch = math.asin(min(max(-matrix[2, 0], -1.0), 1.0))
-    if abs(matrix[2, 0]) > 1 - 1e-8:  # roll and yaw then turn about one axis
-        roll, yaw = 0.0, math.atan2(-matrix[0, 1], matrix[1, 1])
-    else:
-        roll, yaw = math.atan2(matrix[2, 1], matrix[2, 2]), math.atan2(matrix[1, 0], matrix[0, 0])
-    roll, pitch, yaw = (round(-a if a < -3.1414 else a, 4) + 0.0 for a in (roll, pitch, yaw))
+    from scipy.spatial.transform import Rotation
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Gimbal lock")  # Any of the equivalent angles will do.
+        found = Rotation.from_matrix(matrix).as_euler("xyz").tolist()
+    roll, pitch, yaw = (round(-a if a < -3.1414 else a, 4) + 0.0 for a in found)
     return roll, pitch, yaw
 
 

@@ -16,7 +16,7 @@ from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.presets import preset
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.validation import explain
-from ferro_learn_ros.core.yaml_file import read_yaml
+from ferro_learn_ros.core.yaml_file import TYPOGRAPHY, read_yaml
 
 SECTIONS: dict[str, Any] = {name: field.annotation for name, field in Settings.model_fields.items()}
 FIELDS: dict[str, FieldInfo] = {
@@ -38,6 +38,7 @@ def load_settings(path: str | Path, overrides: Mapping[str, Any] | None = None) 
     values = _unwrap(read_yaml(Path(path)), str(path))
     if {"states", "template"} & values.keys():
         raise InputError(f"{path}: is a system file. Pass it to fit or replay with --system.")
+    _refuse_decimal_commas(values, str(path))
     if not overrides:
         return settings_from(values, str(path))
     return settings_from({**values, **overrides}, f"{path}, with {', '.join(overrides)} set")
@@ -84,7 +85,8 @@ def spell(value: Any) -> str:
         return f"[{', '.join(map(spell, value))}]"
     if isinstance(value, str) and _PLAIN.fullmatch(value):
         return value
-    return json.dumps(value, ensure_ascii=not str(value).isprintable())
+    survives = str(value).isprintable() and str(value) == str(value).translate(TYPOGRAPHY)
+    return json.dumps(value, ensure_ascii=not survives)
 
 
 def dump_settings(settings: Settings) -> str:
@@ -98,6 +100,20 @@ def dump_settings(settings: Settings) -> str:
             if value not in (None, [])
         ]
     return "\n".join(lines) + "\n"
+
+
+def _refuse_decimal_commas(values: Mapping[str, Any], source: str) -> None:
+    """Refuse a list that would also be valid if some of its commas were decimal marks."""
+    for key, value in values.items():
+        if other := getattr(value, "with_decimal_commas", None):
+            try:
+                settings_from({**values, key: other}, source)
+            except InputError:
+                continue
+            raise InputError(
+                f"{source}: {key} may hold decimal commas. Write [{', '.join(other)}] with decimal "
+                f"points, or [{', '.join(value)}] with a space after every comma."
+            )
 
 
 def _unwrap(values: Mapping[str, Any], source: str) -> dict[str, Any]:

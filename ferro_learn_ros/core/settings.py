@@ -385,18 +385,29 @@ class MonitorSettings(_Section):
 class ColumnSettings(_Section):
     """Column names, only for CSV and HDF5 logs."""
 
-    time: str = _setting("time", "Seconds.")
+    time: str = _setting("time", "In s, ms, µs or ns; or the seconds beside a column `ns`.")
     gyro: tuple[str, ...] = _setting((), "x, y, z; or z alone.")
     accel: tuple[str, ...] = _setting((), "x, y, z.")
+    wheel_position: tuple[str, ...] = _setting((), "Left, then right: one a wheel, or one a side.")
     wheel_velocity: tuple[str, ...] = _setting((), "Left, then right: one a wheel, or one a side.")
     wheel_effort: tuple[str, ...] = _setting((), "Left, then right: one a wheel, or one a side.")
-    pose: tuple[str, ...] = _setting((), "x, y, yaw from a localiser.")
+    odometry: tuple[str, ...] = _setting(
+        (), "In place of the wheels, the base's own vx and yaw rate; or vx, vy and yaw rate."
+    )
+    pose: tuple[str, ...] = _setting(
+        (), "x, y from a localiser, and then the yaw; or qz, qw; or qx, qy, qz, qw."
+    )
     command: tuple[str, ...] = _setting(
         (), "As `command.interface` sends it. A twist may be vx and the yaw rate alone."
     )
     wheel_command: tuple[str, ...] = _setting(
         (), "In its place, a twist as the left and the right wheels' speeds, in their unit."
     )
+
+    @property
+    def has_wheels(self) -> bool:
+        """Whether any columns give the wheels' motion."""
+        return bool(self.wheel_position or self.wheel_velocity or self.odometry)
 
 
 class Settings(_Section):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from ferro_learn_ros.core.errors import InputError, suggest
-from ferro_learn_ros.core.text import encoding_of
+from ferro_learn_ros.core.text import decoded
 from ferro_learn_ros.core.validation import explain
 from ferro_learn_ros.core.yaml_file import read_yaml
 
@@ -143,4 +143,4 @@ def _read_urdf(source: Path, path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"{source}: urdf: {path} cannot be read: {error.strerror}.") from None
-    return data.decode(encoding_of(data), errors="replace")
+    return decoded(data).unicode_markup or ""

@@ -7,7 +7,7 @@ import reprlib
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-_MENDS = {
+_FIXES = {
     "tuple_type": "It must be a list, such as [a, b]",
     "dict_type": "It must hold indented 'key: value' lines",
     "model_type": "It must hold 'key: value' pairs",
@@ -32,5 +32,5 @@ def explain(failure: ValidationError, file: str, depth: int = 3) -> str:
     if given is None:
         return f"{key} has no value. Give it one, or remove the line."
     fix = error["msg"].replace("Input should", "It must").replace("Tuple should", "It must")
-    fix = _MENDS.get(error["type"], fix.replace(" after validation", ""))
+    fix = _FIXES.get(error["type"], fix.replace(" after validation", ""))
     return f"{key} is {reprlib.repr(given)}. {fix}."

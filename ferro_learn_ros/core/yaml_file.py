@@ -8,22 +8,33 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.text import encoding_of
+from ferro_learn_ros.core.text import decoded
 
 MAX_BYTES = 2**18
 """Ten times the parameter file of a whole navigation stack."""
 MAX_NODES = 20_000
 """Values after aliases are expanded; a few nested aliases can stand for billions."""
 
-_TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u00a0\u2212", "\"\"'' -", "\u200b\x1a")
+TYPOGRAPHY = str.maketrans("\u00a0\u2212", " -", "\u200b\x1a")
 """What a word processor or a web page puts in place of plain characters."""
+_CURLY_QUOTED = re.compile(
+    r"""(?<!\w)(?:"(?:\\.|[^"\\\n])*"|'[^'\n]*'|[“”](.*?)[“”]|[‘’](.*?)[‘’])"""
+)
+"""A quoted value. Within straight quotes, or inside a word, a curly one is part of a name."""
+
+
+class Items(list[Any]):
+    """A list that also knows how else its commas could be meant."""
+
+    with_decimal_commas: list[str] | None = None
+    """For `[1,5, 2,5]`: 1.5 and 2.5."""
 
 
 def read_yaml(path: Path, *, dotted: bool = True) -> dict[str, Any]:
@@ -37,7 +48,7 @@ def read_yaml(path: Path, *, dotted: bool = True) -> dict[str, Any]:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: is over {MAX_BYTES // 1024} kB. Is it the right file?")
-    values = parse_yaml(data.decode(encoding_of(data), errors="replace"), str(path), dotted)
+    values = parse_yaml(decoded(data).unicode_markup or "", str(path), dotted)
     if not isinstance(values, dict):
         raise InputError(f"{path}: holds no settings. It needs lines such as 'key: value'.")
     return values
@@ -45,7 +56,7 @@ def read_yaml(path: Path, *, dotted: bool = True) -> dict[str, Any]:
 
 def parse_yaml(text: str, source: str, dotted: bool = True) -> Any:
     """Parse one document or one value. `source` names it in errors."""
-    lines = re.split(r"\r\n?|\n", text.translate(_TYPOGRAPHY))
+    lines = re.split(r"\r\n?|\n", _CURLY_QUOTED.sub(_straightened, text.translate(TYPOGRAPHY)))
     for number, line in enumerate(lines, start=1):
         if re.match(r" *\t\s*[^\s#]", line):
             raise InputError(f"{source}, line {number}: is indented with a tab. Use spaces.")
@@ -69,13 +80,33 @@ def parse_yaml(text: str, source: str, dotted: bool = True) -> Any:
         raise InputError(f"{source}: nests too deeply. Write its values out plainly.") from None
 
 
+def _straightened(quoted: re.Match[str]) -> str:
+    double, single = quoted.groups()
+    return f'"{double}"' if double is not None else quoted[0] if single is None else f"'{single}'"
+
+
+def _with_decimal_commas(items: list[yaml.Node]) -> list[str] | None:
+    if not (items and all(isinstance(item, yaml.ScalarNode) for item in items)):
+        return None
+    numbers = [items[0].value]
+    for before, item in pairwise(items):
+        if item.start_mark.index == before.end_mark.index + 1:
+            numbers[-1] += f".{item.value}"
+        else:
+            numbers.append(item.value)
+    fitting = all(re.fullmatch(r"[+-]?\d+(\.\d+)?", number) for number in numbers)
+    return numbers if fitting and 1 < len(numbers) < len(items) else None
+
+
 def _value(node: yaml.Node, source: str, visits: Iterator[int], dotted: bool) -> Any:
     if next(visits) > MAX_NODES:
         raise InputError(f"{source}: expands to over {MAX_NODES} values. Remove its aliases.")
     if isinstance(node, yaml.ScalarNode):
         return None if node.tag.endswith(":null") else node.value
     if isinstance(node, yaml.SequenceNode):
-        return [_value(item, source, visits, dotted) for item in node.value]
+        items = Items(_value(item, source, visits, dotted) for item in node.value)
+        items.with_decimal_commas = _with_decimal_commas(node.value)
+        return items
     merged: dict[str, Any] = {}
     own: dict[str, Any] = {}
     names: set[str] = set()

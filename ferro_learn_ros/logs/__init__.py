@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from ferro_learn_ros.core.errors import InputError
@@ -16,12 +17,22 @@ __all__ = ["Log", "open_log", "reading"]
 def open_log(path: str | Path, settings: Settings) -> Log:
     """Read the robot's sensors from a bag, a CSV or HDF5 file, or a folder of CSV files."""
     # Imported late: the nodes use `ros_messages`, and should not pay for the readers.
-    from ferro_learn_ros.logs.bags.reader import bag_files, read_bag
-    from ferro_learn_ros.logs.columns import read_columns
+    from ferro_learn_ros.logs.bags.reader import bag_files, read_bag, whole_records
+    from ferro_learn_ros.logs.columns import open_tables, read_columns
+    from ferro_learn_ros.logs.own_odometry import drop_own_odometry
+    from ferro_learn_ros.logs.topic_exports import exported_records, exported_topics
 
     with reading(Path(path)) as path:
-        files = bag_files(path)
-        return read_bag(path, files, settings) if files else read_columns(path, settings)
+        if files := bag_files(path):
+            log = read_bag(path, partial(whole_records, files), settings)
+        else:
+            tables = open_tables(path, time := settings.columns.time)
+            if not settings.columns.has_wheels and (exports := exported_topics(tables)):
+                log = read_bag(path, partial(exported_records, exports, time), settings)
+            else:
+                log = read_columns(path, tables, settings)
+    drop_own_odometry(log, settings)
+    return log
 
 
 @contextmanager

@@ -2,42 +2,27 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from rosbags.serde import SerdeError
 
 from ferro_learn_ros.core.errors import InputError, listing
-from ferro_learn_ros.logs import reading
-from ferro_learn_ros.logs.bags import containers
-from ferro_learn_ros.logs.bags.reader import bag_files, decode, whole_records
+from ferro_learn_ros.logs import reading, ros_messages
+from ferro_learn_ros.logs.bags.containers import Record
+from ferro_learn_ros.logs.bags.reader import bag_files, whole_records
+from ferro_learn_ros.logs.bags.types import UNREADABLE, decode
 from ferro_learn_ros.logs.columns import open_tables
-from ferro_learn_ros.logs.ros_messages import seconds
+from ferro_learn_ros.logs.tables.column_names import TIME_NAMES, guess_columns
 from ferro_learn_ros.logs.tables.csv_table import NoTimeColumnError
-from ferro_learn_ros.logs.tables.table import Table, plain_name
+from ferro_learn_ros.logs.tables.table import Table
+from ferro_learn_ros.logs.topic_exports import exported_records, exported_topics
+from ferro_learn_ros.logs.wheel_source import measures
 
-_DECODED = {"JointState": 1000, "Imu": 1, "String": 1, "Odometry": 50_000}
+_DECODED = {"JointState": 50_000, "Odometry": 50_000, "Imu": 1, "String": 1}
+_DECODED |= dict.fromkeys(("PoseStamped", "PoseWithCovarianceStamped", "TransformStamped"), 1)
 """How many of a topic's first messages are looked into, by type."""
-_TIME_COLUMNS = ("time", "t", "timestamp", "stamp")
-_AXIS = r"(?:imu)?(?:{})[\[.]?{}\]?"
-_GYRO, _ACCEL = "w|g|gyro?|omega|angularvelocity", "a|acc|accel|(?:linear)?acceleration"
-_SIDE = r"(?:wheel)?(?:(?:{0})(?:{1})|(?:{1})(?:wheel)?(?:{0}))"
-_SPEED, _EFFORT = "v|w|vel|velocity|speed|omega", "tau|torque|effort"
-_VAGUER = {
-    "gyro": [_AXIS.format(_GYRO, "z")],
-    "wheel_velocity": [f"wheel(?:{side})|(?:{side})wheel" for side in ("l|left", "r|right")],
-}
-"""Where the names below find nothing."""
-_COLUMNS = {
-    "gyro": [_AXIS.format(_GYRO, axis) for axis in ("[x0]", "[y1]", "[z2]")],
-    "accel": [_AXIS.format(_ACCEL, axis) for axis in ("[x0]", "[y1]", "[z2]")],
-    "wheel_velocity": [_SIDE.format(_SPEED, side) for side in ("l|left", "r|right")],
-    "wheel_effort": [_SIDE.format(_EFFORT, side) for side in ("l|left", "r|right")],
-}
 
 
 @dataclass
@@ -48,76 +33,80 @@ class Contents:
     """How many messages each topic has, by the short name of its type."""
     joints: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By topic."""
-    imu_frames: dict[str, str] = field(default_factory=dict)
+    moving_joints: set[str] = field(default_factory=set)
+    frames: dict[str, str] = field(default_factory=dict)
+    """The `frame_id` of each sensor's topic."""
     description: str = ""
     """The URDF, if `robot_description` was recorded."""
     odometry: dict[str, list[tuple[float, float]]] = field(
         default_factory=lambda: defaultdict(list)
     )
     """Stamps and forward speeds, by topic."""
-    columns: dict[str, Any] = field(default_factory=dict)
-    """The settings under `columns`, as far as the names tell. Empty for a bag."""
+    time: str = "time"
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """What `guess_columns` finds. Empty for a bag, or for the export of one."""
+    units: dict[str, str] = field(default_factory=dict)
+    """Of those columns, where the table states them."""
 
 
 def look_into(path: Path) -> Contents:
     """Read a log's table of contents."""
     with reading(path) as path:
-        files = bag_files(path)
-        return _bag(path, files) if files else Contents(columns=_columns(path))
+        if files := bag_files(path):
+            return _topics(path, whole_records(files, []), Contents())
+        time, tables = _tables(path)
+        exports = exported_topics(tables)
+        kinds = {topic.type for topics in exports.values() for topic in topics}
+        if kinds & {"sensor_msgs/msg/JointState", "nav_msgs/msg/Odometry"}:
+            return _topics(path, exported_records(exports, time, []), Contents(time=time))
+        return _columns(path, time, tables)
 
 
-def _bag(path: Path, files: list[Path]) -> Contents:
-    found = Contents()
-    for topic, _, data in whole_records(files, []):
+def _topics(path: Path, records: Iterable[Record], found: Contents) -> Contents:
+    for topic, _, data in records:
         name, kind = topic.name, topic.type.rpartition("/")[2]
         found.topics[kind][name] += 1
         if found.topics[kind][name] > _DECODED.get(kind, 0):
             continue
-        with suppress(SerdeError, AssertionError, *containers.DAMAGE):
+        with suppress(*UNREADABLE):
             message = decode(topic, data)
+            if kind == "String":
+                if name.endswith("robot_description"):
+                    found.description = message.data
+                continue
+            found.frames[name] = message.header.frame_id
             if kind == "JointState":
                 found.joints[name].update(message.name)
-            elif kind == "Imu":
-                found.imu_frames[name] = message.header.frame_id
-            elif kind == "Odometry":
-                found.odometry[name].append(
-                    (seconds(message.header.stamp), message.twist.twist.linear.x)
+                joints, still = (
+                    ros_messages.joints(message, 0.0),
+                    found.joints[name] - found.moving_joints,
                 )
-            elif name.endswith("robot_description"):
-                found.description = message.data
+                found.moving_joints.update(each for each in still if measures(joints, (each,)))
+            elif kind == "Odometry":
+                stamp = ros_messages.seconds(message.header.stamp)
+                found.odometry[name].append((stamp, message.twist.twist.linear.x))
     if not found.topics:
         raise InputError(
             f"{path}: holds no whole message. It is empty, damaged or not a bag; record it again."
         )
-    if not found.joints:
-        names = listing(name for each in found.topics.values() for name in each)
-        raise InputError(
-            f"{path}: has no readable sensor_msgs/JointState; record the wheels' too. "
-            f"Its topics are {names}."
-        )
     return found
 
 
-def _columns(path: Path) -> dict[str, Any]:
-    time, tables = _tables(path)
-    names = [column for table in tables for column in table.columns]
-    found: dict[str, Any] = {"time": time}
-    for key, patterns in (*_VAGUER.items(), *_COLUMNS.items()):
-        matches = [[n for n in names if re.fullmatch(each, plain_name(n))] for each in patterns]
-        if all(len(each) == 1 for each in matches):
-            found[key] = [each[0] for each in matches]
-    if "wheel_velocity" not in found:
+def _columns(path: Path, time: str, tables: list[Table]) -> Contents:
+    columns = guess_columns(tables)
+    if not columns.keys() & {"wheel_velocity", "wheel_position", "odometry"}:
         raise InputError(
-            f"{path}: no columns are named like velL and velR, for the wheels' speeds. Rename "
-            f"them, or set `columns` in a robot file yourself, from {listing(names)}."
+            f"{path}: no columns are named like velL and velR, for the wheels' speeds, or like "
+            "odom_vx and odom_wz. Rename them, or set `columns` in a robot file yourself, from "
+            f"{listing(column for table in tables for column in table.columns)}."
         )
-    if not {"gyro", "accel"} <= found.keys():  # the one is of no use without the other
-        found = {key: value for key, value in found.items() if key not in ("gyro", "accel")}
-    return found
+    names = [name for each in columns.values() for name in each]
+    units = {name: table.unit(name) for name in names for table in tables if table.has(name)}
+    return Contents(time=time, columns=columns, units=units)
 
 
 def _tables(path: Path) -> tuple[str, list[Table]]:
-    for time in _TIME_COLUMNS:
+    for time in TIME_NAMES:
         with suppress(NoTimeColumnError):
             return time, open_tables(path, time)
     return "time", open_tables(path)  # which says what is wrong

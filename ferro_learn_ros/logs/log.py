@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.messages import Joints, Reading
+from ferro_learn_ros.core.messages import Array, Joints, Reading
 from ferro_learn_ros.logs.clock import JUMP_AHEAD, Stopwatch, align, sensor_offsets
 from ferro_learn_ros.logs.spool import Spool
 
@@ -26,6 +29,14 @@ class Log:
     counts: Counter[type]
     """Messages, by class."""
     findings: list[Finding]
+    from_odometry = False
+    """Whether the wheels' readings were made from the base's own odometry."""
+    odometry: Array = np.zeros((0, 4))
+    """Rows of stamp, x, y and yaw from the base's own odometry, if that was recorded."""
+    pose_source = ""
+    """The topic or the table that the poses come from."""
+    statuses: Sequence[tuple[float, Any]] = ()
+    """The `ferro_learn/status` messages that were recorded, with their stamps."""
 
     def __init__(
         self,
@@ -38,6 +49,7 @@ class Log:
         """`span` is the first and last arrival on any topic, used here or not."""
         self.path = path
         self._spool, self._sources = spool, sources
+        self._dropped: tuple[type, ...] = ()
         self._offsets = sensor_offsets(spool.read(sources))
         self.counts = Counter()
         self._first_arrival = self._last_arrival = math.nan
@@ -57,7 +69,14 @@ class Log:
         self.findings = [*findings, *self._findings(watch.jumps)]
 
     def __iter__(self) -> Iterator[tuple[float, Reading]]:
-        return align(self._spool.read(self._sources), self._offsets)
+        timeline = align(self._spool.read(self._sources), self._offsets)
+        return (timed for timed in timeline if not isinstance(timed[1], self._dropped))
+
+    def drop(self, kind: type, finding: Finding) -> None:
+        """Leave out a kind of message, for the reason that the finding gives."""
+        self._dropped += (kind,)
+        del self.counts[kind]
+        self.findings.append(finding)
 
     def _surveyed(self) -> Iterator[tuple[float, Reading]]:
         for arrival, message in self._spool.read(self._sources):

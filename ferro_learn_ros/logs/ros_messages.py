@@ -52,7 +52,10 @@ def imu(message: Any, arrival: float) -> Imu:
 
 
 def pose(message: Any, arrival: float) -> Pose:
-    """Convert a `nav_msgs/Odometry`, a `PoseWithCovarianceStamped` or a `PoseStamped`."""
+    """Convert a `nav_msgs/Odometry`, a stamped pose, or a tracker's `TransformStamped`."""
+    if transform := getattr(message, "transform", None):
+        place = transform.translation
+        return Pose(_time(message, arrival), place.x, place.y, yaw_of(transform.rotation))
     inner = getattr(message.pose, "pose", message.pose)
     covariance = getattr(message.pose, "covariance", None)
     variances = [0.0] if covariance is None else [covariance[at] for at in (0, 7, 35)]

@@ -15,6 +15,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.logs import reading
 from ferro_learn_ros.logs.columns import open_tables
 from ferro_learn_ros.logs.tables.table import Table
+from ferro_learn_ros.logs.tables.times import check_resolution, seconds_per_unit
 from ferro_learn_ros.model.machine import Machine
 
 _RESTART_STEPS = 10
@@ -28,7 +29,7 @@ _Series = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class Run:
-    """One unbroken stretch, from the first sample at which every input is known."""
+    """One unbroken segment, from the first sample at which every input is known."""
 
     name: str
     time: Array
@@ -92,7 +93,9 @@ def _pieces(
         own = [column for column in columns if table.has(column)]
         if not own:
             continue
-        rows = table.read([machine.file.time, *own])
+        time = machine.file.time
+        rows = table.read([time, *own], {**_units(machine), time: "s"})
+        rows[:, 0] *= seconds_per_unit(table, time, sensor=False)
         segment = machine.file.segment
         labels = table.labels(segment)[: len(rows)] if segment else [""] * len(rows)
         for label, piece in _split(rows[: len(labels)], labels):
@@ -103,7 +106,17 @@ def _pieces(
                         f"system file, write it like {table.name}/{column}."
                     )
                 series[column] = (piece[:, 0], values)
+                check_resolution(str(table.path), *_finite(series[column]))
     return pieces
+
+
+def _units(machine: Machine) -> dict[str, str]:
+    """Return the units that the system file gives, by the log's column."""
+    file = machine.file
+    return {
+        file.columns.get(name, name): file.units.get(file.measurements.get(name, name).strip(), "")
+        for name in (*file.inputs, *machine.measured)
+    }
 
 
 def _split(rows: Array, labels: list[str]) -> Iterator[tuple[str, Array]]:

@@ -6,20 +6,14 @@ A name without a unit, and a bare number, may have any. So only a certain mistak
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
-
-import pint
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.system_file import SystemFile
+from ferro_learn_ros.core.units import parse_unit, registry
 from ferro_learn_ros.model.expression import Functions, evaluate
-
-_RUN_TOGETHER = re.compile(r"\b(N|kg)(ms|m|s)(?![a-z])")
-"""As engineers write them. To pint, Nm is a count of yarn."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +53,7 @@ def check_units(file: SystemFile) -> list[Finding]:
     names = [*file.states, *file.inputs, *file.parameters, *file.constants]
     values, findings = dict.fromkeys(names, _Value()), []
     for name, text in texts.items():
-        values[name] = _Value(unit := _parse(text))
+        values[name] = _Value(unit := parse_unit(text))
         if text and unit is None:
             message = (
                 f"The unit of {name}, {text[:40]!r}, is not known, so it was not checked. Write it "
@@ -73,7 +67,7 @@ def check_units(file: SystemFile) -> list[Finding]:
         evaluate(text, values, f"measurements.{name}", _FUNCTIONS)
     for name, text in file.equations.items():
         found = evaluate(text, values, f"equations.{name}", _FUNCTIONS).unit
-        wanted = (values[name] / _Value(_registry().second)).unit
+        wanted = (values[name] / _Value(registry().second)).unit
         if not _agree(found, wanted):
             raise InputError(
                 f"equations.{name}: is in {_spell(found)}, but the rate of {name} is in "
@@ -82,31 +76,11 @@ def check_units(file: SystemFile) -> list[Finding]:
     return findings
 
 
-@cache
-def _registry() -> Any:
-    return pint.UnitRegistry()
-
-
-def _parse(text: str) -> Any:
-    text = _RUN_TOGETHER.sub(lambda match: "*".join([match[1], *match[2]]), text.strip())
-    # pint evaluates powers of numbers, so a tower of them must never reach it.
-    if (
-        not text
-        or len(text) > 60
-        or re.search(r"[\d)]\s*(\*\*|\^)\s*[-(]*\d+\W*(\*\*|\^)|\d{3}", text)
-    ):
-        return None
-    try:
-        return _registry().parse_units("" if text in ("-", "1") else text)
-    except Exception:  # noqa: BLE001 - pint's parser raises errors of a dozen kinds.
-        return None
-
-
 def _agree(first: Any, second: Any) -> bool:
     if first is None or second is None:
         return True
     ratio = first / second
-    return bool(ratio.dimensionless and math.isclose(_registry().get_root_units(ratio)[0], 1))
+    return bool(ratio.dimensionless and math.isclose(registry().get_root_units(ratio)[0], 1))
 
 
 def _spell(unit: Any) -> str:
@@ -114,7 +88,7 @@ def _spell(unit: Any) -> str:
 
 
 def _pure(value: _Value) -> _Value:
-    if not _agree(value.unit, _registry().dimensionless):
+    if not _agree(value.unit, registry().dimensionless):
         raise InputError(
             f"takes a function or a power of {_spell(value.unit)}, where a pure number or radians "
             "must stand. Divide it by a constant in that unit."
@@ -124,7 +98,7 @@ def _pure(value: _Value) -> _Value:
 
 def _of_pure(value: _Value) -> _Value:
     _pure(value)
-    return _Value(_registry().dimensionless)
+    return _Value(registry().dimensionless)
 
 
 _FUNCTIONS: Functions = {

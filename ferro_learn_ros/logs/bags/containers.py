@@ -59,8 +59,8 @@ class Topic(NamedTuple):
     """The text of the type's .msg file and of those it uses, if the bag holds them."""
 
 
-Record = tuple[Topic, int, bytes]
-"""A message's topic, its arrival in nanoseconds, and its undecoded bytes."""
+Record = tuple[Topic, int, Any]
+"""A message's topic, its arrival in nanoseconds, and the message as it is encoded."""
 
 
 def magic_of(file: Path) -> bytes | None:

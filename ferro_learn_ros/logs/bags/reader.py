@@ -4,33 +4,39 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
-
-from rosbags.serde import SerdeError
-from rosbags.typesys import Stores
 
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Command, Joints, Reading
+from ferro_learn_ros.core.placeholder_joints import PlaceholderFilter
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.logs.bags import containers
 from ferro_learn_ros.logs.bags.containers import Record, Topic
-from ferro_learn_ros.logs.bags.types import typestore
+from ferro_learn_ros.logs.bags.side_topics import SideTopics, topic_matches
+from ferro_learn_ros.logs.bags.types import EXPORTED, UNREADABLE, decode
 from ferro_learn_ros.logs.log import Log
 from ferro_learn_ros.logs.spool import Spool
+from ferro_learn_ros.logs.wheel_source import OdometryWheels, measures
 
 _JOINTS = ("sensor_msgs/msg/JointState",)
 _IMU = ("sensor_msgs/msg/Imu",)
+_ODOMETRY = ("nav_msgs/msg/Odometry",)
 _POSE = (
-    "nav_msgs/msg/Odometry",
+    *_ODOMETRY,
+    "geometry_msgs/msg/TransformStamped",
     "geometry_msgs/msg/PoseWithCovarianceStamped",
     "geometry_msgs/msg/PoseStamped",
 )
 _TWISTS = ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped")
 _BAG_NAME = re.compile(r"\.(mcap|db3|bag)(\.zstd?|\.active)?$", re.IGNORECASE)
+_AS_WHEELS = ", as wheels"
+
+_Convert = Callable[[Any, float], Reading]
 
 
 class JointMissingError(InputError):
@@ -57,49 +63,136 @@ def bag_files(path: Path) -> list[Path]:
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file.name))
 
 
-def read_bag(path: Path, files: list[Path], settings: Settings) -> Log:
-    """Read a bag in one pass, keeping only what the loop can observe."""
-    spool = Spool()
-    findings: list[Finding] = []
-    converters: dict[Topic, Callable[[Any, float], Reading] | None] = {}
-    joint_names: dict[str, set[str]] = {}
-    unstamped: set[str] = set()
-    wheels = set(settings.robot.wheel_names)
-    first, last = math.inf, -math.inf
-    for topic, nanoseconds, data in whole_records(files, findings):
-        arrival = nanoseconds / 1e9
-        first, last = min(first, arrival), max(last, arrival)
-        if topic not in converters:
-            converters[topic] = _converter(topic, settings)
-        if not (convert := converters[topic]):
-            continue
-        try:
-            decoded = decode(topic, data)
-        except (SerdeError, AssertionError, *containers.DAMAGE):
-            spool.unreadable[topic.name] += 1
-            continue
-        message = convert(decoded, arrival)
-        if (
-            arrival
-            and not isinstance(message, Command)
-            and hasattr(decoded, "header")
-            and not ros_messages.seconds(decoded.header.stamp)
-        ):
-            unstamped.add(topic.name)
-        if isinstance(message, Joints):
-            joint_names.setdefault(topic.name, set()).update(message.names)
-            if wheels.isdisjoint(message.names):  # an arm's, which may keep its own clock
-                continue
-        spool.add(topic.name, arrival, message)
-    if not converters:
-        raise InputError(
-            f"{path}: holds no whole message. It is empty, damaged or not a bag; record it again."
+def read_bag(
+    path: Path, records: Callable[[list[Finding]], Iterable[Record]], settings: Settings
+) -> Log:
+    """Read a bag in one pass. `records` gives its messages, and adds findings on its files."""
+    reader = _Reader(path, settings)
+    for topic, nanoseconds, data in records(reader.findings):
+        reader.add(topic, nanoseconds / 1e9, data)
+    return reader.finish()
+
+
+class _Reader:
+    """Keeps what the loop can observe from every topic that may turn out to be the robot's."""
+
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self._path, self._settings = path, settings
+        self.findings: list[Finding] = []
+        self._spool, self._span = Spool(), (math.inf, -math.inf)
+        self._converters: dict[Topic, dict[str, _Convert]] = {}
+        """By the source's name in the spool. Odometry may be both the wheels and the pose."""
+        self._joints: dict[str, set[str]] = defaultdict(set)
+        self._placeholders: dict[str, PlaceholderFilter] = defaultdict(
+            lambda: PlaceholderFilter(settings.robot.wheel_names)
         )
-    chosen = _choose_topics(path, converters, joint_names, settings, findings)
-    for name in sorted(unstamped.intersection(chosen)):
-        advice = f"{name} has zero stamps, so arrival times were used. Have its driver stamp it."
-        findings.append(Finding("clock_offset", "warning", advice))
-    return Log(path, spool, chosen, findings, span=(first, last))
+        self._measuring: set[str] = set()
+        self._unstamped: set[str] = set()
+        self._side_topics = SideTopics(settings)
+
+    def add(self, topic: Topic, arrival: float, data: Any) -> None:
+        self._span = (min(self._span[0], arrival), max(self._span[1], arrival))
+        self._side_topics.add(topic, arrival, data)
+        if topic not in self._converters:
+            self._converters[topic] = _converters(topic, self._settings)
+        for source, convert in self._converters[topic].items():
+            try:
+                decoded = decode(topic, data)
+            except UNREADABLE:
+                self._spool.unreadable[source] += 1
+                continue
+            message = convert(decoded, arrival)
+            stamped = isinstance(message, Command) or ros_messages.seconds(decoded.header.stamp)
+            if arrival and not stamped and topic.encoding != EXPORTED:
+                self._unstamped.add(source)
+            if topic.type not in _JOINTS or self._has_wheels(source, message):
+                self._spool.add(source, arrival, message)
+
+    def finish(self) -> Log:
+        if not self._converters:
+            raise InputError(
+                f"{self._path}: holds no whole message. It is empty, damaged or not a bag; record "
+                "it again."
+            )
+        topics, wheels = self._settings.topics, self._wheels()
+        imu = self._choose("topics.imu", topics.imu, self._of_type(_IMU), take_lone=True)
+        pose = self._choose("topics.pose", topics.pose, self._of_type(_POSE))
+        commands = self._of_type(_command_types(self._settings))
+        command = self._choose("command.topic", self._settings.command.topic, commands)
+        if topics.pose and not pose:
+            raise InputError(
+                f'{self._path}: has no pose on {topics.pose}. Set topics.pose to "" or to a '
+                f"localiser's topic; its pose topics are {listing(self._of_type(_POSE))}."
+            )
+        chosen = [name for name in (wheels, imu, pose, command) if name]
+        for name in sorted(self._unstamped.intersection(chosen)):
+            advice = (
+                f"{name} has zero stamps, so arrival times were used. Have its driver stamp it."
+            )
+            self.findings.append(Finding("clock_offset", "warning", advice))
+        if (count := self._placeholders[wheels].interruptions) > 2:
+            message = (
+                f"A second publisher on {wheels} sends the wheels at position 0, {count} times. "
+                "Those messages were left out. It is usually joint_state_publisher: stop it, or "
+                "put the driver's topic in its source_list."
+            )
+            self.findings.append(Finding("second_publisher", "warning", message))
+        log = Log(self._path, self._spool, chosen, self.findings, self._span)
+        log.from_odometry, log.pose_source = wheels.endswith(_AS_WHEELS), pose
+        log.odometry, log.statuses = self._side_topics.odometry, self._side_topics.statuses
+        return log
+
+    def _has_wheels(self, source: str, message: Reading) -> bool:
+        assert isinstance(message, Joints)
+        wheels = self._settings.robot.wheel_names
+        self._joints[source].update(message.names)
+        if source not in self._measuring and measures(message, wheels):
+            self._measuring.add(source)
+        # An arm's joints may keep their own clock.
+        named = any(name in wheels for name in message.names)
+        return named and not self._placeholders[source].rejects(message)
+
+    def _wheels(self) -> str:
+        """Return the source of the wheels' readings: joint states, or else the base's odometry."""
+        topics, wheels = self._settings.topics, set(self._settings.robot.wheel_names)
+        complete = {name for name, joints in self._joints.items() if wheels <= joints}
+        odometries = self._of_type(_ODOMETRY)
+        if not complete & self._measuring and (
+            odometry := self._choose("topics.odometry", topics.odometry, odometries)
+        ):
+            return odometry + _AS_WHEELS
+        if complete:
+            return self._choose(
+                "topics.joint_states", topics.joint_states, complete, take_lone=True
+            )
+        instead = f" Or set topics.odometry to one of {listing(odometries)}." * bool(odometries)
+        if not self._joints:
+            raise InputError(
+                f"{self._path}: has no readable sensor_msgs/JointState; record "
+                f"{topics.joint_states} too.{instead} Its topics are "
+                f"{listing(topic.name for topic in self._converters)}."
+            )
+        nearest = max(self._joints.values(), key=lambda joints: len(joints & wheels))
+        raise JointMissingError(
+            f"{self._path}: has no joint {listing(wheels - nearest)}. Set robot.left_wheel_names "
+            "and robot.right_wheel_names from its joints: "
+            f"{listing(set().union(*self._joints.values()))}.{instead}"
+        )
+
+    def _of_type(self, types: tuple[str, ...]) -> set[str]:
+        return {topic.name for topic in self._converters if topic.type in types}
+
+    def _choose(self, key: str, setting: str, names: set[str], *, take_lone: bool = False) -> str:
+        exact = {name for name in names if name.lstrip("/") == setting.lstrip("/")}
+        matching = exact or {name for name in names if topic_matches(setting, name)}
+        candidates = matching or (names if take_lone else set())
+        if len(candidates) > 1:
+            raise InputError(f"{self._path}: set {key} to one of its topics {listing(candidates)}.")
+        name = next(iter(candidates), "")
+        if name and not matching:
+            message = f"Read {name} in place of {setting}. On the robot, set {key}: {name}."
+            self.findings.append(Finding("topic_renamed", "info", message))
+        return name
 
 
 def whole_records(files: list[Path], findings: list[Finding]) -> Iterator[Record]:
@@ -120,86 +213,22 @@ def whole_records(files: list[Path], findings: list[Finding]) -> Iterator[Record
             findings.append(Finding("log_truncated", "warning", message))
 
 
-def _converter(topic: Topic, settings: Settings) -> Callable[[Any, float], Reading] | None:
+def _converters(topic: Topic, settings: Settings) -> dict[str, _Convert]:
+    name, found = topic.name, dict[str, _Convert]()
     if topic.type in _JOINTS:
-        return ros_messages.joints
-    if topic.type in _IMU:
-        return ros_messages.imu
-    if topic.type in _POSE and _matches(settings.topics.pose, topic.name):
-        return ros_messages.pose
-    if topic.type in _command_types(settings) and _matches(settings.command.topic, topic.name):
-        return ros_messages.command
-    return None
+        found[name] = ros_messages.joints
+    elif topic.type in _IMU:
+        found[name] = ros_messages.imu
+    elif topic.type in _POSE and topic_matches(settings.topics.pose, name):
+        found[name] = ros_messages.pose
+    elif topic.type in _command_types(settings) and topic_matches(settings.command.topic, name):
+        found[name] = ros_messages.command
+    if topic.type in _ODOMETRY and topic_matches(settings.topics.odometry, name):
+        found[name + _AS_WHEELS] = OdometryWheels(settings.robot).joints
+    return found
 
 
 def _command_types(settings: Settings) -> tuple[str, ...]:
     """A bag may be from before the robot's twists were stamped."""
     wanted = ros_messages.COMMAND_TYPES[settings.command.interface]
     return _TWISTS if wanted in _TWISTS else (wanted,)
-
-
-def decode(topic: Topic, data: bytes) -> Any:
-    """Decode. These types are alike in every distribution, so no definitions are needed."""
-    if topic.encoding == "ros1":
-        return typestore(Stores.ROS1_NOETIC).deserialize_ros1(data, topic.type)
-    return typestore(Stores.ROS2_JAZZY).deserialize_cdr(
-        containers.inflate_message(data), topic.type
-    )
-
-
-def _matches(setting: str, topic: str) -> bool:
-    """A relative name matches in any namespace."""
-    topic = "/" + topic.lstrip("/")
-    return topic == setting or (bool(setting) and topic.endswith("/" + setting))
-
-
-def _choose_topics(
-    path: Path,
-    seen: Collection[Topic],
-    joint_names: dict[str, set[str]],
-    settings: Settings,
-    findings: list[Finding],
-) -> list[str]:
-    def of_type(types: tuple[str, ...]) -> set[str]:
-        return {topic.name for topic in seen if topic.type in types}
-
-    def choose(key: str, setting: str, names: set[str], *, take_lone: bool) -> str | None:
-        exact = {name for name in names if name.lstrip("/") == setting.lstrip("/")}
-        matching = exact or {name for name in names if _matches(setting, name)}
-        candidates = matching or (names if take_lone else set())
-        if len(candidates) > 1:
-            raise InputError(f"{path}: set {key} to one of its topics {listing(candidates)}.")
-        return next(iter(candidates), None)
-
-    topics, wheels = settings.topics, set(settings.robot.wheel_names)
-    if not joint_names:
-        raise InputError(
-            f"{path}: has no readable sensor_msgs/JointState; record {topics.joint_states} too. "
-            f"Its topics are {listing(topic.name for topic in seen)}."
-        )
-    with_wheels = {name for name, joints in joint_names.items() if wheels <= joints}
-    if not with_wheels:
-        nearest = max(joint_names.values(), key=lambda joints: len(joints & wheels))
-        raise JointMissingError(
-            f"{path}: has no joint {listing(wheels - nearest)}. Set "
-            "robot.left_wheel_names and robot.right_wheel_names from its joints: "
-            f"{listing(set().union(*joint_names.values()))}."
-        )
-    joints = choose("topics.joint_states", topics.joint_states, with_wheels, take_lone=True)
-    imu = choose("topics.imu", topics.imu, of_type(_IMU), take_lone=True)
-    pose = choose("topics.pose", topics.pose, of_type(_POSE), take_lone=False)
-    commands = of_type(_command_types(settings))
-    command = choose("command.topic", settings.command.topic, commands, take_lone=False)
-    if topics.pose and not pose:
-        raise InputError(
-            f'{path}: has no pose on {topics.pose}. Set topics.pose to "" or to a localiser\'s '
-            f"topic; its pose topics are {listing(of_type(_POSE))}."
-        )
-    for key, setting, name in (
-        ("topics.joint_states", topics.joint_states, joints),
-        ("topics.imu", topics.imu, imu),
-    ):
-        if name and not _matches(setting, name):
-            message = f"Read {name} in place of {setting}. On the robot, set {key}: {name}."
-            findings.append(Finding("topic_renamed", "info", message))
-    return [name for name in (joints, imu, pose, command) if name]

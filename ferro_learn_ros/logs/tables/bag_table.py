@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache, partial
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median_low
 from typing import Any
 
 import numpy as np
-from rosbags.serde import SerdeError
-from rosbags.typesys import Stores, TypesysError, get_types_from_msg, get_typestore
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.logs.bags import containers
 from ferro_learn_ros.logs.bags.containers import Topic
-from ferro_learn_ros.logs.bags.reader import decode, whole_records
+from ferro_learn_ros.logs.bags.reader import whole_records
+from ferro_learn_ros.logs.bags.types import decode_any
 from ferro_learn_ros.logs.tables.table import Table
 
 _MAX_WIDTH = 64
@@ -28,7 +24,6 @@ _SAMPLED = 20
 """Messages of each topic that are read to find its fields. Joints may take turns."""
 _OTHER_CLOCK = 10**9
 """ns between stamps and arrivals, beyond which they are two clocks and not a delay."""
-_UNREADABLE = (SerdeError, TypesysError, AssertionError, *containers.DAMAGE)
 
 
 class BagTable(Table):
@@ -50,7 +45,7 @@ class BagTable(Table):
     def _rows(self, indices: list[int]) -> Iterator[list[float]]:
         damage: list[Finding] = []
         for topic, arrival, data in whole_records(self._files, damage):
-            if topic.name == self._topic and (message := _decoded(topic, data)) is not None:
+            if topic.name == self._topic and (message := decode_any(topic, data)) is not None:
                 stamp, values = _stamp(message), dict(_numbers(message))
                 time = stamp - self._origins[0] if stamp else arrival - self._origins[1]
                 yield [
@@ -68,7 +63,7 @@ def bag_tables(files: list[Path], time: str) -> list[Table]:
     first = 0
     for topic, arrival, data in whole_records(files, []):
         first, counts[topic] = first or arrival, counts.get(topic, 0) + 1
-        if counts[topic] <= _SAMPLED and (message := _decoded(topic, data)) is not None:
+        if counts[topic] <= _SAMPLED and (message := decode_any(topic, data)) is not None:
             fields.setdefault(topic.name, {}).update(_numbers(message))
             if stamp := _stamp(message):
                 offsets[topic.name] = stamp - arrival
@@ -78,31 +73,6 @@ def bag_tables(files: list[Path], time: str) -> list[Table]:
     offset = median_low(offsets.values()) if offsets else 0
     origins = (first + offset * (abs(offset) > _OTHER_CLOCK), first)
     return [BagTable(files, name, list(own), time, origins) for name, own in fields.items() if own]
-
-
-def _decoded(topic: Topic, data: bytes) -> Any:
-    try:
-        return _decoder(topic)(data)
-    except _UNREADABLE:
-        return None
-
-
-@cache
-def _decoder(topic: Topic) -> Callable[[bytes], Any]:
-    """Prefer the bag's own definition: the type may be the user's, or another distribution's."""
-    with suppress(*_UNREADABLE):
-        if topic.definition:
-            store = get_typestore(Stores.EMPTY)
-            types = get_types_from_msg(topic.definition, topic.type)
-            standard = get_types_from_msg(
-                "int32 sec\nuint32 nanosec", "builtin_interfaces/msg/Time"
-            )
-            store.register({**standard, **types})
-            store.get_msgdef(topic.type)
-            if topic.encoding == "ros1":
-                return lambda data: store.deserialize_ros1(data, topic.type)
-            return lambda data: store.deserialize_cdr(containers.inflate_message(data), topic.type)
-    return partial(decode, topic)
 
 
 def _stamp(message: Any) -> int:

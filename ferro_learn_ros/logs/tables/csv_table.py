@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
 from pathlib import Path
 
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.text import encoding_of
+from ferro_learn_ros.core.text import decoded
 from ferro_learn_ros.logs.tables.cells import decimal_mark, is_number, number
 from ferro_learn_ros.logs.tables.table import Table, plain_name
 
@@ -19,6 +19,10 @@ _HEAD = 200
 _MAX_LINE = 2**20
 """Characters. A file without line ends must not fill the memory."""
 _DELIMITERS = (",", ";", "\t", "|", " ")
+_TIME_UNIT = re.compile(r"(?i)[mµun]?s|sec(ond)?s?|min|h|hh:.*|-?")
+"""What stands under the time's name in a row of units."""
+_NUMBERS = re.compile(r"[-+\d.,;\se]*")
+_HIGH_BYTES = bytes(range(128, 256))
 _NAME = re.compile(r"[#%\s]*[^\W\d]")
 
 
@@ -31,18 +35,25 @@ class CsvTable(Table):
 
     def __init__(self, path: Path, time: str = "time") -> None:
         self.path = path
+        with path.open("rb") as stream:  # The sample must not end inside a character.
+            self._encoding = decoded(stream.read(2**16).rstrip(_HIGH_BYTES)).original_encoding
         head = list(islice(self._lines(), _HEAD))
         self._header_line, self._delimiter, header = self._find_header(head, time)
         super().__init__(path, path.stem, header)
         self._time = self._index(time)
-        body = (_cells(line, self._delimiter) for line in head[self._header_line :])
-        self._mark = decimal_mark(cell for row in body for cell in row)
+        body = [_cells(line, self._delimiter) for line in head[self._header_line :]]
+        # Cells that hold commas of their own need quotes, and most files have neither.
+        undoubted = self._delimiter == "," and not any('"' in line for line in head)
+        self._mark = "." if undoubted else decimal_mark(cell for row in body for cell in row)
+        for cells in takewhile(self._is_remark, (row for row in body if "".join(row).strip())):
+            self._take_units(cells)
 
     def _find_header(self, head: list[str], time: str) -> tuple[int, str, list[str]]:
         splits = [
             (line_number, delimiter, [cell.strip() for cell in _cells(line, delimiter)])
             for delimiter in _DELIMITERS
             for line_number, line in enumerate(head, start=1)
+            if not _NUMBERS.fullmatch(line) or line_number == 1
         ]
         if not any(any(cells) for _, _, cells in splits):
             raise NoTimeColumnError(f"{self.path}: is empty.")
@@ -51,7 +62,8 @@ class CsvTable(Table):
             names = sum(bool(_NAME.match(cell)) for cell in split[2])
             return names > 1 and split[1] != " ", names  # any title has words between spaces
 
-        timed = [split for split in splits if plain_name(time) in map(plain_name, split[2])]
+        wanted = plain_name(time)
+        timed = [split for split in splits if wanted in map(plain_name, split[2])]
         best = max(splits, key=rank)
         if not timed and any("\0" in line for line in head):
             raise NoTimeColumnError(
@@ -69,24 +81,31 @@ class CsvTable(Table):
         return line_number, delimiter, header
 
     def labels(self, column: str) -> list[str]:
-        index = self._index(column)
-        return [cells[index].strip() for _, cells in self._samples([index])]
+        return [label for (label,) in self.texts([column])]
+
+    def texts(self, columns: Sequence[str]) -> Iterator[list[str]]:
+        """Stream these columns as text."""
+        indices = [self._index(column) for column in columns]
+        return ([cells[index].strip() for index in indices] for _, cells in self._samples(indices))
+
+    def number(self, cell: str, column: str) -> float:
+        """Read one of the cells that `texts` gives."""
+        try:
+            return number(cell, self._mark)
+        except ValueError as error:
+            raise InputError(f"{self.path}, column '{column}': {cell[:40]!r} {error}.") from None
 
     def _rows(self, indices: list[int]) -> Iterator[list[float]]:
         for line_number, cells in self._samples(indices):
             yield [self._number(cells, index, line_number) for index in indices]
 
     def _samples(self, indices: list[int]) -> Iterator[tuple[int, list[str]]]:
-        started = False
         short_line = None
         for line_number, cells in self._body():
             if short_line:
                 raise self._ragged(short_line)
             if self._is_remark(cells):
-                if not started:
-                    self._check_units(cells, indices, line_number)
                 continue
-            started = True
             if any(cell.strip() for cell in cells[len(self.columns) :]):
                 raise self._ragged(line_number)
             if len(cells) <= max(indices):
@@ -123,14 +142,12 @@ class CsvTable(Table):
             return not any(cell.strip() for cell in cells[1:]) and not is_number(time)
         return not (re.search(r"\d", "".join(cells)) and all(map(is_number, cells)))
 
-    def _check_units(self, cells: list[str], indices: list[int], line_number: int) -> None:
-        for index in indices:
-            unit = cells[index].strip(" ()[]") if index < len(cells) else ""
-            if re.fullmatch(r"[mµun]s|min|(deg|°)(/s)?|rpm|g|[mc]m(/s)?|km/h", unit):
-                raise InputError(
-                    f"{self.path}, line {line_number}: column '{self.columns[index]}' is in "
-                    f"{unit}. Convert it to SI units."
-                )
+    def _take_units(self, cells: list[str]) -> None:
+        units = [cell.strip(" #%()[]") if cell.strip() != "%" else "%" for cell in cells]
+        if len(units) > max(self._time, 1) and _TIME_UNIT.fullmatch(units[self._time]):
+            for index, unit in enumerate(units[: len(self.columns)]):
+                if unit not in ("", "-") and not unit.startswith("hh:"):
+                    self._units[index] = unit
 
     def _number(self, cells: list[str], index: int, line_number: int) -> float:
         try:
@@ -148,11 +165,9 @@ class CsvTable(Table):
         )
 
     def _lines(self) -> Iterator[str]:
-        with self.path.open("rb") as stream:
-            encoding = encoding_of(stream.read(2**16))
-        with self.path.open(encoding=encoding, errors="replace") as text:
+        with self.path.open(encoding=self._encoding, errors="replace") as text:
             while line := text.readline(_MAX_LINE):
-                yield line
+                yield line.lstrip("\ufeff")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -7,10 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Command, Estimate, Imu, Pose
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import Log
+from ferro_learn_ros.report.wording import Z_95
 from ferro_learn_ros.runtime import Decision
 from ferro_learn_ros.workflows.checks.conventions import find_quirks
 from ferro_learn_ros.workflows.checks.sensor_agreement import felt_motion
@@ -79,6 +82,8 @@ class Diagnosis:
             *self._unidentified(parameters),
             *self._unchecked(),
             *self._guessed(parameters),
+            *self._multipliers(parameters),
+            *self._boundaries(),
             *self._effort_unit(parameters),
         ]
 
@@ -97,7 +102,7 @@ class Diagnosis:
                 advice = "too seldom to learn from. Raise the driver's rate to 20 Hz or more."
                 message = f"{_SENSORS[name]}: readings come at {timing.rate:.1f} Hz, {advice}"
                 yield Finding("sensor_slow", "warning", message)
-        if self.survey.wheels.turned and not self.survey.wheels.has_velocity:
+        if self.survey.has_position and not self.survey.has_velocity:
             advice = "The wheels report no velocity, so it was taken from their positions."
             yield Finding("velocity_missing", "info", f"{advice} That works, with more noise.")
 
@@ -130,10 +135,10 @@ class Diagnosis:
             out_of_reach |= {"gyro_bias"} if counts[Pose] else set(parameters)
             yield Finding(
                 "imu_missing",
-                "warning",
-                "The log has no IMU, so slip cannot be seen, nor, without a pose, wheel_separation "
-                "be identified. Record the IMU too; for CSV or HDF5, set columns.gyro and "
-                "columns.accel.",
+                "info" if counts[Pose] else "warning",
+                "The log has no IMU, so slip cannot be seen"
+                f"{'' if counts[Pose] else ', nor wheel_separation be identified without a pose'}. "
+                "Record the IMU too; for CSV or HDF5, set columns.gyro.",
             )
         command = self.settings.command
         if not (command.takes_torque or counts[Command]):
@@ -141,7 +146,7 @@ class Diagnosis:
             advice = f"The log has no commands on {command.topic}, so the base's gain, lag and "
             advice += "delay cannot be learned. Record them; see command.topic, columns.command."
             yield Finding("command_missing", "info", advice)
-        if not (self.survey.wheels.has_effort or (command.takes_torque and counts[Command])):
+        if not (self.survey.has_effort or (command.takes_torque and counts[Command])):
             out_of_reach |= set(parameters).difference(_KINEMATIC, _RESPONSE)
             yield Finding(
                 "effort_missing",
@@ -159,7 +164,9 @@ class Diagnosis:
             yield Finding("not_excited", "info", f"This driving left values unidentified. {advice}")
 
     def _unchecked(self) -> Iterator[Finding]:
-        if len(self.survey.moving) and not felt_motion(self.survey, self.settings):
+        survey = self.survey
+        accelerates = len(survey.moving) and np.nan_to_num(survey.accel).any()
+        if accelerates and not felt_motion(survey, self.settings).overall:
             yield Finding(
                 "imu_unchecked",
                 "info",
@@ -170,13 +177,35 @@ class Diagnosis:
     def _guessed(self, parameters: Mapping[str, Estimate]) -> Iterator[Finding]:
         robot, radius = self.settings.robot, parameters.get("wheel_radius")
         scales = robot.joint_velocity_unit == "rad/s" and not (radius and radius.identified)
-        if robot.wheel_radius_guessed and scales:
+        if robot.wheel_radius_guessed and scales and not self.log.from_odometry:
             yield Finding(
                 "dimensions_guessed",
                 "warning",
-                "robot.wheel_radius is a guess, so every length here is as far off as that is, "
-                "whatever its interval. Measure it, and remove robot.wheel_radius_guessed.",
+                "robot.wheel_radius, or the joints' scale, is a guess. Every length here is as far "
+                "off as that is, whatever its interval. Measure it, and remove "
+                "robot.wheel_radius_guessed.",
             )
+
+    def _multipliers(self, parameters: Mapping[str, Estimate]) -> Iterator[Finding]:
+        if self.log.from_odometry:
+            found = [
+                f"{name} × {each.value / nominal:.4f} ± {Z_95 * each.std / nominal:.4f}"
+                for name in ("wheel_separation", "wheel_radius")
+                if (each := parameters.get(name)) and each.identified
+                if (nominal := getattr(self.settings.robot, name))
+            ]
+            yield Finding(
+                "odometry_as_wheels",
+                "info",
+                "The wheels' speeds come from the base's own odometry. So each length, over the "
+                "robot file's, is a multiplier on the value that the base works with"
+                f"{': ' * bool(found)}{' and '.join(found)}.",
+            )
+
+    def _boundaries(self) -> Iterator[Finding]:
+        if circles := np.reshape(self.settings.safety.keep_out, (-1, 3)).tolist():
+            shown = "; ".join(f"{r:g} m around ({x:g}, {y:g})" for x, y, r in circles)
+            yield Finding("keep_out", "info", f"The robot keeps out of: {shown}.")
 
     def _effort_unit(self, parameters: Mapping[str, Estimate]) -> Iterator[Finding]:
         mass, robot = parameters.get("mass"), self.settings.robot

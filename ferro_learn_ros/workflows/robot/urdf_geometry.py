@@ -12,9 +12,11 @@ import numpy as np
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import angles
+from ferro_learn_ros.core.settings import FrameSettings
 from ferro_learn_ros.core.urdf import Link, links_of, number
 
 _MAX_BYTES = 2**24
+_BASE = FrameSettings().base
 _ALIGNED = 0.9
 """The cosine within which an axis counts as lying along one of the robot's."""
 NOT_DRIVEN = re.compile("caster|castor|roller|steer|swivel|drop|suspension|hinge$", re.IGNORECASE)
@@ -31,7 +33,7 @@ def read_urdf(path: Path) -> bytes:
 def urdf_settings(urdf: str | bytes, source: str, imu_frame: str = "") -> dict[str, Any]:
     """Return the settings that a URDF gives, by dotted key. `source` names it in errors."""
     with links_of(urdf, source) as links:
-        values = _wheels(links, source)
+        values, axle = _wheels(links, source)
         masses = [number(link.element, "inertial/mass", "value") for link in links]
     if 0.05 <= sum(masses) <= 1e5:
         values["robot.mass"] = _rounded(sum(masses))
@@ -40,6 +42,12 @@ def urdf_settings(urdf: str | bytes, source: str, imu_frame: str = "") -> dict[s
     imu = by_name.get(imu_frame.lstrip("/") or (imus[0] if len(imus) == 1 else ""))
     if imu and any(abs(angle) > 0.01 for angle in angles(imu.rotation)):
         values["imu.rpy"] = angles(imu.rotation)
+    base = by_name.get(_BASE)
+    origin = base.position if base else np.zeros(3)
+    places = {"robot.base_xy": (origin - axle)[:2], "imu.xyz": imu.position - origin if imu else []}
+    for key, place in places.items():
+        if np.abs(place).max(initial=0.0) > 1e-3:
+            values[key] = [_rounded(each) + 0.0 for each in place]
     return values
 
 
@@ -60,7 +68,8 @@ def _swivels(links: list[Link]) -> dict[Link | None, str]:
     return types
 
 
-def _wheels(links: list[Link], source: str) -> dict[str, Any]:
+def _wheels(links: list[Link], source: str) -> tuple[dict[str, Any], Array]:
+    """Return the settings, and the point about which the robot is modelled."""
     swivels = _swivels(links)
     wheels = [
         link
@@ -94,7 +103,9 @@ def _wheels(links: list[Link], source: str) -> dict[str, Any]:
         "robot.wheel_radius": _radius(left[-1].element),
         "robot.reversed_wheels": [w.joint_name for w in left + right if _axis(w)[1] < 0],
     }
-    return {key: value for key, value in values.items() if value}
+    rolling = [left[-1], right[-1]] if drive == "ackermann" else left + right
+    axle = np.mean([wheel.position for wheel in rolling], axis=0)
+    return {key: value for key, value in values.items() if value}, axle
 
 
 def _radius(link: Element) -> float:

@@ -15,13 +15,15 @@ from ferro_learn_ros.workflows.checks.conventions.quirk import Quirk
 from ferro_learn_ros.workflows.checks.sensor_statistics import Survey
 
 _RULES = (
-    units.velocity_unit,
+    units.position_against_velocity,
     mounting.gravity,
     mounting.tilt,
+    units.gyro_against_pose,
     signs.same_side,
     signs.sides_reversed,
-    units.turn_scale,
+    units.wheel_scale,
     mounting.heading,
+    mounting.delay,
     signs.motors,
 )
 

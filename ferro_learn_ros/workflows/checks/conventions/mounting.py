@@ -1,4 +1,4 @@
-"""Rules for the accelerometer's unit, and for how the IMU is mounted."""
+"""Rules for the accelerometer's unit, for how the IMU is mounted, and for its delay."""
 
 from __future__ import annotations
 
@@ -18,12 +18,15 @@ from ferro_learn_ros.workflows.checks.sensor_agreement import (
     correlation,
     felt_gravity,
     felt_motion,
+    imu_delay,
 )
 from ferro_learn_ros.workflows.checks.sensor_statistics import Survey
 
 _STEEPEST_SLOPE, _SQUARE = math.radians(35), math.radians(8)
 """Gravity further from the vertical is no slope; a mounting nearer to an axis is along it."""
-HEADING_DOUBT = math.radians(25)
+HEADING_TOLERANCE = math.radians(25)
+_LEAST_DELAY = 0.06
+"""s. The estimator learns a smaller error in `imu.delay` by itself."""
 
 
 def gravity(survey: Survey, settings: Settings) -> Iterator[Quirk]:
@@ -41,6 +44,7 @@ def gravity(survey: Survey, settings: Settings) -> Iterator[Quirk]:
         yield Quirk("accel_unit", text)
     elif removed != imu.gravity_removed:
         text = f"The IMU's acceleration {'lacks' if removed else 'includes'} gravity."
+        text = text if up.any() else "The IMU has a gyro and no accelerometer."
         yield Quirk("gravity_removed", text, {"imu.gravity_removed": removed})
 
 
@@ -68,7 +72,7 @@ def tilt(survey: Survey, settings: Settings) -> Iterator[Quirk]:
 
 
 def heading(survey: Survey, settings: Settings) -> Iterator[Quirk]:
-    felt, imu = felt_motion(survey, settings), settings.imu
+    felt, imu = felt_motion(survey, settings).overall, settings.imu
     if felt is None:
         return
     if imu.gravity_removed and imu.accel_unit != "g" and 0.7 < abs(felt) * GRAVITY < 1.4:
@@ -77,12 +81,20 @@ def heading(survey: Survey, settings: Settings) -> Iterator[Quirk]:
         yield Quirk("accel_unit", text, {"imu.accel_unit": "g"})
     turn = -cmath.phase(felt)
     # Of another size, it is not the driving that was felt, but the robot rocking with it.
-    if abs(turn) > HEADING_DOUBT and 0.5 < abs(felt) < 2:
+    if abs(turn) > HEADING_TOLERANCE and 0.5 < abs(felt) < 2:
         square = math.pi / 2 * round(turn / (math.pi / 2))
-        turn = square if abs(turn - square) < HEADING_DOUBT else turn
+        turn = square if abs(turn - square) < HEADING_TOLERANCE else turn
         text = f"The driving shows the IMU turned by {abs(math.degrees(turn)):.0f}°."
         rpy = angles(rotation(0, 0, turn) @ rotation(*imu.rpy))
         yield Quirk("imu_rotated", text, {"imu.rpy": rpy})
+
+
+def delay(survey: Survey, settings: Settings) -> Iterator[Quirk]:
+    late = imu_delay(survey, settings) if survey.has_imu else None
+    if late is not None and abs(late - settings.imu.delay) > _LEAST_DELAY:
+        order = "after" if late > 0 else "before"
+        text = f"The gyro shows each turn {abs(late):.2f} s {order} the wheels do."
+        yield Quirk("imu_late", text, {"imu.delay": round(late, 3)})
 
 
 def _angle(a: Array, b: Array) -> float:

@@ -12,7 +12,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import angles, rotation
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.workflows.checks.conventions.mounting import HEADING_DOUBT
+from ferro_learn_ros.workflows.checks.conventions.mounting import HEADING_TOLERANCE
 from ferro_learn_ros.workflows.checks.conventions.quirk import Quirk
 from ferro_learn_ros.workflows.checks.conventions.units import CERTAIN, SEPARATIONS, plausible
 from ferro_learn_ros.workflows.checks.sensor_agreement import (
@@ -21,6 +21,7 @@ from ferro_learn_ros.workflows.checks.sensor_agreement import (
     TURNING,
     correlation,
     felt_motion,
+    gyro_scale,
     separation_ratio,
     side_speeds,
     yaw_rates,
@@ -52,14 +53,15 @@ def sides_reversed(survey: Survey, settings: Settings) -> Iterator[Quirk]:
     if len(survey.moving) < LEAST_WINDOWS:
         return
     sides = {"left": robot.left_wheel_names, "right": robot.right_wheel_names}
-    text = "The {} wheels count backwards, as the IMU shows."
+    text = "The {} wheels count backwards, as the turns show."
     options = {side: _reversal(settings, names, text.format(side)) for side, names in sides.items()}
     trials = {side: changed(settings, quirk.changes) for side, quirk in options.items()}
     wheels, gyro = yaw_rates(survey, settings)
     stated = correlation(wheels, gyro)
     left, right = side_speeds(survey, settings)
-    if robot.drive == "ackermann" and left @ right > 0 and stated > -_CLEAR:
-        return  # a car's two sides may well be one motor's reading
+    one_motor = robot.drive == "ackermann" and left @ right > 0
+    if (one_motor or survey.from_odometry) and stated > -_CLEAR:
+        return  # neither side has a sign of its own
     fits = {side: correlation(*yaw_rates(survey, trial)) for side, trial in trials.items()}
     best = max(fits, key=lambda side: fits[side])
     # A wrong unit can make the separation look smaller. Larger, the wheels are just spinning.
@@ -75,7 +77,7 @@ def sides_reversed(survey: Survey, settings: Settings) -> Iterator[Quirk]:
     if stated < -_CLEAR and _rms(gyro) > TURNING:
         yield _mirrored(survey, settings)
     elif _rms(wheels) > SPIN + 5 * _rms(gyro) and correlation(left, right) < -_CLEAR:
-        felt = felt_motion(survey, trials["right"])
+        felt = felt_motion(survey, trials["right"]).overall
         if felt and abs(felt.real) > abs(felt.imag):
             yield options["right" if felt.real > 0 else "left"]
         elif stated < _CLEAR:
@@ -90,12 +92,16 @@ def sides_reversed(survey: Survey, settings: Settings) -> Iterator[Quirk]:
 def _mirrored(survey: Survey, settings: Settings) -> Quirk:
     """Explain why the wheels and the gyro turn opposite ways."""
     backwards = _reversal(settings, settings.robot.wheel_names, "All wheels count backwards.")
-    felt = felt_motion(survey, changed(settings, backwards.changes))
-    if felt and abs(cmath.phase(felt)) < HEADING_DOUBT:
+    felt = felt_motion(survey, changed(settings, backwards.changes)).overall
+    by_pose = gyro_scale(survey, settings)
+    gyro_is_right = by_pose is None or by_pose > 0
+    if felt and abs(cmath.phase(felt)) < HEADING_TOLERANCE and not survey.from_odometry:
         return backwards
-    if settings.imu.gravity_removed:
+    if settings.imu.gravity_removed and not (by_pose and gyro_is_right):
         rpy = angles(rotation(math.pi, 0, 0) @ rotation(*settings.imu.rpy))
         return Quirk("imu_upside_down", "The turns show the IMU upside down.", {"imu.rpy": rpy})
+    if not gyro_is_right:
+        return Quirk("gyro_scale", "The gyro turns against the wheels and the pose. Fix its sign.")
     return Quirk(
         "wheels_swapped",
         "The wheels turn the robot one way, and the gyro the other. Swap the left and the right "
