@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ from ferro_learn_ros.core.messages import Array, Calibration, PredictionError
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.terrain_features import with_textures
+from ferro_learn_ros.solve.comparison import Comparison, compare
 from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.versions import with_version
 
@@ -24,8 +24,8 @@ it is watched once it runs. Later than that, it is the robot that has changed.""
 
 _WINDOW = 30
 """The latest seconds by which a running version is judged."""
-_AS_GOOD, _CLEARLY = math.log(1.05), math.log(1.25)
-"""Ratios of errors. The gap between them keeps a close contest from going back and forth."""
+_AS_GOOD, _CLEARLY = 0.05, 0.25
+"""Shares of the error. The gap between them keeps a close contest from going back and forth."""
 _SURE, _VERY_SURE = 2.0, 3.0
 """Standard errors. The second is for the watch, which looks hundreds of times."""
 _NOISE, _DIVERGED = 0.002, 1e3
@@ -83,7 +83,7 @@ class Contest:
         self._stretcher = Segmenter(len(old.base.system.states))
         self._predictors = _Predictor(old, new), _Predictor(new, old)
         self._errors: deque[Array] = deque(maxlen=MOST_SHADOW)
-        """For each second: the logarithms of the old one's two errors, and of the new one's."""
+        """For each second: the old one's two errors, and the new one's."""
 
     def add(self, rows: Array) -> None:
         """Take samples without textures."""
@@ -91,43 +91,38 @@ class Contest:
             errors = [each.add(stretch) for each in self._predictors]
             if all(errors):
                 metres = np.nan_to_num(errors, nan=_DIVERGED, posinf=_DIVERGED)
-                self._errors.append(np.log(np.hypot(metres, _NOISE)))
+                self._errors.append(np.hypot(metres, _NOISE))
                 self.seconds += 1
 
     def passed(self) -> bool | None:
         """Say whether the new version, in shadow, is no worse. None while it is too early."""
         if self.seconds < LEAST_SHADOW:
             return None
-        lags, doubts = np.array([self._lag(view) for view in (_AS_FITTED, _AS_LOADED)]).T
-        if lags.max() < _AS_GOOD or (lags + _SURE * doubts)[_AS_LOADED] < -_AS_GOOD:
+        fitted, loaded = (self._compared(view, _AS_GOOD) for view in (_AS_FITTED, _AS_LOADED))
+        if not (fitted.surely_worse(0) or loaded.surely_worse(0)) or loaded.surely_better(_SURE):
             return True
-        worse = (lags - _SURE * doubts).max() > _AS_GOOD
+        worse = fitted.surely_worse(_SURE) or loaded.surely_worse(_SURE)
         return False if worse or self.seconds >= MOST_SHADOW else None
 
     def failed(self) -> bool:
         """Say whether the new version, now that it drives, is clearly worse as loaded."""
         if self.seconds < LEAST_SHADOW:
             return False
-        lag, doubt = self._lag(_AS_LOADED, _WINDOW)
-        return lag - _VERY_SURE * doubt > _CLEARLY
+        return self._compared(_AS_LOADED, _CLEARLY, _WINDOW).surely_worse(_VERY_SURE)
 
     def account(self, *, watching: bool = False) -> str:
         """Return the scores in words."""
         errors = np.array(self._errors)[-_WINDOW if watching else 0 :]
-        old, new = 1e3 * np.exp(errors.mean(axis=0))
+        old, new = 1e3 * np.exp(np.log(errors).mean(axis=0))
         return (
             f"over {len(errors)} s of driving it was {new[_AS_FITTED]:.1f} mm off as fitted and "
             f"{new[_AS_LOADED]:.1f} as loaded, against {old[_AS_FITTED]:.1f} and "
             f"{old[_AS_LOADED]:.1f} for {self.old}"
         )
 
-    def _lag(self, view: int, seconds: int = MOST_SHADOW) -> tuple[float, float]:
-        """Return the mean logarithm of the new error over the old, and its standard error.
-
-        As ratios, a second in which both miss a bump counts no more than any other.
-        """
+    def _compared(self, view: int, margin: float, seconds: int = MOST_SHADOW) -> Comparison:
         old, new = np.array(self._errors)[-seconds:, :, view].T
-        return float(np.mean(new - old)), float(np.std(new - old, ddof=1)) / math.sqrt(len(new))
+        return compare((new, old), margin)
 
 
 class _Predictor:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.solve.changes import normal_equations, scan, steps
 
 _LEAST_CHANGE = 3.0
 """Doubts. Much of a doubt is an error that all the estimates share, and does not average away."""
@@ -64,9 +65,9 @@ def trend(
     if count < 2:
         return Trend("steady")
     fits = _Fits(value, doubt, table[:, 3:])
-    steps = (np.arange(count) > np.arange(count - 1)[:, None]).astype(float)
-    step = fits.best(steps)
-    two = fits.best(steps, after=steps[step.index]) if count >= _TWO_STEPS else step
+    onsets = steps(count)[1:]
+    step = fits.best(onsets)
+    two = fits.best(onsets, after=onsets[step.index]) if count >= _TWO_STEPS else step
 
     knots = np.unique(np.linspace(0, count - 1, _KNOTS).round().astype(int))
     long_enough = ((a, b) for a, b in combinations(knots, 2) if b - a >= _LEAST_RAMP)
@@ -102,22 +103,18 @@ class _Fits:
     def best(self, shapes: Array, after: Array | None = None) -> _Fit:
         """Fit each row of `shapes` by itself, or together with the shape `after`."""
         known = self._known if after is None else np.column_stack([self._known, after])
-        known = known / self._doubts[:, None]
-        columns = np.column_stack([self._values, shapes.T]) / self._doubts[:, None]
-        weights, _, rank, _ = np.linalg.lstsq(known, columns, rcond=None)
-        rest = columns - known @ weights
-        left, shapes = rest[:, 0], rest[:, 1:].T
-        # The second term keeps a shape that the conditions explain from explaining anything.
-        sizes = np.sum(shapes**2, axis=1) + 1e-9 * np.sum(columns[:, 1:] ** 2, axis=0)
-        changes = shapes @ left / sizes
-        gains = changes**2 * sizes
-        index = int(np.argmax(gains))
-        errors = left - changes[index] * shapes[index]
-        misfit, freedom = float(errors @ errors), max(len(left) - int(rank) - 1, 0)
+        known, values = known / self._doubts[:, None], self._values / self._doubts
+        pulls = normal_equations(-values[:, None], known[:, None])
+        found = scan(*pulls, shapes, changing=[0], prior=0.0)
+        index = found.best
+        columns = np.column_stack([known, shapes[index] / self._doubts])
+        weights, _, rank, _ = np.linalg.lstsq(columns, values, rcond=None)
+        errors, change = values - columns @ weights, float(found.sizes[index, 0])
+        misfit, freedom = float(errors @ errors), len(values) - int(rank)
         # Errors that persist from one estimate to the next count as fewer.
-        alike = min(max(errors[1:] @ errors[:-1] / (misfit or 1.0), 0.0), _MOST_CORRELATION)
+        alike = min(max(errors[1:] @ errors[:-1] / (misfit + 1e-9), 0.0), _MOST_CORRELATION)
         scatter = (misfit + _STATED_WEIGHT) / (freedom + _STATED_WEIGHT)
         variance = float(scatter * (1 + alike) / (1 - alike))
-        clear = gains[index] > _SIGNIFICANCE**2 * variance
-        clear &= abs(changes[index]) > _LEAST_CHANGE * np.median(self._doubts)
-        return _Fit(index, float(changes[index]), misfit, variance, bool(clear))
+        clear = found.gains[index] > _SIGNIFICANCE**2 * variance
+        clear &= abs(change) > _LEAST_CHANGE * np.median(self._doubts)
+        return _Fit(index, change, misfit, variance, bool(clear))

@@ -100,6 +100,17 @@ def build_machine(file: SystemFile, rates: ca.Function | None = None) -> Machine
     return Machine(file, _system(file, rates), tuple(measurements), measure, unknown, velocities)
 
 
+def wrapping(machine: Machine) -> list[int]:
+    """Return the measurements that turn with an angle: itself, with an offset, or less another."""
+    x, u, p = machine.symbols()
+    slopes = ca.jacobian(machine.measure(x, u, p), x)
+    return [
+        row
+        for row in range(len(machine.measured))
+        if any(slopes[row, i].is_one() or slopes[row, i].is_minus_one() for i in machine.angles)
+    ]
+
+
 def namespace(file: SystemFile, x: ca.SX, u: ca.SX, p: ca.SX) -> dict[str, ca.SX]:
     """Return the value of every name that the file's expressions may use."""
     names = {name: ca.SX(value) for name, value in file.constants.items()}

@@ -15,6 +15,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.solve.linear import Dense
 
 Point = TypeVar("Point")
 
@@ -121,6 +122,31 @@ def _attempt(here: Linearisation[Point], point: Point, level: float) -> tuple[Po
         return point, math.inf
 
 
+def dense_problem(
+    point: Array,
+    cost: float,
+    hessian: Array,
+    gradient: Array,
+    bounds: tuple[Array, Array],
+    cost_at: Callable[[Array], float],
+) -> Linearisation[Array]:
+    """Linearise a problem in a bounded vector. Its damping is a share of the Hessian's diagonal."""
+
+    def step(damping: float) -> Array:
+        damped = Dense(hessian + np.diag((damping + 1e-14) * hessian.diagonal()))
+        return damped.step(gradient, bounds[0] - point, bounds[1] - point)
+
+    def trial(damping: float) -> tuple[Array, float]:
+        tried = point + step(damping)
+        return tried, cost_at(tried)
+
+    try:
+        full = step(0.0)
+    except np.linalg.LinAlgError:
+        return Linearisation(cost, trial)
+    return Linearisation(cost, trial, float(-full @ (2 * gradient + hessian @ full)))
+
+
 def minimise_rows(
     residuals: Callable[[Array], Array],
     starts: Array,
@@ -158,6 +184,6 @@ def minimise_rows(
 
     levels = np.full(len(starts), 1e-6)
     with np.errstate(all="ignore"):
-        tolerance, damping = Tolerance(relative=1e-3, patience=2), Damping(attempts=4)
+        tolerance, damping = Tolerance(1e-12, 1e-3, patience=2), Damping(attempts=4)
         found = minimise(linearise, (starts, residuals(starts)), iterations, tolerance, damping)
     return found.point[0]

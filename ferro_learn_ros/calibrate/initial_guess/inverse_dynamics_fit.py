@@ -7,27 +7,33 @@ whole equation is then averaged over windows: that removes their noise, and bend
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.calibrate.calibrator import bounded_step
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.system import Parameter
+from ferro_learn_ros.solve.least_squares import (
+    Damping,
+    Linearisation,
+    Tolerance,
+    dense_problem,
+    minimise,
+)
+from ferro_learn_ros.solve.losses import LogTail, robust_std
 
 FEWEST_POINTS = 20
 _WIDEST, _WINDOWS = 24, 6
 """The most points in a window, and the fewest windows that fill a piece of motion end to end."""
 _ITERATIONS = 40
-_DAMPINGS = (0.0, 1e-6, 1e-4, 1e-2, 1.0)
-"""Shares of the curvature, tried in turn until a step lowers the cost."""
+_DAMPING = Damping(first=1e-8, least=1e-8, rise=100.0, fall=1e4, attempts=5)
 _SETTLED = 0.5
 """A fall in cost that is not worth a step: under one standard deviation."""
-_OUTLIER = 3.0
-"""Standard deviations, beyond which a window counts ever less."""
+_LOSS = LogTail(3.0)
 _FINEST = 1e-5
 """Of what the first doubts do to an effort. With less noise, the equations lose their digits."""
 _LEAST_SPARE = 0.2
@@ -92,39 +98,42 @@ class Balance:
         bounds = np.transpose([(each.lower, each.upper) for each in self.parameters])
         return np.asarray(np.clip(self.guess + self.doubt * place, *bounds))
 
-    def fit(self, pieces: Sequence[Array]) -> Balanced | None:
+    def fit(self, pieces: Sequence[Array], start: Array | None = None) -> Balanced | None:
         """Fit unbroken pieces of evenly spaced points. None if they are too few, or give NaN."""
         lengths = [len(each) for each in pieces]
         if max(lengths, default=0) < FEWEST_POINTS:
             return None
         points, width = np.concatenate(pieces), int(np.clip(max(lengths) // _WINDOWS, 4, _WIDEST))
-        place, spare = np.zeros(len(self.guess)), 1.0
-        for left in reversed(range(_ITERATIONS)):
-            raw = self._rows(points, place)[0].reshape(len(points), -1, 1 + len(place))
-            if not np.isfinite(raw).all():
-                return None
-            rows, share = _averaged(raw, lengths, width)
+        spare = 1.0
+
+        @cache
+        def rows_at(*place: float) -> Array:
+            rows = self._rows(points, np.array(place))[0].reshape(len(points), -1, 1 + len(place))
+            if not np.isfinite(rows).all():
+                raise FloatingPointError
+            return rows
+
+        def linearise(place: Array) -> Linearisation[Array]:
+            nonlocal spare
+            rows, share = _averaged(rows_at(*place), lengths, width)
             weights = _weights(rows[:, :, 0], rows, spare) * share
             normal = _normal(rows, weights)
             spare = _spare(normal, weights.size * share)
-            enough = np.sum(weights * rows[:, :, 0] ** 2) + place @ place - _SETTLED
-            for trial in self._trials(normal, place) if left else ():
-                errors, _ = _averaged(self._errors(points, trial)[0], lengths, width)
-                if np.sum(weights * errors**2) + trial @ trial < enough:
-                    place = trial
-                    break
-            else:
-                break
-        return Balanced(place, raw, lengths, width)
 
-    def _trials(self, normal: Normal, place: Array) -> Iterator[Array]:
-        """Yield ever shorter Levenberg–Marquardt steps, while they promise enough."""
-        hessian, gradient = normal.information + np.eye(len(place)), normal.gradient + place
-        for damping in _DAMPINGS:
-            damped = hessian + damping * np.diag(hessian.diagonal())
-            step = bounded_step(damped, gradient, self.lower - place, self.upper - place)
-            if -step @ (2 * gradient + hessian @ step) > _SETTLED:
-                yield place + step
+            def cost_at(tried: Array) -> float:
+                errors, _ = _averaged(self._errors(points, tried)[0], lengths, width)
+                return float(np.sum(weights * errors**2) + tried @ tried)
+
+            cost = float(np.sum(weights * rows[:, :, 0] ** 2) + place @ place)
+            hessian, gradient = normal.information + np.eye(len(place)), normal.gradient + place
+            return dense_problem(place, cost, hessian, gradient, (self.lower, self.upper), cost_at)
+
+        start = np.zeros(len(self.guess)) if start is None else start
+        try:
+            place = minimise(linearise, start, _ITERATIONS, Tolerance(_SETTLED), _DAMPING).point
+            return Balanced(place, rows_at(*place), lengths, width)
+        except FloatingPointError:
+            return None
 
 
 def _averaged(rows: Array, lengths: Sequence[int], width: float) -> tuple[Array, float]:
@@ -145,8 +154,8 @@ def _averaged(rows: Array, lengths: Sequence[int], width: float) -> tuple[Array,
 def _weights(errors: Array, rows: Array, spare: float) -> Array:
     """Return each error's inverse variance, from what is left of its effort's errors."""
     least = _FINEST * np.abs(rows[:, :, 1:]).max(axis=(0, 2)) + 1e-12
-    noise = np.maximum(np.median(np.abs(errors), axis=0) / 0.6745 / math.sqrt(spare), least)
-    return np.asarray(1 / np.maximum(noise, np.abs(errors) / _OUTLIER) ** 2)
+    noise = np.maximum(robust_std(errors, axis=0) / math.sqrt(spare), least)
+    return np.asarray(_LOSS.weight((errors / noise) ** 2) / noise**2)
 
 
 def _normal(rows: Array, weights: Array) -> Normal:

@@ -22,6 +22,7 @@ from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.contact.batch import Steps
 from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.contact.smoothing import anneal, cloud_size
+from ferro_learn_ros.solve.comparison import compare
 
 _SMOOTHED_STEPS, _EXACT_STEPS = 1000, 12_000
 """The most that one evaluation of each cost takes. Longer logs are sampled."""
@@ -111,8 +112,8 @@ def _for_rollouts(
         return np.asarray(np.sum(misses(cloud) / unit, axis=(1, 2)))
 
     found = anneal(costs, values, data.bounds, rng, rounds=_HORIZON_ROUNDS, spread=spread)
-    gains = np.sum((before - misses(found[None])[0]) / unit, axis=1)
-    best = found if gains.mean() > _CLEAR_GAIN * gains.std() / np.sqrt(len(gains)) else values
+    after, before = (np.sum(each / unit, axis=1) for each in (misses(found[None])[0], before))
+    best = found if compare((after, before)).surely_better(_CLEAR_GAIN) else values
     parts = _FINER * windows.parts
     if np.sum(misses(best[None], parts) / unit) >= costs(best[None])[0]:
         return best, math.inf

@@ -9,6 +9,7 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.contact.windows import Stepper, Windows
 from ferro_learn_ros.learn.training.loop import Linearised, Mask, error_weights
+from ferro_learn_ros.solve.linear import BlockDiagonal, Schur
 
 _LEAST_NOISE = 1e-4
 """Of a signal's spread. Trusting one more than that would let its kinks rule the fit."""
@@ -85,12 +86,9 @@ class Matching:
         rows = np.nan_to_num(self._rows).reshape(count, -1, 1)
         slopes = self._slopes = slopes.reshape(count, rows.shape[1], -1)
         own, shared = slopes[:, :, :size], slopes[:, :, size:]
-        # Each start's answer to the errors, and to a change in each value.
-        answers = _fitted(own, np.concatenate([rows, shared], axis=2), here.damping)
-        flat = shared.reshape(rows.size, -1)
-        coupled = (shared.swapaxes(1, 2) @ own).swapaxes(0, 1).reshape(-1, count * size)
-        taken = coupled @ answers.reshape(count * size, -1)
-        hessian, gradient = flat.T @ flat - taken[:, 1:], flat.T @ rows.ravel() - taken[:, 0]
+        flat, pulls = shared.reshape(rows.size, -1), (own.swapaxes(1, 2) @ rows).ravel()
+        schur = _eliminated(own, shared, here.damping)
+        hessian, gradient = schur.hessian, schur.gradient(pulls, flat.T @ rows.ravel())
         scale, costs = self._scale(hessian, gradient), np.sum(rows**2, axis=(1, 2))
 
         def cost_at(unknowns: Array) -> float:
@@ -98,7 +96,7 @@ class Matching:
             longest = _LONGEST_MOVE * (upper - lower)
             move = np.clip(scale * (unknowns - origin), -longest, longest)
             values = np.clip(here.values + move, lower, upper)
-            starts = here.starts - answers @ np.append(1, values - here.values)
+            starts = here.starts + schur.local_step(pulls, values - here.values).reshape(count, -1)
             return self._try(values, starts, weights, costs)
 
         seen = int(np.count_nonzero(weights))
@@ -118,7 +116,8 @@ class Matching:
             shared[:, :, index] = np.nan_to_num(change * self._weighting / move).reshape(
                 len(own), -1
             )
-        left = shared - own @ _fitted(own, shared, np.full(len(own), _DAMPING[0]))
+        follow = _eliminated(own, shared, np.full(len(own), _DAMPING[0])).follow
+        left = shared - own @ follow.reshape(len(own), size, -1)
         left[:, :, self._idle(np.sum(left**2, axis=(0, 1)))] = 0
         rows = self._rows.reshape(-1, self._rows.shape[2])
         return left.reshape(*rows.shape, -1), rows
@@ -180,11 +179,12 @@ class Matching:
         return np.where(np.where(gradient > 0, values <= lower, values >= upper), 0.0, scale)
 
 
-def _fitted(columns: Array, targets: Array, damping: Array) -> Array:
-    """Solve each window's damped least squares."""
+def _eliminated(columns: Array, shared: Array, damping: Array) -> Schur:
+    """Eliminate each window's start, given the Jacobians by that and by the shared values."""
     gram = columns.swapaxes(1, 2) @ columns
     own = np.einsum("wii->wi", gram)
     # The mean over windows keeps a start from running away along what its own does not show.
     added = damping[:, None] * (own + np.median(own, axis=0)) + 1e-12
     gram = gram + added[:, :, None] * np.eye(own.shape[1])
-    return np.asarray(np.linalg.solve(gram, columns.swapaxes(1, 2) @ targets))
+    border, flat = np.concatenate(columns.swapaxes(1, 2) @ shared), np.concatenate(shared)
+    return Schur(BlockDiagonal(gram), border, flat.T @ flat)

@@ -27,7 +27,6 @@ from ferro_learn_ros.learn.learners._mechanism import (
     train_mechanism,
 )
 from ferro_learn_ros.learn.result import Job, Outcome
-from ferro_learn_ros.learn.shooting.samples import MAD_TO_STD
 from ferro_learn_ros.learn.system.rollout_error import MODEL, UNCHANGED, column_spread, forecast
 from ferro_learn_ros.learn.system.tracks import TooLittleDataError, motion_of
 from ferro_learn_ros.learn.system.trainer import Trainer
@@ -40,6 +39,7 @@ from ferro_learn_ros.model.contact.machine import LONGEST_STEP, ContactMachine
 from ferro_learn_ros.model.contact.mechanism import Mechanism
 from ferro_learn_ros.model.learned._mechanism import coordinates
 from ferro_learn_ros.model.learned.contact import KINDS, attach, through_contact
+from ferro_learn_ros.solve.losses import robust_std
 
 _SMOOTHED_STEPS, _EXACT_STEPS, _ITERATIONS = 300, 3000, 25
 _CLEAR = 3.0
@@ -103,7 +103,7 @@ def _untouched(data: Data) -> Iterator[Run]:
     """Yield the stretches in which no gap is within a step's travel, or its own noise, of zero."""
     samples = data.samples
     (gaps,) = Batch(data.machine.gaps)(data.states, data.machine.system.values())
-    noise = MAD_TO_STD * np.median(np.abs(np.diff(gaps, 2, axis=0)), axis=0) / np.sqrt(6)
+    noise = robust_std(np.diff(gaps, 2, axis=0), axis=0) / np.sqrt(6)
     for run, rows in zip(samples.runs, samples.slices, strict=True):
         travel = np.abs(np.gradient(gaps[rows], axis=0))
         near = binary_dilation((gaps[rows] < travel + _CLEAR * noise).any(axis=1))

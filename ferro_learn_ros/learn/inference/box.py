@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.system import Parameter
+from ferro_learn_ros.solve.linear import Dense
 
 _DECADES = 100.0
 """Positive bounds whose ratio is at least this give an order of magnitude, not a range."""
@@ -58,22 +59,13 @@ class Box:
         return np.where(self.by_ratio, np.log(np.where(self.by_ratio, values, 1.0)), values)
 
 
-def bounded_step(gram: Array, gradient: Array, place: Array, radius: float = math.inf) -> Array:
+def step_in_box(gram: Array, gradient: Array, place: Array, radius: float = math.inf) -> Array:
     """Minimise a quadratic inside the unit box, damped until the step is within `radius`."""
     if not len(place) or not radius:
         return np.zeros_like(place)
-    curvature, axes = np.linalg.eigh(gram)
-    curvature, along = np.maximum(curvature, 0.0), axes.T @ gradient
-    ridge = max(_RIDGE, 1e-15 * curvature[-1])
+    ridge = max(_RIDGE, 1e-14 * np.trace(gram))
     while True:
-        while np.linalg.norm(along / (curvature + ridge)) > radius:
-            ridge *= 2
-        move: Array = -axes @ (along / (curvature + ridge))
-        if np.any((place + move < 0) | (place + move > 1)):
-            from scipy.optimize import lsq_linear  # Slow to import, and seldom needed.
-
-            root, bounds = np.sqrt(curvature + ridge), (-place, 1 - place)
-            move = lsq_linear(root[:, None] * axes.T, -along / root, bounds, "bvls", 1e-14).x
-        if not np.linalg.norm(move) > radius:
-            return move
-        ridge *= 8
+        factor = Dense(gram + ridge * np.eye(len(place)))
+        if not np.linalg.norm(factor.solve(gradient)) > radius:
+            return factor.step(gradient, -place, 1 - place)
+        ridge *= 2

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.learn.inference.box import Box, bounded_step
+from ferro_learn_ros.learn.inference.box import Box, step_in_box
 from ferro_learn_ros.learn.inference.combinations import combinations
 from ferro_learn_ros.learn.inference.residuals import forgets_soon, is_white, spectrum
 from ferro_learn_ros.model.system import Parameter
@@ -118,7 +118,7 @@ def judge_evidence(
     pressed = np.maximum(-best, best - 1) > _PRESSED * doubt
     pressed &= known & kept & (np.minimum(place, 1 - place) < 1e-6)
     gram = evidence.root.T @ evidence.root + _UNIFORM * np.eye(len(values))
-    move = bounded_step(gram, evidence.root.T @ evidence.offset, place)
+    move = step_in_box(gram, evidence.root.T @ evidence.offset, place)
     for each in (move, *(box.place(rival) - place for rival in rivals)):
         covariance += np.outer(each, each)
     known &= np.diag(covariance) < np.where(kept, IDENTIFIED**2, np.inf)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,13 +20,22 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.pinn.architecture import Architecture
 from ferro_learn_ros.learn.pinn.network import Network
-from ferro_learn_ros.learn.pinn.normal import Factor, Normal
+from ferro_learn_ros.learn.pinn.normal import Normal
 from ferro_learn_ros.learn.pinn.terms import Rows, Term
 from ferro_learn_ros.model.system import Parameter
+from ferro_learn_ros.solve.least_squares import Damping, Linearisation, Tolerance, minimise
+from ferro_learn_ros.solve.linear import Schur
+from ferro_learn_ros.solve.losses import Huber, LogTail, Loss
 
 OUTLIER = 3.0
 """Standard deviations. Within it the loss is squared, which keeps 99% of the information."""
-_POWERS = {"log": 1.0, "huber": 0.5, "squared": 0.0}
+_LOSSES: dict[str, Loss] = {
+    "log": LogTail(OUTLIER),
+    "huber": Huber(OUTLIER),
+    "squared": Huber(1e100),
+}
+_Point = tuple[Array, Array]
+"""The weights and the parameters."""
 _LEAST_DAMPING = 1e-2
 """As a prior: a weight may be ten times its usual size."""
 _NEGLIGIBLE = 0.05
@@ -132,19 +142,21 @@ class Training:
 
     def descend(self, iterations: int, enough: float) -> bool:
         """Step until χ² falls by less than the share `enough`, and say whether it came to that."""
-        for _ in range(iterations):
+
+        def linearised(point: _Point) -> Linearisation[_Point]:
             if time.time() > self.deadline:
                 raise OutOfTimeError
+            self.weights, self.values = point
             rows = self.linearise()
-            before = sum(float(each.start @ each.start) for each in rows)
-            damping = self._damping
-            after = self._step(rows, before)
-            self.losses.append(after)
-            # A step that heavy damping kept short is no sign of the end.
-            eased = self._damping < damping and damping > _LEAST_DAMPING * 1e3
-            if before - after < enough * before + _NEGLIGIBLE and not eased:
-                return True
-        return False
+            cost = sum(float(each.start @ each.start) for each in rows)
+            return Linearisation(cost, partial(self._try, rows, Normal(rows, *self.weights.shape)))
+
+        tolerance = Tolerance(_NEGLIGIBLE, enough, trusted_damping=1e3 * _LEAST_DAMPING)
+        damping = Damping(self._damping, _LEAST_DAMPING, rise=6.0, attempts=_RETRIES)
+        found = minimise(linearised, (self.weights, self.values), iterations, tolerance, damping)
+        (self.weights, self.values), self._damping = found.point, found.damping
+        self.losses += found.costs
+        return found.converged
 
     def reweigh(self) -> Array:
         """Estimate each sensor's noise anew, and return the parameters' covariance."""
@@ -157,7 +169,9 @@ class Training:
                 continue
             # Hutchinson's estimate of the trace of the hat matrix, J·(JᵀJ)⁻¹·Jᵀ.
             pulls = [data.pull(own * rng.choice([-1.0, 1.0], len(own))) for _ in range(_PROBES)]
-            lost = -np.mean([sum(map(np.vdot, pull, factor.step(*pull))) for pull in pulls])
+            lost = -np.mean(
+                [sum(map(np.vdot, (a, b), factor.step(a.ravel(), b))) for a, b in pulls]
+            )
             if (free := own.sum() - lost) > 2:
                 noise[sensor] = spread(errors) * math.sqrt(own.sum() / free)
         self.noise = np.maximum(noise, self.least_noise)
@@ -165,8 +179,8 @@ class Training:
 
     def linearise(self) -> list[Rows]:
         """Return the weighted rows of every term, the data's first."""
-        far = np.nan_to_num(np.abs(self.errors()) / (OUTLIER * self.noise))
-        trust = np.maximum(far, 1.0) ** -_POWERS[self.architecture.loss]
+        squares = np.nan_to_num(self.errors() / self.noise) ** 2
+        trust = np.sqrt(_LOSSES[self.architecture.loss].weight(squares))
         weights = [self.data.share * trust / self.noise]
         slack = np.broadcast_to(self.slack, len(self.weights)) / self.architecture.physics_weight
         for index, (term, size) in enumerate(zip(self.physics, self.sizes, strict=True)):
@@ -177,13 +191,13 @@ class Training:
             for term, weight in zip((self.data, *self.physics), weights, strict=True)
         ]
 
-    def factor(self, rows: Sequence[Rows]) -> Factor:
+    def factor(self, rows: Sequence[Rows]) -> Schur:
         """Return the loss's curvature, with no more damping than rounding asks for."""
         normal, damping = Normal(rows, *self.weights.shape), _LEAST_DAMPING
         on_weights, on_values = self._metric()
         while math.isfinite(damping):
             with suppress(np.linalg.LinAlgError):
-                return Factor(normal, damping * on_weights, max(damping, 1.0) * on_values)
+                return normal.factorised(damping * on_weights, max(damping, 1.0) * on_values)
             damping *= 10
         raise FloatingPointError("the loss has no finite curvature")
 
@@ -193,36 +207,21 @@ class Training:
         on_weights = np.concatenate([np.full(self.network.hidden, self.stiffness), last])
         return on_weights, np.ptp(self.bounds, axis=0) ** -2.0
 
-    def _step(self, rows: Sequence[Rows], before: float) -> float:
-        normal, damping = Normal(rows, *self.weights.shape), self._damping
-        for _ in range(_RETRIES):
-            try:
-                cost, weights, values = self._try(rows, normal, damping)
-            except np.linalg.LinAlgError:
-                cost = math.inf
-            if cost < before:
-                self.weights, self.values = weights, values
-                self._damping = max(damping / 5, _LEAST_DAMPING)
-                return cost
-            damping *= 6
-        return before
-
-    def _try(
-        self, rows: Sequence[Rows], normal: Normal, damping: float
-    ) -> tuple[float, Array, Array]:
+    def _try(self, rows: Sequence[Rows], normal: Normal, damping: float) -> tuple[_Point, float]:
         on_weights, on_values = (damping * each for each in self._metric())
-        factor = Factor(normal, on_weights, on_values)
+        factor = normal.factorised(on_weights, on_values)
         residuals = [each.start for each in rows]
         best = (math.inf, self.weights, self.values)
         for _ in range(1 + _CORRECTIONS):
             _, weights, values = best
             pulls = [each.pull(own) for each, own in zip(rows, residuals, strict=True)]
             steps = factor.step(
-                sum(pull[0] for pull in pulls) + on_weights * (weights - self.weights),
+                np.ravel(sum(pull[0] for pull in pulls) + on_weights * (weights - self.weights)),
                 sum(pull[1] for pull in pulls) + on_values * (values - self.values),
-                self.bounds - values,
+                *(self.bounds - values),
             )
-            weights, values = weights + steps[0], np.clip(values + steps[1], *self.bounds)
+            weights = weights + steps[0].reshape(weights.shape)
+            values = np.clip(values + steps[1], *self.bounds)
             residuals = [each.at(weights, values) for each in rows]
             cost = sum(float(each @ each) for each in residuals)
             gain = best[0] - cost
@@ -230,7 +229,7 @@ class Training:
                 best = (cost, weights, values)
             if not gain > 0.01 * cost:
                 break
-        return best
+        return best[1:], best[0]
 
 
 def _balanced(scales: Array, slopes: Array, misses: Array) -> Array:

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.inference.box import bounded_step
+from ferro_learn_ros.learn.inference.box import step_in_box
 from ferro_learn_ros.learn.shooting.problem import Errors, Fit, Problem
-from ferro_learn_ros.learn.shooting.samples import MAD_TO_STD, Indices
+from ferro_learn_ros.learn.shooting.samples import Indices
 from ferro_learn_ros.learn.shooting.smoother import Smoother
+from ferro_learn_ros.solve.least_squares import Damping, Linearisation, Tolerance, minimise
+from ferro_learn_ros.solve.losses import robust_std
 
-_TRIES = 8
-"""Ever shorter steps, before a descent counts as stuck."""
+_Point = Callable[[], Smoother]
+"""Only a point that is accepted needs its derivatives."""
+_SHORTENING = Damping(first=1.0, least=1.0, rise=3.0, fall=math.inf, attempts=8)
+"""The factor by which a step is shortened. Every iteration tries the full step first."""
 _CORRECTIONS = 4
 """Of the states after a step. They remove the defects that the equations' curvature left."""
 _WILD = 4.0
@@ -43,13 +49,18 @@ def descend(at: Smoother, steps: int, tolerance: float) -> tuple[Smoother, float
 
     A cost of one is one standard deviation of the parameters.
     """
-    promise = math.inf
-    for _ in range(steps):
-        moved, promise = step(at, tolerance)
-        if moved is at:
-            break
-        at = moved
-    return at, promise
+    promises = [math.inf]
+
+    def linearised(point: _Point) -> Linearisation[_Point]:
+        here, promise = _linearised(point())
+        promises.append(promise)
+        return here
+
+    # Only the predicted fall counts: a short step gains little, far from the minimum too.
+    found = minimise(
+        linearised, lambda: at, steps, Tolerance(tolerance, warm_up=steps), _SHORTENING
+    )
+    return found.point(), promises[-1]
 
 
 def promised(at: Smoother, radius: float = math.inf) -> tuple[Array, float]:
@@ -63,33 +74,31 @@ def promised(at: Smoother, radius: float = math.inf) -> tuple[Array, float]:
     gradient = np.tensordot(rows, at.by_values[1], 2)[free] * scale
     if not np.isfinite(gram.sum() + gradient.sum()):
         return move, math.nan
-    move[free] = own = bounded_step(gram, gradient, box.place(fit.values)[free], radius)
+    move[free] = own = step_in_box(gram, gradient, box.place(fit.values)[free], radius)
     return move, float(-2 * gradient @ own - own @ gram @ own)
 
 
-def step(at: Smoother, tolerance: float) -> tuple[Smoother, float]:
-    """Make one step, if one lowers the cost. Also return the fall that a full step promised."""
+def _linearised(at: Smoother) -> tuple[Linearisation[_Point], float]:
+    """Also return the fall that a full step promises."""
     problem, fit, box = at.problem, at.fit, at.problem.box(at.fit)
-    (change, rows), (move, by_values) = at.fixed, promised(at)
+    (change, rows), (full, by_values) = at.fixed, promised(at)
     by_states = np.sum((at.errors.misses * at.weights) ** 2) - np.sum(rows**2)
     by_states += np.sum((at.errors.defects / at.leeway) ** 2)
     promise = float(by_states / (1 + _PER_ROW * fit.used.sum()) + by_values)
-    if not math.isfinite(promise):
-        return at, math.inf
-    if promise < tolerance:
-        return at, promise
-    cost, share = problem.cost(fit, at.errors, at.leeway), 1.0
-    for _ in range(_TRIES):
+    cost = problem.cost(fit, at.errors, at.leeway)
+
+    def trial(shorter: float) -> tuple[_Point, float]:
+        move = full if shorter == 1 else promised(at, float(np.linalg.norm(full)) / shorter)[0]
         values = np.where(move != 0, box.values(box.place(fit.values) + move), fit.values)
         follow = at.by_values[0] @ (move * box.scale(fit.values)) if move.any() else 0.0
-        trial = replace(fit, values=values, states=fit.states + share * change + follow)
-        trial, errors, reached = _corrected(at, trial, cost - share * (by_states + by_values) / 2)
-        if reached < cost:
-            trial = replace(trial, history=(*fit.history, promise))
-            return Smoother(problem, trial, errors, problem.slopes(trial)), promise
-        share /= 3
-        move = promised(at, float(np.linalg.norm(move)) / 3)[0]
-    return at, promise
+        states, history = fit.states + change / shorter + follow, (*fit.history, promise)
+        tried = replace(fit, values=values, states=states, history=history)
+        tried, errors, reached = _corrected(at, tried, cost - (by_states + by_values) / shorter / 2)
+        return cache(lambda: Smoother(problem, tried, errors, problem.slopes(tried))), reached
+
+    if not math.isfinite(promise):
+        return Linearisation(cost, trial, -math.inf), math.inf
+    return Linearisation(cost, trial, promise), promise
 
 
 def with_noise_shown(at: Smoother) -> Fit:
@@ -114,7 +123,7 @@ def _level(at: Smoother, rows: Indices, column: int) -> tuple[float, float]:
     fit = at.fit
     misses = at.fixed[1][rows, column] / at.weights[rows, column]
     assumed = np.broadcast_to(fit.noise * fit.loudness, fit.used.shape)[rows, column]
-    tame = np.abs(misses) <= _WILD * np.maximum(MAD_TO_STD * np.median(np.abs(misses)), assumed)
+    tame = np.abs(misses) <= _WILD * np.maximum(robust_std(misses), assumed)
     dof = at.redundancy[rows[tame], column].sum() - fit.free.sum() * len(rows) / fit.used.sum()
     return math.sqrt(np.sum(misses[tame] ** 2) / max(dof, 1.0)), float(dof)
 

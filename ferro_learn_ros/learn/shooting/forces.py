@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.shooting.descent import drift_shown, reweigh, step
+from ferro_learn_ros.learn.shooting.descent import descend, drift_shown, reweigh
 from ferro_learn_ros.learn.shooting.horizon import Settled, horizon, relax, settle
 from ferro_learn_ros.learn.shooting.samples import Mask
 from ferro_learn_ros.learn.shooting.smoother import Smoother
@@ -98,7 +98,7 @@ def _adapted(at: Smoother, width: int, rounds: int, price: float = 1.0) -> Smoot
             slack[:, position] = slack[:, velocity] * steps / 2
         at = reweigh(at, replace(at.fit, slack=slack))
         if index % 2:
-            at = step(at, 1.0)[0]
+            at = descend(at, 1, 1.0)[0]
     return at
 
 

@@ -14,10 +14,9 @@ from ferro_learn_ros.learn.shooting.descent import (
     drift_shown,
     linearise,
     reweigh,
-    step,
     with_noise_shown,
 )
-from ferro_learn_ros.learn.shooting.problem import OUTLIER, Fit, Problem
+from ferro_learn_ros.learn.shooting.problem import LOSS, Fit, Problem
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 
 CLOSE = 0.01
@@ -67,7 +66,7 @@ def relax(at: Smoother, rounds: int = _ROUNDS) -> Smoother:
     """Fit the values together with the noise and the drift, until none of them moves."""
     samples = at.problem.samples
     for _ in range(rounds):
-        at, promise = step(at, 10 * CLOSE)
+        at, promise = descend(at, 1, 10 * CLOSE)
         calm = True
         for _ in range(2):
             ratio, dof = drift_shown(at)
@@ -89,7 +88,7 @@ def settle(problem: Problem, fit: Fit) -> Settled:
     """Take a relaxed fit to the longest horizon that its equations bear."""
     loose = relax(linearise(problem, problem.refined(fit)), _ROUNDS // 3)
     # What looked like a spike counts again if the fit passes through it.
-    near = np.abs(loose.errors.misses) < OUTLIER * loose.fit.noise
+    near = np.abs(loose.errors.misses) < LOSS.threshold * loose.fit.noise
     if (used := loose.fit.used | (near & problem.samples.seen)).sum() > loose.fit.used.sum():
         loose = reweigh(loose, replace(loose.fit, used=used))
     tight, misfit, promise = _tighten(loose)

@@ -15,6 +15,7 @@ from ferro_learn_ros.learn.shooting.horizon import Settled, relax, settle
 from ferro_learn_ros.learn.shooting.problem import Fit
 from ferro_learn_ros.learn.shooting.samples import Indices, Mask
 from ferro_learn_ros.learn.shooting.smoother import Smoother
+from ferro_learn_ros.solve.changes import scan
 
 _GRID = 48
 """Places at which a jump is first looked for. A stretch is at least one of them long."""
@@ -98,20 +99,20 @@ def _split(fit: Fit, edges: Indices, jumps: Mask) -> Fit:
 
 
 def _sums(at: Smoother, cuts: Indices) -> tuple[Array, Array]:
-    """Return each parameter's information and pull, summed up to each cut."""
+    """Return each parameter's information and pull, between each cut and the next."""
     fit = at.fit
     scaled = at.by_values[1] * at.problem.box(fit).scale(fit.values)
     own = np.take_along_axis(scaled, fit.layout[:, None], axis=2)
-    blocks = [each.reshape(-1, own.shape[2]) for each in np.split(own, cuts)[:-1]]
-    rows = [each.ravel() for each in np.split(at.fixed[1], cuts)[:-1]]
+    blocks = [each.reshape(-1, own.shape[2]) for each in np.split(own, cuts)[1:-1]]
+    rows = [each.ravel() for each in np.split(at.fixed[1], cuts)[1:-1]]
     pulls = [row @ block for row, block in zip(rows, blocks, strict=True)]
-    return np.cumsum([each.T @ each for each in blocks], axis=0), np.cumsum(pulls, axis=0)
+    return np.array([each.T @ each for each in blocks]), np.array(pulls)
 
 
 def _movers(at: Smoother) -> Mask:
     """Return the parameters whose pull is most uneven over time."""
     grams, pulls = _sums(at, np.linspace(0, len(at.leeway), _GRID + 1).astype(np.intp))
-    uneven = np.ptp(pulls, axis=0) ** 2 / (np.diag(grams[-1]) + 1)
+    uneven = np.ptp(np.cumsum(pulls, axis=0), axis=0) ** 2 / (np.diag(grams.sum(axis=0)) + 1)
     return np.isin(np.arange(len(uneven)), np.argsort(-uneven)[:_MOST_MOVERS])
 
 
@@ -126,11 +127,10 @@ def _likeliest(at: Smoother, edges: Indices, movers: Mask) -> list[int]:
     grams, pulls = grams[:, movers][:, :, movers], pulls[:, movers]
     single, patch = (0.0, [0]), (0.0, [0])
     for first, last in zip(*np.searchsorted(cuts, [ends[:-1], ends[1:]]), strict=True):
-        whole = grams[last] - grams[first] + np.eye(movers.sum())
-        for a, b in combinations(range(first + 1, last + 1), 2):
-            part, pull = grams[b] - grams[a], pulls[b] - pulls[a]
-            own = part - part @ np.linalg.solve(whole, part) + np.eye(len(pull))
-            gain = float(pull @ np.linalg.solve(own, pull))
+        spans = list(combinations(range(first + 1, last + 1), 2))
+        shapes = np.array([[a <= i < b for i in range(first, last)] for a, b in spans], dtype=float)
+        gains = scan(grams[first:last], pulls[first:last], shapes).gains if spans else []
+        for (a, b), gain in zip(spans, gains, strict=True):
             if b == last:
                 single = max(single, (gain, [int(cuts[a])]))
             elif cuts[b] - cuts[a] > count / _GRID / 2:

@@ -8,15 +8,22 @@ keep the phase. This minimises the error over one period of the motion.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.inference.box import bounded_step
 from ferro_learn_ros.learn.shooting.horizon import period
-from ferro_learn_ros.learn.shooting.problem import OUTLIER
+from ferro_learn_ros.learn.shooting.problem import LOSS
 from ferro_learn_ros.learn.shooting.samples import wrap
 from ferro_learn_ros.learn.shooting.smoother import Smoother
+from ferro_learn_ros.solve.least_squares import (
+    Damping,
+    Linearisation,
+    Tolerance,
+    dense_problem,
+    minimise,
+)
 
 _STAGGER = 3
 """Predictions that cover each sample, so that they do not all start at one phase of a swing."""
@@ -24,7 +31,7 @@ _LONGEST, _SHORTEST = 400, 8
 """Samples in a prediction."""
 _ASTRAY = 0.3
 """Of a signal's spread: an error at which the horizon is too long, as for an unstable plant."""
-_STEPS = 12
+_STEPS, _DAMPING = 12, Damping(first=1e-6, rise=30.0, fall=30.0, attempts=6)
 _ALIKE = 2.0
 """The ratio within which the defects' variance, at every time scale, is that of random pushes."""
 
@@ -68,27 +75,35 @@ def predict_best(at: Smoother) -> Prediction | None:
     else:
         return None
     noise = np.tile(size, _STAGGER)
-    for _ in range(_STEPS):
-        weights = np.isfinite(errors) / np.fmax(noise, np.abs(errors) / OUTLIER) / np.sqrt(_STAGGER)
-        best = Prediction(values, jacobian * weights[:, :, None], errors * weights, length * usual)
-        flat = (best.jacobian * box.scale(values)).reshape(errors.size, -1)
-        gram, gradient = flat.T @ flat, np.nan_to_num(best.residuals).ravel() @ flat
-        cost, radius = np.nansum(best.residuals**2), np.inf
-        for _ in range(5):
-            move = bounded_step(gram, gradient, box.place(values), radius)
-            if -gradient @ move < 1e-4 * cost:
-                return best
-            trial = box.values(box.place(values) + move)
-            if np.nansum((_predict(at, trial, length, slopes=False)[0] * weights) ** 2) < cost:
-                break
-            radius = float(np.linalg.norm(move)) / 3
-        else:
-            return best
-        values, (errors, jacobian) = trial, _predict(at, trial, length, slopes=True)
-    return best
+
+    @cache
+    def weighted(*place: float) -> tuple[Prediction, Array]:
+        found = box.values(np.array(place))
+        misses, slopes = (
+            (errors, jacobian) if place == start else _predict(at, found, length, slopes=True)
+        )
+        robust = np.sqrt(LOSS.weight(np.nan_to_num(misses / noise) ** 2) / _STAGGER)
+        weights = np.isfinite(misses) * robust / noise
+        return Prediction(found, slopes * weights[..., None], misses * weights, seconds), weights
+
+    def linearise(place: Array) -> Linearisation[Array]:
+        here, weights = weighted(*place)
+        flat = (here.jacobian * box.scale(here.values)).reshape(errors.size, -1)
+        return dense_problem(
+            place,
+            float(np.nansum(here.residuals**2)),
+            flat.T @ flat + np.eye(len(place)),
+            np.nan_to_num(here.residuals).ravel() @ flat,
+            (np.zeros(len(place)), np.ones(len(place))),
+            lambda tried: np.nansum((_predict(at, box.values(tried), length)[0] * weights) ** 2),
+        )
+
+    start, seconds = tuple(box.place(values)), length * usual
+    found = minimise(linearise, np.array(start), _STEPS, Tolerance(relative=1e-4), _DAMPING)
+    return weighted(*found.point)[0]
 
 
-def _predict(at: Smoother, values: Array, length: int, *, slopes: bool) -> tuple[Array, Array]:
+def _predict(at: Smoother, values: Array, length: int, slopes: bool = False) -> tuple[Array, Array]:
     """Return the predictions' errors, (samples, staggers × measurements), and their Jacobian."""
     problem, fit, samples = at.problem, at.fit, at.problem.samples
     assert fit.parts is not None

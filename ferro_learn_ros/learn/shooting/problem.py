@@ -19,10 +19,10 @@ from ferro_learn_ros.learn.shooting.samples import Indices, Mask, Samples, wrap
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.model.system import Parameter
+from ferro_learn_ros.solve.losses import LogTail
 
-OUTLIER = 3.0
-"""Standard deviations. The loss is a square up to here, which costs Gaussian noise under 1% of
-its information, and a logarithm beyond."""
+LOSS = LogTail(3.0)
+"""Of the measurements' errors."""
 _STEP = 10.0
 """An input steps if it changes by so many times its neighbours' change, and that share of all."""
 _ROUNDING = 1e-11
@@ -153,8 +153,7 @@ class Problem:
     def cost(self, fit: Fit, errors: Errors, leeway: Array) -> float:
         """Return twice the negative log-likelihood, less its constants; infinity for NaN."""
         squares = (errors.misses / (fit.noise * fit.loudness))[fit.used] ** 2
-        beyond = OUTLIER**2 * np.log(np.maximum(squares / OUTLIER**2, 1.0))
-        total = np.sum(np.minimum(squares, OUTLIER**2) + beyond)
+        total = np.sum(LOSS.cost(squares))
         return float(np.nan_to_num(total + np.sum((errors.defects / leeway) ** 2), nan=np.inf))
 
     def sizes(self, fit: Fit) -> Array:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-import casadi as ca
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
@@ -16,12 +15,13 @@ from numpy.typing import NDArray
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.inference.residuals import is_white
 from ferro_learn_ros.logs.runs import Run
-from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.model.machine import Machine, wrapping
+from ferro_learn_ros.solve.losses import robust_std
+from ferro_learn_ros.solve.noise import differences
 
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
-MAD_TO_STD = 1.4826
 _GAP = 15
 """Usual steps. What the inputs did in a longer gap is not known, so the state starts afresh."""
 _LEAST_NOISE = 1e-6
@@ -57,7 +57,7 @@ class Samples:
             np.concatenate([run.inputs for run in runs]),
             np.concatenate([run.measured for run in runs]),
             np.concatenate([each * (each <= _GAP * np.quantile(each, 0.9)) for each in steps]),
-            _angular(machine),
+            np.isin(np.arange(len(machine.measured)), wrapping(machine)),
         )
 
     @cached_property
@@ -97,12 +97,12 @@ class Samples:
             found = []
             for order in (1, 2, 4):
                 parts = [
-                    _differences(self.time[rows], self.continuous[rows, column], order)
+                    differences(self.time[rows], self.continuous[rows, column], order)
                     for rows in series
                     if len(rows) > order
                 ]
                 if parts:
-                    found.append(MAD_TO_STD * np.median(np.abs(np.concatenate(parts))))
+                    found.append(float(robust_std(np.concatenate(parts))))
             levels[column] = max(levels[column], min(found, default=0.0))
         return levels
 
@@ -179,25 +179,3 @@ def _bursts(values: Array, far: Array) -> Mask:
         if back - out <= _BURST and leaps[out] * leaps[back] < 0 and not inside[out]:
             inside[out + 1 : back + 1] = True
     return inside
-
-
-def _differences(time: Array, values: Array, order: int) -> Array:
-    """Return divided differences, scaled so that white noise keeps its size."""
-    times = sliding_window_view(time, order + 1)
-    apart = (times[:, :, None] - times[:, None]) / np.ptp(times, axis=1)[:, None, None]
-    weights = 1 / np.prod(apart + np.eye(order + 1), axis=2)
-    sums = np.sum(weights * sliding_window_view(values, order + 1), axis=1)
-    return np.asarray(sums / np.linalg.norm(weights, axis=1))
-
-
-def _angular(machine: Machine) -> Mask:
-    """Find the measurements that turn with an angle: itself, with an offset, or less another."""
-    x, u, p = machine.symbols()
-    slopes = ca.jacobian(machine.measure(x, u, p), x)
-    return np.array(
-        [
-            any(slopes[row, i].is_one() or slopes[row, i].is_minus_one() for i in machine.angles)
-            for row in range(len(machine.measured))
-        ],
-        dtype=bool,
-    )

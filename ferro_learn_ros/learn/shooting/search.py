@@ -106,16 +106,16 @@ def _better_start(whole: Problem, reached: Array | None, seed: int) -> _Start | 
 
 
 def _starts(problem: Problem, near: Smoother | None, seed: int) -> Iterator[_Start]:
-    rng, system = np.random.default_rng(seed), problem.machine.system
+    system = problem.machine.system
     work = problem.flow.rates.operations * len(problem.samples.time)
     if near and work < _BUSIEST:
         yield from map(_Start, _scanned(near))
     yield _Start(system.values(), strict=True)
     box = Box.of(system.parameters)
     count = min(_STARTS, int(_STARTS * _BUSIEST / work)) if near else _STARTS
-    # A Latin hypercube: each parameter tries each part of its range once.
-    places = [(rng.permutation(count) + 0.5) / max(count, 1) for _ in box.lower]
-    for index, place in enumerate(np.reshape(places, (len(places), count)).T):
+    strata = np.tile(np.linspace(0, 1, 2 * count + 1)[1::2], (len(box.lower), 1))
+    latin_hypercube = np.random.default_rng(seed).permuted(strata, axis=1).T
+    for index, place in enumerate(latin_hypercube):
         yield _Start(box.values(place), _FILLS[(index + 1) % len(_FILLS)], index % 3 == 2)
 
 

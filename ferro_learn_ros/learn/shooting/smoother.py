@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg.lapack import dgbtrf, dgbtrs
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.shooting.problem import OUTLIER, Errors, Fit, Problem, Slopes
+from ferro_learn_ros.learn.shooting.problem import LOSS, Errors, Fit, Problem, Slopes
 
 _START_DOUBT = 30.0
 """Of a state's size: how far one step may move a run's start that the data do not show."""
@@ -27,9 +27,8 @@ class Smoother:
         self.problem, self.fit, self.errors, self.slopes = problem, fit, errors, slopes
         samples, (count, size) = problem.samples, fit.states.shape
         self.leeway = problem.leeway(fit)
-        self.weights = fit.used / np.maximum(
-            fit.noise * fit.loudness, np.abs(errors.misses) / OUTLIER
-        )
+        noise = fit.noise * fit.loudness
+        self.weights = fit.used * np.sqrt(LOSS.weight((errors.misses / noise) ** 2)) / noise
         sizes = problem.sizes(fit)
         self._unit = sizes * np.min((fit.noise / samples.spread)[samples.seen.any(axis=0)])
         self._seen = slopes.misses_by_state * self.weights[:, :, None] * self._unit

@@ -11,6 +11,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.shooting.descent import descend, linearise
 from ferro_learn_ros.learn.shooting.problem import Fit, Problem
 from ferro_learn_ros.learn.shooting.samples import Mask
+from ferro_learn_ros.solve.least_squares import minimise_rows
 
 _INVERSIONS = 12
 """Gauss–Newton steps that turn each sample's measurements into states."""
@@ -87,23 +88,18 @@ def _inverted(problem: Problem, target: Array, values: Array, fill: Array) -> tu
     samples, size = problem.samples, len(fill)
     states, rows = np.tile(fill, (len(target), 1)), np.tile(values, (len(target), 1))
     weights = np.isfinite(target) / samples.spread
-    target, reach = np.nan_to_num(target), np.ones((len(target), 1))
-    shown = np.zeros(size, dtype=bool)
-    for _ in range(_INVERSIONS):
-        seen, slopes = problem.measure.with_slopes(states, samples.inputs, rows)
-        misses = np.nan_to_num((seen - target) * weights)
-        slopes = slopes[:, :, :size] * weights[:, :, None]
-        gram = np.swapaxes(slopes, 1, 2) @ slopes
-        usual = np.einsum("kii->i", gram) / len(gram)
-        shown |= usual > 0
-        ridge = np.diag(np.where(usual > 0, 1e-6 * usual, 1.0))
-        pull = np.swapaxes(slopes, 1, 2) @ misses[:, :, None]
-        trial = states - reach * np.linalg.solve(gram + ridge, pull)[:, :, 0]
-        left = np.sum(((problem.measure(trial, samples.inputs, rows) - target) * weights) ** 2, 1)
-        better = (left <= np.sum(misses**2, axis=1))[:, None]
-        states, reach = np.where(better, trial, states), np.where(better, 1.0, reach / 4)
-        if np.all(left < 1e-8):
-            break
+    target, shown = np.nan_to_num(target), np.zeros(size, dtype=bool)
+
+    def misses(states: Array) -> Array:
+        return np.asarray((problem.measure(states, samples.inputs, rows) - target) * weights)
+
+    def slopes(states: Array) -> Array:
+        both = problem.measure.with_slopes(states, samples.inputs, rows)[1]
+        by_state: Array = both[:, :, :size] * weights[:, :, None]
+        shown[by_state.any(axis=(0, 1))] = True
+        return by_state
+
+    states = minimise_rows(misses, states, _INVERSIONS, slopes)
     for run in samples.slices:
         for angle in problem.machine.angles:
             states[run, angle] = np.unwrap(states[run, angle])
