@@ -150,10 +150,10 @@ def test_a_shipped_network_betters_the_balance_on_new_machines(name, monkeypatch
     trials = wheeled.trials(rng) if name == "wheeled" else mechanisms.trials(name, rng)
     for balance, found, truth in islice(trials, 30):
         evidence = class_models.Evidence(name, balance, found)
-        both = [balance.values(found.place), evidence.bettered(class_models.network_of(name))]
-        errors.append(np.abs((both - truth) / balance.doubt)[:, evidence.known].sum(axis=1))
-    alone, bettered = np.sum(errors, axis=0)
-    assert bettered < alone
+        both = [balance.values(found.place), evidence.corrected(class_models.network_of(name))]
+        errors.append(np.abs((both - truth) / balance.prior_std)[:, evidence.known].sum(axis=1))
+    alone, corrected = np.sum(errors, axis=0)
+    assert corrected < alone
 
 
 def test_training_repeats_itself_and_all_models_are_small():

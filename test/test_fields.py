@@ -10,7 +10,7 @@ from ferro_learn_ros.learn.fields import fit_field
 from ferro_learn_ros.learn.fields.equations import build_field
 from ferro_learn_ros.learn.fields.operator import Operator
 from ferro_learn_ros.learn.fields.samples import read_records
-from ferro_learn_ros.learn.fields.training import Course, FieldTask
+from ferro_learn_ros.learn.fields.training import Continuation, FieldTask
 from ferro_learn_ros.learn.pinn.architecture import Architecture
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.templates.machines import Example, template
@@ -29,11 +29,11 @@ def fit(example, folder, **changes):
     return fit_field([write_log(example, folder / "log.csv")], file, "system.yaml", Job())[0]
 
 
-def course(example, folder, architecture):
+def continuation(example, folder, architecture):
     file = system_file_from(example.file)
     field = build_field(template(file.template).expand(file) if file.template else file)
     records, _ = read_records([write_log(example, folder / "log.csv")], field)
-    return Course(FieldTask(field, records, 0), architecture)
+    return Continuation(FieldTask(field, records, 0), architecture)
 
 
 def test_a_definition_is_differentiated_by_the_chain_rule():
@@ -98,7 +98,7 @@ def test_a_small_network_recovers_a_template_roughly(name, width, tmp_path, monk
     monkeypatch.setattr("ferro_learn_ros.learn.fields.training._SLACKS", (0.3, 0.1, 0.03))
     example = template(name).example(0)
     thinned = Example(example.file, {key: each[::3] for key, each in example.log.items()}, {})
-    small = course(thinned, tmp_path, SMALL.model_copy(update={"width": width}))
+    small = continuation(thinned, tmp_path, SMALL.model_copy(update={"width": width}))
     small.run(Job().progress)
     assert small.training.values == pytest.approx(list(example.truth.values()), rel=0.15)
 
@@ -106,7 +106,7 @@ def test_a_small_network_recovers_a_template_roughly(name, width, tmp_path, monk
 def test_an_operator_supplies_the_field_where_nothing_was_measured(tmp_path):
     x = np.linspace(-1, 1, 60)
     first_frame = Example(BURGERS.file, {"time": 0 * x, "x": x, "u": -np.sin(np.pi * x)}, {})
-    started = course(first_frame, tmp_path, SMALL)
+    started = continuation(first_frame, tmp_path, SMALL)
 
     def miss():
         return np.std(

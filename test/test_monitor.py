@@ -17,11 +17,11 @@ from ferro_learn_ros.core.messages import Calibration, Estimate, PredictionError
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.deploy import retraining
-from ferro_learn_ros.deploy.driving_segments import Stint
+from ferro_learn_ros.deploy.driving_segments import DrivingSegment
 from ferro_learn_ros.deploy.log_retention import LogRetention
 from ferro_learn_ros.deploy.monitor import Monitor
 from ferro_learn_ros.deploy.wear_detector import trend
-from ferro_learn_ros.deploy.wear_history import Life
+from ferro_learn_ros.deploy.wear_history import WearHistory
 from ferro_learn_ros.logs.flight import bags_in
 
 STORED = Path(__file__).parent / "stored" / "monitor.json"
@@ -33,7 +33,7 @@ LOADS = np.random.default_rng(0).uniform(0, 1, 10).repeat(4)
     ("truth", "kind"),
     [
         (0 * TIMES, "steady"),
-        (0.05 * TIMES, "steady"),  # no more than a doubt allows
+        (0.05 * TIMES, "steady"),  # no more than a std allows
         (0.5 * TIMES, "drift"),
         (-np.clip(TIMES - 25, 0, 10) * 2, "drift"),
         (20.0 * (TIMES > 30), "step"),
@@ -51,11 +51,11 @@ def test_a_ramp_is_a_drift_and_steps_are_not(truth, kind):
 
 
 def test_what_the_load_explains_is_no_drift_and_hides_none():
-    doubts, rising = np.ones(len(TIMES)), np.sort(LOADS)
-    assert trend(TIMES, 60 * rising, doubts).kind == "drift"
-    assert trend(TIMES, 60 * rising, doubts, beside=rising).kind == "steady"
-    assert trend(TIMES, 60 * LOADS + TIMES / 4, doubts).kind != "drift"
-    assert trend(TIMES, 60 * LOADS + TIMES / 4, doubts, beside=LOADS).kind == "drift"
+    stds, rising = np.ones(len(TIMES)), np.sort(LOADS)
+    assert trend(TIMES, 60 * rising, stds).kind == "drift"
+    assert trend(TIMES, 60 * rising, stds, beside=rising).kind == "steady"
+    assert trend(TIMES, 60 * LOADS + TIMES / 4, stds).kind != "drift"
+    assert trend(TIMES, 60 * LOADS + TIMES / 4, stds, beside=LOADS).kind == "drift"
 
 
 def test_four_estimates_can_show_a_drift_and_broken_ones_are_left_out():
@@ -66,9 +66,11 @@ def test_four_estimates_can_show_a_drift_and_broken_ones_are_left_out():
 
 
 def test_wear_that_is_too_slow_for_one_half_hour_shows_over_hours():
-    life, drifts = Life(), []
+    life, drifts = WearHistory(), []
     for count in range(1, 200):
-        drifts += life.add(Stint(30.0 * count, {"resistance": (1 + count / 200, 0.15)}, {}))
+        drifts += life.add(
+            DrivingSegment(30.0 * count, {"resistance": (1 + count / 200, 0.15)}, {})
+        )
     assert [each.name for each in drifts] == ["resistance"]
     assert drifts[0].found - drifts[0].start > 64 * 30
     assert max(map(len, life.scales)) == 64
@@ -91,8 +93,8 @@ class Driven:
         path.mkdir(parents=True)
         (path / "readings").write_text(json.dumps({"mass": self.mass, "time": self.now}))
 
-    def drive(self, stints, **steps):
-        for _ in range(stints):
+    def drive(self, segments, **steps):
+        for _ in range(segments):
             for name, step in steps.items():
                 setattr(self, name, getattr(self, name) + step)
             for _ in range(15):
@@ -237,14 +239,14 @@ def test_the_budget_keeps_the_varied_logs_and_those_that_are_wanted(tmp_path):
         path.mkdir()
         written.append((path / "readings").write_bytes(bytes(100)))
 
-    shelf = LogRetention(tmp_path, 350, kept)
+    folder = LogRetention(tmp_path, 350, kept)
     for driven, variety in enumerate([2, 30, 50, 10, 11, 40, 20]):
-        shelf.offer(Stint(driven, {}, {}, variety), record, np.inf)
+        folder.offer(DrivingSegment(driven, {}, {}, variety), record, np.inf)
     assert (sorted(each.variety for each in kept.values()), len(written)) == ([30, 40, 50], 4)
-    shelf.offer(Stint(9.0, {}, {}, 7), record, 8.0)
+    folder.offer(DrivingSegment(9.0, {}, {}, 7), record, 8.0)
     assert sorted(each.variety for each in kept.values()) == [7, 40, 50]
     assert {each.name for each in tmp_path.iterdir()} == {*kept, "drive-mine"}
-    LogRetention(tmp_path, 0, kept).offer(Stint(10.0, {}, {}, 99), record, 8.0)
+    LogRetention(tmp_path, 0, kept).offer(DrivingSegment(10.0, {}, {}, 99), record, 8.0)
     assert (bags_in(tmp_path, "drive"), len(written)) == ([], 5)
 
 
@@ -281,7 +283,7 @@ def test_a_disk_that_fails_is_told_once_and_drift_is_still_found(tmp_path):
         ("{", "[", "damaged"),
     ],
 )
-def test_the_stored_diary_opens_and_a_spoilt_one_is_put_aside(tmp_path, old, new, problem):
+def test_the_stored_state_opens_and_a_spoilt_one_is_put_aside(tmp_path, old, new, problem):
     (tmp_path / "monitor").mkdir()
     (tmp_path / "monitor" / STORED.name).write_text(STORED.read_text().replace(old, new, 1))
     robot = Driven(tmp_path)

@@ -137,7 +137,7 @@ def test_a_payload_does_not_hide_a_worse_version(tmp_path, driving):
 
 
 @pytest.mark.parametrize("adapting", [True, False])
-def test_a_payload_decides_the_contest_only_if_nothing_adapts_to_it(tmp_path, driving, adapting):
+def test_a_payload_decides_the_comparison_only_if_nothing_adapts_to_it(tmp_path, driving, adapting):
     """The new one knows the bearings better, but was fitted under a load that has come off."""
     robot = Replayed(tmp_path, TRUE | {"joint_friction": 0.08}, {"adapt.enabled": adapting})
     loaded = robot.promote(TRUE | {"mass": 30.0})
@@ -156,12 +156,12 @@ def test_a_payload_rolls_back_no_sound_version_of_a_velocity_base(
     found, batches = loaded
     guesses = found, found | {differs: 1.5 * found[differs]}
     old, new = (
-        shadow_evaluation.Contender(settings, promote(settings, bundle(settings, g)))
+        shadow_evaluation.ShadowModel(settings, promote(settings, bundle(settings, g)))
         for g in guesses
     )
 
     def rolled_back():
-        watch = shadow_evaluation.Contest(old, new)
+        watch = shadow_evaluation.ShadowComparison(old, new)
         watch.add(np.vstack(batches[5:]))
         return watch.failed()
 
@@ -199,7 +199,7 @@ def test_a_damaged_or_foreign_version_is_refused_and_no_restart_takes_it(tmp_pat
     robot.assert_refused(foreign, "robot.wheel_radius is 0.2")
 
 
-def test_a_rollback_by_hand_needs_no_contest_and_a_missing_store_is_none(tmp_path, driving):
+def test_a_rollback_by_hand_needs_no_comparison_and_a_missing_store_is_none(tmp_path, driving):
     robot = Replayed(tmp_path)
     shutil.move(robot.store.folder, tmp_path / "unmounted")
     assert not robot.offers(driving[:12])

@@ -22,8 +22,8 @@ import numpy as np
 from bench.trials import FIRST_SCORING_SEED, print_table
 from ferro_learn_ros.calibrate.samples import Segment, Segmenter
 from ferro_learn_ros.core.messages import Array, Calibration
-from ferro_learn_ros.deploy.driving_segments import Stint, Tally
-from ferro_learn_ros.deploy.wear_history import Drift, Life
+from ferro_learn_ros.deploy.driving_segments import DrivingSegment, DrivingSummariser
+from ferro_learn_ros.deploy.wear_history import Drift, WearHistory
 from ferro_learn_ros.runtime import Joints, Loop, Twist
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.sim import ROBOTS, Friction, Payload, Robot, Scene, Sensors, Simulation, runner
@@ -115,9 +115,9 @@ def stream(args: argparse.Namespace) -> Iterator[Segment | Calibration]:
             yield message
 
 
-def drifts_in(stints: list[Stint]) -> list[Drift]:
-    life = Life()
-    return [drift for stint in stints for drift in life.add(stint)]
+def drifts_in(segments: list[DrivingSegment]) -> list[Drift]:
+    life = WearHistory()
+    return [drift for segment in segments for drift in life.add(segment)]
 
 
 def main() -> None:
@@ -127,20 +127,20 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=FIRST_SCORING_SEED)
     parser.add_argument("--stream", type=Path)
     args = parser.parse_args()
-    tally, stints = Tally(ROBOT.settings()), []
+    summariser, segments = DrivingSummariser(ROBOT.settings()), []
     for message in stream(args):
         if isinstance(message, Segment):
-            tally.add(message)
-        elif stint := tally.note(message):
-            stints.append(stint)
+            summariser.add(message)
+        elif segment := summariser.note(message):
+            segments.append(segment)
     events = plan(ROBOT, 3600 * args.hours, args.duty, args.seed)[1].events
     loads = [each.mass for each in events if isinstance(each, Payload)]
     rows = [
-        ["Hours simulated; driven", f"{message.time / 3600:.2f}; {tally.driven / 3600:.2f}"],
+        ["Hours simulated; driven", f"{message.time / 3600:.2f}; {summariser.driven / 3600:.2f}"],
         ["Changes of the load", sum(a != b for a, b in pairwise([0.0, *loads]))],
         ["Changes of the floor", len(events) - len(loads)],
-        ["Stints", len(stints)],
-        ["Drifts", list(map(str, drifts_in(stints)))],
+        ["Segments", len(segments)],
+        ["Drifts", list(map(str, drifts_in(segments)))],
     ]
     print_table("A shift without wear", ["", ""], rows)
 

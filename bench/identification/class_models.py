@@ -51,7 +51,7 @@ def first(classes: list[str], seeds: range) -> None:
                 best = reader.balanced(
                     [Run("", run.time[early], run.inputs[early], run.measured[early])]
                 )
-                read = Evidence(name, balance, best).bettered(network_of(name))
+                read = Evidence(name, balance, best).corrected(network_of(name))
                 starts = balance.guess, balance.values(best.place), read
                 results.append([errors(case, mechanism.file.parameters, each) for each in starts])
         for length, results in found.items():

@@ -25,10 +25,10 @@ ALIKE = {"mass": 0.08, "friction": 0.25}
 _OWN = ("wheel_separation", "command_gain", "command_turn_gain", "command_lag", "dead_band")
 """Parameters of the robot itself, which are taken as adaptation gives them."""
 _LEAST_DRIVING, _SETTLING = 15.0, 5.0
-"""s of a stint in which the robot must move, and in which adaptation may still find a new load."""
+"""s of a segment in which the robot must move, and in which adaptation may find a new load."""
 _LEAST_SPEED = 0.05
 """m/s of tread."""
-_RADIUS_DOUBT, _RESISTANCE_DOUBT, _ERROR_DOUBT = 0.003, 0.15, 0.25
+_RADIUS_STD, _RESISTANCE_STD, _ERROR_STD = 0.003, 0.15, 0.25
 """Shares by which the manner of driving alone moves them."""
 _CRUISE = 1.5
 """Wheel separations a second: the speed at which the resistance is given."""
@@ -37,19 +37,19 @@ _SPEED_CELL, _TURN_CELL = 0.25, 0.25
 
 
 @dataclass(frozen=True)
-class Stint:
+class DrivingSegment:
     """Half a minute under one load and on one ground; or the mean of several."""
 
     driven: float
     """s for which the robot had driven, in its whole life, by the end."""
     signs: Mapping[str, tuple[float, float]]
-    """The value and the doubt of all that wear can change. `ERROR` is a logarithm."""
+    """The value and the standard deviation of all that wear can change. `ERROR` is a logarithm."""
     conditions: Mapping[str, float]
     """The mass, the friction, and the share of the time on each terrain that has a name."""
     variety: int = 0
     """How many different pairs of speed and yaw rate it has."""
 
-    def differs(self, other: Stint) -> set[str]:
+    def differs(self, other: DrivingSegment) -> set[str]:
         """Return the conditions in which the two are not alike."""
         ours, theirs = self.conditions, other.conditions
         return {
@@ -65,45 +65,45 @@ def _alike(name: str, one: float, other: float) -> bool:
     return abs(one - other) < 0.5
 
 
-def mean_of(stints: Sequence[Stint]) -> Stint:
+def mean_of(segments: Sequence[DrivingSegment]) -> DrivingSegment:
     """Return one that stands for several."""
     signs, conditions = defaultdict(list), defaultdict[str, float](float)
-    for stint in stints:
-        for name, sign in stint.signs.items():
+    for segment in segments:
+        for name, sign in segment.signs.items():
             signs[name].append(sign)
-        for name, value in stint.conditions.items():
-            conditions[name] += value / len(stints)
+        for name, value in segment.conditions.items():
+            conditions[name] += value / len(segments)
     means = {name: tuple(np.mean(each, axis=0).tolist()) for name, each in signs.items()}
-    return Stint(stints[-1].driven, means, dict(conditions))
+    return DrivingSegment(segments[-1].driven, means, dict(conditions))
 
 
-class Tally:
-    """Cuts driving into stints. It reads what `control` and `adapt` tell each other anyway."""
+class DrivingSummariser:
+    """Cuts driving into segments. It reads what `control` and `adapt` tell each other anyway."""
 
     def __init__(self, settings: Settings, driven: float = 0.0) -> None:
         self.driven = driven
         self.start = math.inf
-        """When the stint that is under way began, on the loop's clock."""
+        """When the segment that is under way began, on the loop's clock."""
         self._settings = settings
         self._conditions: dict[str, float] = {}
         self._motion: list[list[float]] = []
         self._found: list[Calibration] = []
         self._met: list[dict[str, float]] = []
 
-    def add(self, stretch: Segment) -> None:
-        """Take a stretch of driving, or of standing."""
-        state = stretch.states.mean(axis=0)
-        (speed, _, turn), treads = state[TWIST], state[WHEELS] * stretch.radius
+    def add(self, piece: Segment) -> None:
+        """Take a piece of driving, or of standing."""
+        state = piece.states.mean(axis=0)
+        (speed, _, turn), treads = state[TWIST], state[WHEELS] * piece.radius
         if not (np.isfinite(state).all() and np.abs(treads).mean() > _LEAST_SPEED):
             return
-        self.start = min(self.start, stretch.time - stretch.duration)
-        self.driven += stretch.duration
+        self.start = min(self.start, piece.time - piece.duration)
+        self.driven += piece.duration
         left, right = treads.reshape(2, -1).mean(axis=1)
-        rolls = stretch.gripping and stretch.gyro
-        self._motion.append([stretch.duration, stretch.radius, speed, turn, left, right, rolls])
+        rolls = piece.gripping and piece.gyro
+        self._motion.append([piece.duration, piece.radius, speed, turn, left, right, rolls])
 
-    def note(self, found: Calibration) -> Stint | None:
-        """Take what adaptation has found, and return the stint that ends with it, if any."""
+    def note(self, found: Calibration) -> DrivingSegment | None:
+        """Take what adaptation has found, and return the segment that ends with it, if any."""
         for name in ALIKE:
             estimate = found.parameters.get(name)
             if estimate and (estimate.identified or name not in self._conditions):
@@ -115,9 +115,9 @@ class Tally:
             self._met.append({**self._conditions, **terrain})
         if self.start == math.inf or -LENGTH < elapsed < LENGTH:  # Or the clock was set back.
             return None
-        stint = self._stint() if self._found else None
+        segment = self._segment() if self._found else None
         self.start, self._motion, self._found, self._met = math.inf, [], [], []
-        return stint
+        return segment
 
     def fitted(self, found: Calibration) -> dict[str, tuple[float, float]]:
         """In place of `note`: take one fit to all of the driving, and return what it hides."""
@@ -130,20 +130,20 @@ class Tally:
         veering = np.column_stack([right - left, right + left, turns])[rolls > 0]
         return self._resistance(float(np.median(radii))) | _imbalance(veering)
 
-    def _stint(self) -> Stint | None:
+    def _segment(self) -> DrivingSegment | None:
         durations, radii, speeds, turns, *_ = np.array(self._motion).T
-        moments = [Stint(0.0, {}, each) for each in self._met]
+        moments = [DrivingSegment(0.0, {}, each) for each in self._met]
         conditions = mean_of(moments)
         unlike = np.mean([bool(each.differs(conditions)) for each in moments])
         if durations.sum() < _LEAST_DRIVING or unlike > _SETTLING / LENGTH:
             return None
         radius = float(np.median(radii))
-        signs = {"wheel_radius": (radius, _RADIUS_DOUBT * radius), **self._estimated()}
+        signs = {"wheel_radius": (radius, _RADIUS_STD * radius), **self._estimated()}
         signs |= self._hidden() | self._error()
         cell = _SPEED_CELL * self._settings.robot.wheel_separation
         cells = set(zip(np.round(speeds / cell), np.round(turns / _TURN_CELL), strict=True))
         sound = {name: sign for name, sign in signs.items() if math.isfinite(sum(sign))}
-        return Stint(self.driven, sound, conditions.conditions, len(cells))
+        return DrivingSegment(self.driven, sound, conditions.conditions, len(cells))
 
     def _estimated(self) -> dict[str, tuple[float, float]]:
         signs = {}
@@ -165,14 +165,14 @@ class Tally:
         wheel = (dry + damping * speed / radius) / radius
         count = len(self._settings.robot.wheel_names)
         force = float(np.median(rolling * mass * GRAVITY + count * wheel))
-        return {RESISTANCE: (force, _RESISTANCE_DOUBT * force)}
+        return {RESISTANCE: (force, _RESISTANCE_STD * force)}
 
     def _error(self) -> dict[str, tuple[float, float]]:
         errors = filter(None, (each.prediction_error for each in self._found))
         misses = {each.time: distance(each) for each in errors if each.time > self.start}
         if len(misses) < _SETTLING or not (typical := float(np.median([*misses.values()]))) > 0:
             return {}
-        return {ERROR: (math.log(typical), _ERROR_DOUBT)}
+        return {ERROR: (math.log(typical), _ERROR_STD)}
 
 
 def _imbalance(rows: Array) -> dict[str, tuple[float, float]]:
@@ -188,4 +188,4 @@ def _imbalance(rows: Array) -> dict[str, tuple[float, float]]:
     covariance = np.linalg.inv(rows[:, :2].T @ rows[:, :2]) * squares[0] / (len(rows) - 2)
     share = 2 * weights[1] / weights[0]
     noise = math.sqrt(abs(np.array([-share, 2]) @ covariance @ np.array([-share, 2]))) / weights[0]
-    return {IMBALANCE: (float(share), math.hypot(noise, _RADIUS_DOUBT))}
+    return {IMBALANCE: (float(share), math.hypot(noise, _RADIUS_STD))}

@@ -18,7 +18,12 @@ from typing import Protocol
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Calibration, Offer
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.deploy.shadow_evaluation import PROBATION, Contender, Contest, name_of
+from ferro_learn_ros.deploy.shadow_evaluation import (
+    PROBATION,
+    ShadowComparison,
+    ShadowModel,
+    name_of,
+)
 from ferro_learn_ros.runtime.loop import Loop
 from ferro_learn_ros.runtime.model_version import check_version, history_of, starting_version
 from ferro_learn_ros.runtime.terrain_features import with_textures
@@ -72,7 +77,7 @@ class _Candidate:
 
     version: str
     offer: Offer | None = None
-    contest: Contest | None = None
+    comparison: ShadowComparison | None = None
     offered_for: float | None = None
     """s since it was first offered; None until it may be."""
 
@@ -93,11 +98,11 @@ class Swapper:
         self._settings, self._preparer = settings, preparer
         self._report, self._warn, self._trouble = report, warn, ""
         self._history = history_of(settings) if follow else None
-        self._running = Contender(settings, starting_version(settings, lambda _: None))
-        self._others: dict[str, Contender] = {}
+        self._running = ShadowModel(settings, starting_version(settings, lambda _: None))
+        self._others: dict[str, ShadowModel] = {}
         """Those that adapt beside it: the candidate, and the version that it is watched against."""
         self._candidate: _Candidate | None = None
-        self._watch: Contest | None = None
+        self._watch: ShadowComparison | None = None
         self._barred: set[str] = set()
         """Not to be tried again until a restart, though the store does not say so."""
         last = self._history.running() if self._history else None
@@ -151,13 +156,13 @@ class Swapper:
         return [found, offer] if offer else [found]
 
     def _switch(self, version: str) -> None:
-        left, self._running = self._running, self._contender(version)
+        left, self._running = self._running, self._model(version)
         self._others = {left.version: left} if self._history else {}
         self._candidate = self._watch = None
         self._noted, self._looked = False, math.nan
 
-    def _contender(self, version: str) -> Contender:
-        return self._others.get(version) or Contender(self._settings, version)
+    def _model(self, version: str) -> ShadowModel:
+        return self._others.get(version) or ShadowModel(self._settings, version)
 
     def _look(self, history: History) -> None:
         """Bring the candidate and the watch into line with the store."""
@@ -179,10 +184,10 @@ class Swapper:
             if self._preparer:
                 self._preparer.start(self._settings, wanted)
         if withdrawn:
-            # A rollback is an order, whoever gave it. The way back needs no contest.
+            # A rollback is an order, whoever gave it. The way back needs no comparison.
             self._watch = None
             if self._candidate and self._candidate.offered_for is None:
-                self._candidate.contest, self._candidate.offered_for = None, 0.0
+                self._candidate.comparison, self._candidate.offered_for = None, 0.0
         needed = wanted, self._watch.old.version if self._watch else None
         self._others = {name: each for name, each in self._others.items() if name in needed}
 
@@ -191,18 +196,18 @@ class Swapper:
         previous, self._previous = self._previous, self._running.version
         self._report(f"Running {self._running}, after {name_of(previous)}.")
         if [self._running.version] == standing[-1:] and previous in ("", *standing):
-            old = self._others[previous] = self._contender(previous)
-            self._watch = Contest(old, self._running)
+            old = self._others[previous] = self._model(previous)
+            self._watch = ShadowComparison(old, self._running)
 
     def _score(self, rows: Array) -> None:
-        if self._candidate and self._candidate.contest:
-            self._candidate.contest.add(rows)
+        if self._candidate and self._candidate.comparison:
+            self._candidate.comparison.add(rows)
         if watch := self._watch:
             seconds = watch.seconds
             watch.add(rows)
             if watch.seconds > seconds and watch.failed():
-                account = watch.account(watching=True)
-                self._roll_back(watch.new.version, f"It predicts worse: {account}.")
+                summary = watch.summary(watching=True)
+                self._roll_back(watch.new.version, f"It predicts worse: {summary}.")
             elif watch.seconds >= PROBATION:
                 self._watch = None
 
@@ -211,13 +216,13 @@ class Swapper:
         candidate = self._candidate
         if candidate is None or not (candidate.offer or self._prepared(candidate)):
             return None
-        version, contest = candidate.version, candidate.contest
-        if contest and (passed := contest.passed()) is not None:
+        version, comparison = candidate.version, candidate.comparison
+        if comparison and (passed := comparison.passed()) is not None:
             if not passed:
-                self._roll_back(version, f"It predicts worse in shadow: {contest.account()}.")
+                self._roll_back(version, f"It predicts worse in shadow: {comparison.summary()}.")
                 return None
-            self._report(f"Taking {contest.new}: {contest.account()}.")
-            candidate.contest, candidate.offered_for = None, 0.0
+            self._report(f"Taking {comparison.new}: {comparison.summary()}.")
+            candidate.comparison, candidate.offered_for = None, 0.0
         if candidate.offered_for is None:
             return None
         candidate.offered_for += dt
@@ -233,7 +238,7 @@ class Swapper:
             if offer is None:
                 return False
             with _blaming_the_disk():
-                self._others[version] = new = self._contender(version)
+                self._others[version] = new = self._model(version)
         except InputError as error:
             self._roll_back(version, str(error))
             return False
@@ -243,7 +248,7 @@ class Swapper:
         candidate.offer = offer
         if candidate.offered_for is None:
             self._report(f"Trying {new} in shadow, beside {self._running}.")
-            candidate.contest = Contest(self._running, new)
+            candidate.comparison = ShadowComparison(self._running, new)
         return True
 
     def _roll_back(self, version: str, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""The stints that are kept as logs: the most varied and recent ones that fit on the disk."""
+"""The segments that are kept as logs: the most varied and recent ones that fit on the disk."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from ferro_learn_ros.deploy.driving_segments import Stint
+from ferro_learn_ros.deploy.driving_segments import DrivingSegment
 from ferro_learn_ros.logs.flight import bags_in, new_bag
 
 _KIND = "drive"
@@ -21,7 +21,7 @@ _LEAST_VARIETY = 6
 class LogRetention:
     """A folder of bags. `kept` says what is in each, by name, and is the caller's to store."""
 
-    def __init__(self, folder: Path, budget: float, kept: dict[str, Stint]) -> None:
+    def __init__(self, folder: Path, budget: float, kept: dict[str, DrivingSegment]) -> None:
         """`budget` is in bytes."""
         self._folder, self._budget, self._kept = folder, budget, kept
         self._sizes = {bag.name: _size(bag) for bag in bags_in(folder, _KIND)}
@@ -38,29 +38,31 @@ class LogRetention:
         """Say whether the budget has room for this many logs."""
         return count * self._last <= self._budget
 
-    def offer(self, stint: Stint, record: Callable[[Path], None], wanted_since: float) -> None:
-        """Have `record` write the stint, if it is worth its place. It may raise OSError.
+    def offer(
+        self, segment: DrivingSegment, record: Callable[[Path], None], wanted_since: float
+    ) -> None:
+        """Have `record` write the segment, if it is worth its place. It may raise OSError.
 
-        Stints that end after `wanted_since` are for a retraining, and outrank all others.
+        Segments that end after `wanted_since` are for a retraining, and outrank all others.
         """
 
-        def rank(each: Stint | None, margin: float = 1.0) -> tuple[bool, float]:
+        def rank(each: DrivingSegment | None, margin: float = 1.0) -> tuple[bool, float]:
             if each is None:
                 return False, 0.0
-            worth = each.variety * 0.5 ** ((stint.driven - each.driven) / _HALF_LIFE)
+            worth = each.variety * 0.5 ** ((segment.driven - each.driven) / _HALF_LIFE)
             return each.driven > wanted_since, worth / margin
 
         self._forget_missing()
         ranks = {name: rank(self._kept.get(name)) for name in self._sizes}
-        fits, wanted = self.size + self._last <= self._budget, stint.driven > wanted_since
-        better = rank(stint, _MARGIN) > min(ranks.values(), default=rank(None))
-        usable = stint.variety >= _LEAST_VARIETY and self.holds(1)
+        fits, wanted = self.size + self._last <= self._budget, segment.driven > wanted_since
+        better = rank(segment, _MARGIN) > min(ranks.values(), default=rank(None))
+        usable = segment.variety >= _LEAST_VARIETY and self.holds(1)
         if usable and (fits or wanted or better):
             record(bag := new_bag(self._folder, _KIND))
             self._last = self._sizes[bag.name] = _size(bag)
-            self._kept[bag.name] = stint
-            ranks[bag.name] = rank(stint)
-        # Among the wanted the oldest go first, or a full shelf might never hold enough alike.
+            self._kept[bag.name] = segment
+            ranks[bag.name] = rank(segment)
+        # Among the wanted the oldest go first, or a full folder might never hold enough alike.
         ages = {n: (True, self._kept[n].driven) if r[0] else r for n, r in ranks.items()}
         for name in sorted(ages, key=ages.__getitem__):
             if self.size > self._budget:

@@ -16,7 +16,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Calibration
 from ferro_learn_ros.core.names import FINE_TUNE
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.deploy.driving_segments import ERROR, LENGTH, Stint, Tally
+from ferro_learn_ros.deploy.driving_segments import ERROR, LENGTH, DrivingSegment, DrivingSummariser
 from ferro_learn_ros.deploy.log_retention import LogRetention
 from ferro_learn_ros.deploy.monitor_state import MonitorState
 from ferro_learn_ros.deploy.retraining import WAITING, Outcome, Retraining, sweep
@@ -65,11 +65,11 @@ class Monitor:
     ) -> None:
         """`record` writes the readings and commands of the last half minute, as a new bag."""
         self._settings, self._folder, self._record, self._report = settings, folder, record, report
-        self._diary = diary = MonitorState.open(folder, settings, report)
-        diary.waiting &= not settings.monitor.promote
-        self._tally = Tally(settings, diary.driven)
-        self._stretcher = Segmenter(WHEELS.start + len(settings.robot.wheel_names))
-        self._shelf = LogRetention(folder, 1e6 * settings.monitor.disk_budget, diary.kept)
+        self._state = state = MonitorState.open(folder, settings, report)
+        state.waiting &= not settings.monitor.promote
+        self._summariser = DrivingSummariser(settings, state.driven)
+        self._segmenter = Segmenter(WHEELS.start + len(settings.robot.wheel_names))
+        self._logs = LogRetention(folder, 1e6 * settings.monitor.disk_budget, state.kept)
         self._job: Retraining | None = None
         self._trouble, self._width, self._began = "", 0, 0.0
         sweep(folder)
@@ -83,34 +83,34 @@ class Monitor:
         """Take rows from `Loop.drain_samples`."""
         if len(rows) and rows.shape[1] != self._width:  # Another version may add textures.
             self._width = rows.shape[1]
-            self._stretcher = Segmenter(WHEELS.start + len(self._settings.robot.wheel_names))
-        for stretch in filter(None, map(self._stretcher.add, rows)):
-            if stretch.time > self._tally.start + 2 * LENGTH:  # `adapt` is silent, or dead.
-                self._tally = Tally(self._settings, self._tally.driven)
-            self._tally.add(stretch)
+            self._segmenter = Segmenter(WHEELS.start + len(self._settings.robot.wheel_names))
+        for piece in filter(None, map(self._segmenter.add, rows)):
+            if piece.time > self._summariser.start + 2 * LENGTH:  # `adapt` is silent, or dead.
+                self._summariser = DrivingSummariser(self._settings, self._summariser.driven)
+            self._summariser.add(piece)
 
     def note(self, found: Calibration) -> None:
         """Take what adaptation made of them."""
-        diary = self._diary
-        if found.version is not None and found.version != diary.version:
-            diary.version, diary.waiting = found.version, False
-            diary.answered = diary.life.since[ERROR] = diary.driven
+        state = self._state
+        if found.version is not None and found.version != state.version:
+            state.version, state.waiting = found.version, False
+            state.answered = state.life.since[ERROR] = state.driven
             shutil.rmtree(self._folder / WAITING, ignore_errors=True)
-        if stint := self._tally.note(found):
+        if segment := self._summariser.note(found):
             with self._guarded():
-                self._take(stint)
+                self._take(segment)
 
     def poll(self) -> None:
         """Take a retraining a step further, and notice if a person has deleted its winner."""
-        if self._diary.waiting and not os.path.lexists(self._folder / WAITING):
-            self._diary.waiting = False
+        if self._state.waiting and not os.path.lexists(self._folder / WAITING):
+            self._state.waiting = False
         if self._job is None:
             return
         try:
             outcome = self._job.poll()
         except OSError as error:
             outcome = Outcome(False, f"{error}.")
-        if outcome is None and self._diary.driven > self._began + _PATIENCE:
+        if outcome is None and self._state.driven > self._began + _PATIENCE:
             outcome = Outcome(False, "It was given up after an hour. Is any processor time left?")
         if outcome:
             with self._guarded():
@@ -123,52 +123,52 @@ class Monitor:
 
     def condition(self) -> Condition:
         """Return what it has found, and what it does about that."""
-        diary, drifts = self._diary, self._open_drifts()
+        state, drifts = self._state, self._open_drifts()
         message = f"drift: {'; '.join(map(str, drifts))}." if drifts else "no drift."
         if self._job:
             message += " Fine-tuning." if self._job.learner == FINE_TUNE else " Retraining."
-        elif diary.waiting:
+        elif state.waiting:
             message += " A better model waits to be promoted."
         elif drifts and not self._settings.store.folder:
             message += " To have the model retrained, set store.folder."
-        elif drifts and not self._shelf.holds(_LOGS):
+        elif drifts and not self._logs.holds(_LOGS):
             message += " To have the model retrained, raise monitor.disk_budget."
         elif self._retraining_since() < math.inf:
             message += f" Gathering {_LOGS} logs of varied driving, with one load."
         values = {
-            "hours driven": f"{diary.driven / 3600:.2f}",
-            "logs": f"{len(diary.kept)}, {self._shelf.size / 1e6:.1f} MB, in {self._folder}",
-            "last sudden change": diary.life.sudden,
-            "last retraining": diary.outcome,
+            "hours driven": f"{state.driven / 3600:.2f}",
+            "logs": f"{len(state.kept)}, {self._logs.size / 1e6:.1f} MB, in {self._folder}",
+            "last sudden change": state.life.sudden,
+            "last retraining": state.outcome,
             **{
                 f"last drift of {name}": f"{drift}, at hour {drift.found / 3600:.2f}"
-                for name, drift in diary.drifts.items()
+                for name, drift in state.drifts.items()
             },
         }
-        warning = bool(drifts or self._trouble or diary.waiting)
+        warning = bool(drifts or self._trouble or state.waiting)
         return Condition(warning, f"{message} {self._trouble}".strip(), values)
 
-    def _take(self, stint: Stint) -> None:
-        diary = self._diary
-        diary.driven = stint.driven
-        for drift in diary.life.add(stint):
-            diary.drifts[drift.name], diary.tries = drift, 0
+    def _take(self, segment: DrivingSegment) -> None:
+        state = self._state
+        state.driven = segment.driven
+        for drift in state.life.add(segment):
+            state.drifts[drift.name], state.tries = drift, 0
             self._report(f"Drift: {drift}.")
         try:
             if self._job is None:  # Or its logs might make room for others.
-                self._keep_and_train(stint)
+                self._keep_and_train(segment)
         finally:
-            diary.save(self._folder)
+            state.save(self._folder)
 
-    def _keep_and_train(self, stint: Stint) -> None:
+    def _keep_and_train(self, segment: DrivingSegment) -> None:
         learner, since = self._due()
-        self._shelf.offer(stint, self._record, since)
-        if not (logs := self._shelf.alike(_LOGS, since)):
+        self._logs.offer(segment, self._record, since)
+        if not (logs := self._logs.alike(_LOGS, since)):
             return
         held_out = [logs[index] for index in _HELD_OUT]
         fitted = [log for log in logs if log not in held_out]
         self._job = Retraining(self._folder, self._settings, learner, fitted, held_out)
-        self._began = stint.driven
+        self._began = segment.driven
 
     def _due(self) -> tuple[str, float]:
         """Return the learner that is to run, and the driving after which logs serve it."""
@@ -182,37 +182,37 @@ class Monitor:
         return FINE_TUNE, tuning if model and model.tunable else math.inf
 
     def _end(self, job: Retraining, outcome: Outcome) -> None:
-        diary, tuning = self._diary, job.learner == FINE_TUNE
+        state, tuning = self._state, job.learner == FINE_TUNE
         job.close()
-        self._job, diary.trained = None, self._began
-        diary.tries += not tuning
-        diary.waiting |= outcome.won and not self._settings.monitor.promote
+        self._job, state.trained = None, self._began
+        state.tries += not tuning
+        state.waiting |= outcome.won and not self._settings.monitor.promote
         if outcome.won or not tuning:  # That there was nothing to tune is the rule, and no news.
             done = "Fine-tuned" if tuning else "Retrained" if outcome.won else "No better model"
-            diary.outcome = f"{done}. {outcome.message}"
-            self._report(diary.outcome)
-        diary.save(self._folder)
+            state.outcome = f"{done}. {outcome.message}"
+            self._report(state.outcome)
+        state.save(self._folder)
 
     def _open_drifts(self) -> list[Drift]:
-        since = max(self._diary.answered, self._diary.driven - _WARNING_TIME)
-        return [each for each in self._diary.drifts.values() if each.found > since]
+        since = max(self._state.answered, self._state.driven - _WARNING_TIME)
+        return [each for each in self._state.drifts.values() if each.found > since]
 
     def _retraining_since(self) -> float:
         """Return the driving after which logs serve a retraining; infinity if none is due."""
-        diary, drifts = self._diary, self._open_drifts()
-        resting = diary.tries and (diary.waiting or diary.driven < diary.trained + _PAUSE)
-        if not (drifts and self._settings.store.folder) or resting or diary.tries >= _TRIES:
+        state, drifts = self._state, self._open_drifts()
+        resting = state.tries and (state.waiting or state.driven < state.trained + _PAUSE)
+        if not (drifts and self._settings.store.folder) or resting or state.tries >= _TRIES:
             return math.inf
         fresh = (each.found - _FRESH_SHARE * (each.found - each.start) for each in drifts)
-        return max(diary.trained, *fresh)
+        return max(state.trained, *fresh)
 
     def _tuning_since(self) -> float:
         """Likewise for a fine-tuning."""
-        diary, every = self._diary, self._settings.monitor.fine_tune_every
-        due = every and diary.driven >= diary.trained + every and not diary.waiting
+        state, every = self._state, self._settings.monitor.fine_tune_every
+        due = every and state.driven >= state.trained + every and not state.waiting
         if not (due and self._settings.store.folder):
             return math.inf
-        return max(diary.trained, diary.driven - _LAST_MINUTES)
+        return max(state.trained, state.driven - _LAST_MINUTES)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ferro_learn_ros.core.files import put_aside, write_whole
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.deploy.driving_segments import Stint
-from ferro_learn_ros.deploy.wear_history import Drift, Life
+from ferro_learn_ros.deploy.driving_segments import DrivingSegment
+from ferro_learn_ros.deploy.wear_history import Drift, WearHistory
 from ferro_learn_ros.store.checksum import digest_of
 
 FORMAT = 1
@@ -29,8 +29,8 @@ class MonitorState(BaseModel):
     robot: str
     """A digest of the settings that give the readings their meaning."""
     driven: float = 0.0
-    life: Life = Field(default_factory=Life)
-    kept: dict[str, Stint] = {}
+    life: WearHistory = Field(default_factory=WearHistory)
+    kept: dict[str, DrivingSegment] = {}
     """What is in each log."""
     version: str = ""
     """Of the model that last ran."""
@@ -81,9 +81,9 @@ class MonitorState(BaseModel):
             raise _UnusableError(f"has another format than {FORMAT}")
         if file["checksum"] != digest_of(file["diary"]):
             raise ValueError
-        if (diary := cls.model_validate(file["diary"])).robot != robot:
+        if (state := cls.model_validate(file["diary"])).robot != robot:
             raise _UnusableError("was made with another robot file")
-        return diary
+        return state
 
 
 class _UnusableError(ValueError):

@@ -19,13 +19,13 @@ from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.versions import with_version
 
 LEAST_SHADOW, MOST_SHADOW, PROBATION = 20, 60, 600
-"""Seconds of driving: before a version is taken, before a close contest is called, and for which
+"""Seconds of driving: before a version is taken, before a close comparison is called, and for which
 it is watched once it runs. Later than that, it is the robot that has changed."""
 
 _WINDOW = 30
 """The latest seconds by which a running version is judged."""
 _AS_GOOD, _CLEARLY = 0.05, 0.25
-"""Shares of the error. The gap between them keeps a close contest from going back and forth."""
+"""Shares of the error. The gap between them keeps a close comparison from going back and forth."""
 _SURE, _VERY_SURE = 2.0, 3.0
 """Standard errors. The second is for the watch, which looks hundreds of times."""
 _NOISE, _DIVERGED = 0.002, 1e3
@@ -37,7 +37,7 @@ _HELD_BY_THE_BASE = "command_gain"
 _AS_FITTED, _AS_LOADED = range(2)
 
 
-class Contender:
+class ShadowModel:
     """A version with an adapter of its own, so that it is calibrated by the time it drives."""
 
     def __init__(self, settings: Settings, version: str) -> None:
@@ -69,26 +69,26 @@ class Contender:
         return {n: e.value for n, e in known.items() if n in self._passing and e.identified}
 
 
-class Contest:
+class ShadowComparison:
     """Scores each twice: as it was fitted, and with the load and the ground as they are now.
 
     The first is what `evaluate` scores. A payload can drown it, or favour the wrong version, and
     the second sees through that. It is blind to a wrong mass, which the first is not.
     """
 
-    def __init__(self, old: Contender, new: Contender) -> None:
+    def __init__(self, old: ShadowModel, new: ShadowModel) -> None:
         self.old, self.new = old, new
         self.seconds = 0
         """Of driving that both have predicted."""
-        self._stretcher = Segmenter(len(old.base.system.states))
+        self._segmenter = Segmenter(len(old.base.system.states))
         self._predictors = _Predictor(old, new), _Predictor(new, old)
         self._errors: deque[Array] = deque(maxlen=MOST_SHADOW)
         """For each second: the old one's two errors, and the new one's."""
 
     def add(self, rows: Array) -> None:
         """Take samples without textures."""
-        for stretch in filter(None, map(self._stretcher.add, rows)):
-            errors = [each.add(stretch) for each in self._predictors]
+        for piece in filter(None, map(self._segmenter.add, rows)):
+            errors = [each.add(piece) for each in self._predictors]
             if all(errors):
                 metres = np.nan_to_num(errors, nan=_DIVERGED, posinf=_DIVERGED)
                 self._errors.append(np.hypot(metres, _NOISE))
@@ -110,7 +110,7 @@ class Contest:
             return False
         return self._compared(_AS_LOADED, _CLEARLY, _WINDOW).surely_worse(_VERY_SURE)
 
-    def account(self, *, watching: bool = False) -> str:
+    def summary(self, *, watching: bool = False) -> str:
         """Return the scores in words."""
         errors = np.array(self._errors)[-_WINDOW if watching else 0 :]
         old, new = 1e3 * np.exp(np.log(errors).mean(axis=0))
@@ -128,16 +128,16 @@ class Contest:
 class _Predictor:
     """Predicts from the commands, as `evaluate` does."""
 
-    def __init__(self, contender: Contender, rival: Contender) -> None:
-        self._contender, self._rival, self._base = contender, rival, contender.base
+    def __init__(self, model: ShadowModel, rival: ShadowModel) -> None:
+        self._model, self._rival, self._base = model, rival, model.base
         self._meter = meter_of(self._base)
         self._forecasts = Forecast(self._base), Forecast(self._base)
 
-    def add(self, stretch: Segment) -> list[float]:
-        """Return the two errors of the second that this stretch ends; or none."""
-        base, fitted = self._base, {"wheel_radius": stretch.radius}
-        loaded = fitted | self._rival.conditions | self._contender.conditions
-        acting = self._meter.acting(stretch, base.system.values(fitted))
+    def add(self, piece: Segment) -> list[float]:
+        """Return the two errors of the second that this piece ends; or none."""
+        base, fitted = self._base, {"wheel_radius": piece.radius}
+        loaded = fitted | self._rival.conditions | self._model.conditions
+        acting = self._meter.acting(piece, base.system.values(fitted))
         errors: list[PredictionError | None] = [
             forecast.add(acting, model_vector(base, base.system.values(values)))
             for forecast, values in zip(self._forecasts, (fitted, loaded), strict=True)

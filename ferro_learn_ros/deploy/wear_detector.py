@@ -1,6 +1,6 @@
-"""The test for "this quantity drifts", over a series of estimates with doubts.
+"""The test for "this quantity drifts", over a series of estimates with standard deviations.
 
-Three accounts of the series compete, by weighted least squares: a constant, one or two steps, and
+Three models of the series compete, by weighted least squares: a constant, one or two steps, and
 a ramp that may start and end anywhere. Wear is a ramp. A new load, floor or tyre is a step.
 """
 
@@ -18,7 +18,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.solve.changes import normal_equations, scan, steps
 
 _LEAST_CHANGE = 3.0
-"""Doubts. Much of a doubt is an error that all the estimates share, and does not average away."""
+"""Standard deviations. The estimates share much of their error, which does not average away."""
 _SIGNIFICANCE = 5.0
 """Standard errors of a change. Many shapes are tried, on many series, again and again."""
 _RAMP_LEAD = 2.0
@@ -28,7 +28,7 @@ _LEAST_RAMP = 3
 _TWO_STEPS = 12
 """Estimates. Fewer would be explained by two steps, whatever they are."""
 _STATED_WEIGHT = 2.0
-"""The stated doubts count as this many estimates when the scatter is measured."""
+"""The stated standard deviations count as this many estimates when the scatter is measured."""
 _MOST_CORRELATION = 0.9
 _KNOTS = 24
 """Places at which a ramp may start or end, at most."""
@@ -48,7 +48,7 @@ class Trend:
 def trend(
     times: ArrayLike,
     values: ArrayLike,
-    doubts: ArrayLike,
+    stds: ArrayLike,
     *,
     beside: ArrayLike | None = None,
     least: int = _LEAST_RAMP,
@@ -59,12 +59,12 @@ def trend(
     A drift spans at least `least` gaps between estimates, so it takes four estimates or more.
     """
     conditions = np.zeros((np.size(times), 0)) if beside is None else beside
-    table = np.column_stack([times, values, doubts, conditions]).astype(float)
+    table = np.column_stack([times, values, stds, conditions]).astype(float)
     table = table[np.isfinite(table).all(axis=1) & (table[:, 2] > 0)]
-    (when, value, doubt), count = table[:, :3].T, len(table)
+    (when, value, std), count = table[:, :3].T, len(table)
     if count < 2:
         return Trend("steady")
-    fits = _Fits(value, doubt, table[:, 3:])
+    fits = _Fits(value, std, table[:, 3:])
     onsets = steps(count)[1:]
     step = fits.best(onsets)
     two = fits.best(onsets, after=onsets[step.index]) if count >= _TWO_STEPS else step
@@ -89,25 +89,25 @@ class _Fit:
     change: float
     misfit: float
     variance: float
-    """Of one independent estimate, in units of its stated doubt."""
+    """Of one independent estimate, in units of its stated standard deviation."""
     clear: bool
 
 
 class _Fits:
     """Fits shapes that go from 0 to 1, to what a constant and the conditions leave unexplained."""
 
-    def __init__(self, values: Array, doubts: Array, conditions: Array) -> None:
-        self._values, self._doubts = values - values[0], doubts
+    def __init__(self, values: Array, stds: Array, conditions: Array) -> None:
+        self._values, self._stds = values - values[0], stds
         self._known = np.column_stack([np.ones(len(values)), conditions])
 
     def best(self, shapes: Array, after: Array | None = None) -> _Fit:
         """Fit each row of `shapes` by itself, or together with the shape `after`."""
         known = self._known if after is None else np.column_stack([self._known, after])
-        known, values = known / self._doubts[:, None], self._values / self._doubts
+        known, values = known / self._stds[:, None], self._values / self._stds
         pulls = normal_equations(-values[:, None], known[:, None])
         found = scan(*pulls, shapes, changing=[0], prior=0.0)
         index = found.best
-        columns = np.column_stack([known, shapes[index] / self._doubts])
+        columns = np.column_stack([known, shapes[index] / self._stds])
         weights, _, rank, _ = np.linalg.lstsq(columns, values, rcond=None)
         errors, change = values - columns @ weights, float(found.sizes[index, 0])
         misfit, freedom = float(errors @ errors), len(values) - int(rank)
@@ -116,5 +116,5 @@ class _Fits:
         scatter = (misfit + _STATED_WEIGHT) / (freedom + _STATED_WEIGHT)
         variance = float(scatter * (1 + alike) / (1 - alike))
         clear = found.gains[index] > _SIGNIFICANCE**2 * variance
-        clear &= abs(change) > _LEAST_CHANGE * np.median(self._doubts)
+        clear &= abs(change) > _LEAST_CHANGE * np.median(self._stds)
         return _Fit(index, change, misfit, variance, bool(clear))

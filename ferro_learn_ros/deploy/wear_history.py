@@ -1,4 +1,4 @@
-"""A robot's whole life in a few hundred stints, searched for drift over minutes up to months."""
+"""A robot's whole life in a few hundred segments, searched for drift over minutes up to months."""
 
 from __future__ import annotations
 
@@ -9,14 +9,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.deploy.driving_segments import ERROR, IMBALANCE, RESISTANCE, Stint, mean_of
+from ferro_learn_ros.deploy.driving_segments import (
+    ERROR,
+    IMBALANCE,
+    RESISTANCE,
+    DrivingSegment,
+    mean_of,
+)
 from ferro_learn_ros.deploy.wear_detector import Trend, trend
 
 _KEPT, _MERGED, _SCALES = 64, 8, 5
 """Each scale keeps this many, and this many of them make one of the next. So the finest spans half
 an hour of driving, and the coarsest 2,000 hours."""
 _LEAST_RAMP = 8
-"""Stints. Adaptation takes up to a few to follow a step, which must not pass for a drift."""
+"""Segments. Adaptation takes up to a few to follow a step, which must not pass for a drift."""
 
 
 @dataclass(frozen=True)
@@ -47,18 +53,18 @@ def describe(name: str, change: float) -> str:
 
 
 @dataclass
-class Life:
+class WearHistory:
     """Plain data, so that it can be stored."""
 
-    scales: list[list[Stint]] = field(default_factory=list)
+    scales: list[list[DrivingSegment]] = field(default_factory=list)
     count: int = 0
     since: dict[str, float] = field(default_factory=dict)
     """For a sign, the driving before which it is not looked at again."""
     sudden: str = ""
     """The last change that was no drift."""
 
-    def add(self, stint: Stint) -> list[Drift]:
-        """Take the next stint, and return the drifts that show with it. Each is told once."""
+    def add(self, segment: DrivingSegment) -> list[Drift]:
+        """Take the next segment, and return the drifts that show with it. Each is told once."""
         self.count += 1
         drifts = []
         for scale in range(_SCALES):
@@ -66,40 +72,40 @@ class Life:
                 break
             if scale == len(self.scales):
                 self.scales.append([])
-            newest = mean_of(self.scales[scale - 1][-_MERGED:]) if scale else stint
+            newest = mean_of(self.scales[scale - 1][-_MERGED:]) if scale else segment
             self.scales[scale] = [*self.scales[scale], newest][-_KEPT:]
             drifts += self._search(scale)
-        if changed := len(self.scales[0]) > 1 and stint.differs(self.scales[0][-2]):
+        if changed := len(self.scales[0]) > 1 and segment.differs(self.scales[0][-2]):
             self.sudden = "the load changed" if "mass" in changed else "the ground changed"
         return drifts
 
     def _search(self, scale: int) -> list[Drift]:
-        stints, drifts = self.scales[scale], []
-        now = stints[-1].driven
-        for name in stints[-1].signs:
-            # A mean that ends after `since` may still hold stints from before it.
+        segments, drifts = self.scales[scale], []
+        now = segments[-1].driven
+        for name in segments[-1].signs:
+            # A mean that ends after `since` may still hold segments from before it.
             since = self.since.get(name, -math.inf)
-            fresh = [each for each in stints if each.driven > since][bool(scale and since > 0) :]
+            fresh = [each for each in segments if each.driven > since][bool(scale and since > 0) :]
             found = _trend(name, [each for each in fresh if name in each.signs])
             if name == ERROR and found.change < 0:
                 continue
             if found.kind == "drift":
                 drifts.append(Drift(name, found.change, found.start, now))
                 self.since[name] = now
-            elif found.kind == "step" and not scale and found.start >= stints[-3:][0].driven:
+            elif found.kind == "step" and not scale and found.start >= segments[-3:][0].driven:
                 self.sudden = f"{describe(name, found.change)} at once, as on other ground"
         return drifts
 
 
-def _trend(name: str, stints: Sequence[Stint]) -> Trend:
-    if len(stints) <= _LEAST_RAMP:
+def _trend(name: str, segments: Sequence[DrivingSegment]) -> Trend:
+    if len(segments) <= _LEAST_RAMP:
         return Trend("steady")
-    values, doubts = np.array([each.signs[name] for each in stints]).T
-    times = [each.driven for each in stints]
-    return trend(times, values, doubts, beside=_conditions(stints), least=_LEAST_RAMP)
+    values, stds = np.array([each.signs[name] for each in segments]).T
+    times = [each.driven for each in segments]
+    return trend(times, values, stds, beside=_conditions(segments), least=_LEAST_RAMP)
 
 
-def _conditions(stints: Sequence[Stint]) -> Array:
+def _conditions(segments: Sequence[DrivingSegment]) -> Array:
     """Return those that jumped. One that only creeps, as a weak motor makes the mass, is wear."""
-    jumped = set().union(*map(Stint.differs, stints, stints[1:]))
-    return np.array([[each.conditions.get(n, 0.0) for n in sorted(jumped)] for each in stints])
+    jumped = set().union(*map(DrivingSegment.differs, segments, segments[1:]))
+    return np.array([[each.conditions.get(n, 0.0) for n in sorted(jumped)] for each in segments])

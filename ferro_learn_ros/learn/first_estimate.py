@@ -12,8 +12,8 @@ import numpy as np
 from ferro_learn_ros.calibrate.initial_guess.class_models import Evidence, network_of
 from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import (
     FEWEST_POINTS,
-    Balance,
-    Balanced,
+    InverseDynamics,
+    InverseDynamicsFit,
 )
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
@@ -74,7 +74,7 @@ def first_estimate(file: SystemFile, machine: Machine, runs: Sequence[Run]) -> F
             return FirstEstimate(machine)
         values = reader.balance.values(found.place)
         if name:
-            values = Evidence(name, reader.balance, found).bettered(network_of(name))
+            values = Evidence(name, reader.balance, found).corrected(network_of(name))
     return FirstEstimate(starting_at(machine, values), name)
 
 
@@ -92,11 +92,11 @@ class MotionReader:
         x, u, p, accelerations = mechanism.balance.sx_in()
         lacking = mechanism.balance(x, u, p, accelerations)[1]
         function = ca.Function("lacking", [ca.vertcat(x, u, accelerations), p], [lacking])
-        self.balance = Balance(function, machine.system.parameters)
+        self.balance = InverseDynamics(function, machine.system.parameters)
         self._machine, self._velocities = machine, accelerations.numel()
         self._acting = np.array(ca.which_depends(lacking, x, 1, False))
 
-    def balanced(self, runs: Sequence[Run]) -> Balanced | None:
+    def balanced(self, runs: Sequence[Run]) -> InverseDynamicsFit | None:
         """Return the values that best balance the runs, if those show the motion."""
         pieces = [each for run in runs for each in self._points(run)]
         if sum(map(len, pieces)) > _MOST_POINTS:

@@ -10,11 +10,11 @@ import numpy as np
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.inference.posed import check_posed
-from ferro_learn_ros.learn.inference.uncertainty import Judgement, judge_evidence
+from ferro_learn_ros.learn.inference.uncertainty import Verdict, judge_evidence
 from ferro_learn_ros.learn.result import Job, Outcome, Solution
 from ferro_learn_ros.learn.shooting import diagnostics
 from ferro_learn_ros.learn.shooting.horizon import settle
-from ferro_learn_ros.learn.shooting.misfit_diagnosis import Account, account_for
+from ferro_learn_ros.learn.shooting.misfit_diagnosis import Diagnosis, diagnose
 from ferro_learn_ros.learn.shooting.problem import Problem
 from ferro_learn_ros.learn.shooting.report import sections_of
 from ferro_learn_ros.learn.shooting.rounding import with_round_signs
@@ -46,8 +46,8 @@ def identify(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
         outcome = judge_solution(problem, fit_pinn(machine, runs, job), job)
     else:
         with np.errstate(all="ignore"):  # A trial step may overflow, and is then refused.
-            account = account_for(search(problem, job.seed, job.progress), job.progress)
-            outcome = _outcome(account, asked, np.array(account.at.fit.history))
+            diagnosis = diagnose(search(problem, job.seed, job.progress), job.progress)
+            outcome = _outcome(diagnosis, asked, np.array(diagnosis.at.fit.history))
     return replace(outcome, findings=[*findings, *outcome.findings])
 
 
@@ -55,9 +55,9 @@ def judge_solution(problem: Problem, solution: Solution, job: Job) -> Outcome:
     """Judge a PINN's values as they are. Only the states and the noise are estimated anew."""
     with np.errstate(all="ignore"):
         fit = fit_at(problem, solution.values, np.concatenate(solution.states))
-        account = account_for(settle(problem, replace(fit, free=~fit.free)), job.progress)
-        account = replace(account, converged=account.converged and solution.converged)
-        outcome = _outcome(account, "pinn", solution.losses)
+        diagnosis = diagnose(settle(problem, replace(fit, free=~fit.free)), job.progress)
+        diagnosis = replace(diagnosis, converged=diagnosis.converged and solution.converged)
+        outcome = _outcome(diagnosis, "pinn", solution.losses)
     codes = {each.code for each in outcome.findings}
     return replace(
         outcome,
@@ -69,23 +69,23 @@ def judge_solution(problem: Problem, solution: Solution, job: Job) -> Outcome:
     )
 
 
-def _outcome(account: Account, asked: str, losses: Array) -> Outcome:
-    problem, fit, misfit = account.at.problem, account.at.fit, account.settled.misfit
-    judged, wrong = _judged(account), account.wrong
+def _outcome(diagnosis: Diagnosis, asked: str, losses: Array) -> Outcome:
+    problem, fit, misfit = diagnosis.at.problem, diagnosis.at.fit, diagnosis.settled.misfit
+    judged, wrong = _judged(diagnosis), diagnosis.wrong
     estimates = [
-        replace(each, identified=each.identified and account.converged and not wrong)
+        replace(each, identified=each.identified and diagnosis.converged and not wrong)
         for each in judged.estimates.values()
     ]
     last, logged = fit.layout[-1], np.flatnonzero(fit.used.any(axis=0))
     details = {
         "noise": {problem.machine.measured[i]: float(fit.noise[i]) for i in logged},
         "misfit": {problem.machine.measured[i]: float(misfit[i]) for i in logged},
-        "terms": diagnostics.terms_of(account),
+        "terms": diagnostics.terms_of(diagnosis),
     }
     if not wrong:
-        details["regimes"] = diagnostics.regimes_of(account)
-    if account.event == "jump":
-        details["stretches"] = diagnostics.stretches_of(account, estimates)
+        details["regimes"] = diagnostics.regimes_of(diagnosis)
+    if diagnosis.event == "jump":
+        details["stretches"] = diagnostics.segments_of(diagnosis, estimates)
     # What wrong equations do not show says nothing about the log.
     remarks = [each for each in judged.findings if not wrong or each.code == "at_bound"]
     assert fit.parts is not None
@@ -95,22 +95,24 @@ def _outcome(account: Account, asked: str, losses: Array) -> Outcome:
             name: estimates[index]
             for name, index in zip(problem.machine.file.parameters, last, strict=True)
         },
-        converged=bool(account.converged and not wrong),
-        findings=[*diagnostics.findings_of(account, estimates), *remarks],
+        converged=bool(diagnosis.converged and not wrong),
+        findings=[*diagnostics.findings_of(diagnosis, estimates), *remarks],
         covariance=judged.covariance[np.ix_(last, last)],
         longest_step=problem.flow.longest_step(fit.states, fit.rows, fit.parts, problem.sizes(fit)),
         details=details,
-        sections=list(sections_of(account, estimates, judged.covariance, losses, _REASONS[asked])),
+        sections=list(
+            sections_of(diagnosis, estimates, judged.covariance, losses, _REASONS[asked])
+        ),
     )
 
 
-def _judged(account: Account) -> Judgement:
+def _judged(diagnosis: Diagnosis) -> Verdict:
     """Judge each value. Those that a parameter jumps to are told apart by a number."""
     parameters, names = [], []
-    for each in account.at.problem.parameters(account.at.fit):
+    for each in diagnosis.at.problem.parameters(diagnosis.at.fit):
         names.append(each.name)
         number = names.count(each.name)
         parameters.append(replace(each, name=each.name + f" ({number})" * (number > 1)))
     return judge_evidence(
-        parameters, account.values, account.evidence, account.doubts, account.zeroed
+        parameters, diagnosis.values, diagnosis.evidence, diagnosis.alternatives, diagnosis.zeroed
     )

@@ -35,29 +35,29 @@ _SETTLED = 0.5
 """A fall in cost that is not worth a step: under one standard deviation."""
 _LOSS = LogTail(3.0)
 _FINEST = 1e-5
-"""Of what the first doubts do to an effort. With less noise, the equations lose their digits."""
+"""Of what the prior stds do to an effort. With less noise, the equations lose their digits."""
 _LEAST_SPARE = 0.2
 """Of the errors, the least share that is taken to be left after fitting."""
 
 
 @dataclass(frozen=True)
 class Normal:
-    """Normal equations, in units of each parameter's first doubt."""
+    """Normal equations, in units of each parameter's prior std."""
 
     information: Array
     gradient: Array
 
     def covariance(self, prior: float = 1.0) -> Array:
-        """Return it with the first doubts counted, at this weight."""
+        """Return it with the prior stds counted, at this weight."""
         return np.linalg.inv(self.information + prior * np.eye(len(self.gradient))).astype(float)
 
 
 @dataclass(frozen=True)
-class Balanced:
+class InverseDynamicsFit:
     """The best balance of some pieces of motion."""
 
     place: Array
-    """The values, in first doubts from the first guesses."""
+    """The values, in prior stds from the first guesses."""
     rows: Array
     """(points, efforts, the effort lacking and then its gradient), at `place`."""
     lengths: Sequence[int]
@@ -76,18 +76,18 @@ class Balanced:
         return _normal(rows, _weights(errors, rows, spare) * share)
 
 
-class Balance:
+class InverseDynamics:
     """A machine's inverse dynamics, and what is believed about its parameters."""
 
     def __init__(self, lacking: ca.Function, parameters: Sequence[Parameter]) -> None:
         """`lacking` maps (a point of motion, the values) to what each effort falls short by."""
         self.parameters = parameters
-        self.guess, self.doubt, lower, upper = np.transpose(
+        self.guess, self.prior_std, lower, upper = np.transpose(
             [(each.value, each.std, each.lower, each.upper) for each in parameters]
         )
-        self.lower, self.upper = ((each - self.guess) / self.doubt for each in (lower, upper))
+        self.lower, self.upper = ((each - self.guess) / self.prior_std for each in (lower, upper))
         point, place = ca.SX.sym("point", lacking.size1_in(0)), ca.SX.sym("place", len(parameters))
-        errors = lacking(point, self.guess + self.doubt * place)
+        errors = lacking(point, self.guess + self.prior_std * place)
         self._errors, self._rows = (
             Batch(ca.Function("balance", [point, place], [ca.densify(each.T)], {"cse": True}))
             for each in (errors, ca.horzcat(errors, ca.jacobian(errors, place)))
@@ -96,9 +96,9 @@ class Balance:
     def values(self, place: Array) -> Array:
         """Return the values at a place, inside their bounds."""
         bounds = np.transpose([(each.lower, each.upper) for each in self.parameters])
-        return np.asarray(np.clip(self.guess + self.doubt * place, *bounds))
+        return np.asarray(np.clip(self.guess + self.prior_std * place, *bounds))
 
-    def fit(self, pieces: Sequence[Array], start: Array | None = None) -> Balanced | None:
+    def fit(self, pieces: Sequence[Array], start: Array | None = None) -> InverseDynamicsFit | None:
         """Fit unbroken pieces of evenly spaced points. None if they are too few, or give NaN."""
         lengths = [len(each) for each in pieces]
         if max(lengths, default=0) < FEWEST_POINTS:
@@ -131,7 +131,7 @@ class Balance:
         start = np.zeros(len(self.guess)) if start is None else start
         try:
             place = minimise(linearise, start, _ITERATIONS, Tolerance(_SETTLED), _DAMPING).point
-            return Balanced(place, rows_at(*place), lengths, width)
+            return InverseDynamicsFit(place, rows_at(*place), lengths, width)
         except FloatingPointError:
             return None
 

@@ -1,6 +1,6 @@
 """Starts the calibrator from the wheeled class model's reading, where the robot file is far off.
 
-Only the calibrator's first guess moves. Its doubt stays, so a value is identified, and reaches the
+Only the calibrator's first guess moves. Its prior stays, so a value is identified, and reaches the
 controller, on the calibrator's own evidence alone.
 """
 
@@ -13,26 +13,29 @@ import numpy as np
 
 from ferro_learn_ros.calibrate.calibrator import RollingCalibrator
 from ferro_learn_ros.calibrate.initial_guess.class_models import KINDS, Evidence, network_of
-from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import FEWEST_POINTS, Balance
+from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import (
+    FEWEST_POINTS,
+    InverseDynamics,
+)
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.templates.vehicle import VELOCITY, WHEELS, Vehicle
 
 _READ = KINDS["wheeled"]
 _BESIDE = ("wheel_inertia", "friction", "rolling_resistance", "joint_damping", "joint_friction")
-_DOUBT = 2.0
-"""Of the file's mass and yaw inertia: far more than the calibrator doubts them."""
+_PRIOR_STD = 2.0
+"""Of the file's mass and yaw inertia: a far wider prior than the calibrator's."""
 _EVERY, _LAST = FEWEST_POINTS // (POINTS - 1), 32
-"""Stretches of driving between readings, and before the last: the calibrator then knows better."""
+"""Segments of driving between readings, and before the last: the calibrator then knows better."""
 _LEAST_SPEED = 0.05
 """m/s of tread. Slower, static friction may hold any force."""
 _SHOWN = 0.25
-"""Of a value: the most that a reading may be in doubt."""
+"""Of a value: the largest standard deviation of a reading that is used."""
 _FAR = 1.4
-"""A stated mass is far off if two readings in a row differ by this factor, beyond their doubt."""
+"""A stated mass is far off if two readings in a row differ by this factor, beyond chance."""
 
 
-def balance_of(vehicle: Vehicle) -> Balance:
+def balance_of(vehicle: Vehicle) -> InverseDynamics:
     """Return the balance along the directions in which the robot rolls, where grip does no work."""
     system, names = vehicle.system, (*_READ, *_BESIDE)
     rate = ca.SX.sym("rate", vehicle.velocity.numel())
@@ -51,8 +54,8 @@ def balance_of(vehicle: Vehicle) -> Balance:
         "lacking", [point, free], [ca.substitute(lacking, vehicle.values, values)]
     )
     parameters = [system.parameters[system.index(name)] for name in names]
-    doubted = [replace(each, std=_DOUBT * each.value) for each in parameters[: len(_READ)]]
-    return Balance(function, doubted + parameters[len(_READ) :])
+    widened = [replace(each, std=_PRIOR_STD * each.value) for each in parameters[: len(_READ)]]
+    return InverseDynamics(function, widened + parameters[len(_READ) :])
 
 
 def points_of(states: Array, torques: Array, step: float, radius: float, slope: float) -> Array:
@@ -74,28 +77,28 @@ class WarmStart:
         self._side = 0
         """Whether the last reading was far above the file's mass, 1, or far below it, -1."""
 
-    def add(self, stretch: Segment) -> None:
-        """Take a stretch, before the calibrator does."""
+    def add(self, segment: Segment) -> None:
+        """Take a segment, before the calibrator does."""
         if self._count >= _LAST:
             return
-        treads = np.abs(stretch.states[:, WHEELS]).mean(axis=1) * stretch.radius
-        usable = stretch.gyro and treads.min() > _LEAST_SPEED and np.isfinite(stretch.inputs).all()
-        follows, self._unbroken = self._unbroken and stretch.follows, bool(usable)
+        treads = np.abs(segment.states[:, WHEELS]).mean(axis=1) * segment.radius
+        usable = segment.gyro and treads.min() > _LEAST_SPEED and np.isfinite(segment.inputs).all()
+        follows, self._unbroken = self._unbroken and segment.follows, bool(usable)
         if not usable:
             return
-        step = stretch.duration / (POINTS - 1)
-        points = points_of(stretch.states, stretch.inputs, step, stretch.radius, stretch.slope)
+        step = segment.duration / (POINTS - 1)
+        points = points_of(segment.states, segment.inputs, step, segment.radius, segment.slope)
         self._pieces.append(np.vstack([self._pieces.pop(), points]) if follows else points)
         self._count += 1
         if not self._count % _EVERY:
             self._move_guesses()
 
     def read(self) -> dict[str, tuple[float, float]]:
-        """Return the mass and the yaw inertia that the driving suggests, each with its doubt."""
+        """Return the mass and the yaw inertia that the driving suggests, each with its std."""
         if not (found := self._balance.fit(self._pieces)):
             return {}
         evidence = Evidence("wheeled", self._balance, found)
-        values, stds = evidence.bettered(self._network), evidence.std * self._balance.doubt
+        values, stds = evidence.corrected(self._network), evidence.std * self._balance.prior_std
         return {name: (float(values[i]), float(stds[i])) for i, name in enumerate(_READ)}
 
     def _move_guesses(self) -> None:
@@ -106,7 +109,7 @@ class WarmStart:
         self._side = (mass - 2 * std > _FAR * stated) - (mass + 2 * std < stated / _FAR)
         # Once a guess has moved, it follows every sure reading, and so back from a wrong one.
         if self._side * before > 0 or self._moved["mass"]:
-            for name, (value, doubt) in readings.items():
-                if doubt < _SHOWN * value:
+            for name, (value, std) in readings.items():
+                if std < _SHOWN * value:
                     self._calibrator.move_guess(name, value - guesses[name] - self._moved[name])
                     self._moved[name] = value - guesses[name]

@@ -22,13 +22,13 @@ _HELD_OUT = 0.1
 """The share of the rows that is kept from training. They are the last, so of other machines."""
 
 
-def lessons(name: str, runs: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Return the features of each parameter in simulated runs, and its error in its doubt."""
+def examples(name: str, runs: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return the features of each parameter in simulated runs, and its error over its std."""
     rows, errors = [], []
     trials = wheeled.trials(rng) if name == "wheeled" else mechanisms.trials(name, rng)
     for balance, found, truth in islice(trials, runs):
         evidence = Evidence(name, balance, found)
-        error = ((truth - balance.guess) / balance.doubt - found.place) / evidence.std
+        error = ((truth - balance.guess) / balance.prior_std - found.place) / evidence.std
         rows.append(evidence.features()[evidence.known])
         errors.append(np.clip(error, -FARTHEST, FARTHEST)[evidence.known, None])
     return np.concatenate(rows), np.concatenate(errors)
@@ -37,7 +37,7 @@ def lessons(name: str, runs: int, rng: np.random.Generator) -> tuple[Array, Arra
 def trained(name: str, runs: int = _RUNS) -> tuple[Network, float]:
     """Return a class's network, and the share of the held-out error that it leaves."""
     rng = np.random.default_rng(0)
-    rows, errors = lessons(name, runs, rng)
+    rows, errors = examples(name, runs, rng)
     held = round((1 - _HELD_OUT) * len(rows))
     network = train(rows[:held], errors[:held], rng, _UPDATES_A_RUN * runs)
     left = errors[held:] - forward(np, network.layers, rows[held:])

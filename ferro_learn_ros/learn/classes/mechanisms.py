@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import Balance, Balanced
+from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import (
+    InverseDynamics,
+    InverseDynamicsFit,
+)
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.system_file import SystemFile, system_file_from
@@ -22,7 +25,7 @@ from ferro_learn_ros.templates.machines import excavator, quadruped, template
 from ferro_learn_ros.templates.machines._arm import urdf_of
 from ferro_learn_ros.templates.machines._examples import Movement, Mover, tones
 
-Trial = tuple[Balance, Balanced, Array]
+Trial = tuple[InverseDynamics, InverseDynamicsFit, Array]
 """A simulated run's balance, and the values that made the run."""
 
 _RUNS_A_FILE = 50

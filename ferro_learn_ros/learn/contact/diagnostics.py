@@ -20,8 +20,8 @@ def judged(method: str, matching: Matching) -> Outcome:
     windows = matching.windows
     parameters = windows.machine.system.parameters
     values = matching.values[: len(parameters)]
-    judgement = judge_parameters(parameters, values, *matching.evidence())
-    findings = list(judgement.findings)
+    verdict = judge_parameters(parameters, values, *matching.evidence())
+    findings = list(verdict.findings)
     poor = matching.beyond_noise & (matching.misses > _POOR * windows.samples.spread)
     moving = windows.samples.spread > 2 * windows.samples.roughness
     failed = np.sum(poor & moving) > moving.sum() / 2
@@ -34,7 +34,7 @@ def judged(method: str, matching: Matching) -> Outcome:
         findings.append(Finding("poor_fit", "error", message))
     sections = _sections(matching)
     return Outcome(
-        method, judgement.estimates, not failed, findings, judgement.covariance, sections=sections
+        method, verdict.estimates, not failed, findings, verdict.covariance, sections=sections
     )
 
 

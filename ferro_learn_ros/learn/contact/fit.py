@@ -122,7 +122,7 @@ def _for_rollouts(
 
 
 def _moved(outcome: Outcome, values: Array) -> Outcome:
-    """Return it at other values. Both ways of fitting are fair, so their gap is doubt too."""
+    """Return it at other values. Both ways of fitting are fair, so their gap is uncertainty too."""
     assert outcome.covariance is not None
     shift = values - [each.value for each in outcome.parameters.values()]
     covariance = outcome.covariance + np.diag(shift**2)

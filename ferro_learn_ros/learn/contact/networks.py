@@ -45,7 +45,7 @@ _SMOOTHED_STEPS, _EXACT_STEPS, _ITERATIONS = 300, 3000, 25
 _CLEAR = 3.0
 """Standard deviations of its own noise by which a gap must be open."""
 _FEWEST = 8
-"""Samples in a stretch of free motion."""
+"""Samples in a segment of free motion."""
 _HORIZON = 0.5
 """s over which held-out data are predicted."""
 
@@ -100,7 +100,7 @@ def _trained(data: Data, job: Job, learner: str, options: MechanismOptions) -> O
 
 
 def _untouched(data: Data) -> Iterator[Run]:
-    """Yield the stretches in which no gap is within a step's travel, or its own noise, of zero."""
+    """Yield the segments in which no gap is within a step's travel, or its own noise, of zero."""
     samples = data.samples
     (gaps,) = Batch(data.machine.gaps)(data.states, data.machine.system.values())
     noise = robust_std(np.diff(gaps, 2, axis=0), axis=0) / np.sqrt(6)

@@ -51,7 +51,7 @@ class Windows:
 
     @classmethod
     def of(cls, machine: Machine, samples: Samples, duration: float) -> Windows:
-        """Cut every unbroken stretch into equal windows of about this duration."""
+        """Cut every unbroken segment into equal windows of about this duration."""
         steps = samples.steps
         usual = float(np.quantile(steps[steps > 0], 0.9))
         length = max(duration / float(np.mean(steps[steps > 0])), 8)

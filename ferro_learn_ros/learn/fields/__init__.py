@@ -14,7 +14,7 @@ from ferro_learn_ros.learn.fields.diagnostics import judge
 from ferro_learn_ros.learn.fields.equations import build_field
 from ferro_learn_ros.learn.fields.operator import Operator
 from ferro_learn_ros.learn.fields.samples import read_records
-from ferro_learn_ros.learn.fields.training import MOST_WINDOWS, Course, FieldTask
+from ferro_learn_ros.learn.fields.training import MOST_WINDOWS, Continuation, FieldTask
 from ferro_learn_ros.learn.pinn.search import choose
 from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.templates.machines import template
@@ -38,11 +38,11 @@ def fit_field(
     architecture, chosen = choose(task, field.file, job)
     with np.errstate(all="ignore"):  # A trial step may overflow, and is then refused.
         job.progress("Following the data", 0.0)
-        course = Course(task, architecture)
+        continuation = Continuation(task, architecture)
         if operator:
             job.progress("Following the operator", 0.0)
-            findings.append(operator.start(course))
-        course.run(job.progress)
-        outcome = judge(course)
+            findings.append(operator.start(continuation))
+        continuation.run(job.progress)
+        outcome = judge(continuation)
     duration = 0.0 if field.steady else sum(float(np.ptp(each.extent[:, 0])) for each in records)
     return replace(outcome, findings=[*findings, *chosen, *outcome.findings]), duration

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from ferro_learn_ros.core.charts import Chart, Map, Section, Series
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.fields.training import Course
+from ferro_learn_ros.learn.fields.training import Continuation
 from ferro_learn_ros.learn.inference.uncertainty import judge_parameters
 from ferro_learn_ros.learn.pinn.training import OUTLIER, Training
 from ferro_learn_ros.learn.result import Outcome
@@ -31,14 +31,14 @@ _PIXELS, _GRAIN = 80, 1e-3
 """Along a plot's axis; and the finest share of a state's size that is drawn."""
 
 
-def judge(course: Course) -> Outcome:
+def judge(search: Continuation) -> Outcome:
     """Judge a finished training."""
-    training = course.training
+    training = search.training
     judged = judge_parameters(training.parameters, training.values, *_evidence(training))
-    findings = list(_findings(course))
+    findings = list(_findings(search))
     good = all(each.severity != "error" for each in findings)
     # What the last tightening still moved is taken for the networks' own error.
-    moved = np.diag((course.stages[-1].values - course.stages[-2].values) ** 2)
+    moved = np.diag((search.stages[-1].values - search.stages[-2].values) ** 2)
     covariance = judged.covariance * _inflation(training) + moved
     estimates = {
         name: replace(each, std=math.sqrt(variance), identified=each.identified and good)
@@ -48,10 +48,10 @@ def judge(course: Course) -> Outcome:
     }
     logged = np.flatnonzero(training.data.share.any(axis=0))
     details = {
-        "noise": {course.field.measured[i]: float(training.noise[i]) for i in logged},
-        "pinn": training.summary() | {"equation_residual": course.stages[-1].residual},
+        "noise": {search.field.measured[i]: float(training.noise[i]) for i in logged},
+        "pinn": training.summary() | {"equation_residual": search.stages[-1].residual},
     }
-    sections = [_fields(course), _residuals(course), _convergence(course)]
+    sections = [_fields(search), _residuals(search), _convergence(search)]
     findings += judged.findings
     return Outcome(
         "pinn", estimates, good, findings, covariance, details=details, sections=sections
@@ -97,11 +97,11 @@ def _inflation(training: Training) -> float:
     return (1 + alike) / (1 - alike)
 
 
-def _findings(course: Course) -> Iterator[Finding]:
-    training, last, names = course.training, course.stages[-1], course.field.measured
+def _findings(search: Continuation) -> Iterator[Finding]:
+    training, last, names = (search.training, search.stages[-1], search.field.measured)
     counts = np.maximum(training.data.share.sum(axis=0), 1)
-    least = np.min([stage.noise for stage in course.stages], axis=0)
-    allowed = np.maximum(least * (_WORSE + _CHANCE / np.sqrt(counts)), _RESOLVED * course.signal)
+    least = np.min([stage.noise for stage in search.stages], axis=0)
+    allowed = np.maximum(least * (_WORSE + _CHANCE / np.sqrt(counts)), _RESOLVED * search.signal)
     worst = int(np.argmax(last.noise / allowed))
     fix = (
         "Check the equations, the boundary conditions and the bounds. If they are right, the "
@@ -127,19 +127,19 @@ def _findings(course: Course) -> Iterator[Finding]:
         yield Finding("correlated_residuals", "warning", message)
 
 
-def _fields(course: Course) -> Section:
+def _fields(search: Continuation) -> Section:
     """Draw each state of the first run, over the last two axes and halfway along any others."""
     axes, extent, states = (
-        course.field.axes,
-        course.task.records[0].extent,
-        course.field.file.states,
+        search.field.axes,
+        search.task.records[0].extent,
+        search.field.file.states,
     )
     lines = np.linspace(extent[0], extent[1], _PIXELS).T[-2:]
     grid = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
     points = np.hstack([np.tile(extent.mean(axis=0)[:-2], (len(grid), 1)), grid])
     # A constant state must not be drawn as its rounding errors, magnified.
-    grain = 10 ** np.floor(np.log10(_GRAIN * course.training.scales))
-    values = (np.round(course.states(0, points) / grain) * grain).T
+    grain = 10 ** np.floor(np.log10(_GRAIN * search.training.scales))
+    values = (np.round(search.states(0, points) / grain) * grain).T
     charts: list[Chart | Map] = [
         Map(name, axes[-2], axes[-1], lines[0], lines[1], each.reshape(_PIXELS, -1).T)
         if len(axes) > 1
@@ -152,21 +152,21 @@ def _fields(course: Course) -> Section:
     return Section("The field", f"Each state of the first run, measured or not{held}.", charts)
 
 
-def _residuals(course: Course) -> Section:
-    training = course.training
+def _residuals(search: Continuation) -> Section:
+    training = search.training
     points, errors = training.data.sites.points, training.errors()
     charts = [
         Chart(f"Error in {name}", axis, [Series("", points[there, index], own[there], "dots")])
-        for name, own in zip(course.field.measured, errors.T, strict=True)
+        for name, own in zip(search.field.measured, errors.T, strict=True)
         if (there := np.isfinite(own)).any()
-        for index, axis in enumerate(course.field.axes)
+        for index, axis in enumerate(search.field.axes)
     ]
     text = "Where the equations fit, these are an even band of noise, with no waves or bulges."
     return Section("What is left", text, charts)
 
 
-def _convergence(course: Course) -> Section:
-    stages = course.stages
+def _convergence(search: Continuation) -> Section:
+    stages = search.stages
     steps = np.arange(1.0, len(stages) + 1)
     missed = [
         Series("allowed", steps, np.array([each.slack for each in stages]), "dashes"),
@@ -176,7 +176,7 @@ def _convergence(course: Course) -> Section:
     values, std = np.array([(each.values, each.std) for each in stages]).transpose(1, 2, 0)
     charts += [
         Chart(each.name, "stage", [Series("estimate", steps, values[index], std=std[index])])
-        for index, each in enumerate(course.training.parameters)
+        for index, each in enumerate(search.training.parameters)
     ]
     text = (
         "Each stage holds the networks more strictly to the equations. A sound estimate stays "

@@ -13,7 +13,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.fields.equations import Field
-from ferro_learn_ros.learn.fields.training import Course
+from ferro_learn_ros.learn.fields.training import Continuation
 from ferro_learn_ros.learn.pinn.terms import Term
 from ferro_learn_ros.learn.pinn.training import spread
 
@@ -64,20 +64,22 @@ class Operator:
         self._shape = tuple(shape)
         self._types = {name: _TYPES[each.type] for name, each in inputs.items()}
 
-    def start(self, course: Course) -> Finding:
+    def start(self, continuation: Continuation) -> Finding:
         """Teach the networks the operator's frames, unless the measurements contradict them."""
-        rng, training = np.random.default_rng(course.task.seed), course.training
-        parts = [self._frames(course, run, rng) for run in range(len(course.task.records))]
+        rng, training = np.random.default_rng(continuation.task.seed), continuation.training
+        parts = [
+            self._frames(continuation, run, rng) for run in range(len(continuation.task.records))
+        ]
         runs, points, targets = (np.concatenate(each) for each in zip(*parts, strict=True))
         if not np.isfinite(targets).all():
             return self._unused("gives values that are not finite")
         sizes = np.where(np.ptp(targets, axis=0) > 0, targets.std(axis=0), 1.0)
-        sites = course.windows.locate(runs, points)
-        frames = Term(course.field.values, sites, targets, np.ones(targets.shape))
+        sites = continuation.windows.locate(runs, points)
+        frames = Term(continuation.field.values, sites, targets, np.ones(targets.shape))
         taught = replace(training, data=frames, scales=sizes, noise=0.1 * sizes)
         taught.descend(_ITERATIONS, 0.03)
         errors = np.array([spread(each) for each in taught.errors(training.data).T])
-        if (miss := float(np.max(errors / course.signal))) > _USELESS:
+        if (miss := float(np.max(errors / continuation.signal))) > _USELESS:
             return self._unused(f"misses the measurements by {miss:.0%} of their spread")
         training.weights = taught.weights
         training.scales = np.where(training.scales > 0, training.scales, np.std(targets, axis=0))
@@ -93,15 +95,19 @@ class Operator:
         )
         return Finding("initial_guess_unused", "warning", message)
 
-    def _frames(self, course: Course, run: int, rng: Any) -> tuple[Array, Array, Array]:
+    def _frames(self, continuation: Continuation, run: int, rng: Any) -> tuple[Array, Array, Array]:
         """Return the run, the point and the states of some cells of each frame."""
-        lower, upper = course.task.records[run].extent
+        lower, upper = continuation.task.records[run].extent
         centres = [(np.arange(count) + 0.5) / count for count in self._shape[2:]]
         cells = np.stack(np.meshgrid(*centres, indexing="ij"), axis=-1).reshape(-1, len(centres))
         cells = lower[1:] + cells * (upper - lower)[1:]
-        first = course.states(run, np.insert(cells, 0, lower[0], axis=1)).T.reshape(self._shape)
+        first = continuation.states(run, np.insert(cells, 0, lower[0], axis=1)).T.reshape(
+            self._shape
+        )
         points, targets = [], []
-        for time in np.linspace(lower[0], upper[0], _FRAMES * np.sum(course.windows.run == run)):
+        for time in np.linspace(
+            lower[0], upper[0], _FRAMES * np.sum(continuation.windows.run == run)
+        ):
             some = rng.permutation(len(cells))[:_CELLS]
             points.append(np.insert(cells[some], 0, time, axis=1))
             targets.append(self._run(first, time - lower[0]).reshape(self._shape[1], -1).T[some])

@@ -83,12 +83,14 @@ class FieldTask:
             replace(each, readings=np.where(rows[:, None], np.nan, each.readings))
             for each, rows in zip(self.records, held, strict=True)
         ]
-        course = Course(replace(self, records=kept), architecture, deadline)
-        course.run(lambda _stage, _share: None)
-        return course.training.errors(course.data(self.records))[np.flatnonzero(np.hstack(held))]
+        continuation = Continuation(replace(self, records=kept), architecture, deadline)
+        continuation.run(lambda _stage, _share: None)
+        return continuation.training.errors(continuation.data(self.records))[
+            np.flatnonzero(np.hstack(held))
+        ]
 
 
-class Course:
+class Continuation:
     """One training. It begins with networks that follow the data alone."""
 
     def __init__(

@@ -15,7 +15,7 @@ _FEWEST_BLOCKS = 6
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 """Of the autoregressions that are tried."""
 _MEMORY = 20
-"""Correlation is short if a series holds this many stretches that share none."""
+"""Correlation is short if a series holds this many segments that share none."""
 
 
 def is_white(series: Array) -> bool:

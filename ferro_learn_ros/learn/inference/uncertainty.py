@@ -22,7 +22,7 @@ _UNIFORM = 12.0
 _VAGUE = 1e-8
 """An information so small that it only keeps a matrix invertible."""
 _BLOCKS = 12
-"""Stretches whose pulls on the parameters are taken as independent, under a lasting misfit."""
+"""Segments whose pulls on the parameters are taken as independent, under a lasting misfit."""
 _PRESSED = 3.0
 """Standard deviations by which the data push a value beyond its bound."""
 _MINOR = 0.1
@@ -31,7 +31,7 @@ _MOST_NAMED = 12
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Verdict:
     """What the data say about the parameters."""
 
     estimates: dict[str, Estimate]
@@ -64,7 +64,7 @@ class Evidence:
 
 def judge_parameters(
     parameters: Sequence[Parameter], values: Array, jacobian: Array, residuals: Array
-) -> Judgement:
+) -> Verdict:
     """Judge fitted values. `evidence_of` describes the Jacobian and the residuals."""
     scale = Box.of(parameters).scale(values)
     return judge_evidence(parameters, values, evidence_of(jacobian, residuals, scale))
@@ -100,22 +100,22 @@ def judge_evidence(
     evidence: Evidence,
     rivals: Sequence[Array] = (),
     zeroed: Sequence[int] = (),
-) -> Judgement:
+) -> Verdict:
     """Judge values. Intervals grow to reach the best values, and any other reasonable `rivals`.
 
     `zeroed` are terms that were left out of the fit.
     """
     if not parameters:
-        return Judgement({}, np.zeros((0, 0)), [])
+        return Verdict({}, np.zeros((0, 0)), [])
     box, names = Box.of(parameters), np.array([each.name for each in parameters])
     scale, place = box.scale(values), box.place(values)
     kept = ~np.isin(np.arange(len(values)), zeroed)
-    doubt = np.zeros(len(values))
+    std = np.zeros(len(values))
     covariance = np.diag(np.diag(evidence.covariance(_UNIFORM)))
-    doubt[kept] = np.sqrt(np.diag(evidence.of(kept).covariance()))
+    std[kept] = np.sqrt(np.diag(evidence.of(kept).covariance()))
     covariance[np.ix_(kept, kept)] = evidence.of(kept).covariance(_UNIFORM)
-    known, best = doubt < IDENTIFIED, place + evidence.best_move()
-    pressed = np.maximum(-best, best - 1) > _PRESSED * doubt
+    known, best = std < IDENTIFIED, place + evidence.best_move()
+    pressed = np.maximum(-best, best - 1) > _PRESSED * std
     pressed &= known & kept & (np.minimum(place, 1 - place) < 1e-6)
     gram = evidence.root.T @ evidence.root + _UNIFORM * np.eye(len(values))
     move = step_in_box(gram, evidence.root.T @ evidence.offset, place)
@@ -129,7 +129,7 @@ def judge_evidence(
             parameters, values, np.diag(covariance), known & ~pressed, strict=True
         )
     }
-    lost = doubt[kept] >= IDENTIFIED
+    lost = std[kept] >= IDENTIFIED
     findings = _hidden(names[kept], values[kept], scale[kept], evidence.of(kept), lost)
     for name, value in zip(names[pressed], values[pressed], strict=True):
         message = (
@@ -137,7 +137,7 @@ def judge_evidence(
             "bounds; if it cannot lie there, check the signs and terms of the equations."
         )
         findings.append(Finding("at_bound", "warning", message))
-    return Judgement(estimates, covariance, findings)
+    return Verdict(estimates, covariance, findings)
 
 
 def _variance_of_pull(pulls: Array, residuals: Array) -> Array:
@@ -158,7 +158,7 @@ def _variance_of_pull(pulls: Array, residuals: Array) -> Array:
         variance += np.real(waves.conj().T * power @ waves)
     if not lasting:
         return variance
-    # A misfit is not stationary, so also ask how far the stretches of the log disagree.
+    # A misfit is not stationary, so also ask how far the segments of the log disagree.
     scores = np.einsum("kcp,kc->kp", pulls, np.nan_to_num(residuals))
     sums = np.array([block.sum(axis=0) for block in np.array_split(scores, _BLOCKS)])
     sums -= sums.mean(axis=0)

@@ -138,17 +138,17 @@ class Network:
     def jets(self, weights: Array, sites: Sites) -> Array:
         """Return the jet at each site."""
         shape = (len(self.orders), self.outputs)
-        return self._tiled(_tile_jets, shape, weights, sites) * self._stretch(sites)
+        return self._tiled(_tile_jets, shape, weights, sites) * self._chain_factors(sites)
 
     def gradients(self, weights: Array, sites: Sites, slopes: Array) -> Array:
         """Return the gradient of Σ slopes·jet at each site, to its own window's weights."""
-        slopes = slopes * self._stretch(sites)
+        slopes = slopes * self._chain_factors(sites)
         return self._tiled(_tile_gradients, (self.size,), weights, sites, slopes)
 
-    def _stretch(self, sites: Sites) -> Array:
+    def _chain_factors(self, sites: Sites) -> Array:
         each = np.prod(sites.windows.half[:, None] ** -np.array(self.orders, float), axis=2)
-        stretch: Array = each[sites.window, :, None]
-        return stretch
+        factors: Array = each[sites.window, :, None]
+        return factors
 
     def _tiled(
         self,

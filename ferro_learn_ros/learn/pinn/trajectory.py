@@ -73,12 +73,12 @@ class Trajectories:
 
     def train(self, architecture: Architecture, progress: Progress) -> Solution:
         """Fit all of the data."""
-        course = _Course(self, architecture, math.inf)
-        converged, training = course.run(progress), course.training
+        continuation = _TrajectoryContinuation(self, architecture, math.inf)
+        converged, training = continuation.run(progress), continuation.training
         states = training.network.jets(training.weights, training.data.sites)[:, 0]
         return Solution(
             training.values,
-            [states[rows] for rows in course.samples.slices],
+            [states[rows] for rows in continuation.samples.slices],
             converged,
             np.array(training.losses),
             details={"pinn": training.summary()},
@@ -94,14 +94,14 @@ class Trajectories:
             replace(run, measured=np.where(rows[:, None], np.nan, run.measured))
             for run, rows in zip(self.runs, held, strict=True)
         ]
-        course = _Course(replace(self, runs=kept), architecture, deadline)
-        course.run(lambda _stage, _share: None)
+        continuation = _TrajectoryContinuation(replace(self, runs=kept), architecture, deadline)
+        continuation.run(lambda _stage, _share: None)
         whole = Samples.of(self.machine, self.runs)
-        errors = course.training.errors(course.data(whole))
+        errors = continuation.training.errors(continuation.data(whole))
         return np.where(whole.wraps, wrap(errors), errors)[np.flatnonzero(np.hstack(held))]
 
 
-class _Course:
+class _TrajectoryContinuation:
     """The windows of one training, and how they change."""
 
     def __init__(self, task: Trajectories, architecture: Architecture, deadline: float) -> None:

@@ -83,9 +83,9 @@ def _linearised(at: Smoother) -> tuple[Linearisation[_Point], float]:
     problem, fit, box = at.problem, at.fit, at.problem.box(at.fit)
     (change, rows), (full, by_values) = at.fixed, promised(at)
     by_states = np.sum((at.errors.misses * at.weights) ** 2) - np.sum(rows**2)
-    by_states += np.sum((at.errors.defects / at.leeway) ** 2)
+    by_states += np.sum((at.errors.defects / at.defect_std) ** 2)
     promise = float(by_states / (1 + _PER_ROW * fit.used.sum()) + by_values)
-    cost = problem.cost(fit, at.errors, at.leeway)
+    cost = problem.cost(fit, at.errors, at.defect_std)
 
     def trial(shorter: float) -> tuple[_Point, float]:
         move = full if shorter == 1 else promised(at, float(np.linalg.norm(full)) / shorter)[0]
@@ -104,7 +104,7 @@ def _linearised(at: Smoother) -> tuple[Linearisation[_Point], float]:
 def with_noise_shown(at: Smoother) -> Fit:
     """Return the fit with the noise that its misses show; by run, where runs clearly differ."""
     fit, samples = at.fit, at.problem.samples
-    noise, loudness = fit.noise.copy(), np.ones(fit.used.shape)
+    noise, noise_scale = fit.noise.copy(), np.ones(fit.used.shape)
     for column, used in enumerate(fit.used.T):
         level, dof = _level(at, np.flatnonzero(used), column)
         noise[column] = max(level if dof >= 1 else noise[column], samples.least_noise[column])
@@ -112,8 +112,8 @@ def with_noise_shown(at: Smoother) -> Fit:
             level, dof = _level(at, run.start + np.flatnonzero(used[run]), column)
             level = max(level, samples.least_noise[column], _QUIETEST * noise[column])
             if dof > _FEW and abs(math.log(level / noise[column])) > _WILD / math.sqrt(2 * dof):
-                loudness[run, column] = level / noise[column]
-    return replace(fit, noise=noise, loudness=loudness)
+                noise_scale[run, column] = level / noise[column]
+    return replace(fit, noise=noise, noise_scale=noise_scale)
 
 
 def _level(at: Smoother, rows: Indices, column: int) -> tuple[float, float]:
@@ -122,7 +122,7 @@ def _level(at: Smoother, rows: Indices, column: int) -> tuple[float, float]:
         return 0.0, 0.0
     fit = at.fit
     misses = at.fixed[1][rows, column] / at.weights[rows, column]
-    assumed = np.broadcast_to(fit.noise * fit.loudness, fit.used.shape)[rows, column]
+    assumed = np.broadcast_to(fit.noise * fit.noise_scale, fit.used.shape)[rows, column]
     tame = np.abs(misses) <= _WILD * np.maximum(robust_std(misses), assumed)
     dof = at.redundancy[rows[tame], column].sum() - fit.free.sum() * len(rows) / fit.used.sum()
     return math.sqrt(np.sum(misses[tame] ** 2) / max(dof, 1.0)), float(dof)
@@ -134,7 +134,7 @@ def drift_shown(at: Smoother) -> tuple[Array, Array]:
     This is Förstner's estimate of variance components. Defects with slack do not count.
     """
     fit, measurements = at.fit, len(at.fit.noise)
-    counted = fit.drift**2 * at.problem.samples.steps[:, None] > at.leeway**2 / 2
+    counted = fit.drift**2 * at.problem.samples.steps[:, None] > at.defect_std**2 / 2
     squares = np.sum(at.fixed[1][:, measurements:] ** 2 * counted, axis=0)
     dof = np.sum(at.redundancy[:, measurements:] * counted, axis=0)
     return np.where(dof > 1e-6, squares / np.maximum(dof, 1e-6), 1.0), dof
@@ -144,13 +144,13 @@ def _corrected(at: Smoother, trial: Fit, enough: float) -> tuple[Fit, Errors, fl
     """Move a trial's states back towards the equations, until its cost is low enough."""
     problem = at.problem
     errors = problem.errors(trial)
-    cost = problem.cost(trial, errors, at.leeway)
+    cost = problem.cost(trial, errors, at.defect_std)
     for _ in range(_CORRECTIONS):
         if cost < enough or math.isinf(cost):
             break
         closer = replace(trial, states=trial.states + at.fix(errors)[0])
         left = problem.errors(closer)
-        if (lower := problem.cost(closer, left, at.leeway)) >= cost:
+        if (lower := problem.cost(closer, left, at.defect_std)) >= cost:
             break
         trial, errors, cost = closer, left, lower
     return trial, errors, cost

@@ -13,9 +13,9 @@ import numpy as np
 from ferro_learn_ros.core.errors import listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
-from ferro_learn_ros.learn.shooting.forces import forces_of, spells_of
+from ferro_learn_ros.learn.shooting.forces import contacts_of, forces_of
 from ferro_learn_ros.learn.shooting.jumps import edges_of
-from ferro_learn_ros.learn.shooting.misfit_diagnosis import MILD, Account
+from ferro_learn_ros.learn.shooting.misfit_diagnosis import MILD, Diagnosis
 from ferro_learn_ros.learn.shooting.samples import Samples
 
 _NOTICEABLE = 0.01
@@ -32,57 +32,57 @@ _STEP = 0.3
 """Of its range. An input that moves this far between two samples is likely a command."""
 
 
-def findings_of(account: Account, estimates: Sequence[Estimate]) -> Iterator[Finding]:
+def findings_of(diagnosis: Diagnosis, estimates: Sequence[Estimate]) -> Iterator[Finding]:
     """Yield what the residuals and the events show. `estimates` has one for each value."""
-    at, machine = account.at, account.at.problem.machine
+    at, machine = diagnosis.at, diagnosis.at.problem.machine
     inputs = at.problem.samples.inputs
     steps = np.abs(np.diff(inputs, axis=0)) > _STEP * np.ptp(inputs, axis=0)
     hint = " If inputs were held between samples, as by a controller, add `hold: true`."
-    for each in _misfit(account):
+    for each in _misfit(diagnosis):
         yield replace(
             each, message=each.message + hint * bool(steps.any() and not machine.file.hold)
         )
-    if not account.converged:
+    if not diagnosis.converged:
         message = (
             "The search stopped short of a minimum, so no model is saved. Narrow the bounds or "
             "give guesses, and soften any sharp step in the equations."
         )
         yield Finding("not_converged", "error", message)
-    if account.event == "jump":
-        yield from _jumps(account, estimates)
-    if account.event == "force":
-        spells = [each for each in regimes_of(account) if each["regime"] == "contact"]
-        times = ", ".join(f"{each['start']:.3g} to {each['end']:.3g} s" for each in spells[:5])
+    if diagnosis.event == "jump":
+        yield from _jumps(diagnosis, estimates)
+    if diagnosis.event == "force":
+        contacts = [each for each in regimes_of(diagnosis) if each["regime"] == "contact"]
+        times = ", ".join(f"{each['start']:.3g} to {each['end']:.3g} s" for each in contacts[:5])
         message = (
             f"A force that the equations lack acted from {times}"
-            f"{' and later' * (len(spells) > 5)}. The parameters come from the rest. If nothing "
+            f"{' and later' * (len(contacts) > 5)}. The parameters come from the rest. If nothing "
             "touched the machine, a term is missing."
         )
         yield Finding("external_force", "warning", message)
-    if account.zeroed:
-        terms = terms_of(account)
+    if diagnosis.zeroed:
+        terms = terms_of(diagnosis)
         message = (
             f"The data show no effect of {listing(terms['inactive'])}: set to zero. "
             f"Active: {listing(terms['active'])}."
         )
         yield Finding("inactive_terms", "info", message)
-    wild = (np.abs(at.errors.misses) > _OUTLIER * at.fit.noise * at.fit.loudness).sum(axis=0)
-    if account.settled.exact and wild.sum() > 1e-3 * at.fit.used.sum():
+    wild = (np.abs(at.errors.misses) > _OUTLIER * at.fit.noise * at.fit.noise_scale).sum(axis=0)
+    if diagnosis.settled.exact and wild.sum() > 1e-3 * at.fit.used.sum():
         where = listing(name for name, count in zip(machine.measured, wild, strict=True) if count)
         message = f"{wild.sum()} values of {where} lie far from the rest, and count for little."
         yield Finding("outliers", "info", message)
 
 
-def terms_of(account: Account) -> dict[str, list[str]]:
+def terms_of(diagnosis: Diagnosis) -> dict[str, list[str]]:
     """Return the names of the active and the inactive parameters."""
-    names = [each.name for each in account.at.problem.parameters(account.at.fit)]
-    active = dict.fromkeys(name for i, name in enumerate(names) if i not in account.zeroed)
+    names = [each.name for each in diagnosis.at.problem.parameters(diagnosis.at.fit)]
+    active = dict.fromkeys(name for i, name in enumerate(names) if i not in diagnosis.zeroed)
     return {"active": [*active], "inactive": [n for n in dict.fromkeys(names) if n not in active]}
 
 
-def stretches_of(account: Account, estimates: Sequence[Estimate]) -> list[dict[str, Any]]:
-    """Return the parameters that held in each stretch between jumps."""
-    fit, problem = account.at.fit, account.at.problem
+def segments_of(diagnosis: Diagnosis, estimates: Sequence[Estimate]) -> list[dict[str, Any]]:
+    """Return the parameters that held in each segment between jumps."""
+    fit, problem = diagnosis.at.fit, diagnosis.at.problem
     names, samples = list(problem.machine.file.parameters), problem.samples
     cuts = sorted({*edges_of(fit), *(run.start for run in samples.slices), len(samples.time)})
     return [
@@ -97,17 +97,17 @@ def stretches_of(account: Account, estimates: Sequence[Estimate]) -> list[dict[s
     ]
 
 
-def regimes_of(account: Account) -> list[dict[str, Any]]:
-    """Return spells of `free` motion and of `contact`, with each contact's largest force."""
-    at, samples = account.at, account.at.problem.samples
-    spells = {each.start: each for each in spells_of(at)} if account.event == "force" else {}
-    ends = {each.stop for each in spells.values()}
-    cuts = sorted({*spells, *ends, *(run.start for run in samples.slices), len(samples.time)})
+def regimes_of(diagnosis: Diagnosis) -> list[dict[str, Any]]:
+    """Return contacts of `free` motion and of `contact`, with each contact's largest force."""
+    at, samples = diagnosis.at, diagnosis.at.problem.samples
+    contacts = {each.start: each for each in contacts_of(at)} if diagnosis.event == "force" else {}
+    ends = {each.stop for each in contacts.values()}
+    cuts = sorted({*contacts, *ends, *(run.start for run in samples.slices), len(samples.time)})
     regimes = []
     for first, last in pairwise(cuts):
         regime = {**_span(samples, first, last), "regime": "free"}
-        if first in spells:
-            regime |= {"regime": "contact", "peak": _peak(account, spells[first])}
+        if first in contacts:
+            regime |= {"regime": "contact", "peak": _peak(diagnosis, contacts[first])}
         if regime["end"] > regime["start"]:
             regimes.append(regime)
     return regimes
@@ -120,9 +120,9 @@ def _span(samples: Samples, first: int, last: int) -> dict[str, Any]:
     return {**name, "start": float(samples.time[first]), "end": float(end)}
 
 
-def _peak(account: Account, rows: slice) -> dict[str, float]:
+def _peak(diagnosis: Diagnosis, rows: slice) -> dict[str, float]:
     """Return a push at its largest: as each state's extra rate, and as the inputs that equal it."""
-    at, machine = account.at, account.at.problem.machine
+    at, machine = diagnosis.at, diagnosis.at.problem.machine
     driven, forces = at.problem.driven, forces_of(at)
     row = rows.start + np.argmax(np.abs(forces[rows] / at.problem.sizes(at.fit))[:, driven].max(1))
     force = forces[row, driven]
@@ -138,8 +138,8 @@ def _peak(account: Account, rows: slice) -> dict[str, float]:
     return peak
 
 
-def _jumps(account: Account, estimates: Sequence[Estimate]) -> Iterator[Finding]:
-    fit, problem = account.at.fit, account.at.problem
+def _jumps(diagnosis: Diagnosis, estimates: Sequence[Estimate]) -> Iterator[Finding]:
+    fit, problem = diagnosis.at.fit, diagnosis.at.problem
     for edge in edges_of(fit):
         pairs = zip(problem.machine.file.parameters, *fit.layout[edge - 1 : edge + 1], strict=True)
         changes = [
@@ -150,14 +150,14 @@ def _jumps(account: Account, estimates: Sequence[Estimate]) -> Iterator[Finding]
         span = _span(problem.samples, edge, edge)
         place = f"{span['start']:.4g} s" + (f" of {span['run']}" if "run" in span else "")
         message = (
-            f"At {place}, {' and '.join(changes)}. Each stretch was fitted, and the model takes "
+            f"At {place}, {' and '.join(changes)}. Each segment was fitted, and the model takes "
             "the last. If the machine did not change, a term is missing."
         )
         yield Finding("parameter_jump", "warning", message)
 
 
-def _misfit(account: Account) -> Iterator[Finding]:
-    settled, problem = account.settled, account.at.problem
+def _misfit(diagnosis: Diagnosis) -> Iterator[Finding]:
+    settled, problem = diagnosis.settled, diagnosis.at.problem
     if settled.white or settled.misfit.max() < _ROUNDING:
         return
     worst = int(np.argmax(settled.misfit))
@@ -166,25 +166,25 @@ def _misfit(account: Account) -> Iterator[Finding]:
     size = f"Beyond white noise, the equations miss {name} by {amount} its spread."
     fix = "Look for a missing term or state, a wrong sign, a delay, or bounds that are too narrow."
     units = "Is time in seconds, and is each column in the unit that the equations take?"
-    if account.lack and account.lack.share > _HINT:
+    if diagnosis.missing and diagnosis.missing.share > _HINT:
         terms = " and ".join(
             f"{'a constant' if term == '1' else term} in the equation of {to}"
-            for to, term in account.lack.terms
+            for to, term in diagnosis.missing.terms
         )
-        fix = f"A term like {terms} would explain {account.lack.share:.0%} of that."
-    if account.random and settled.exact:
+        fix = f"A term like {terms} would explain {diagnosis.missing.share:.0%} of that."
+    if diagnosis.random and settled.exact:
         message = (
             f"The errors in {name} follow one another briefly, as filtered noise does. The "
             "intervals allow for it."
         )
         yield Finding("correlated_residuals", "info" if share < MILD else "warning", message)
-    elif account.random:
+    elif diagnosis.random:
         message = (
             f"{size} It looks like random pushes, as from noise in an input. The fit and its "
             "intervals allow for them."
         )
         yield Finding("disturbances", "info", message)
-    elif account.wrong:
+    elif diagnosis.wrong:
         message = f"{size} They do not describe this machine, so no model is saved. {fix}"
         yield Finding("poor_fit", "error", f"{message} {units}")
     elif share >= _NOTICEABLE:

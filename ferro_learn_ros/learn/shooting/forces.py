@@ -1,4 +1,4 @@
-"""Finds the spells in which something pushed, and how hard. Elsewhere the equations hold.
+"""Finds the contacts in which something pushed, and how hard. Elsewhere the equations hold.
 
 Each interval gets a drift of its own, as large as the defects around it. Where that stands out,
 something pushed; the defects there, over the intervals' lengths, are its force.
@@ -25,9 +25,9 @@ _CALMER = 0.1
 _MOST = 0.5
 """Of the time. A force that acts for longer belongs in the equations."""
 _FELT = 0.2
-"""Of a spell's largest force: where the spell is said to begin and end."""
+"""Of a contact's largest force: where the contact is said to begin and end."""
 _FAINT = 0.03
-"""Of the largest force of all: a spell with less is not told."""
+"""Of the largest force of all: a contact with less is not told."""
 
 
 def with_forces(settled: Settled) -> Settled | None:
@@ -62,27 +62,27 @@ def with_forces(settled: Settled) -> Settled | None:
 def forces_of(at: Smoother) -> Array:
     """Return what each state's rate had beyond its equation, in each interval."""
     steps = at.problem.samples.steps[:, None]
-    defects = at.fixed[1][:, len(at.fit.noise) :] * at.leeway
+    defects = at.fixed[1][:, len(at.fit.noise) :] * at.defect_std
     return np.asarray(defects / np.where(steps > 0, steps, np.inf))
 
 
-def spells_of(at: Smoother) -> list[slice]:
+def contacts_of(at: Smoother) -> list[slice]:
     """Return the rows of each push."""
     strength = np.abs(forces_of(at)) * (at.fit.slack > 0) / at.problem.sizes(at.fit)
     strength = strength[:, at.problem.driven].max(axis=1)
-    spells = []
-    for rows in _stretches(at.fit.slack.any(axis=1) & at.problem.samples.linked):
+    contacts = []
+    for rows in _segments(at.fit.slack.any(axis=1) & at.problem.samples.linked):
         felt = rows.start + np.flatnonzero(strength[rows] >= _FELT * strength[rows].max())
         if strength[rows].max() > _FAINT * strength.max():
-            spells.append(slice(int(felt[0]), int(felt[-1]) + 1))
-    return spells
+            contacts.append(slice(int(felt[0]), int(felt[-1]) + 1))
+    return contacts
 
 
 def _proven(at: Smoother, rough: Mask, width: int) -> Mask:
-    """Return those rough stretches that keep their slack when it has a high price."""
+    """Return those rough segments that keep their slack when it has a high price."""
     lasting = _adapted(at, width, 5, _PRICE).fit.slack > 0.05 * at.fit.slack
     proven = np.zeros_like(rough)
-    for rows in _stretches(rough):
+    for rows in _segments(rough):
         proven[rows] = lasting[rows].any()
     return proven
 
@@ -107,6 +107,6 @@ def _around(values: Array, width: int) -> Array:
     return np.transpose([np.convolve(column, window, "same") for column in values.T])
 
 
-def _stretches(mask: Mask) -> list[slice]:
+def _segments(mask: Mask) -> list[slice]:
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
     return [slice(int(first), int(last)) for first, last in edges.reshape(-1, 2)]

@@ -58,7 +58,7 @@ class Settled:
 
     @property
     def best(self) -> Smoother:
-        """The end whose account of the errors is right."""
+        """The end whose model of the errors is right."""
         return self.tight if self.exact else self.loose
 
 

@@ -1,4 +1,4 @@
-"""Finds when a parameter jumped, as with a payload or a patch of ice, and fits each stretch."""
+"""Finds when a parameter jumped, as with a payload or a patch of ice, and fits each segment."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ferro_learn_ros.learn.shooting.smoother import Smoother
 from ferro_learn_ros.solve.changes import scan
 
 _GRID = 48
-"""Places at which a jump is first looked for. A stretch is at least one of them long."""
+"""Places at which a jump is first looked for. A segment is at least one of them long."""
 _ROUNDS = 4
 """Each adds one edge, or the two of a patch."""
 _MOST_MOVERS = 8
@@ -36,7 +36,7 @@ _PLACES = 13
 
 
 def with_jumps(settled: Settled) -> Settled | None:
-    """Return a fit whose parameters jump, if that is a better account than random drift."""
+    """Return a fit whose parameters jump, if that is a better model than random drift."""
     at, edges, best = settled.loose, np.zeros(0, dtype=np.intp), settled
     if not at.fit.free.any():
         return None
@@ -48,7 +48,7 @@ def with_jumps(settled: Settled) -> Settled | None:
         fit = _split(at.fit, edges, np.tile(movers, (len(edges), 1)))
         at, edges = _placed(linearise(at.problem, replace(fit, drift=drift)), edges)
         at, edges = _placed(relax(at, 8), edges)
-        if at.surprise > best.loose.surprise - _JUMP:
+        if at.deviance > best.loose.deviance - _JUMP:
             break
         best = settle(at.problem, at.fit)
         at = best.loose
@@ -57,7 +57,7 @@ def with_jumps(settled: Settled) -> Settled | None:
         return None
     fit = result.loose.fit
     price = _OCCAM * (len(fit.values) - fit.layout.shape[1])
-    return result if result.loose.surprise + price < settled.loose.surprise else None
+    return result if result.loose.deviance + price < settled.loose.deviance else None
 
 
 def edges_of(fit: Fit) -> Indices:
@@ -111,14 +111,14 @@ def _sums(at: Smoother, cuts: Indices) -> tuple[Array, Array]:
 
 def _movers(at: Smoother) -> Mask:
     """Return the parameters whose pull is most uneven over time."""
-    grams, pulls = _sums(at, np.linspace(0, len(at.leeway), _GRID + 1).astype(np.intp))
+    grams, pulls = _sums(at, np.linspace(0, len(at.defect_std), _GRID + 1).astype(np.intp))
     uneven = np.ptp(np.cumsum(pulls, axis=0), axis=0) ** 2 / (np.diag(grams.sum(axis=0)) + 1)
     return np.isin(np.arange(len(uneven)), np.argsort(-uneven)[:_MOST_MOVERS])
 
 
 def _likeliest(at: Smoother, edges: Indices, movers: Mask) -> list[int]:
     """Return the edge, or the two edges of a patch, that would lower the cost most."""
-    count, samples = len(at.leeway), at.problem.samples
+    count, samples = len(at.defect_std), at.problem.samples
     ends = np.array([0, *edges, count])
     grid = np.r_[np.linspace(0, count, _GRID + 1), [run.start for run in samples.slices][:_GRID]]
     clear = np.abs(grid[:, None] - ends).min(axis=1) > count / _GRID / 2
@@ -150,17 +150,17 @@ def _placed(at: Smoother, edges: Indices) -> tuple[Smoother, Indices]:
         reach = 2 * len(slack) // _GRID + 2
         low = max(edge - reach, (ends[index] + edge + 2) // 2)
         high = max(min(edge + reach, (ends[index + 2] + edge - 1) // 2), low)
-        edges[index], doubt, change = _best_place(at, edge, low, high)
+        edges[index], uncertainty, change = _best_place(at, edge, low, high)
         layout = fit.layout.copy()
         layout[edge : edges[index]], layout[edges[index] : edge] = layout[edge - 1], layout[edge]
-        near = slice(max(edges[index] - doubt - 1, 0), edges[index] + doubt + 1)
+        near = slice(max(edges[index] - uncertainty - 1, 0), edges[index] + uncertainty + 1)
         slack[near] = np.abs(change[near])
         fit = replace(fit, layout=layout)
     return descend(linearise(problem, replace(fit, slack=slack)), 4, 1.0)[0], edges
 
 
 def _best_place(at: Smoother, edge: int, low: int, high: int) -> tuple[int, int, Array]:
-    """Return the best row for an edge, its doubt in rows, and what the jump does to the defects."""
+    """Return an edge's best row, how far off that may be, and the jump's effect on the defects."""
     fit = at.fit
     early, late = (
         at.problem.errors(replace(fit, layout=np.broadcast_to(fit.layout[row], fit.layout.shape)))

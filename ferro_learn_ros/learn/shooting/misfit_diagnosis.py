@@ -1,4 +1,4 @@
-"""Accounts for what a fit leaves: noise, a jump, a push, random disturbances, or a misfit."""
+"""Diagnoses what a fit leaves: noise, a jump, a push, random disturbances, or a misfit."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ferro_learn_ros.learn.shooting.descent import descend, linearise
 from ferro_learn_ros.learn.shooting.forces import with_forces
 from ferro_learn_ros.learn.shooting.horizon import CLOSE, Settled
 from ferro_learn_ros.learn.shooting.jumps import edges_of, with_jumps
-from ferro_learn_ros.learn.shooting.missing_terms import Lack, lacking
+from ferro_learn_ros.learn.shooting.missing_terms import MissingTerms, missing_terms
 from ferro_learn_ros.learn.shooting.prediction import is_disturbed, predict_best
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 
@@ -26,7 +26,7 @@ _WRONG = 0.4
 _PROVEN_WRONG = 0.15
 """The same, if a simple term would fix it."""
 _LIKELY = 0.5
-"""Of the misfit: a term that explains so much is probably lacking."""
+"""Of the misfit: a term that explains so much is probably missing."""
 MILD = 0.05
 """A misfit that needs no warning, if it is random."""
 _FILTERED = 5.0
@@ -34,7 +34,7 @@ _FILTERED = 5.0
 _REMOVED = 0.25
 """Of the misfit: the most that an event may leave."""
 _BRIEF = 0.08
-"""Of the samples. A shorter stretch of other values is more likely a push."""
+"""Of the samples. A shorter segment of other values is more likely a push."""
 _FELT = 0.01
 """A misfit under which no push is looked for, unless it is several times the noise."""
 _FEWEST = 5
@@ -44,7 +44,7 @@ _STUCK = 4.0
 
 
 @dataclass(frozen=True)
-class Account:
+class Diagnosis:
     """A finished fit."""
 
     settled: Settled
@@ -54,7 +54,7 @@ class Account:
     evidence: Evidence
     converged: bool
     event: Literal["jump", "force"] | None = None
-    lack: Lack | None = None
+    missing: MissingTerms | None = None
     zeroed: list[int] = field(default_factory=list)
     """The inactive terms."""
     rivals: list[Array] = field(default_factory=list)
@@ -67,50 +67,50 @@ class Account:
     @property
     def wrong(self) -> bool:
         """Whether the equations describe another machine."""
-        proven = self.lack is not None and self.lack.share >= _EXPLAINED
+        proven = self.missing is not None and self.missing.share >= _EXPLAINED
         return self.settled.worst >= (_PROVEN_WRONG if proven else _WRONG)
 
     @property
     def random(self) -> bool:
         """Whether what the fit leaves is chance, which more data would average out."""
         settled, samples = self.settled, self.at.problem.samples
-        if self.wrong or (self.lack and self.lack.share > _LIKELY):
+        if self.wrong or (self.missing and self.missing.share > _LIKELY):
             return False
         if settled.exact:
             return bool(np.all(settled.misfit * samples.spread < _FILTERED * samples.roughness))
         return self.disturbed and settled.worst < MILD
 
     @property
-    def doubts(self) -> list[Array]:
+    def alternatives(self) -> list[Array]:
         """Other values, which the intervals must reach: none are truer than the equations."""
         share = 0.0 if self.random else min(self.settled.worst, 1.0) / 2
         return [*self.rivals, self.values * (1 + share)]
 
 
-def account_for(settled: Settled, progress: Progress) -> Account:
+def diagnose(settled: Settled, progress: Progress) -> Diagnosis:
     """Finish a fit. Values that are not free stay as they are, but for inactive terms."""
-    lack, event = None, None
+    missing, event = None, None
     if not settled.white:
         progress("Explaining the misfit", 0.7)
-        lack = lacking(settled.loose)
-        if lack.share < _EXPLAINED and (found := _event(settled)):
-            (event, settled), lack = found, None
+        missing = missing_terms(settled.loose)
+        if missing.share < _EXPLAINED and (found := _event(settled)):
+            (event, settled), missing = found, None
     progress("Finishing", 0.9)
     at, promise = descend(settled.best, 20, CLOSE)
     box, values = at.problem.box(at.fit), at.fit.values
-    rivals = [lack.values] if lack and lack.share > _LIKELY else []
-    account = Account(
-        settled, at, values, _evidence(at), promise < _STUCK, event, lack, rivals=rivals
+    rivals = [missing.values] if missing and missing.share > _LIKELY else []
+    diagnosis = Diagnosis(
+        settled, at, values, _evidence(at), promise < _STUCK, event, missing, rivals=rivals
     )
     disturbed = not settled.exact and is_disturbed(at)
     if settled.exact or disturbed or event:
-        return _without_inactive_terms(replace(account, disturbed=disturbed))
+        return _without_inactive_terms(replace(diagnosis, disturbed=disturbed))
     if not at.fit.free.any() or not (best := predict_best(at)):
-        return account
+        return diagnosis
     evidence = evidence_of(best.jacobian, best.residuals, box.scale(best.values))
     rivals = [*rivals, settled.tight.fit.values]
     return replace(
-        account,
+        diagnosis,
         values=best.values,
         evidence=evidence,
         converged=True,
@@ -151,16 +151,16 @@ def _evidence(at: Smoother) -> Evidence:
     return evidence_of(trust * at.by_values[1], at.residuals, scale)
 
 
-def _without_inactive_terms(account: Account) -> Account:
-    problem, fit = account.at.problem, account.at.fit
-    zeroed, values = inactive_terms(problem.box(fit), fit.values, account.evidence)
+def _without_inactive_terms(diagnosis: Diagnosis) -> Diagnosis:
+    problem, fit = diagnosis.at.problem, diagnosis.at.fit
+    zeroed, values = inactive_terms(problem.box(fit), fit.values, diagnosis.evidence)
     if not zeroed:
-        return account
+        return diagnosis
     free = fit.free.copy()
     free[zeroed] = False
-    states = fit.states + account.at.by_values[0] @ (values - fit.values)
+    states = fit.states + diagnosis.at.by_values[0] @ (values - fit.values)
     at = linearise(problem, replace(fit, values=values, states=states, free=free))
     at, promise = descend(at, 20, CLOSE)
     if not promise < _STUCK:  # Zero is no value for this parameter: the equations divide by it.
-        return account
-    return replace(account, at=at, values=at.fit.values, evidence=_evidence(at), zeroed=zeroed)
+        return diagnosis
+    return replace(diagnosis, at=at, values=at.fit.values, evidence=_evidence(at), zeroed=zeroed)

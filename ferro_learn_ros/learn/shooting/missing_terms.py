@@ -27,7 +27,7 @@ _CHANCE = 30.0
 
 
 @dataclass(frozen=True)
-class Lack:
+class MissingTerms:
     """The best one or two terms to add."""
 
     terms: list[tuple[str, str]]
@@ -38,13 +38,13 @@ class Lack:
     """The parameters, were they added."""
 
 
-def lacking(loose: Smoother) -> Lack:
+def missing_terms(loose: Smoother) -> MissingTerms:
     """Try each simple term in each equation, to first order."""
     at = reweigh(loose, replace(loose.fit, drift=loose.fit.drift / _FIRMER))
     problem, fit, rows = at.problem, at.fit, at.fixed[1]
     candidates = list(islice(_candidates(at), max(int(_MOST_CELLS / rows.size), 1)))
     if not candidates:
-        return Lack([], 0.0, fit.values)
+        return MissingTerms([], 0.0, fit.values)
     defects = np.zeros((*fit.states.shape, len(candidates)))
     for index, (state, _, feature) in enumerate(candidates):
         defects[:, state, index] = problem.samples.steps * (feature + np.roll(feature, -1)) / 2
@@ -56,7 +56,7 @@ def lacking(loose: Smoother) -> Lack:
     design = np.hstack([at.by_values[1].reshape(rows.size, count) * scale, added])
     gram, pull = design.T @ design + np.eye(design.shape[1]), rows.ravel() @ design
     if not np.isfinite(gram.sum() + pull.sum()):
-        return Lack([], 0.0, fit.values)
+        return MissingTerms([], 0.0, fit.values)
 
     def solved(extra: list[int]) -> tuple[float, Array]:
         some = [*range(count), *(count + index for index in extra)]
@@ -76,7 +76,7 @@ def lacking(loose: Smoother) -> Lack:
             break
         chosen, share, move = [*chosen, best], (gain - refitted) / excess, moved
     terms = [(problem.machine.file.states[candidates[i][0]], candidates[i][1]) for i in chosen]
-    return Lack(terms, min(share, 1.0), box.values(box.place(fit.values) + move))
+    return MissingTerms(terms, min(share, 1.0), box.values(box.place(fit.values) + move))
 
 
 def _candidates(at: Smoother) -> Iterator[tuple[int, str, Array]]:

@@ -52,7 +52,7 @@ class Fit:
     """Runge–Kutta steps in each interval. Without, the midpoint rule, which cannot diverge."""
     inexact: Array | float = 0.0
     """(samples, states): the error of integrating, where shorter steps do not cure it."""
-    loudness: Array | float = 1.0
+    noise_scale: Array | float = 1.0
     """(samples, measurements): by which a run's noise differs from that of all runs."""
     history: tuple[float, ...] = ()
     """The fall in cost that each step to here promised."""
@@ -144,17 +144,17 @@ class Problem:
             _by_values(fit, -moved[:, :, size:]),
         )
 
-    def leeway(self, fit: Fit) -> Array:
+    def defect_std(self, fit: Fit) -> Array:
         """Return each defect's standard deviation."""
         floor = _ROUNDING * np.maximum(np.abs(fit.states).max(axis=0), self.sizes(fit))
         variance = fit.drift**2 * self.samples.steps[:, None] + fit.slack**2 + fit.inexact**2
         return np.asarray(np.sqrt(variance + floor**2))
 
-    def cost(self, fit: Fit, errors: Errors, leeway: Array) -> float:
+    def cost(self, fit: Fit, errors: Errors, defect_std: Array) -> float:
         """Return twice the negative log-likelihood, less its constants; infinity for NaN."""
-        squares = (errors.misses / (fit.noise * fit.loudness))[fit.used] ** 2
+        squares = (errors.misses / (fit.noise * fit.noise_scale))[fit.used] ** 2
         total = np.sum(LOSS.cost(squares))
-        return float(np.nan_to_num(total + np.sum((errors.defects / leeway) ** 2), nan=np.inf))
+        return float(np.nan_to_num(total + np.sum((errors.defects / defect_std) ** 2), nan=np.inf))
 
     def sizes(self, fit: Fit) -> Array:
         """Return how far each state ranges; one of its units if it never moves."""

@@ -9,10 +9,10 @@ import numpy as np
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.learn.inference.residuals import autocorrelation
-from ferro_learn_ros.learn.shooting.diagnostics import regimes_of, stretches_of
+from ferro_learn_ros.learn.shooting.diagnostics import regimes_of, segments_of
 from ferro_learn_ros.learn.shooting.forces import forces_of
 from ferro_learn_ros.learn.shooting.horizon import horizon, residual_series
-from ferro_learn_ros.learn.shooting.misfit_diagnosis import Account
+from ferro_learn_ros.learn.shooting.misfit_diagnosis import Diagnosis
 
 _MOST_CHARTS = 8
 """Of one kind."""
@@ -23,10 +23,10 @@ _TIME = "time, s"
 
 
 def sections_of(
-    account: Account, estimates: Sequence[Estimate], covariance: Array, losses: Array, why: str
+    diagnosis: Diagnosis, estimates: Sequence[Estimate], covariance: Array, losses: Array, why: str
 ) -> Iterator[Section]:
     """Yield the sections. With several runs, the plots show the one that fits worst."""
-    tight, samples = account.settled.tight, account.at.problem.samples
+    tight, samples = diagnosis.settled.tight, diagnosis.at.problem.samples
     worst = int(
         np.argmax(
             [np.mean((tight.errors.misses / tight.fit.noise)[run] ** 2) for run in samples.slices]
@@ -34,20 +34,20 @@ def sections_of(
     )
     rows = samples.slices[worst]
     which = f" This is {samples.runs[worst].name}, which fits worst." * (len(samples.runs) > 1)
-    columns = [int(i) for i in np.argsort(-account.settled.misfit, kind="stable")]
+    columns = [int(i) for i in np.argsort(-diagnosis.settled.misfit, kind="stable")]
     columns = [column for column in columns if samples.seen[rows, column].any()][:_MOST_CHARTS]
-    yield _fit(account, rows, columns, which)
-    yield _states(account, rows, covariance)
-    if account.event == "jump":
-        yield _stretches(account, estimates)
-    if account.event == "force":
-        yield _forces(account, rows)
-    yield _residuals(account, rows, columns)
-    yield _convergence(account, losses, why)
+    yield _fit(diagnosis, rows, columns, which)
+    yield _states(diagnosis, rows, covariance)
+    if diagnosis.event == "jump":
+        yield _segments(diagnosis, estimates)
+    if diagnosis.event == "force":
+        yield _forces(diagnosis, rows)
+    yield _residuals(diagnosis, rows, columns)
+    yield _convergence(diagnosis, losses, why)
 
 
-def _fit(account: Account, rows: slice, columns: list[int], which: str) -> Section:
-    tight, problem = account.settled.tight, account.at.problem
+def _fit(diagnosis: Diagnosis, rows: slice, columns: list[int], which: str) -> Section:
+    tight, problem = diagnosis.settled.tight, diagnosis.at.problem
     samples, time = problem.samples, problem.samples.time[rows]
     charts = []
     for column in columns:
@@ -62,8 +62,8 @@ def _fit(account: Account, rows: slice, columns: list[int], which: str) -> Secti
     return Section("Fit against data", how + which, charts)
 
 
-def _states(account: Account, rows: slice, covariance: Array) -> Section:
-    at, problem = account.at, account.at.problem
+def _states(diagnosis: Diagnosis, rows: slice, covariance: Array) -> Section:
+    at, problem = diagnosis.at, diagnosis.at.problem
     follow = at.by_values[0][rows]
     variance = np.mean(at.simulate(_DRAWS)[0][rows] ** 2, axis=2)
     std = np.sqrt(variance + np.sum(follow @ covariance * follow, axis=2))
@@ -77,26 +77,26 @@ def _states(account: Account, rows: slice, covariance: Array) -> Section:
     return Section("States", text, charts)
 
 
-def _stretches(account: Account, estimates: Sequence[Estimate]) -> Section:
-    layout, file = account.at.fit.layout, account.at.problem.machine.file
+def _segments(diagnosis: Diagnosis, estimates: Sequence[Estimate]) -> Section:
+    layout, file = diagnosis.at.fit.layout, diagnosis.at.problem.machine.file
     names = [name for name, own in zip(file.parameters, layout.T, strict=True) if np.ptp(own)]
-    table = [["Stretch", *names]]
-    for stretch in stretches_of(account, estimates):
-        each = [stretch["parameters"][name] for name in names]
+    table = [["Segment", *names]]
+    for segment in segments_of(diagnosis, estimates):
+        each = [segment["parameters"][name] for name in names]
         cells = [f"{one['value']:.4g} ± {1.96 * one['std']:.2g}" for one in each]
-        table.append([_when(stretch), *cells])
-    return Section("Stretches", "The parameters that jumped, with 95% intervals.", table=table)
+        table.append([_when(segment), *cells])
+    return Section("Segments", "The parameters that jumped, with 95% intervals.", table=table)
 
 
-def _forces(account: Account, rows: slice) -> Section:
-    problem = account.at.problem
-    time, forces = problem.samples.time[rows], forces_of(account.at)[rows]
+def _forces(diagnosis: Diagnosis, rows: slice) -> Section:
+    problem = diagnosis.at.problem
+    time, forces = problem.samples.time[rows], forces_of(diagnosis.at)[rows]
     names = problem.machine.file.states
     charts = [
         Chart(f"added to the rate of {names[i]}", _TIME, [Series("estimate", time, forces[:, i])])
         for i in problem.driven[:_MOST_CHARTS]
     ]
-    contacts = [each for each in regimes_of(account) if each["regime"] == "contact"]
+    contacts = [each for each in regimes_of(diagnosis) if each["regime"] == "contact"]
     keys = list(dict.fromkeys(key for each in contacts for key in each["peak"]))[-_MOST_CHARTS:]
     table = [["Contact", *(f"rate of {key}" if key in names else f"as {key}" for key in keys)]]
     table += [
@@ -111,8 +111,8 @@ def _when(span: dict[str, object]) -> str:
     return f"{span.get('run', '')} {span['start']:.4g} to {span['end']:.4g} s".strip()
 
 
-def _residuals(account: Account, rows: slice, columns: list[int]) -> Section:
-    tight, problem = account.settled.tight, account.at.problem
+def _residuals(diagnosis: Diagnosis, rows: slice, columns: list[int]) -> Section:
+    tight, problem = diagnosis.settled.tight, diagnosis.at.problem
     every, charts = residual_series(tight), []
     for column in columns[: _MOST_CHARTS // 2]:
         name, seen = problem.machine.measured[column], problem.samples.seen[rows, column]
@@ -130,18 +130,18 @@ def _residuals(account: Account, rows: slice, columns: list[int]) -> Section:
         ]
     text = (
         "Only white noise is left: the equations explain all that these data show."
-        if account.settled.white
+        if diagnosis.settled.white
         else "A pattern is left. Waves or trends are something that the equations lack; bars that "
         "fade within a few samples are filtered noise. The intervals allow for both."
     )
     return Section("Residuals", text, charts)
 
 
-def _convergence(account: Account, losses: Array, why: str) -> Section:
-    text = f"{why} It " + ("converged" if account.converged else "did not converge")
+def _convergence(diagnosis: Diagnosis, losses: Array, why: str) -> Section:
+    text = f"{why} It " + ("converged" if diagnosis.converged else "did not converge")
     text += ". The curve rises whenever the weights change, and should fall again each time."
-    if account.predicts:
-        text += f" Last, the values were tuned to predict {account.predicts:.2g} s ahead."
+    if diagnosis.predicts:
+        text += f" Last, the values were tuned to predict {diagnosis.predicts:.2g} s ahead."
     series = [Series("loss", np.arange(1.0, len(losses) + 1), losses)]
     return Section(
         "Convergence",

@@ -44,7 +44,7 @@ _RIGID = 6.0
 _SCAN = 150
 """Values across its bounds, for a parameter that may hide a narrow valley, as a frequency does."""
 _BETTER = 15.0
-"""A fall in `Smoother.surprise` that chance does not give."""
+"""A fall in `Smoother.deviance` that chance does not give."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def search(problem: Problem, seed: int, progress: Progress) -> Settled:
     other = _relaxed(problem, start) if start else None
     if other:
         rival = settle(problem, other.fit)
-        if not settled or rival.white or rival.loose.surprise < settled.loose.surprise:
+        if not settled or rival.white or rival.loose.deviance < settled.loose.deviance:
             return rival
     if not settled:
         raise InputError(
@@ -88,7 +88,7 @@ def _relaxed(problem: Problem, start: _Start) -> Smoother | None:
             at = descend(at, 6, 1.0)[0]
             at = reweigh(at, with_noise_shown(at))
     at = relax(at, _PATIENCE)
-    return at if at.surprise < 1e300 else None
+    return at if at.deviance < 1e300 else None
 
 
 def _better_start(whole: Problem, reached: Array | None, seed: int) -> _Start | None:
@@ -98,7 +98,7 @@ def _better_start(whole: Problem, reached: Array | None, seed: int) -> _Start | 
     found = None
     for start in _starts(problem, best, seed):
         at = _relaxed(problem, start)
-        if at and (not best or at.surprise < best.surprise - _BETTER):
+        if at and (not best or at.deviance < best.deviance - _BETTER):
             best, found = at, replace(start, values=at.fit.values)
             if drift_shown(at)[1].sum() < _RIGID:
                 break
@@ -150,7 +150,7 @@ def _inside_sines(expression: ca.SX, parameters: ca.SX) -> list[int]:
 
 
 def _excerpt(problem: Problem) -> Problem:
-    """Return the liveliest stretches of the runs, as a smaller problem."""
+    """Return the liveliest segments of the runs, as a smaller problem."""
     samples, length = problem.samples, _EXCERPT // min(len(problem.samples.runs), 3)
     pieces = []
     for run, rows in zip(samples.runs, samples.slices, strict=True):

@@ -14,7 +14,7 @@ from scipy.linalg.lapack import dgbtrf, dgbtrs
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.shooting.problem import LOSS, Errors, Fit, Problem, Slopes
 
-_START_DOUBT = 30.0
+_START_STD = 30.0
 """Of a state's size: how far one step may move a run's start that the data do not show."""
 _PROBES = 6
 """Random draws, from which the traces of the smoother are estimated."""
@@ -26,8 +26,8 @@ class Smoother:
     def __init__(self, problem: Problem, fit: Fit, errors: Errors, slopes: Slopes) -> None:
         self.problem, self.fit, self.errors, self.slopes = problem, fit, errors, slopes
         samples, (count, size) = problem.samples, fit.states.shape
-        self.leeway = problem.leeway(fit)
-        noise = fit.noise * fit.loudness
+        self.defect_std = problem.defect_std(fit)
+        noise = fit.noise * fit.noise_scale
         self.weights = fit.used * np.sqrt(LOSS.weight((errors.misses / noise) ** 2)) / noise
         sizes = problem.sizes(fit)
         self._unit = sizes * np.min((fit.noise / samples.spread)[samples.seen.any(axis=0)])
@@ -37,14 +37,14 @@ class Smoother:
         band = np.zeros((count, 2 * size, 3 * width + 1))
         i, j = np.indices((size, size))
         own = np.swapaxes(self._seen, 1, 2) @ self._seen
-        own[~np.roll(samples.linked, 1)] += np.diag((self._unit / sizes / _START_DOUBT) ** 2)
+        own[~np.roll(samples.linked, 1)] += np.diag((self._unit / sizes / _START_STD) ** 2)
         ratio = self._unit / self._unit[:, None]
         here, ahead = slopes.defects_by_state * ratio, slopes.defects_by_next[:-1] * ratio
         middle = 2 * width
         band[:, j, middle + i - j] = own
         band[:, j, middle + size + i - j] = band[:, size + i, middle - size + j - i] = here
         band[1:, j, middle - size + i - j] = band[:-1, size + i, middle + size + j - i] = ahead
-        band[:, size:, middle] = -((self.leeway / self._unit) ** 2)
+        band[:, size:, middle] = -((self.defect_std / self._unit) ** 2)
         self._factors, self._pivots, _ = dgbtrf(
             band.reshape(2 * size * count, -1).T, width, width, overwrite_ab=True
         )
@@ -66,7 +66,7 @@ class Smoother:
             )
             right = np.ascontiguousarray(flat).reshape(count, 2 * size, cases)
         change, multipliers = right[:, :size], right[:, size:]
-        rows = [misses + self._seen @ change, multipliers * (self.leeway[:, :, None] / unit)]
+        rows = [misses + self._seen @ change, multipliers * (self.defect_std[:, :, None] / unit)]
         return change * unit, np.concatenate(rows, axis=1)
 
     def fix(self, errors: Errors) -> tuple[Array, Array]:
@@ -98,7 +98,7 @@ class Smoother:
     @property
     def residuals(self) -> Array:
         """The rows at the best states, with NaN where there is none."""
-        linked = np.broadcast_to(self.problem.samples.linked[:, None], self.leeway.shape)
+        linked = np.broadcast_to(self.problem.samples.linked[:, None], self.defect_std.shape)
         return np.where(np.hstack([self.fit.used, linked]), self.fixed[1], np.nan)
 
     def simulate(self, draws: int) -> tuple[Array, Array]:
@@ -106,10 +106,10 @@ class Smoother:
         rng = np.random.default_rng(0)
         misses, defects = (
             2.0 * rng.integers(0, 2, (*each.shape, draws), dtype=np.int8) - 1
-            for each in (self.weights, self.leeway)
+            for each in (self.weights, self.defect_std)
         )
-        leeway = self.leeway * self.problem.samples.linked[:, None]
-        return self.solve(misses * self.fit.used[:, :, None], defects * leeway[:, :, None])
+        defect_std = self.defect_std * self.problem.samples.linked[:, None]
+        return self.solve(misses * self.fit.used[:, :, None], defects * defect_std[:, :, None])
 
     @cached_property
     def redundancy(self) -> Array:
@@ -118,12 +118,12 @@ class Smoother:
         return np.asarray(np.einsum("ijk,ijk->ij", rows, rows) / _PROBES)
 
     @property
-    def surprise(self) -> float:
+    def deviance(self) -> float:
         """Twice the negative log-likelihood of the data, whatever the states: lower is better."""
         fit, linked = self.fit, self.problem.samples.linked
         pivots = np.log(np.abs(self._factors[2 * self._width])).sum()
-        unlinked = 2 * np.log(self.leeway[~linked] / self._unit).sum()
+        unlinked = 2 * np.log(self.defect_std[~linked] / self._unit).sum()
         starts = 2 * (~linked).sum() * np.log(self.problem.sizes(fit) / self._unit).sum()
-        noise = 2 * np.sum(fit.used * np.log(fit.noise * fit.loudness))
-        cost = self.problem.cost(fit, self.errors, self.leeway)
+        noise = 2 * np.sum(fit.used * np.log(fit.noise * fit.noise_scale))
+        cost = self.problem.cost(fit, self.errors, self.defect_std)
         return float(np.nan_to_num(cost + noise + pivots - unlinked + starts, nan=np.inf))

@@ -22,7 +22,7 @@ from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.deploy.driving_segments import RESISTANCE, Tally
+from ferro_learn_ros.deploy.driving_segments import RESISTANCE, DrivingSummariser
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.store.folder import save_model
@@ -186,7 +186,7 @@ def _signs(fitted: Fit, settings: Settings) -> dict[str, Estimate]:
     """Return the signs of wear that `monitor` watches beside the parameters."""
     if fitted.bundle is None:
         return {}
-    tally, parameters = Tally(settings), fitted.bundle.manifest.parameters
+    tally, parameters = DrivingSummariser(settings), fitted.bundle.manifest.parameters
     for stretch in fitted.stretches:
         tally.add(stretch)
     found = tally.fitted(Calibration(0.0, parameters))

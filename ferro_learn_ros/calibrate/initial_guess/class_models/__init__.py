@@ -1,4 +1,4 @@
-"""The pretrained class models: for each class of machine, a network that betters a balance.
+"""The pretrained class models: for each class of machine, a network that corrects a balance.
 
 A network sees one parameter at a time, and only ratios: how its value moves with the windows'
 width, how sure it is, and where it lies in its bounds. So it serves any size, rate and number of
@@ -14,7 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import Balance, Balanced
+from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import (
+    InverseDynamics,
+    InverseDynamicsFit,
+)
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.network import Network, forward
 
@@ -41,15 +44,15 @@ KINDS: Mapping[str, Sequence[str]] = {
 FARTHEST = 4.0
 """Standard deviations of the balance. No network moves a value further."""
 _VARIANTS = ((0.25, 1.0), (0.5, 1.0), (2.0, 1.0), (1.0, 0.05))
-"""Other fits that a network sees: the share of the width, and the weight of the first doubts."""
+"""Other fits that a network sees: the share of the width, and the weight of the prior stds."""
 _TRUST = 9.0
 """The weight of a network's reading against the balance's, for a value that stands alone."""
 
 
 class Evidence:
-    """What a balance tells a class's network. Vectors are in units of the first doubts."""
+    """What a balance tells a class's network. Vectors are in units of the prior stds."""
 
-    def __init__(self, name: str, balance: Balance, found: Balanced) -> None:
+    def __init__(self, name: str, balance: InverseDynamics, found: InverseDynamicsFit) -> None:
         self._balance, self._found, self._normal = balance, found, found.normal(found.width)
         self.std = np.sqrt(self._normal.covariance().diagonal())
         self._kinds = np.array(
@@ -76,7 +79,7 @@ class Evidence:
         columns = [*np.arcsinh(shifts / std), *np.log(ratios), np.arcsinh(10 * place)]
         return np.column_stack([*columns, self._kinds])
 
-    def bettered(self, network: Network) -> Array:
+    def corrected(self, network: Network) -> Array:
         """Return the values, moved by the network's reading as far as the log allows.
 
         A combination that the log pins down stays. So does one that it does not show at all: a
