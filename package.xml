@@ -38,7 +38,6 @@
   <exec_depend>python3-dateutil</exec_depend>
   <exec_depend>python3-h5py</exec_depend>
   <exec_depend>python3-jinja2</exec_depend>
-  <exec_depend>python3-matplotlib</exec_depend>
   <exec_depend>python3-mujoco-pip</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
   <!-- On Humble the newest onnxruntime would bring NumPy 2, which breaks ROS. -->

@@ -8,6 +8,8 @@ import sys
 from dataclasses import replace
 
 import pytest
+from mcap.reader import make_reader
+from rosbags.highlevel import AnyReader
 
 from ferro_learn_ros.cli import common
 from ferro_learn_ros.cli.main import main
@@ -143,6 +145,30 @@ def test_values_are_ranked_by_prediction_error(replay, bag):
     assert result["parameters"] == best["parameters"]
 
 
+def test_settings_that_change_nothing_have_no_winner(replay, bag):
+    _, result, _ = replay(bag(slalom(seconds=3)), "--set", "robot.max_torque=1,2", "--json")
+    assert "settings_tied" in findings(result)
+
+
+def test_a_part_is_replayed_and_its_signals_open_in_the_reference_reader(replay, bag, tmp_path):
+    options = ["--start", 2, "--end", 6, "--out", tmp_path / "out", "--json"]
+    _, result, _ = replay(bag(slalom()), *options)
+    assert (result["duration"], result["regimes"][0]["start"]) == pytest.approx((4, 2), abs=0.02)
+    with (tmp_path / "out" / "signals" / "signals.mcap").open("rb") as file:
+        summary = make_reader(file, validate_crcs=True).get_summary()
+    assert {schema.encoding for schema in summary.schemas.values()} == {"ros2msg"}
+    topics = {channel.topic for channel in summary.channels.values()}
+    assert {"/replay/regime", "/replay/parameters/wheel_separation"} < topics
+    with AnyReader([tmp_path / "out" / "signals"]) as reader:
+        states = [
+            (stamp / 1e9 - START, reader.deserialize(data, topic.msgtype).yaw_rate)
+            for topic, stamp, data in reader.messages()
+            if topic.topic == "/replay/state"
+        ]
+    assert (states[0][0], states[-1][0]) == pytest.approx((2, 6), abs=0.06)
+    assert max(abs(yaw_rate - math.sin(t)) for t, yaw_rate in states[20:]) < 0.08
+
+
 def test_the_report_replaces_nothing(replay, bag, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "report.html").write_text("mine")
@@ -159,6 +185,8 @@ def test_the_report_replaces_nothing(replay, bag, tmp_path):
         (["--set", "adapt.windw=2"], "Did you mean 'adapt.window'"),
         (["--set", "adapt.window=2,99"], "adapt.window is '99'"),
         (["--set", "adapt.window"], "write key=value"),
+        (["--set", "control.bandwidth=2,12"], "ferro-learn tune"),
+        (["--start", "5"], "up to 1.0"),
         (["--set", "robot.left_wheel_names=[/red]"], "no joint /red"),
         (["--out", "{bag}/out"], "inside a log"),
         (["--out", "{bag}/../robot.yaml"], "cannot hold results"),
@@ -183,7 +211,7 @@ def modules_after(code, **environment):
 
 def test_help_loads_no_heavy_library():
     loaded = modules_after("from ferro_learn_ros.cli.main import app; app(['--help'])")
-    assert loaded.isdisjoint({"numpy", "pydantic", "casadi", "rclpy", "matplotlib"})
+    assert loaded.isdisjoint({"numpy", "pydantic", "casadi", "rclpy", "plotly"})
 
 
 def test_a_torque_robots_file_replays_without_ros_or_a_compiler(bag, robot, tmp_path):

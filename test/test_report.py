@@ -1,17 +1,21 @@
 """A recording's scores against closed forms, and the report made from it."""
 
+import html
 import json
 import math
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from bs4 import BeautifulSoup
 
+from ferro_learn_ros.core.charts import Chart, Series
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate, PredictionError
+from ferro_learn_ros.report.figures import MOST_POINTS, figure
 from ferro_learn_ros.report.recording import MAX_FRAMES, Frame, Recording
 from ferro_learn_ros.report.run_page import write_report
-from ferro_learn_ros.report.run_plots import overview
 
 
 def record(name="run", ticks=1000):
@@ -38,11 +42,13 @@ def record(name="run", ticks=1000):
 
 
 def test_a_long_run_is_thinned_for_plots_but_scored_whole():
-    run = record(ticks=10 * MAX_FRAMES)
+    run = record(ticks=3 * MAX_FRAMES)
     summary = run.summary()
     assert MAX_FRAMES / 2 <= len(run.frames) <= MAX_FRAMES
     assert np.ptp(np.diff([frame.time for frame in run.frames[:-1]])) < 1e-9
-    assert run.frames[-1].time - 50 == summary["duration"] == pytest.approx(MAX_FRAMES / 10 - 0.01)
+    assert (
+        run.frames[-1].time - 50 == summary["duration"] == pytest.approx(0.03 * MAX_FRAMES - 0.01)
+    )
     assert summary["tracking_rms"] == pytest.approx(0.05 / math.sqrt(2))
     assert summary["prediction_error"]["position"] == pytest.approx(0.5 / math.sqrt(2))
     assert summary["tick_ms"] == {"median": 0.5, "p99": 0.99, "max": 1.0}
@@ -50,24 +56,59 @@ def test_a_long_run_is_thinned_for_plots_but_scored_whole():
     assert json.loads(json.dumps(summary, allow_nan=False))["parameters"]["friction"]["std"] is None
 
 
-def test_an_unidentified_value_is_never_drawn():
-    axes = next(a for a in overview([record()]).axes if a.get_title("left") == "Mass, kg")
-    times, values = axes.lines[0].get_data()
-    assert times[np.isfinite(values)].min() == pytest.approx(5.0)
+def parts(path):
+    """Return a page without its scripts, and its figures by their titles."""
+    page = BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser")
+    titles = [caption.text for caption in page("figcaption")]
+    figures = dict(zip(titles, json.loads(page.find(id="figures").string), strict=True))
+    assert [script.extract().get("src") for script in page("script")] == [None] * 3
+    return page, figures
+
+
+def test_an_unidentified_value_is_never_plotted_and_speed_is_beside_its_command(tmp_path):
+    write_report(tmp_path / "report.html", "", [record()])
+    page, figures = parts(tmp_path / "report.html")
+    assert page.h2.text == "What to do next"
+    mass = next(trace for trace in figures["mass, kg"]["data"] if trace.get("name") == "estimate")
+    assert min(x for x, y in zip(mass["x"], mass["y"], strict=True) if y) == pytest.approx(5.0)
+    assert [trace["y"][200] for trace in figures["Speed, m/s"]["data"]] == pytest.approx([1, 1])
+    assert figures["Regime"]["link"] == figures["mass, kg"]["link"] == "Time, s"
 
 
 def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
-    odd = "<script>$\\frac{$ {{ 7 * 7 }} 車"
+    odd = '</script><a href="x">%{y} {{ 7 * 7 }} 車'
     run = record(odd)
     run.mark(52, odd)
     path = tmp_path / "report.html"
     write_report(path, odd, [run, record("other")], [Finding("code", "info", odd)], odd)
-    page = path.read_text(encoding="utf-8")
-    assert "<script" not in page
-    assert "{{ 7 * 7 }} 車" in page
-    assert set(re.findall(r'(?:src|href)="(\w*)', page)) == {"data"}
+    page, figures = parts(path)
+    assert page.h1.text == odd
+    assert not page(href=True) + page(src=True)
+    chart = figures["Tracking error, cm"]
+    for label in (chart["data"][0]["name"], chart["layout"]["shapes"][0]["label"]["text"]):
+        assert (html.unescape(label), re.findall("<|%{", label)) == (odd, [])
     for fact in ("3.54 cm", "41.00 ± 0.98 kg", "at least 0.3", "other"):
-        assert fact in page
+        assert fact in page.text
+
+
+def test_stops_and_late_ticks_are_told_with_their_times():
+    def status(second):
+        mode = "stopped" if second >= 7 else "active"
+        late = 50 * min(max(second - 2, 0), 3)
+        reason = f"the pose is {second}.5 s old"
+        return SimpleNamespace(mode=mode, reason=reason, ticks=100 * second, late_ticks=late)
+
+    run = record()
+    run.add_statuses([(50 + second, status(second)) for second in range(10)])
+    assert run.causes == {"late ticks": [[2, 5]], "stopped: the pose is 7.5 s old": [[7, 9]]}
+
+
+def test_a_long_series_is_thinned_without_losing_a_peak_or_a_gap():
+    y = np.zeros(360_000)
+    y[123_457], y[200_001], y[300_000:301_000] = 7, -3, math.nan
+    (trace,) = figure(Chart("", "", [Series("", np.arange(len(y)), y)]))["data"]
+    assert len(trace["y"]) <= MOST_POINTS
+    assert set(trace["y"]) == {0, 7, -3, None}
 
 
 def test_a_run_that_never_started_still_gets_a_report(tmp_path):

@@ -10,19 +10,16 @@ from test_taught import DOCK, apart, driven, moment, points, start
 
 from ferro_learn_ros.cli.main import main
 from ferro_learn_ros.skills.taught import Taught
-from ferro_learn_ros.workflows.robot.teach import Teaching
 
 
 @pytest.fixture
 def teach(tmp_path, monkeypatch, capsys):
-    def teach(name, log, *options, pose="", plot=False):
+    def teach(name, log, *options, pose=""):
         robot = tmp_path / "robot.yaml"
         own = f"control: {{skills: {tmp_path}}}\ntopics: {{pose: '{pose}'}}"
         robot.write_text(f"preset: turtlebot3_burger\n{own}")
         arguments = ["teach", name, str(log), "--robot", str(robot), "--json", *options]
         monkeypatch.setattr(sys, "argv", ["ferro-learn", *arguments])
-        if not plot:  # Drawing is most of the time.
-            monkeypatch.setattr(Teaching, "_picture", lambda _: b"")
         with pytest.raises(SystemExit) as exit_:
             main()
         out, err = capsys.readouterr()
@@ -41,12 +38,12 @@ def test_a_noisy_table_teaches_its_motion_and_where_the_robot_then_stood(teach, 
     times = np.arange(0, 20, 0.02)
     poses = np.column_stack([np.interp(times - 4, DOCK[0], axis) for axis in DOCK[1].T])
     poses += np.random.default_rng(0).normal(0, 0.001, poses.shape) + np.array([5, 0, 2 * math.tau])
-    found = teach("dock", table(tmp_path, times + 1.7e9, poses), pose="/pose", plot=True)
+    found = teach("dock", table(tmp_path, times + 1.7e9, poses), pose="/pose")
     assert (found["start"], found["end"]) == pytest.approx((4, 14), abs=0.4)
     assert (found["length"], found["reversing"]) == pytest.approx((2.9, 1.4), abs=0.05)
     assert found["goal"] == pytest.approx(DOCK[1][-1] + (5, 0, 0), abs=5e-4)
     assert not found["findings"]
-    assert (tmp_path / "dock.png").read_bytes().startswith(b"\x89PNG")
+    assert "Distance from what was shown" in (tmp_path / "dock.html").read_text()
 
 
 def test_positions_alone_show_where_it_reversed(teach, tmp_path):

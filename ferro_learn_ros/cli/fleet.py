@@ -59,26 +59,33 @@ def fleet(
 
     file = _file(robot, system)
     folder = store or (file.store.folder if isinstance(file, Settings) else "")
-    shelf = Store(folder) if folder else None
-    if promote and not shelf:
+    models = Store(folder) if folder else None
+    if promote and not models:
         raise InputError("--promote needs --store DIR, or a robot file that sets store.folder.")
     if learner and not promote:
         raise InputError("--learner says what to retrain with. Add --promote, or leave it out.")
-    if shelf and logs.is_dir() and shelf.folder.resolve().is_relative_to(logs.resolve()):
-        raise InputError(f"{shelf.folder}: is among the logs. Keep the store elsewhere.")
+    if models and logs.is_dir() and models.folder.resolve().is_relative_to(logs.resolve()):
+        raise InputError(f"{models.folder}: is among the logs. Keep the store elsewhere.")
     members = Fleet(logs, file, str(robot or system))
     on_gpu = _check_learner(learner, next(iter(members.robots.values())).member.file)
     with cluster_at(scheduler) as cluster, progress_bar("Fitting") as progress:
         _prepare(out, logs)
         members.fit(out, cluster, progress)
-        if promote and shelf:
+        if promote and models:
             if cluster:
                 cluster.prefer_gpu = on_gpu
-            members.retrain(out, shelf, learner, cluster, progress)
-    if shelf:
-        members.look_up(shelf)
+            members.retrain(out, models, learner, cluster, progress)
+    if models:
+        members.look_up(models)
     headline = page.headline(members)
-    write_sections(out / _PAGE, "Fleet", headline, page.sections(members), members.findings)
+    write_sections(
+        out / _PAGE,
+        "Fleet",
+        headline,
+        page.sections(members),
+        members.findings,
+        steps=page.steps(members),
+    )
     if as_json:
         print_json({**members.summary(), "report": out / _PAGE})
     else:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.table import Table
 
 from ferro_learn_ros.cli.common import (
     Json,
@@ -16,16 +17,21 @@ from ferro_learn_ros.cli.common import (
     console,
     print_json,
     print_summary,
+    print_tables,
     progress_bar,
     results,
 )
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.report import wording
 from ferro_learn_ros.workflows.output import check_outside, new_folder
 
 if TYPE_CHECKING:
-    from ferro_learn_ros.logs import Log
-    from ferro_learn_ros.workflows.robot.replay import Result, Trial
+    from ferro_learn_ros.workflows.robot.replay import Result
+
+_SIGNALS = "For every signal in full, open signals/signals.mcap in PlotJuggler or Foxglove."
+_TIE = 1e-3
+"""The share within which two scores are the same."""
 
 
 def replay(
@@ -36,7 +42,7 @@ def replay(
     robot: MaybeRobot = None,
     system: MaybeSystem = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write an HTML report in this folder.")
+        Path | None, typer.Option(metavar="DIR", help="Write a report and a bag of signals here.")
     ] = None,
     assignments: Annotated[
         list[str] | None,
@@ -46,17 +52,26 @@ def replay(
             help="Override a setting. Several values, as in adapt.window=2,5, are compared.",
         ),
     ] = None,
+    start: Annotated[
+        float, typer.Option(metavar="S", min=0, help="Begin this long after the log does.")
+    ] = 0.0,
+    end: Annotated[
+        float | None, typer.Option(metavar="S", min=0, help="End this long after the log begins.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run the online loop over a log. Needs no ROS, and never commands a robot."""
     check_outside(out, log)
     if robot and not system:
-        good = _replay_robot(log, robot, assignments or [], out, as_json)
+        span = (start, math.inf if end is None else end)
+        good = _replay_robot(log, robot, assignments or [], span, out, as_json)
     elif system and not robot:
         from ferro_learn_ros.cli.replay_system import replay_system
 
         if assignments:
             raise InputError("--set goes with --robot. Edit the system file instead.")
+        if start or end is not None:
+            raise InputError("--start and --end go with --robot. Cut the log instead.")
         good = replay_system(log, system, out, as_json)
     else:
         raise InputError("Give either --robot, for a wheeled robot, or --system, for equations.")
@@ -65,51 +80,67 @@ def replay(
 
 
 def _replay_robot(
-    log: Path, robot: Path, assignments: list[str], out: Path | None, as_json: bool
+    log: Path,
+    robot: Path,
+    assignments: list[str],
+    span: tuple[float, float],
+    out: Path | None,
+    as_json: bool,
 ) -> bool:
-    from ferro_learn_ros.workflows.robot.replay import open_logs, plan_trials
+    from ferro_learn_ros.workflows.robot import replay as workflow
 
-    trials = plan_trials(robot, assignments)
+    trials = workflow.plan_trials(robot, assignments)
     with console.status("Reading the log"):
-        logs = open_logs(log, trials)
-    report = new_folder(out) / "report.html" if out else None
-    ranked = sorted(_replay_all(logs, trials), key=lambda result: result.score)
-    best = ranked[0]
-    if report:
-        from ferro_learn_ros.report.run_page import write_report
-
-        changes = "".join(f", {key}={value}" for key, value in best.trial.changes.items())
-        runs = [result.recording for result in ranked]
-        title = f"Replay of {log.resolve().name}"
-        write_report(report, title, runs, best.findings, f"With {robot.name}{changes}")
+        pairs = list(zip(workflow.open_logs(log, trials), trials, strict=True))
+        pairs[0][0].between(*span)  # A bad span is refused before any folder is made.
+    folder = new_folder(out) if out else None
+    with progress_bar("Replaying") as progress:
+        runs = [workflow.replay(*pair, progress, span) for pair in pairs if len(pairs) > 1]
+        first = min(range(len(runs)), key=lambda index: runs[index].score, default=0)
+        if folder or not runs:  # Only the best run's signals are written.
+            signals = folder and folder / "signals"
+            runs[first : first + 1] = [workflow.replay(*pairs[first], progress, span, signals)]
+    ranked = sorted(runs, key=lambda result: result.score)
+    best, files = ranked[0], {}
+    if len(ranked) > 1 and math.isclose(best.score, ranked[-1].score, rel_tol=_TIE):
+        message = "These settings predict this log equally well, or not at all, so none is best."
+        best.findings.insert(0, Finding("settings_tied", "warning", message))
+    if folder:
+        files = {"report": folder / "report.html", "signals": folder / "signals"}
+        _write_report(files["report"], ranked, log, robot)
     if as_json:
         summary = best.summary()
         if len(ranked) > 1:
             summary["comparison"] = [{"set": run.trial.changes, **run.summary()} for run in ranked]
-        print_json({**summary, "report": report} if report else summary)
+        print_json(summary | files)
     else:
-        if len(ranked) > 1:
-            _print_comparison(ranked)
-        print_summary(best.summary(), best.findings)
-        if report:
-            results.print(f"\nReport: {report}", soft_wrap=True)
+        _print(ranked, files)
     return all(finding.severity != "error" for finding in best.findings)
 
 
-def _replay_all(logs: Sequence[Log], trials: Sequence[Trial]) -> list[Result]:
-    from ferro_learn_ros.workflows.robot.replay import replay as replay_log
+def _write_report(path: Path, ranked: Sequence[Result], log: Path, robot: Path) -> None:
+    from ferro_learn_ros.report.run_page import write_report
 
-    with progress_bar("Replaying") as progress:
-        return [replay_log(log, trial, progress) for log, trial in zip(logs, trials, strict=True)]
+    best = ranked[0]
+    changes = "".join(f", {key}={value}" for key, value in best.trial.changes.items())
+    fit = shlex.join(["ferro-learn", "fit", str(log), "--robot", str(robot), "--out", "model"])
+    steps = [
+        f"Fit one model to all of the driving: {fit}",
+        _SIGNALS,
+    ]
+    title, runs = f"Replay of {log.resolve().name}", [result.recording for result in ranked]
+    write_report(path, title, runs, best.findings, f"With {robot.name}{changes}", steps=steps)
 
 
-def _print_comparison(ranked: Sequence[Result]) -> None:
-    scores = [wording.scores(result.summary()) for result in ranked]
-    if not scores[0]:
-        results.print("This log gives no prediction to compare the settings by.")
-    else:
-        table = Table("Best first", *scores[0], box=None, pad_edge=False)
-        for result, row in zip(ranked, scores, strict=True):
-            table.add_row(result.trial.name, *(row.get(title, "none") for title in scores[0]))
-        results.print(table)
-    results.print(f"\nWith {ranked[0].trial.name}:")
+def _print(ranked: Sequence[Result], files: Mapping[str, Path]) -> None:
+    from ferro_learn_ros.core.charts import Section
+
+    best = ranked[0]
+    if len(ranked) > 1:
+        tied = any(finding.code == "settings_tied" for finding in best.findings)
+        table = wording.comparison({run.trial.name: run.summary() for run in ranked})
+        print_tables([Section("No difference" if tied else "Best first", table=table)])
+        results.print(f"\nWith {best.trial.name}:")
+    print_summary(best.summary(), best.findings)
+    if files:
+        results.print(f"\nReport: {files['report']}\nSignals: {files['signals']}", soft_wrap=True)

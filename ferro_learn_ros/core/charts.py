@@ -8,6 +8,9 @@ from typing import Literal
 
 from ferro_learn_ros.core.messages import Array
 
+TIME = "Time, s"
+"""The `x_label` of a chart over a log's time."""
+
 
 @dataclass(frozen=True)
 class Series:
@@ -16,9 +19,10 @@ class Series:
     label: str
     x: Array
     y: Array
-    style: Literal["line", "dashes", "dots", "bars"] = "line"
+    style: Literal["line", "dashes", "dots", "bars", "wide"] = "line"
+    """NaN breaks a line. `wide` is a pale band behind the others, for a reference."""
     std: Array | None = None
-    """Drawn as a 95% band."""
+    """Shown as a 95% band."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,18 @@ class Chart:
     """For a path seen from above. Any other chart zooms with all that have its `x_label`."""
     dates: bool = False
     """Whether x is in seconds since 1970, to be shown as dates in UTC."""
+    marks: Sequence[tuple[float, str]] = ()
+    """Events: each is an x and a label."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """When each of some conditions held."""
+
+    title: str
+    x_label: str
+    spans: Sequence[tuple[float, float, str]]
+    """Each has a start, an end and a label."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +70,6 @@ class Section:
 
     title: str
     text: str = ""
-    charts: Sequence[Chart | Map] = ()
+    charts: Sequence[Chart | Map | Timeline] = ()
     table: Sequence[Sequence[str]] = ()
     """Its first row is the header. The terminal shows it too."""

@@ -38,6 +38,9 @@ turtlebot4:  # on its iRobot Create 3 base
     - iRobotEducation/create3_sim@7df657e
     - irobot_create_common/irobot_create_control/config/control.yaml
     - irobot_create_common/irobot_create_nodes/src/motion_control_node.cpp
+    - iRobotEducation/create3_docs@53f188f
+    - docs/api/ros2.md
+    - docs/api/safety.md
   robot:
     drive: differential
     left_wheel_names: [left_wheel_joint]
@@ -45,14 +48,17 @@ turtlebot4:  # on its iRobot Create 3 base
     wheel_radius: 0.03575
     wheel_separation: 0.233
   command: {interface: twist_stamped}
-  safety: {max_speed: 0.46, max_yaw_rate: 1.9}
+  topics: {odometry: odom}  # The real base publishes no joint states.
+  safety: {max_speed: 0.306, max_yaw_rate: 1.9}
 
 husky:  # A200
   sources:
     - clearpathrobotics/clearpath_common@2f04d13
     - clearpath_control/config/a200/control.yaml
-    - clearpath_control/launch/control.launch.py
     - clearpath_platform_description/urdf/a200/a200.urdf.xacro
+    - clearpathrobotics/clearpath_common@6fa195e
+    - clearpath_control/launch/control.launch.py
+    - clearpath_control/config/twist_mux.yaml
   robot:
     drive: skid_steer
     left_wheel_names: [front_left_wheel_joint, rear_left_wheel_joint]
@@ -60,7 +66,7 @@ husky:  # A200
     wheel_radius: 0.1651
     wheel_separation: 0.555
     wheelbase: 0.512
-  command: {interface: twist, topic: platform/cmd_vel_unstamped}
+  command: {interface: twist_stamped, topic: platform/cmd_vel}
   topics: {joint_states: platform/joint_states}
   safety: {max_speed: 1.0, max_yaw_rate: 1.0}
 
@@ -68,8 +74,10 @@ jackal:
   sources:
     - clearpathrobotics/clearpath_common@2f04d13
     - clearpath_control/config/j100/control.yaml
-    - clearpath_control/launch/control.launch.py
     - clearpath_platform_description/urdf/j100/j100.urdf.xacro
+    - clearpathrobotics/clearpath_common@6fa195e
+    - clearpath_control/launch/control.launch.py
+    - clearpath_control/config/twist_mux.yaml
   robot:
     drive: skid_steer
     left_wheel_names: [front_left_wheel_joint, rear_left_wheel_joint]
@@ -77,7 +85,7 @@ jackal:
     wheel_radius: 0.098
     wheel_separation: 0.37559
     wheelbase: 0.262
-  command: {interface: twist, topic: platform/cmd_vel_unstamped}
+  command: {interface: twist_stamped, topic: platform/cmd_vel}
   topics: {joint_states: platform/joint_states}
   safety: {max_speed: 2.0, max_yaw_rate: 4.0}
 
@@ -106,6 +114,9 @@ f1tenth:  # its stack publishes no joint states, so the wheels' names are ours
     - launch/ego_racecar.xacro
     - f1tenth/f1tenth_system@ae64e05
     - README.md
+    - f1tenth/vesc@153998d
+    - vesc_ackermann/src/vesc_to_odom.cpp
+    - vesc_driver/src/vesc_packet.cpp
   robot:
     drive: ackermann
     left_wheel_names: [rear_left_wheel]
@@ -113,8 +124,9 @@ f1tenth:  # its stack publishes no joint states, so the wheels' names are ours
     wheel_radius: 0.0508
     wheel_separation: 0.2413  # the body's width and one wheel's
     wheelbase: 0.3302
+  imu: {gyro_unit: deg/s, accel_unit: g}
   command: {interface: ackermann, topic: drive}
-  topics: {imu: sensors/imu/raw}
+  topics: {odometry: odom, imu: sensors/imu/raw}
 
 odrive_differential:  # the BotWheel Explorer
   sources:

@@ -69,6 +69,7 @@ def align(messages: Iterable[Timed], offsets: Mapping[type, float]) -> Iterator[
             if now < bound <= now + JUMP_BACK:
                 now = bound
         latest = now
+        stamp = now if message.time == arrival else stamp
         yield now, message if stamp == message.time else replace(message, time=stamp)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -50,6 +51,7 @@ class Log:
         self.path = path
         self._spool, self._sources = spool, sources
         self._dropped: tuple[type, ...] = ()
+        self._part = (-math.inf, math.inf)
         self._offsets = sensor_offsets(spool.read(sources))
         self.counts = Counter()
         self._first_arrival = self._last_arrival = math.nan
@@ -64,13 +66,32 @@ class Log:
         if span and not watch.jumps:
             margins = (self._first_arrival - span[0], span[1] - self._last_arrival)
             before, after = (margin if margin < JUMP_AHEAD else 0.0 for margin in margins)
-        self.start = first[0] - before
+        self.start = self._origin = first[0] - before
         self.duration = before + watch.elapsed + after
         self.findings = [*findings, *self._findings(watch.jumps)]
 
     def __iter__(self) -> Iterator[tuple[float, Reading]]:
         timeline = align(self._spool.read(self._sources), self._offsets)
-        return (timed for timed in timeline if not isinstance(timed[1], self._dropped))
+        watch = Stopwatch(self._origin)
+        for now, message in timeline:
+            if (elapsed := watch.advance(now)) > self._part[1]:
+                return
+            if elapsed >= self._part[0] and not isinstance(message, self._dropped):
+                yield now, message
+
+    def between(self, start: float, end: float) -> Log:
+        """Return the part between two times, in seconds from the whole log's start."""
+        part = copy.copy(self)
+        part._part = (start, end)
+        first = next(iter(part), None)
+        if first is None or not 0 <= start < end:
+            raise InputError(
+                f"{self.path}: has nothing from {start:g} to {end:g} s. Give --start and --end in "
+                f"seconds from its start, up to {self.duration:.1f}."
+            )
+        part.start = first[0] if start else self.start
+        part.duration = min(end, self.duration) - start
+        return part
 
     def drop(self, kind: type, finding: Finding) -> None:
         """Leave out a kind of message, for the reason that the finding gives."""

@@ -1,1 +1,1 @@
-"""Pages and plots: one HTML file that needs no network and runs no script."""
+"""Pages and plots: each report is one HTML file that needs no network."""

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import lru_cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ferro_learn_ros.core.messages import Estimate, Numbers, PredictionError
+from ferro_learn_ros.core.names import Mode, Regime
+from ferro_learn_ros.core.reasons import WAITING
 
 if TYPE_CHECKING:
     from ferro_learn_ros.runtime.decision import Decision
 
-MAX_FRAMES = 2000
-"""Kept for the plots, which are about 500 pixels wide. Scores use every frame."""
+MAX_FRAMES = 6000
+"""Kept for the plots. Scores use every frame."""
+_LATE_SHARE = 0.1
+"""Of the ticks between two statuses, from which lateness is shown."""
+_MOST_CAUSES = 5000
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,10 @@ class Frame:
     prediction_error: PredictionError | None = None
     true_pose: Numbers | None = None
     true_parameters: Mapping[str, float] | None = None
+    velocity: tuple[float, float] | None = None
+    """The estimated forward speed and yaw rate."""
+    causes: tuple[str, ...] = ()
+    """Why the robot is slowed or stopped."""
 
     @classmethod
     def of(
@@ -52,6 +64,16 @@ class Frame:
             decision.prediction_error,
             true_pose,
             true_parameters,
+            (decision.state.vx, decision.state.yaw_rate),
+            (
+                *_held_back(decision.mode, decision.reason),
+                *["limited by the safety filter"] * decision.limited,
+                *(
+                    f"{sensor} is {fault}"
+                    for sensor, fault in decision.faults.items()
+                    if fault != "silent"
+                ),  # That may only be a late recorder.
+            ),
         )
 
     @property
@@ -65,7 +87,7 @@ class Frame:
 
 @dataclass
 class Spell:
-    """A stretch of time in one regime."""
+    """An interval of time in one regime."""
 
     start: float
     end: float
@@ -81,6 +103,12 @@ class Recording:
         self.frames: list[Frame] = []
         """Evenly thinned to at most `MAX_FRAMES`, and ending with the latest."""
         self.regimes: list[Spell] = []
+        self.causes: dict[str, list[list[float]]] = {}
+        """The starts and ends of each reason for which the robot was slowed or stopped."""
+        self.commands: list[tuple[float, float, float]] = []
+        """Times, and the speed and the yaw rate that the base was told."""
+        self.begins = 0.0
+        """s, where only a later part of a log was replayed."""
         self.marks: list[tuple[float, str]] = []
         self.tick_ms: Counter[float] = Counter()
         """How many ticks took each time, to three digits."""
@@ -94,6 +122,9 @@ class Recording:
             self.start = frame.time
         self._keep(frame)
         elapsed = frame.time - self.start
+        before = self.regimes[-1].end if self.regimes else elapsed
+        blocked = frame.regime in (Regime.STUCK, Regime.CONTACT, Regime.AIRBORNE)
+        self._add_causes(before, elapsed, [*frame.causes, *[frame.regime] * blocked])
         if self.regimes:
             self.regimes[-1].end = elapsed
         if not self.regimes or self.regimes[-1].regime != frame.regime:
@@ -106,6 +137,16 @@ class Recording:
             self._score("position", frame.prediction_error.position)
             self._score("heading", frame.prediction_error.heading)
 
+    def add_statuses(self, statuses: Sequence[tuple[float, Any]]) -> None:
+        """Take what the control node said of itself: `Status` messages, on the frames' clock."""
+        for (then, last), (now, status) in pairwise(statuses):
+            ticks, late = status.ticks - last.ticks, status.late_ticks - last.late_ticks
+            causes = [
+                *_held_back(last.mode, last.reason),
+                *["late ticks"] * (late > _LATE_SHARE * ticks > 0),
+            ]
+            self._add_causes(then - self.start, now - self.start, causes)
+
     def mark(self, time: float, label: str) -> None:
         """Note an event, on the frames' clock."""
         self.marks.append((time, label))
@@ -113,7 +154,7 @@ class Recording:
     @property
     def duration(self) -> float:
         """Seconds."""
-        return self.regimes[-1].end if self.regimes else 0.0
+        return self.regimes[-1].end - self.begins if self.regimes else 0.0
 
     @property
     def parameters(self) -> Mapping[str, Estimate]:
@@ -142,6 +183,18 @@ class Recording:
             }
         return summary
 
+    def _add_causes(self, start: float, end: float, causes: Iterable[str]) -> None:
+        for cause in causes:
+            # A reason's figures change from tick to tick, and it is still the same reason.
+            same = (
+                each for each in self.causes if _without_figures(each) == _without_figures(cause)
+            )
+            spans = self.causes.setdefault(next(same, str(cause)), [])
+            if spans and (spans[-1][1] >= start or len(spans) >= _MOST_CAUSES):
+                spans[-1][1] = end
+            else:
+                spans.append([start, end])
+
     def _keep(self, frame: Frame) -> None:
         if self.frames and (self._count - 1) % self._stride:
             self.frames.pop()  # it was kept only for being the latest
@@ -155,6 +208,17 @@ class Recording:
         if math.isfinite(error * error):
             total, count = self._squares.get(name, (0.0, 0))
             self._squares[name] = (total + error * error, count + 1)
+
+
+def _held_back(mode: str, reason: str) -> list[str]:
+    if mode in (Mode.STOPPED, Mode.DEGRADED) or reason.startswith(WAITING):
+        return [f"{mode}: {reason}"]
+    return []
+
+
+@lru_cache(maxsize=256)
+def _without_figures(text: str) -> str:
+    return re.sub(r"\d+\.\d+|\b\d+\b", "", text)
 
 
 def _described(estimate: Estimate) -> dict[str, Any]:

@@ -54,3 +54,19 @@ def scores(summary: Mapping[str, Any]) -> dict[str, str]:
         for title, value, scale, unit in rows
         if value is not None
     }
+
+
+def comparison(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    """Return a table of some runs' scores, and of their time in each regime but grip."""
+    cells = {
+        name: scores(summary)
+        | {
+            regime.capitalize(): f"{seconds:.1f} s"
+            for regime, seconds in regime_seconds(summary).items()
+            if regime not in ("grip", "unknown")
+        }
+        for name, summary in summaries.items()
+    }
+    titles = list(dict.fromkeys(title for own in cells.values() for title in own))
+    rows = ([name, *(own.get(title, "none") for title in titles)] for name, own in cells.items())
+    return [["Run", *titles], *rows]

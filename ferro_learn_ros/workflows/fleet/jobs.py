@@ -193,9 +193,9 @@ def _signs(fitted: Fit, settings: Settings) -> dict[str, Estimate]:
     if not parameters["mass"].identified:  # The losses then only repeat the robot file.
         found.pop(RESISTANCE, None)
     return {
-        name: Estimate(value, doubt, "N" if name == RESISTANCE else "", identified=True)
-        for name, (value, doubt) in found.items()
-        if math.isfinite(value + doubt)
+        name: Estimate(value, std, "N" if name == RESISTANCE else "", identified=True)
+        for name, (value, std) in found.items()
+        if math.isfinite(value + std)
     }
 
 

@@ -31,21 +31,21 @@ the loads, by chance."""
 
 
 @dataclass(frozen=True)
-class Course:
+class History:
     """One parameter of one robot, over the logs that identified it."""
 
     times: Array
     values: Array
-    doubts: Array
+    stds: Array
     unit: str
 
     @property
     def level(self) -> tuple[float, float]:
-        """Its present value and doubt."""
-        return float(np.median(self.values[-_LATEST:])), float(np.median(self.doubts[-_LATEST:]))
+        """Its present value and standard deviation."""
+        return float(np.median(self.values[-_LATEST:])), float(np.median(self.stds[-_LATEST:]))
 
 
-Courses = Mapping[str, Course]
+Histories = Mapping[str, History]
 """One robot's, by parameter."""
 
 
@@ -61,18 +61,18 @@ class Flag:
     """Before the drift, or in the class."""
 
 
-def courses(times: Sequence[float], fits: Sequence[Mapping[str, Estimate]]) -> dict[str, Course]:
+def histories(times: Sequence[float], fits: Sequence[Mapping[str, Estimate]]) -> dict[str, History]:
     """Sort a robot's fits by parameter."""
     found = {}
     for name in dict.fromkeys(name for fit in fits for name in fit):
         pairs = zip(times, (fit.get(name) for fit in fits), strict=True)
         if known := [(time, each) for time, each in pairs if each and each.identified]:
             columns = np.array([(time, each.value, each.std) for time, each in known]).T
-            found[name] = Course(columns[0], columns[1], columns[2], known[0][1].unit)
+            found[name] = History(columns[0], columns[1], columns[2], known[0][1].unit)
     return found
 
 
-def drifts(robots: Mapping[str, Courses], *, wheeled: bool) -> Iterator[tuple[str, Flag]]:
+def drifts(robots: Mapping[str, Histories], *, wheeled: bool) -> Iterator[tuple[str, Flag]]:
     """Test each parameter of each robot of a class, by the test that `monitor` uses."""
     for name, each in _by_parameter(robots).items():
         if wheeled and name in _OF_THE_LOAD:
@@ -80,34 +80,34 @@ def drifts(robots: Mapping[str, Courses], *, wheeled: bool) -> Iterator[tuple[st
         longer = {"least": _LONG_RAMP} if wheeled and name == "mass" else {}
         widening = _widening(list(each.values()))
         for robot, own in each.items():
-            found = trend(own.times, own.values, widening * own.doubts, **longer)
+            found = trend(own.times, own.values, widening * own.stds, **longer)
             if found.kind == "drift":
                 before = float(np.mean(own.values[own.times <= found.start]))
                 yield robot, Flag("drifts", name, before + found.change, before)
 
 
-def _widening(alike: Sequence[Course]) -> float:
-    """Return how much more the class's values vary from log to log than their doubts say.
+def _widening(alike: Sequence[History]) -> float:
+    """Return how much more the class's values vary from log to log than their intervals say.
 
     Second differences are blind to a steady drift, even one that the whole class shares.
     """
-    bends = [np.diff(each.values, 2) / each.doubts[1:-1] for each in alike if each.doubts.all()]
+    bends = [np.diff(each.values, 2) / each.stds[1:-1] for each in alike if each.stds.all()]
     if len(bends := [each for each in bends if len(each)]) < LEAST_CLASS:
         return 1.0
     typical = np.median(np.abs(np.concatenate(bends))) / stats.norm.ppf(0.75)
     return max(float(typical) / math.sqrt(6), 1.0)  # 6 = 1² + 2² + 1²
 
 
-def _by_parameter(robots: Mapping[str, Courses]) -> dict[str, dict[str, Course]]:
-    found: dict[str, dict[str, Course]] = {}
+def _by_parameter(robots: Mapping[str, Histories]) -> dict[str, dict[str, History]]:
+    found: dict[str, dict[str, History]] = {}
     for robot, own in robots.items():
         for name, each in own.items():
             found.setdefault(name, {})[robot] = each
     return found
 
 
-def outliers(robots: Mapping[str, Courses]) -> Iterator[tuple[str, Flag]]:
-    """Yield those whose value neither their doubt nor the class's spread explains."""
+def outliers(robots: Mapping[str, Histories]) -> Iterator[tuple[str, Flag]]:
+    """Yield those whose value neither their standard deviation nor the class's spread explains."""
     levels = {
         name: {robot: own.level for robot, own in each.items()}
         for name, each in _by_parameter(robots).items()
@@ -120,6 +120,6 @@ def outliers(robots: Mapping[str, Courses]) -> Iterator[tuple[str, Flag]]:
         # Both the spread's own error and chance among many robots grow the bounds.
         chance = _FALSE_ALARM / 2 / tests
         wide, narrow = stats.t.isf(chance, _MAD_EFFICIENCY * len(values)), stats.norm.isf(chance)
-        for robot, (value, doubt) in each.items():
-            if abs(value - usual) > math.hypot(wide * spread, narrow * doubt):
+        for robot, (value, std) in each.items():
+            if abs(value - usual) > math.hypot(wide * spread, narrow * std):
                 yield robot, Flag("stands_apart", name, value, usual)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import datetime, timezone
 
 import numpy as np
 
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.deploy.driving_segments import IMBALANCE
 from ferro_learn_ros.workflows.fleet.outliers import LEAST_CLASS, Flag
 from ferro_learn_ros.workflows.fleet.run import Fleet, Robot
@@ -20,6 +22,28 @@ _LONGEST_NAME = 16
 _BINS = 30
 """Of time, in each of which the class has a median."""
 _DAY = 86400.0
+_INSPECT = {
+    parameter: what
+    for what, parameters in {
+        "the bearings, gears and brakes, and the axles for wound-up debris": (
+            "resistance joint_damping joint_friction dead_band"
+        ),
+        "the tyres' pressure and wear": "wheel_radius tyre_creep",
+        "the left tyres' pressure and wear": "left_wheel_radius",
+        "the right tyres' pressure and wear": "right_wheel_radius",
+        "the wheels' hubs and alignment, and whether the floor has changed": "wheel_separation",
+        "the load and, if that is unchanged, the motors, which may be weakening": (
+            "mass yaw_inertia mass_height caster_share"
+        ),
+        "the battery, the motors and the base controller's gains": (
+            "command_gain command_turn_gain command_lag"
+        ),
+        "the computer's load, and the link to the motor controller": "command_delay",
+        "the IMU's mounting and its driver": "gyro_scale imu_delay imu_x imu_y",
+    }.items()
+    for parameter in parameters.split()
+}
+"""For a wheeled robot: the usual causes of a change in each parameter."""
 
 
 def headline(fleet: Fleet) -> str:
@@ -41,11 +65,28 @@ def headline(fleet: Fleet) -> str:
 def flag_table(fleet: Fleet) -> list[list[str]]:
     """Return a row for each flag."""
     rows = [
-        [text(name), text(flag.parameter), _told(flag, robot.courses[flag.parameter].unit)]
+        [
+            text(name),
+            text(flag.parameter),
+            _told(flag, robot.histories[flag.parameter].unit),
+            _last_log(robot),
+            _inspection(robot, flag),
+        ]
         for name, robot in fleet.robots.items()
         for flag in robot.flags
     ]
-    return [["Robot", "Parameter", "What"], *rows] if rows else []
+    return [["Robot", "Parameter", "What", "Last log", "Inspect"], *rows] if rows else []
+
+
+def steps(fleet: Fleet) -> list[str]:
+    """Say what to inspect on each robot that is flagged."""
+    parts = {
+        text(name): dict.fromkeys(_inspection(robot, flag) for flag in robot.flags)
+        for name, robot in fleet.robots.items()
+    }
+    found = [f"{name}: inspect {'; and '.join(own)}." for name, own in parts.items() if own]
+    more = [f"The table below has {len(found) - _MOST_CHARTS} more."] * (len(found) > _MOST_CHARTS)
+    return found[:_MOST_CHARTS] + more
 
 
 def sections(fleet: Fleet) -> list[Section]:
@@ -78,42 +119,50 @@ def sections(fleet: Fleet) -> list[Section]:
 
 
 class _Class:
-    """Draws alike robots on one axis: of days if all their logs are dated, and else of logs."""
+    """Draws alike robots on one axis: of dates if all their logs are dated, and else of logs."""
 
     def __init__(self, robots: Sequence[Robot]) -> None:
         self.robots = robots
-        self.parameters = list(dict.fromkeys(name for robot in robots for name in robot.courses))
+        self.parameters = list(dict.fromkeys(name for robot in robots for name in robot.histories))
         self._dated = all(robot.dated for robot in robots)
-        starts = [each.result.start or 0.0 for robot in robots for each in robot.fits]
-        self._first = min(starts, default=0.0)
 
     def chart(self, name: str, subject: Robot | None = None) -> Chart:
-        known = [robot for robot in self.robots if name in robot.courses]
+        known = [robot for robot in self.robots if name in robot.histories]
         x = np.concatenate([self._x(robot, name) for robot in known])
-        y = np.concatenate([robot.courses[name].values for robot in known])
-        unit = known[0].courses[name].unit
+        y = np.concatenate([robot.histories[name].values for robot in known])
+        unit = known[0].histories[name].unit
         title = text(f"{name}, {unit}" if unit else name)
         if subject:
-            own, called = subject.courses[name], text(subject.member.name)
+            own, called = subject.histories[name], text(subject.member.name)
             called = called if len(called) <= _LONGEST_NAME else f"…{called[1 - _LONGEST_NAME :]}"
             title = f"{called}: {title}"
-            line = Series("robot", self._x(subject, name), own.values, std=own.doubts)
+            line = Series("robot", self._x(subject, name), own.values, std=own.stds)
         else:
-            bins = np.round(x / max(np.ptp(x) / _BINS, 1.0))
-            rows = np.array([x, y, np.concatenate([each.courses[name].doubts for each in known])])
+            bins = np.round(x / max(np.ptp(x) / _BINS, _DAY if self._dated else 1.0))
+            rows = np.array([x, y, np.concatenate([each.histories[name].stds for each in known])])
             middles = np.transpose([np.median(rows[:, bins == b], axis=1) for b in np.unique(bins)])
             line = Series("median", middles[0], middles[1], std=middles[2])
-        label = "days since the first log" if self._dated else "log"
-        return Chart(title, label, [line, Series("class", x, y, "dots")])
+        label = "Date, UTC" if self._dated else "Log"
+        return Chart(title, label, [line, Series("class", x, y, "dots")], dates=self._dated)
 
     def _x(self, robot: Robot, name: str) -> Array:
-        times = robot.courses[name].times
-        if self._dated:
-            return np.asarray((times - self._first) / _DAY, float)
-        if not robot.dated:
+        times = robot.histories[name].times
+        if self._dated or not robot.dated:
             return times
         starts = [each.result.start or 0.0 for each in robot.fits]
         return np.asarray(1 + np.searchsorted(starts, times), float)
+
+
+def _inspection(robot: Robot, flag: Flag) -> str:
+    if flag.parameter == IMBALANCE:
+        return f"the {'left' if flag.value > flag.usual else 'right'} tyres' pressure and wear"
+    known = _INSPECT.get(flag.parameter) if isinstance(robot.member.file, Settings) else None
+    return known or f"the parts that set {text(flag.parameter)}, and the sensors that measure it"
+
+
+def _last_log(robot: Robot) -> str:
+    starts = [each.result.start for each in robot.fits if robot.dated and each.result.start]
+    return f"{datetime.fromtimestamp(max(starts), timezone.utc):%Y-%m-%d}" if starts else "undated"
 
 
 def _told(flag: Flag, unit: str) -> str:
@@ -130,6 +179,7 @@ def _versions(fleet: Fleet) -> Section:
     columns = {
         "Robot": [text(name) for name in fleet.robots],
         "Logs": [f"{len(robot.fits)}/{len(robot.member.logs)}" for robot in robots],
+        "Last log": list(map(_last_log, robots)),
     }
     if len(fleet.classes()) > 1:
         columns["Class"] = [text(robot.kind) for robot in robots]

@@ -22,10 +22,10 @@ from ferro_learn_ros.workflows.fleet.cluster import Cluster
 from ferro_learn_ros.workflows.fleet.jobs import MODEL, Member, Result, Work, results
 from ferro_learn_ros.workflows.fleet.outliers import (
     OF_THE_DAY,
-    Course,
     Flag,
-    courses,
+    History,
     drifts,
+    histories,
     outliers,
 )
 from ferro_learn_ros.workflows.models.catalogue import deployment, text
@@ -54,7 +54,7 @@ class Robot:
     member: Member
     fits: list[Done] = field(default_factory=list)
     """Those that gave a model, oldest first."""
-    courses: Mapping[str, Course] = field(default_factory=dict)
+    histories: Mapping[str, History] = field(default_factory=dict)
     flags: list[Flag] = field(default_factory=list)
     retrained: Done | None = None
     deployed: Mapping[str, Any] | None = None
@@ -115,10 +115,10 @@ class Fleet:
             dated, wheeled = robot.dated, isinstance(robot.member.file, Settings)
             robot.fits.sort(key=lambda each: (dated and each.result.start, _natural(each.log)))
             times = [(dated and e.result.start) or n for n, e in enumerate(robot.fits, start=1)]
-            found = courses(times, [each.result.parameters for each in robot.fits])
-            robot.courses = {n: e for n, e in found.items() if not (wheeled and n in OF_THE_DAY)}
+            found = histories(times, [each.result.parameters for each in robot.fits])
+            robot.histories = {n: e for n, e in found.items() if not (wheeled and n in OF_THE_DAY)}
         for robots in self.classes().values():
-            alike = {each.member.name: each.courses for each in robots}
+            alike = {each.member.name: each.histories for each in robots}
             wheeled = isinstance(robots[0].member.file, Settings)
             for name, flag in (*drifts(alike, wheeled=wheeled), *outliers(alike)):
                 self.robots[name].flags.append(flag)

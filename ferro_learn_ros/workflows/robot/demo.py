@@ -38,6 +38,7 @@ STARTUP_LIMIT = 60.0
 # A desktop pauses programs for longer than a robot's computer may, and nothing here can be hurt.
 _PATIENT = {"safety.watchdog_timeout": 1.0, "safety.sensor_timeout": 1.0}
 _T = TypeVar("_T")
+_NEXT = "Record a bag of your own robot, and run: ferro-learn init BAG --out robot.yaml"
 
 
 class DemoError(RuntimeError):
@@ -112,7 +113,7 @@ class Demo:
             "A simulated robot, driven over ROS 2 in real time. The run without adaptation keeps "
             "the disturbance estimate, and ran in one process, free of any timing jitter."
         )
-        write_report(self.report, "Demo", [live, fixed], self.findings, subtitle)
+        write_report(self.report, "Demo", [live, fixed], self.findings, subtitle, steps=[_NEXT])
         return fixed
 
     def _show(self, observer: Observer, start: float, show: Callable[[Progress], None]) -> None:
@@ -139,6 +140,9 @@ class Demo:
                 frame = self._frame(observer, pose.time, start, true_pose)
                 seen = (pose.x, pose.y, pose.yaw)
                 recording.add(replace(frame, pose=seen, tick_seconds=tick_seconds.get(index)))
+        recording.add_statuses(
+            [each for each in observer.statuses if start <= each[0] <= truth[0, -1]]
+        )
         return recording
 
     def _frame(self, observer: Observer, now: float, start: float, pose: Sequence[float]) -> Frame:

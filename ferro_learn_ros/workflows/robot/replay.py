@@ -5,18 +5,20 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
+from ferro_learn_ros.core.messages import Command
 from ferro_learn_ros.core.robot_file import FIELDS, changed, flatten, load_settings
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.yaml_file import parse_yaml
 from ferro_learn_ros.logs import Log, open_log
 from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
-from ferro_learn_ros.report.recording import Frame, Recording
+from ferro_learn_ros.report.recording import MAX_FRAMES, Frame, Recording
 from ferro_learn_ros.runtime import Decision, Loop
 from ferro_learn_ros.workflows.checks.log_findings import Diagnosis
 
@@ -28,6 +30,8 @@ IDLE_PERIOD = 0.05
 """s between ticks while no message arrives: short enough for the loop's timers to run true."""
 MAX_SILENCE = 2.0
 """s without any message after which ticks are skipped: they could only repeat that it is silent."""
+_UNJUDGED = ("control.", "safety.", "frames.", "store.", "metrics.", "monitor.")
+"""The sections that shape commands or the nodes, and no estimate."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,17 @@ def plan_trials(robot: Path, assignments: Sequence[str]) -> list[Trial]:
         choices.setdefault(key, []).extend(values)
     if (count := math.prod(map(len, choices.values()))) > MAX_TRIALS:
         raise InputError(f"--set gives {count} combinations. Compare at most {MAX_TRIALS}.")
+    for key, values in choices.items():
+        if (
+            len(values) > 1
+            and key in FIELDS
+            and key.startswith(_UNJUDGED)
+            and key != "control.model"
+        ):
+            raise InputError(
+                f"--set {key}: a replay never drives the robot, so it cannot judge this setting. "
+                "Compare the controller's settings in closed loop, with `ferro-learn tune --set`."
+            )
     trials = []
     for combination in itertools.product(*choices.values()):
         overrides = dict(zip(choices, combination, strict=True))
@@ -92,12 +107,7 @@ def open_logs(path: Path, trials: Sequence[Trial]) -> list[Log]:
     logs: dict[object, Log] = {}
 
     def log_for(settings: Settings) -> Log:
-        choice = (
-            settings.robot.wheel_names,
-            settings.topics,
-            settings.columns,
-            settings.command.topic,
-        )
+        choice = (settings.robot, settings.imu, settings.topics, settings.columns, settings.command)
         if choice not in logs:
             logs[choice] = open_log(path, settings)
         return logs[choice]
@@ -106,20 +116,55 @@ def open_logs(path: Path, trials: Sequence[Trial]) -> list[Log]:
 
 
 def replay(
-    log: Log, trial: Trial, progress: Callable[[str, float], None] = lambda *_: None
+    log: Log,
+    trial: Trial,
+    progress: Callable[[str, float], None] = lambda *_: None,
+    span: tuple[float, float] = (0.0, math.inf),
+    signals: Path | None = None,
 ) -> Result:
-    """Replay a log, and tell `progress` the share of it that is done."""
-    diagnosis = Diagnosis(log, trial.settings)
-    loop = Loop(observing(diagnosis.settings))
+    """Replay the seconds in `span`, and write every estimate as a bag in the folder `signals`."""
+    diagnosis = Diagnosis(log, trial.settings)  # All of the log, which shows its quirks best.
+    settings, part = observing(diagnosis.settings), log.between(*span)
     recording = Recording(trial.name, start=0.0)
+    recording.begins = begins = span[0]
     stage = f"Replaying with {trial.name}" if trial.changes else "Replaying"
-    for elapsed, decision in decisions(log, loop):
-        progress(stage, elapsed / (log.duration or 1.0))
-        diagnosis.watch(elapsed, decision)
-        recording.add(replace(Frame.of(decision), time=elapsed))
-    recording.add(replace(recording.frames[-1], time=max(log.duration, recording.duration)))
+    with ExitStack() as stack:
+        writer = None
+        if signals:
+            from ferro_learn_ros.workflows.robot.signals import SignalWriter
+
+            writer = stack.enter_context(SignalWriter(signals, settings))
+        for elapsed, decision in decisions(part, Loop(settings)):
+            progress(stage, elapsed / (part.duration or 1.0))
+            diagnosis.watch(begins + elapsed, decision)
+            recording.add(replace(Frame.of(decision), time=begins + elapsed))
+            if writer:
+                writer.write(decision)
+    last = recording.frames[-1]
+    recording.add(replace(last, time=max(begins + part.duration, last.time)))
+    if signals:  # Only a report shows them.
+        add_commands(recording, part, settings, begins)
     rates = {name: timing.rate for name, timing in diagnosis.survey.timing.items()}
     return Result(trial, recording, diagnosis.findings(recording.parameters), rates)
+
+
+def add_commands(recording: Recording, log: Log, settings: Settings, begins: float) -> None:
+    """Add what the base was told and what the control node said, for a log that begins then."""
+    times = ((begins + time - log.start, status) for time, status in log.statuses)
+    recording.add_statuses([each for each in times if 0 <= each[0] - begins <= log.duration])
+    if settings.command.takes_torque or not log.counts[Command]:
+        return
+    watch, rows, shortest = Stopwatch(log.start), recording.commands, log.duration / MAX_FRAMES
+    for arrival, message in log:
+        time = begins + watch.advance(arrival)
+        since = time - rows[-1][0] if rows else math.inf
+        if isinstance(message, Command) and since >= shortest:
+            speed, turn = message.values[0], message.values[-1]
+            if settings.robot.drive == "ackermann" and math.isfinite(turn):
+                turn = speed * math.tan(turn) / (settings.robot.wheelbase or 1.0)
+            if since > shortest + MAX_SILENCE:
+                rows.append((time, math.nan, math.nan))
+            rows.append((time, speed, turn))
 
 
 def observing(settings: Settings) -> Settings:

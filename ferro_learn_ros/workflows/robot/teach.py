@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import io
-import math
+import dataclasses
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ferro_learn_ros.core.charts import Chart, Series
+from ferro_learn_ros.core.charts import TIME, Chart, Section, Series
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.findings import Finding
@@ -26,10 +25,9 @@ from ferro_learn_ros.workflows.robot.demonstration import Demonstration
 
 _FAITHFUL, _NOISE = 0.01, 0.01
 """The share of its size, and the metres, within which a replay is as good as the demonstration."""
-_DRAWN = 500
+_NEXT = "See that the skill follows what was shown. If it does not, teach it again with --replace."
+_PLOTTED = 500
 """Points of a replay."""
-_STATION = 1 / 12
-"""Share of the motion between the headings that are drawn."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Teaching:
     @property
     def plot(self) -> Path:
         """Where the plot is kept."""
-        return self.file.with_suffix(".png")
+        return self.file.with_suffix(".html")
 
     def summary(self) -> dict[str, Any]:
         """Return it as plain data for JSON."""
@@ -76,11 +74,19 @@ class Teaching:
 
     def save(self, *, replace: bool) -> None:
         """Write the skill, whole, and then its plot."""
-        picture = self._picture()
+        from ferro_learn_ros.report.sections import write_sections
+
         try:
             self.file.parent.mkdir(parents=True, exist_ok=True)
             write_whole(self.file, self.skill.dump(), replace=replace)
-            write_whole(self.plot, picture)
+            write_sections(
+                self.plot,
+                f"The skill {self.file.stem}",
+                self.shown.source,
+                [self._section()],
+                self.shown.findings,
+                steps=[_NEXT],
+            )
         except OSError as error:
             raise InputError(
                 f"{self.file}: cannot be written: {error.strerror}. Check control.skills."
@@ -88,12 +94,9 @@ class Teaching:
 
     def _replay(self) -> tuple[Array, Array]:
         primitive = self.skill.primitive
-        return primitive.rollout(dt=primitive.duration / _DRAWN)
+        return primitive.rollout(dt=primitive.duration / _PLOTTED)
 
-    def _picture(self) -> bytes:
-        from ferro_learn_ros.report.page import INK
-        from ferro_learn_ros.report.sections import draw
-
+    def _section(self) -> Section:
         shown, (times, poses) = self.shown, self._replay()
         times = times + shown.times[0]
 
@@ -106,28 +109,16 @@ class Teaching:
 
         x, y, yaw = poses.T
         was = np.column_stack([np.interp(times, shown.times, axis) for axis in shown.poses.T])
-        figure = draw(
-            [
-                both("Path, y in m", "x, m", (x, y), was[:, 0], was[:, 1]),
-                both("Speed ahead, m/s", "s", speeds(times, poses), *speeds(times[::5], was[::5])),
-                both("Heading, °", "s", (times, np.degrees(yaw)), times, np.degrees(was[:, 2])),
-                Chart(
-                    "Distance from what was shown, cm",
-                    "s",
-                    [Series("", times, 100 * np.abs(bending.places(poses - was)))],
-                ),
-            ]
-        )
-        assert figure is not None
-        path, marks = figure.axes[0], slice(None, None, math.floor(_STATION * _DRAWN))
-        path.margins(0.15)
-        path.set_aspect("equal", adjustable="datalim")
-        path.quiver(x[marks], y[marks], np.cos(yaw[marks]), np.sin(yaw[marks]), width=0.003)
-        for text, row in (("start", 0), ("end", -1)):
-            path.annotate(text, (x[row], y[row]), (4, -11), textcoords="offset points", color=INK)
-        picture = io.BytesIO()
-        figure.savefig(picture, format="png", dpi=120)
-        return picture.getvalue()
+        distance = Series("", times, 100 * np.abs(bending.places(poses - was)))
+        charts = [
+            dataclasses.replace(
+                both("Path, y in m", "x, m", (x, y), was[:, 0], was[:, 1]), equal_axes=True
+            ),
+            both("Speed ahead, m/s", TIME, speeds(times, poses), *speeds(times[::5], was[::5])),
+            both("Heading, °", TIME, (times, np.degrees(yaw)), times, np.degrees(was[:, 2])),
+            Chart("Distance from what was shown, cm", TIME, [distance]),
+        ]
+        return Section("The skill and its demonstration", "The dot marks the start.", charts)
 
 
 def file_for(name: str, settings: Settings, *, replace: bool) -> Path:

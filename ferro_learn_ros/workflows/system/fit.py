@@ -73,7 +73,7 @@ class SystemFit:
 
         A failed fit leaves only a report, beside the folder, which stays free for the next try.
         """
-        from ferro_learn_ros.report.sections import write_sections  # matplotlib is slow to load.
+        from ferro_learn_ros.report.sections import write_sections
 
         folder, logs = check_destination(Path(folder)), self.origin.logs
         if bundle := self.bundle:
