@@ -13,18 +13,17 @@ import pytest
 import spring_rig
 from field_rig import run
 
-from ferro_learn_ros.report import sections
 from ferro_learn_ros.store.versions import Store
 from ferro_learn_ros.workflows.fleet import jobs
 from ferro_learn_ros.workflows.fleet.cluster import Cluster
-from ferro_learn_ros.workflows.fleet.outliers import Course, drifts, outliers
+from ferro_learn_ros.workflows.fleet.outliers import History, drifts, outliers
 
 HOSTILE = '<img src=x onerror="alert(1)"> $\\frac{ _[bold]'
 
 
 def robots_with(rows, doubt=1.0, name="wheel_radius"):
     times = np.arange(rows.shape[1], dtype=float)
-    return {n: {name: Course(times, row, doubt + 0 * row, "")} for n, row in enumerate(rows)}
+    return {n: {name: History(times, row, doubt + 0 * row, "")} for n, row in enumerate(rows)}
 
 
 def test_the_one_that_stands_apart_is_found_and_a_sound_class_seldom_flags_any():
@@ -51,7 +50,6 @@ def test_a_class_corrects_doubts_that_are_too_small_and_still_shows_a_drift_that
 
 @pytest.fixture
 def fleet(tmp_path, monkeypatch):
-    monkeypatch.setattr(sections, "draw", lambda _: None)  # Drawing takes longer than fitting.
     system = spring_rig.system_file(tmp_path)
 
     def call(out, *options):

@@ -61,7 +61,7 @@ URDF = "".join(
         joint("pivot", "base", "fork", "-0.4 0.1 0", axis="0 0 1"),
         joint("idler", "fork", "trailing", "0 0 -0.1"),
         joint("shoulder", "base", "arm", "0 0.1 0.3", kind="revolute"),
-        joint("imu", "base", "imu_link", "0 0 0", "3.14159 0 1.5708", kind="fixed"),
+        joint("imu", "base", "imu_link", "0.1 0 0.2", "3.14159 0 1.5708", kind="fixed"),
         "</robot>",
     ]
 )
@@ -98,6 +98,7 @@ def test_a_urdf_gives_wheels_by_their_place_and_not_their_names(tmp_path):
     sizes = (robot.wheel_radius, robot.wheel_separation, robot.wheelbase, robot.mass)
     assert sizes == pytest.approx((0.12, 0.5, 0.4, 20), abs=1e-4)
     assert found.imu.rpy == pytest.approx((math.pi, 0, math.pi / 2), abs=1e-3)
+    assert found.imu.xyz == (0.1, 0, 0.2)
 
 
 @pytest.mark.parametrize(
@@ -164,6 +165,7 @@ def test_a_separation_that_was_not_identified_is_not_exported(tmp_path):
         ["fl_wheel_joint", "rl_wheel_joint", "fr_wheel_joint", "rr_wheel_joint"],
         ["lf_joint", "lr_joint", "rf_joint", "rr_joint"],
         ["r1/FrontLeftWheel", "r1/BackLeftWheel", "r1/FrontRightWheel", "r1/BackRightWheel"],
+        ["left “1”", "left’s 2", "right ‘1’", "right’s 2"],
         ["left: #1", "left: #2", "right\n1", 'right"2'],
     ],
 )
@@ -264,7 +266,7 @@ def test_nothing_is_overwritten_or_written_for_an_unsuitable_log(tmp_path):
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)
-@given(st.lists(st.text(st.characters(max_codepoint=0x17F, exclude_characters="\xa0\x1a"))))
+@given(st.lists(st.text(st.characters(max_codepoint=0x17F) | st.sampled_from("“”‘’−\u200b"))))
 def test_any_name_reads_back_as_it_was_written(names):
     assert yaml.safe_load(spell(names)) == parse_yaml(spell(names), "test") == names
 

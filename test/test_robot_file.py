@@ -100,6 +100,11 @@ def test_spellings_of_one_file_agree(load, text, encoding):
     assert load(text, encoding) == load(ROBOT)
 
 
+@pytest.mark.parametrize("circles", ["[1,5,2, 5,0,5]", "[1,5,2,5,0,5]", "[1, 5, 2, 5, 0, 5]"])
+def test_commas_that_cannot_be_decimal_marks_part_numbers(load, circles):
+    assert load(ROBOT + f"safety: {{keep_out: {circles}}}").safety.keep_out == (1, 5, 2, 5, 0, 5)
+
+
 def test_values_take_the_type_of_their_key(load):
     text = ROBOT.replace("[left]", "[no]").replace("[right]", "[010]")
     robot = load(text + "  mass: 100\n  wheel_inertia: 1e-5\n").robot
@@ -121,6 +126,7 @@ REFUSALS = {
     "twice, dotted": (ROBOT + "robot.wheel_radius: 0.2\n", "'robot.wheel_radius' is given twice"),
     "section twice": (ROBOT + "robot: {mass: 3}\n", "'robot' is given twice"),
     "tab": (ROBOT + "\tmass: 3\n", "line 7: is indented with a tab"),
+    "decimal commas": (ROBOT + "safety: {keep_out: [1,5, 2,5, 0,5]}", r"\[1.5, 2.5, 0.5\]"),
     "unit": (ROBOT + "  mass: 42 kg\n", "robot.mass is '42 kg'.*no unit"),
     "boolean": (ROBOT + "  mass: true\n", "robot.mass is 'true'"),
     "nan": (ROBOT + "  mass: nan\n", "robot.mass is 'nan'"),

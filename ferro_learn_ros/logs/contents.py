@@ -38,10 +38,10 @@ class Contents:
     """The `frame_id` of each sensor's topic."""
     description: str = ""
     """The URDF, if `robot_description` was recorded."""
-    odometry: dict[str, list[tuple[float, float]]] = field(
+    odometry: dict[str, list[tuple[float, float, float]]] = field(
         default_factory=lambda: defaultdict(list)
     )
-    """Stamps and forward speeds, by topic."""
+    """Stamps, forward speeds and x, by topic."""
     time: str = "time"
     columns: dict[str, list[str]] = field(default_factory=dict)
     """What `guess_columns` finds. Empty for a bag, or for the export of one."""
@@ -83,8 +83,8 @@ def _topics(path: Path, records: Iterable[Record], found: Contents) -> Contents:
                 )
                 found.moving_joints.update(each for each in still if measures(joints, (each,)))
             elif kind == "Odometry":
-                stamp = ros_messages.seconds(message.header.stamp)
-                found.odometry[name].append((stamp, message.twist.twist.linear.x))
+                pose = ros_messages.pose(message, 0.0)
+                found.odometry[name].append((pose.time, message.twist.twist.linear.x, pose.x))
     if not found.topics:
         raise InputError(
             f"{path}: holds no whole message. It is empty, damaged or not a bag; record it again."

@@ -64,7 +64,7 @@ _TYPICAL_SEPARATION, _TYPICAL_WHEELBASE = 4.0, 3.2
 _RADII = (0.01, 0.6)
 """m. A ratio of speeds outside these is no radius."""
 _DRIVING = 0.05
-"""m/s."""
+"""m/s, or m, by which the odometry of a robot that drove has changed."""
 _MOST_LEAPS = 0.02
 """The share of a pose's windows."""
 _ALWAYS_SHOWN = ("command.interface", "topics.pose", "safety.max_speed", "safety.max_yaw_rate")
@@ -208,7 +208,7 @@ def _take_wheels(draft: Draft, log: Path, contents: Contents) -> None:
     known = wheels and wheels <= joints
     left, right = _wheels_among(joints)
     found = wheels if known else {*left, *right}
-    drove = odometry and max(abs(speed) for _, speed in contents.odometry[odometry]) > _DRIVING
+    drove = odometry and np.ptp(contents.odometry[odometry], axis=0)[1:].max() > _DRIVING
     if odometry and (not found or (drove and not found & contents.moving_joints)):
         draft.take({} if wheels else _TWO_WHEELS, _ASSUMED)
         draft.take({"topics.odometry": odometry}, "From the log, in which no wheel's joint turns.")
@@ -343,7 +343,7 @@ def _take_scale(draft: Draft, sent: Survey, log: Log, contents: Contents) -> Non
         return
     witnesses = {"the pose": sent.pose_rates[:, 0]}
     if odometry := contents.odometry.get(base_odometry(contents.odometry)):
-        stamps, speeds = np.transpose(odometry)
+        stamps, speeds, _ = np.transpose(odometry)
         by_base = np.interp(sent.times + log.start, stamps, speeds, left=0.0, right=0.0)
         witnesses = {"the base's own odometry": by_base, **witnesses}
     # The wheels' signs are needed first, and of their scales only what they show themselves.
