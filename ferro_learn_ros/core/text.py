@@ -6,5 +6,5 @@ from bs4.dammit import UnicodeDammit
 
 
 def decoded(data: bytes) -> UnicodeDammit:
-    """Return the text as `unicode_markup`, and its `original_encoding`."""
-    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    """Return the text as `unicode_markup`, and its `original_encoding`. Latin-1 takes any bytes."""
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"])

@@ -22,7 +22,7 @@ MAX_BYTES = 2**18
 MAX_NODES = 20_000
 """Values after aliases are expanded; a few nested aliases can stand for billions."""
 
-TYPOGRAPHY = str.maketrans("\u00a0\u2212", " -", "\u200b\x1a")
+TYPOGRAPHY = str.maketrans("\u00a0\u2212\u2013", " --", "\u200b\x1a")
 """What a word processor or a web page puts in place of plain characters."""
 _CURLY_QUOTED = re.compile(
     r"""(?<!\w)(?:"(?:\\.|[^"\\\n])*"|'[^'\n]*'|[“”](.*?)[“”]|[‘’](.*?)[‘’])"""

@@ -14,16 +14,20 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.logs.bags.containers import Record, Topic
 from ferro_learn_ros.logs.bags.types import EXPORTED
 from ferro_learn_ros.logs.tables.csv_table import CsvTable
 from ferro_learn_ros.logs.tables.table import Table
-from ferro_learn_ros.logs.tables.times import seconds_per_unit
+from ferro_learn_ros.logs.tables.times import check_resolution, seconds_per_unit
 
+_CHECKED_ROWS = 500
 _ARRAYS = ("position", "velocity", "effort")
 _FIELDS = {
     r"header/stamp(?:/secs?)?": "stamp",
@@ -70,7 +74,7 @@ def exported_records(
 
 
 def _topics(table: CsvTable) -> _Topics:
-    paths = {column: column.removeprefix("field.").replace(".", "/") for column in table.columns}
+    paths = {name: re.sub(r"(?i)^field\.", "", name).replace(".", "/") for name in table.columns}
     # A stamp's column shows where a topic's name ends, even if that is `/pose` or `/twist`.
     stamped = {path.partition("/header/stamp")[0] for path in paths.values() if "/header/" in path}
     own_name = re.sub(r".*-_", "", table.name).replace("-", "/").replace("_slash_", "/").strip("_/")
@@ -94,13 +98,18 @@ def _topics(table: CsvTable) -> _Topics:
 
 def _field(path: str) -> str | None:
     for pattern, name in _FIELDS.items():
-        if match := re.fullmatch(pattern, path):
-            return name.format(*match.groups(""))
+        if match := re.fullmatch(pattern, path, re.IGNORECASE):
+            kind, colon, joint = name.format(*match.groups("")).partition(":")
+            return kind.lower() + colon + joint
     return None
 
 
 def _records(table: CsvTable, topics: _Topics, time: str) -> Iterator[Record]:
-    second = 1e-9 if "%time" in table.columns else seconds_per_unit(table, time, sensor=True)
+    by_rostopic = "%time" in map(str.lower, table.columns)
+    second = 1e-9 if by_rostopic else seconds_per_unit(table, time, sensor=True)
+    head = second * np.ravel(list(islice(table.rows([time]), _CHECKED_ROWS)))
+    if len(np.unique(head)) < len(head) / 10:  # as after a spreadsheet has rounded them
+        check_resolution(str(table.path), head, np.arange(len(head), dtype=float))
     columns = [time, *(column for own in topics.values() for column in own.values())]
     for texts in table.texts(columns):
         cells = iter(texts)
