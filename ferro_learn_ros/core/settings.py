@@ -39,7 +39,10 @@ class RobotSettings(_Section):
         ..., "m, nominal. The effective value is estimated.", ge=0.02, le=10
     )
     wheelbase: float | None = _setting(
-        None, "m, first axle to last. Not for a differential drive.", ge=0.02, le=20
+        None,
+        "m, first axle to last. On a differential drive, optionally, to the caster.",
+        ge=0.02,
+        le=20,
     )
     max_steering_angle: float = _setting(0.4, "rad. Only for an Ackermann drive.", ge=0.05, le=1.2)
     mass: float | None = _setting(

@@ -135,7 +135,7 @@ def load_robot_model(settings: Settings) -> RobotModel:
     auxiliary = (
         bundle.auxiliary if bundle.suits(interface) else replace(bundle.auxiliary, gains=None)
     )
-    return RobotModel(bundle.driven(robot, interface), auxiliary)
+    return RobotModel(bundle.driven(robot, interface), auxiliary, bundle.sensors(settings))
 
 
 def own_model(settings: Settings) -> RobotBundle | None:

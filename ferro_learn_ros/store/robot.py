@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from pydantic import PositiveFloat
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.settings import Interface, RobotSettings
+from ferro_learn_ros.core.settings import Interface, RobotSettings, Settings
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.model.residual import Residual
@@ -22,6 +22,7 @@ from ferro_learn_ros.model.system import System
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels, network_graph, read_network
 from ferro_learn_ros.store.bundle import Bundle, Manifest, Record
 from ferro_learn_ros.templates.bases import Base, base_of
+from ferro_learn_ros.templates.sensor_model import sensor_parameters
 from ferro_learn_ros.templates.vehicle import AXES, SIDES
 
 _TORQUE = ("effort", "none")
@@ -45,6 +46,10 @@ class RobotManifest(Manifest):
     """The values that the model runs with, in place of those that follow from `robot`."""
     settings: Mapping[str, Any] = {}
     """The rest of the robot file, by dotted key, with which `evaluate` reads other logs."""
+    measured: Mapping[str, float] = {}
+    """How hard it was driven and how noisy its sensors were, by `calibrate.sensors.statistics`."""
+    wheel_odometry_errors: Mapping[str, float] = {}
+    """m on held-out driving, with the `nominal` geometry and with the `calibrated` one."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,8 @@ class RobotModel:
 
     base: Base
     auxiliary: AuxiliaryModels
+    sensors: Mapping[str, float] = field(default_factory=dict)
+    """The identified values of the sensor model, from which the filter starts."""
 
 
 def residual_part(network: Network, learner: str = "mlp") -> Part:
@@ -129,6 +136,16 @@ class RobotBundle(Bundle[RobotManifest]):
         guesses = dict(self.manifest.guesses)
         guesses["wheel_radius"] = max(guesses.get("wheel_radius", 0.0), robot.wheel_radius)
         return base_of(robot, interface, self.residual if self.suits(interface) else None, guesses)
+
+    def sensors(self, settings: Settings) -> dict[str, float]:
+        """Return the sensor model to drive with. As in `driven`, the mean radius is no smaller."""
+        fitted, found = self.manifest.parameters, {}
+        for name, each in sensor_parameters(settings).items():
+            if name != "gyro_bias" and name in fitted and fitted[name].identified:
+                found[name] = min(max(fitted[name].value, each.lower), each.upper)
+        radii = {name: value for name, value in found.items() if name.endswith("_wheel_radius")}
+        growth = len(radii) * settings.robot.wheel_radius / (sum(radii.values()) or 1.0)
+        return found | {name: value * max(growth, 1.0) for name, value in radii.items()}
 
     def suits(self, interface: Interface) -> bool:
         """Say whether it was fitted for that kind of command: torque, or velocity."""

@@ -4,6 +4,9 @@ The state is the pose (x, y, yaw) and then the velocity: the twist and each whee
 mass matrix M and each tyre's slip s = G·velocity,
 
     M·d(velocity)/dt = applied - Σ Gᵀ·c·s,    c = μ·load / √(|s|² + ε²).
+
+A soft tyre's ε grows with its speed. The load is an even share of the whole weight, so where
+casters carry a part, μ is the grip that is left: no driving can tell the two apart.
 """
 
 from __future__ import annotations
@@ -41,15 +44,15 @@ class Vehicle:
         guesses: Mapping[str, float] | None = None,
         further: tuple[Parameter, ...] = (),
     ) -> None:
-        """`guesses` replace the first guesses that follow from `robot`; the doubts stay.
+        """`guesses` replace the first guesses that follow from `robot`; the priors stay.
 
         `further` parameters are those of the base, which share the one vector.
         """
-        self.drive = drive_of(robot)
+        self.drive, self.guesses = drive_of(robot), guesses or {}
         self.wheel_count = count = len(robot.wheel_names)
         self.size = robot.wheel_separation
         parameters = tuple(
-            replace(each, value=(guesses or {}).get(each.name, each.value))
+            replace(each, value=self.guesses.get(each.name, each.value))
             for each in (*_parameters(robot), *self.drive.parameters(), *further)
         )
 
@@ -124,16 +127,22 @@ class Vehicle:
         """Return every generalised force but the tyres'."""
         p, (vx, vy, yaw_rate) = self.p, ca.vertsplit(self.twist)
         body = p["mass"] * ca.vertcat(yaw_rate * vy - GRAVITY * p["slope"], -yaw_rate * vx, 0)
+        # A centre of mass ahead of the axle pulls forwards in a turn, and resists the turn.
+        body += p["mass"] * p["mass_x"] * yaw_rate * ca.vertcat(yaw_rate, 0, -vx)
+        # A motor gives less torque the faster it turns, but brakes in full.
+        driving = ca.fmax(ca.sign(self.torque) * self.state[WHEELS], 0)
+        motors = self.torque * ca.fmax(1 - p["torque_droop"] * driving, 0)
         dry = p["joint_friction"] + p["rolling_resistance"] * self.load * p["wheel_radius"]
         turning = self.treads / ca.sqrt(self.treads**2 + 0.06**2)
-        wheels = self.torque - p["joint_damping"] * self.state[WHEELS] - dry * turning
+        wheels = motors - p["joint_damping"] * self.state[WHEELS] - dry * turning
         return ca.vertcat(body + self.drive.directions @ self.wrench, wheels)
 
     def _tyre_damping(self, velocity: ca.SX) -> ca.SX:
         """Return Σ Gᵀ·c·G, with each c taken at `velocity`."""
-        limit = self.p["friction"] * self.load
+        p, limit = self.p, self.p["friction"] * self.load
+        creep = CREEP + p["friction"] * p["tyre_creep"] * ca.fabs(self.treads)
         return sum(
-            limit * self.p[f"grip_{i}"] / ca.sqrt(ca.sumsqr(g @ velocity) + CREEP**2) * (g.T @ g)
+            limit * p[f"grip_{i}"] / ca.sqrt(ca.sumsqr(g @ velocity) + creep[i] ** 2) * (g.T @ g)
             for i, g in enumerate(self.slip_maps)
         )
 
@@ -184,15 +193,16 @@ def to_world(twist: ca.SX, yaw: ca.SX) -> ca.SX:
 
 
 def _parameters(robot: RobotSettings) -> list[Parameter]:
-    """Return first guesses that scale with the robot, and wide doubts about them."""
+    """Return first guesses that scale with the robot, with wide priors."""
     count, radius, track = len(robot.wheel_names), robot.wheel_radius, robot.wheel_separation
     mass = robot.mass_guess
     yaw_inertia = mass * (track**2 + 1.5 * (robot.wheelbase or 0.8 * track) ** 2) / 10
     spin = robot.wheel_inertia_guess
     holding = mass * radius / count  # N·m on each wheel for 1 m/s²
+    on_casters, droop = robot.drive == "differential", radius / (6 * track**0.5)
 
-    def scale(name: str, unit: str, value: float, doubt: float, accuracy: float) -> Parameter:
-        return Parameter(name, unit, value, doubt * value, value / 5, value * 10, accuracy)
+    def scale(name: str, unit: str, value: float, share: float, accuracy: float) -> Parameter:
+        return Parameter(name, unit, value, share * value, value / 5, value * 10, accuracy)
 
     def loss(name: str, unit: str, typical: float) -> Parameter:
         return Parameter(name, unit, typical / 3, typical, 0.0, 20 * typical, accuracy=0.15)
@@ -210,6 +220,12 @@ def _parameters(robot: RobotSettings) -> list[Parameter]:
             lower=spin / 10,
         ),
         Parameter("mass_height", "m", 0.25 * track, 0.15 * track, 0.0, 2 * track, accuracy=0.3),
+        # Casters let the centre of mass lie ahead of the driven wheels, or behind them.
+        Parameter("mass_x", "m", 0.0, 0.15 * track * on_casters, -2 * track, 2 * track, 0.1),
+        # The inverse of the motors' no-load speed, so that zero is a flat curve.
+        Parameter("torque_droop", "s/rad", 0.0, droop, 0.0, 10 * droop, accuracy=0.1),
+        # The ratio of slip to speed for each g that the tyres transmit.
+        Parameter("tyre_creep", "", 0.0, std=0.08, lower=0.0, upper=1.0, accuracy=0.2),
         Parameter("slope", "rad", 0.0, std=0.003, lower=-0.5, upper=0.5),
         # Each tyre's share of `friction`, for ground that differs from wheel to wheel.
         *(Parameter(f"grip_{i}", "", 1.0) for i in range(count)),

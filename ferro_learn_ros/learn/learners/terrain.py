@@ -13,7 +13,7 @@ from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.estimate.terrain.classifier import REMEMBERED
 from ferro_learn_ros.learn.learner import Learner
 from ferro_learn_ros.learn.result import Outcome
-from ferro_learn_ros.learn.robot.physics_fit import calibrate, with_response
+from ferro_learn_ros.learn.robot.physics_fit import calibrate, pooled_separation, with_response
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, Textures
 from ferro_learn_ros.learn.robot.terrain import (
     confusion_section,
@@ -75,8 +75,11 @@ class TerrainLearner(Learner):
 def _ground_parameters(logs: ReplayedLogs, terrain: str) -> dict[str, Estimate]:
     """Return what a terrain's own driving shows of the ground."""
     own = [each for log, each in logs.segments.items() if terrain_of(log.path) == terrain]
-    base, segments = logs.model(), [segment for each in own for segment in each]
-    physics = with_response(base, segments, calibrate(base.vehicle, segments))
+    fits = [each for log, each in logs.sensors.items() if terrain_of(log.path) == terrain]
+    geometry = pooled_separation(fits)
+    base = logs.model(None, geometry.guesses)
+    segments = [segment for each in own for segment in each]
+    physics = geometry | with_response(base, segments, calibrate(base.vehicle, segments))
     return {
         name: each
         for name, each in physics.estimates.items()

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ferro_learn_ros.calibrate.base_response import ResponseCalibration
 from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
-from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
+from ferro_learn_ros.calibrate.identification import is_usable
 from ferro_learn_ros.calibrate.samples import Segment
+from ferro_learn_ros.calibrate.sensors.fit import SensorFit
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
+from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import Vehicle
 
@@ -23,6 +25,7 @@ _SETTLED = 0.5
 """Standard deviations by which no value moves any more in a fit that has converged."""
 _DISAGREEMENT = 3.0
 """Standard deviations between two fits, beyond which chance does not explain them."""
+_GEOMETRY = ("wheel_separation", "tyre_creep")
 _LOSSES = ("rolling_resistance", "joint_damping", "joint_friction")
 """These act alike, so driving shows their sum long before it identifies any of them."""
 
@@ -37,6 +40,14 @@ class Physics:
     converged: bool
     unsteady: tuple[str, ...] = ()
     """The parameters on which the two halves of the data disagree."""
+
+    def __or__(self, other: Physics) -> Physics:
+        """Return the parameters of both. Where both have one, it is the other's."""
+        estimates, guesses = (
+            {**self.estimates, **other.estimates},
+            {**self.guesses, **other.guesses},
+        )
+        return replace(other, estimates=estimates, guesses=guesses)
 
     def findings(self) -> Iterator[Finding]:
         """Say what is wrong with them, if anything."""
@@ -60,29 +71,28 @@ class Physics:
             )
             yield Finding("parameters_unsteady", "warning", message)
 
-    def widened(self, doubts: Mapping[str, float]) -> Physics:
+    def widened(self, stds: Mapping[str, float]) -> Physics:
         """Return a copy with further standard deviations, which the fit could not see."""
         estimates = {
-            name: replace(each, std=math.hypot(each.std, doubts.get(name, 0.0)))
+            name: replace(each, std=math.hypot(each.std, stds.get(name, 0.0)))
             for name, each in self.estimates.items()
         }
         return replace(self, estimates=estimates)
 
 
 def calibrate(vehicle: Vehicle, segments: Sequence[Segment]) -> Physics:
-    """Fit one set of values to all of the segments."""
+    """Fit one set of dynamics to all of the segments. The geometry stays the vehicle's."""
     system = vehicle.system
     known: dict[str, float] = {}
     for _ in range(_PASSES):
-        kinematics, dynamics = KinematicCalibration(vehicle), DynamicCalibration(vehicle)
-        turns, pushes = [], []
-        for segment in segments:
-            values = system.values(known | {"wheel_radius": segment.radius})
-            turns.append(kinematics.observation(segment, values))
-            pushes.append(dynamics.observation(segment, values))
-        kinematics.calibrator.fit_all([observation for observation in turns if observation])
-        dynamics.calibrator.fit_all([observation for observation in pushes if observation])
-        estimates = kinematics.calibrator.estimates() | dynamics.calibrator.estimates()
+        dynamics = DynamicCalibration(vehicle)
+        shown = (
+            dynamics.observation(each, system.values(known | {"wheel_radius": each.radius}))
+            for each in segments
+        )
+        observations = [each for each in shown if each]
+        dynamics.calibrator.fit_all(observations)
+        estimates = dynamics.calibrator.estimates()
         converged = all(
             abs(each.value - known.get(name, np.inf)) < _SETTLED * each.std
             for name, each in estimates.items()
@@ -94,12 +104,40 @@ def calibrate(vehicle: Vehicle, segments: Sequence[Segment]) -> Physics:
     del estimates["slope"]  # it belongs to a place and a heading, not to the robot
     if dynamics.least_friction and not estimates["friction"].identified:
         estimates["friction"] = replace(estimates["friction"], at_least=dynamics.least_friction)
-    guesses = {
+    geometry = {name: value for name, value in vehicle.guesses.items() if name in _GEOMETRY}
+    guesses = _usable(vehicle, estimates, _LOSSES if observations else ())
+    return Physics(estimates, geometry | guesses, converged)
+
+
+def _usable(
+    vehicle: Vehicle, estimates: Mapping[str, Estimate], always: Collection[str]
+) -> dict[str, float]:
+    system = vehicle.system
+    return {
         name: each.value
         for name, each in estimates.items()
-        if each.identified or (name in _LOSSES and any(pushes))
+        if name in always or is_usable(system.parameters[system.index(name)], each)
     }
-    return Physics(estimates, guesses, converged)
+
+
+def pooled_separation(fits: Sequence[SensorFit]) -> Physics:
+    """Return the mean separation of some logs. It is no surer than they agree."""
+    found = [each.estimates["wheel_separation"] for each in fits]
+    if not (found := [each for each in found if each.identified]):
+        return Physics({}, {}, converged=True)
+    values, weights = np.array([(each.value, each.std**-2) for each in found]).T
+    mean = float(np.average(values, weights=weights))
+    variance = max(np.average((values - mean) ** 2, weights=weights), 1 / weights.max())
+    estimate = replace(found[0], value=mean, std=math.sqrt(variance))
+    return Physics({"wheel_separation": estimate}, {"wheel_separation": mean}, converged=True)
+
+
+def caster_share(robot: RobotSettings, estimates: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    """Return the share of the weight on the casters, if the file says how far away they are."""
+    if not (robot.wheelbase and (offset := estimates.get("mass_x"))):
+        return {}
+    share, std = abs(offset.value) / robot.wheelbase, offset.std / robot.wheelbase
+    return {"caster_share": Estimate(share, std, "", offset.identified)}
 
 
 def with_response(base: Base, segments: Sequence[Segment], physics: Physics) -> Physics:
@@ -107,16 +145,12 @@ def with_response(base: Base, segments: Sequence[Segment], physics: Physics) -> 
     if base.takes_torque:
         return physics
     response = ResponseCalibration(base, offline=True)
-    response.fit_all(segments, {"wheel_separation": physics.estimates["wheel_separation"].value})
+    response.fit_all(segments, {})
     estimates = response.estimates(physics.estimates["friction"])
     # A turn's lag adds to the command's, which was fitted beside it and is wrong without it.
     alike = {"turn_lag"} if estimates["command_lag"].identified else set()
-    guesses = {n: each.value for n, each in estimates.items() if each.identified or n in alike}
-    return replace(
-        physics,
-        estimates={**physics.estimates, **estimates},
-        guesses={**physics.guesses, **guesses},
-    )
+    guesses = _usable(base.vehicle, estimates, alike)
+    return physics | replace(physics, estimates=estimates, guesses=guesses)
 
 
 def cross_check(vehicle: Vehicle, segments: Sequence[Segment], physics: Physics) -> Physics:
@@ -128,10 +162,10 @@ def cross_check(vehicle: Vehicle, segments: Sequence[Segment], physics: Physics)
     first, second = (
         calibrate(vehicle, half).estimates for half in (segments[:middle], segments[middle:])
     )
-    doubts = {}
+    stds = {}
     for name, one in first.items():
         other = second[name]
         gap, chance = abs(one.value - other.value), math.hypot(one.std, other.std)
         if one.identified and other.identified and gap > _DISAGREEMENT * chance:
-            doubts[name] = gap / 2
-    return replace(physics.widened(doubts), unsteady=tuple(doubts))
+            stds[name] = gap / 2
+    return replace(physics.widened(stds), unsteady=tuple(stds))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ferro_learn_ros.calibrate.samples import Segment
+from ferro_learn_ros.calibrate.sensors.fit import SensorFit
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
@@ -41,6 +42,8 @@ class ReplayedLogs:
     """Those that are carried over from `control.model`."""
     seed: int = 0
     progress: Callable[[float], None] = lambda _share: None
+    sensors: Mapping[Log, SensorFit] = field(default_factory=dict)
+    """What each log alone shows of the sensor model."""
 
     @property
     def driving(self) -> list[Segment]:

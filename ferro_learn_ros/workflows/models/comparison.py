@@ -80,7 +80,7 @@ class RobotGround:
         commanded = [pair for pair in pairs if all(map(is_commanded, pair))]
         pairs = commanded or [pair for pair in pairs if not any(map(is_commanded, pair))]
         # Without a pose, the motion itself is reckoned from the robot file's radius.
-        own_radius = replays.filtered["wheel_radius"].identified
+        own_radius = replays.shows_radius
         errors = []
         for side, base in enumerate(bases):
             missed = misses(base, [pair[side] for pair in pairs], _HORIZON, own_radius=own_radius)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 from ferro_learn_ros.calibrate.samples import Segment
+from ferro_learn_ros.calibrate.sensors.drift import cross_validated
+from ferro_learn_ros.calibrate.sensors.statistics import statistics
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
@@ -18,7 +20,13 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.learner import Learner, find_learner
 from ferro_learn_ros.learn.result import Outcome, Progress
 from ferro_learn_ros.learn.robot.hits import Hit, hit_sections, restitution
-from ferro_learn_ros.learn.robot.physics_fit import Physics, calibrate, cross_check, with_response
+from ferro_learn_ros.learn.robot.physics_fit import (
+    Physics,
+    calibrate,
+    caster_share,
+    cross_check,
+    with_response,
+)
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, Textures, bounded
 from ferro_learn_ros.learn.robot.validation import RESIDUAL_KEYS
 from ferro_learn_ros.learn.training.loop import DivergedError
@@ -29,6 +37,7 @@ from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.folder import own_model, version_of
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
 from ferro_learn_ros.templates.bases import Base, base_of
+from ferro_learn_ros.workflows.robot.odometry_check import check_held_out
 from ferro_learn_ros.workflows.robot.replay_samples import Replays, textures_of
 
 
@@ -46,7 +55,9 @@ class Fit:
     sections: Sequence[Section] = ()
     hits: Sequence[Hit] = ()
     segments: Sequence[Segment] = ()
-    """The smoothed driving, for those who try several learners on one replay."""
+    """The driving, for those who try several learners on one replay."""
+    odometry_drift: Mapping[str, float] | None = None
+    """By kind of odometry, in % of the distance on held-out driving. It needs a pose."""
 
     @property
     def good(self) -> bool:
@@ -65,6 +76,7 @@ class Fit:
             "parts": {slot: dict(part.settings) for slot, part in parts.items()},
             "scores": self.bundle.manifest.scores if self.bundle else {},
             "hits": [asdict(each) for each in self.hits],
+            **({"odometry_drift": dict(self.odometry_drift)} if self.odometry_drift else {}),
         }
 
 
@@ -112,21 +124,34 @@ def fit(
         # Textures hold the wheels' speeds, which the model will get in the corrected units.
         textures = _textures(logs, settings, progress) if textures else []
     progress("Calibrating", 0.0)
-    nominal = base_of(settings.robot, settings.command.interface)
+    problem = replays.sensor_problem()
+    sensors = problem.solve(replays.upsets)
+    geometry = Physics(sensors.estimates, sensors.identified, converged=True)
+    nominal = base_of(settings.robot, settings.command.interface, None, geometry.guesses)
     if earlier and ("residual" in carried or chosen.spans_grounds):
         # A residual goes with its own physics, and several grounds have no one set of them.
         physics = Physics(earlier.manifest.parameters, earlier.manifest.guesses, converged=True)
     else:
-        physics = _physics(nominal, replays, one_ground=not chosen.spans_grounds)
+        physics = geometry | _physics(nominal, replays, one_ground=not chosen.spans_grounds)
 
     added, training = earlier.residual if earlier else None, partial(progress, "Training")
     base = base_of(settings.robot, settings.command.interface, added, physics.guesses)
     data = ReplayedLogs(
-        settings, base, physics, replays.segments, textures, carried, seed, training
+        settings,
+        base,
+        physics,
+        replays.segments,
+        textures,
+        carried,
+        seed,
+        training,
+        replays.sensors,
     )
     outcome = _trained(chosen, data)
 
-    parameters, bundle = {**replays.filtered, **outcome.parameters}, None
+    parameters = {**sensors.estimates, **replays.filtered, **outcome.parameters}
+    parameters |= caster_share(settings.robot, parameters)
+    bundle, proof = None, check_held_out(replays, problem, sensors)
     hits = replays.bumps.hits(settings.robot, parameters)
     if rebound := restitution(hits):
         parameters["restitution"] = rebound
@@ -139,17 +164,28 @@ def fit(
             robot=settings.robot,
             interface=settings.command.interface,
             parameters=parameters,
-            guesses=_guesses(nominal, outcome, parameters["wheel_radius"]),
+            guesses=bounded(nominal, {**_identified(parameters), **outcome.guesses}),
+            measured=statistics(problem.reckoner, sensors.values, replays.upsets),
+            wheel_odometry_errors=cross_validated(problem, sensors, replays.upsets),
             settings=_stored(settings),
             scores={**(earlier.manifest.scores if earlier else {}), **outcome.scores},
             origin=Origin.now((log.path for log in logs), duration, seed, seen, parent),
         )
         bundle = RobotBundle(manifest, {**carried, **outcome.parts})
     findings = [*replays.close(parameters), *findings, *outcome.findings]
+    findings += [each for each in sensors.findings if each.code not in {e.code for e in findings}]
     converged = outcome.converged and all(each.code != "diverged" for each in outcome.findings)
-    sections = [*outcome.sections, *hit_sections(hits)]
+    sections = [*([proof.section] if proof else []), *outcome.sections, *hit_sections(hits)]
     return Fit(
-        bundle, replays.recording, findings, converged, duration, sections, hits, replays.driving
+        bundle,
+        replays.recording,
+        findings,
+        converged,
+        duration,
+        sections,
+        hits,
+        replays.driving,
+        proof.drift if proof else None,
     )
 
 
@@ -206,9 +242,8 @@ def _earlier(settings: Settings, learner: Learner) -> tuple[RobotBundle | None, 
     return RobotBundle(bundle.manifest.model_copy(update={"scores": scores}), parts), findings
 
 
-def _guesses(base: Base, outcome: Outcome, radius: Estimate) -> dict[str, float]:
-    found = {"wheel_radius": radius.value} if radius.identified else {}
-    return bounded(base, {**outcome.guesses, **found})
+def _identified(parameters: Mapping[str, Estimate]) -> dict[str, float]:
+    return {name: each.value for name, each in parameters.items() if each.identified}
 
 
 def _stored(settings: Settings) -> dict[str, Any]:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from ferro_learn_ros.calibrate.samples import Segment
+from ferro_learn_ros.calibrate.sensors.fit import SensorFit, SensorProblem
+from ferro_learn_ros.calibrate.sensors.signals import Track
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.messages import Array, Estimate, Imu, Joints
+from ferro_learn_ros.core.messages import Array, Estimate, Imu, Joints, Pose, Reading
+from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import RobotSettings, Settings
 from ferro_learn_ros.estimate.terrain import vibration_spectrum
@@ -17,7 +22,7 @@ from ferro_learn_ros.learn.result import Progress
 from ferro_learn_ros.learn.robot.replayed_logs import Textures
 from ferro_learn_ros.learn.robot.smoothed_segments import SmoothedSegments
 from ferro_learn_ros.logs import Log
-from ferro_learn_ros.logs.clock import JUMP_BACK
+from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
 from ferro_learn_ros.report.recording import Frame, Recording
 from ferro_learn_ros.runtime import Decision, Loop
 from ferro_learn_ros.runtime.adapter import Adapter
@@ -26,21 +31,32 @@ from ferro_learn_ros.runtime.terrain_features import TerrainFeatures
 from ferro_learn_ros.templates.vehicle import Vehicle
 from ferro_learn_ros.workflows.checks.log_findings import Diagnosis
 from ferro_learn_ros.workflows.robot.impact_samples import HitFinder
+from ferro_learn_ros.workflows.robot.raw_signals import RawReadings, signals_of
 from ferro_learn_ros.workflows.robot.replay import decisions, observing
 
 _ADAPT_PERIOD = 0.1
 """s, as in the running loop."""
+_UPSETS = (Regime.STUCK, Regime.AIRBORNE)
+_HARMLESS = {"silent", "drifting"}
+"""The sensor fit sees gaps for itself, and a drift may be the very error that it is to find."""
+_SETTLING = 1.0
+"""s that the loop may need to notice an upset, or to find the motion when it starts."""
 
 
 class Replays:
-    """Replays logs one after another, and keeps their smoothed stretches."""
+    """Replays logs one after another, and keeps their segments."""
 
     def __init__(self, settings: Settings, duration: float, progress: Progress) -> None:
         self._settings = settings
         self._duration, self._progress = duration, progress
         self._states = len(Vehicle(settings.robot).system.states)
         self._ends: list[tuple[Diagnosis, Decision]] = []
+        self._readings: dict[Log, tuple[RawReadings, Settings]] = {}
         self.segments: dict[Log, list[Segment]] = {}
+        self.sensors: dict[Log, SensorFit] = {}
+        """What each log alone shows of the sensor model. Its replay starts from that."""
+        self.upsets: list[tuple[float, float]] = []
+        """When the robot was stuck or off the ground, or a sensor read wrongly."""
         self.recording, self.bumps = Recording("fit", start=0.0), HitFinder()
 
     @property
@@ -50,16 +66,28 @@ class Replays:
 
     @property
     def driving(self) -> list[Segment]:
-        """Every stretch, in order."""
-        return [stretch for each in self.segments.values() for stretch in each]
+        """Every segment, in order."""
+        return [segment for each in self.segments.values() for segment in each]
 
     @property
     def filtered(self) -> dict[str, Estimate]:
-        """The parameters that the filter finds, each from the log that shows it best."""
+        """The parameters that only the loop finds, each from the log that shows it best."""
+        ends = [last.parameters for _, last in self._ends]
         return {
-            name: min((last.parameters[name] for *_, last in self._ends), key=lambda e: e.std)
-            for name in ("wheel_radius", "gyro_bias")
+            name: min((each[name] for each in ends), key=lambda each: each.std)
+            for name in ("gyro_bias", "command_delay")
+            if name in ends[0]
         }
+
+    @property
+    def shows_radius(self) -> bool:
+        """Whether a pose measures the motion, which otherwise follows from the file's radius."""
+        return any("wheel_radius" in each.identified for each in self.sensors.values())
+
+    def sensor_problem(self) -> SensorProblem:
+        """Return the raw signals of all the logs, ready for a fit of the sensor model."""
+        readings, settings = zip(*self._readings.values(), strict=True)
+        return SensorProblem(signals_of(readings), settings[0])
 
     def read(self, log: Log, longest: float = math.inf) -> None:
         """Replay a log, or its first `longest` seconds."""
@@ -69,9 +97,12 @@ class Replays:
         settings = changed(observing(diagnosis.settings), anew)
         # The filter and the regimes lean on the calibration, so adaptation runs as it would live.
         loop, adapter = Loop(settings, adapt_inline=False), Adapter(settings)
+        start, due = self.recording.duration, 0.0
+        readings = RawReadings.of(log, settings, start, min(log.duration, longest))
+        self._readings[log] = readings, settings
+        self.sensors[log] = SensorProblem(signals_of([readings]), settings).solve()
         smoothed = SmoothedSegments(self._states, settings.robot.wheel_radius)
         loop.smooth_with(smoothed.smoother)
-        start, due = self.recording.duration, 0.0
         rows: list[Array] = []
         for elapsed, decision in decisions(log, loop):
             if elapsed > longest and longest < log.duration:
@@ -81,6 +112,8 @@ class Replays:
             # The online loop's predictions are no score of the fitted model.
             frame = replace(Frame.of(decision), time=start + elapsed, prediction_error=None)
             self.recording.add(frame)
+            if decision.regime in _UPSETS or set(decision.faults.values()) - _HARMLESS:
+                self._note_upset(frame.time)
             smoothed.add(new := loop.drain_samples())
             rows.extend(new)
             if elapsed >= due:
@@ -92,6 +125,31 @@ class Replays:
         end = start + min(log.duration, longest)
         self.recording.add(replace(frame, time=max(end, self.recording.duration)))
         self._ends.append((diagnosis, decision))
+
+    def odometry(self, span: tuple[float, float], sensors: SensorFit) -> Track:
+        """Replay one span again without the pose, and return the loop's odometry."""
+        rows = []
+        for log, (readings, settings) in self._readings.items():
+            start = readings.breaks[0]
+            first, last = span[0] - start - _SETTLING, span[1] - start
+            if last < 0 or first > log.duration:
+                continue
+            loop = Loop(
+                changed(settings, {"topics.pose": "", "safety.fence": (), "safety.keep_out": ()})
+            )
+            loop.impose({"wheel_separation": sensors.values["wheel_separation"]})
+            excerpt = _Excerpt(log, first)
+            for elapsed, decision in decisions(cast("Log", excerpt), loop):
+                time, pose = start + excerpt.skipped + elapsed, decision.odometry
+                rows.append((time, pose.x, pose.y, pose.yaw))
+                if time > span[1]:
+                    break
+                self._progress("Checking the odometry", (time - span[0]) / (span[1] - span[0]))
+        return Track.of(np.array(rows))
+
+    def _note_upset(self, time: float) -> None:
+        goes_on = self.upsets and time - self.upsets[-1][1] < _SETTLING
+        self.upsets.append((self.upsets.pop()[0] if goes_on else time - _SETTLING, time))
 
     def close(self, parameters: dict[str, Estimate]) -> list[Finding]:
         """Put the fitted parameters in the recording, and return the findings on the logs."""
@@ -106,6 +164,18 @@ class Replays:
             else replace(finding, message=f"{', '.join(paths)}: {finding.message}")
             for finding, paths in found.items()
         ]
+
+
+class _Excerpt:
+    """A log from some seconds in, without its poses."""
+
+    def __init__(self, log: Log, skip: float) -> None:
+        watch, self._rest = Stopwatch(log.start), iter(log)
+        self.start = next((now for now, _ in self._rest if watch.advance(now) >= skip), log.start)
+        self.skipped = watch.elapsed
+
+    def __iter__(self) -> Iterator[tuple[float, Reading]]:
+        return (each for each in self._rest if not isinstance(each[1], Pose))
 
 
 def textures_of(log: Log, settings: Settings) -> Textures:

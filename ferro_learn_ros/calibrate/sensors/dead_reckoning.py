@@ -1,0 +1,86 @@
+"""The path that the wheels and the gyro give, for any values of the sensor model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import casadi as ca
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import uniform_filter1d
+
+from ferro_learn_ros.calibrate.sensors.signals import STEP, Signals, Track, clear_of
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import GRAVITY
+from ferro_learn_ros.templates.vehicle import Vehicle
+
+Values = Mapping[str, float]
+Planar = NDArray[np.complex128]
+"""Vectors in the plane, as x + iy."""
+
+
+class Reckoner:
+    """Works on the signals' grid. Velocities and rates are the means over its cells."""
+
+    def __init__(self, signals: Signals, vehicle: Vehicle) -> None:
+        self.signals, self.times = signals, signals.grid
+        self._speeds = np.diff(signals.wheels.at(self.times), axis=0) / STEP
+        self._sides = vehicle.drive.sides
+        self.has_gyro = clear_of(signals.imu.gaps, self.times[:-1], self.times[1:])
+        """For each cell."""
+
+        # A steered wheel runs on a wider circle, by an angle that is not measured.
+        treads = vehicle.drive.treads(vehicle.twist, vehicle.p)
+        self._fixed = [ca.is_linear(each, vehicle.twist) for each in ca.vertsplit(treads)]
+        rolling = ca.jacobian(treads[np.flatnonzero(self._fixed).tolist()], vehicle.twist)
+        function = vehicle.function("rolling", [vehicle.values], [rolling])
+        # Which is affine in the separation.
+        none, unit = (function(vehicle.system.values({"wheel_separation": s})) for s in (0.0, 1.0))
+        self._rolling = none.full(), (unit - none).full()
+
+        nominal = {each.name: each.value for each in vehicle.system.parameters}
+        twist = self.wheel_twist(nominal | {"radius_difference": 0.0})
+        velocity, yaw_rate = (uniform_filter1d(each, round(0.2 / STEP) + 1) for each in twist)
+        self._creep = np.abs(velocity) * acceleration(velocity, yaw_rate) / GRAVITY
+        self.travel, self.turning = (
+            np.append(0.0, np.cumsum(np.abs(each))) * STEP for each in (velocity, yaw_rate)
+        )
+        """m and rad so far by the nominal wheels, whichever way, at each of `times`."""
+
+    def wheel_twist(self, values: Values) -> tuple[Planar, Array]:
+        """Return the velocity and the yaw rate at which the wheels roll."""
+        radii = values["wheel_radius"] * (1 - self._sides * values["radius_difference"] / 2)
+        inverse = np.linalg.pinv(self._rolling[0] + values["wheel_separation"] * self._rolling[1])
+        vx, vy, yaw_rate = inverse * radii[self._fixed] @ self._speeds[:, self._fixed].T
+        return vx + 1j * vy, yaw_rate
+
+    def imu(self, values: Values) -> tuple[Array, Planar]:
+        """Return the gyro less its bias, and the specific force, on the wheels' clock."""
+        if not self.has_gyro.any():
+            return np.zeros(len(self._speeds)), np.zeros(len(self._speeds), complex)
+        later = self.times + values["imu_delay"] + values["body_lag"]
+        gyro, forward, sideways = np.diff(self.signals.imu.at(later), axis=0).T / STEP
+        return gyro - values["gyro_bias"], forward + 1j * sideways
+
+    def twist(
+        self, values: Values, rolled: tuple[Planar, Array], gyro: Array
+    ) -> tuple[Planar, Array]:
+        """Return the body's: the wheels' less creep, and the gyro's yaw rate where there is one."""
+        yaw_rate = np.where(self.has_gyro, gyro / values["gyro_scale"], rolled[1])
+        velocity = rolled[0] - values["tyre_creep"] * self._creep
+        return velocity - 1j * values["pivot_x"] * yaw_rate, yaw_rate
+
+    def track(self, velocity: Planar, yaw_rate: Array) -> Track:
+        """Integrate a twist."""
+        yaws = np.append(0.0, np.cumsum(yaw_rate)) * STEP
+        steps = velocity * np.exp(0.5j * (yaws[1:] + yaws[:-1])) * STEP
+        return Track(self.times, np.append(0.0, np.cumsum(steps)), yaws)
+
+    def gained(self, total: Array, starts: Array, ends: Array) -> Array:
+        """Return how much `travel` or `turning` grows in each window."""
+        return np.asarray(np.interp(ends, self.times, total) - np.interp(starts, self.times, total))
+
+
+def acceleration(velocity: Planar, yaw_rate: Array) -> Planar:
+    """Return it in the frame that turns with the body."""
+    return np.asarray(np.gradient(velocity, STEP) + 1j * yaw_rate * velocity)

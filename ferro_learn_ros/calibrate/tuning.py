@@ -1,0 +1,41 @@
+"""Every tuned value of calibration. Priors are with their parameters, in `templates`."""
+
+# Identification
+
+IDENTIFIED_SHARE = 0.3
+"""A parameter is identified when its standard deviation is below this share of its prior's."""
+TAIL = 4.0
+"""Degrees of freedom of the Student-t loss. Heavy tails, because real logs have outliers."""
+BLOCKS = (16, 4)
+"""Into how many blocks a log is cut, to see how an estimate varies between them."""
+
+# Segments
+
+LONGEST_GAP = 0.35
+"""s between readings, beyond which nothing is known about the time between."""
+
+# A base that takes velocity
+
+LIMIT_TIME = 0.2
+"""s for which an acceleration limit must bind. Wheel loops pass their peak sooner."""
+
+# The sensor model
+
+WINDOW, STRIDE = 2.0, 0.1
+"""s over which sensors are compared, and between the starts of two such windows."""
+ACTIVITY_LEVELS = 4
+"""Groups of windows, from calm driving to hard turns, that each have their own noise."""
+RESTING_TURN = 0.005
+"""rad in a window, below which the robot stands."""
+TURN_PER_WIDTH = 0.1
+"""rad of turning that make as much error as driving one robot's width."""
+SCALE_TOLERANCE = 0.25
+"""The share by which two measures of one motion may differ before a unit must be wrong."""
+FAR_SEPARATION = 1.5
+"""Without a pose, a separation this many times off the file's is more likely a wrong unit."""
+DRIFT_TIME, FOLDS = 10.0, 5
+"""s over which odometry's drift is measured; parts that are left out in turn, to validate it."""
+WHOLE_LOG_ACCURACY = 0.5
+"""The share of a parameter's `accuracy` that is left when blocks show the model's other errors."""
+LEAST_ERROR = {"imu_x": 0.02, "imu_y": 0.02, "gyro_scale": 0.02, "radius_difference": 0.01}
+"""Errors that last a whole log, as from a leaning body, as shares of each prior."""
