@@ -20,14 +20,14 @@ from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.export import onnx as onnx_export
+from ferro_learn_ros.export.formats import onnx as onnx_export
 from ferro_learn_ros.export.step import Step
 from ferro_learn_ros.model.system import Variable
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
-from ferro_learn_ros.store.posterior_samples import drawn
+from ferro_learn_ros.store.posterior_samples import posterior_sample
 
 DT = 0.02
 COVARIANCE = [[0.04, -0.009], [-0.009, 0.0025]]
@@ -158,19 +158,20 @@ def test_an_export_follows_our_rollout_for_100_steps(models, tmp_path, name, to)
     np.testing.assert_allclose(states, bundle.rollout(states[0], inputs, DT), atol=1e-8)
 
 
-def test_a_velocity_bases_export_names_the_delay_with_which_it_follows_our_rollout(tmp_path):
-    fitted = {"interface": "twist", "guesses": {"command_delay": 3 * DT}}
+@pytest.mark.parametrize(("delay", "dt"), [(0.06, 0.02), (0.087, 0.01), (0.03, 0.05), (0, 0.02)])
+def test_a_velocity_bases_export_holds_its_delay_and_follows_our_rollout(tmp_path, delay, dt):
+    fitted = {"interface": "twist", "guesses": {"command_delay": delay}}
     bundle = replace(bundle_of(), manifest=bundle_of().manifest.model_copy(update=fitted))
     save_model(bundle, tmp_path / "model")
-    options = "--to", "casadi", "--out", tmp_path / "step", "--dt", DT, "--json"
+    options = "--to", "casadi", "--out", tmp_path / "step", "--dt", dt, "--json"
     status, result, _ = run("export", tmp_path / "model", *options)
-    (finding,) = result["findings"]
-    assert (status, finding["code"], "0.06 s" in finding["message"]) == (0, "left_out", True)
+    assert (status, result["findings"]) == (0, [])
     commands = np.random.default_rng(0).uniform(0, 1, (100, len(result["inputs"])))
     step, states = with_casadi(result["path"]), [np.zeros(len(result["states"]))]
-    for held in np.vstack([0 * commands[:3], commands[:-3]]):
+    for held in commands:
         states.append(step(states[-1], held))
-    np.testing.assert_allclose(states, bundle.rollout(states[0], commands, DT), atol=1e-8)
+    expected = bundle.rollout(np.zeros(size := len(bundle.system.states)), commands, dt)
+    np.testing.assert_allclose(np.array(states)[:, :size], expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("identified", [False, True])
@@ -229,11 +230,11 @@ def test_the_c_mpc_holds_a_pendulum_aside_within_its_limits(models, tmp_path, re
 
 def test_drawn_parameters_have_the_fits_covariance():
     bundle = machine_bundle(SWING)
-    draws = [drawn(bundle, seed).manifest.parameters for seed in range(400)]
+    draws = [posterior_sample(bundle, seed).manifest.parameters for seed in range(400)]
     values = np.array([[each["k"].value, each["c"].value] for each in draws])
     assert values.mean(axis=0) == pytest.approx([9.0, 0.4], rel=0.02)
     np.testing.assert_allclose(np.cov(values.T), COVARIANCE, rtol=0.2)
-    masses = [drawn(bundle_of(), seed).manifest.guesses["mass"] for seed in range(10)]
+    masses = [posterior_sample(bundle_of(), seed).manifest.guesses["mass"] for seed in range(10)]
     assert 0.1 < np.std(masses) < 0.4
 
 
@@ -245,7 +246,9 @@ def test_the_gymnasium_example_steps_a_batch_of_drawn_models(models, tmp_path):
     starts, _ = environment.reset(seed=0)
     states, *_ = environment.step(np.ones((3, 1)))
     for seed, (start, state) in enumerate(zip(starts, states, strict=True)):
-        expected = drawn(load_model(models / "swing"), seed).rollout(start, [[1.0]], DT)[1]
+        expected = posterior_sample(load_model(models / "swing"), seed).rollout(start, [[1.0]], DT)[
+            1
+        ]
         assert state == pytest.approx(expected, abs=1e-12)
 
 

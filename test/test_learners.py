@@ -19,7 +19,7 @@ from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.result import Job
-from ferro_learn_ros.learn.system.matching import TrajectoryProblem
+from ferro_learn_ros.learn.system.problems import RungeKuttaStepper, rollout_problem
 from ferro_learn_ros.learn.system.tracks import motion_of
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.approximators import Polynomial, Scales
@@ -257,8 +257,10 @@ def test_the_trajectory_gradient_matches_finite_differences():
     x, u, w = ca.SX.sym("x", 2), ca.SX.sym("u"), ca.SX.sym("w", 3)
     rate = ca.vertcat(x[1], w[0] * u - w[1] * ca.sin(x[0]) - w[2] * x[1])
     windows = list(motion.tracks[0].pieces(30))
-    problem = TrajectoryProblem(ca.Function("f", [x, u, w], [rate]), windows, motion.spread)
-    at = np.concatenate([[2.3, 7.0, 0.2], problem.starts])
+    none = ca.Function("none", [x, u], [ca.SX(0, 1)])
+    stepper = RungeKuttaStepper(ca.Function("f", [x, u, w], [rate]), none)
+    problem = rollout_problem(stepper, windows, motion.spread)
+    at = problem.unknowns(np.array([2.3, 7.0, 0.2]))
     here = problem(at)
     for nudge, slope in zip(1e-6 * np.eye(3), here.gradient, strict=True):
         step = np.concatenate([nudge, here.others(nudge, 0)])
@@ -316,7 +318,11 @@ def test_a_model_whose_rollout_runs_away_is_not_kept(tmp_path):
     ("learner", "change", "reason"),
     [
         ("lagrangian", {"equations": {}}, "x: v"),
-        ("mlp", {"states": ["q", "v", "heat"]}, "needs 'heat'"),
+        (
+            "lagrangian",
+            {"states": ["q", "v", "heat"], "equations": {"q": "v", "heat": "0"}},
+            "needs 'heat'",
+        ),
         ("mlp", {"learning": {"hiden": [4]}}, "Did you mean 'hidden'"),
         ("mlp", {"learning": {"hidden": [64, 64]}}, "weights"),
         ("mlp", {"learning": {"mirror": {"q": "2 * q"}}}, "mirroring twice"),

@@ -278,7 +278,7 @@ def test_a_disk_that_fails_is_told_once_and_drift_is_still_found(tmp_path):
     ("old", "new", "problem"),
     [
         ("", "", None),
-        ('"format": 1', '"format": 2', "another format"),
+        ('"format": 1', '"format": 2', "has format 2"),
         ('"tries": 0', '"tries": 1', "damaged"),
         ("{", "[", "damaged"),
     ],

@@ -17,7 +17,7 @@ from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.robot_file import changed, settings_from
 from ferro_learn_ros.learn.learner import find_learner
 from ferro_learn_ros.learn.robot.dataset import usable_pieces
-from ferro_learn_ros.learn.robot.matching import Predictions
+from ferro_learn_ros.learn.robot.matching import DrivingRollouts
 from ferro_learn_ros.learn.robot.physics_fit import Physics
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.learn.robot.validation import Split
@@ -123,7 +123,7 @@ def test_trajectory_matching_has_the_gradient_of_its_cost(logs):
         usable_pieces(meter, split.driving),
         Network.start(split.dataset().scales, (8,), 0),
     )
-    here = Predictions(shape, meter, pieces[:3], values)(shape.weights)
+    here = DrivingRollouts(shape, meter, pieces[:3], values)(shape.weights)
     way = 1e-6 * np.random.default_rng(1).normal(size=len(shape.weights))
     change = here.cost_at(shape.weights + way) - here.cost_at(shape.weights - way)
     assert 4 * here.gradient @ way == pytest.approx(change, rel=1e-5)

@@ -16,7 +16,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import typer
 
-from ferro_learn_ros.cli.export import FORMATS
+from ferro_learn_ros.cli.export import formats
 from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.names import METHODS, Mode, Regime
 from ferro_learn_ros.core.plugins import names_in
@@ -197,7 +197,7 @@ def choices() -> dict[str, list[str]]:
         "Learners of a system": learner_names("system"),
         "Learners of a robot": learner_names("robot"),
         "Built-in skills": [name for name in BUILT_IN if not name.startswith("wheel_")],
-        "Exports": list(FORMATS),
+        "Exports": formats(),
     }
 
 

@@ -137,12 +137,12 @@ def compare(
         promotion.check_alike(both[1], both[0], second)
         with progress_bar("Reading the logs") as progress:
             trial = promotion.Trial(logs, place.settings, horizon, progress)
-            contest, contents = promotion.compare(both[0], both[1], trial)
-        for each, bundle, error in zip(facts, both, contest.errors, strict=True):
+            paired, contents = promotion.compare_models(both[0], both[1], trial)
+        for each, bundle, error in zip(facts, both, paired.errors, strict=True):
             each["error"] = error
             findings += flattered(bundle, contents, each["version"])
-        rows = [[each["version"] for each in facts], list(map(contest.spelt, contest.errors))]
-        sections.append(Section(f"RMS error of {len(contest.first)} predictions", table=rows))
+        rows = [[each["version"] for each in facts], list(map(paired.spelt, paired.errors))]
+        sections.append(Section(f"RMS error of {len(paired.first)} predictions", table=rows))
     if as_json:
         print_json({"models": facts, "findings": list(map(asdict, findings))})
     else:

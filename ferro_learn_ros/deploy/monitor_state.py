@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,15 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ferro_learn_ros.core.files import put_aside, write_whole
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.core.stored_json import Envelope, UnusableFileError, digest_of
 from ferro_learn_ros.deploy.driving_segments import DrivingSegment
 from ferro_learn_ros.deploy.wear_history import Drift, WearHistory
-from ferro_learn_ros.store.checksum import digest_of
-
-FORMAT = 1
 
 _NAME = "monitor.json"
-_LARGEST_FILE = 2**28
-"""Bytes. It grows with the disk budget, by 400 for each log."""
+_FILE = Envelope("monitor's state", 2**28, lambda file: file["diary"])
+"""It grows with the disk budget, by 400 bytes for each log."""
 
 
 class MonitorState(BaseModel):
@@ -55,36 +53,17 @@ class MonitorState(BaseModel):
         robot = digest_of([sections, settings.command.interface])
         path = folder / _NAME
         try:
-            return cls._read(path, robot) if path.exists() else cls(robot=robot)
-        except OSError as error:
-            problem = f"cannot be read: {error.strerror}"
-        except _UnusableError as error:
+            if not os.path.lexists(path):
+                return cls(robot=robot)
+            if (state := _FILE.read_as(cls, path, "diary")).robot == robot:
+                return state
+            problem = "was made with another robot file"
+        except UnusableFileError as error:
             problem = str(error)
-        except (ValueError, KeyError, TypeError, RecursionError):
-            problem = "is damaged"
         report(f"{path}: {problem}, and {put_aside(path)}. Drift is measured from now on.")
         return cls(robot=robot)
 
     def save(self, folder: Path) -> None:
         """Write it, whole or not at all. It may raise OSError."""
-        content = self.model_dump(mode="json")
-        text = json.dumps({"format": FORMAT, "checksum": digest_of(content), "diary": content})
         folder.mkdir(parents=True, exist_ok=True)
-        write_whole(folder / _NAME, text + "\n")
-
-    @classmethod
-    def _read(cls, path: Path, robot: str) -> MonitorState:
-        if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
-            raise ValueError
-        file = json.loads(path.read_bytes())
-        if file["format"] != FORMAT:
-            raise _UnusableError(f"has another format than {FORMAT}")
-        if file["checksum"] != digest_of(file["diary"]):
-            raise ValueError
-        if (state := cls.model_validate(file["diary"])).robot != robot:
-            raise _UnusableError("was made with another robot file")
-        return state
-
-
-class _UnusableError(ValueError):
-    """A file that is whole, but not for us."""
+        write_whole(folder / _NAME, _FILE.dump({"diary": self.model_dump(mode="json")}, None))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import casadi as ca
 
@@ -11,10 +11,15 @@ from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.model.system import Variable
 from ferro_learn_ros.store.bundle import Bundle, Manifest
+from ferro_learn_ros.store.machine import MachineBundle
 from ferro_learn_ros.store.robot import RobotBundle
+from ferro_learn_ros.templates.bases import LONGEST_STEP
 
 _LONGEST_DT = 10.0
 """s. A step is unrolled into its substeps, so a longer one would be a huge graph."""
+_MOST_PENDING = 1000
+"""Commands that a step may have to remember."""
+_KNOT_NAMES = {2: ("start", "end"), 3: ("start", "middle", "end")}
 _DYNAMICS = ("residual", "dynamics")
 """The slots whose parts act in a step."""
 _UNDER_TORQUE = ("mass", "yaw_inertia")
@@ -33,17 +38,58 @@ class Step:
     inputs: tuple[Variable, ...]
 
     @classmethod
-    def of(cls, bundle: Bundle[Manifest], dt: float) -> Step:
+    def of(cls, bundle: Bundle[Manifest], dt: float, *, interpolate: bool = False) -> Step:
         """Take the step of `dt` from a bundle."""
         if not (math.isfinite(dt) and 0 < dt <= _LONGEST_DT):
             raise InputError(f"--dt is {dt:g}. Give seconds, above 0 and up to {_LONGEST_DT:g}.")
         system = bundle.system
+        if interpolate and isinstance(bundle, MachineBundle) and _knots(bundle) > 1:
+            inputs = tuple(
+                replace(each, name=f"{each.name}_{knot}")
+                for knot in _KNOT_NAMES[_knots(bundle)]
+                for each in system.inputs
+            )
+            return cls(bundle.fitted.flat_stepper(dt), dt, system.states, inputs)
+        if isinstance(bundle, RobotBundle) and not bundle.suits("effort"):
+            return _delayed(bundle, dt)
         return cls(bundle.stepper(dt), dt, system.states, system.inputs)
 
     def names(self) -> dict[str, list[str]]:
         """Return the names of the states and the inputs, in order."""
         vectors = {"states": self.states, "inputs": self.inputs}
         return {key: [each.name for each in vector] for key, vector in vectors.items()}
+
+
+def _knots(bundle: Bundle[Manifest]) -> int:
+    return bundle.fitted.knots if isinstance(bundle, MachineBundle) and bundle.system.inputs else 1
+
+
+def _delayed(bundle: RobotBundle, dt: float) -> Step:
+    """Return a velocity base's step. Its state ends in the commands that are still to act."""
+    system, parts = bundle.system, math.ceil(dt / LONGEST_STEP)
+    delay = float(system.values()[system.index("command_delay")])
+    if (count := math.ceil(delay / dt - 1e-9)) > _MOST_PENDING:
+        raise InputError(f"--dt is {dt:g}, and the delay {delay:.3g} s. Give a longer step.")
+    step, width = bundle.stepper(dt / parts), len(system.inputs)
+    start = state = ca.SX.sym("state", len(system.states))
+    sent = [ca.SX.sym("command", width) for _ in range(count + 1)]  # The newest is first.
+    whole, share = divmod(delay / (dt / parts), 1)
+    for part in range(parts):
+        newer, older = (sent[min(-((part - int(whole) - i) // parts), count)] for i in (0, 1))
+        state = step(state, (1 - share) * newer + share * older)
+    function = ca.Function(
+        "step",
+        [ca.vertcat(start, *sent[1:]), sent[0]],
+        [ca.vertcat(state, *sent[:-1])],
+        ["state", "input"],
+        ["next_state"],
+    )
+    pending = [
+        replace(each, name=f"command_{each.name}_{age}")
+        for age in range(1, count + 1)
+        for each in system.inputs
+    ]
+    return Step(function, dt, (*system.states, *pending), system.inputs)
 
 
 def _guessed(bundle: Bundle[Manifest]) -> list[Finding]:
@@ -61,16 +107,15 @@ def _guessed(bundle: Bundle[Manifest]) -> list[Finding]:
     return [Finding("too_little_data", "warning", message)]
 
 
-def left_out(bundle: Bundle[Manifest]) -> list[Finding]:
+def left_out(bundle: Bundle[Manifest], *, interpolate: bool) -> list[Finding]:
     """Tell what a step lacks: of the bundle, or of the machine."""
     findings = _guessed(bundle)
-    values = {each.name: each.value for each in bundle.system.parameters}
-    if isinstance(bundle, RobotBundle) and (delay := values.get("command_delay")):
+    if _knots(bundle) > 1 and not interpolate:
         message = (
-            f"The model obeys {delay:.3g} s late, and a step has no memory. "
-            "Delay the commands by that much yourself, as `rollout` does."
+            "This step holds its inputs, as a controller does, and the fit let them change between "
+            "samples. To repeat the fit on a log, add --interpolate."
         )
-        findings.append(Finding("left_out", "warning", message))
+        findings.append(Finding("left_out", "info", message))
     if others := [slot for slot in bundle.parts if slot not in _DYNAMICS]:
         message = f"A step is the dynamics alone, so it is without: {listing(others)}."
         findings.append(Finding("left_out", "info", message))

@@ -11,7 +11,7 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.inference.posed import check_posed
 from ferro_learn_ros.learn.inference.uncertainty import Verdict, judge_evidence
-from ferro_learn_ros.learn.result import Job, Outcome, Solution
+from ferro_learn_ros.learn.result import Job, Outcome, Solution, typical_of
 from ferro_learn_ros.learn.shooting import diagnostics
 from ferro_learn_ros.learn.shooting.horizon import settle
 from ferro_learn_ros.learn.shooting.misfit_diagnosis import Diagnosis, diagnose
@@ -99,6 +99,8 @@ def _outcome(diagnosis: Diagnosis, asked: str, losses: Array) -> Outcome:
         findings=[*diagnostics.findings_of(diagnosis, estimates), *remarks],
         covariance=judged.covariance[np.ix_(last, last)],
         longest_step=problem.flow.longest_step(fit.states, fit.rows, fit.parts, problem.sizes(fit)),
+        states=[fit.states[rows] for rows in problem.samples.slices],
+        typical=typical_of(fit.states),
         details=details,
         sections=list(
             sections_of(diagnosis, estimates, judged.covariance, losses, _REASONS[asked])

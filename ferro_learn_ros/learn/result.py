@@ -9,10 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.model.learned import Part
+from ferro_learn_ros.model.free_run import FittedMachine
+from ferro_learn_ros.model.integration import Interpolation
+from ferro_learn_ros.model.learned import Part, attach
+from ferro_learn_ros.model.machine import Machine
 
 Progress = Callable[[str, float], None]
 """Takes a stage's name, and the share of it that is done."""
@@ -65,6 +70,12 @@ class Outcome:
     """A robot's model runs with these values, and with its file's for all others."""
     longest_step: float = math.inf
     """s. A rollout splits a longer step, to keep its accuracy."""
+    interpolation: Interpolation | None = None
+    """Of the inputs, if it is not what the system file says."""
+    states: Sequence[Array] = ()
+    """For each run, the smoothed (samples, states), if the method estimates them all."""
+    typical: Array | None = None
+    """Two rows: each state's mean and standard deviation."""
     parts: Mapping[str, Part] = field(default_factory=dict)
     """By slot. The one in `dynamics` is attached to the machine."""
     scores: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
@@ -73,3 +84,16 @@ class Outcome:
     """More keys for `--json`."""
     sections: Sequence[Section] = ()
     """For the report."""
+
+    def fitted(self, physics: Machine) -> FittedMachine:
+        """Return a system's machine with these values and learned dynamics."""
+        part = self.parts.get("dynamics")
+        values = np.array([self.parameters[name].value for name in physics.file.parameters])
+        machine = attach(physics, part) if part else physics
+        return FittedMachine(machine, values, self.longest_step, self.interpolation, self.typical)
+
+
+def typical_of(states: Array) -> Array:
+    """Return `Outcome.typical` for rows of states. One that never moves gets its own size."""
+    means, stds = states.mean(axis=0), states.std(axis=0)
+    return np.array([means, np.where(stds > 1e-9 * np.abs(means), stds, np.abs(means) + 1)])

@@ -38,6 +38,13 @@ class Run:
     """(samples, inputs), all finite."""
     measured: Array
     """(samples, `Machine.measured`), NaN where a sample or a whole column is missing."""
+    origin: float = 0.0
+    """The log's own time at which `time` is zero."""
+
+    def part(self, samples: slice) -> Run:
+        """Return some of its samples as a run of their own."""
+        time, inputs, measured = self.time[samples], self.inputs[samples], self.measured[samples]
+        return Run(self.name, time - time[0], inputs, measured, self.origin + time[0])
 
     @property
     def duration(self) -> float:
@@ -45,8 +52,13 @@ class Run:
         return float(self.time[-1] - self.time[0])
 
 
-def read_runs(path: Path, machine: Machine) -> tuple[list[Run], list[Finding]]:
-    """Read a log's runs. In a folder, files that each hold every column are separate runs."""
+def read_runs(
+    path: Path, machine: Machine, *, every_row: bool = False
+) -> tuple[list[Run], list[Finding]]:
+    """Read a log's runs. In a folder, files that each hold every column are separate runs.
+
+    With `every_row`, a time at which no column has a value is a sample too.
+    """
     file = machine.file
     columns = [file.columns.get(name, name) for name in (*file.inputs, *machine.measured)]
     with reading(path) as path:
@@ -58,7 +70,7 @@ def read_runs(path: Path, machine: Machine) -> tuple[list[Run], list[Finding]]:
             name = f"{path.name}/{group[0].name}" if len(whole) > 1 else path.name
             for label, series in _pieces(group, present, machine).items():
                 each = [series.get(column) for column in columns]
-                runs += _run(f"{name} {label}".strip(), each, machine)
+                runs += _run(f"{name} {label}".strip(), each, machine, every_row)
     if not runs:
         raise InputError(f"{path}: holds no run with two samples of {listing(present)}.")
     return runs, sorted({each for table in tables for each in table.findings}, key=str)
@@ -131,11 +143,15 @@ def _split(rows: Array, labels: list[str]) -> Iterator[tuple[str, Array]]:
             yield (f"{label} ({number})" if len(restarts) else label), piece
 
 
-def _run(name: str, columns: list[_Series | None], machine: Machine) -> Iterator[Run]:
+def _run(
+    name: str, columns: list[_Series | None], machine: Machine, every_row: bool
+) -> Iterator[Run]:
     """Merge the columns' clocks. An input is interpolated or held; a measurement never is."""
     count = len(machine.file.inputs)
     known = [_finite(each) for each in columns]
-    time = np.unique(np.concatenate([times for times, _ in known]))
+    time = np.unique(
+        np.concatenate([each[0] for each in (columns if every_row else known) if each])
+    )
     measuring = np.concatenate([times for times, _ in known[count:]])
     for (times, _), column in zip(known, machine.file.inputs, strict=False):
         if len(times) and len(measuring) > 1:
@@ -143,7 +159,7 @@ def _run(name: str, columns: list[_Series | None], machine: Machine) -> Iterator
     measured = np.full((len(time), len(known) - count), np.nan)
     for index, (times, values) in enumerate(known[count:]):
         measured[np.searchsorted(time, times), index] = values
-    if np.isfinite(measured).any(axis=1).sum() < 2:
+    if np.isfinite(measured).any(axis=1).sum() < 2 - every_row:
         return
     inputs = np.empty((len(time), count))
     for index, (times, values) in enumerate(known[:count]):
@@ -154,7 +170,7 @@ def _run(name: str, columns: list[_Series | None], machine: Machine) -> Iterator
     # Before an input's first sample its value is not known, so nothing is learned there.
     begun = time >= max([times[0] for times, _ in known[:count]], default=time[0])
     if begun.sum() > 1:
-        yield Run(name, time[begun] - time[0], inputs[begun], measured[begun])
+        yield Run(name, time[begun] - time[0], inputs[begun], measured[begun], time[0])
 
 
 def _check_overlap(subject: str, times: Array, measuring: Array, hold: bool) -> None:

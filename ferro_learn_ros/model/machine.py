@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import casadi as ca
 import numpy as np
@@ -13,6 +13,7 @@ from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import SystemFile
 from ferro_learn_ros.model.expression import FUNCTIONS, NAME, evaluate
+from ferro_learn_ros.model.integration import runge_kutta
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.system import Parameter, System, Variable
 
@@ -34,6 +35,8 @@ class Machine:
     """The states that have no equation. Their rate is zero until a learner supplies it."""
     velocities: Mapping[int, int]
     """For each state whose rate is another state, that state."""
+    own_step: bool = field(default=False, kw_only=True)
+    """Whether `system.step` is other than Runge-Kutta on `system.dynamics`."""
 
     @property
     def angles(self) -> tuple[int, ...]:
@@ -46,7 +49,7 @@ class Machine:
 
     def with_rates(self, rates: ca.Function) -> Machine:
         """Return it with other dynamics, (state, input, parameters) -> rate, all of them known."""
-        return replace(self, system=_system(self.file, rates), unknown=())
+        return replace(self, system=_system(self.file, rates), unknown=(), own_step=False)
 
     def stepper(self, values: Array, dt: float, longest_step: float = math.inf) -> ca.Function:
         """Return (state, input) -> the state after `dt`, in equal steps of at most the longest."""
@@ -100,6 +103,19 @@ def build_machine(file: SystemFile, rates: ca.Function | None = None) -> Machine
     return Machine(file, _system(file, rates), tuple(measurements), measure, unknown, velocities)
 
 
+def direct_columns(machine: Machine, values: Array) -> dict[int, tuple[int, float, float]]:
+    """Return, for each column that is gain·state + offset, that state, the gain and the offset."""
+    x, u, _ = machine.symbols()
+    measured, found = machine.measure(x, u, values), {}
+    for column in range(measured.numel()):
+        slope = ca.jacobian(measured[column], ca.vertcat(x, u))
+        if slope.nnz() == 1 and slope.is_constant():
+            (state,), gain = slope.sparsity().get_col(), float(ca.evalf(ca.sum2(slope)))
+            if state < x.numel() and gain:
+                found[column] = state, gain, float(machine.measure(0, 0, values)[column])
+    return found
+
+
 def wrapping(machine: Machine) -> list[int]:
     """Return the measurements that turn with an angle: itself, with an offset, or less another."""
     x, u, p = machine.symbols()
@@ -130,17 +146,14 @@ def _system(file: SystemFile, rates: ca.Function) -> System:
     x, u, p = _symbols(file)
     d, dt = ca.SX.sym("d", x.numel()), ca.SX.sym("dt")
     dynamics = ca.Function("dynamics", [x, u, p, d], [ca.densify(rates(x, u, p) + d)])
-    k1 = dynamics(x, u, p, d)
-    k2 = dynamics(x + dt / 2 * k1, u, p, d)
-    k3 = dynamics(x + dt / 2 * k2, u, p, d)
-    k4 = dynamics(x + dt * k3, u, p, d)
-    step = ca.Function("step", [x, u, p, d, dt], [x + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)])
+    after = runge_kutta(lambda state, _: dynamics(state, u, p, d), x, dt)
+    step = ca.Function("step", [x, u, p, d, dt], [after])
 
     def variables(names: Sequence[str]) -> tuple[Variable, ...]:
         return tuple(Variable(name, file.units.get(name, "")) for name in names)
 
     parameters = tuple(
-        # The doubt is that of a uniform spread between the bounds.
+        # The standard deviation is that of a uniform spread between the bounds.
         Parameter(name, each.unit, each.start, np.ptp(each.bounds) / math.sqrt(12), *each.bounds)
         for name, each in file.parameters.items()
     )

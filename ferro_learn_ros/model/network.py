@@ -15,6 +15,8 @@ from ferro_learn_ros.model.approximators import Approximator, Scales
 
 Layer = tuple[Any, Any]
 """Weights (inputs, outputs) and biases (1, outputs), in any back end."""
+_LINEAR_GAIN = 10.0
+"""Keeps a linear path's weights small, so that weight decay falls on the network alone."""
 
 
 def forward(xp: Any, layers: Sequence[Layer], row: Any) -> Any:
@@ -75,3 +77,18 @@ class Network(Approximator):
 
     def _scaled(self, xp: Any, arrays: Sequence[Any], rows: Any) -> Any:
         return forward(xp, list(zip(arrays[::2], arrays[1::2], strict=True)), rows)
+
+
+@dataclass(frozen=True)
+class WithLinearPath(Approximator):
+    """A network beside a linear map, its last array. Away from the data it goes on straight."""
+
+    @classmethod
+    def around(cls, network: Network) -> WithLinearPath:
+        """Return the same function: the linear map is zero."""
+        scales = network.scales
+        return cls((*network.arrays, np.zeros((len(scales.centre), len(scales.size)))), scales)
+
+    def _scaled(self, xp: Any, arrays: Sequence[Any], rows: Any) -> Any:
+        layers = list(zip(arrays[:-1:2], arrays[1::2], strict=True))
+        return forward(xp, layers, rows) + rows @ arrays[-1] * _LINEAR_GAIN

@@ -9,23 +9,20 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from ferro_learn_ros.control.reference.targets import Timed
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
 from ferro_learn_ros.core.physics import wrap
-from ferro_learn_ros.core.validation import explain
+from ferro_learn_ros.core.stored_json import Envelope, NewerFormatError, UnusableFileError
 from ferro_learn_ros.skills import bending
 from ferro_learn_ros.skills.dmp import WEIGHTS, Dmp
 from ferro_learn_ros.skills.following import Following, tolerance
 from ferro_learn_ros.skills.plan import Plan
 from ferro_learn_ros.skills.running import LONGEST, Moment, Run
 
-FORMAT = 1
-
-_LARGEST_FILE = 2**17
-"""Bytes; thirty times what is written."""
+_FILE = Envelope("skill", 2**17)
 _SPACING, _FEWEST_STEPS, _MOST_STEPS = 0.02, 300, 3000
 """m between a plan's poses. So many bound the time that planning takes from a tick."""
 _SIDEWAYS = 0.3
@@ -42,7 +39,6 @@ _Pose = tuple[_Number, _Number, _Number]
 class _File(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    format: int
     relative: bool
     sideways: bool
     duration: float = Field(ge=1e-3, le=LONGEST)
@@ -74,22 +70,11 @@ class Taught:
     def read(cls, path: Path) -> Taught:
         """Read a skill's file."""
         try:
-            with path.open("rb") as stream:
-                content = json.loads(stream.read(_LARGEST_FILE))
-            version = content["format"]
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
-        except (ValueError, TypeError, KeyError, RecursionError):
-            raise InputError(f"{path}: is damaged, or is no skill. Teach it again.") from None
-        if version != FORMAT:
-            raise InputError(
-                f"{path}: has format {str(version)[:20]}, and this version reads {FORMAT}. "
-                "Update ferro_learn_ros, or teach it again."
-            )
-        try:
-            file = _File.model_validate(content)
-        except ValidationError as error:
-            raise InputError(f"{path}: {explain(error, 'a skill', 1)} Teach it again.") from None
+            file = _FILE.read_as(_File, path)
+        except NewerFormatError as error:
+            raise InputError(f"{path}: {error}. Upgrade the package, or teach it again.") from None
+        except UnusableFileError as error:
+            raise InputError(f"{path}: {error}. Teach it again.") from None
         start, goal, scales = np.array(file.start), np.array(file.goal), np.zeros(3, dtype=bool)
         primitive = Dmp(np.array(file.weights), start, goal, file.duration, scales)
         return cls(primitive, file.relative, file.sideways)
@@ -97,7 +82,7 @@ class Taught:
     def dump(self) -> str:
         """Return the text of its file."""
         dmp = self.primitive
-        head = {"format": FORMAT, "relative": self.relative, "sideways": self.sideways}
+        head = {"format": _FILE.format, "relative": self.relative, "sideways": self.sideways}
         motion = {"duration": dmp.duration, "start": dmp.start.tolist(), "goal": dmp.goal.tolist()}
         content = head | motion | {"weights": dmp.weights.round(6).tolist()}
         lines = (f'  "{key}": {json.dumps(value)}' for key, value in content.items())

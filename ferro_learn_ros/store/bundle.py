@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import casadi as ca
 import numpy as np
@@ -17,9 +17,11 @@ from pydantic import BaseModel, ConfigDict, StringConstraints
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Estimate
+from ferro_learn_ros.model.free_run import WARMUP
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.system import System
 
+_SHOWN = 4
 VERSION = "[0-9a-f]{12}"
 """A bundle's name in a store: the start of the hash of its checksums."""
 Version = Annotated[str, StringConstraints(pattern=f"^{VERSION}$")]
@@ -28,6 +30,13 @@ Version = Annotated[str, StringConstraints(pattern=f"^{VERSION}$")]
 def name_of(path: Path) -> str:
     """Return the name by which a log or a model is recorded and shown."""
     return ascii(path.resolve().name)[1:-1]
+
+
+def describe(parameters: Mapping[str, Estimate]) -> str:
+    """Return the first few values and their standard deviations, on one line."""
+    each = [f"{name} = {e.value:.4g} ± {e.std:.2g}" for name, e in parameters.items()]
+    more = [f"{len(each) - _SHOWN} more"] * (len(each) > _SHOWN)
+    return ", ".join([*each[:_SHOWN], *more]) or "no parameters"
 
 
 def timestamp() -> str:
@@ -87,7 +96,7 @@ class Manifest(Record):
 _Manifest = TypeVar("_Manifest", bound=Manifest, covariant=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Bundle(ABC, Generic[_Manifest]):
     """Calibrated physics, and the learned parts that go with them."""
 
@@ -112,6 +121,21 @@ class Bundle(ABC, Generic[_Manifest]):
         if not (np.isfinite(state).all() and np.isfinite(rows).all() and 0 < dt < math.inf):
             raise InputError("x0, inputs and dt must be finite, and dt above zero.")
         return self._rollout(state, rows, dt)
+
+    def predict(self, log: Any, warmup: int = WARMUP) -> dict[str, Array]:  # noqa: ARG002
+        """Simulate a log from its inputs, and from the state that its first samples show.
+
+        `log` is a path, a dict of arrays or a DataFrame. The result has its time, each measured
+        column and each state. No measurement after the first `warmup` samples of a run is used.
+        """
+        raise InputError(
+            "predict needs a model that was fitted with --system. For a robot's, use `rollout` or "
+            "`ferro-learn evaluate`."
+        )
+
+    def __repr__(self) -> str:
+        learned = [f"{slot}: {part.learner}" for slot, part in self.parts.items()]
+        return f"<Model: {'; '.join([describe(self.manifest.parameters), *learned])}>"
 
     @abstractmethod
     def stepper(self, dt: float) -> ca.Function:

@@ -15,6 +15,7 @@ from pydantic import StringConstraints, ValidationError
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.files import whole
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.core.stored_json import Envelope, NewerFormatError, UnusableFileError
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.store.bundle import Record
@@ -22,11 +23,9 @@ from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest, RobotModel, own_bundle
 from ferro_learn_ros.templates.bases import base_of
 
-FORMAT = 1
-
 _MANIFEST, _CHECKSUMS = "bundle.json", "checksums.json"
-_LARGEST_FILE = 10_000_000
-"""Bytes; a thousand times what a fit writes."""
+_FILE = Envelope("part of a model", 10_000_000)
+"""A thousand times what a fit writes."""
 
 _Name = Annotated[str, StringConstraints(pattern="^[a-z0-9_]{1,40}$")]
 """It becomes part of a file's name."""
@@ -66,10 +65,11 @@ def save_model(bundle: RobotBundle | MachineBundle, path: str | Path) -> None:
         for slot, part in bundle.parts.items()
     }
     content = bundle.manifest.model_dump(mode="json") | _Parts(parts=parts).model_dump(mode="json")
-    files = {_MANIFEST: _json({"format": FORMAT, **content})}
+    files = {_MANIFEST: _FILE.dump(content).encode()}
     for slot, part in bundle.parts.items():
         files |= {f"{slot}-{name}.onnx": data for name, data in part.graphs.items()}
-    files[_CHECKSUMS] = _json({name: _checksum(data) for name, data in files.items()})
+    checksums = {name: _checksum(data) for name, data in files.items()}
+    files[_CHECKSUMS] = (json.dumps(checksums, indent=2) + "\n").encode()
     write_model(files, folder)
 
 
@@ -119,6 +119,9 @@ def _load(path: str | Path) -> tuple[RobotBundle | MachineBundle, dict[str, byte
         raise
     except OSError as error:
         raise InputError(f"{folder}: cannot be read: {error.strerror}.") from None
+    except NewerFormatError as error:
+        fix = "Upgrade the package, or fit the model with this version."
+        raise InputError(f"{folder}: {error}. {fix}") from None
     except ValidationError as error:
         first = error.errors()[0]
         reason = f"{_MANIFEST}: {'.'.join(map(str, first['loc']))}: {first['msg']}"
@@ -151,16 +154,7 @@ def own_model(settings: Settings) -> RobotBundle | None:
 
 def _read_bundle(folder: Path) -> tuple[RobotBundle | MachineBundle, dict[str, bytes]]:
     text = _read(folder / _MANIFEST)
-    # Before the checksums, which a later format may keep elsewhere.
     content = _parse(_MANIFEST, text)
-    version = content.get("format")
-    if type(version) is not int or version < 1:
-        raise ValueError(f"{_MANIFEST} has no valid format number")
-    if version > FORMAT:
-        raise InputError(
-            f"{folder}: has format {version}, and this ferro_learn_ros reads up to {FORMAT}. "
-            "Upgrade the package, or fit the model with this version."
-        )
     files = {_CHECKSUMS: _read(folder / _CHECKSUMS)}
     checksums = _parse(_CHECKSUMS, files[_CHECKSUMS])
 
@@ -190,25 +184,17 @@ def _read_bundle(folder: Path) -> tuple[RobotBundle | MachineBundle, dict[str, b
 
 
 def _read(path: Path) -> bytes:
-    if not path.is_file():
-        raise ValueError(f"{path.name} is missing")
-    if path.stat().st_size > _LARGEST_FILE:
-        raise ValueError(f"{path.name} is far too large")
-    return path.read_bytes()
+    try:
+        return _FILE.read_bytes(path)
+    except UnusableFileError as error:
+        raise ValueError(f"{path.name} {error if path.exists() else 'is missing'}") from None
 
 
 def _parse(name: str, text: bytes) -> dict[str, Any]:
     try:
-        content = json.loads(text)
-    except (ValueError, RecursionError):
-        content = None
-    if not isinstance(content, dict):
-        raise ValueError(f"{name} is no JSON object")
-    return content
-
-
-def _json(content: dict[str, Any]) -> bytes:
-    return (json.dumps(content, indent=2, allow_nan=False) + "\n").encode()
+        return _FILE.parse(text)
+    except UnusableFileError as error:
+        raise type(error)(f"{name} {error}") from None
 
 
 def _checksum(data: bytes) -> str:

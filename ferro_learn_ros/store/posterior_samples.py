@@ -10,7 +10,7 @@ from ferro_learn_ros.store.machine import MachineBundle
 from ferro_learn_ros.store.robot import RobotBundle
 
 
-def drawn(bundle: RobotBundle | MachineBundle, seed: int) -> RobotBundle | MachineBundle:
+def posterior_sample(bundle: RobotBundle | MachineBundle, seed: int) -> RobotBundle | MachineBundle:
     """Return the model with parameters drawn from their uncertainty, and cut to their bounds."""
     fitted = bundle.manifest.parameters
     known = bundle.manifest.guesses if isinstance(bundle, RobotBundle) else fitted

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,11 +11,12 @@ from typing import Any, Literal
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.stored_json import Envelope, UnusableFileError
 from ferro_learn_ros.store.bundle import Record, Version, timestamp
-from ferro_learn_ros.store.checksum import digest_of
 
-_LARGEST_FILE = 2**20
-"""Bytes; a thousand times what is written."""
+_EVENT = Envelope(
+    "event", 2**20, lambda file: {key: file[key] for key in file if key != "checksum"}
+)
 
 
 class Event(Record):
@@ -101,8 +101,7 @@ class History:
 
     def _append(self, is_due: Callable[[Sequence[Event]], bool], **fields: Any) -> bool:
         while is_due(self._events(files := _files(self._folder))):
-            event = Event(robot=self.robot, time=timestamp(), **fields).model_dump()
-            text = json.dumps({**event, "checksum": digest_of(event)}, indent=2) + "\n"
+            text = _EVENT.dump(Event(robot=self.robot, time=timestamp(), **fields).model_dump())
             number = int(files[-1].stem) + 1 if files else 1
             self._prepare()
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -163,12 +162,6 @@ def _files(folder: Path) -> list[Path]:
 
 def _read(path: Path) -> Event:
     try:
-        if path.is_file() and path.stat().st_size < _LARGEST_FILE:
-            content = json.loads(path.read_bytes())
-            if isinstance(content, dict) and content.pop("checksum", None) == digest_of(content):
-                return Event.model_validate(content)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
-    except (ValueError, RecursionError):
-        pass
-    raise InputError(f"{path}: is damaged. Restore it, or delete it to forget that event.")
+        return _EVENT.read_as(Event, path)
+    except UnusableFileError as error:
+        raise InputError(f"{path}: {error}. Restore it, or delete it to forget it.") from None

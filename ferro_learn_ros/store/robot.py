@@ -96,7 +96,7 @@ def read_residual(part: Part) -> Residual:
     return Residual.clipped(function, np.array(bound))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RobotBundle(Bundle[RobotManifest]):
     """A robot's calibrated physics, perhaps a part in the slot `residual`, and `auxiliary`."""
 

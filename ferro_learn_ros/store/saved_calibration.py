@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from ferro_learn_ros.core.files import put_aside, write_whole
 from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.core.stored_json import Envelope, UnusableFileError, digest_of
 from ferro_learn_ros.store.bundle import Record
-from ferro_learn_ros.store.checksum import digest_of
 
-FORMAT = 1
-
-_LARGEST_FILE = 2**16
-"""Bytes; thirty times what is written."""
+_FILE = Envelope(
+    "calibration",
+    2**16,
+    lambda file: {n: [float(e["value"]), float(e["std"])] for n, e in file["parameters"].items()},
+)
 _OF_THE_GROUND = ("friction", "slope")
 """These say nothing about where the robot is switched on next."""
 _SAVE_PERIOD = 5.0
@@ -28,11 +27,9 @@ _WORTH_SAVING, _REFUTED = 0.5, 3.0
 """Standard deviations by which a value must move to be written, and to overrule the kept one."""
 
 
-class _File(Record):
-    format: int
+class _Calibration(Record):
     robot: str
     parameters: Mapping[str, Estimate]
-    checksum: str
 
 
 class Memory:
@@ -77,11 +74,9 @@ class Memory:
         if self._known == self._saved:
             return
         parameters = {name: asdict(estimate) for name, estimate in self._known.items()}
-        content = {"format": FORMAT, "robot": self._key, "parameters": parameters}
-        content["checksum"] = _checksum(self._known)
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(self.path, json.dumps(content, indent=2) + "\n")
+            write_whole(self.path, _FILE.dump({"robot": self._key, "parameters": parameters}))
         except OSError as error:
             if self._writable:
                 self._report(f"{self.path}: the calibration cannot be kept: {error.strerror}.")
@@ -97,27 +92,13 @@ class Memory:
 
     def _load(self) -> dict[str, Estimate]:
         try:
-            return self._read() if self.path.exists() else {}
-        except ValueError as error:
-            problem = "is damaged" if isinstance(error, ValidationError) else str(error)
-        except OSError as error:
-            problem = f"cannot be read: {error.strerror}"
+            if not os.path.lexists(self.path):
+                return {}
+            if (file := _FILE.read_as(_Calibration, self.path)).robot == self._key:
+                return dict(file.parameters)
+            problem = "belongs to another robot"
+        except UnusableFileError as error:
+            problem = str(error)
         problem += f", and {put_aside(self.path)}"
         self._report(f"{self.path}: {problem}. The robot starts from its nominal values.")
         return {}
-
-    def _read(self) -> dict[str, Estimate]:
-        if not self.path.is_file() or self.path.stat().st_size > _LARGEST_FILE:
-            raise ValueError("is no calibration")
-        file = _File.model_validate_json(self.path.read_bytes())
-        if file.format != FORMAT:
-            raise ValueError(f"has format {file.format}, not {FORMAT}")
-        if file.robot != self._key:
-            raise ValueError("belongs to another robot")
-        if file.checksum != _checksum(file.parameters):
-            raise ValueError("is damaged")
-        return dict(file.parameters)
-
-
-def _checksum(parameters: Mapping[str, Estimate]) -> str:
-    return digest_of({name: [float(e.value), float(e.std)] for name, e in parameters.items()})

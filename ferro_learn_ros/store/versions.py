@@ -9,7 +9,6 @@ Nothing in it ever changes, and all appears in one step, so there is no lock for
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
@@ -21,6 +20,7 @@ from pathlib import Path
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.core.stored_json import Envelope, NewerFormatError, UnusableFileError
 from ferro_learn_ros.store.bundle import VERSION
 from ferro_learn_ros.store.folder import (
     load_model,
@@ -33,9 +33,7 @@ from ferro_learn_ros.store.machine import MachineBundle
 from ferro_learn_ros.store.promotion_history import History, folder_name, robot_in
 from ferro_learn_ros.store.robot import RobotBundle
 
-FORMAT = 1
-
-_MARK = "store.json"
+_MARK, _MARK_FILE = "store.json", Envelope("store's mark", 2**16)
 _ABANDONED = 86400.0
 """s after which a half-written folder can only be a dead writer's."""
 
@@ -109,22 +107,18 @@ class Store:
                         "Name a store, or a new folder."
                     )
                 return
-            text = mark.read_bytes()
+            _MARK_FILE.read(mark)
         except OSError as error:
             raise InputError(f"{self.folder}: cannot be read: {error.strerror}.") from None
-        try:
-            known = json.loads(text)["format"] <= FORMAT
-        except (ValueError, KeyError, TypeError, RecursionError):
-            raise InputError(f"{mark}: is damaged. Restore it from a copy.") from None
-        if not known:
-            raise InputError(
-                f"{self.folder}: has a newer format than {FORMAT}. Upgrade the package."
-            )
+        except NewerFormatError as error:
+            raise InputError(f"{self.folder}: {error}. Upgrade the package.") from None
+        except UnusableFileError as error:
+            raise InputError(f"{mark}: {error}. Restore it from a copy.") from None
 
     def _prepare(self) -> None:
         if not self.exists:
             self.folder.mkdir(parents=True, exist_ok=True)
-            write_whole(self.folder / _MARK, json.dumps({"format": FORMAT}) + "\n")
+            write_whole(self.folder / _MARK, _MARK_FILE.dump({}))
 
     def _sweep(self) -> None:
         for partial in self._versions.glob(".partial-*"):

@@ -51,7 +51,7 @@ _OFFSET_SHARE = 0.4
 """Slows the disturbance observer, which would take a wrong lag or delay for an offset."""
 _SLOW_LAG = 0.2
 """s. Behind a longer lag it slows further, or one that is overrated would make it oscillate."""
-_LONGEST_STEP = 0.02
+LONGEST_STEP = 0.02
 """s. A rollout splits longer steps, so that it is as accurate as when the model was scored."""
 
 
@@ -80,7 +80,7 @@ class Base(ABC):
         """Hold each command for `dt`, and return the states, `state` first."""
         residual, values = self.vehicle.residual, self.system.values()
         weights = residual.weights if residual else np.zeros(0)
-        step, parts = Kernel(self.step), math.ceil(dt / _LONGEST_STEP)
+        step, parts = Kernel(self.step), math.ceil(dt / LONGEST_STEP)
         states = [state]
         acting = self._acting(state, np.repeat(commands, parts, axis=0), dt / parts)
         for command, disturbance in zip(*acting, strict=True):
@@ -95,7 +95,7 @@ class Base(ABC):
         weights = residual.weights if residual else np.zeros(0)
         model = np.concatenate([system.values(), np.zeros(len(system.disturbances)), weights])
         start = state = ca.SX.sym("state", len(system.states))
-        for _ in range(parts := math.ceil(dt / _LONGEST_STEP)):
+        for _ in range(parts := math.ceil(dt / LONGEST_STEP)):
             state = self.step(state, self.command, model, dt / parts)
         return ca.Function(
             "step", [start, self.command], [state], ["state", "input"], ["next_state"]

@@ -27,7 +27,12 @@ from ferro_learn_ros.learn.learners._mechanism import (
     train_mechanism,
 )
 from ferro_learn_ros.learn.result import Job, Outcome
-from ferro_learn_ros.learn.system.rollout_error import MODEL, UNCHANGED, column_spread, forecast
+from ferro_learn_ros.learn.system.rollout_error import (
+    MODEL,
+    UNCHANGED,
+    column_spread,
+    horizon_errors,
+)
 from ferro_learn_ros.learn.system.tracks import TooLittleDataError, motion_of
 from ferro_learn_ros.learn.system.trainer import Trainer
 from ferro_learn_ros.learn.system.validation import hold_out
@@ -35,10 +40,10 @@ from ferro_learn_ros.learn.training.loop import minimise
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.contact.batch import Steps
-from ferro_learn_ros.model.contact.machine import LONGEST_STEP, ContactMachine
+from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.contact.mechanism import Mechanism
 from ferro_learn_ros.model.learned._mechanism import coordinates
-from ferro_learn_ros.model.learned.contact import KINDS, attach, through_contact
+from ferro_learn_ros.model.learned.contact import KINDS, through_contact
 from ferro_learn_ros.solve.losses import robust_std
 
 _SMOOTHED_STEPS, _EXACT_STEPS, _ITERATIONS = 300, 3000, 25
@@ -117,10 +122,8 @@ def _tested(
     machine: ContactMachine, outcome: Outcome, held: Sequence[Run], spread: Array
 ) -> Outcome:
     """Test the model as it will be loaded, on data that it has not seen."""
-    values = np.array([each.value for each in outcome.parameters.values()])
     horizon = min(_HORIZON, 0.5 * max(run.duration for run in held))
-    models = {MODEL: attach(machine, outcome.parts["dynamics"])}
-    result = forecast(models, values, LONGEST_STEP, held, horizon, spread)
+    result = horizon_errors({MODEL: outcome.fitted(machine)}, held, horizon, spread)
     errors = {name: result.overall(name) for name in result.predicted}
     if not errors[MODEL] < errors[UNCHANGED]:
         message = "On held-out data the model predicts no better than if nothing changed."

@@ -48,7 +48,7 @@ class MechanismLearner(Learner):
             model, trained = train_mechanism(self.kind, trainer, options)
             return Learned(model.part(self.name, trained.weights), step_angle=self.step_angle)
 
-        return train_and_validate(self.name, machine, runs, job, learn)
+        return train_and_validate(self.name, machine, runs, job, learn, may_hide=False)
 
 
 def train_mechanism(

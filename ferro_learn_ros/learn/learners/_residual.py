@@ -16,6 +16,7 @@ from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.learn.robot.validation import RESIDUAL_KEYS, Split
 from ferro_learn_ros.learn.system.dataset import SystemDataset
+from ferro_learn_ros.learn.system.tracks import hidden_states
 from ferro_learn_ros.learn.system.trainer import Learned, Trainer
 from ferro_learn_ros.learn.system.validation import train_and_validate
 from ferro_learn_ros.logs.runs import Run
@@ -57,6 +58,12 @@ class ResidualLearner(Learner, ABC):
 
     def fit_system(self, machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
         options = machine.file.section("learning", self.options)
+        if not options.learned and {*hidden_states(machine, machine.system.values(), runs)} & {
+            *machine.unknown
+        }:
+            # A state that is unknown in every way must be able to act on all others.
+            driven = (s for i, s in enumerate(machine.file.states) if i not in machine.velocities)
+            options = options.model_copy(update={"learned": tuple(driven)})
         wiring = self.wiring(machine, options)
 
         def learn(trainer: Trainer) -> Learned:

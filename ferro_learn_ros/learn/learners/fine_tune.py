@@ -53,7 +53,7 @@ class FineTune(Learner):
         physics = replace(physics, guesses={**earlier, **physics.guesses})
 
         ours = logs.model(read_residual(tuned), physics.guesses)
-        won, scores, table = split.compare(ours, "untuned", rival)
+        won, scores, table = split.against(ours, "untuned", rival)
         if not won:
             message = (
                 "On held-out driving the tuned residual is not clearly better, so the old stays."

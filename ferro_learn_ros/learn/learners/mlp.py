@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ferro_learn_ros.learn.dataset import Dataset, Iterations
 from ferro_learn_ros.learn.learners._residual import Layers, ResidualLearner
+from ferro_learn_ros.model.approximators import Approximator
 from ferro_learn_ros.model.learned._residual import Wiring
-from ferro_learn_ros.model.network import Network
+from ferro_learn_ros.model.network import Network, WithLinearPath
 
 
 class NetworkOptions(Wiring):
@@ -21,8 +22,9 @@ class Mlp(ResidualLearner):
     iterations = Iterations(rates=150)
     options = NetworkOptions
 
-    def start(self, data: Dataset, options: NetworkOptions) -> Network:
-        return Network.start(data.scales, options.hidden, data.seed)
+    def start(self, data: Dataset, options: NetworkOptions) -> Approximator:
+        network = Network.start(data.scales, options.hidden, data.seed)
+        return network if data.bounded else WithLinearPath.around(network)
 
 
 LEARNER = Mlp

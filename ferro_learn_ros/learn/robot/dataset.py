@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -13,11 +14,12 @@ from ferro_learn_ros.calibrate.residual_targets import Meter
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.dataset import Dataset, Function, Iterations
-from ferro_learn_ros.learn.robot.matching import match
+from ferro_learn_ros.learn.robot.matching import DrivingRollouts
 from ferro_learn_ros.learn.robot.physics_fit import Physics, calibrate, cross_check
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.learn.robot.residual_regression import regress
-from ferro_learn_ros.learn.training.loop import DivergedError, Trained
+from ferro_learn_ros.learn.training.loop import DivergedError, Trained, minimise
+from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import Approximator, Scales, magnitude
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.network import Network
@@ -27,6 +29,7 @@ _ROUNDS = 3
 """Of training, with a calibration between. More only let the two trade what they share."""
 _RATE_ITERATIONS, _ROLLOUT_ITERATIONS = 20, 16
 """At most, in a round. Driving is noisy, and more only fit its noise."""
+_ROLLOUT_DECAY = 3.0
 _TORQUE_HORIZON, _TWIST_HORIZON = 1, 2
 """s that are predicted. Under torques errors keep growing; a base shows its gain only late."""
 _MOST_SEGMENTS, _RUN = 2000, 20
@@ -44,6 +47,7 @@ Outputs = Callable[[Array], Array]
 class RobotDataset(Dataset):
     """It adds the robot's features, its mirror symmetry, and that a residual is zero at rest."""
 
+    bounded = True
     _added: Array
     """What the residual adds in each interval of each segment that is used."""
 
@@ -158,7 +162,10 @@ class RobotDataset(Dataset):
         if not self._torque:  # Overlapping pieces give each change of command another start.
             pieces += _straddling(pieces)
         values = self._vehicle.system.values(self.physics.guesses)
-        return match(function, self._meter, pieces, values, _ROLLOUT_ITERATIONS, progress)
+        problem = DrivingRollouts(function, self._meter, pieces, values)
+        loop = minimise_sparsely if function.sparse else partial(minimise, decay=_ROLLOUT_DECAY)
+        trained = loop(problem, function.weights, _ROLLOUT_ITERATIONS, progress=progress)
+        return function.with_weights(trained.unknowns)
 
     def _values(self, segment: Segment) -> Array:
         return self._vehicle.system.values({**self.physics.guesses, "wheel_radius": segment.radius})

@@ -18,6 +18,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.result import Outcome
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.learn.training.gain_tuning import tune
+from ferro_learn_ros.solve.comparison import compare
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE, WHEELS
@@ -102,8 +103,8 @@ def tune_fallback(logs: ReplayedLogs) -> Outcome:
             table=[["Plant", "Default", "Tuned"], *costs],
         ),
     ]
-    clearly = np.linalg.norm(after) < (1 - _LEAST_GAIN) * np.linalg.norm(before)
-    if clearly and (after < (1 + _MOST_LOSS) * before).all():
+    no_loss = all(compare(pair, _MOST_LOSS).no_worse for pair in zip(after, before, strict=True))
+    if no_loss and compare((np.linalg.norm(after), np.linalg.norm(before)), _LEAST_GAIN).better:
         return logs.outcome(AuxiliaryModels(gains=Gains(*tuned.tolist())).parts(), scores, sections)
     message = "On a held-out drive the tuned gains did not clearly beat the defaults, which stay."
     return logs.refusal("gains_no_better", message, scores, sections)

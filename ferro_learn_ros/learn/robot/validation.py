@@ -19,6 +19,7 @@ from ferro_learn_ros.learn.robot.dataset import RobotDataset, horizon_of, usable
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, bounded
 from ferro_learn_ros.learn.validation import held_out
 from ferro_learn_ros.model.learned import Part
+from ferro_learn_ros.solve.comparison import compare
 from ferro_learn_ros.store.robot import read_residual
 from ferro_learn_ros.templates.bases import Base
 
@@ -61,7 +62,7 @@ class Split:
         """Judge a residual against the physics alone. The outcome holds it only if it wins."""
         logs, physics, alone = self._logs, data.widened_physics(), data.physics_alone.guesses
         ours = logs.model(read_residual(part), physics.guesses)
-        won, scores, table = self.compare(ours, "physics", logs.model(None, alone))
+        won, scores, table = self.against(ours, "physics", logs.model(None, alone))
         if not won:
             message = (
                 "On held-out driving the residual did not clearly beat the physics, so it is not "
@@ -75,7 +76,7 @@ class Split:
         alone = bounded(self._meter.base, data.physics_alone.guesses)
         return {"residual": replace(part, settings={**part.settings, "physics_alone": alone})}
 
-    def compare(
+    def against(
         self, model: Base, name: str, rival: Base
     ) -> tuple[bool, dict[str, dict[str, float]], Section]:
         """Return whether a model beats the rival of this name, both scores, and their table."""
@@ -94,7 +95,8 @@ class Split:
             "Root mean square, predicted from the commands alone.",
             table=[["Model", "Position", "Heading"], *rows],
         )
-        return _wins(ours, theirs), scores, table
+        paired = [*map(distance, ours)], [*map(distance, theirs)]
+        return compare(paired, _LEAST_GAIN).better, scores, table
 
     def _refusal(self, usable: int) -> Outcome | None:
         torque = self._meter.base.takes_torque
@@ -124,13 +126,6 @@ def predict(base: Base, pieces: Sequence[list[Segment]]) -> list[PredictionError
         for piece in pieces
     )
     return [error for error in errors if error]
-
-
-def _wins(errors: Sequence[PredictionError], rival: Sequence[PredictionError]) -> bool:
-    """Say whether it is clearly better overall, and better in most seconds."""
-    ours, theirs = (np.array(list(map(distance, each))) for each in (errors, rival))
-    clearly = np.linalg.norm(ours) < (1 - _LEAST_GAIN) * np.linalg.norm(theirs)
-    return bool(clearly and np.mean(ours < theirs) > 0.5)
 
 
 def _score(errors: Sequence[PredictionError]) -> dict[str, float] | None:

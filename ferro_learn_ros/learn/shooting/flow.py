@@ -10,6 +10,7 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.shooting.samples import Indices, Samples
 from ferro_learn_ros.model.codegen import build_library, load_library
+from ferro_learn_ros.model.integration import runge_kutta
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.machine import Machine
 
@@ -182,11 +183,8 @@ class Flow:
             both[:, :, at.shape[2] - values.shape[1] :] += slopes[:, :, size:]
             return both
 
-        k1 = rate(start, 0.0)
-        k2 = rate(start + h / 2 * k1, 0.5)
-        k3 = rate(start + h / 2 * k2, 0.5)
-        k4 = rate(start + h * k3, 1.0)
-        return start + h / 6 * (k1 + 2 * (k2 + k3) + k4)
+        end: Array = runge_kutta(rate, start, h)
+        return end
 
 
 def _spaced(count: int) -> Indices:

@@ -7,19 +7,23 @@ import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.learn.dataset import Dataset, Function, Iterations
-from ferro_learn_ros.learn.system.trainer import Trainer, check_size
+from ferro_learn_ros.learn.system.trainer import LONG, Trainer, check_size
 from ferro_learn_ros.learn.training.loop import Trained
-from ferro_learn_ros.model.approximators import Approximator, Scales
+from ferro_learn_ros.model.approximators import Approximator, Polynomial, Scales, monomials
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.learned._residual import Wiring
+
+_STAGES = (("Matching trajectories", 1, 0.6), ("Matching long trajectories", LONG, 0.4))
+"""Each with its periods in a window, and its share of the iterations."""
+_LINEAR_ITERATIONS, _HIDDEN_ITERATIONS = 15, 50
 
 
 class SystemDataset(Dataset):
     """Its features are the user's expressions, and its outputs add to some states' rates."""
 
     def __init__(self, trainer: Trainer, wiring: Wiring) -> None:
-        machine, motion, file = trainer.machine, trainer.motion, trainer.machine.file
+        file = trainer.machine.file
         if not wiring.features:
             raise InputError("learning: nothing is left for the learner to see. List features.")
         self._trainer, self._wiring, self.seed = trainer, wiring, trainer.job.seed
@@ -27,7 +31,14 @@ class SystemDataset(Dataset):
         self._learned = list(map(file.states.index, wiring.learned))
         if not file.template:
             self.equations = {name: file.equations.get(name, "") for name in file.states}
+        self._measure()
+        if set(trainer.motion.hidden) & set(trainer.machine.unknown):
+            self._settle_hidden_states()
 
+    def _measure(self) -> None:
+        """Set the features and the scales."""
+        trainer, wiring = self._trainer, self._wiring
+        machine, motion, file = trainer.machine, trainer.motion, trainer.machine.file
         (x, u, _), rate = machine.symbols(), ca.SX.sym("rate", len(file.states))
         features, turn = wiring.seen(machine)(x, u, trainer.values)
         missed = turn.T @ (rate - machine.system.dynamics(x, u, trainer.values, 0))[self._learned]
@@ -41,11 +52,30 @@ class SystemDataset(Dataset):
             raise InputError(f"learning: {text!r} is not finite all over the logs. Change it.")
         self.scales = Scales.of(self.features, targets)
 
-    def fit(self, start: Function, iterations: Iterations) -> Function:
-        trained = self.match_rates(start, iterations.rates)
-        if iterations.rollouts:
+    def _settle_hidden_states(self) -> None:
+        """Replace the encoder's noisy states with those of the best linear model."""
+        terms = monomials(len(self.names), 1)
+        linear = Polynomial((np.zeros((len(terms), len(self.outputs))),), self.scales, tuple(terms))
+        rates = self._rates(linear)
+        trained = self._trainer.match_rates(rates, self._learned, linear.weights, 5)
+        for periods in (1, 1, LONG):
             trained = self._trainer.match_rollouts(
-                self._rates(start), trained, iterations.rollouts, sparse=start.sparse
+                rates, trained, _LINEAR_ITERATIONS, periods=periods, stage="Fitting a linear model"
+            )
+        self._measure()
+
+    def fit(self, start: Function, iterations: Iterations) -> Function:
+        trained, rates = self.match_rates(start, iterations.rates), self._rates(start)
+        # Only rollouts can show what hidden states do.
+        total = iterations.rollouts or _HIDDEN_ITERATIONS * bool(self._trainer.motion.hidden)
+        for stage, periods, share in _STAGES if total else ():
+            trained = self._trainer.match_rollouts(
+                rates,
+                trained,
+                round(share * total),
+                periods=periods,
+                sparse=start.sparse,
+                stage=stage,
             )
         return start.with_weights(trained.weights)
 

@@ -7,14 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.system.splines import smooth
 from ferro_learn_ros.logs.runs import Run
-from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.model.free_run import input_curve, input_knots
+from ferro_learn_ros.model.integration import Interpolation
+from ferro_learn_ros.model.machine import Machine, direct_columns
 
 MOST_STEPS = 5000
 """That training looks at. More would cost time, and teach a few hundred weights little."""
@@ -25,7 +26,7 @@ _MOST_PARTS = 8
 _GAP = 8
 """A column that is silent for this many of its usual intervals breaks the run."""
 _FEWEST = 6
-"""Samples of each column in a stretch that is worth smoothing."""
+"""Samples of each column in a segment that is worth smoothing."""
 
 
 class TooLittleDataError(Exception):
@@ -34,32 +35,45 @@ class TooLittleDataError(Exception):
 
 @dataclass(frozen=True)
 class Track:
-    """An unbroken stretch. Some arrays have a row for each node, and some for each step between."""
+    """An unbroken segment. Some arrays have a row for each node, and some for each step between."""
 
+    run: int
+    """Which run it is from."""
     time: Array
-    seen: Array
-    """At the nodes: the measured states, NaN where there is none. Angles do not wrap."""
+    measured: Array
+    """At the nodes: the states, and then `Motion.indirect`; NaN if unknown. Angles do not wrap."""
     states: Array
     """At the nodes, smoothed."""
     middles: Array
     """The smoothed state in the middle of each step."""
     rates: Array
     """There. They keep the measurements' noise, for smoothing would bias them."""
-    inputs: Array
-    """Each step's mean."""
-    changes: Array
-    """How much the inputs rise over each step."""
+    ramps: Array
+    """The straight line that best fits the inputs over each step: its start, and then its end."""
+    splined: Array
+    """The same, if the inputs follow a cubic spline between their samples."""
 
     def __len__(self) -> int:
         return len(self.middles)
 
+    @property
+    def inputs(self) -> Array:
+        """Each step's mean."""
+        return np.asarray(np.mean(np.hsplit(self.ramps, 2), axis=0))
+
     def pieces(self, longest: int) -> Iterator[Track]:
-        """Cut it evenly, into pieces of at most this many steps."""
+        """Cut it evenly, into pieces of at most this many steps, which share its arrays."""
         ends = np.linspace(0, len(self), math.ceil(len(self) / longest) + 1).round().astype(int)
         for first, last in pairwise(ends):
-            nodes = (each[first : last + 1] for each in (self.time, self.seen, self.states))
-            steps = (self.middles, self.rates, self.inputs, self.changes)
-            yield Track(*nodes, *(each[first:last] for each in steps))
+            nodes = (each[first : last + 1] for each in (self.time, self.measured, self.states))
+            steps = (self.middles, self.rates, self.ramps, self.splined)
+            yield Track(self.run, *nodes, *(each[first:last] for each in steps))
+
+    def follow(self, path: Array, which: Sequence[int]) -> None:
+        """Overwrite some states with those of a rollout through it."""
+        own = path[: len(self) + 1, which]
+        self.states[:, which], self.middles[:, which] = own, (own[1:] + own[:-1]) / 2
+        self.rates[:, which] = np.diff(own, axis=0) / np.diff(self.time)[:, None]
 
 
 @dataclass(frozen=True)
@@ -68,7 +82,7 @@ class Motion:
 
     tracks: Sequence[Track]
     spread: Array
-    """Each state's standard deviation."""
+    """The standard deviation of each state, and then of each `indirect` column."""
     noise: float
     """The measurements', against their spread."""
     frequency: float
@@ -77,6 +91,10 @@ class Motion:
     """s, of the typical state, but ten samples or more."""
     smoothing: float
     """s over which a rate must be averaged to rise out of the noise."""
+    hidden: Sequence[int]
+    """The states that are neither measured nor the velocity of one that is. They start as zero."""
+    indirect: Sequence[int]
+    """With hidden states, the columns that measure no single state."""
 
     @property
     def step(self) -> float:
@@ -88,20 +106,7 @@ class Motion:
         return np.concatenate([getattr(track, name) for track in self.tracks])
 
 
-def direct_columns(machine: Machine, values: Array) -> dict[int, tuple[int, float, float]]:
-    """Return, for each column that is gain·state + offset, that state, the gain and the offset."""
-    x, u, _ = machine.symbols()
-    measured, found = machine.measure(x, u, values), {}
-    for column in range(measured.numel()):
-        slope = ca.jacobian(measured[column], ca.vertcat(x, u))
-        if slope.nnz() == 1 and slope.is_constant():
-            (state,), gain = slope.sparsity().get_col(), float(ca.evalf(ca.sum2(slope)))
-            if state < x.numel() and gain:
-                found[column] = state, gain, float(machine.measure(0, 0, values)[column])
-    return found
-
-
-def seen_states(machine: Machine, values: Array, runs: Sequence[Run]) -> list[Array]:
+def measured_states(machine: Machine, values: Array, runs: Sequence[Run]) -> list[Array]:
     """Return each run's (samples, states), NaN where not measured. Angles are unwrapped."""
     columns, results = direct_columns(machine, values), []
     for run in runs:
@@ -117,30 +122,45 @@ def seen_states(machine: Machine, values: Array, runs: Sequence[Run]) -> list[Ar
 
 
 def motion_of(
-    machine: Machine, values: Array, runs: Sequence[Run], longest_step: float = math.inf
+    machine: Machine,
+    values: Array,
+    runs: Sequence[Run],
+    longest_step: float = math.inf,
+    *,
+    may_hide: bool = False,
 ) -> Motion:
     """Smooth the runs. A velocity that is not measured is its position's derivative."""
-    every = seen_states(machine, values, runs)
-    # A column that only some runs have is left to its position, if it has one.
-    measured = np.all([np.isfinite(seen).any(axis=0) for seen in every], axis=0)
-    sources = [_source(machine, measured, state) for state in range(len(measured))]
-    stretches = [
-        (run, run.time[rows], seen[rows])
-        for run, seen in zip(runs, every, strict=True)
-        for rows in _unbroken(run.time, seen[:, measured])
+    every, size = measured_states(machine, values, runs), len(machine.file.states)
+    hidden = hidden_states(machine, values, runs)
+    if hidden and not may_hide:
+        raise InputError(
+            f"states: this learner needs '{machine.file.states[hidden[0]]}' in every log, in a "
+            "column of its own, or as the velocity of a state that is, as in 'equations: {x: v}'. "
+            "For hidden states, use --learner neural_ode."
+        )
+    columns = np.flatnonzero(_in_every([run.measured for run in runs])).tolist() if hidden else []
+    indirect = [each for each in columns if each not in direct_columns(machine, values)]
+    every = [np.hstack([a, run.measured[:, indirect]]) for a, run in zip(every, runs, strict=True)]
+    measured = _in_every(every)
+    segments = [
+        (index, run.time[rows], every[index][rows])
+        for index, run in enumerate(runs)
+        for rows in _unbroken(run.time, every[index][:, measured])
     ]
-    if not stretches:
-        raise TooLittleDataError(f"No stretch of the logs has {_FEWEST} samples without a gap.")
+    if not (segments and measured.any()):
+        raise TooLittleDataError(f"No segment of the logs has {_FEWEST} samples without a gap.")
     signals = {
-        int(state): smooth([_finite(time, seen[:, state]) for _, time, seen in stretches])
-        for state in np.flatnonzero(measured)
+        int(each): smooth([_finite(time, seen[:, each]) for _, time, seen in segments])
+        for each in np.flatnonzero(measured)
     }
+    sources = [_source(machine, measured, each) for each in range(len(measured))]
 
     def curve(index: int, time: Array, order: int = 0) -> Array:
-        return np.column_stack([signals[s].curves[index](time, n + order) for s, n in sources])
+        each = [signals[s[0]].curves[index](time, s[1] + order) if s else 0 * time for s in sources]
+        return np.column_stack(each)
 
     states, slopes = (
-        np.concatenate([curve(i, time, order) for i, (_, time, _) in enumerate(stretches)])
+        np.concatenate([curve(i, time, order) for i, (_, time, _) in enumerate(segments)])
         for order in (0, 1)
     )
     noises = np.array([signals[s].noise if s in signals else 0.0 for s in range(len(sources))])
@@ -149,15 +169,17 @@ def motion_of(
     if not moving.any():
         raise TooLittleDataError("No state moves by more than its noise.")
     spread[spread <= 1e-9 * np.abs(states).max(axis=0)] = 1.0
-    interval = float(np.median(np.concatenate([np.diff(time) for _, time, _ in stretches])))
+    interval = float(np.median(np.concatenate([np.diff(time) for _, time, _ in segments])))
     frequencies = np.sqrt(np.mean(slopes**2, axis=0))[moving] / spread[moving]
     frequencies = np.maximum(frequencies, 1 / (interval * len(states)))
     fastest = float(frequencies.max())
     merged = min(_FINE / fastest, longest_step) / interval
     stride = max(1, min(int(merged), math.ceil(len(states) / MOST_STEPS)))
 
+    kinds: list[Interpolation] = ["hold", "hold"] if machine.file.hold else ["linear", "cubic"]
+    inputs = [[input_curve(run.time, run.inputs, kind) for kind in kinds] for run in runs]
     tracks = []
-    for index, (run, time, seen) in enumerate(stretches):
+    for index, (run, time, seen) in enumerate(segments):
         nodes = _nodes(time, stride, min(_COARSE / fastest, longest_step))
         middles, steps = (nodes[1:] + nodes[:-1]) / 2, np.diff(nodes)[:, None]
         smoothed = curve(index, nodes)
@@ -168,8 +190,9 @@ def motion_of(
         rates = np.diff(np.where(np.isnan(at_nodes), smoothed, at_nodes), axis=0) / steps
         if not (machine.file.hold and machine.file.inputs):  # Then the rates have no jumps.
             rates += curve(index, middles, 1) - np.diff(smoothed, axis=0) / steps
-        pushes = step_inputs(run, nodes, hold=machine.file.hold)
-        tracks.append(Track(nodes, at_nodes, smoothed, curve(index, middles), rates, *pushes))
+        own = (each[:, :size] for each in (smoothed, curve(index, middles), rates))
+        ramps = (np.hstack(input_knots(each, nodes, 2)) for each in inputs[run])
+        tracks.append(Track(run, nodes, at_nodes, *own, *ramps))
     return Motion(
         tracks,
         spread,
@@ -177,38 +200,29 @@ def motion_of(
         frequency=fastest,
         period=max(2 * math.pi / float(np.median(frequencies)), 10 * interval),
         smoothing=min(2 * max(each.width for each in signals.values()), 1 / fastest),
+        hidden=hidden,
+        indirect=indirect,
     )
 
 
-def step_inputs(run: Run, nodes: Array, *, hold: bool) -> tuple[Array, Array]:
-    """Return the inputs' mean over each step between nodes, and their rise."""
-    time, inputs = run.time, run.inputs
-    intervals = np.diff(time)[:, None]
-    slopes = np.diff(inputs, axis=0) / intervals * (not hold)
-    areas = (inputs[:-1] + slopes * intervals / 2) * intervals
-    before = np.cumsum(areas, axis=0) - areas
-
-    def integral(until: Array) -> Array:
-        last = np.clip(np.searchsorted(time, until, side="right") - 1, 0, len(time) - 2)
-        since = (until - time[last])[:, None]
-        total: Array = before[last] + (inputs[last] + slopes[last] * since / 2) * since
-        return total
-
-    ends, middles = integral(nodes), integral((nodes[1:] + nodes[:-1]) / 2)
-    steps = np.diff(nodes)[:, None]
-    return np.diff(ends, axis=0) / steps, 4 * (ends[1:] + ends[:-1] - 2 * middles) / steps
+def hidden_states(machine: Machine, values: Array, runs: Sequence[Run]) -> list[int]:
+    """Return the states that are neither measured in every run, nor follow from one that is."""
+    measured = _in_every(measured_states(machine, values, runs))
+    return [state for state in range(len(measured)) if not _source(machine, measured, state)]
 
 
-def _source(machine: Machine, measured: Array, state: int) -> tuple[int, int]:
+def _in_every(tables: Sequence[Array]) -> Array:
+    """Mark the columns that every table has. One that only some have is treated as absent."""
+    return np.asarray(np.all([np.isfinite(each).any(axis=0) for each in tables], axis=0))
+
+
+def _source(machine: Machine, measured: Array, state: int) -> tuple[int, int] | None:
     """Return the measured state of which this one is a derivative, and its order."""
     positions = {velocity: position for position, velocity in machine.velocities.items()}
     source, order = state, 0
     while not measured[source]:
         if source not in positions or order == 2:
-            raise InputError(
-                f"states: a learner needs '{machine.file.states[state]}' in every log, in a column "
-                "of its own, or as the velocity of a state that is, as in 'equations: {x: v}'."
-            )
+            return None
         source, order = positions[source], order + 1
     return source, order
 
@@ -219,7 +233,7 @@ def _finite(time: Array, values: Array) -> tuple[Array, Array]:
 
 
 def _unbroken(time: Array, seen: Array) -> Iterator[slice]:
-    """Return the stretches that every column covers."""
+    """Return the segments that every column covers."""
     covered = np.ones(len(time) - 1, bool)
     for column in seen.T:
         own, _ = _finite(time, column)

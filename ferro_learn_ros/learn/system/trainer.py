@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,25 +15,30 @@ from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.result import Job
-from ferro_learn_ros.learn.system.matching import TrajectoryProblem, rate_problem
+from ferro_learn_ros.learn.system.problems import RungeKuttaStepper, rate_problem, rollout_problem
 from ferro_learn_ros.learn.system.tracks import MOST_STEPS, Motion, Track
 from ferro_learn_ros.learn.training.loop import DivergedError, Mask, Trained, minimise
-from ferro_learn_ros.learn.training.regression import RowProblem
 from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import Approximator
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.solve.comparison import compare
 
 MOST_WEIGHTS = 3000
 """A Gauss-Newton step grows with their cube."""
+LONG = 8
+"""Periods in a long window."""
 _WORK = 2.5e8
 """Operations an iteration: under half a second. Work is counted, not timed, so that fits repeat."""
 _FEWEST_STEPS = 1200
 """A large model still sees this many, and gets fewer iterations."""
-_LONGEST_WINDOW, _SHORTEST_WINDOW = 60, 5
+_LONGEST_PERIOD, _SHORTEST_WINDOW = 60, 5
 """Steps."""
 _ASTRAY = 0.5
 """A window whose first rollout errs by this share of the states' spread is too long to learn on."""
+_BENT, _TRIAL_ITERATIONS, _SPLINE_GAIN = 0.005, 4, 0.1
+"""A spline through the inputs is tried if it departs from straight lines by this share of their
+spread. It is kept if so many iterations remove this share of the error."""
 
 
 @dataclass(frozen=True)
@@ -47,16 +52,18 @@ class Learned:
     """Radians of the fastest motion in one step. Runge-Kutta then loses 0.003% of energy a turn."""
 
 
-@dataclass(frozen=True)
 class Trainer:
     """The training data, and the equations with their fitted values."""
 
-    machine: Machine
-    values: Array
-    motion: Motion
-    job: Job
-    misfits: dict[str, Array] = field(default_factory=dict)
-    """Each stage's, after each iteration."""
+    def __init__(self, machine: Machine, values: Array, motion: Motion, job: Job) -> None:
+        self.machine, self.values, self.motion, self.job = machine, values, motion, job
+        self.misfits: dict[str, Array] = {}
+        """Each stage's, after each iteration."""
+        self.cubic = False
+        """Whether the inputs follow a spline between their samples."""
+        self._period = min(math.ceil(motion.period / motion.step), _LONGEST_PERIOD)
+        if motion.hidden:  # Training moves the hidden states, in the windows that it sees.
+            self.motion = replace(motion, tracks=self._windows(LONG * self._period, MOST_STEPS))
 
     def match_rates(
         self,
@@ -69,8 +76,11 @@ class Trainer:
         sparse: bool = False,
     ) -> Trained:
         """Train (state, input, weights) -> rate on the rates of the learned states."""
+        tracks, width = self.motion.tracks, round(self.motion.smoothing / self.motion.step)
+        if sum(map(len, tracks)) > (most := _most_steps(rates)):
+            tracks = self._windows(max(8 * width, 8), most)
         loop = minimise_sparsely if sparse else partial(minimise, free=free)
-        problem = self._rate_problem(rates, learned)
+        problem = rate_problem(rates, tracks, learned, width)
         return self._train("Matching rates", partial(loop, problem, weights), rates, iterations)
 
     def match_rollouts(
@@ -79,14 +89,54 @@ class Trainer:
         start: Trained,
         iterations: int,
         *,
+        periods: int = 1,
         free: Mask | None = None,
         sparse: bool = False,
         stage: str = "Matching trajectories",
     ) -> Trained:
-        """Train it further, through the integrator."""
+        """Train it further, through the integrator.
+
+        Windows last so many periods, or less where the model cannot yet follow so long, as on a
+        machine that only feedback keeps upright.
+        """
+        motion, length = self.motion, periods * self._period
+        stepper = self._stepper(rates)
+        while True:
+            windows = self._windows(length, _most_steps(rates))
+            problem = rollout_problem(stepper, windows, motion.spread, cubic=self.cubic)
+            worst = problem.misfits(problem.unknowns(start.weights)).max()
+            if worst < _ASTRAY + 2 * motion.noise or length <= _SHORTEST_WINDOW:
+                break
+            length = max(round(min(length, max(map(len, windows))) / 1.5), _SHORTEST_WINDOW)
+        if not np.isfinite(worst):
+            raise DivergedError
+
         loop = minimise_sparsely if sparse else partial(minimise, free=free, decay=start.decay)
-        problem, unknowns = self._trajectory_problem(rates, start.weights)
-        return self._train(stage, partial(loop, problem, unknowns), rates, iterations)
+        first = problem.unknowns(start.weights)
+        trained = self._train(stage, partial(loop, problem, first), rates, iterations)
+        if periods == 1 and not self.cubic and self._inputs_bend():
+            other = rollout_problem(stepper, windows, motion.spread, cubic=True)
+            moved = trained.weights != 0 if sparse else free
+            tried = minimise(
+                other, trained.unknowns, _TRIAL_ITERATIONS, free=moved, decay=trained.decay
+            )
+            if compare((tried.last.misfit, trained.last.misfit), _SPLINE_GAIN).better:
+                self.cubic, problem, trained = True, other, tried
+        if motion.hidden:
+            for window, path in zip(
+                windows, problem.rollout(trained.unknowns).swapaxes(0, 1), strict=True
+            ):
+                window.follow(path, motion.hidden)
+        return trained
+
+    def _stepper(self, rates: ca.Function) -> RungeKuttaStepper:
+        x, u, _ = self.machine.symbols()
+        columns = self.machine.measure(x, u, self.values)[list(self.motion.indirect), 0]
+        return RungeKuttaStepper(rates, ca.Function("outputs", [x, u], [columns]))
+
+    def _inputs_bend(self) -> bool:
+        ramps, splined = self.motion.joined("ramps"), self.motion.joined("splined")
+        return bool(((splined - ramps).std(axis=0) > _BENT * ramps.std(axis=0) + 1e-9).any())
 
     def _train(
         self, stage: str, loop: Callable[..., Trained], rates: ca.Function, iterations: int
@@ -96,40 +146,18 @@ class Trainer:
         self.misfits[stage] = trained.misfits
         return trained
 
-    def _rate_problem(self, rates: ca.Function, learned: Sequence[int]) -> RowProblem:
-        """Return the problem of matching rates, which needs no good start."""
-        motion = self.motion
-        width = round(motion.smoothing / motion.step)
-        tracks = motion.tracks
-        if sum(map(len, tracks)) > (most := _most_steps(rates)):
-            tracks = _thinned(self._windows(max(8 * width, 8)), most)
-        return rate_problem(rates, tracks, learned, width)
-
-    def _trajectory_problem(
-        self, rates: ca.Function, weights: Array
-    ) -> tuple[TrajectoryProblem, Array]:
-        """Return the problem of matching trajectories, and its first unknowns.
-
-        Windows last a period, or less where the model cannot yet follow so long, as on a machine
-        that only feedback keeps upright.
-        """
-        motion = self.motion
-        length = min(math.ceil(motion.period / motion.step), _LONGEST_WINDOW)
-        while True:
-            windows = _thinned(self._windows(length), _most_steps(rates))
-            problem = TrajectoryProblem(rates, windows, motion.spread)
-            unknowns = np.concatenate([weights, problem.starts])
-            worst = problem.misfits(unknowns).max()
-            if worst < _ASTRAY + 2 * motion.noise:
-                return problem, unknowns
-            if length <= _SHORTEST_WINDOW:
-                if not np.isfinite(worst):
-                    raise DivergedError
-                return problem, unknowns
-            length = max(round(length / 1.5), _SHORTEST_WINDOW)
-
-    def _windows(self, length: int) -> list[Track]:
-        return [piece for track in self.motion.tracks for piece in track.pieces(length)]
+    def _windows(self, length: int, most: int) -> list[Track]:
+        """Cut the tracks into windows, and keep about `most` steps of them, from all over."""
+        windows = [piece for track in self.motion.tracks for piece in track.pieces(length)]
+        count = min(len(windows), math.ceil(len(windows) * most / sum(map(len, windows))))
+        # A model is least sure at the edge of its data, so a part goes to the farthest windows.
+        states = self.motion.joined("states")
+        centre, spread = states.mean(axis=0), self.motion.spread[: states.shape[1]]
+        reach = [np.max(np.sum(((w.states - centre) / spread) ** 2, axis=1)) for w in windows]
+        order = np.argsort(reach)
+        farthest, rest = order[len(order) - count // 4 :], np.sort(order[: len(order) - count // 4])
+        spaced = rest[np.linspace(0, len(rest) - 1, count - len(farthest)).round().astype(int)]
+        return [windows[i] for i in sorted([*farthest, *spaced])]
 
 
 def check_size(approximator: Approximator) -> None:
@@ -150,8 +178,3 @@ def _affordable(rates: ca.Function) -> float:
 
 def _most_steps(rates: ca.Function) -> int:
     return int(np.clip(_affordable(rates), _FEWEST_STEPS, MOST_STEPS))
-
-
-def _thinned(windows: list[Track], most: int) -> list[Track]:
-    count = min(len(windows), math.ceil(len(windows) * most / sum(map(len, windows))))
-    return [windows[i] for i in np.linspace(0, len(windows) - 1, count).round().astype(int)]

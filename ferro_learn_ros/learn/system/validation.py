@@ -1,4 +1,4 @@
-"""What every learner goes through: data are held out, the equations fitted, the result judged."""
+"""What every learner of a system goes through: hold data out, fit the equations, train, judge."""
 
 from __future__ import annotations
 
@@ -10,23 +10,27 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.charts import Chart, Section, Series
+from ferro_learn_ros.core.errors import listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.learn.result import Job, Outcome, typical_of
 from ferro_learn_ros.learn.shooting.samples import Samples
+from ferro_learn_ros.learn.system.free_run_error import FreeRun, own_log_failure
+from ferro_learn_ros.learn.system.hidden_states import with_hidden_states
 from ferro_learn_ros.learn.system.rollout_error import (
     MODEL,
     PHYSICS,
     UNCHANGED,
-    Forecast,
+    HorizonErrors,
     column_spread,
-    forecast,
+    horizon_errors,
 )
-from ferro_learn_ros.learn.system.tracks import Motion, TooLittleDataError, motion_of
+from ferro_learn_ros.learn.system.tracks import Motion, TooLittleDataError, hidden_states, motion_of
 from ferro_learn_ros.learn.system.trainer import Learned, Trainer
 from ferro_learn_ros.learn.training.loop import DivergedError
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.model.free_run import FittedMachine
 from ferro_learn_ros.model.learned import Part, attach
 from ferro_learn_ros.model.learned._residual import fitted_states
 from ferro_learn_ros.model.machine import Machine, build_machine
@@ -47,10 +51,6 @@ _USEFUL = 0.7
 """At some horizon, a model must err under this share of both no change and the data's spread."""
 _NEAR_NOISE = 2.5
 """Unless it errs under this many times the noise. A noisy start and a noisy end alone make 1.4."""
-_ESCAPED = 10.0
-"""A machine without inputs must stay within this many times the range that its logs cover."""
-_LONGEST_ROLLOUT = 2000
-"""Steps over which that is tested."""
 
 
 def train_and_validate(
@@ -60,6 +60,8 @@ def train_and_validate(
     job: Job,
     learn: Callable[[Trainer], Learned],
     given: Part | None = None,
+    *,
+    may_hide: bool = True,
 ) -> Outcome:
     """Train by `learn`, and judge the model. The equations are fitted with a `given` part in."""
     outcome = Outcome(name, {}, converged=False)
@@ -70,11 +72,21 @@ def train_and_validate(
         values = np.array([physics.parameters[key].value for key in machine.file.parameters])
         outcome = replace(outcome, parameters=physics.parameters)
         job.progress("Smoothing the logs", 0.0)
-        motion = motion_of(machine, values, taught, physics.longest_step)
+        motion = motion_of(machine, values, taught, physics.longest_step, may_hide=may_hide)
+        if motion.hidden:
+            motion = with_hidden_states(motion, machine, values, taught, physics.states)
+            names = listing(machine.file.states[i] for i in motion.hidden)
+            message = f"No column measures {names}, so the learner infers it from the others."
+            remarks.append(Finding("hidden_states", "info", message))
         trainer = Trainer(machine, values, motion, job)
         outcome = _judged(name, trainer, learn(trainer), physics, held, column_spread(runs))
         if outcome.converged and outcome.parts and not given:
             remarks += _narrow(machine, motion, len(runs))
+        if outcome.converged and outcome.parts:
+            failed = own_log_failure(FreeRun.of(outcome.fitted(machine), runs, quick=True))
+            # With inputs, feedback may have held the machine, and the model still serve an MPC.
+            kept = not failed or bool(machine.file.inputs)
+            outcome = replace(outcome, converged=kept, findings=[*failed, *outcome.findings])
         return replace(outcome, findings=[*outcome.findings, *remarks])
     except TooLittleDataError as error:
         finding = Finding("too_little_data", "error", f"{error} Record longer or livelier runs.")
@@ -100,11 +112,8 @@ def hold_out(runs: Sequence[Run], variables: int = 0) -> tuple[list[Run], list[R
 
     def parts(first: float, last: float) -> list[Run]:
         cuts = [slice(round(first * len(run.time)), round(last * len(run.time))) for run in runs]
-        return [
-            Run(run.name, run.time[cut] - run.time[cut][0], run.inputs[cut], run.measured[cut])
-            for run, cut in zip(runs, cuts, strict=True)
-            if np.isfinite(run.measured[cut]).sum(axis=0).max() > 2
-        ]
+        pairs = zip(runs, cuts, strict=True)
+        return [r.part(cut) for r, cut in pairs if np.isfinite(r.measured[cut]).sum(0).max() > 2]
 
     taught, tested = parts(0, _HELD[0]) + parts(_HELD[1], 1), parts(*_HELD)
     if not (taught and tested):
@@ -156,7 +165,9 @@ def _fit_equations(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
 
     if not machine.unknown:
         return identify(machine, runs, job)
-    if not (own := fitted_states(machine)):
+    hidden = hidden_states(machine, machine.system.values(), runs)
+    own = sorted({*fitted_states(machine), *(i for i in hidden if i not in machine.unknown)})
+    if not set(fitted_states(machine)) - set(hidden):
         each = {p.name: Estimate(p.value, p.std, p.unit, False) for p in machine.system.parameters}
         return Outcome("", each, converged=True)
     states = tuple(file.states[i] for i in own)
@@ -171,11 +182,13 @@ def _fit_equations(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
         "hold": True,
     }
     driven = []
-    for track in motion_of(machine, machine.system.values(), runs).tracks:
+    for track in motion_of(machine, machine.system.values(), runs, may_hide=True).tracks:
         inputs = np.hstack([track.inputs, track.middles[:, others]])
-        seen = np.where(np.isnan(track.seen).all(axis=0), track.states, track.seen)[:, own]
+        seen = track.measured[:, own]
+        derived = np.isnan(seen).all(axis=0) & ~np.isin(own, hidden)
+        seen = np.where(derived, track.states[:, own], seen)
         driven.append(Run("", track.time - track.time[0], np.vstack([inputs, inputs[-1]]), seen))
-    return identify(build_machine(file.model_copy(update=part)), driven, job)
+    return replace(identify(build_machine(file.model_copy(update=part)), driven, job), states=())
 
 
 def _judged(
@@ -192,25 +205,32 @@ def _judged(
     model = attach(machine, learned.part)
     step = min(learned.step_angle / _fastest(model, values, motion), physics.longest_step)
     step = max(step, motion.step / 20)  # Stiffer than that, the logs cannot have shown it.
-    models = {MODEL: model} | ({} if machine.unknown else {PHYSICS: machine})
-    horizon = min(motion.period, 0.5 * max(run.duration for run in held))
-    result = forecast(models, values, step, held, horizon, scale)
-    scores = {key: {"relative_error": result.overall(key)} for key in result.predicted}
-
-    parts, findings = {"dynamics": learned.part}, []
-    if PHYSICS in models and not result.overall(MODEL) < result.overall(PHYSICS):
-        message = f"{name} did not beat the equations on held-out data, so the model is them alone."
-        parts, findings = {}, [*physics.findings, Finding("residual_no_better", "warning", message)]
-    kept = MODEL if parts else PHYSICS
-    fault = _fault(result, kept, motion) or _escape(models[kept], values, step, motion)
-    return Outcome(
+    outcome = Outcome(
         name,
         physics.parameters,
-        converged=fault is None,
-        findings=[fault] if fault else findings,
+        converged=True,
         covariance=physics.covariance,
         longest_step=step,
-        parts=parts,
+        interpolation="cubic" if trainer.cubic else None,
+        typical=typical_of(motion.joined("states")),
+        parts={"dynamics": learned.part},
+    )
+    fitted = FittedMachine(model, values, step, outcome.interpolation, outcome.typical)
+    models = {MODEL: fitted} | (
+        {} if machine.unknown else {PHYSICS: replace(fitted, machine=machine)}
+    )
+    horizon = min(motion.period, 0.5 * max(run.duration for run in held))
+    result = horizon_errors(models, held, horizon, scale)
+    scores = {key: {"relative_error": result.overall(key)} for key in result.predicted}
+
+    if PHYSICS in models and not result.compared(MODEL, PHYSICS).better:
+        message = f"{name} did not beat the equations on held-out data, so the model is them alone."
+        findings = [*physics.findings, Finding("residual_no_better", "warning", message)]
+        outcome = replace(outcome, parts={}, interpolation=None, findings=findings)
+    if fault := _fault(result, MODEL if outcome.parts else PHYSICS, motion):
+        outcome = replace(outcome, converged=False, findings=[fault])
+    return replace(
+        outcome,
         scores={key: each for key, each in scores.items() if math.isfinite(result.overall(key))},
         details={"horizon": float(result.horizons[-1]), **learned.details},
         sections=[*learned.sections, *_sections(result, trainer)],
@@ -228,7 +248,7 @@ def _fastest(model: Machine, values: Array, motion: Motion) -> float:
     return max(motion.frequency, float(np.quantile(np.abs(modes).max(axis=1), 0.9)))
 
 
-def _fault(result: Forecast, model: str, motion: Motion) -> Finding | None:
+def _fault(result: HorizonErrors, model: str, motion: Motion) -> Finding | None:
     if count := result.diverged(model):
         return Finding(
             "rollout_diverged",
@@ -248,29 +268,7 @@ def _fault(result: Forecast, model: str, motion: Motion) -> Finding | None:
     )
 
 
-def _escape(model: Machine, values: Array, step: float, motion: Motion) -> Finding | None:
-    """Roll out whole runs. With inputs this proves nothing: feedback may have held the machine."""
-    if model.file.inputs:
-        return None
-    states = motion.joined("states")
-    tracks = motion.tracks[:: 1 + len(motion.tracks) // 16]
-    ends = np.array([track.time[-1] - track.time[0] for track in tracks])
-    now, stepper = np.array([each.states[0] for each in tracks]), Batch(model.stepper(values, step))
-    reach = _ESCAPED * np.maximum(np.ptp(states, axis=0), motion.spread)
-    reach[list(model.angles)] = np.inf
-    for count in range(min(int(ends.max() / step), _LONGEST_ROLLOUT)):
-        (now,) = stepper(now, np.zeros(0))
-        if not (np.abs(now - states[0]) < reach)[ends > count * step].all():
-            return Finding(
-                "rollout_diverged",
-                "error",
-                f"Rolled out from the start of a run, the model leaves the data after "
-                f"{count * step:.3g} s. Record more runs, or choose a learner with more structure.",
-            )
-    return None
-
-
-def _sections(result: Forecast, trainer: Trainer) -> list[Section]:
+def _sections(result: HorizonErrors, trainer: Trainer) -> list[Section]:
     rows = [(key, f"{result.overall(key):.2%}") for key in result.predicted]
     curves = [
         Chart(

@@ -1,4 +1,4 @@
-"""The one training loop: Levenberg-Marquardt, with weight decay that the data choose.
+"""Trains weights by Levenberg-Marquardt, with weight decay that the data choose.
 
 Models that fit inside an MPC have hundreds of weights. At that size a Gauss-Newton step costs
 little more than a gradient, and needs no learning rate. The decay maximises the evidence
@@ -9,18 +9,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgError, cho_factor, cho_solve, lapack
+from scipy.linalg import lapack
 
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.solve import least_squares
+from ferro_learn_ros.solve.least_squares import Linearisation, Tolerance
+from ferro_learn_ros.solve.linear import Dense
+from ferro_learn_ros.solve.losses import Huber
 
 Mask = NDArray[np.bool_]
 
-_ATTEMPTS = 10
-"""Of one iteration. Each quadruples the damping."""
 _SETTLED, _PATIENCE = 2e-3, 5
 """Training ends when this many iterations together gain less than this share of the cost."""
 _WARM_UP = 8
@@ -89,39 +92,43 @@ def minimise(
     progress: Callable[[float], None] = lambda _share: None,
 ) -> Trained:
     """Minimise cost + decay·|weights|² over the free weights. A decay of zero stays zero."""
-    unknowns, damping, misfits = start, 1e-3, []
-    gains: list[float] = []
-    here = _checked(problem, unknowns)
-    size = len(here.gradient)
+    unknowns, here = start, _checked(problem, start)
+    size, misfits, gain = len(here.gradient), [here.misfit], 1.0
     moved = np.flatnonzero(np.ones(size, bool) if free is None else free)
-    for iteration in range(iterations):
-        progress(iteration / iterations)
-        misfits.append(here.misfit)
-        hessian, weights = here.hessian[np.ix_(moved, moved)], unknowns[moved]
+
+    def move_to(point: Array) -> None:
+        nonlocal unknowns, here
+        if point is not unknowns:
+            unknowns, here = point, _checked(problem, point)
+            misfits.append(here.misfit)
+
+    def linearise(point: Array) -> Linearisation[Array]:
+        nonlocal decay
+        move_to(point)
+        progress((len(misfits) - 1) / iterations)
+        hessian, weights = here.hessian[np.ix_(moved, moved)], point[moved]
         unit = max(np.trace(hessian) / max(len(moved), 1), 1e-12)
-        if decay and len(moved) and iteration >= _WARM_UP:
+        if decay and len(moved) and len(misfits) > _WARM_UP:
             decay = max(decay, 1e-12 * unit)
-            most = decay * (2 if gains[-1] < _BRISK else 1)
+            most = decay * (2 if gain < _BRISK else 1)
             decay = min(_likeliest_decay(here, hessian, weights, decay), most)
-        before = here.cost + decay * weights @ weights
-        gradient = here.gradient[moved] + decay * weights
-        for attempt in range(_ATTEMPTS):
-            step = np.zeros(size)
-            step[moved] = -_solve(hessian, decay + damping * unit, gradient)
-            tried = unknowns + np.concatenate([step, here.others(step, 0.5**attempt)])
-            with np.errstate(all="ignore"):
-                after = here.cost_at(tried) + decay * tried[moved] @ tried[moved]
-            if after < before:
-                break
-            damping *= 4
-        else:
-            break
-        damping = max(damping / (2 if attempt else 5), 1e-14)
-        unknowns, here = tried, _checked(problem, tried)
-        gains.append(1 - after / before)
-        if len(gains) >= _PATIENCE + _WARM_UP * (decay > 0) and sum(gains[-_PATIENCE:]) < _SETTLED:
-            break
-    return Trained(unknowns, np.array([*misfits, here.misfit]), here, decay)
+        cost, attempts = here.cost + decay * weights @ weights, count()
+
+        def trial(damping: float) -> tuple[Array, float]:
+            nonlocal gain
+            step, share = np.zeros(size), 0.5 ** next(attempts)
+            damped = Dense(hessian + (decay + damping * unit) * np.eye(len(moved)))
+            step[moved] = damped.step(here.gradient[moved] + decay * weights)
+            tried = point + np.concatenate([step, here.others(step, share)])
+            after = here.cost_at(tried) + decay * tried[moved] @ tried[moved]
+            gain = 1 - after / cost if cost else 0.0
+            return tried, after
+
+        return Linearisation(cost, trial)
+
+    tolerance = Tolerance(relative=_SETTLED, patience=_PATIENCE, warm_up=_WARM_UP * (decay > 0))
+    move_to(least_squares.minimise(linearise, start, iterations, tolerance).point)
+    return Trained(unknowns, np.array(misfits), here, decay)
 
 
 def error_weights(errors: Array, floor: Array | float) -> Array:
@@ -136,7 +143,7 @@ def error_weights(errors: Array, floor: Array | float) -> Array:
     for _ in range(4):
         clipped = np.minimum(sizes, _OUTLIER * noise)
         noise = np.maximum(np.sqrt(np.sum(clipped**2, axis=axes) / count), floor)
-    weights: Array = seen / noise / np.sqrt(np.maximum(sizes / (_OUTLIER * noise), 1))
+    weights: Array = seen / noise * np.sqrt(Huber(_OUTLIER).weight((sizes / noise) ** 2))
     return weights
 
 
@@ -152,17 +159,6 @@ def _checked(problem: Problem, unknowns: Array) -> Linearised:
     if not (np.isfinite(here.cost) and np.isfinite(here.hessian).all()):
         raise DivergedError
     return here
-
-
-def _solve(hessian: Array, added: float, gradient: Array) -> Array:
-    if not len(gradient):
-        return gradient
-    try:
-        factor = cho_factor(hessian + added * np.eye(len(hessian)), check_finite=False)
-    except LinAlgError:
-        return np.zeros_like(gradient)  # Gains nothing, so the damping rises.
-    step: Array = cho_solve(factor, gradient, check_finite=False)
-    return step
 
 
 def _likeliest_decay(here: Linearised, hessian: Array, weights: Array, decay: float) -> float:

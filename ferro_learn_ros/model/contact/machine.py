@@ -123,7 +123,9 @@ def with_contacts(machine: Machine, mechanism: Mechanism) -> ContactMachine:
     pushed = contact_step(replace(mechanism, inputs=inputs, rates=mechanism.rates + pushes))
     step = ca.Function("step", [x, u, p, d, dt], [pushed(x, ca.vertcat(u, d), p, dt)[0]])
     system = replace(machine.system, step=step)
-    return ContactMachine(**{**_plain(machine), "system": system}, mechanism=mechanism)
+    return ContactMachine(
+        **{**_plain(machine), "system": system, "own_step": True}, mechanism=mechanism
+    )
 
 
 def parts_of(dt: float, longest_step: float = math.inf) -> int:

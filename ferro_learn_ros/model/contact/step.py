@@ -20,6 +20,7 @@ import casadi as ca
 
 from ferro_learn_ros.model.contact.mechanism import Mechanism
 from ferro_learn_ros.model.contact.solver import PIECE, impulse_solver
+from ferro_learn_ros.model.integration import runge_kutta
 
 SWEEPS = 512
 """The most that one solve takes. A box on a table needs about 20."""
@@ -167,11 +168,7 @@ class _Pieces:
     def _fly(self) -> ca.Function:
         x, given, dt = self._mechanism.state, self.given, self._dt
         rates = ca.Function("rates", [x, given], [ca.densify(self._mechanism.rates)])
-        k1 = rates(x, given)
-        k2 = rates(x + dt / 2 * k1, given)
-        k3 = rates(x + dt / 2 * k2, given)
-        k4 = rates(x + dt * k3, given)
-        end = self._mechanism.normalised(x + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4))
+        end = self._mechanism.normalised(runge_kutta(lambda at, _: rates(at, given), x, dt))
         return _piece("fly", [x, given, dt], [end])
 
     def _look(self, gaps: ca.Function) -> ca.Function:

@@ -65,4 +65,4 @@ def attach(machine: Machine, part: Part) -> Machine:
     """Put the part's accelerations and its integrator in the machine."""
     mechanism = Hamiltonian.stored(machine, part)
     attached = mechanism.attached()
-    return replace(attached, system=replace(attached.system, step=mechanism.step()))
+    return replace(attached, system=replace(attached.system, step=mechanism.step()), own_step=True)

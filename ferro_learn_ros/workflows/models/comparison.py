@@ -14,9 +14,10 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, PredictionError
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.result import Progress
-from ferro_learn_ros.learn.system.rollout_error import MODEL, UNCHANGED, Forecast
+from ferro_learn_ros.learn.system.rollout_error import MODEL, UNCHANGED
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.fingerprint import Content, content_of_log, contents_of_runs
+from ferro_learn_ros.solve.comparison import Comparison, compare
 from ferro_learn_ros.store.machine import MachineBundle
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.templates.bases import base_of
@@ -32,7 +33,7 @@ _RUNAWAY = 100.0
 
 
 @dataclass(frozen=True)
-class Contest:
+class PairedErrors:
     """Each prediction's error by both models. One that diverged is infinite."""
 
     first: Array
@@ -40,13 +41,14 @@ class Contest:
     unit: str
     """Empty for a system, whose errors are shares of each column's spread."""
 
+    def compared(self, margin: float = 0.0) -> Comparison:
+        """Return how the first fares against the second."""
+        return compare((self.first, self.second), margin)
+
     @property
     def errors(self) -> tuple[float, float]:
         """Their root mean squares."""
-        if not len(self.first):
-            return math.nan, math.nan
-        first, second = np.sqrt(np.mean(np.square([self.first, self.second]), axis=1))
-        return float(first), float(second)
+        return self.compared().candidate, self.compared().baseline
 
     def spelt(self, error: float) -> str:
         """Return an error as a person reads it."""
@@ -55,16 +57,16 @@ class Contest:
         return f"{100 * error:.3g}{' cm' if self.unit else '%'}"
 
 
-class RobotGround:
+class RobotTestLogs:
     """A robot's logs, on which models are tried as the robot would run them."""
 
     def __init__(self, paths: Sequence[Path], settings: Settings) -> None:
         self._settings, self._logs = settings, [open_log(path, settings) for path in paths]
         self.contents: list[Content] = list(map(content_of_log, self._logs))
 
-    def contest(
+    def paired_errors(
         self, first: RobotBundle | None, second: RobotBundle | None, progress: Progress
-    ) -> Contest:
+    ) -> PairedErrors:
         """None stands for the robot file alone."""
         settings, interface = self._settings, self._settings.command.interface
         replays = Replays(settings, sum(log.duration for log in self._logs), progress)
@@ -86,33 +88,24 @@ class RobotGround:
             missed = misses(base, [pair[side] for pair in pairs], _HORIZON, own_radius=own_radius)
             metres = np.array([distance(PredictionError(0.0, *each[:, 0])) for each in missed])
             errors.append(np.where(metres < _RUNAWAY, metres, np.inf))
-        return Contest(errors[0], errors[1], "m")
+        return PairedErrors(errors[0], errors[1], "m")
 
 
-class SystemGround:
+class SystemTestLogs:
     """Any other machine's logs, read as `reader` reads them."""
 
     def __init__(self, paths: Sequence[Path], reader: MachineBundle, horizon: float | None) -> None:
         self._runs, self._horizon = read_all(paths, reader.machine)[0], horizon
         self.contents: list[Content] = contents_of_runs(self._runs)
 
-    def contest(self, first: MachineBundle, second: MachineBundle | None) -> Contest:
+    def paired_errors(self, first: MachineBundle, second: MachineBundle | None) -> PairedErrors:
         """None stands for the prediction that nothing changes."""
         ours = predictions(first, self._runs, self._horizon)
         if second is None:
-            return Contest(_each_start(ours, MODEL), _each_start(ours, UNCHANGED), "")
+            return PairedErrors(ours.by_start(MODEL), ours.by_start(UNCHANGED), "")
         theirs = predictions(second, self._runs, self._horizon)
         if ours.measured.shape != theirs.measured.shape:
             raise InputError(
                 "The two models measure their states differently, so cannot be paired."
             )
-        return Contest(_each_start(ours, MODEL), _each_start(theirs, MODEL), "")
-
-
-def _each_start(result: Forecast, model: str) -> Array:
-    known = np.isfinite(result.measured[1:])
-    with np.errstate(all="ignore"):
-        missed = (result.predicted[model] - result.measured)[1:] / result.spread
-        squares = np.where(known, missed**2, 0).sum(axis=(0, 2))
-        errors = np.sqrt(squares / np.maximum(known.sum(axis=(0, 2)), 1))
-    return np.where(result.runaways(model), np.inf, errors)
+        return PairedErrors(ours.by_start(MODEL), theirs.by_start(MODEL), "")

@@ -20,7 +20,7 @@ from ferro_learn_ros.store.folder import load_model, own_model, version_of
 from ferro_learn_ros.store.machine import MachineBundle
 from ferro_learn_ros.store.robot import ForeignError, RobotBundle, own_bundle
 from ferro_learn_ros.store.versions import Store
-from ferro_learn_ros.workflows.models.comparison import Contest, RobotGround, SystemGround
+from ferro_learn_ros.workflows.models.comparison import PairedErrors, RobotTestLogs, SystemTestLogs
 from ferro_learn_ros.workflows.system.evaluate import seen_by
 
 Model = RobotBundle | MachineBundle
@@ -49,12 +49,12 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PromotionResult:
     """Whether a candidate should replace the current version, and why."""
 
     version: str
     over: str | None
-    contest: Contest
+    paired: PairedErrors
     finding: Finding
 
     @property
@@ -65,7 +65,7 @@ class Verdict:
     @property
     def scores(self) -> dict[str, float]:
         """The held-out errors, those that are finite."""
-        errors = zip(("candidate", "current"), self.contest.errors, strict=True)
+        errors = zip(("candidate", "current"), self.paired.errors, strict=True)
         return {name: error for name, error in errors if math.isfinite(error)}
 
     def summary(self) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class Verdict:
         }
 
 
-def judge(model: Path, store: Store, name: str, trial: Trial) -> Verdict:
+def judge(model: Path, store: Store, name: str, trial: Trial) -> PromotionResult:
     """Try a candidate against what the robot `name` should run now. Nothing is written."""
     candidate, version = load_model(model), version_of(model)
     if settings := trial.settings:
@@ -87,13 +87,15 @@ def judge(model: Path, store: Store, name: str, trial: Trial) -> Verdict:
     over, current = _current(store, name, trial.settings)
     if current:
         check_alike(candidate, current, str(model))
-    contest, _ = compare(candidate, current, trial, unseen=True)
+    paired, _ = compare_models(candidate, current, trial, unseen=True)
     alone = "the robot file alone" if trial.settings else "the guess that nothing changes"
     rival = over or ("control.model" if current else alone)
-    return Verdict(version, over, contest, _finding(contest, rival, _new_aids(candidate, current)))
+    return PromotionResult(
+        version, over, paired, _finding(paired, rival, _new_parts(candidate, current))
+    )
 
 
-def promote(model: Path, verdict: Verdict, store: Store, name: str) -> None:
+def promote(model: Path, verdict: PromotionResult, store: Store, name: str) -> None:
     """Store a winner, and make it the robot's version."""
     if not verdict.won or store.add(model) != verdict.version:
         raise InputError(f"{model}: is not the model that won. Judge it again.")
@@ -103,9 +105,9 @@ def promote(model: Path, verdict: Verdict, store: Store, name: str) -> None:
     )
 
 
-def compare(
+def compare_models(
     first: Model, second: Model | None, trial: Trial, *, unseen: bool = False
-) -> tuple[Contest, Sequence[Content]]:
+) -> tuple[PairedErrors, Sequence[Content]]:
     """Try two alike models. With `unseen`, refuse a log that the first has learned from."""
 
     def check(contents: Iterable[Content]) -> None:
@@ -116,16 +118,16 @@ def compare(
             )
 
     if isinstance(first, MachineBundle):
-        runs = SystemGround(trial.logs, first, trial.horizon)
+        runs = SystemTestLogs(trial.logs, first, trial.horizon)
         check(runs.contents)
         rival = second if isinstance(second, MachineBundle) else None
-        return runs.contest(first, rival), runs.contents
+        return runs.paired_errors(first, rival), runs.contents
     if trial.settings is None or trial.horizon:
         raise InputError("A robot's model is tried with --robot ROBOT, and without --horizon.")
-    logs = RobotGround(trial.logs, trial.settings)
+    logs = RobotTestLogs(trial.logs, trial.settings)
     check(logs.contents)
     other = second if isinstance(second, RobotBundle) else None
-    return logs.contest(first, other, trial.progress), logs.contents
+    return logs.paired_errors(first, other, trial.progress), logs.contents
 
 
 def check_own(model: Model, source: str, settings: Settings | None) -> None:
@@ -167,7 +169,7 @@ def _current(store: Store, name: str, settings: Settings | None) -> tuple[str | 
     return version, current
 
 
-def _new_aids(candidate: Model, current: Model | None) -> list[str]:
+def _new_parts(candidate: Model, current: Model | None) -> list[str]:
     """Return the new parts that no prediction shows. Each won its own trial in `fit`."""
     if not isinstance(candidate, RobotBundle):
         return []
@@ -175,9 +177,9 @@ def _new_aids(candidate: Model, current: Model | None) -> list[str]:
     return [s for s, part in candidate.parts.items() if s != "residual" and part != before.get(s)]
 
 
-def _finding(contest: Contest, rival: str, aids: Sequence[str]) -> Finding:
-    count, (ours, theirs) = len(contest.first), contest.errors
-    if lost := int(np.isinf(contest.first).sum()):
+def _finding(paired: PairedErrors, rival: str, new_parts: Sequence[str]) -> Finding:
+    count, (ours, theirs) = len(paired.first), paired.errors
+    if lost := int(np.isinf(paired.first).sum()):
         message = f"{lost} of its {count} predictions diverge. Fit it again, to logs like these."
         return Finding("rollout_diverged", "error", message)
     if count < _LEAST_PREDICTIONS:
@@ -186,14 +188,14 @@ def _finding(contest: Contest, rival: str, aids: Sequence[str]) -> Finding:
             "Give longer ones, with unbroken motion."
         )
         return Finding("too_little_data", "error", message)
-    better = int(np.sum(contest.first < contest.second))
+    result = paired.compared(_LEAST_GAIN)
     figures = (
-        f"Held-out error {contest.spelt(ours)}, against {contest.spelt(theirs)} for {rival}; "
-        f"better in {better} of {count} predictions."
+        f"Held-out error {paired.spelt(ours)}, against {paired.spelt(theirs)} for {rival}; "
+        f"better in {result.wins} of {count} predictions."
     )
-    if ours < (1 - _LEAST_GAIN) * theirs and better > count / 2:
+    if result.better:
         return Finding("better", "info", figures)
-    if aids and ours <= theirs:
-        return Finding("better", "info", f"{figures} No worse, and it adds {listing(aids)}.")
+    if new_parts and paired.compared().no_worse:
+        return Finding("better", "info", f"{figures} No worse, and it adds {listing(new_parts)}.")
     rule = f"A promotion needs {_LEAST_GAIN:.0%} less error, and to be better in most."
     return Finding("no_better", "error", f"{figures} {rule}")

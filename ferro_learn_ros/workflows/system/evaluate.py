@@ -1,10 +1,10 @@
-"""Scores a system's model on logs: its error against the horizon, beside simpler predictions."""
+"""Scores a system's model on logs: its free run, and its error against the horizon."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,14 @@ from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.learn.result import Progress
+from ferro_learn_ros.learn.system.free_run_error import FreeRun
 from ferro_learn_ros.learn.system.rollout_error import (
     MODEL,
     PHYSICS,
     UNCHANGED,
-    Forecast,
+    HorizonErrors,
     column_spread,
-    forecast,
+    horizon_errors,
     sample_interval,
 )
 from ferro_learn_ros.learn.system.tracks import TooLittleDataError
@@ -55,8 +56,11 @@ def evaluate_system(
     models = {PHYSICS: bundle.physics} if bundle.parts and not bundle.physics.unknown else {}
     progress("Predicting", 0.2)
     result = predictions(bundle, runs, horizon, models)
+    progress("Running freely", 0.6)
+    free = FreeRun.of(bundle.fitted, runs)
     summary = {
         "duration": sum(run.duration for run in runs),
+        "free_run": free.summary(),
         "horizons": result.horizons.tolist(),
         "errors": {
             name: dict(zip(result.columns, result.errors(name).T.tolist(), strict=True))
@@ -64,8 +68,9 @@ def evaluate_system(
         },
         "scores": {name: {"relative_error": result.overall(name)} for name in result.predicted},
     }
-    findings += [*_findings(result), *flattered(bundle, contents_of_runs(runs))]
-    return Evaluation(summary, _sections(result), findings)
+    findings += _findings(result) or _free_run_findings(free)
+    findings += flattered(bundle, contents_of_runs(runs))
+    return Evaluation(summary, [free.section(), *_sections(result)], findings)
 
 
 def predictions(
@@ -73,16 +78,16 @@ def predictions(
     runs: Sequence[Run],
     horizon: float | None,
     beside: Mapping[str, Machine] | None = None,
-) -> Forecast:
+) -> HorizonErrors:
     """Predict with the model, and with others that have its parameters."""
     if horizon and horizon > (longest := max(run.duration for run in runs)):
         raise InputError(f"--horizon: the longest run lasts {longest:.3g} s. Give less than that.")
-    models = {MODEL: bundle.machine, **(beside or {})}
+    others = {name: replace(bundle.fitted, machine=each) for name, each in (beside or {}).items()}
     try:
         typical = float(np.median([run.duration for run in runs]))
         horizon = horizon or min(typical / 2, _LONGEST * sample_interval(runs))
         spread = column_spread(runs)
-        return forecast(models, bundle.values, bundle.longest_step, runs, horizon, spread)
+        return horizon_errors({MODEL: bundle.fitted, **others}, runs, horizon, spread)
     except TooLittleDataError as error:
         raise InputError(f"{runs[0].name}: {error} Lower --horizon, or give longer logs.") from None
 
@@ -102,7 +107,7 @@ def flattered(
     return [Finding("not_held_out", "info", message)] if seen else []
 
 
-def _findings(result: Forecast) -> list[Finding]:
+def _findings(result: HorizonErrors) -> list[Finding]:
     if count := result.diverged(MODEL):
         message = (
             f"{count} of {result.measured.shape[1]} predictions ran away within "
@@ -113,11 +118,20 @@ def _findings(result: Forecast) -> list[Finding]:
     return [
         Finding(code, "warning", f"The model errs more than '{other}'. Fit it to logs like these.")
         for code, other in (("poor_fit", UNCHANGED), ("residual_no_better", PHYSICS))
-        if other in result.predicted and result.overall(MODEL) > result.overall(other)
+        if other in result.predicted and not result.compared(MODEL, other).no_worse
     ]
 
 
-def _sections(result: Forecast) -> list[Section]:
+def _free_run_findings(free: FreeRun) -> list[Finding]:
+    """Only warn: a model of a machine that feedback keeps steady can still serve an MPC."""
+    failure, advice = (
+        free.failure(),
+        "Use it for short horizons only, or fit it to logs like these.",
+    )
+    return [Finding(failure.code, "warning", f"{failure.message} {advice}")] if failure else []
+
+
+def _sections(result: HorizonErrors) -> list[Section]:
     names, shown = list(result.predicted), _round_horizons(result.horizons)
 
     def table(cells: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:

@@ -63,6 +63,8 @@ class SystemFit:
             parameters=outcome.parameters,
             covariance=None if outcome.covariance is None else outcome.covariance.tolist(),
             longest_step=outcome.longest_step if outcome.longest_step < math.inf else None,
+            interpolation=outcome.interpolation,
+            typical=None if outcome.typical is None else outcome.typical.tolist(),
             scores=outcome.scores,
             origin=self.origin,
         )

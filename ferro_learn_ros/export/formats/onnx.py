@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
+from ferro_learn_ros.export.request import Export, Request
 from ferro_learn_ros.export.stages import run_in_stages
 from ferro_learn_ros.export.step import Step
 from ferro_learn_ros.model.onnx_graph import Graph
@@ -24,6 +25,10 @@ _DIRECT = {
     "fmax": "Max",
     "assign": "Identity",
 }
+
+
+def export(request: Request) -> Export:
+    return request.of_step(render)
 
 
 def render(step: Step) -> bytes:

@@ -6,10 +6,18 @@ import json
 import re
 
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.export.request import Export, Request
 from ferro_learn_ros.store.machine import MachineBundle
 from ferro_learn_ros.store.robot import RobotBundle
 
 _NODE_NAME = re.compile(r"[\w/*]+", re.ASCII)
+OPTIONS = ("controller",)
+
+
+def export(request: Request) -> Export:
+    parameters = diff_drive_parameters(request.bundle, request.source)
+    text = overlay(parameters, request.controller)
+    return Export(text, text, {"controller": request.controller, "values": parameters})
 
 
 def diff_drive_parameters(bundle: RobotBundle | MachineBundle, source: str) -> dict[str, float]:

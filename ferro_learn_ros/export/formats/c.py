@@ -8,9 +8,19 @@ import casadi as ca
 
 from ferro_learn_ros.control.ilqr import Problem, build_iteration
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.export.request import STEP_OPTIONS, Export, Request
 from ferro_learn_ros.export.source import fill
 from ferro_learn_ros.export.step import Step
 from ferro_learn_ros.model.system import Variable
+
+SUFFIX = ".c"
+OPTIONS = (*STEP_OPTIONS, "mpc", "float32")
+
+
+def export(request: Request) -> Export:
+    if request.mpc and request.interpolate:
+        raise InputError("--mpc holds each input for a step. Leave --interpolate out.")
+    return request.of_step(lambda step: render(step, request.mpc, float32=request.float32))
 
 
 def render(step: Step, horizon: int = 0, *, float32: bool = False) -> bytes:
