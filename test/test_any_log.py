@@ -119,8 +119,8 @@ def a_file_for_each_wheel(folder):
     for side, name in enumerate(("velL", "velR")):
         rows = [[*divmod(nanoseconds(m), 10**9), m.velocity[side]] for m in JOINTS]
         write_csv(folder / f"{name}.csv", ["s", "ns", name], rows)
-    rows = [[*divmod(nanoseconds(m), 10**9), *m.gyro] for m in IMUS]
-    write_csv(folder / "imu.csv", ["s", "ns", "wx", "wy", "wz"], rows)
+    rows = [[nanoseconds(m), *m.gyro] for m in IMUS]
+    write_csv(folder / "imu.csv", ["timestamp", "wx", "wy", "wz"], rows)
 
 
 @pytest.mark.parametrize(
@@ -128,6 +128,7 @@ def a_file_for_each_wheel(folder):
 )
 def test_init_reads_an_export_with_no_edit(tmp_path, export):
     export(tmp_path)
+    (tmp_path / "images").mkdir()
     settings = draft_robot(tmp_path, None, None, RADIUS).settings
     assert settings.robot.wheel_separation == pytest.approx(SEPARATION, rel=0.01)
     read = [message for _, message in open_log(tmp_path, settings)]

@@ -1,4 +1,4 @@
-"""Real bags through init, check and fit; and what long or large logs cost.
+"""Real logs, as published, through init, check and fit; and what long or large logs cost.
 
 python -m bench.real_logs.bags [bags] [quirks] [long] [large]
 """
@@ -23,14 +23,21 @@ from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 
 DATA = Path(os.environ.get("FERRO_LEARN_DATA", Path(__file__).parents[3] / "shared" / "data"))
-MEASURED = {
-    "turtlebot3_real": 0.179,
-    "turtlebot3_parked.mcap": None,
-    "turtlebot3_gazebo": 0.160,
-    "turtlebot3_ros1.bag": 0.288,
-    "abitobot_gazebo": None,
+LOGS = {
+    "bags/turtlebot3_real": (0.179,),
+    "bags/turtlebot3_parked.mcap": (None,),
+    "bags/turtlebot3_gazebo": (0.160,),
+    "bags/turtlebot3_ros1.bag": (0.288,),
+    "bags/abitobot_gazebo": (None,),
+    "bags/husky_odometry.bag": (None,),
+    "optiodom/free_2354_1.csv": (0.2019, "--wheel-radius", 0.042),
+    "kobuki": (0.24,),
+    "f1tenth/ds3": (None, "--preset", "f1tenth"),
+    "f1tenth/ds5": (None, "--preset", "f1tenth"),
+    "borealtc/asphalt/04": (0.88, "--preset", "husky"),
+    "warthog_drive.csv": (None, "--wheel-radius", 0.3),
 }
-"""Each bag's effective separation, m, where it can be measured."""
+"""Each log's effective separation in m, where it can be measured, and the options for `init`."""
 BURGER = settings_from({"preset": "turtlebot3_burger"}, "bench")
 
 
@@ -62,11 +69,11 @@ def warnings(result):
 
 
 def bags(folder):
-    print("| Bag | Exit: init, check, fit | Separation, m | CPU s | Warnings from check |")
+    print("| Log | Exit: init, check, fit | Separation, m | CPU s | Warnings from check |")
     print("|---|---|---|---|---|")
-    for name, measured in MEASURED.items():
-        bag, robot = DATA / "bags" / name, folder / f"{name}.yaml"
-        runs = [command("init", bag, "--out", robot)]
+    for name, (measured, *options) in LOGS.items():
+        bag, robot = DATA / name, folder / f"{name.replace('/', '_')}.yaml"
+        runs = [command("init", bag, *options, "--out", robot)]
         runs += [command(each, bag, "--robot", robot) for each in ("check", "fit")]
         statuses, results, seconds, _ = zip(*runs, strict=True)
         cells = (", ".join(map(str, statuses)), separation(results[2], measured))

@@ -9,7 +9,7 @@ from typing import Literal
 from ferro_learn_ros.core.messages import Array
 
 TIME = "Time, s"
-"""The `x_label` of a chart over a log's time."""
+"""The `x_label` of a chart over a log's time. All such charts on a page zoom together."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Chart:
     series: Sequence[Series]
     log_y: bool = False
     equal_axes: bool = False
-    """For a path seen from above. Any other chart zooms with all that have its `x_label`."""
+    """For a path seen from above."""
     dates: bool = False
     """Whether x is in seconds since 1970, to be shown as dates in UTC."""
     marks: Sequence[tuple[float, str]] = ()

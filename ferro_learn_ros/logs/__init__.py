@@ -20,13 +20,14 @@ def open_log(path: str | Path, settings: Settings) -> Log:
     from ferro_learn_ros.logs.bags.reader import bag_files, read_bag, whole_records
     from ferro_learn_ros.logs.columns import open_tables, read_columns
     from ferro_learn_ros.logs.own_odometry import drop_own_odometry
+    from ferro_learn_ros.logs.tables.column_names import TIME_NAMES
     from ferro_learn_ros.logs.topic_exports import exported_records, exported_topics
 
     with reading(Path(path)) as path:
         if files := bag_files(path):
             log = read_bag(path, partial(whole_records, files), settings)
         else:
-            tables = open_tables(path, time := settings.columns.time)
+            tables = open_tables(path, time := settings.columns.time, TIME_NAMES)
             if not settings.columns.has_wheels and (exports := exported_topics(tables)):
                 log = read_bag(path, partial(exported_records, exports, time), settings)
             else:

@@ -21,9 +21,9 @@ from ferro_learn_ros.core.units import SI
 from ferro_learn_ros.logs.log import Log
 from ferro_learn_ros.logs.ros_messages import yaw_of
 from ferro_learn_ros.logs.spool import Spool
-from ferro_learn_ros.logs.tables.csv_table import CsvTable, NoTimeColumnError
+from ferro_learn_ros.logs.tables.csv_table import CsvTable
 from ferro_learn_ros.logs.tables.hdf5_table import hdf5_tables
-from ferro_learn_ros.logs.tables.table import Table
+from ferro_learn_ros.logs.tables.table import NoTimeColumnError, Table
 from ferro_learn_ros.logs.tables.times import check_resolution, seconds_per_unit
 from ferro_learn_ros.logs.wheel_source import wheel_velocities
 
@@ -39,8 +39,11 @@ class _Sensor:
     build: Callable[[float, list[float]], Reading]
 
 
-def open_tables(path: Path, time: str = "time") -> list[Table]:
-    """Open a bag, a CSV or HDF5 file, or a folder of CSV files, as tables with a time column."""
+def open_tables(path: Path, time: str = "time", others: Sequence[str] = ()) -> list[Table]:
+    """Open a bag, a CSV or HDF5 file, or a folder of CSV files, as tables with a time column.
+
+    In a table that has none named `time`, one of the `others` stands in.
+    """
     if path.suffix.lower() != ".csv":  # The bag readers are slow to import.
         from ferro_learn_ros.logs.bags.reader import bag_files
         from ferro_learn_ros.logs.tables.bag_table import bag_tables
@@ -48,7 +51,11 @@ def open_tables(path: Path, time: str = "time") -> list[Table]:
         if bag := bag_files(path):
             return bag_tables(bag, time)
     if not path.is_dir():
-        return hdf5_tables(path, time) if h5py.is_hdf5(path) else [CsvTable(path, time)]
+        return (
+            hdf5_tables(path, time, others)
+            if h5py.is_hdf5(path)
+            else [CsvTable(path, time, others)]
+        )
     entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
     files = [file for file in entries if file.suffix.lower() in (".csv", ".tsv") and file.is_file()]
     if not files:
@@ -59,7 +66,7 @@ def open_tables(path: Path, time: str = "time") -> list[Table]:
     tables: list[Table] = []
     for file in files:
         with suppress(NoTimeColumnError):  # notes and labels often lie beside the samples
-            tables.append(CsvTable(file, time))
+            tables.append(CsvTable(file, time, others))
     return tables or [CsvTable(files[0], time)]
 
 
@@ -214,7 +221,7 @@ def _rows(sensor: _Sensor, homes: list[Table], settings: Settings) -> Iterator[l
 def _timed(table: Table, columns: list[str], settings: Settings) -> Iterator[list[float]]:
     time, names, robot = settings.columns.time, settings.columns, settings.robot
     # The robot file's units and scales are applied later, so those columns are wanted in them.
-    units = dict.fromkeys(names.gyro, settings.imu.gyro_unit)
+    units: dict[str, str] = dict.fromkeys(names.gyro, settings.imu.gyro_unit)
     units |= dict.fromkeys(names.accel, settings.imu.accel_unit)
     for own, unit, scale in (
         (names.wheel_position, "rad", robot.joint_position_scale),

@@ -12,10 +12,10 @@ from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.logs import reading, ros_messages
 from ferro_learn_ros.logs.bags.containers import Record
 from ferro_learn_ros.logs.bags.reader import bag_files, whole_records
+from ferro_learn_ros.logs.bags.side_topics import base_odometry
 from ferro_learn_ros.logs.bags.types import UNREADABLE, decode
 from ferro_learn_ros.logs.columns import open_tables
 from ferro_learn_ros.logs.tables.column_names import TIME_NAMES, guess_columns
-from ferro_learn_ros.logs.tables.csv_table import NoTimeColumnError
 from ferro_learn_ros.logs.tables.table import Table
 from ferro_learn_ros.logs.topic_exports import exported_records, exported_topics
 from ferro_learn_ros.logs.wheel_source import measures
@@ -38,15 +38,18 @@ class Contents:
     """The `frame_id` of each sensor's topic."""
     description: str = ""
     """The URDF, if `robot_description` was recorded."""
-    odometry: dict[str, list[tuple[float, float, float]]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
-    """Stamps, forward speeds and x, by topic."""
-    time: str = "time"
+    odometry: dict[str, list[tuple[float, ...]]] = field(default_factory=lambda: defaultdict(list))
+    """Rows of stamp, vx, vy and x, by topic."""
     columns: dict[str, list[str]] = field(default_factory=dict)
     """What `guess_columns` finds. Empty for a bag, or for the export of one."""
     units: dict[str, str] = field(default_factory=dict)
     """Of those columns, where the table states them."""
+
+    @property
+    def base_odometry(self) -> str:
+        """The topic of the base's own odometry, by its name or else its frame; or ""."""
+        framed = (name for name in self.odometry if self.frames[name].endswith("odom"))
+        return base_odometry(self.odometry) or base_odometry(framed, named=False)
 
 
 def look_into(path: Path) -> Contents:
@@ -54,12 +57,12 @@ def look_into(path: Path) -> Contents:
     with reading(path) as path:
         if files := bag_files(path):
             return _topics(path, whole_records(files, []), Contents())
-        time, tables = _tables(path)
+        tables = open_tables(path, "time", TIME_NAMES)
         exports = exported_topics(tables)
         kinds = {topic.type for topics in exports.values() for topic in topics}
         if kinds & {"sensor_msgs/msg/JointState", "nav_msgs/msg/Odometry"}:
-            return _topics(path, exported_records(exports, time, []), Contents(time=time))
-        return _columns(path, time, tables)
+            return _topics(path, exported_records(exports, "time", []), Contents())
+        return _columns(path, tables)
 
 
 def _topics(path: Path, records: Iterable[Record], found: Contents) -> Contents:
@@ -84,7 +87,9 @@ def _topics(path: Path, records: Iterable[Record], found: Contents) -> Contents:
                 found.moving_joints.update(each for each in still if measures(joints, (each,)))
             elif kind == "Odometry":
                 pose = ros_messages.pose(message, 0.0)
-                found.odometry[name].append((pose.time, message.twist.twist.linear.x, pose.x))
+                found.odometry[name].append(
+                    (pose.time, message.twist.twist.linear.x, message.twist.twist.linear.y, pose.x)
+                )
     if not found.topics:
         raise InputError(
             f"{path}: holds no whole message. It is empty, damaged or not a bag; record it again."
@@ -92,7 +97,7 @@ def _topics(path: Path, records: Iterable[Record], found: Contents) -> Contents:
     return found
 
 
-def _columns(path: Path, time: str, tables: list[Table]) -> Contents:
+def _columns(path: Path, tables: list[Table]) -> Contents:
     columns = guess_columns(tables)
     if not columns.keys() & {"wheel_velocity", "wheel_position", "odometry"}:
         raise InputError(
@@ -102,11 +107,4 @@ def _columns(path: Path, time: str, tables: list[Table]) -> Contents:
         )
     names = [name for each in columns.values() for name in each]
     units = {name: table.unit(name) for name in names for table in tables if table.has(name)}
-    return Contents(time=time, columns=columns, units=units)
-
-
-def _tables(path: Path) -> tuple[str, list[Table]]:
-    for time in TIME_NAMES:
-        with suppress(NoTimeColumnError):
-            return time, open_tables(path, time)
-    return "time", open_tables(path)  # which says what is wrong
+    return Contents(columns=columns, units=units)

@@ -16,7 +16,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs.log import Log
 
 _NAMED_SO = re.compile(
-    r"(?i)(?!.*(truth|mocap|vicon|lidar|laser|visual|slam)).*(odom(data)?$|wheel)"
+    r"(?i)(?!.*(truth|mocap|vicon|lidar|laser|visual|slam|locali)).*(odom(data)?$|wheel)"
 )
 """A simulator's true pose may follow ideal wheels just as closely, so the name must agree."""
 _MOST_MESSAGES = 60_000

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ferro_learn_ros.core.charts import Chart, Map, Series, Timeline
+from ferro_learn_ros.core.charts import TIME, Chart, Map, Series, Timeline
 from ferro_learn_ros.report.wording import Z_95
 
 _INK, _MUTED, _RULE = "#1b2430", "#667085", "#e4e7ec"
@@ -64,7 +64,8 @@ def figure(chart: Chart | Map | Timeline) -> Json:
         data += _start_of(chart)
     else:
         layout["hovermode"] = "x unified"
-    return {"data": data, "layout": layout, "link": None if chart.equal_axes else chart.x_label}
+    linked = chart.dates or chart.x_label == TIME
+    return {"data": data, "layout": layout, "link": chart.x_label if linked else None}
 
 
 def _traces(chart: Chart) -> Iterator[Json]:
@@ -167,7 +168,9 @@ def _numbers(values: ArrayLike, digits: int = 6) -> list[float | None]:
     """Keep so many digits of their range, for the file's size. JSON has no NaN."""
     array = np.asarray(values, float)
     known = np.isfinite(array)
-    if known.any() and (span := np.ptp(array[known])) > 1e-200:
+    size = np.abs(array[known]).max(initial=0.0)
+    if size > 1e-200:
+        span = max(np.ptp(array[known]), 1e-4 * size)  # Else rounding errors would fill the plot.
         array = array.round(digits - math.floor(math.log10(span)))
     return [value if finite else None for value, finite in zip(array.tolist(), known, strict=True)]
 

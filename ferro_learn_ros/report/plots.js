@@ -29,7 +29,7 @@ function follow(leader, link) {
 (async () => {
   for (const [index, { data, layout, link }] of figures.entries()) {
     const [low, high] = ranges.get(link) ?? [];
-    if (low < high && !data.some((trace) => trace.type === "bar")) {
+    if (low < high) {
       layout.xaxis.range = [low - 0.01 * (high - low), high + 0.01 * (high - low)];
     }
     const plot = await Plotly.newPlot(plots[index], data, layout, config);

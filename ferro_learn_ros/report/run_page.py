@@ -186,7 +186,9 @@ def _velocities(times: Array, poses: Array) -> Array:
         - np.interp(times - half, times, axis, left=math.nan)
         for axis in (poses[0], poses[1], np.unwrap(np.nan_to_num(poses[2])) + 0 * poses[2])
     )
-    return np.array([dx * np.cos(poses[2]) + dy * np.sin(poses[2]), turn]) / _DIFFERENCE_TIME
+    return np.asarray(
+        np.array([dx * np.cos(poses[2]) + dy * np.sin(poses[2]), turn]) / _DIFFERENCE_TIME
+    )
 
 
 def _poses(poses: Iterable[Numbers | None]) -> Array | None:

@@ -19,7 +19,9 @@ from ferro_learn_ros.logs.bags.types import UNREADABLE, decode, decode_any
 
 _ODOMETRY_PERIOD, _STATUS_PERIOD = 0.09, 1.0
 """s between the messages that are kept, at least. A status that tells of a change always is."""
-_NOT_THE_BASES = re.compile("ferro_learn|truth|mocap|vicon|gps|lidar|laser|scan|visual|camera|slam")
+_NOT_THE_BASES = re.compile(
+    "ferro_learn|truth|mocap|vicon|gps|lidar|laser|scan|visual|camera|slam|locali"
+)
 _FUSED = re.compile("filtered|combined|ekf")
 
 
@@ -30,10 +32,10 @@ def topic_matches(setting: str, topic: str) -> bool:
     return bool(setting) and (topic == setting or topic.endswith("/" + setting) or exported)
 
 
-def base_odometry(topics: Iterable[str]) -> str:
+def base_odometry(topics: Iterable[str], *, named: bool = True) -> str:
     """Return the `Odometry` topic that is most likely the base's own, by its name; or ""."""
-    named = [name for name in topics if "odom" in name and not _NOT_THE_BASES.search(name)]
-    return min(named, key=lambda name: (bool(_FUSED.search(name)), len(name), name), default="")
+    found = [t for t in topics if ("odom" in t or not named) and not _NOT_THE_BASES.search(t)]
+    return min(found, key=lambda name: (bool(_FUSED.search(name)), len(name), name), default="")
 
 
 class SideTopics:

@@ -7,7 +7,11 @@ from collections.abc import Sequence
 
 from ferro_learn_ros.logs.tables.table import Table, plain_name
 
-TIME_NAMES = ("time", "t", "timestamp", "stamp", "sec", "secs", "seconds", "s", "ms", "millis")
+TIME_NAMES = (
+    *("timestamp", "stamp", "t", "rosbagTimestamp", "utime", "elapsed", "millis", "ms"),
+    *("header.stamp.sec", "header.stamp.secs", "stamp_sec", "sec", "secs", "seconds", "s"),
+)
+"""What a robot's table may have in place of `time`."""
 
 
 def _axes(quantity: str, axes: Sequence[str] = ("[x0]", "[y1]", "[z2]")) -> list[str]:
@@ -25,14 +29,14 @@ def _from(source: str, *parts: str) -> list[str]:
     return [f"(?:{source})(?:{part})" for part in parts]
 
 
-_GYRO = "w|g|gyro?|gyroscope|omega|ang(?:ular)?vel(?:ocity)?"
-_ACCEL = "a|acc|accel|accelerometer|(?:linear)?acceleration"
+_GYRO = "w|wrss|g|gyro?|gyroscope|omega|ang(?:ular)?vel(?:ocity)?"
+_ACCEL = "a|arss|acc|accel|accelerometer|(?:linear)?acceleration"
 _SPEED = "v|w|vel|velocity|speed|omega|rpm"
 _FORWARD = "v|vx|(?:lin(?:ear)?)?(?:speed|vel|velocity)x?|lin(?:ear)?x?"
 _TURN = "w|wz|omega|yawrate|ang(?:ular)?(?:speed|vel|velocity)?z?"
 _STEERING = "delta|steer|steering|steeringangle"
 _COMMAND = "cmd(?:vel)?|command|ref|target|desired"
-_LOCALISER = "(?:gt|truth|groundtruth|true|mocap|vicon|lidar|slam|amcl|map)?(?:pose?|position|p)?"
+_LOCALISER = "(?:gt|truth|groundtruth|true|mocap|vicon|lidar|slam|amcl|map)?(?:pose?|position|p|t)?"
 _QUATERNION = "(?:q|quat|quaternion|orientation)"
 
 _ANYWHERE = {
@@ -82,6 +86,12 @@ def guess_columns(tables: Sequence[Table]) -> dict[str, list[str]]:
     found |= _find(wheels, tables, tables) | _find(_ANYWHERE, plain, tables)
     if found.keys() & {"wheel_velocity", "wheel_position"}:
         found.pop("odometry", None)
+    elif "odometry" not in found:  # With nothing else for the wheels, a bare twist is theirs.
+        twist = _find(_IN_NAMED_TABLES["odom"], plain, tables)
+        if twist and not set(twist["odometry"]) & set(found.get("gyro", ())):
+            found |= twist
+            # A bare pose beside it is most likely its sum.
+            found = {k: v for k, v in found.items() if not (k == "pose" and _word(v[0]) == "x")}
     for key, needless in (("accel", "gyro" not in found), ("wheel_command", "twist" in found)):
         if needless:
             found.pop(key, None)

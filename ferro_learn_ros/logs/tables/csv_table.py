@@ -12,7 +12,7 @@ from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.text import decoded
 from ferro_learn_ros.logs.tables.cells import decimal_mark, is_number, number
-from ferro_learn_ros.logs.tables.table import Table, plain_name
+from ferro_learn_ros.logs.tables.table import NoTimeColumnError, Table, plain_name
 
 _HEAD = 200
 """Lines searched for the header, and for proof of the decimal mark."""
@@ -26,20 +26,18 @@ _HIGH_BYTES = bytes(range(128, 256))
 _NAME = re.compile(r"[#%\s]*[^\W\d]")
 
 
-class NoTimeColumnError(InputError):
-    """The file is not a table over time."""
-
-
 class CsvTable(Table):
     """The header is the widest line that names the time column; lines above it are a title."""
 
-    def __init__(self, path: Path, time: str = "time") -> None:
+    def __init__(self, path: Path, time: str = "time", others: Sequence[str] = ()) -> None:
+        """Without a column `time`, the first of the `others` that it has answers to that name."""
         self.path = path
         with path.open("rb") as stream:  # The sample must not end inside a character.
             self._encoding = decoded(stream.read(2**16).rstrip(_HIGH_BYTES)).original_encoding
         head = list(islice(self._lines(), _HEAD))
-        self._header_line, self._delimiter, header = self._find_header(head, time)
+        self._header_line, self._delimiter, header = self._find_header(head, [time, *others])
         super().__init__(path, path.stem, header)
+        self.find_time(time, others)
         self._time = self._index(time)
         body = [_cells(line, self._delimiter) for line in head[self._header_line :]]
         # Cells that hold commas of their own need quotes, and most files have neither.
@@ -48,7 +46,7 @@ class CsvTable(Table):
         for cells in takewhile(self._is_remark, (row for row in body if "".join(row).strip())):
             self._take_units(cells)
 
-    def _find_header(self, head: list[str], time: str) -> tuple[int, str, list[str]]:
+    def _find_header(self, head: list[str], times: list[str]) -> tuple[int, str, list[str]]:
         splits = [
             (line_number, delimiter, [cell.strip() for cell in _cells(line, delimiter)])
             for delimiter in _DELIMITERS
@@ -62,8 +60,8 @@ class CsvTable(Table):
             names = sum(bool(_NAME.match(cell)) for cell in split[2])
             return names > 1 and split[1] != " ", names  # any title has words between spaces
 
-        wanted = plain_name(time)
-        timed = [split for split in splits if wanted in map(plain_name, split[2])]
+        wanted = set(map(plain_name, times))
+        timed = [split for split in splits if not wanted.isdisjoint(map(plain_name, split[2]))]
         best = max(splits, key=rank)
         if not timed and any("\0" in line for line in head):
             raise NoTimeColumnError(
@@ -72,8 +70,8 @@ class CsvTable(Table):
             )
         if not timed or rank(max(timed, key=rank))[0] < rank(best)[0]:
             raise NoTimeColumnError(
-                f"{self.path}: has no time column '{time}'. It needs a header row, and a time in "
-                f"seconds; its columns seem to be {listing(best[2])}."
+                f"{self.path}: has no time column '{times[0]}'. It needs a header row, and a time "
+                f"in seconds; its columns seem to be {listing(best[2])}."
             )
         line_number, delimiter, header = max(timed, key=rank)
         if delimiter == " " and header[0] in ("#", "%"):

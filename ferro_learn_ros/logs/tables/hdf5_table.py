@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,7 +45,7 @@ class Hdf5Table(Table):
                 yield from np.array(block, dtype=np.float64).T.tolist()
 
 
-def hdf5_tables(path: Path, time: str) -> list[Table]:
+def hdf5_tables(path: Path, time: str, others: Sequence[str] = ()) -> list[Table]:
     """Return the file's tables. A group without a time column belongs to its parent's."""
     groups: dict[str, dict[str, _Column]] = defaultdict(dict)
 
@@ -61,7 +61,7 @@ def hdf5_tables(path: Path, time: str) -> list[Table]:
         name = max(groups, key=len)  # children before their parents
         columns = groups.pop(name)
         table = Hdf5Table(path, name, columns)
-        if table.has(time):
+        if table.find_time(time, others):
             tables.append(table)
         elif name:
             parent, _, leaf = name.rpartition("/")

@@ -21,6 +21,10 @@ _SECONDS = re.compile(r"(.*\W|.*stamp|time)?s(?:ec(?:ond)?s?)?")
 _NANOSECONDS = ("ns", "nsec", "nsecs", "nanosec", "nanoseconds")
 
 
+class NoTimeColumnError(InputError):
+    """The file is not a table over time."""
+
+
 def unit_in(name: str) -> str:
     """Return the unit that a column's name states, if any."""
     found = _UNIT.search(name.strip()) or _TIME_UNIT.search(name.strip())
@@ -46,11 +50,18 @@ class Table(ABC):
         self.findings: set[Finding] = set()
         """What reading its rows has shown so far."""
         self._units = [unit_in(column) for column in columns]
+        self._aliases: dict[str, str] = {}
         self._plain_names = [plain_name(column) for column in columns]
 
     def has(self, column: str) -> bool:
         """Say whether this table has the column."""
         return bool(self._matches(column))
+
+    def find_time(self, time: str, others: Sequence[str]) -> bool:
+        """Say whether it has `time`. If not, let the first of the `others` answer to that name."""
+        if found := next(filter(self.has, (time, *others)), None):
+            self._aliases[time] = found
+        return bool(found)
 
     def unit(self, column: str) -> str:
         """Return the unit that the table states for a column, if any."""
@@ -114,7 +125,7 @@ class Table(ABC):
         return [i for i, name in enumerate(self._plain_names) if name in names][:1]
 
     def _matches(self, column: str) -> list[int]:
-        column = column.lstrip("/").removeprefix(f"{self.name}/")
+        column = self._aliases.get(column, column).lstrip("/").removeprefix(f"{self.name}/")
         exact = [i for i, name in enumerate(self.columns) if name.lstrip("/") == column]
         wanted = plain_name(column)
         return exact or [i for i, name in enumerate(self._plain_names) if name == wanted]

@@ -45,9 +45,10 @@ def seconds_per_unit(table: Table, time: str, *, sensor: bool) -> float:
 
 def check_resolution(subject: str, times: Array, values: Array) -> None:
     """Refuse stamps so coarse that different samples keep sharing one."""
+    changes = int(np.count_nonzero(np.diff(values)))
     shared = (np.diff(times) == 0) & (np.diff(values) != 0)
     distinct = np.unique(times)
-    if shared.sum() > 0.3 * max(np.count_nonzero(np.diff(values)), 10):
+    if shared.sum() > 0.3 * max(changes, 10):
         step = f" moves in steps of {np.median(np.diff(distinct)):g} s, and" * (len(distinct) > 1)
         raise InputError(
             f"{subject}: its time{step} is the same in about {len(times) / len(distinct):.0f} rows "

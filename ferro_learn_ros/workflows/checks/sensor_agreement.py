@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
+from scipy.ndimage import uniform_filter1d
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
@@ -77,11 +78,15 @@ def ground_ratio(survey: Survey, settings: Settings, speeds: Array, spread: floa
 
 def gyro_scale(survey: Survey, settings: Settings) -> float | None:
     """Return the gyro's yaw rate over the pose's, if the turns show it."""
-    pose = survey.pose_rates[:, 1]
+    # Over a second, or a localiser's noise would pass for turns that the gyro misses.
+    gyro, pose = (
+        uniform_filter1d(np.nan_to_num(each), 5) + 0 * each
+        for each in (survey.imu(settings)[0][:, 2], survey.pose_rates[:, 1])
+    )
     turning = np.abs(pose) > 3 * TURNING
     if turning.sum() < LEAST_WINDOWS:
         return None
-    return usual_ratio(survey.imu(settings)[0][turning, 2], pose[turning], spread=0.25)
+    return usual_ratio(gyro[turning], pose[turning], spread=0.25)
 
 
 def imu_delay(survey: Survey, settings: Settings) -> float | None:

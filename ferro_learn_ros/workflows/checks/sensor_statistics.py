@@ -175,7 +175,8 @@ class Survey:
         robot = settings.robot
         by_position = robot.joint_position_scale * robot.wheel_radius
         scale = robot.tread_per_velocity if self.has_velocity else by_position
-        return self.speeds * np.array(robot.wheel_signs) * scale
+        treads: Array = self.speeds * np.array(robot.wheel_signs) * scale
+        return treads
 
     def imu(self, settings: Settings) -> tuple[Array, Array]:
         """Return the gyro less its bias, and the accelerometer, if these settings are right."""
@@ -248,7 +249,7 @@ class _Signals:
         return readings
 
     def survey(self, timing: dict[str, Timing], *, from_odometry: bool) -> Survey:
-        edges = WINDOW * np.arange(2 + int(self._end / WINDOW))
+        edges: Array = WINDOW * np.arange(2 + int(self._end / WINDOW), dtype=np.float64)
         means = np.stack([wheel.means(edges) for wheel in self._wheels.values()], axis=2)
         positions = [wheel.column(0) for wheel in self._wheels.values()]
         rates = np.column_stack([_rates(edges, t, _unwrapped(q)) for t, q in positions])

@@ -187,8 +187,8 @@ def _signs(fitted: Fit, settings: Settings) -> dict[str, Estimate]:
     if fitted.bundle is None:
         return {}
     tally, parameters = DrivingSummariser(settings), fitted.bundle.manifest.parameters
-    for stretch in fitted.stretches:
-        tally.add(stretch)
+    for segment in fitted.segments:
+        tally.add(segment)
     found = tally.fitted(Calibration(0.0, parameters))
     if not parameters["mass"].identified:  # The losses then only repeat the robot file.
         found.pop(RESISTANCE, None)

@@ -7,9 +7,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import Log, open_log
+from ferro_learn_ros.logs.folders import largest_run
 from ferro_learn_ros.workflows.robot.replay import Result, Trial, replay
 
 
@@ -34,8 +36,15 @@ class Check:
 
 
 def check_log(path: Path, settings: Settings) -> Check:
-    """Check a recorded log."""
-    return _check(open_log(path, settings), settings, [])
+    """Check a recorded log or, in a folder of several, the largest."""
+    try:
+        log, findings = open_log(path, settings), []
+    except InputError:
+        if not path.is_dir() or (run := largest_run(path)) == path:
+            raise
+        message = f"Of the runs in {path}, only the largest was checked: {run.name}."
+        log, findings = open_log(run, settings), [Finding("one_of_several", "info", message)]
+    return _check(log, settings, findings)
 
 
 def check_live(

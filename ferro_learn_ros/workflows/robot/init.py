@@ -20,10 +20,8 @@ from ferro_learn_ros.core.robot_file import FIELDS, changed, flatten, settings_f
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.units import conversion
 from ferro_learn_ros.logs import Log, open_log
-from ferro_learn_ros.logs.bags.reader import bag_files
-from ferro_learn_ros.logs.bags.side_topics import base_odometry
 from ferro_learn_ros.logs.contents import Contents, look_into
-from ferro_learn_ros.logs.folders import logs_below
+from ferro_learn_ros.logs.folders import largest_run
 from ferro_learn_ros.logs.ros_messages import COMMAND_TYPES
 from ferro_learn_ros.workflows.checks.conventions import find_quirks
 from ferro_learn_ros.workflows.checks.conventions.quirk import Quirk
@@ -54,10 +52,15 @@ _SLOWEST_TURNING = 2.0
 _AT_THE_BASE = re.compile("platform|controller|ackermann_cmd")
 _VELOCITY_COMMAND = re.compile("[/_](cmd_vel(_unstamped|_stamped)?|reference|commands.velocity)$")
 _LOCALISER = re.compile(
-    r"(?i)amcl_pose$|^/?(\w+/)?pose$|truth|mocap|vicon|vrpn|optitrack|slam|pf/pose"
+    r"(?i)amcl_pose$|^/?(\w+/)?pose$|truth|mocap|vicon|vrpn|optitrack|slam|locali[sz]|pf/pose"
 )
 _LEAST_POSES = 10
 _TWO_WHEELS = {"robot.drive": "differential", _LEFT: ["left_wheel"], _RIGHT: ["right_wheel"]}
+_MECANUM = {
+    "robot.drive": "mecanum",
+    _LEFT: ["front_left_wheel", "rear_left_wheel"],
+    _RIGHT: ["front_right_wheel", "rear_right_wheel"],
+}
 _TYPICAL_RADIUS = 0.08
 _TYPICAL_SEPARATION, _TYPICAL_WHEELBASE = 4.0, 3.2
 """In wheel radii."""
@@ -116,7 +119,7 @@ def draft_robot(
     log: Path | None, preset_name: str | None, urdf: Path | None, radius: float | None
 ) -> Draft:
     """Combine the sources. The log settles names and quirks, and the others the dimensions."""
-    log = _one_run(log) if log else None
+    log = largest_run(log) if log else None
     draft, contents = Draft(), look_into(log) if log else Contents()
     imu = _imu_topic(contents)
     frame = contents.frames.get(imu, "")
@@ -134,8 +137,6 @@ def draft_robot(
         draft.take({"robot.reversed_wheels": []} | values, "From the URDF.")
     if radius is not None:
         draft.take({_RADIUS: radius}, "As given.")
-    if log and contents.time != "time":
-        draft.take({"columns.time": contents.time}, _LOG)
     if contents.columns:
         _take_columns(draft, contents)
     elif log:
@@ -165,18 +166,6 @@ def _imu_topic(contents: Contents) -> str:
     return max(counts, key=lambda name: ("camera" not in name, counts[name]), default="")
 
 
-def _one_run(path: Path) -> Path:
-    """Return the log itself or, from a folder of several runs, the largest."""
-    with suppress(InputError):  # Files with like names may be the pieces of one bag.
-        if path.is_dir() and bag_files(path):
-            return path
-
-    def size(log: Path) -> int:
-        return sum(each.stat().st_size for each in (log, *log.glob("*")))
-
-    return max(logs_below([path]), key=size)
-
-
 def _take_columns(draft: Draft, contents: Contents) -> None:
     columns = dict(contents.columns)
     if _LEFT not in draft.values:
@@ -203,14 +192,16 @@ def _take_columns(draft: Draft, contents: Contents) -> None:
 
 def _take_wheels(draft: Draft, log: Path, contents: Contents) -> None:
     """Take the wheels' joints or, where none of those turns, the base's own odometry."""
-    joints, odometry = set().union(*contents.joints.values()), base_odometry(contents.odometry)
+    joints, odometry = set().union(*contents.joints.values()), contents.base_odometry
     wheels = {*draft.values.get(_LEFT, ()), *draft.values.get(_RIGHT, ())}
     known = wheels and wheels <= joints
     left, right = _wheels_among(joints)
     found = wheels if known else {*left, *right}
     drove = odometry and np.ptp(contents.odometry[odometry], axis=0)[1:].max() > _DRIVING
     if odometry and (not found or (drove and not found & contents.moving_joints)):
-        draft.take({} if wheels else _TWO_WHEELS, _ASSUMED)
+        ahead, sideways = np.percentile(np.abs(contents.odometry[odometry])[:, 1:3], 98, axis=0)
+        layout = _MECANUM if sideways > _DRIVING + 0.2 * ahead else _TWO_WHEELS
+        draft.take({} if wheels else layout, _ASSUMED)
         draft.take({"topics.odometry": odometry}, "From the log, in which no wheel's joint turns.")
         return
     if not joints:
@@ -239,7 +230,7 @@ def _take_pose(draft: Draft, contents: Contents) -> None:
         name: count
         for kind in ("Odometry", "PoseStamped", "PoseWithCovarianceStamped", "TransformStamped")
         for name, count in contents.topics.get(kind, {}).items()
-        if _LOCALISER.search(name) and count >= _LEAST_POSES
+        if _LOCALISER.search(name) and count >= _LEAST_POSES and name != contents.base_odometry
     }
     if counts:
         topic = max(counts, key=lambda name: counts[name])
@@ -342,8 +333,8 @@ def _take_scale(draft: Draft, sent: Survey, log: Log, contents: Contents) -> Non
         _guess_dimensions(draft)
         return
     witnesses = {"the pose": sent.pose_rates[:, 0]}
-    if odometry := contents.odometry.get(base_odometry(contents.odometry)):
-        stamps, speeds, _ = np.transpose(odometry)
+    if odometry := contents.odometry.get(contents.base_odometry):
+        stamps, speeds, *_ = np.transpose(odometry)
         by_base = np.interp(sent.times + log.start, stamps, speeds, left=0.0, right=0.0)
         witnesses = {"the base's own odometry": by_base, **witnesses}
     # The wheels' signs are needed first, and of their scales only what they show themselves.

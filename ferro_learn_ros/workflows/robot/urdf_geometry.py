@@ -44,9 +44,12 @@ def urdf_settings(urdf: str | bytes, source: str, imu_frame: str = "") -> dict[s
         values["imu.rpy"] = angles(imu.rotation)
     base = by_name.get(_BASE)
     origin = base.position if base else np.zeros(3)
-    places = {"robot.base_xy": (origin - axle)[:2], "imu.xyz": imu.position - origin if imu else []}
+    places: dict[str, Array] = {
+        "robot.base_xy": (origin - axle)[:2],
+        "imu.xyz": imu.position - origin if imu else np.zeros(3),
+    }
     for key, place in places.items():
-        if np.abs(place).max(initial=0.0) > 1e-3:
+        if np.abs(place).max() > 1e-3:
             values[key] = [_rounded(each) + 0.0 for each in place]
     return values
 

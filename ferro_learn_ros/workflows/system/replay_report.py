@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from ferro_learn_ros.core.charts import Chart, Section, Series
+from ferro_learn_ros.core.charts import TIME, Chart, Section, Series
 from ferro_learn_ros.report.wording import estimate_text
 from ferro_learn_ros.workflows.system.replay import SystemReplay, times_of
 
@@ -41,7 +41,7 @@ def _parameters(replay: SystemReplay) -> Section:
         series = [Series("estimate", time, values, std=std)]
         if (known := np.isfinite(read)).any():
             series.append(Series("network", time[known], read[known], "dots"))
-        charts.append(Chart(_title(each.name, each.unit), "s", series))
+        charts.append(Chart(_title(each.name, each.unit), TIME, series))
     text = (
         "Each estimate as it was at the time, with its 95% band, which widens at a jump. "
         "The dots are the network's rough readings."
@@ -62,7 +62,7 @@ def _states(replay: SystemReplay) -> Section:
                 near = np.interp(times_of(replay.runs), track.time, values)
                 seen = seen + 2 * np.pi * np.round((near - seen) / (2 * np.pi))
             series.append(Series("measured", times_of(replay.runs), seen, "dots"))
-        charts.append(Chart(_title(each.name, each.unit), "s", series))
+        charts.append(Chart(_title(each.name, each.unit), TIME, series))
     return Section("States", "The filter's, with their 95% bands.", charts)
 
 

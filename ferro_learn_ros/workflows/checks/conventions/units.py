@@ -229,7 +229,9 @@ def _separation(survey: Survey, settings: Settings, ratio: float | None) -> Iter
     apart = float(f"{ratio * settings.robot.wheel_separation:.3g}")
     text = f"By robot.wheel_radius, the robot turns as if its wheels were {apart} m apart."
     felt = felt_motion(survey, settings)
-    speeding, cornering = (each and abs(each) for each in (felt.speeding_up, felt.cornering))
+    speeding, cornering = (
+        abs(each) if each else None for each in (felt.speeding_up, felt.cornering)
+    )
     by_pose = not survey.has_imu or gyro_scale(survey, settings)
     allowed = SEPARATIONS[0] < ratio < SEPARATIONS[1]
     if (by_pose or within(cornering, PRECISE)) and 0.02 <= apart <= 10:
