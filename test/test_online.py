@@ -10,13 +10,12 @@ from scipy.integrate import solve_ivp
 from typer.testing import CliRunner
 
 from ferro_learn_ros import engine
-from ferro_learn_ros.calibrate.machine.signal_ranges import envelope_of
 from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import build_machine
-from ferro_learn_ros.workflows.system.replay import follow, replay_system
+from ferro_learn_ros.workflows.system.replay import replay_system
 
 CART = {
     "states": ["x", "v"],
@@ -75,18 +74,17 @@ def test_a_payload_is_found_without_jax_through_dropout_and_outliers(tmp_path):
         mass = stretch["parameters"]["mass"]
         assert mass["identified"]
         assert abs(mass["value"] - truth) < 4 * mass["std"] < 0.04 * truth
-    assert "Stretches between jumps" in (tmp_path / found["report"]).read_text()
+    assert "Segments between jumps" in (tmp_path / found["report"]).read_text()
 
 
-def test_the_unmeasured_velocity_is_right_and_so_is_its_doubt():
+def test_the_unmeasured_velocity_is_right_and_so_is_its_band():
     time, states = cart(3.5)
     result = replayed(CART, sensed(time, states))
     columns = result.track.columns
     errors, stds = (columns["state"] - states)[200:, 1], columns["state_std"][200:, 1]
     assert np.sqrt(np.mean(errors**2)) < 0.01 * states[:, 1].std()
     assert np.mean(np.abs(errors) < 3 * stds) > 0.8
-    assert (len(result.stretches), result.findings) == (1, [])
-    assert np.nanmedian(columns["reading"][:, 0]) == pytest.approx(40, rel=0.4)
+    assert (len(result.segments), result.findings) == (1, [])
 
 
 def test_a_missing_term_is_reported_and_the_state_still_follows():
@@ -97,12 +95,14 @@ def test_a_missing_term_is_reported_and_the_state_still_follows():
     assert np.std((result.track.columns["state"] - states)[200:, 0]) < 0.003
 
 
-def test_a_noisy_input_is_reported_and_does_not_move_the_jump():
+def test_a_noisy_input_does_not_move_the_jump_or_the_values():
     run = sensed(*cart(8, jump=5.0))
     run.inputs[:] += np.random.default_rng(1).normal(0, 6, run.inputs.shape)
     result = replayed(CART, run)
-    assert [each.code for each in result.findings] == ["false_alarms"]
-    loaded = next(each for each in result.stretches if each.parameters["mass"].value > 50)
+    assert result.findings == []
+    mass = result.parameters["mass"]
+    assert abs(mass.value - 60) < 3 * mass.std < 6
+    loaded = next(each for each in result.segments if each.parameters["mass"].value > 50)
     assert loaded.start == pytest.approx(5.0, abs=0.15)
 
 
@@ -120,14 +120,12 @@ def test_an_angle_may_wrap_and_runs_share_their_parameters():
     assert len(result.track.time) == 120  # 100 ticks a second
 
 
-def test_a_reading_replaces_a_fit_that_is_stuck():
+def test_a_first_estimate_replaces_a_fit_that_is_stuck():
     """The slope of the misfit is zero at the guess, so no local step leaves it."""
     keys = CART | {"equations": {"x": "v", "v": "(gain**2 * force - 80 * v) / 40"}}
     keys["parameters"] = {"gain": {"bounds": [0, 3], "guess": 0}}
-    run, machine = sensed(*cart(2.5)), build_machine(system_file_from(keys))
-    cold = follow(machine, [run], envelope_of(machine, [run]), None)
-    assert cold.columns["values"][-1, 0] == 0
-    result = replayed(keys, run)
+    result = replayed(keys, sensed(*cart(2.5)))
+    assert result.track.columns["values"][100, 0] == 0
     assert result.parameters["gain"].value == pytest.approx(1, rel=0.01)
     assert "rescued" in [each.code for each in result.findings]
 

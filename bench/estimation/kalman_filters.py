@@ -1,7 +1,7 @@
 """The online estimator against a tuned EKF, ESKF and UKF, with the same model and parameters.
 
 `--tune` searches each filter's process noise (one value for each state and parameter), its trust in
-the sensors and its first doubt, for the least state error against the truth, on logs of its own.
+the sensors and its prior, for the least state error against the truth, on logs of its own.
 The estimator is not tuned, and is not told the noise.
 """
 
@@ -16,13 +16,13 @@ import numpy as np
 
 from bench.baselines.kalman import FILTERS
 from bench.baselines.kalman.cases import CASES, Case, Trial
-from ferro_learn_ros.calibrate.machine.parameter_network import Reader
-from ferro_learn_ros.calibrate.machine.signal_ranges import envelope_of
+from ferro_learn_ros.calibrate.machine.online_estimator import OnlineEstimator
+from ferro_learn_ros.calibrate.machine.sensor_noise import Signals
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.pretraining import pretrain
 from ferro_learn_ros.workflows.system.replay import follow
 
 TUNINGS = Path(__file__).with_name("kalman_filters_tunings.json")
+BANDS = {"state": "states", "values": "values"}
 CANDIDATES, ROUNDS, TUNING_LOGS = 24, 5, 3
 
 
@@ -33,16 +33,16 @@ def filtered(baseline, case: Case, trial: Trial, tunings: Array) -> Array:
     mean = np.append(np.zeros(trial.states.shape[1]), machine.system.values())
     mean[: len(case.noise)] = trial.run.measured[0]
     process, noise = (factors[:, :-2] * sizes) ** 2, factors[:, -2:-1] * case.noise
-    doubt = np.tile(sizes, (len(tunings), 1))
-    doubt[:, trial.states.shape[1] :] *= factors[:, -1:]
+    std = np.tile(sizes, (len(tunings), 1))
+    std[:, trial.states.shape[1] :] *= factors[:, -1:]
     with np.errstate(all="ignore"):
-        return baseline.run(trial.run, mean, doubt, process, noise)
+        return baseline.run(trial.run, mean, std, process, noise)
 
 
 def state_error(
     trial: Trial, states: Array, rows: Array, start: float, end: float = np.inf
 ) -> Array:
-    """Return the RMS error over a stretch, as a share of each state's standard deviation."""
+    """Return the RMS error over a span, as a share of each state's standard deviation."""
     errors = (np.moveaxis(states, 0, -2) - trial.states[rows]) / trial.states.std(axis=0)
     within = (start <= trial.run.time[rows]) & (trial.run.time[rows] < end)
     return np.sqrt(np.mean(errors[..., within, :] ** 2, axis=(-2, -1)))
@@ -73,18 +73,24 @@ def tune(kind, case: Case) -> list[float]:
 
 def scores(case: Case, trial: Trial, states: Array, values: Array, rows: Array) -> list[float]:
     """Return the state error after the start, in its first second and before; and the values'."""
-    stretches = ((case.start, np.inf), (case.start, case.start + 1), (case.start / 2, case.start))
+    spans = ((case.start, np.inf), (case.start, case.start + 1), (case.start / 2, case.start))
     late = trial.run.time[rows] > trial.run.time[-1] - 1
     wrong = np.sqrt(np.mean((values / trial.values[rows] - 1)[late] ** 2))
-    return [*(state_error(trial, states, rows, *each) for each in stretches), wrong]
+    return [*(state_error(trial, states, rows, *each) for each in spans), wrong]
+
+
+def coverage(track, key: str, truth: Array) -> float:
+    """Return the share of the time, after the first second, for which the 95% bands hold."""
+    errors = np.abs(track.columns[key] - truth[track.samples])
+    return np.mean((errors < 1.96 * track.columns[f"{key}_std"])[track.time > 1])
 
 
 def compare(case: Case, tunings: dict, numbers: range, tuning: bool = False) -> None:
-    machine, found, seconds, reader = case.machine, {}, {}, None
+    machine, found, seconds, held = case.machine, {}, {}, []
     for trial in (case.trial(case, number, tuning) for number in numbers):
-        envelope = envelope_of(machine, [trial.run])
-        reader = reader or Reader(machine, pretrain(machine, envelope))
-        track = follow(machine, [trial.run], envelope, reader)
+        signals = Signals.of(machine, [trial.run])
+        track = follow(OnlineEstimator(machine, signals), [trial.run], signals.period)
+        held.append([coverage(track, key, getattr(trial, of)) for key, of in BANDS.items()])
         rows, n = track.samples, trial.states.shape[1]
         results = {"ours": (track.columns["state"], track.columns["values"], track.seconds)}
         for name, kind in FILTERS.items():
@@ -106,6 +112,7 @@ def compare(case: Case, tunings: dict, numbers: range, tuning: bool = False) -> 
         print(f"  {name:5}", *(f"{value:9.3f}" for value in (*errors, spent.mean())), end="")
         tail = f"  p99 {np.quantile(spent, 0.99):.1f}, worst {spent.max():.1f}"
         print(f"{tail}; beats {best} on {wins} of {len(each)}" if name == "ours" else "")
+    print("  Our bands hold {:.0%} of states and {:.0%} of values".format(*np.mean(held, axis=0)))
 
 
 def main() -> None:

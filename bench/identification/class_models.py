@@ -15,9 +15,10 @@ import numpy as np
 from bench.identification.class_machines import MACHINES, Case
 from bench.trials import FIRST_SCORING_SEED, Trial, median_and_worst, print_table, tally
 from ferro_learn_ros.calibrate.initial_guess.class_models import Evidence, network_of
+from ferro_learn_ros.calibrate.initial_guess.initialiser import Initialiser
 from ferro_learn_ros.calibrate.initial_guess.warm_start import WarmStart
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.learn.first_estimate import MotionReader, first_estimate
+from ferro_learn_ros.learn.first_estimate import first_estimate
 from ferro_learn_ros.learn.identify import identify
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs.runs import Run
@@ -45,10 +46,10 @@ def first(classes: list[str], seeds: range) -> None:
         for seed in seeds:
             case = make(np.random.default_rng(seed), max(found))
             mechanism = template(case.keys["template"]).mechanism(system_file_from(case.keys))
-            reader, run = MotionReader(mechanism, mechanism.machine()), case.run
+            reader, run = Initialiser(mechanism.machine(), mechanism), case.run
             for length, results in found.items():
-                early, balance = run.time < length, reader.balance
-                best = reader.balanced(
+                early, balance = run.time < length, reader.dynamics
+                best = reader.fit(
                     [Run("", run.time[early], run.inputs[early], run.measured[early])]
                 )
                 read = Evidence(name, balance, best).corrected(network_of(name))

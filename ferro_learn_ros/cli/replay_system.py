@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ferro_learn_ros.calibrate.initial_guess.initialiser import mechanism_of
 from ferro_learn_ros.cli.common import (
     print_json,
     print_summary,
@@ -19,10 +20,12 @@ from ferro_learn_ros.workflows.system.replay_report import sections
 
 def replay_system(log: Path, system: Path, out: Path | None, as_json: bool) -> bool:
     """Replay, report and print. Return whether the result is good."""
-    machine, runs, findings = workflow.open_replay(log, read_system_file(system), str(system))
+    machine, runs, findings = workflow.open_replay(
+        log, file := read_system_file(system), str(system)
+    )
     report = new_folder(out) / "report.html" if out else None
-    with progress_bar("Pretraining") as progress:
-        result = workflow.replay_system(machine, runs, findings, progress)
+    with progress_bar("Replaying") as progress:
+        result = workflow.replay_system(machine, runs, findings, progress, mechanism_of(file))
     summary, parts = result.summary(), sections(result)
     if report:
         from ferro_learn_ros.report.sections import write_sections

@@ -105,6 +105,8 @@ class SystemFile(Section):
     """The template's own."""
     learning: dict[str, Any] = {}
     """The learner's or the method's own."""
+    control: dict[str, Any] = {}
+    """What `engine.control` and the nodes read."""
 
     def section(self, key: str, kind: type[_Section]) -> _Section:
         """Validate a key such as `options` or `learning`, whose own keys only its reader knows."""

@@ -8,8 +8,9 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from ferro_learn_ros.calibrate.initial_guess.initialiser import mechanism_of
 from ferro_learn_ros.calibrate.machine.online_estimator import OnlineEstimator
-from ferro_learn_ros.calibrate.machine.signal_ranges import envelope_of
+from ferro_learn_ros.calibrate.machine.sensor_noise import Signals
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.names import METHODS
 from ferro_learn_ros.core.system_file import SystemFile, read_system_file, system_file_from
@@ -17,7 +18,7 @@ from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs.tables.in_memory import as_paths
 from ferro_learn_ros.workflows.system.fit import SystemFit, fit_system
 from ferro_learn_ros.workflows.system.planning import plan
-from ferro_learn_ros.workflows.system.replay import open_replay, reader_for
+from ferro_learn_ros.workflows.system.replay import open_replay
 
 __all__ = ["fit", "follow", "plan"]
 
@@ -48,8 +49,7 @@ def follow(system: _System, log: _Log) -> OnlineEstimator:
     file, name = _read(system)
     with as_paths([log], file.time) as (path,):
         machine, runs, _ = open_replay(path, file, name)
-    envelope = envelope_of(machine, runs)
-    return OnlineEstimator(machine, envelope, reader_for(machine, runs, envelope))
+    return OnlineEstimator(machine, Signals.of(machine, runs), mechanism_of(file))
 
 
 def _read(system: _System) -> tuple[SystemFile, str]:

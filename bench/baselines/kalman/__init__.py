@@ -30,13 +30,13 @@ class Ekf:
         self.lower, self.upper = bounds.T
         self._prepare()
 
-    def run(self, run: Run, mean: Array, doubt: Array, process: Array, noise: Array) -> Array:
+    def run(self, run: Run, mean: Array, std: Array, process: Array, noise: Array) -> Array:
         """Return (samples, tunings, states and parameters).
 
-        `doubt` and `noise` are standard deviations, and `process` is the variance gained a second.
+        `std` and `noise` are standard deviations, and `process` is the variance gained a second.
         """
         eye, means = np.eye(self.size), []
-        mean, covariance = np.tile(mean, (self.count, 1)), doubt[:, :, None] ** 2 * eye
+        mean, covariance = np.tile(mean, (self.count, 1)), std[:, :, None] ** 2 * eye
         for k, measured in enumerate(run.measured):
             if k:
                 dt, before = run.time[k] - run.time[k - 1], run.inputs[k - 1]

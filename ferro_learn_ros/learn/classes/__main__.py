@@ -13,11 +13,13 @@ from ferro_learn_ros.calibrate.initial_guess.class_models import FARTHEST, FOLDE
 from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.classes import mechanisms, wheeled
-from ferro_learn_ros.learn.pretraining import train
+from ferro_learn_ros.learn.training.adam import adam
+from ferro_learn_ros.model.approximators import Scales
 from ferro_learn_ros.model.network import Network, forward
 from ferro_learn_ros.model.onnx_network import to_onnx
 
 _RUNS, _UPDATES_A_RUN = 1600, 3
+_HIDDEN, _DECAY = (48, 48), 3e-4
 _HELD_OUT = 0.1
 """The share of the rows that is kept from training. They are the last, so of other machines."""
 
@@ -34,12 +36,19 @@ def examples(name: str, runs: int, rng: np.random.Generator) -> tuple[Array, Arr
     return np.concatenate(rows), np.concatenate(errors)
 
 
+def _huber(outputs: Array, targets: Array) -> Array:
+    return np.clip(outputs - targets, -0.5, 0.5)
+
+
 def trained(name: str, runs: int = _RUNS) -> tuple[Network, float]:
     """Return a class's network, and the share of the held-out error that it leaves."""
     rng = np.random.default_rng(0)
     rows, errors = examples(name, runs, rng)
     held = round((1 - _HELD_OUT) * len(rows))
-    network = train(rows[:held], errors[:held], rng, _UPDATES_A_RUN * runs)
+    start = Network.start(Scales.of(rows[:held], errors[:held]), _HIDDEN, 0)
+    steps = _UPDATES_A_RUN * runs
+    network = adam(start, rows[:held], errors[:held], rng, slope=_huber, decay=_DECAY, steps=steps)
+    network = network.folded()
     left = errors[held:] - forward(np, network.layers, rows[held:])
     return network, float(np.abs(left).sum() / np.abs(errors[held:]).sum())
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from ferro_learn_ros.calibrate.initial_guess.initialiser import Initialiser
 from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import (
     InverseDynamics,
     InverseDynamicsFit,
@@ -18,7 +19,6 @@ from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import (
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.system_file import SystemFile, system_file_from
-from ferro_learn_ros.learn.first_estimate import MotionReader
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.templates.machines import excavator, quadruped, template
@@ -57,13 +57,13 @@ def trials(name: str, rng: Generator) -> Iterator[Trial]:
         family = FAMILIES[name](rng)
         mechanism = template(family.keys["template"]).mechanism(system_file_from(family.keys))
         machine, mover = mechanism.machine(), Mover(mechanism)
-        reader = MotionReader(mechanism, machine)
+        initialiser = Initialiser(machine, mechanism)
         for _ in range(_RUNS_A_FILE):
             truth = machine.system.values(family.truth(machine.file))
             time = np.arange(int(between(rng, *_SAMPLES))) / between(rng, *family.rates)
             run = _sensed(machine, time, *mover.exact(family.movement(), truth, time), rng)
-            if found := reader.balanced([run]):
-                yield reader.balance, found, truth
+            if found := initialiser.fit([run]):
+                yield initialiser.dynamics, found, truth
 
 
 def _sensed(machine: Machine, time: Array, inputs: Array, states: Array, rng: Generator) -> Run:

@@ -11,19 +11,24 @@ from typing import Any
 import numpy as np
 
 from ferro_learn_ros.calibrate.calibrator import IDENTIFIED_SHARE
-from ferro_learn_ros.calibrate.machine.online_estimator import NEEDS_HELP, OnlineEstimator, Tick
-from ferro_learn_ros.calibrate.machine.parameter_network import Reader
-from ferro_learn_ros.calibrate.machine.signal_ranges import Envelope, envelope_of
-from ferro_learn_ros.core.errors import InputError, listing
+from ferro_learn_ros.calibrate.machine.online_estimator import (
+    ROUGH,
+    WINDOW,
+    OnlineEstimator,
+    Tick,
+    estimates,
+)
+from ferro_learn_ros.calibrate.machine.sensor_noise import Signals
+from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.learn.pretraining import pretrain
 from ferro_learn_ros.learn.result import Progress
 from ferro_learn_ros.logs.runs import Run, read_runs
 from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.templates.machines import machine_of
+from ferro_learn_ros.templates.machines._mechanics import Mechanism
 from ferro_learn_ros.workflows.system.fit import naming
 
 _TICK = 0.01
@@ -50,7 +55,7 @@ class Track:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     """The time between two jumps, and what was known at its end."""
 
     start: float
@@ -65,22 +70,22 @@ class SystemReplay:
     machine: Machine
     runs: Sequence[Run]
     track: Track
-    stretches: Sequence[Stretch]
+    segments: Sequence[Segment]
     findings: Sequence[Finding]
 
     @property
     def parameters(self) -> Mapping[str, Estimate]:
         """At the log's end."""
-        return self.stretches[-1].parameters
+        return self.segments[-1].parameters
 
     def summary(self) -> dict[str, Any]:
         """Return it as plain data for JSON."""
         median, p99 = 1000 * np.quantile(self.track.seconds, [0.5, 0.99])
-        jumped = {"stretches": [asdict(each) for each in self.stretches]}
+        jumped = {"stretches": [asdict(each) for each in self.segments]}
         return {
             "duration": sum(run.duration for run in self.runs),
             "parameters": {name: asdict(each) for name, each in self.parameters.items()},
-            **(jumped if len(self.stretches) > 1 else {}),
+            **(jumped if len(self.segments) > 1 else {}),
             "findings": [asdict(each) for each in self.findings],
             "tick_ms": {"median": median, "p99": p99},
         }
@@ -103,34 +108,29 @@ def open_replay(
 
 
 def replay_system(
-    machine: Machine, runs: Sequence[Run], findings: Sequence[Finding], progress: Progress
+    machine: Machine,
+    runs: Sequence[Run],
+    findings: Sequence[Finding],
+    progress: Progress,
+    mechanism: Mechanism | None = None,
 ) -> SystemReplay:
     """Follow the machine through its runs, and find where its parameters jumped."""
-    envelope = envelope_of(machine, runs)
-    track = follow(machine, runs, envelope, reader_for(machine, runs, envelope), progress)
-    stretches = _stretches(machine, times_of(runs), track, envelope.window)
-    findings = [*findings, *_findings(machine, track, stretches, envelope.window)]
-    return SystemReplay(machine, runs, track, stretches, findings)
-
-
-def reader_for(machine: Machine, runs: Sequence[Run], envelope: Envelope) -> Reader | None:
-    """Pretrain the network, if any run fills its window."""
-    if max(len(run.time) for run in runs) <= envelope.window:
-        return None
-    pretrained = pretrain(machine, envelope)
-    return Reader(machine, pretrained) if pretrained else None
+    signals = Signals.of(machine, runs)
+    track = follow(OnlineEstimator(machine, signals, mechanism), runs, signals.period, progress)
+    segments = _segments(machine, times_of(runs), track)
+    return SystemReplay(
+        machine, runs, track, segments, [*findings, *_findings(machine, track, segments)]
+    )
 
 
 def follow(
-    machine: Machine,
+    estimator: OnlineEstimator,
     runs: Sequence[Run],
-    envelope: Envelope,
-    reader: Reader | None,
+    period: float,
     progress: Progress = lambda _stage, _share: None,
 ) -> Track:
     """Feed the runs to the estimator, one tick at a time."""
-    estimator = OnlineEstimator(machine, envelope, reader)
-    stride, times = max(1, round(_TICK / envelope.period)), times_of(runs)
+    stride, times = max(1, round(_TICK / period)), times_of(runs)
     samples, seconds, ticks, before = [], [], [], 0
     for run in runs:
         estimator.new_run()
@@ -151,61 +151,49 @@ def times_of(runs: Sequence[Run]) -> Array:
     return np.concatenate([start + run.time for start, run in zip(starts, runs, strict=True)])
 
 
-def _onsets(machine: Machine, track: Track, window: int) -> list[int]:
+def _onsets(machine: Machine, track: Track) -> list[int]:
     """Return the first sample, and those at which the parameters may have jumped.
 
     Detections within a window of each other are one jump, and those of the first window are none.
     """
     ages, values = track.columns["jump"], track.columns["values"]
     found = np.sort((track.samples - ages)[ages > 0])
-    ends = np.minimum(found + window, np.append(found[1:], track.samples[-1]))
+    ends = np.minimum(found + WINDOW, np.append(found[1:], track.samples[-1]))
     before, after = (values[np.searchsorted(track.samples, each)] for each in (found, ends))
     moves = np.abs((after - before) / [each.std for each in machine.system.parameters]).max(axis=1)
     onsets = [0]
     for index, onset in enumerate(found.tolist()):
-        largest = moves[index:][found[index:] <= onset + window].max()
-        if onset > onsets[-1] + window and moves[index] >= _DWARFED * largest:
+        largest = moves[index:][found[index:] <= onset + WINDOW].max()
+        if onset > onsets[-1] + WINDOW and moves[index] >= _DWARFED * largest:
             onsets.append(onset)
     return onsets
 
 
-def _helped(track: Track) -> list[int]:
-    """Return the states whose equations do not describe the log."""
-    helped = np.median(track.columns["help"], axis=0) > NEEDS_HELP
-    return [index for index, each in enumerate(helped) if each]
+def _is_rough(track: Track) -> bool:
+    return bool(np.median(np.nan_to_num(track.columns["roughness"])) > ROUGH)
 
 
-def _stretches(machine: Machine, times: Array, track: Track, window: int) -> list[Stretch]:
+def _segments(machine: Machine, times: Array, track: Track) -> list[Segment]:
     """Split the log at the jumps across which some parameter is known to differ."""
-    values, stds = track.columns["values"], track.columns["values_std"]
-    onsets, helped = _onsets(machine, track, window), _helped(track)
-    uses = zip(*machine.system.dynamics.jac_sparsity(0, 2).get_triplet(), strict=True)
-    unsound = {machine.system.parameters[index].name for state, index in uses if state in helped}
+    values, stds, onsets = (
+        track.columns["values"],
+        track.columns["values_std"],
+        _onsets(machine, track),
+    )
     ticks = np.searchsorted(track.samples, [*onsets[1:], len(times) - 1], side="right") - 1
-    stretches: list[Stretch] = []
+    segments: list[Segment] = []
     for first, tick, last in zip(onsets, ticks, [ticks[0], *ticks], strict=False):
         start, apart = times[first], _CHANGED * np.hypot(stds[tick], stds[last])
-        if stretches and (np.abs(values[tick] - values[last]) <= apart).all():
-            start = stretches.pop().start
-        known = zip(
-            machine.system.parameters, values[tick].tolist(), stds[tick].tolist(), strict=True
+        if segments and (np.abs(values[tick] - values[last]) <= apart).all():
+            start = segments.pop().start
+        found = estimates(
+            machine.system.parameters, values[tick], stds[tick], rough=_is_rough(track)
         )
-        estimates = {
-            each.name: Estimate(
-                value,
-                std,
-                each.unit,
-                bool(std < IDENTIFIED_SHARE * each.std) and each.name not in unsound,
-            )
-            for each, value, std in known
-        }
-        stretches.append(Stretch(float(start), float(track.time[tick]), estimates))
-    return stretches
+        segments.append(Segment(float(start), float(track.time[tick]), found))
+    return segments
 
 
-def _findings(
-    machine: Machine, track: Track, stretches: Sequence[Stretch], window: int
-) -> Iterator[Finding]:
+def _findings(machine: Machine, track: Track, segments: Sequence[Segment]) -> Iterator[Finding]:
     if (lost := track.columns["lost"].astype(bool)).any():
         yield Finding(
             "diverged",
@@ -217,18 +205,18 @@ def _findings(
         yield Finding(
             "rescued",
             "info",
-            f"The network's reading led to a better fit, last at {track.time[rescued][-1]:.2f} s.",
+            f"A fresh first estimate led to a better fit, last at {track.time[rescued][-1]:.2f} s.",
         )
-    alarms = np.count_nonzero(track.columns["jump"]) - (len(stretches) - 1)
-    if names := [machine.file.states[index] for index in _helped(track)]:
+    alarms = np.count_nonzero(track.columns["jump"]) - (len(segments) - 1)
+    if _is_rough(track):
         yield Finding(
             "poor_fit",
             "warning",
-            f"The equation of {listing(names)} does not predict the log to within its noise, so "
-            "the state follows the sensors, and the parameters in it are not identified. Look for "
-            "a missing term, a noisy input, or a sensor that is filtered.",
+            "The equations do not predict the log to within its noise, so the state follows the "
+            "sensors, and the parameters are not identified. Look for a missing term, a wrong "
+            "sign or a delay.",
         )
-    elif alarms > max(_ALARMS, _ALARM_RATE * track.samples[-1] / window):
+    elif alarms > max(_ALARMS, _ALARM_RATE * track.samples[-1] / WINDOW):
         yield Finding(
             "false_alarms",
             "warning",
@@ -236,9 +224,9 @@ def _findings(
             "their intervals. Look for a noisy input or a small missing term; fit allows for both.",
         )
     for each in machine.system.parameters:
-        found = stretches[-1].parameters[each.name]
+        found = segments[-1].parameters[each.name]
         edge = min(found.value - each.lower, each.upper - found.value)
-        if found.identified and edge < found.std / 10:
+        if found.std < IDENTIFIED_SHARE * each.std and edge < found.std / 10:
             yield Finding(
                 "at_bound",
                 "warning",

@@ -15,12 +15,12 @@ _MOST_CHARTS = 24
 
 
 def sections(replay: SystemReplay) -> list[Section]:
-    """Return the stretches, the parameters and states over time, and the ticks' durations."""
-    return [*_stretches(replay), _parameters(replay), _states(replay), _ticks(replay)]
+    """Return the segments, the parameters and states over time, and the ticks' durations."""
+    return [*_segments(replay), _parameters(replay), _states(replay), _ticks(replay)]
 
 
-def _stretches(replay: SystemReplay) -> list[Section]:
-    if len(replay.stretches) == 1:
+def _segments(replay: SystemReplay) -> list[Section]:
+    if len(replay.segments) == 1:
         return []
     rows = [
         (
@@ -28,24 +28,19 @@ def _stretches(replay: SystemReplay) -> list[Section]:
             f"{each.end:.2f}",
             *map(estimate_text, asdict(each)["parameters"].values()),
         )
-        for each in replay.stretches
+        for each in replay.segments
     ]
     header = ("From, s", "To, s", *replay.parameters)
-    return [Section("Stretches between jumps", table=[header, *rows])]
+    return [Section("Segments between jumps", table=[header, *rows])]
 
 
 def _parameters(replay: SystemReplay) -> Section:
     time, columns, charts = replay.track.time, replay.track.columns, []
     for index, each in enumerate(replay.machine.system.parameters[:_MOST_CHARTS]):
-        values, std, read = (columns[key][:, index] for key in ("values", "values_std", "reading"))
+        values, std = (columns[key][:, index] for key in ("values", "values_std"))
         series = [Series("estimate", time, values, std=std)]
-        if (known := np.isfinite(read)).any():
-            series.append(Series("network", time[known], read[known], "dots"))
         charts.append(Chart(_title(each.name, each.unit), TIME, series))
-    text = (
-        "Each estimate as it was at the time, with its 95% band, which widens at a jump. "
-        "The dots are the network's rough readings."
-    )
+    text = "Each estimate as it was at the time, with its 95% band, which widens at a jump."
     return Section("Parameters over time", text, charts)
 
 
@@ -55,7 +50,7 @@ def _states(replay: SystemReplay) -> Section:
     direct = [machine.file.measurements.get(name, name).strip() for name in machine.measured]
     for index, each in enumerate(machine.system.states[:_MOST_CHARTS]):
         values, std = (track.columns[key][:, index] for key in ("state", "state_std"))
-        # The first doubt is far wider than the motion, which it would flatten.
+        # The first band is far wider than the motion, which it would flatten.
         series = [Series("estimate", track.time, values, std=np.fmin(std, np.nanstd(values)))]
         if each.name in direct and np.isfinite(seen := measured[:, direct.index(each.name)]).any():
             if index in machine.angles:

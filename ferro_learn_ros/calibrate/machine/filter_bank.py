@@ -1,0 +1,149 @@
+"""Kalman filters that differ in their process noise, weighed by how well each predicts.
+
+This is the interacting multiple model filter (Blom and Bar-Shalom, 1988). So there is no process
+noise to tune, and no threshold for a jump. All the filters share one linearisation, which makes the
+bank little dearer than one extended Kalman filter.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ferro_learn_ros.calibrate.machine.hypotheses import Hypotheses
+from ferro_learn_ros.core.messages import Array
+
+_MEMORY = 200.0
+"""Samples in which a disturbance fades, so that the parameters explain whatever they can."""
+
+
+def _diagonals(matrices: Array) -> Array:
+    """Return a view that can be written to."""
+    return np.asarray(np.einsum("mii->mi", matrices))
+
+
+class FilterBank:
+    """The unknowns are the state, then the disturbances, then the parameters."""
+
+    def __init__(
+        self, states: int, disturbances: int, guess: Array, prior: Array, scale: Array
+    ) -> None:
+        """`prior` is each guess's standard deviation, and `scale` the unit of its changes."""
+        self._states, self._moving = states, states + disturbances
+        self._hypotheses = Hypotheses(scale)
+        self._weights = self._hypotheses.first
+        self.mean = np.append(np.zeros(self._moving), guess)
+        self._offsets = np.zeros((len(self._weights), len(self.mean)))
+        """Each filter's mean, less that of all."""
+        variances = np.append(np.zeros(self._moving), prior**2)
+        self._covariances = np.tile(np.diag(variances), (len(self._weights), 1, 1))
+        self._ages = np.zeros(len(self._weights))
+        """Samples since the onset of each filter's change."""
+
+    @property
+    def std(self) -> Array:
+        """Of `mean`. An unlikely jump lies outside a 95% band, so it counts for little."""
+        assumed = self._hypotheses
+        weights = self._weights * np.where(assumed.jumping, assumed.same_change @ self._weights, 1)
+        variances = weights / weights.sum() @ (_diagonals(self._covariances) + self._offsets**2)
+        return np.asarray(np.sqrt(np.maximum(variances, 0)))
+
+    @property
+    def least_std(self) -> Array:
+        """Of `mean`, if the equations are exact and nothing changes."""
+        return np.asarray(np.sqrt(np.abs(self._covariances[0].diagonal())))
+
+    @property
+    def roughness(self) -> float:
+        """The equations' likely error, as a share of the size of their terms."""
+        return float(self._weights @ self._hypotheses.roughness)
+
+    @property
+    def jump(self) -> tuple[float, float]:
+        """The probability that the parameters have jumped of late, and how many samples ago."""
+        weights = self._weights * self._hypotheses.jumping
+        chance = float(weights.sum())
+        return chance, float(weights @ self._ages) / (chance + 1e-300)
+
+    def restart(self, state: Array, std: Array) -> None:
+        """Begin a run at this state. The parameters carry over."""
+        moving = self._moving
+        self.mean[:moving] = self._offsets[:, :moving] = 0.0
+        self._covariances[:, :moving] = self._covariances[:, :, :moving] = 0.0
+        self.mean[: len(state)], _diagonals(self._covariances)[:, : len(state)] = state, std**2
+
+    def predict(self, end: Array, jacobian: Array, terms: Array, samples: float) -> None:
+        """Move on to the state `end`, whose Jacobian by all the unknowns is given.
+
+        `terms` is the size of each disturbed equation's terms, and `samples` the time in periods.
+        """
+        n, moving, assumed = self._states, self._moving, self._hypotheses
+        entering = self._mix(samples)
+        offsets, covariances = self._offsets, self._covariances
+        undisturbed = assumed.lasting == 0
+        offsets[undisturbed, n:moving] = -self.mean[n:moving]
+        covariances[undisturbed, n:moving] = covariances[undisturbed, :, n:moving] = 0.0
+        variances = _diagonals(covariances)
+        variances[:, moving:] += entering[:, None] * assumed.jumps + samples * assumed.drifts
+        variances[:, n:moving] += assumed.lasting[:, None] * (samples * terms**2)
+
+        fading = math.exp(-samples / _MEMORY)
+        rows = np.vstack([jacobian, fading * np.eye(moving - n, len(self.mean), n)])
+        self.mean[:n], self.mean[n:moving] = end, fading * self.mean[n:moving]
+        offsets[:, :moving] = offsets @ rows.T
+        moved = rows @ covariances
+        covariances[:, :moving], covariances[:, :, :moving] = moved, moved.swapaxes(1, 2)
+        corner, kicks = moved @ rows.T, jacobian[:, n:moving] * terms
+        corner[:, :n, :n] += assumed.white[:, None, None] * (kicks @ kicks.T / samples)
+        covariances[:, :moving, :moving] = (corner + corner.swapaxes(1, 2)) / 2
+
+    def surprises(self, errors: Array, jacobian: Array, noise: Array) -> Array:
+        """Return each error's χ², and its hypothesis's rarity, under the one that suits it best."""
+        variances = np.sum((jacobian @ self._covariances) * jacobian, axis=2) + noise**2
+        squares = (errors - self._offsets @ jacobian.T) ** 2 / variances
+        return np.asarray(np.min(squares - 2 * np.log(self._weights)[:, None], axis=0))
+
+    def update(self, errors: Array, jacobian: Array, noise: Array) -> float:
+        """Take measured less predicted values. Return the logarithm of their likelihood."""
+        errors, cross = errors - self._offsets @ jacobian.T, jacobian @ self._covariances
+        innovation = cross @ jacobian.T + np.diag(noise**2)
+        if len(noise) == 1:  # The same, in a tenth of the time.
+            whitening = innovation**-0.5
+        else:
+            whitening = np.linalg.inv(np.linalg.cholesky(innovation))
+        cross, errors = whitening @ cross, whitening @ errors[:, :, None]
+        self._covariances -= cross.swapaxes(1, 2) @ cross
+        offsets = self._offsets + (errors.swapaxes(1, 2) @ cross)[:, 0]
+        likelihoods = np.sum(np.log(_diagonals(whitening)) - errors[:, :, 0] ** 2 / 2, axis=1)
+        best = likelihoods.max()
+        weights = self._weights * np.exp(likelihoods - best)
+        self._weights = weights / (total := weights.sum()) + 1e-100
+        move = self._weights @ offsets
+        self.mean, self._offsets = self.mean + move, offsets - move
+        return float(best + math.log(total))
+
+    def constrain(self, lower: Array, upper: Array) -> None:
+        """Bring the parameters into their bounds, and the other unknowns along with them."""
+        values = self.mean[self._moving :]
+        if len(out := np.flatnonzero((values < lower) | (values > upper))):
+            excess, places = (values - np.clip(values, lower, upper))[out], self._moving + out
+            cross = np.tensordot(self._weights, self._covariances[:, places], 1)
+            own = cross[:, places]
+            self.mean -= np.linalg.solve(own + 1e-6 * np.diag(own.diagonal()), excess) @ cross
+            np.clip(values, lower, upper, out=values)
+
+    def _mix(self, samples: float) -> Array:
+        """Start each filter from those that may have led to it. Return the share that is new."""
+        assumed = self._hypotheses
+        shares = assumed.flows(self._weights)
+        weights = shares.sum(axis=0)
+        self._weights, shares = weights / weights.sum(), (shares / weights).T
+        staying = shares * assumed.same_change
+        self._ages = staying @ self._ages + samples
+        old, self._offsets = self._offsets, shares @ self._offsets
+        moments = self._covariances
+        moments += old[:, :, None] * old[:, None]
+        self._covariances = (shares @ moments.reshape(len(old), -1)).reshape(moments.shape)
+        self._covariances -= self._offsets[:, :, None] * self._offsets[:, None]
+        return np.asarray(1 - staying.sum(axis=1))
