@@ -40,7 +40,7 @@ PYTHON = {
     "logs.bag_writer": {"BagWriter": "() write"},
     "store": {"load_model": "()"},
     "skills": {"Dmp": "fit rollout weights"},
-    "engine": dict.fromkeys(["fit", "follow", "plan"], "()"),
+    "engine": dict.fromkeys(["control", "fit", "follow", "plan"], "()"),
     "learn.least_squares": {"least_squares": "()"},
     "templates.machines": dict.fromkeys(["Example", "build_machine", "filled"], "()"),
     "sim": {
@@ -78,6 +78,11 @@ RESULTS = {
     ),
     "fit()": ("workflows.system.fit.SystemFit", "good parameters findings bundle save summary"),
     "follow()": ("calibrate.machine.online_estimator.OnlineEstimator", "tick new_run"),
+    "control()": ("runtime.machine_loop.MachineLoop", "follow tick"),
+    "control().tick()": (
+        "runtime.machine_loop.MachineDecision",
+        "time command state parameters mode reason",
+    ),
     "estimator.tick()": (
         "calibrate.machine.online_estimator.Tick",
         "state state_std values values_std",

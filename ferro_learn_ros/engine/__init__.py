@@ -1,4 +1,4 @@
-"""Any machine, from Python: fit its equations, follow it online, and plan through its contacts."""
+"""Any machine, from Python: fit it, follow it online, control it, and plan through its contacts."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ from ferro_learn_ros.core.names import METHODS
 from ferro_learn_ros.core.system_file import SystemFile, read_system_file, system_file_from
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs.tables.in_memory import as_paths
+from ferro_learn_ros.runtime.machine_loop import MachineLoop
+from ferro_learn_ros.runtime.machine_model import machine_to_control
 from ferro_learn_ros.workflows.system.fit import SystemFit, fit_system
 from ferro_learn_ros.workflows.system.planning import plan
 from ferro_learn_ros.workflows.system.replay import open_replay
 
-__all__ = ["fit", "follow", "plan"]
+__all__ = ["control", "fit", "follow", "plan"]
 
 _System = str | Path | Mapping[str, Any]
 """A system file, or its keys."""
@@ -50,6 +52,14 @@ def follow(system: _System, log: _Log) -> OnlineEstimator:
     with as_paths([log], file.time) as (path,):
         machine, runs, _ = open_replay(path, file, name)
     return OnlineEstimator(machine, Signals.of(machine, runs), mechanism_of(file))
+
+
+def control(system: _System) -> MachineLoop:
+    """Return an adaptive MPC, ready to drive, for a system file or a fitted model's folder."""
+    given = system_file_from(system) if isinstance(system, Mapping) else Path(system)
+    loop = MachineLoop(machine_to_control(given))
+    loop.supervisor.arm()
+    return loop
 
 
 def _read(system: _System) -> tuple[SystemFile, str]:

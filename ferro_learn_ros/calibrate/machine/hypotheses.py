@@ -49,7 +49,9 @@ class Hypotheses:
         count = len(scale)
         groups = np.vstack([np.ones(count), np.eye(count)[: count * (1 < count <= _MOST_SINGLES)]])
         shares = np.append(1, np.full(len(groups) - 1, 1 / max(count, 1)))
-        kinds = [(change, i) for change in (_CHANGES if count else ()) for i in range(len(groups))]
+        kinds = [
+            (change, i) for change in (_CHANGES if scale.any() else ()) for i in range(len(groups))
+        ]
         changing = np.zeros((1 + len(kinds),) * 2)  # The first kind is no change at all.
         sizes = np.zeros((len(changing), 2, count))
         for index, (change, group) in enumerate(kinds, start=1):
@@ -58,7 +60,7 @@ class Hypotheses:
             sizes[index] = np.outer((change.jump, change.drift), groups[group] * scale)
         severity = np.maximum(_WHITE + 10 * _LASTING, 1e-3)
         rough = _SWITCH * np.exp(-_FALL_OFF * np.abs(np.log(severity / severity[:, None])))
-        rough[:, 0] += _CALMING
+        rough[:, 0] += np.where(_LASTING, _CALMING / 10, _CALMING)
         for matrix in (changing, rough):
             np.fill_diagonal(matrix, 0.0)
             np.fill_diagonal(matrix, 1 - matrix.sum(axis=1))

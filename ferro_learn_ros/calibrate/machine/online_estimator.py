@@ -6,10 +6,11 @@ reads the parameters off the latest samples, a second filter refines those, and 
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -68,7 +69,7 @@ def estimates(
             std,
             each.unit,
             not rough
-            and std < IDENTIFIED_SHARE * each.std
+            and std < IDENTIFIED_SHARE * (each.upper - each.lower) / math.sqrt(12)
             and min(value - each.lower, each.upper - value) > std / 10,
         )
         for each, value, std in zip(parameters, values.tolist(), stds.tolist(), strict=True)
@@ -85,12 +86,17 @@ class OnlineEstimator:
         mechanism: Mechanism | None = None,
         *,
         search: bool = True,
+        changes: float = 1.0,
     ) -> None:
-        """Without `search` the initialiser never runs, so that no tick takes long."""
+        """Without `search` the initialiser never runs, so that no tick takes long.
+
+        `changes` scales those that are expected: more is quicker, and zero is the most precise.
+        """
         self._machine, self._signals, self._mechanism = machine, signals, mechanism
         self.equations = Equations(machine)
         self._noise = SensorNoise(signals, self.equations.angles)
-        self._filter = StateFilter(self.equations, signals, machine.system.values())
+        self._new_filter = partial(StateFilter, self.equations, signals, changes=changes)
+        self._filter = self._new_filter(machine.system.values())
         self._rival: StateFilter | None = None
         self._recent: deque[tuple[float, Array, Array]] = deque(maxlen=WINDOW)
         self._count = self._trial = 0
@@ -129,7 +135,7 @@ class OnlineEstimator:
 
     def reset(self) -> None:
         """Forget the state and the parameters."""
-        self._filter = StateFilter(self.equations, self._signals, self._machine.system.values())
+        self._filter = self._new_filter(self._machine.system.values())
         self.new_run()
 
     def _guarded(self, samples: Iterable[tuple[float, Array, Array]]) -> Tick:
@@ -181,7 +187,7 @@ class OnlineEstimator:
         window = Run("", *map(np.array, zip(*self._recent, strict=True)))
         values = self._initialiser.estimate([window], (dynamics.lower + dynamics.upper) / 2)
         if values is not None:
-            self._rival, self._trial = StateFilter(self.equations, self._signals, values), 0
+            self._rival, self._trial = self._new_filter(values), 0
             self._rival.start(inputs, measured)
 
     def _judge(self, rival: StateFilter) -> None:
@@ -204,4 +210,12 @@ class OnlineEstimator:
         jump = max(round(age), 1) if chance > _JUMPED and not self._jumped else 0
         self._jumped = chance > (_CALM if self._jumped else _JUMPED)
         values = slice(len(mean) - len(self._machine.system.parameters), None)
-        return Tick(mean[:n], std[:n], mean[values], std[values], bank.roughness, jump, rescued)
+        return Tick(
+            mean[:n],
+            std[:n],
+            mean[values],
+            std[values],
+            bank.roughness,
+            jump,
+            rescued,
+        )

@@ -57,7 +57,9 @@ class StateFilter:
     divides, and is then far nearer to linear.
     """
 
-    def __init__(self, equations: Equations, signals: Signals, values: Array) -> None:
+    def __init__(
+        self, equations: Equations, signals: Signals, values: Array, *, changes: float = 1.0
+    ) -> None:
         self._equations, self._signals = equations, signals
         system, self._driven = equations.machine.system, equations.propagator.driven
         self.states, moving = len(system.states), len(system.states) + len(self._driven)
@@ -68,7 +70,7 @@ class StateFilter:
         self._lower, self._upper, guess = table
         span = self._upper - self._lower
         prior = each[2] * np.where(positive, 1 / np.where(positive, values, 1), 1)
-        scale = span / math.sqrt(12)
+        scale = changes * span / math.sqrt(12)
         self.bank = FilterBank(
             self.states, len(self._driven), guess, np.minimum(prior, span / 2), scale
         )

@@ -33,7 +33,7 @@ from ferro_learn_ros.templates.machines._mechanics import Mechanism, vector
 Load = Callable[[Mapping[str, ca.SX], ca.SX, ca.SX], ca.SX]
 """(every name's value, the tip's position, its velocity) -> its force, in the base's frame."""
 TIP = ("tip_x", "tip_y", "tip_z")
-"""The constants that place a load, in the last link's frame."""
+"""The constants that place a payload or a load, in the last link's frame."""
 
 _MOST_JOINTS = 30
 _FRICTION_SPEED = 0.05
@@ -50,11 +50,12 @@ _GROUPS = {
     "com": CENTRE,
     "inertia": (*SHAPE, "armature"),
     "friction": ("friction", "damping"),
+    "payload": (),
 }
 
 
 class _Options(Section):
-    fit: tuple[Literal["mass", "com", "inertia", "friction"], ...] = (
+    fit: tuple[Literal["mass", "com", "inertia", "friction", "payload"], ...] = (
         "mass",
         "com",
         "inertia",
@@ -121,7 +122,8 @@ def mechanism(
         unknowns = [_unknowns(body, bodies, total, reach) for body in bodies]
     more = more or {}
     options = file.model_copy(update={"options": more.get("options", {}) | file.options})
-    fitted = {name for group in options.section("options", _Options).fit for name in _GROUPS[group]}
+    groups = options.section("options", _Options).fit
+    fitted = {name for group in groups for name in _GROUPS[group]}
     parameters, constants = {}, {"g": GRAVITY, "friction_speed": _FRICTION_SPEED}
     definitions: dict[str, str] = {}
     for body, (of_link, of_joint) in zip(bodies, unknowns, strict=True):
@@ -135,6 +137,12 @@ def mechanism(
                     parameters[prefix + name] = each
                 else:
                     constants[prefix + name] = each["guess"]
+    centre = bodies[-1].mass_moments[:3, 3] / bodies[-1].mass
+    constants |= dict(zip(TIP, centre.tolist(), strict=True))
+    if "payload" in groups:
+        parameters["payload"] = unknown(0, -total / 20, total / 2, "kg")
+    else:
+        constants["payload"] = 0.0
     positions, velocities, efforts = (
         {body.joint + suffix: _UNITS[body.link.joint_type][index] for body in bodies}
         for index, suffix in enumerate(("", "_velocity", "_effort"))
@@ -147,7 +155,25 @@ def mechanism(
         "constants": constants | more.get("constants", {}),
         "definitions": definitions,
     }
+    if file.control:
+        file = file.model_copy(update={"control": _control(file, bodies)})
     return Mechanism.of(file, defaults, efforts, partial(_laws, bodies, load))
+
+
+def _control(file: SystemFile, bodies: Sequence[_Body]) -> dict[str, Any]:
+    """Return the `control` section, with the URDF's joints and limits where it names none."""
+    limits = {}
+    for body in bodies:
+        lower, upper, effort = (
+            number(body.link.joint, "limit", k) for k in ("lower", "upper", "effort")
+        )
+        if lower < upper and body.link.joint_type != "continuous":
+            limits[body.joint] = (lower, upper)
+        if effort > 0 and f"{body.joint}_effort" not in {*file.constants, *file.definitions}:
+            limits[f"{body.joint}_effort"] = (-effort, effort)
+    given = file.control.get("limits", {})
+    control = {"track": [body.joint for body in bodies], **file.control}
+    return control | {"limits": limits | given if isinstance(given, dict) else given}
 
 
 def _bodies(links: Sequence[Link]) -> list[_Body]:
@@ -239,6 +265,11 @@ def _laws(
             spin, spin_rate = spin + moving, spin_rate + ca.cross(spin, moving) + speeding
         motions[body], places[body] = (spin, spin_rate, felt), (offset, rotation, axis)
         loads[body] = wrench(names, body.prefix, spin, spin_rate, felt)
+    tip, (force, torque) = vector(names, TIP), loads[bodies[-1]]
+    carried = names["payload"] * (
+        felt + ca.cross(spin_rate, tip) + ca.cross(spin, ca.cross(spin, tip))
+    )
+    loads[bodies[-1]] = force + carried, torque + ca.cross(tip, carried)
 
     efforts = ca.SX.zeros(len(bodies))
     for index, body in reversed(list(enumerate(bodies))):
@@ -255,7 +286,6 @@ def _laws(
             loads[body.parent] = above_force + force, above_torque + torque
     if load:
         angles, velocities = vector(names, (body.joint for body in bodies)), ca.vertcat(*speeds)
-        tip = vector(names, TIP)
         carrier: _Body | None = bodies[-1]
         while carrier:
             offset, rotation, _ = places[carrier]

@@ -1,6 +1,7 @@
-"""Fossen's model of a vessel in still water: M·ν̇ + C(ν)·ν + D(ν)·ν + g(η) = τ.
+"""Fossen's model of a vessel: M·ν̇ + C(ν)·ν + D(ν)·ν + g(η) = τ.
 
 The origin is the centre of mass, and the axes are planes of symmetry, so M and D are diagonal.
+A steady current, `current_x`, `current_y` and `current_z`, makes ν the velocity through the water.
 Frames follow REP 103: z points up, where the marine literature has it down.
 """
 
@@ -17,11 +18,12 @@ from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.templates.machines import Example
 from ferro_learn_ros.templates.machines._bodies import turn, unknown
 from ferro_learn_ros.templates.machines._examples import logged, tones
-from ferro_learn_ros.templates.machines._mechanics import TWIST, WRENCH, Mechanism, required
+from ferro_learn_ros.templates.machines._mechanics import TWIST, WRENCH, Mechanism, required, vector
 
 _POSE = {"x": "m", "y": "m", "z": "m", "roll": "rad", "pitch": "rad", "yaw": "rad"}
 _DRY = dict(zip(TWIST, ("mass", "mass", "mass", "ixx", "iyy", "izz"), strict=True))
 """The inertia along each axis, out of the water."""
+_CURRENT = ("current_x", "current_y", "current_z")
 _COEFFICIENTS = {
     # The upper bound in units of the dry inertia; the unit along an axis, and about one.
     "added_mass": (5.0, "kg", "kg*m**2"),
@@ -75,7 +77,7 @@ def mechanism(file: SystemFile) -> Mechanism:
         "units": _POSE | TWIST,
         "angles": ("roll", "yaw"),
         "parameters": parameters,
-        "constants": {"g": GRAVITY, "buoyancy_x": 0.0, "buoyancy_y": 0.0},
+        "constants": {"g": GRAVITY, **dict.fromkeys(("buoyancy_x", "buoyancy_y", *_CURRENT), 0.0)},
     }
     return Mechanism.of(file, defaults, WRENCH, _laws)
 
@@ -85,10 +87,14 @@ def _laws(names: Mapping[str, ca.SX], rates: ca.SX) -> tuple[ca.SX, ca.SX]:
     added, linear, quadratic = (
         ca.vertcat(*(names[f"{kind}_{axis}"] for axis in TWIST)) for kind in _COEFFICIENTS
     )
-    velocity, spin, momentum = twist[:3], twist[3:], (dry + added) * twist
     roll, pitch = names["roll"], names["pitch"]
     about_x, about_y, about_z = np.eye(3)
     tilt = turn(about_y, pitch) @ turn(about_x, roll)
+    attitude, spin = turn(about_z, names["yaw"]) @ tilt, twist[3:]
+    over_ground, current = twist[:3], attitude.T @ vector(names, _CURRENT)
+    velocity = over_ground - current
+    twist = ca.vertcat(velocity, spin)
+    momentum, rates = (dry + added) * twist, rates + ca.vertcat(ca.cross(spin, current), 0, 0, 0)
 
     # Kirchhoff's equations. The last term is the Munk moment, which turns a hull broadside on.
     coriolis = ca.vertcat(
@@ -102,7 +108,7 @@ def _laws(names: Mapping[str, ca.SX], rates: ca.SX) -> tuple[ca.SX, ca.SX]:
 
     level = turn(about_x, roll) @ spin
     pose_rates = ca.vertcat(
-        turn(about_z, names["yaw"]) @ tilt @ velocity,
+        attitude @ over_ground,
         level[0] + ca.tan(pitch) * level[2],
         level[1],
         level[2] / ca.cos(pitch),

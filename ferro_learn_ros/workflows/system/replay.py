@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time as clock
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.core.system_file import SystemFile
+from ferro_learn_ros.learn.first_estimate import starting_at
 from ferro_learn_ros.learn.result import Progress
 from ferro_learn_ros.logs.runs import Run, read_runs
 from ferro_learn_ros.model.contact.machine import ContactMachine
@@ -37,6 +38,8 @@ _CHANGED = 4.0
 """Standard deviations by which a parameter must differ across a jump, for it to be reported."""
 _DWARFED = 0.2
 """A detection that moves the values by under this share of one soon after it was a false alarm."""
+_BLUR = 16
+"""Samples by which the time of a jump may be wrong."""
 _ALARMS, _ALARM_RATE = 3, 0.4
 """False alarms that chance explains: in any log, and for each window of a long one."""
 
@@ -117,7 +120,7 @@ def replay_system(
     """Follow the machine through its runs, and find where its parameters jumped."""
     signals = Signals.of(machine, runs)
     track = follow(OnlineEstimator(machine, signals, mechanism), runs, signals.period, progress)
-    segments = _segments(machine, times_of(runs), track)
+    segments = _segments(machine, signals, runs, track)
     return SystemReplay(
         machine, runs, track, segments, [*findings, *_findings(machine, track, segments)]
     )
@@ -170,27 +173,56 @@ def _onsets(machine: Machine, track: Track) -> list[int]:
 
 
 def _is_rough(track: Track) -> bool:
-    return bool(np.median(np.nan_to_num(track.columns["roughness"])) > ROUGH)
+    return bool(not np.median(track.columns["roughness"][len(track.time) // 2 :]) < ROUGH)
 
 
-def _segments(machine: Machine, times: Array, track: Track) -> list[Segment]:
+def _segments(
+    machine: Machine, signals: Signals, runs: Sequence[Run], track: Track
+) -> list[Segment]:
     """Split the log at the jumps across which some parameter is known to differ."""
-    values, stds, onsets = (
-        track.columns["values"],
-        track.columns["values_std"],
-        _onsets(machine, track),
-    )
+    values, stds, times = track.columns["values"], track.columns["values_std"], times_of(runs)
+    onsets = _onsets(machine, track)
+    spans: list[tuple[int, int]] = []
     ticks = np.searchsorted(track.samples, [*onsets[1:], len(times) - 1], side="right") - 1
-    segments: list[Segment] = []
-    for first, tick, last in zip(onsets, ticks, [ticks[0], *ticks], strict=False):
-        start, apart = times[first], _CHANGED * np.hypot(stds[tick], stds[last])
-        if segments and (np.abs(values[tick] - values[last]) <= apart).all():
-            start = segments.pop().start
-        found = estimates(
-            machine.system.parameters, values[tick], stds[tick], rough=_is_rough(track)
-        )
-        segments.append(Segment(float(start), float(track.time[tick]), found))
+    for first, tick, last in zip(onsets, ticks.tolist(), [ticks[0], *ticks], strict=False):
+        alike = np.abs(values[tick] - values[last]) <= _CHANGED * np.hypot(stds[tick], stds[last])
+        spans.append((spans.pop()[0] if spans and alike.all() else first, tick))
+    segments, rough = [], _is_rough(track)
+    for first, tick in spans:
+        best = values[tick], stds[tick]
+        if not rough:
+            rows = slice(
+                first + _BLUR * (first > 0),
+                int(track.samples[tick]) + 1 - _BLUR * (tick != ticks[-1]),
+            )
+            best = _as_constant(machine, signals, _cut(runs, rows), *best)
+        found = estimates(machine.system.parameters, *best, rough=rough)
+        segments.append(Segment(float(times[first]), float(track.time[tick]), found))
     return segments
+
+
+def _cut(runs: Sequence[Run], rows: slice) -> Iterator[Run]:
+    """Yield the parts of the runs in some rows, which are counted over all of them."""
+    before = 0
+    for run in runs:
+        own = slice(max(rows.start - before, 0), max(rows.stop - before, 0))
+        if len(run.time[own]):
+            yield Run(run.name, run.time[own], run.inputs[own], run.measured[own])
+        before += len(run.time)
+
+
+def _as_constant(
+    machine: Machine, signals: Signals, runs: Iterable[Run], values: Array, stds: Array
+) -> tuple[Array, Array]:
+    """Return more precise values from a second pass, unless the online ones have drifted off."""
+    estimator = OnlineEstimator(starting_at(machine, values), signals, search=False, changes=0)
+    last = None
+    for run in runs:
+        estimator.new_run()
+        last = estimator.tick(run.time, run.inputs, run.measured)
+    if last and (np.abs(last.values - values) < 2 * stds).all():
+        return last.values, last.values_std
+    return values, stds
 
 
 def _findings(machine: Machine, track: Track, segments: Sequence[Segment]) -> Iterator[Finding]:
@@ -208,7 +240,7 @@ def _findings(machine: Machine, track: Track, segments: Sequence[Segment]) -> It
             f"A fresh first estimate led to a better fit, last at {track.time[rescued][-1]:.2f} s.",
         )
     alarms = np.count_nonzero(track.columns["jump"]) - (len(segments) - 1)
-    if _is_rough(track):
+    if _is_rough(track) and not lost.any():
         yield Finding(
             "poor_fit",
             "warning",
