@@ -9,7 +9,7 @@ import pinocchio as pin
 import pytest
 from scipy.linalg import eigvalsh
 
-from ferro_learn_ros.calibrate.initial_guess import class_models, warm_start
+from ferro_learn_ros.calibrate.initial_guess import class_models, initialiser, warm_start
 from ferro_learn_ros.calibrate.rolling_window import Window
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
@@ -171,7 +171,7 @@ def test_the_worst_network_leaves_the_fit_as_it_was(monkeypatch):
     log = mover.logged(Movement(tones(rng, [0.2], 2)), truth, np.arange(150) / 200, 0.003, rng)
     starts, fits = [], []
     for reading in (0.0, 1e9):
-        monkeypatch.setattr(starting, "network_of", always(reading))
+        monkeypatch.setattr(initialiser, "network_of", always(reading))
         started = first(keys, run := run_of(machine, log)).machine
         starts.append(started.system.values())
         fits.append(identify(started, [run], Job()).parameters)

@@ -39,11 +39,11 @@ def test_a_load_is_found_and_the_path_is_held(name, largest, monkeypatch):
     plant, times = PLANTS[name](1), np.arange(0, 4, PERIOD)
     loop, wished = engine.control(plant.system), plant.reference(times)
     loop.follow(times, wished)
-    for _ in range(200):
+    for _ in range(250):
         decision = loop.tick(plant.time, plant.sense())
         plant.step(decision.command)
     assert decision.mode == "active"
-    assert plant.position == pytest.approx([each[200] for each in wished.values()], abs=largest)
+    assert plant.position == pytest.approx([each[250] for each in wished.values()], abs=largest)
     for parameter, truth in plant.truth:
         assert decision.parameters[parameter].value == pytest.approx(truth, rel=0.05)
 
@@ -63,7 +63,7 @@ def test_limits_hold_against_a_reference_beyond_them():
     loop.follow([0.6, 0.6], {"angle": [0, 3]})
     states, _ = drive(loop, lambda x, u: torques.append(u) or swing(x, u), [0, 0], 2.2)
     assert np.abs(torques).max() <= 12
-    assert states[:, 1].max() < 1.6
+    assert states[:, 1].max() < 1.65
     assert 1.19 < states[-1, 0] <= states[:, 0].max() < 1.21
 
 

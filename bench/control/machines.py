@@ -2,7 +2,7 @@
 
 Each follows waves for 8 s under 20 ms of delay, and takes on a payload or meets a current after 4.
 The PID has the reference's speed too. On the six-joint arm, where no diagonal gains hold the path,
-it also has the URDF's mass matrix and gravity. Its gains are searched on seed 0, for the least error.
+it also has the URDF's mass matrix and gravity. Its gains are searched on seed 0.
 """
 
 from __future__ import annotations

@@ -157,6 +157,8 @@ class MachineMpc:
         points[0, :n] = state
         middles = np.hstack([(points[:-1, :n] + points[1:, :n]) / 2, points[:-1, n:]])
         table = self._linearise(middles[:_LINEARISED], model)[0].reshape(_LINEARISED, n, -1)
+        if not np.isfinite(table.sum() + middles.sum()):
+            raise FloatingPointError
         rate = fastest_rate(table[:, :, :n])
         table[:, :, -1] -= (table[:, :, :-1] @ middles[:_LINEARISED, :, None])[:, :, 0]
         table = table[np.minimum(np.arange(_STAGES), _LINEARISED - 1)]

@@ -60,7 +60,7 @@ class Hypotheses:
             sizes[index] = np.outer((change.jump, change.drift), groups[group] * scale)
         severity = np.maximum(_WHITE + 10 * _LASTING, 1e-3)
         rough = _SWITCH * np.exp(-_FALL_OFF * np.abs(np.log(severity / severity[:, None])))
-        rough[:, 0] += np.where(_LASTING, _CALMING / 10, _CALMING)
+        rough[:, 0] += _CALMING
         for matrix in (changing, rough):
             np.fill_diagonal(matrix, 0.0)
             np.fill_diagonal(matrix, 1 - matrix.sum(axis=1))
