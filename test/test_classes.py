@@ -13,10 +13,10 @@ from ferro_learn_ros.calibrate.initial_guess import class_models, initialiser, w
 from ferro_learn_ros.calibrate.rolling_window import Window
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.learn import first_estimate as starting
 from ferro_learn_ros.learn.classes import mechanisms, wheeled
 from ferro_learn_ros.learn.classes.__main__ import trained
 from ferro_learn_ros.learn.identify import identify
+from ferro_learn_ros.learn.mechanism import fit as starting
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.network import Network
@@ -134,7 +134,7 @@ def test_an_example_is_read_by_its_class_model(name):
     example = template(name).example(0)
     machine = built(example.file)
     found = first(example.file, run_of(machine, example.log))
-    assert found.model == name
+    assert found.initialiser.class_model == name
     for each in found.machine.system.parameters:
         within = (
             0.3 if "joint" in each.name else 0.05
@@ -194,7 +194,7 @@ def test_fast_uneven_and_spiky_logs_are_read_and_blind_ones_are_not():
     assert found == pytest.approx(machine.system.values(truth), rel=0.05)
     run.measured[:, [1, 3]] = np.nan
     for blind in (run, run_of(machine, log, 30)):
-        assert (kept := first(LIMB, blind)).model is None
+        assert (kept := first(LIMB, blind)).initialiser is None
         assert kept.machine.system.parameters == machine.system.parameters
 
 

@@ -100,11 +100,11 @@ def test_noisy_heights_alone_give_the_restitution():
     assert abs(estimate.value - 0.7) < 4 * estimate.std < 0.08
 
 
-def test_a_landing_without_a_bounce_identifies_the_restitution_as_zero():
+def test_a_landing_without_a_bounce_pins_the_restitution_to_its_bound():
     landing = bounces(1.0, 0.0) + np.random.default_rng(0).normal(0, 0.003, (101, 2))
     estimate = fitted(BALL, [landing]).parameters["e"]
-    assert estimate.identified
-    assert estimate.value < 0.02
+    assert not estimate.identified
+    assert estimate.value + 2 * estimate.std < 0.02
 
 
 def test_a_log_without_an_impact_does_not_identify_the_restitution():

@@ -12,7 +12,7 @@ from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.physics import rotation
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.learn.first_estimate import first_estimate
+from ferro_learn_ros.learn.mechanism.fit import first_estimate
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import namespace
 from ferro_learn_ros.templates.machines import machine_of, template

@@ -9,7 +9,9 @@ import numpy as np
 
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.inference.box import Box
 from ferro_learn_ros.learn.inference.posed import check_posed
+from ferro_learn_ros.learn.inference.symmetries import free_directions
 from ferro_learn_ros.learn.inference.uncertainty import Verdict, judge_evidence
 from ferro_learn_ros.learn.result import Job, Outcome, Solution, typical_of
 from ferro_learn_ros.learn.shooting import diagnostics
@@ -115,6 +117,11 @@ def _judged(diagnosis: Diagnosis) -> Verdict:
         names.append(each.name)
         number = names.count(each.name)
         parameters.append(replace(each, name=each.name + f" ({number})" * (number > 1)))
-    return judge_evidence(
-        parameters, diagnosis.values, diagnosis.evidence, diagnosis.alternatives, diagnosis.zeroed
-    )
+    problem, values, evidence = diagnosis.at.problem, diagnosis.values, diagnosis.evidence
+    if not diagnosis.settled.white and 0 < len(values) == diagnosis.at.fit.layout.shape[1]:
+        states, scale = diagnosis.at.fit.states, Box.of(parameters).scale(values)
+        logged = np.flatnonzero(problem.samples.seen.any(axis=0)).tolist()
+        evidence = evidence.without(
+            free_directions(problem.machine, logged, states, problem.samples.inputs, values, scale)
+        )
+    return judge_evidence(parameters, values, evidence, diagnosis.alternatives, diagnosis.zeroed)

@@ -47,6 +47,12 @@ class Machine:
         """Return a new symbolic state, input and parameter vector."""
         return _symbols(self.file)
 
+    def starting_at(self, values: Array) -> Machine:
+        """Return it with other first guesses."""
+        guesses = zip(self.system.parameters, values.tolist(), strict=True)
+        parameters = tuple(replace(each, value=value) for each, value in guesses)
+        return replace(self, system=replace(self.system, parameters=parameters))
+
     def with_rates(self, rates: ca.Function) -> Machine:
         """Return it with other dynamics, (state, input, parameters) -> rate, all of them known."""
         return replace(self, system=_system(self.file, rates), unknown=(), own_step=False)

@@ -65,25 +65,26 @@ class Initialiser:
         self.dynamics = InverseDynamics(function, machine.system.parameters)
         self._acting = np.array(ca.which_depends(errors, x, 1, False))
 
-    @np.errstate(all="ignore")  # A trial step may overflow, and is then refused.
-    def estimate(self, runs: Sequence[Run], start: Array | None = None) -> Array | None:
-        """Return the parameters, if the runs show the motion. `start` is as for `fit`."""
-        if not (found := self.fit(runs, start)):
-            return None
+    def values(self, found: InverseDynamicsFit) -> Array:
+        """Return a fit's parameters, corrected by the class model if there is one."""
         if name := self.class_model:
             return Evidence(name, self.dynamics, found).corrected(network_of(name))
         return self.dynamics.values(found.place)
 
     def fit(self, runs: Sequence[Run], start: Array | None = None) -> InverseDynamicsFit | None:
         """Fit the runs. `start` is in prior standard deviations from the guesses."""
+        return self.dynamics.fit(self.pieces(runs), start)
+
+    def pieces(self, runs: Sequence[Run], most: int = _MOST_POINTS) -> list[Array]:
+        """Return unbroken pieces of evenly spaced points, about `most` of them at most."""
         pieces = [each for run in runs for each in self._points(run)]
-        if sum(map(len, pieces)) > _MOST_POINTS:
+        if sum(map(len, pieces)) > most:
             pieces = [
                 cut for each in pieces for cut in np.array_split(each, len(each) // _PIECE or 1)
             ]
-            count = math.ceil(len(pieces) * _MOST_POINTS / sum(map(len, pieces)))
+            count = math.ceil(len(pieces) * most / sum(map(len, pieces)))
             pieces = [pieces[round(i)] for i in np.linspace(0, len(pieces) - 1, count)]
-        return self.dynamics.fit(pieces, start)
+        return pieces
 
     def _points(self, run: Run) -> Iterator[Array]:
         """Yield the run's state, input and accelerations over even steps, if it has them all."""

@@ -13,6 +13,7 @@ from functools import cache
 
 import casadi as ca
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.batch import Batch
@@ -54,15 +55,25 @@ class Normal:
 
 @dataclass(frozen=True)
 class InverseDynamicsFit:
-    """The best balance of some pieces of motion."""
+    """The values that best match the efforts along some pieces of motion."""
 
     place: Array
     """The values, in prior stds from the first guesses."""
     rows: Array
-    """(points, efforts, the effort lacking and then its gradient), at `place`."""
+    """(points, efforts, the error and then its gradient), at `place`."""
+    points: Array
     lengths: Sequence[int]
     width: int
     """Points in the windows that were fitted."""
+
+    def averaged(self, errors: Array) -> Array:
+        """Return the means of something at each point, over the windows that were fitted."""
+        return _averaged(errors, self.lengths, self.width)[0]
+
+    def weighted(self) -> Array:
+        """Return those means of `rows`, over the errors' standard deviations."""
+        rows = self.averaged(self.rows)
+        return np.asarray(rows * np.sqrt(_weights(rows[:, :, 0], rows[:, :, :2], 1.0))[:, :, None])
 
     def normal(self, width: float) -> Normal:
         """Return the normal equations of windows of any width, weighed at their own optimum."""
@@ -79,15 +90,18 @@ class InverseDynamicsFit:
 class InverseDynamics:
     """A machine's inverse dynamics, and what is believed about its parameters."""
 
-    def __init__(self, lacking: ca.Function, parameters: Sequence[Parameter]) -> None:
-        """`lacking` maps (a point of motion, the values) to what each effort falls short by."""
+    def __init__(self, shortfall: ca.Function, parameters: Sequence[Parameter]) -> None:
+        """`shortfall` maps (a point of motion, the values) to what each effort falls short by."""
         self.parameters = parameters
         self.guess, self.prior_std, lower, upper = np.transpose(
             [(each.value, each.std, each.lower, each.upper) for each in parameters]
         )
         self.lower, self.upper = ((each - self.guess) / self.prior_std for each in (lower, upper))
-        point, place = ca.SX.sym("point", lacking.size1_in(0)), ca.SX.sym("place", len(parameters))
-        errors = lacking(point, self.guess + self.prior_std * place)
+        point, place = (
+            ca.SX.sym("point", shortfall.size1_in(0)),
+            ca.SX.sym("place", len(parameters)),
+        )
+        errors = shortfall(point, self.guess + self.prior_std * place)
         self._errors, self._rows = (
             Batch(ca.Function("balance", [point, place], [ca.densify(each.T)], {"cse": True}))
             for each in (errors, ca.horzcat(errors, ca.jacobian(errors, place)))
@@ -97,6 +111,14 @@ class InverseDynamics:
         """Return the values at a place, inside their bounds."""
         bounds = np.transpose([(each.lower, each.upper) for each in self.parameters])
         return np.asarray(np.clip(self.guess + self.prior_std * place, *bounds))
+
+    def errors(self, points: Array, values: Array) -> Array:
+        """Return what each effort falls short by, a row for each point."""
+        return self._errors(points, (values - self.guess) / self.prior_std)[0]
+
+    def rows(self, points: Array, place: Array) -> Array:
+        """Return (points, efforts, that error and then its gradient), at a place."""
+        return self._rows(points, place)[0].reshape(len(points), -1, 1 + len(place))
 
     def fit(self, pieces: Sequence[Array], start: Array | None = None) -> InverseDynamicsFit | None:
         """Fit unbroken pieces of evenly spaced points. None if they are too few, or give NaN."""
@@ -108,7 +130,7 @@ class InverseDynamics:
 
         @cache
         def rows_at(*place: float) -> Array:
-            rows = self._rows(points, np.array(place))[0].reshape(len(points), -1, 1 + len(place))
+            rows = self.rows(points, np.array(place))
             if not np.isfinite(rows).all():
                 raise FloatingPointError
             return rows
@@ -131,7 +153,7 @@ class InverseDynamics:
         start = np.zeros(len(self.guess)) if start is None else start
         try:
             place = minimise(linearise, start, _ITERATIONS, Tolerance(_SETTLED), _DAMPING).point
-            return InverseDynamicsFit(place, rows_at(*place), lengths, width)
+            return InverseDynamicsFit(place, rows_at(*place), points, lengths, width)
         except FloatingPointError:
             return None
 
@@ -146,9 +168,10 @@ def _averaged(rows: Array, lengths: Sequence[int], width: float) -> tuple[Array,
         for end, length in zip(ends, lengths, strict=True)
         for first in range(end - length, end - count + 1, hop)
     ]
-    means = np.zeros((len(starts), len(rows)))
-    np.put_along_axis(means, np.add.outer(starts, np.arange(count)), window / window.sum(), axis=1)
-    return np.tensordot(means, rows, 1), 2 * hop / count
+    columns, firsts = np.add.outer(starts, np.arange(count)), count * np.arange(len(starts) + 1)
+    shares = np.tile(window / window.sum(), len(starts))
+    means = csr_matrix((shares, columns.ravel(), firsts), shape=(len(starts), len(rows)))
+    return (means @ rows.reshape(len(rows), -1)).reshape(-1, *rows.shape[1:]), 2 * hop / count
 
 
 def _weights(errors: Array, rows: Array, spare: float) -> Array:

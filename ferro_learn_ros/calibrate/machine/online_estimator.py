@@ -185,9 +185,8 @@ class OnlineEstimator:
         """Start a rival. The pauses double, since equations that are rough stay so."""
         self._next_search, dynamics = 2 * self._count, self._initialiser.dynamics
         window = Run("", *map(np.array, zip(*self._recent, strict=True)))
-        values = self._initialiser.estimate([window], (dynamics.lower + dynamics.upper) / 2)
-        if values is not None:
-            self._rival, self._trial = self._new_filter(values), 0
+        if found := self._initialiser.fit([window], (dynamics.lower + dynamics.upper) / 2):
+            self._rival, self._trial = self._new_filter(self._initialiser.values(found)), 0
             self._rival.start(inputs, measured)
 
     def _judge(self, rival: StateFilter) -> None:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.learn.contact.matching import Matching
-from ferro_learn_ros.learn.inference.uncertainty import judge_parameters
+from ferro_learn_ros.learn.inference.uncertainty import PRECISE, judge_parameters
 from ferro_learn_ros.learn.result import Outcome
 
 _POOR = 0.5
 """Of a signal's spread. Windows with free starts that still miss by more explain little."""
+_BIAS = 0.4
+"""Of a value, times the share that is missed. From `bench/identification/contact.py`."""
 _SHOWN_SIGNALS, _SHOWN_WINDOWS = 14, 12
 
 
@@ -36,6 +40,28 @@ def judged(method: str, matching: Matching) -> Outcome:
     return Outcome(
         method, verdict.estimates, not failed, findings, verdict.covariance, sections=sections
     )
+
+
+def widened(outcome: Outcome, matching: Matching) -> Outcome:
+    """Allow for impacts that come and go with the errors, which no linearisation sees.
+
+    That bias does not average out. It grows with the share of the motion that the windows miss.
+    """
+    assert outcome.covariance is not None
+    samples, values = (
+        matching.windows.samples,
+        np.array([e.value for e in outcome.parameters.values()]),
+    )
+    moving = samples.spread > 2 * samples.roughness
+    share = np.median((matching.misses / samples.spread)[moving]) if moving.any() else 1.0
+    covariance = outcome.covariance + np.diag((_BIAS * share * values) ** 2)
+    parameters = {
+        name: replace(each, std=std, identified=each.identified and bool(_BIAS * share < PRECISE))
+        for (name, each), std in zip(
+            outcome.parameters.items(), np.sqrt(covariance.diagonal()).tolist(), strict=True
+        )
+    }
+    return replace(outcome, parameters=parameters, covariance=covariance)
 
 
 def _sections(matching: Matching) -> list[Section]:

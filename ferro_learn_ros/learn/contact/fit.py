@@ -14,7 +14,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.contact.data import ROUNDS, Data
-from ferro_learn_ros.learn.contact.diagnostics import judged
+from ferro_learn_ros.learn.contact.diagnostics import judged, widened
 from ferro_learn_ros.learn.contact.matching import Matching
 from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.learn.training.loop import DivergedError, minimise
@@ -79,7 +79,7 @@ def _fit_parameters(machine: ContactMachine, runs: Sequence[Run], job: Job) -> O
         spread *= [each.identified for each in outcome.parameters.values()]
         values, longest = _for_rollouts(data, steps, matching.values, spread, rng)
         outcome = replace(_moved(outcome, values), longest_step=longest)
-    return outcome
+    return widened(outcome, matching)
 
 
 def _for_rollouts(

@@ -17,6 +17,10 @@ from ferro_learn_ros.model.system import Parameter
 
 IDENTIFIED = 0.5 / (2 * 1.96)
 """A standard deviation in the unit box whose 95% interval covers half of the bounds."""
+PRECISE = 1 / (3 * 1.96)
+"""Of a value: a standard deviation whose 95% interval reaches a third of it to each side."""
+_NEAR_ZERO = IDENTIFIED / 5
+"""In the unit box. A value that may have either sign is also known once it is pinned so closely."""
 _UNIFORM = 12.0
 """The information that bounds alone give, in the unit box."""
 _VAGUE = 1e-8
@@ -56,6 +60,10 @@ class Evidence:
     def best_move(self) -> Array:
         """Return the move to the best values, as far as the data show them."""
         return -self.covariance(_UNIFORM) @ (self.root.T @ self.offset)
+
+    def without(self, directions: Array) -> Evidence:
+        """Return it with no information along some orthonormal columns."""
+        return Evidence(self.root - self.root @ directions @ directions.T, self.offset)
 
     def of(self, kept: NDArray[np.bool_]) -> Evidence:
         """Return the evidence on some values, when the others are known."""
@@ -122,6 +130,12 @@ def judge_evidence(
     for each in (move, *(box.place(rival) - place for rival in rivals)):
         covariance += np.outer(each, each)
     known &= np.diag(covariance) < np.where(kept, IDENTIFIED**2, np.inf)
+    spread, edge = np.sqrt(np.diag(covariance)), np.minimum(place, 1 - place)
+    signed = (box.lower < 0) & (box.upper > 0) & (spread < _NEAR_ZERO)
+    precise = (spread * scale < PRECISE * np.abs(values)) | signed | ~kept
+    on_bound = known & ~pressed & (edge < np.maximum(spread / 10, 1e-6))
+    wide = known & ~pressed & ~on_bound & ~precise
+    known &= ~on_bound & precise
     covariance *= np.outer(scale, scale)
     estimates = {
         each.name: Estimate(float(value), float(np.sqrt(variance)), each.unit, bool(good))
@@ -137,6 +151,18 @@ def judge_evidence(
             "bounds; if it cannot lie there, check the signs and terms of the equations."
         )
         findings.append(Finding("at_bound", "warning", message))
+    if (resting := on_bound & kept).any():
+        message = (
+            f"{_some(names[resting].tolist())} ended on a bound, so the data only limit it from "
+            "one side. If that is its true value, move it to constants."
+        )
+        findings.append(Finding("at_bound", "info", message))
+    if wide.any():
+        message = (
+            f"The 95% interval of {_some(names[wide].tolist())} is wider than a third of its value "
+            "to each side. Log for longer, or motion in which that matters more."
+        )
+        findings.append(Finding("imprecise", "info", message))
     return Verdict(estimates, covariance, findings)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.system_file import Section, SystemFile
@@ -61,6 +61,8 @@ class _Options(Section):
         "inertia",
         "friction",
     )
+    coupled: tuple[dict[str, float], ...] = ()
+    """Motors that turn with several joints: the ratio of each joint's speed in the motor's."""
 
 
 @dataclass(eq=False)
@@ -122,7 +124,7 @@ def mechanism(
         unknowns = [_unknowns(body, bodies, total, reach) for body in bodies]
     more = more or {}
     options = file.model_copy(update={"options": more.get("options", {}) | file.options})
-    groups = options.section("options", _Options).fit
+    groups, motors = (getattr(options.section("options", _Options), k) for k in ("fit", "coupled"))
     fitted = {name for group in groups for name in _GROUPS[group]}
     parameters, constants = {}, {"g": GRAVITY, "friction_speed": _FRICTION_SPEED}
     definitions: dict[str, str] = {}
@@ -137,6 +139,16 @@ def mechanism(
                     parameters[prefix + name] = each
                 else:
                     constants[prefix + name] = each["guess"]
+    joints = [body.joint for body in bodies]
+    for index, motor in enumerate(motors, start=1):
+        if not motor or not set(motor) <= set(joints):
+            raise InputError(
+                f"options.coupled: name the joints of each motor, among {listing(joints)}."
+            )
+        like = unknowns[joints.index(next(iter(motor)))][1]
+        parameters |= {
+            f"coupling{index}_{name}": each | {"guess": 0.0} for name, each in like.items()
+        }
     centre = bodies[-1].mass_moments[:3, 3] / bodies[-1].mass
     constants |= dict(zip(TIP, centre.tolist(), strict=True))
     if "payload" in groups:
@@ -157,7 +169,7 @@ def mechanism(
     }
     if file.control:
         file = file.model_copy(update={"control": _control(file, bodies)})
-    return Mechanism.of(file, defaults, efforts, partial(_laws, bodies, load))
+    return Mechanism.of(file, defaults, efforts, partial(_laws, bodies, motors, load))
 
 
 def _control(file: SystemFile, bodies: Sequence[_Body]) -> dict[str, Any]:
@@ -242,7 +254,11 @@ def _unknowns(
 
 
 def _laws(
-    bodies: Sequence[_Body], load: Load | None, names: Mapping[str, ca.SX], rates: ca.SX
+    bodies: Sequence[_Body],
+    motors: Sequence[Mapping[str, float]],
+    load: Load | None,
+    names: Mapping[str, ca.SX],
+    rates: ca.SX,
 ) -> tuple[ca.SX, ca.SX]:
     """Return the inverse dynamics by the recursive Newton-Euler method, each body in its frame."""
     still = ca.SX.zeros(3)
@@ -274,16 +290,16 @@ def _laws(
     efforts = ca.SX.zeros(len(bodies))
     for index, body in reversed(list(enumerate(bodies))):
         (force, torque), (offset, rotation, axis) = loads[body], places[body]
-        efforts[index] = (
-            ca.dot(axis, force if body.slides else torque)
-            + names[f"{body.joint}_armature"] * rates[index]
-            + names[f"{body.joint}_damping"] * speeds[index]
-            + names[f"{body.joint}_friction"] * ca.tanh(speeds[index] / names["friction_speed"])
-        )
+        efforts[index] = ca.dot(axis, force if body.slides else torque)
+        efforts[index] += _drive(names, body.joint, speeds[index], rates[index])
         if body.parent:
             force, (above_force, above_torque) = rotation @ force, loads[body.parent]
             torque = rotation @ torque + ca.cross(offset, force)
             loads[body.parent] = above_force + force, above_torque + torque
+    for index, motor in enumerate(motors, start=1):
+        ratios = ca.DM([motor.get(body.joint, 0.0) for body in bodies])
+        speed, rate = ca.dot(ratios, ca.vertcat(*speeds)), ca.dot(ratios, rates)
+        efforts += ratios * _drive(names, f"coupling{index}", speed, rate)
     if load:
         angles, velocities = vector(names, (body.joint for body in bodies)), ca.vertcat(*speeds)
         carrier: _Body | None = bodies[-1]
@@ -293,6 +309,12 @@ def _laws(
         lever = ca.jacobian(tip, angles)
         efforts -= lever.T @ load(names, tip, lever @ velocities)
     return ca.vertcat(*speeds), efforts
+
+
+def _drive(names: Mapping[str, ca.SX], prefix: str, speed: ca.SX, rate: ca.SX) -> ca.SX:
+    """Return the effort that a motor's own inertia and losses take."""
+    friction = names[f"{prefix}_friction"] * ca.tanh(speed / names["friction_speed"])
+    return names[f"{prefix}_armature"] * rate + names[f"{prefix}_damping"] * speed + friction
 
 
 def _identifier(name: str) -> str:

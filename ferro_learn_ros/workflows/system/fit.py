@@ -13,8 +13,8 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.learn.first_estimate import first_estimate
 from ferro_learn_ros.learn.learner import find_learner
+from ferro_learn_ros.learn.mechanism.fit import first_estimate, refine
 from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.logs.fingerprint import contents_of_runs
 from ferro_learn_ros.logs.runs import Run, read_runs
@@ -130,9 +130,9 @@ def fit_system(
         elif learner:
             outcome = find_learner(learner, "system").fit_system(machine, runs, job)
         else:
-            from ferro_learn_ros.learn.identify import identify
-
-            outcome = first.told(with_derived(machine, identify(machine, runs, job)))
+            first, outcome = refine(first, runs, job)
+            file, machine = first.file, first.machine
+            outcome = with_derived(machine, outcome)
     outcome = replace(outcome, findings=[*findings, *outcome.findings])
     seen = [each.fingerprint for each in contents_of_runs(runs)]
     duration = sum(run.duration for run in runs)

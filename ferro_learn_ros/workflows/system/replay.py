@@ -23,7 +23,6 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.learn.first_estimate import starting_at
 from ferro_learn_ros.learn.result import Progress
 from ferro_learn_ros.logs.runs import Run, read_runs
 from ferro_learn_ros.model.contact.machine import ContactMachine
@@ -215,7 +214,7 @@ def _as_constant(
     machine: Machine, signals: Signals, runs: Iterable[Run], values: Array, stds: Array
 ) -> tuple[Array, Array]:
     """Return more precise values from a second pass, unless the online ones have drifted off."""
-    estimator = OnlineEstimator(starting_at(machine, values), signals, search=False, changes=0)
+    estimator = OnlineEstimator(machine.starting_at(values), signals, search=False, changes=0)
     last = None
     for run in runs:
         estimator.new_run()
