@@ -9,7 +9,7 @@ import pytest
 from bench.real_logs import warthog
 from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.control.reference.targets import TIMES
-from ferro_learn_ros.control.safety.brake import Ramp
+from ferro_learn_ros.control.safety.stopping import stopping_for
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Command, Joints, Trajectory, Twist
 from ferro_learn_ros.core.robot_file import settings_from
@@ -25,7 +25,6 @@ sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip insta
 
 ROBOT = sim.BASES["twist_differential"]
 RATE = 50.0
-LEAST_BRAKING = 0.15 * 9.81
 
 
 def steer(loop, robot, wish, seconds, scene=None, keep=lambda now, message: True):
@@ -234,7 +233,7 @@ def test_keeps_to_the_grip_of_ice_and_finds_better_ground_again():
 
 
 @pytest.mark.parametrize("fault", ["stale", "wheels"])
-def test_a_stop_is_a_ramp_that_ends_in_zero(fault):
+def test_a_stop_sends_zero_at_once_and_then_nothing(fault):
     def wish(now):
         return Twist(now, 1.0, 0.5) if now < 3 or fault != "stale" else None
 
@@ -243,20 +242,17 @@ def test_a_stop_is_a_ramp_that_ends_in_zero(fault):
 
     decisions, truths, _ = steer(loop_for(), ROBOT, wish, 10, keep=keep)
     sent = np.array([d.command for d in decisions if d.mode == "stopped" and d.command is not None])
-    treads = sent[:, 0] + np.abs(sent[:, 2]) * ROBOT.wheel_separation / 2
-    assert treads[0] > 0.9
-    assert -np.diff(treads).min() * RATE == pytest.approx(LEAST_BRAKING)
-    assert np.diff(treads).max() <= 0
-    assert not sent[-1].any()
+    assert len(sent) > 5
+    assert not sent.any()
     assert decisions[-1].command is None
     assert abs(truths[-1].vx) < 0.01
 
 
-def test_the_ramp_keeps_a_car_on_its_curve_and_survives_nonsense():
-    ramp, blind = Ramp(sim.BASES["ackermann"].settings()), [math.nan] * 4
-    assert ramp.command(blind, np.array([-1.0, 0.3]), 0.1) == pytest.approx([-0.85285, 0.3])
+def test_a_stop_keeps_a_car_on_its_curve_and_survives_nonsense():
+    stopping, blind = stopping_for(sim.BASES["ackermann"].settings()), np.full(4, math.nan)
+    assert stopping.command(blind, np.array([-1.0, 0.3]), 0.01).tolist() == [0, 0.3]
     for nonsense in (math.nan, math.inf):
-        assert ramp.command(blind, np.array([nonsense, nonsense]), 0.1).tolist() == [0, 0]
+        assert stopping.command(blind, np.array([nonsense, nonsense]), 0.01).tolist() == [0, 0]
 
 
 def miswired(change):
@@ -290,8 +286,8 @@ def test_a_wish_to_stand_works_whatever_the_wheels_report(change):
     assert abs(truths[-1].vx) + abs(truths[-1].yaw_rate) < 0.02
 
 
-@each_miswiring
-def test_wheels_that_do_not_answer_stop_it(change):
+@pytest.mark.parametrize("change", [np.negative, lambda speeds: speeds * (1, -1)])
+def test_wheels_that_turn_the_wrong_way_stop_it(change):
     decisions, truths, _ = steer(miswired(change), ROBOT, lambda now: Twist(now, 0.3, 0), 4)
     assert (decisions[-1].mode, decisions[-1].command) == ("stopped", None)
     assert "do not answer" in decisions[-1].reason

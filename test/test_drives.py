@@ -100,16 +100,18 @@ def test_a_car_can_be_watched_without_an_interface():
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_a_car_can_drive_every_route(seed):
+def test_a_car_can_drive_every_route(seed, monkeypatch):
     rng, settings = np.random.default_rng(seed), CAR.settings()
     drive, size = drive_of(settings.robot), rng.choice([0.2, 1, 5])
     start, end = rng.uniform(-1, 1, (2, 3)) * (size, size, math.pi)
     if seed % 2:
-        route = routes.to_goal(start, end, drive, settings)
+        route = routes.to_goal(start, np.zeros(3), end, drive, settings)
     else:
         points = np.vstack([start[:2], rng.uniform(-size, size, (2, 2)), end[:2]])
-        route = routes.along_path(start, points, np.array([0, 0, 0, end[2]]), drive, settings)
-    target = route.target(np.arange(0, 150, 0.05), start)
+        yaws = np.array([0, 0, 0, end[2]])
+        monkeypatch.setattr(routes, "_CORRIDOR", math.inf)
+        route = routes.along_path(start, np.zeros(3), points, yaws, drive, settings)
+    target = route.motion.at(np.arange(0, 150, 0.05))
     assert target.poses[0] == pytest.approx(start)
     assert target.poses[-1, :2] == pytest.approx(end[:2], abs=0.04)
     assert abs(math.remainder(target.poses[-1, 2] - end[2], math.tau)) < 0.05

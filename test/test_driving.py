@@ -104,7 +104,8 @@ def test_perfect_sensors_do_not_freeze_the_solver():
 def test_a_localiser_whose_clock_runs_ahead_does_not_upset_it():
     rig = Rig(sensors=Sensors(pose_latency=0.0))
     rig.passes = lambda m: replace(m, time=m.time + 0.08) if isinstance(m, Pose) else m
-    rig.go(Trajectory([0.0, 1.0, 2.0, 3.0], [0.0, 0.4, 1.2, 2.0], [0.0] * 4), 2.5)
+    times = np.linspace(0, 3, 31)
+    rig.go(Trajectory(times, 1.6 * (times / 2.5) ** 2, 0 * times), 2.5)
     assert rig.truth[-1].x == pytest.approx(1.6, abs=0.01)
 
 

@@ -11,7 +11,7 @@ from loop_rig import Rig
 
 from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
 from ferro_learn_ros.control.mpc import Mpc
-from ferro_learn_ros.control.safety.stopping import Stopping
+from ferro_learn_ros.control.safety.stopping import stopping_for
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.runtime import Command, Goal, Imu, Joints, Loop, Pose, Trajectory, Twist
@@ -107,7 +107,7 @@ def test_motors_that_are_wired_wrongly_end_with_no_torque(wiring):
 
 
 def test_a_first_reading_that_comes_late_is_not_taken_for_a_brake_that_fails():
-    stopping, none = Stopping(ROBOTS["differential"].settings()), np.zeros(2)
+    stopping, none = stopping_for(ROBOTS["differential"].settings()), np.zeros(2)
     stopping.command(np.full(2, math.nan), none, 0.01)
     for dt in (0.2, 0.01, 0.01):
         assert (stopping.command(np.full(2, 12.0), none, dt) < 0).all()
@@ -213,14 +213,14 @@ def test_a_nan_in_the_model_never_becomes_a_torque():
 
 
 def test_after_a_nan_in_the_calibration_it_drives_on_and_learns_again(monkeypatch):
-    rig, segment = cruising(), DynamicCalibration.segment
+    rig, segment = cruising(), DynamicCalibration.observation
 
     def poisoned(*arguments):
         sound = segment(*arguments)
         return sound and replace(sound, data=sound.data * math.nan)
 
     with monkeypatch.context() as patch:
-        patch.setattr(DynamicCalibration, "segment", poisoned)
+        patch.setattr(DynamicCalibration, "observation", poisoned)
         assert not rig.run(0.2, cruise).parameters["mass"].identified
     last = rig.run(3, lambda now: Twist(now, 0.8 + 0.5 * math.sin(3 * now), 0.0))
     assert last.mode == "active"
@@ -370,20 +370,6 @@ def test_no_messages_make_it_raise_or_send_a_bad_command(abused, script):
         command = abused.tick(now).command
         limits = np.array(largest_command(abused.settings)) * (1 + 1e-9)
         assert command is None or np.all(np.abs(command) <= limits)
-
-
-def test_a_stop_never_ramps_down_from_another_controllers_command():
-    loop = Loop(BASES["twist_differential"].settings())
-    wheels = loop.settings.robot.wheel_names
-    loop.arm()
-    for step in range(20):
-        loop.observe(Twist(step / 100, 0.5, 0.0))
-        loop.observe(Joints(step / 100, wheels, None, [5.0] * len(wheels)))
-        ours = loop.tick(step / 100).command
-    loop.observe(Command(0.195, [-3.0, 5.0, 9.0]))
-    loop.stop()
-    assert loop.tick(0.2).command == pytest.approx(ours, abs=0.03)
-    assert ours[0] > 0.1
 
 
 @pytest.mark.parametrize(("value", "std"), [(0.0, 0.0), (1e300, 1.0), (1.0, -1e300)])

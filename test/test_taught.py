@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from loop_rig import Rig
 
+from ferro_learn_ros.control.reference.targets import Horizon
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.runtime import Goal, RunSkill, Twist
@@ -83,7 +84,7 @@ def test_wheels_can_drive_it_from_any_pose_to_any_other(shown, reverse):
         run = start(skill, here, goal=goal, reverse=reverse)
         assert_at(run.way[0], here.pose)
         assert_at(run.way[-1], goal)
-        steps, spans = own_steps(run.way), np.diff(run.clock.motion.times)
+        steps, spans = own_steps(run.way), np.diff(run.governor.motion.times)
         assert np.abs(steps.imag).sum() < 1e-3 * np.abs(steps).sum()
         assert (np.abs(steps) / spans).max() < here.settings.safety.max_speed
         assert np.abs(np.diff(run.way[:, 2]) / spans).max() < here.settings.safety.max_yaw_rate
@@ -102,7 +103,7 @@ def test_the_shape_scales_and_turns_with_the_goal():
     end = 3 + change * points(poses)[-1]
     run = start(taught(), moment((3, 0, 1)), goal=(end.real, end.imag, poses[-1, 2] + 1))
     assert apart(run.way, 3 + change * points(poses)) < 0.04  # The demonstration's own spacing.
-    assert run.clock.motion.times[-1] == pytest.approx(20, rel=0.15)  # Longer, and no faster.
+    assert run.governor.motion.times[-1] == pytest.approx(20, rel=0.15)  # Longer, and no faster.
 
 
 def test_a_path_that_returns_keeps_its_size_and_a_spin_its_turns():
@@ -129,9 +130,18 @@ def test_the_duration_changes_the_timing_alone_and_yields_to_the_limits():
     usual, slow, hasty = (start(taught(), duration=each) for each in (None, 25.0, 0.1))
     np.testing.assert_array_equal(usual.way, slow.way)
     np.testing.assert_array_equal(usual.way, hasty.way)
-    lasts = [run.clock.motion.times[-1] for run in (usual, slow, hasty)]
+    lasts = [run.governor.motion.times[-1] for run in (usual, slow, hasty)]
     assert lasts[:2] == pytest.approx([10, 25], rel=0.01)
     assert lasts[2] > 2 * math.sqrt(2.9 / moment().settings.control.acceleration)
+
+
+def obey(reference, here, offset=0.0):
+    """Move a perfect robot, which was on its reference a tick ago."""
+    phase = reference.phase + here.now - getattr(here, "before", here.now)
+    due, here.before = reference.motion.at(np.array([phase])), here.now
+    here.pose = reference.target(
+        Horizon(here.now, due.poses[0] + offset, due.twists[0], here.settings)
+    ).poses[0]
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -145,25 +155,21 @@ def test_a_dragged_goal_makes_no_jump_in_the_reference(reverse):
             goal = goal + np.array([0.01, -0.02, 0.02])
             run = run.aimed_at(goal, here)
         if reference := run.advance(here):
-            here.pose = reference.target(np.array([here.now]), here.pose).poses[0]
+            obey(reference, here)
             rows.append(here.pose)
     assert_at(here.pose, goal)
     assert np.abs(np.diff(points(np.array(rows)), 2)).max() / 0.02 < 0.1  # m/s in one tick
 
 
-def test_it_gives_up_when_held_for_long_or_ending_beside_its_goal():
-    def follow(pose_for):
-        here = moment()
-        run = start(taught(), here)
-        while run.advance(here):
-            here.now += 0.1
-            here.pose = pose_for(run.clock.target(np.array([here.now]), here.pose).poses[0])
+def test_it_fails_when_it_ends_beside_its_goal():
+    def follow(here, run):
+        while reference := run.advance(here):
+            here.now += 0.05
+            obey(reference, here, beside * bool(reference.arrival))
 
-    with pytest.raises(SkillError, match="held back"):
-        follow(lambda _: np.zeros(3))
-    beside = 0.08 * np.array([-math.sin(1.5), math.cos(1.5), 0])
+    here, beside = moment(), 0.08 * np.array([-math.sin(1.5), math.cos(1.5), 0])
     with pytest.raises(SkillError, match="8 cm"):
-        follow(lambda pose: pose + beside)
+        follow(here, start(taught(), here))
 
 
 @pytest.mark.parametrize(

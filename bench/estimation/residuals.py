@@ -19,7 +19,7 @@ from bench.trials import Trial, options, print_table
 from ferro_learn_ros.calibrate.prediction_error import seconds
 from ferro_learn_ros.calibrate.samples import Segmenter
 from ferro_learn_ros.control.pid import Pid
-from ferro_learn_ros.control.reference.targets import TIMES
+from ferro_learn_ros.control.reference.targets import TIMES, Timed
 from ferro_learn_ros.core.messages import Reading
 from ferro_learn_ros.learn.robot.physics_fit import Physics
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, bounded
@@ -28,7 +28,6 @@ from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.runtime.adapter import Adapter
-from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.sim import Course, Payload, Robot, Scene, drive
 from ferro_learn_ros.sim.courses import ICE, eight, stop_and_go
 from ferro_learn_ros.store.folder import load_robot_model, save_model
@@ -76,18 +75,19 @@ class Fallback:
 
     def __init__(self, settings):
         self.loop, self.settings = Loop(observing(settings)), settings
-        self.pid = Pid(
-            base := load_robot_model(settings).base, load_robot_model(settings).auxiliary.gains
-        )
-        self.mission = Mission(base.vehicle.drive)
+        self.pid = Pid(load_robot_model(settings).base, load_robot_model(settings).auxiliary.gains)
 
     def observe(self, message):
-        (self.loop.observe if isinstance(message, Reading) else self.mission.set)(message)
+        if isinstance(message, Reading):
+            self.loop.observe(message)
+        else:
+            poses = np.column_stack([message.x, message.y, np.unwrap(message.yaw)])
+            self.motion = Timed(np.asarray(message.time), poses)
 
     def tick(self, now):
         decision = self.loop.tick(now)
         state = np.append(astuple(decision.state)[:6], decision.wheels.speed)
-        target = self.mission.reference(state[:3], self.settings).target(now + TIMES, state[:3])
+        target = self.motion.at(now + TIMES)
         command = self.pid.command(1 / self.loop.rate, state, target, self.settings)
         return replace(decision, command=command)
 

@@ -14,7 +14,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.control.ilqr import Problem, build_iteration
-from ferro_learn_ros.control.reference.targets import LARGEST_ERROR, STEPS, TIMES, Target
+from ferro_learn_ros.control.reference.targets import STEPS, TIMES, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
@@ -59,8 +59,10 @@ class Mpc(ABC):
         self._plan = np.zeros((len(STEPS), iteration.size1_out(0)))
         self._stage_data = Kernel(_stage_data(self._count))
         self._time: float | None = None
-        self.delay_doubt = 0.0
+        self.delay_std = 0.0
         """s by which the model's delay may be wrong."""
+        self.most_bandwidth = math.inf
+        """rad/s that the command's delay and the sensors' rates allow."""
 
     @property
     def poses(self) -> Array:
@@ -96,7 +98,7 @@ class Mpc(ABC):
         self, time: float, state: Array, target: Target, model: Array, settings: Settings
     ) -> list[Array]:
         """Return this tick's arguments of the iteration, the last plan shifted to `time`."""
-        limits = settings.safety.max_speed, settings.safety.max_yaw_rate
+        limits = min(target.top_speed, settings.safety.max_speed), settings.safety.max_yaw_rate
         guess = self._plan.copy()
         if self._time is not None:
             change = np.minimum((time - self._time) / _LEADING, 1.0) * (guess[1:] - guess[:-1])
@@ -145,8 +147,12 @@ class Mpc(ABC):
             horizon=len(STEPS),
         )
 
+    def bandwidth(self, settings: Settings) -> float:
+        """Return the rad/s at which it corrects a pose."""
+        return min(settings.control.bandwidth, self.most_bandwidth)
+
     def _bandwidth(self, _target: Target, _model: Array, settings: Settings) -> float:
-        return settings.control.bandwidth
+        return self.bandwidth(settings)
 
     def _boost(self, _weights: ca.SX, _twist: ca.SX) -> ca.SX:
         """Return what it costs to ask for other than a commanded twist, to reach it sooner."""
@@ -199,10 +205,8 @@ def _stage_data(inputs: int) -> ca.Function:
     poses, twists = (ca.SX.sym(name, 3, len(TIMES)) for name in ("poses", "twists"))
     pose, limits = ca.SX.sym("pose", 3), ca.SX.sym("limits", 2)
     planned = ca.SX.sym("planned", inputs, len(STEPS))
-    # The target is brought within half a turn, and no further off than the robot should chase.
-    off = poses[:, 0] - pose
-    excess = ca.fmax(0, 1 - LARGEST_ERROR / (ca.norm_2(off[:2]) + 1e-9))
-    shift = ca.vertcat(excess * off[:2], math.tau * ca.floor(off[2] / math.tau + 0.5))
+    # The target is brought within half a turn.
+    shift = ca.vertcat(0, 0, math.tau * ca.floor((poses[2, 0] - pose[2]) / math.tau + 0.5))
     largest = limits[[0, 0, 1]]
     allowed = ca.fmin(ca.fmax(twists, -largest), largest)
     data = ca.vertcat(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import astuple, dataclass
 
 import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.control.feedforward import Feedforward
-from ferro_learn_ros.control.reference.targets import LARGEST_ERROR, Target
+from ferro_learn_ros.control.reference.targets import Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
@@ -17,6 +18,8 @@ from ferro_learn_ros.templates.vehicle import POSE, TWIST, advance
 
 WIDEST_TUNING = 3.0
 """No model can take a gain further than this factor from its default, either way."""
+_LARGEST_ERROR = 0.25
+"""m. It answers no larger error, which keeps it stable."""
 _BASE_CAUTION = 0.4
 """The share of the steering gains that stays stable behind a slow base's lag and delay."""
 
@@ -61,11 +64,19 @@ class Pid:
         self.kernels = [self._law]
         """Those that another version of the model replaces."""
         self.feedforward = Feedforward(base)
+        along, _, _, wheel, _ = gains.tolist()
+        self.bandwidth = math.sqrt(along * wheel) if base.takes_torque else 3 * along
+        """rad/s at which it corrects a pose, roughly."""
         self._integral = np.zeros(base.command.numel())
 
     def reset(self) -> None:
         """Forget the integral."""
         self._integral[:] = 0.0
+
+    def unwind(self, change: Array) -> None:
+        """Take back as much of the integral as a limit took off the command."""
+        least, most = np.minimum(-self._integral, 0.0), np.maximum(-self._integral, 0.0)
+        self._integral += np.clip(change, least, most)
 
     def command(
         self, dt: float, state: Array, target: Target, settings: Settings, lag: float = 0.0
@@ -100,7 +111,7 @@ def control_law(base: Base) -> ca.Function:
 
     dx, dy, turn = ca.vertsplit(wish[POSE] - state[POSE])
     cos, sin, turn = ca.cos(state[2]), ca.sin(state[2]), ca.atan2(ca.sin(turn), ca.cos(turn))
-    along, across = (_within(e, LARGEST_ERROR) for e in (cos * dx + sin * dy, cos * dy - sin * dx))
+    along, across = (_within(e, _LARGEST_ERROR) for e in (cos * dx + sin * dy, cos * dy - sin * dx))
     speed, side_speed, yaw_rate = ca.vertsplit(wish[3:])
     twist = ca.vertcat(
         speed * ca.cos(turn) + gains[0] * along,

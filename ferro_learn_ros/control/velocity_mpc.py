@@ -10,12 +10,12 @@ import numpy as np
 
 from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.control.reference.targets import Target
-from ferro_learn_ros.control.safety.brake import WIDEST_DEAD_BAND
+from ferro_learn_ros.control.safety.base_gain import WIDEST_DEAD_BAND
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import GRAVITY, wrap
+from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.templates.bases import Base, VelocityBase
-from ferro_learn_ros.templates.vehicle import POSE, TWIST
+from ferro_learn_ros.templates.vehicle import TWIST
 
 _COMMAND_REPLANNING_WEIGHT = 3.0
 """1/s. On departing from the last tick's plan, as a dead band would let the command jump."""
@@ -27,12 +27,10 @@ _MOST_FEEDBACK = 0.8
 """Of what a reading still says once the delay has passed. Below one, any lag is stable."""
 _BOOST_WEIGHT = 40.0
 """m/s³. A base that ramps gains nothing by a boost, and needs as long to take it back."""
-_POSE_DOUBT, _TWIST_DOUBT = 0.18, 0.09
-"""s of doubt in the delay at which the feedback is halved."""
-_MOST_DOUBT = 0.15
+_POSE_STD, _TWIST_STD = 0.18, 0.09
+"""s, the delay's standard deviations at which the feedback is halved."""
+_MOST_STD = 0.15
 """s. Any more caution, and the robot would stray further than it could ever oscillate."""
-_ARRIVAL_SPEED, _ARRIVAL_DISTANCE = 0.05, 0.01
-"""m/s and m within which such a base has reached a standing target."""
 _MOST_BOOST = 1.5
 """A speed that is sent is at most this multiple of the one wished, plus a dead band."""
 _LEAST_BOOST, _CORRECTION = 1.2, 0.3
@@ -54,18 +52,21 @@ class VelocityMpc(Mpc):
         base = cast("VelocityBase", self._base)
         return _BOOST_WEIGHT * weights * base.ramps * (base.settled - twist)
 
+    def bandwidth(self, settings: Settings) -> float:
+        """What is not known of the delay cannot be planned for, and would make it oscillate."""
+        return super().bandwidth(settings) / (1 + (min(self.delay_std, _MOST_STD) / _POSE_STD) ** 2)
+
     def _bandwidth(self, target: Target, model: Array, settings: Settings) -> float:
-        # What is not known of the delay cannot be planned for, and would make the loop oscillate.
-        doubt, bandwidth = min(self.delay_doubt, _MOST_DOUBT), settings.control.bandwidth
         if target.holds_pose:
-            return bandwidth / (1 + (doubt / _POSE_DOUBT) ** 2)
+            return self.bandwidth(settings)
+        std, bandwidth = min(self.delay_std, _MOST_STD), super().bandwidth(settings)
         # At the base's own pace a twist is only passed on, which needs no feedback at all.
         lag, delay = float(model[self._lag]), float(model[self._delay])
         wanted = min(
             _TWIST_BANDWIDTH * bandwidth, (1 + _MOST_FEEDBACK * math.exp(delay / lag)) / lag
         )
         own = min(1 / lag, wanted)
-        return own + (wanted - own) / (1 + (doubt / _TWIST_DOUBT) ** 4)
+        return own + (wanted - own) / (1 + (std / _TWIST_STD) ** 4)
 
     def _strain(
         self, after: ca.SX, dt: ca.SX, planned: ca.SX, scale: ca.SX, _bandwidth: ca.SX
@@ -81,13 +82,11 @@ class VelocityMpc(Mpc):
         )
 
     def _bounds(
-        self, state: Array, target: Target, _planned: Array, model: Array, settings: Settings
+        self, _state: Array, target: Target, _planned: Array, model: Array, settings: Settings
     ) -> tuple[Array, Array]:
         """However wrong the model, the robot goes not much faster than it was asked to."""
         drive = self._base.vehicle.drive
         upper = np.array(drive.command_limits(settings.safety))
-        if self._has_arrived(state, target):
-            return 0 * upper, 0 * upper
         if not target.holds_pose:
             speed = math.hypot(*target.twists[0, :2])
             upper[0] = min(upper[0], _MOST_BOOST * speed + WIDEST_DEAD_BAND)
@@ -105,16 +104,3 @@ class VelocityMpc(Mpc):
             lower[axis] = max(lower[axis], boost * min(speeds) - either_way)
             upper[axis] = min(upper[axis], boost * max(speeds) + either_way)
         return lower, upper
-
-    def _has_arrived(self, state: Array, target: Target) -> bool:
-        """Say whether to send plain zeros, which the base holds better than we could."""
-        yaw, vx, vy, yaw_rate = state[2:6].tolist()
-        if target.twists.any() or math.hypot(vx, vy, yaw_rate * self._size / 2) > _ARRIVAL_SPEED:
-            return False
-        drive, (dx, dy, turn) = self._base.vehicle.drive, (target.poses[0] - state[POSE]).tolist()
-        correctable = (
-            dx * math.cos(yaw) + dy * math.sin(yaw),
-            (dy * math.cos(yaw) - dx * math.sin(yaw)) * drive.sideways,
-            wrap(turn) * self._size * (not drive.turning_radius),
-        )
-        return max(map(abs, correctable)) < _ARRIVAL_DISTANCE

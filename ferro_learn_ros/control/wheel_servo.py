@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ferro_learn_ros.control.reference.targets import Target
+from ferro_learn_ros.control.reference.targets import Horizon, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import clamp
 from ferro_learn_ros.core.settings import Settings
@@ -44,7 +44,7 @@ class WheelServo:
         spring = self._stiffness * self._behind + self._sum
         self.torques = clamp(self._damping * error + spring, limit)
 
-    def target(self, times: Array, pose: Array) -> Torques:
+    def target(self, horizon: Horizon) -> Torques:
         """Return the torques. Where the body goes is left open."""
-        poses = np.tile(pose, (len(times), 1))
+        poses = Target.standing(horizon.pose).poses
         return Torques(poses, 0 * poses, holds_pose=False, torques=self.torques)

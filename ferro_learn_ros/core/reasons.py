@@ -6,8 +6,10 @@ SHUTTING_DOWN = "the node is shutting down"
 WAITING = "armed, but "
 """Begins the reason of a robot that will drive as soon as it can."""
 BLOCKED = "the robot is blocked, so it stopped pushing and dropped its reference"
+OTHER_PUBLISHER = "another publisher commands the base"
+ARRIVED = "arrived"
 OBSTACLE = "waiting for an obstacle in the costmap to clear"
-"""The reason of a robot that is still active."""
+"""This and the last are reasons of a robot that is still active."""
 
 
 def is_fault(reason: str) -> bool:

@@ -2,11 +2,13 @@
 
 from ferro_learn_ros.core.messages import (
     Command,
+    Costmap,
     Goal,
     Imu,
     Joints,
     Pose,
     RunSkill,
+    SpeedLimit,
     Trajectory,
     Twist,
 )
@@ -15,6 +17,7 @@ from ferro_learn_ros.runtime.loop import Loop
 
 __all__ = [
     "Command",
+    "Costmap",
     "Decision",
     "Goal",
     "Imu",
@@ -22,6 +25,7 @@ __all__ = [
     "Loop",
     "Pose",
     "RunSkill",
+    "SpeedLimit",
     "Trajectory",
     "Twist",
 ]

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ferro_learn_ros.calibrate.calibrator import IDENTIFIED_SHARE
-from ferro_learn_ros.control.disturbance_observer import DisturbanceObserver
+from ferro_learn_ros.control.disturbance_observer import observer_for
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
 from ferro_learn_ros.core.physics import clamp
 from ferro_learn_ros.estimate.traction import GripTracker
@@ -44,7 +44,7 @@ class AppliedParameters:
         the wanted values that one tick may go."""
         self.values = self._nominal.copy()
         self.grip = GripTracker(vehicle, self.friction)
-        self.disturbance = DisturbanceObserver(base)
+        self.disturbance = observer_for(base)
         self.estimates = {
             each.name: Estimate(each.value, each.std, each.unit, identified=False)
             for each in system.parameters

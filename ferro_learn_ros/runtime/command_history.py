@@ -64,6 +64,20 @@ class CommandHistory:
         """Return the mean of what was sent between the two times, whenever it acts."""
         return self.mean(start + self.delay, end + self.delay)
 
+    def integrals(self, times: Array) -> Array | None:
+        """Return the integral of what was sent up to each time, if all that is known."""
+        earliest, recent = float(times.min()), []
+        for each in reversed(self._commands):
+            recent.append(each)
+            if each[0] <= earliest:
+                break
+        if not recent or recent[-1][0] > earliest or times.max() > recent[0][0] + _KNOWN_FOR:
+            return None
+        knots = np.array([time for time, _ in reversed(recent)] + [recent[0][0] + _KNOWN_FOR])
+        areas = np.diff(knots)[:, None] * [command for _, command in reversed(recent)]
+        sums = np.vstack([self._idle, np.cumsum(areas, axis=0)])
+        return np.stack([np.interp(times, knots, each) for each in sums.T], axis=-1)
+
     def predict(self, state: Array, start: float, end: float, model: Array) -> Array:
         """Carry the state at `start` to `end`."""
         for dt, command in reversed(list(self._pieces(start, end))):

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.control.mpc import Mpc, TorqueMpc
+from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.control.pid import Pid
 from ferro_learn_ros.control.policy import GoalPolicy, Pace, Pilot
 from ferro_learn_ros.control.reference import routes
 from ferro_learn_ros.control.reference.goals import REHEARSAL_STEP, Destination, Rehearsal
-from ferro_learn_ros.control.reference.targets import TIMES, Reference, Target
-from ferro_learn_ros.control.velocity_mpc import VelocityMpc
+from ferro_learn_ros.control.reference.governor import Governor
+from ferro_learn_ros.control.reference.targets import Horizon, Reference, Target, Timed
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.store.robot import RobotModel
-from ferro_learn_ros.templates.vehicle import POSE
+from ferro_learn_ros.templates.vehicle import POSE, TWIST
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,21 @@ class Situation:
     state: Array
     wheels_read: bool
     """Whether the wheel speeds in `state` are current readings."""
+    wheel_period: float
+    """s between those readings."""
     regime: Regime
+    slope: float | None
+    """rad uphill, if an IMU has told it."""
     model: Array
+    delay_std: float
+    """s by which the model's delay may be wrong."""
     settings: Settings
 
 
 class Controllers:
     """Gives what `control.controller` wants. The PID stands in for whichever fails."""
 
-    def __init__(self, model: RobotModel, settings: Settings) -> None:
+    def __init__(self, model: RobotModel, mpc: type[Mpc], settings: Settings) -> None:
         base, auxiliary, chosen = model.base, model.auxiliary, settings.control.controller
         self._vehicle, self._parameters = base.vehicle, len(base.system.parameters)
         policy = auxiliary.policy if base.takes_torque and chosen != "pid" else None
@@ -53,15 +59,12 @@ class Controllers:
         self._pilot = Pilot(base.vehicle, policy, settings) if policy else None
         self._physics = Kernel(base.vehicle.system.step)
         self._pid = Pid(base, auxiliary.gains)
-        self._mpc: Mpc | None = None
-        if chosen == "mpc":
-            self._mpc = TorqueMpc(base) if base.takes_torque else VelocityMpc(base)
+        self._mpc = mpc(base) if chosen == "mpc" else None
         self.kernels = [*(self._mpc.kernels if self._mpc else ()), *self._pid.kernels]
         """Those that another version of the model replaces. The policy stays until a restart."""
         self.compiled = self._mpc is None or self._mpc.compiled
         """False when a solver runs interpreted."""
-        self.delay_doubt = 0.0
-        """s by which the model's delay may be wrong."""
+        self._pid_drives = self._mpc is None
         self.plan: Array | None = None
         """The MPC's poses, if it made the last command."""
         self._goal: Array | None = None
@@ -74,12 +77,22 @@ class Controllers:
                 each.reset()
         self.plan = None
 
-    def target(self, situation: Situation, reference: Reference, expected: Array) -> Target:
+    def tune(self, situation: Situation, most: float) -> float:
+        """Keep the bandwidth under `most` rad/s. Return that of the controller which drives."""
+        if self._mpc:
+            self._mpc.delay_std, self._mpc.most_bandwidth = situation.delay_std, most
+        if self._mpc is None or self._pid_drives:
+            return self._pid.bandwidth
+        return self._mpc.bandwidth(situation.settings)
+
+    def target(
+        self, situation: Situation, reference: Reference, horizon: Horizon, expected: Array
+    ) -> Target:
         """Return what to head for, from the state in which the command will find the robot."""
         self._goal = None
         if self._pilot and isinstance(reference, Destination):
-            self._choose_way(self._pilot, situation, reference, expected)
-        return reference.target(situation.acts + TIMES, expected[POSE])
+            self._choose_way(self._pilot, situation, reference, horizon, expected)
+        return reference.target(horizon)
 
     def command(
         self, situation: Situation, target: Target, expected: Array
@@ -90,17 +103,22 @@ class Controllers:
         if self._mpc and target.plain:
             self._mpc.reset()
         elif self._mpc:
-            self._mpc.delay_doubt = self.delay_doubt
             wanted = self._mpc.command(situation.acts, expected, target, model, settings)
             self.plan, failure = None if wanted is None else self._mpc.poses, "the solver failed"
         elif self._pilot and self._goal is not None:
             wanted = self._pilot.command(dt, expected, self._goal, model[: self._parameters])
             failure = "the policy failed"
+        self._pid_drives = wanted is None
         if wanted is None:
             lag = situation.acts - situation.measured
             return self._pid.command(dt, situation.state, target, settings, lag), failure
         self._pid.reset()
         return wanted, None
+
+    def limited(self, change: Array) -> None:
+        """Take what the safety filter added to the last command."""
+        if self._pid_drives:
+            self._pid.unwind(change)
 
     def learn(self, situation: Situation, target: Target, command: Array) -> None:
         """Teach the PID's feedforward from a command that the safety filter let pass.
@@ -113,11 +131,18 @@ class Controllers:
             self._pid.feedforward.learn(situation.dt, situation.state, target, command)
 
     def _choose_way(
-        self, pilot: Pilot, situation: Situation, destination: Destination, state: Array
+        self,
+        pilot: Pilot,
+        situation: Situation,
+        destination: Destination,
+        horizon: Horizon,
+        state: Array,
     ) -> None:
         """Let the policy drive or rehearse, for as long as it may and gets somewhere."""
         settings, goal = situation.settings, destination.goal
-        allowed = pilot.pace.within(Pace.of(settings))
+        # The policy knows of no obstacle, and of no speed but its own.
+        slowed = horizon.share < 1 or horizon.speed_limit < pilot.pace.speed
+        allowed = pilot.pace.within(Pace.of(settings)) and not (slowed or horizon.obstacles)
         if allowed and not destination.begun:
             destination.piloted = self._mpc is None
             far = math.dist(goal[:2], state[:2]) > routes.NEAR
@@ -133,8 +158,12 @@ class Controllers:
             headway = destination.way.headway
         else:
             return
+        drive = self._vehicle.drive
         if headway.stalled or not allowed:
-            destination.way = routes.to_goal(state[POSE], goal, self._vehicle.drive, settings)
+            destination.way = routes.to_goal(state[POSE], state[TWIST], goal, drive, settings)
+            destination.piloted = False
+        elif destination.piloted and headway.reached:
+            destination.way = Governor(Timed(np.array([-1.0]), goal[None]), drive)
             destination.piloted = False
         self._goal = goal if destination.piloted else None
 

@@ -3,44 +3,66 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
 
-from ferro_learn_ros.control.reference.targets import Reference
-from ferro_learn_ros.control.safety.stopping import Stopping
-from ferro_learn_ros.control.safety.torque_filter import SafetyFilter
-from ferro_learn_ros.control.safety.velocity_filter import VelocityFilter
+from ferro_learn_ros.control.actuation import actuation_for
+from ferro_learn_ros.control.disturbance_observer import DisturbanceObserver
+from ferro_learn_ros.control.reference.obstacles import Obstacles
+from ferro_learn_ros.control.reference.targets import Horizon, Reference, Steady, Target
+from ferro_learn_ros.control.safety.safety_filter import Limits
 from ferro_learn_ros.control.wheel_servo import Torques
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.names import Regime
+from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.command_history import CommandHistory
+from ferro_learn_ros.runtime.control_checks import ControlChecks
 from ferro_learn_ros.runtime.controllers import Controllers, Situation
 from ferro_learn_ros.store.robot import RobotModel
-from ferro_learn_ros.templates.vehicle import WHEELS, Vehicle
+from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 
+_OVERSPEED, _LEAST_SPEED = 1.07, 0.1
+"""The multiple of the asked speed that the robot may reach, and the m/s that it always may."""
 _FRESH = 0.03
 """s. The brake acts on a measured state that is this new, and else on the model's prediction."""
+_BIAS_TIME = 0.2
+"""s over which the predictions' error is averaged."""
+_LONGEST_INTERVAL = 0.35
+"""s between wheel readings, beyond which their difference means nothing."""
 
 
 class Driver:
-    """A controller behind the safety filter; or else the brake."""
+    """A controller between the governor and the safety filter; or else the brake."""
 
-    def __init__(self, model: RobotModel, commands: CommandHistory, settings: Settings) -> None:
-        base = model.base
-        torque = base.takes_torque
-        self.controllers = Controllers(model, settings)
-        self._filter = SafetyFilter(settings) if torque else VelocityFilter(settings)
-        self.stopping = Stopping(settings)
-        self.kernels = self.controllers.kernels
-        """Those that another version of the model replaces."""
-        self._commands = commands
-        self._last = np.zeros(len(base.system.inputs))
+    def __init__(
+        self,
+        model: RobotModel,
+        commands: CommandHistory,
+        observer: DisturbanceObserver,
+        settings: Settings,
+    ) -> None:
+        self.actuation = actuation = actuation_for(model.base, settings)
+        self.controllers = Controllers(model, actuation.mpc, settings)
+        self.checks = ControlChecks(model.base.vehicle.size / 2)
+        self.stopping, self._filter = actuation.stopping, actuation.safety_filter
+        self._commands, self._observer = commands, observer
+        self._last = np.zeros(len(model.base.system.inputs))
         """Our own last command. The history also holds others', which no filter has passed."""
-        self._heaviest = _heaviest_values(settings) if torque else None
-        self._drove = False
+        self._parameters = len(model.base.system.parameters)
+        self._stopping = self._released = False
+        self._holding: Array | None = None
+        self._observed: tuple[float, Array] | None = None
+        self._guessed: tuple[float, Array] | None = None
+        self._expected = np.zeros(len(model.base.system.states))
+        self._predictions: deque[tuple[float, Array]] = deque(maxlen=256)
+        self._bias, self._resuming = np.zeros(3), math.inf
         self.plan: Array | None = None
         self.target: Array | None = None
+        self.passed_on: Array | None = None
+        """A velocity command that the base gets as it is, while something holds the robot back."""
         self.limited = False
         """Whether the safety filter changed the last command."""
 
@@ -49,88 +71,172 @@ class Driver:
         """Why the safety filter wants a stop, if it does."""
         return self._filter.objection
 
-    def follow(self, situation: Situation, reference: Reference) -> tuple[Array, str | None]:
-        """Return a command, and the reason if the fallback had to make it."""
-        controllers, self._drove = self.controllers, True
-        state = self._expected(situation)
-        target = controllers.target(situation, reference, state)
-        if isinstance(target, Torques):
-            controllers.reset()
-            command = self._filtered(target.torques, situation)
-            self.plan, self.target, self.limited = None, target.poses, command is not target.torques
-            self._note(situation.now, command)
-            return command, None
-        stands = not (target.holds_pose or target.twists.any())
-        if stands and (held := self.stopping.stand(self._last, situation.dt)) is not None:
-            controllers.reset()
-            self.plan, self.target, self.limited = None, target.poses, False
-            self._filter.reset()
-            self._note(situation.now, held)
-            return held, None
-        wanted, failure = controllers.command(situation, target, state)
-        self.target, self.plan = target.poses, controllers.plan
+    @property
+    def resting(self) -> bool:
+        """Whether the brake has brought the robot to rest."""
+        return self._stopping and self.stopping.resting
 
-        command = self._filtered(wanted, situation)
-        self.limited = command is not wanted
-        if not self.limited:
+    def observe(self, situation: Situation) -> None:
+        """Take a state that has new wheel readings, and find what the model lacked."""
+        time, state, observer = situation.measured, situation.state, self._observer
+        last, self._observed = self._observed, (time, state)
+        if not situation.settings.control.estimate_disturbance:
+            observer.reset()
+        elif last and 1e-4 < (dt := time - last[0]) < _LONGEST_INTERVAL:
+            if situation.regime in observer.regimes and self._commands.covers(last[0], time):
+                predicted = self._commands.predict(last[1], last[0], time, situation.model)
+                if math.isfinite(predicted.sum()):
+                    observer.update(predicted, state, dt, situation.model[: self._parameters])
+            else:
+                observer.fade(dt)
+            observer.bound(dt, pushing=self.checks.pushing, stalled=self.checks.stalled)
+
+    def aim(
+        self,
+        situation: Situation,
+        reference: Reference,
+        speed_limit: float,
+        share: float,
+        obstacles: Obstacles | None,
+    ) -> Target:
+        """Return this tick's target, and check how the robot is doing against it."""
+        checks, settings, state = self.checks, situation.settings, situation.state
+        self._expected = expected = self._predicted(situation)
+        latency = self._commands.delay + (situation.wheel_period + situation.dt) / 2
+        most = min(self.actuation.most_bandwidth(latency), settings.control.bandwidth)
+        bandwidth = self.controllers.tune(situation, checks.bandwidth_share * most)
+        self._observer.slow_to(most / settings.control.bandwidth)
+        twist = self._unbiased(situation, expected[TWIST])
+        horizon = Horizon(
+            situation.acts,
+            expected[POSE],
+            twist,
+            settings,
+            bandwidth,
+            speed_limit,
+            share,
+            obstacles,
+        )
+        target = self.controllers.target(situation, reference, horizon, expected)
+        response = self.actuation.response_time + 2 * latency
+        commanded = isinstance(reference, Steady)
+        if isinstance(target, Torques) or (commanded and self._filter.fenced):
+            checks.excuse()
+        stuck = situation.regime is Regime.STUCK
+        checks.update(situation.now, situation.dt, target, state[TWIST], response, stuck=stuck)
+        self.passed_on = self.actuation.passed_on(target) if commanded and checks.held else None
+        if checks.moving:
+            self._observer.note_motion()
+        if commanded and self.passed_on is None:
+            # A velocity command has no governor, so this is how a held robot resumes.
+            acceleration = settings.control.acceleration
+            self._resuming += acceleration * situation.dt
+            if checks.held:
+                self._resuming = math.hypot(*twist[:2].tolist()) + acceleration / bandwidth
+            target = target.slowed_to(self._resuming)
+        return target
+
+    def follow(self, situation: Situation, target: Target) -> tuple[Array, str | None]:
+        """Return a command for the target of `aim`, and the reason if the fallback made it."""
+        controllers, self._released = self.controllers, False
+        if target.rests:
+            command = self._stop(situation)
+            self.target = target.poses
+            return self._note(situation.now, 0 * self._last if command is None else command), None
+        self._stopping, self.target = False, (target.asked or target).poses
+        self._observer.heed(target, situation.delay_std)
+        limits = self._limits(situation, target)
+        wanted = target.torques if isinstance(target, Torques) else self.passed_on
+        failure, controlled = None, wanted is None
+        if wanted is None:
+            bounded = replace(target, top_speed=limits.speed)
+            wanted, failure = controllers.command(situation, bounded, self._expected)
+        else:
+            controllers.reset()
+        command = self._filtered(wanted, situation, limits)
+        self.plan, self.limited = controllers.plan, command is not wanted
+        if self.limited:
+            controllers.limited(command - wanted)
+        elif controlled and not self.checks.held:
             controllers.learn(situation, target, command)
-        self._note(situation.now, command)
-        return command, failure
+        return self._note(situation.now, command), failure
 
-    def halt(self, situation: Situation, *, armed: bool) -> Array | None:
-        """Return stopping commands until the robot rests, then zeros for a moment, then None."""
-        if self._drove:
+    def halt(self, situation: Situation) -> Array | None:
+        """Return commands until the robot rests and for as long as it needs them, else None."""
+        self.target, self._resuming = None, math.inf
+        command = None if self._released else self._stop(situation)
+        return None if command is None else self._note(situation.now, command)
+
+    def give_way(self, *, for_good: bool) -> None:
+        """Leave the base to another publisher. Unless `for_good`, a stop is finished afterwards."""
+        self._released |= for_good or self.resting
+        self._stopping, self._last = False, 0 * self._last
+        self.plan, self.target, self.limited = None, None, False
+
+    def _stop(self, situation: Situation) -> Array | None:
+        if not self._stopping:
             self.controllers.reset()
             self._filter.reset()
-            self.plan, self.target, self.limited, self._drove = None, None, False, False
-            self.stopping.begin()
-
-        age = situation.now - situation.measured
-        predicting = _FRESH < age < self.stopping.longest
-        speeds = self._blind_speeds(situation) if predicting else situation.state[WHEELS]
-        command = self.stopping.command(
-            speeds, self._last, situation.dt, measured=situation.wheels_read, guard=armed
+            self.plan, self.limited, self._stopping = None, False, True
+            self._holding = self.actuation.holding(situation.model, situation.slope)
+            self.stopping.begin(self._holding)
+        period = min(situation.wheel_period, _LONGEST_INTERVAL)
+        self.stopping.lag = self._commands.delay + period + situation.dt
+        speeds = situation.state[WHEELS]
+        if situation.now - situation.measured > _FRESH + period * situation.wheels_read:
+            speeds = self._guess(situation)[WHEELS]
+        return self.stopping.command(
+            speeds, self._last, situation.dt, measured=situation.wheels_read
         )
-        if command is not None:
-            self._note(situation.now, command)
-        return command
 
-    def _note(self, now: float, command: Array) -> None:
+    def _guess(self, situation: Situation) -> Array:
+        """Carry the last measured state on by the model, when no sensor tells a newer one."""
+        time, state = self._guessed or (-math.inf, situation.state)
+        if not situation.measured < time <= situation.acts:
+            time, state = situation.measured, situation.state
+        model = self.actuation.blind_model(situation.model, self._holding)
+        state = self._commands.predict(state, time, situation.acts, model)
+        self._guessed = situation.acts, state
+        return state
+
+    def _note(self, now: float, command: Array) -> Array:
         self._commands.add(now, command)
         self._last = command
+        return command
 
-    def _blind_speeds(self, situation: Situation) -> Array:
-        """Return the wheel speeds to brake against, when no reading tells them.
-
-        Braking past rest drives the robot backwards, so the learned model may only shorten a stop.
-        """
-        speeds = self._expected(situation)[WHEELS]
-        if self._heaviest is None:
-            return speeds
-        model = np.append(self._heaviest, np.zeros(len(situation.model) - len(self._heaviest)))
-        most = self._expected(replace(situation, model=model))[WHEELS]
-        return np.clip(speeds, np.minimum(most, 0.0), np.maximum(most, 0.0))
-
-    def _expected(self, situation: Situation) -> Array:
+    def _predicted(self, situation: Situation) -> Array:
         """Return the state in which this tick's command will find the robot."""
         state, start = situation.state, situation.measured
         expected = self._commands.predict(state, start, situation.acts, situation.model)
-        return expected if np.isfinite(expected).all() else state
+        return expected if math.isfinite(expected.sum()) else state
 
-    def _filtered(self, command: Array, situation: Situation) -> Array:
+    def _unbiased(self, situation: Situation, twist: Array) -> Array:
+        """Return a predicted twist, less the error that such predictions have lately had.
+
+        The model takes it that the commands on their way will act, though the robot is held.
+        """
+        predictions, due = self._predictions, None
+        while predictions and not situation.measured < predictions[0][0] <= situation.acts:
+            due = predictions.popleft()
+        if due and abs(due[0] - situation.measured) < _FRESH:
+            share = blend(max(situation.dt, situation.wheel_period / 2), _BIAS_TIME)
+            self._bias = self._bias + share * (due[1] - situation.state[TWIST] - self._bias)
+        predictions.append((situation.acts, twist))
+        return twist - self._bias
+
+    def _limits(self, situation: Situation, target: Target) -> Limits:
+        lag, speed = situation.acts - situation.measured, _OVERSPEED * target.top_speed
+        speed = max(speed, _LEAST_SPEED)
+        return Limits(
+            situation.settings.safety, speed, max(lag, 1e-3), situation.dt, self.checks.held
+        )
+
+    def _filtered(self, command: Array, situation: Situation, limits: Limits) -> Array:
         state, measured, mean = situation.state, situation.measured, self._commands.mean
         since = self._filter.measured
         if since is None or measured > since:
             self._filter.measure(measured, state, mean(since or measured - situation.dt, measured))
-        lag = max(situation.acts - measured, 1e-3)
-        pending = mean(measured, measured + lag)
+        pending = mean(measured, measured + limits.lag)
         if math.isnan(pending[0]):
             pending = 0 * command
-        return self._filter.apply(command, state, lag, pending, situation.dt, situation.settings)
-
-
-def _heaviest_values(settings: Settings) -> Array:
-    """Return the robot file's physics alone, heavier by the first doubt in its mass."""
-    system = Vehicle(settings.robot).system
-    inertias = (each for each in system.parameters if each.name in ("mass", "yaw_inertia"))
-    return system.values({each.name: each.value + each.std for each in inertias})
+        return self._filter.apply(command, state, pending, limits)

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from ferro_learn_ros.control.reference.targets import Steady
-from ferro_learn_ros.control.safety.stopping import BACKWARDS
+from ferro_learn_ros.calibrate.command_delay import DelayEstimator
+from ferro_learn_ros.control.disturbance_observer import DisturbanceObserver
+from ferro_learn_ros.control.reference.obstacles import Obstacles
+from ferro_learn_ros.control.reference.targets import Target
+from ferro_learn_ros.control.safety.wiring_check import BACKWARDS
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import (
     Array,
     Calibration,
+    Command,
     Costmap,
     Message,
     Offer,
     Reading,
+    Reference,
     SpeedLimit,
-    Trajectory,
 )
-from ferro_learn_ros.core.names import Regime
-from ferro_learn_ros.core.reasons import DISARMED
+from ferro_learn_ros.core.names import Mode, Regime
+from ferro_learn_ros.core.reasons import ARRIVED, BLOCKED, DISARMED, OBSTACLE, OTHER_PUBLISHER
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.settings import Settings, fixed_changes
 from ferro_learn_ros.estimate.smoother import Smoother
@@ -34,16 +39,19 @@ from ferro_learn_ros.runtime.controllers import Situation
 from ferro_learn_ros.runtime.decision import Decision, State, Wheels
 from ferro_learn_ros.runtime.driver import Driver
 from ferro_learn_ros.runtime.handover import Handover
-from ferro_learn_ros.runtime.intake import LARGEST_TIME, Intake
+from ferro_learn_ros.runtime.intake import Intake
+from ferro_learn_ros.runtime.localization_check import LocalizationCheck
 from ferro_learn_ros.runtime.mission import Mission
 from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.runtime.perception import Perception
 from ferro_learn_ros.runtime.recovery import Recovery
 from ferro_learn_ros.runtime.sample_queue import SampleQueue
+from ferro_learn_ros.runtime.speed_limits import safe_speed, without_gyro
 from ferro_learn_ros.runtime.supervisor import Supervisor
-from ferro_learn_ros.runtime.yaw_rate_limit import without_gyro
+from ferro_learn_ros.runtime.timing import OtherPublisher, ReadingPeriod, TickClock
 from ferro_learn_ros.skills.breadcrumbs import Breadcrumbs
 from ferro_learn_ros.skills.running import Moment
+from ferro_learn_ros.skills.unstuck import Escape
 from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.versions import with_version
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
@@ -51,10 +59,8 @@ from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 _INTERPRETED_RATE = 50.0
 _ADAPT_PERIOD = 0.1
 """s between inline updates."""
-_TIME_JUMP = 0.02
-"""s. A clock that steps back further has been reset."""
-_POSE_TIMEOUT = 0.5
-"""s for which dead reckoning is trusted near a boundary."""
+_JUMPED_OFF = 0.3
+"""m off its reference, at which a localiser's jump has moved the robot and not the reference."""
 _LONGEST_PREDICTION = 0.5
 """s beyond the newest reading for which the model may stand in for the sensors."""
 
@@ -81,14 +87,24 @@ class Loop:
         self._crumbs, self._recovery = Breadcrumbs(base.vehicle.size / 2), Recovery()
         self._supervisor = Supervisor()
         commanding = not settings.command.silence
-        self._driver = Driver(model, self._commands, settings) if commanding else None
+        observer = self._applied.disturbance
+        self._driver = Driver(model, self._commands, observer, settings) if commanding else None
+        self._clock, self._wheel_period = TickClock(), ReadingPeriod()
+        self._localization = LocalizationCheck(settings)
+        self._delay = (
+            DelayEstimator(base.vehicle, settings.command_delay) if base.takes_torque else None
+        )
+        self._speed_limit = SpeedLimit(0.0)
+        self._obstacles: Obstacles | None = None
+        self._other = OtherPublisher()
         self._adapter = Adapter(settings, model) if adapt_inline else None
         self._order = settings.command_order
-        kernels = self._commands.kernels + (self._driver.kernels if self._driver else [])
+        kernels = self._commands.kernels + (
+            self._driver.controllers.kernels if self._driver else []
+        )
         self._handover = Handover(version, self._applied, kernels)
-        self._now: float | None = None
         self._unadapted = 0.0
-        self._placed = False
+        self._placed = self._wheels_new = False
         self.pause_reason: str | None = None
         """A reason from outside why an armed robot must wait."""
 
@@ -127,7 +143,9 @@ class Loop:
         """Take new values of the live settings."""
         if fixed := fixed_changes(self._settings, settings):
             raise InputError(f"{fixed[0]} cannot change while running. Edit the file and restart.")
-        self._settings = settings
+        before, self._settings = self._settings, settings
+        if _pace(before) != _pace(settings):
+            self._mission.replan()
         if self._adapter:
             self._adapter.reconfigure(settings)
 
@@ -141,75 +159,38 @@ class Loop:
 
     def arm(self) -> None:
         """Take control once there are readings and a reference."""
+        if self._driver and not self._supervisor.armed:
+            self._driver.checks.forgive()
         self._supervisor.arm()
 
     def stop(self, reason: str = DISARMED) -> None:
-        """Brake to rest over the next ticks. Driving again takes `arm` and a new reference."""
-        if self._supervisor.armed:
-            self._mission.clear(reason)
+        """Brake to rest, and hold there. Driving again takes `arm`, and then a new reference."""
+        self._mission.clear(reason)
         self._supervisor.stop(reason)
 
     def observe(self, message: Message) -> None:
         """Take a message. One that makes no sense is dropped and counted."""
         if isinstance(message, Reading):
             self._intake.add(message)
-            return
-        if isinstance(message, SpeedLimit | Costmap):
-            self._intake.drop(message)
+            if isinstance(message, Command) and not message.relayed:
+                self._other.heard = True
             return
         try:
-            if isinstance(message, Calibration):
-                if message.version in (None, self.version):
-                    self._applied.accept(message)
-                return
-            if isinstance(message, Offer):
-                if self._adapter:
-                    raise ValueError("an inline adapter stays with its version")
-                self._handover.begin(message)
-                return
-            start = self._mission.set(message)
+            self._take(message)
         except (ValueError, TypeError, OverflowError):
             self._intake.drop(message)
-            return
-        motion = self._perception.motion
-        if isinstance(message, Trajectory) and start is not None and not self._placed:
-            if not motion.located:
-                motion.place(*start)
-            self._placed = True
 
     def tick(self, now: float) -> Decision:
         """Estimate from what was observed since the last tick, and decide."""
-        now, dt = self._advance_clock(now)
-        self._commands.delay = self._base.delay(self._applied.values, self._settings)
-        readings = self._intake.take(now)
-        # A dead sensor says nothing against the robot file. One that seems to drift may.
-        dead = set(self._perception.faults.values()) - {"drifting"}
-        telling = [] if dead or self._recovery.escape else readings  # Nor do wheels that spin.
-        contradiction = self._config_check.contradiction(telling, driving=self._supervisor.driving)
-        sample = self._perception.update(now, readings, self._settings)
-        self._samples.add(readings, sample)
-        if self._handover.busy:
-            self._hand_over(dt)
-        self._unadapted += dt
-        if self._adapter and self._unadapted > 0.95 * _ADAPT_PERIOD:
-            self._unadapted = 0.0
-            self.observe(self._adapter.update(self.drain_samples()))
-        radius = self._perception.motion.radius
-        self._applied.advance(dt, radius, adapting=self._settings.adapt.enabled)
-
-        motion, carried = self._perception.motion, self._perception.detector.carried
-        self._crumbs.note(motion.mean[POSE], motion.travel, located=motion.located, carried=carried)
-
-        was_armed = self._supervisor.armed
-        if self.pause_reason and (skill := self._mission.skill) and skill.state == "running":
-            self._mission.clear(self.pause_reason)  # Or it would set off again by surprise.
-        fault = self._fault(now) or contradiction or self._get_unstuck(now)
-        if self._mission.attentive and not self._recovery.escape:
-            ready = was_armed and not (fault or self.pause_reason)
-            self._mission.advance(self._moment(now), ready=ready)
-        self._supervisor.check(fault, self._mission.idle(now) or self.pause_reason)
-        command = self._drive(now, dt)
-        if was_armed and not self._supervisor.armed:
+        now = self._advance_clock(now)
+        contradiction = self._estimate(now)
+        if self._driver is None:
+            self._supervisor.check(self._settings.command.silence, None)
+            if self._mission.attentive:
+                self._mission.advance(self._moment(now), ready=False)
+            return self._decision(now, None)
+        command = self._control(self._driver, now, contradiction)
+        if self._supervisor.halted:
             self._mission.clear(self._supervisor.reason)
         return self._decision(now, command)
 
@@ -224,45 +205,164 @@ class Loop:
         except ValueError:
             self._intake.dropped["offer"] += 1
 
-    def _advance_clock(self, now: float) -> tuple[float, float]:
-        last = self._now
-        if not abs(now) < LARGEST_TIME:
+    def _take(self, message: Reference | SpeedLimit | Costmap | Calibration | Offer) -> None:
+        if isinstance(message, Calibration):
+            if message.version in (None, self.version):
+                self._applied.accept(message)
+        elif isinstance(message, Offer):
+            if self._adapter:
+                raise ValueError("an inline adapter stays with its version")
+            self._handover.begin(message)
+        elif isinstance(message, SpeedLimit):
+            if not (0 <= message.share <= 1 and (message.speed or 0.0) >= 0):
+                raise ValueError("a limit out of range")
+            self._speed_limit = message
+        elif isinstance(message, Costmap):
+            self._obstacles = Obstacles.of(message, self._settings.robot)
+        elif (start := self._mission.set(message)) is not None and not self._placed:
+            # Without a localiser, the robot stands where its first trajectory starts.
+            if not (self._perception.motion.located or self._settings.topics.pose):
+                self._perception.motion.place(*start)
+            self._placed = True
+
+    def _advance_clock(self, now: float) -> float:
+        clock = self._clock
+        now = clock.advance(now, self.rate)
+        if clock.invalid:
             self.stop("the clock is not a valid time")
-            return last or 0.0, 1 / self.rate
-        if last is not None and now < last - _TIME_JUMP:
+        elif clock.jumped_back:
             self.stop("time jumped back")
             self._intake.restart()
             self._perception.restart()
             self._commands.clear()
-            last = None
-        self._now = now = float(now if last is None else max(now, last))
-        return now, 1 / self.rate if last is None else min(now - last, 0.1)
+        elif clock.jumped_ahead and self._supervisor.driving:
+            self.stop("time jumped ahead")
+        return now
 
-    def _fault(self, now: float) -> str | None:
+    def _estimate(self, now: float) -> str | None:
+        """Take the readings, and adapt. Return what speaks against the robot file, if anything."""
+        perception, dt, driving = self._perception, self._clock.dt, self._supervisor.driving
+        self._commands.delay = self._command_delay()
+        readings = self._intake.take(now)
+        # A dead sensor says nothing against the robot file. One that seems to drift may.
+        dead = set(perception.faults.values()) - {"drifting"}
+        telling = [] if dead or self._recovery.escape else readings  # Nor do wheels that spin.
+        contradiction = self._config_check.contradiction(telling, driving=driving)
+        sample = perception.update(now, readings, self._settings)
+        if sample and self._driver and self._driver.checks.held:
+            sample = replace(sample, regime=Regime.STUCK)  # which teaches nothing
+        self._samples.add(readings, sample)
+        if self._handover.busy:
+            self._hand_over(dt)
+        self._unadapted += dt
+        if self._adapter and self._unadapted > 0.95 * _ADAPT_PERIOD:
+            self._unadapted = 0.0
+            self.observe(self._adapter.update(self.drain_samples()))
+        motion = perception.motion
+        self._applied.advance(dt, motion.radius, adapting=self._settings.adapt.enabled)
+
+        pose, carried = motion.mean[POSE], perception.detector.carried
+        self._crumbs.note(pose, motion.travel, located=motion.located, carried=carried)
+        self._localization.update(now, pose, motion.travel, perception.pose_time, driving=driving)
+        self._wheels_new = self._wheel_period.add(max(perception.wheel_times))
+        if self._delay and self._wheels_new and motion.time is not None:
+            if perception.regime(now) in DisturbanceObserver.regimes:
+                self._delay.add(motion.time, motion.state(), self._commands.integrals)
+            else:
+                self._delay.skip()
+        return contradiction
+
+    def _command_delay(self) -> float:
+        stated = self._base.delay(self._applied.values, self._settings)
+        return self._delay.instead_of(stated) if self._delay else stated
+
+    def _control(self, driver: Driver, now: float, contradiction: str | None) -> Array | None:
+        supervisor, mission, situation = self._supervisor, self._mission, self._situation(now)
+        if self._wheels_new:
+            driver.observe(situation)
+        other = self._other.update(now)
+        if other and supervisor.driving:
+            mission.clear(OTHER_PUBLISHER)
+        pause = OTHER_PUBLISHER if other else self.pause_reason
+        if pause and (skill := mission.skill) and skill.state == "running":
+            mission.clear(pause)  # Or it would set off again by surprise.
+        fault = self._fault(driver, now) or contradiction or self._get_unstuck(driver, now)
+        ready = supervisor.armed and not (fault or pause)
+        if mission.attentive and not self._recovery.escape:
+            mission.advance(self._moment(now), ready=ready)
+
+        target = None
+        if ready and not mission.idle(now):
+            target, fault = self._aim(driver, situation)
+        supervisor.check(fault, pause or mission.idle(now))
+        if target and supervisor.driving:
+            self._placed = True
+            command, failure = driver.follow(situation, target)
+            doing = ARRIVED if self._arrived else OBSTACLE if target.obstructed else None
+            doing = self._recovery.doing or doing
+            supervisor.report(failure, situation.dt, self._warning(driver), doing)
+            return command
+        driver.checks.reset()
+        if supervisor.mode is Mode.SHADOW:
+            return None
+        if other:
+            driver.give_way(for_good=self._other.lasting)
+            return None
+        stopping = driver.halt(situation)
+        if driver.stopping.failed and stopping is not None:
+            supervisor.stop(BACKWARDS, always=True)
+        return stopping
+
+    def _aim(self, driver: Driver, situation: Situation) -> tuple[Target, str | None]:
+        """Return the target, and the fault that following it has shown, if any."""
+        limit, checks, escape = self._speed_limit, driver.checks, self._recovery.escape
+        reference = escape or self._mission.reference(situation.settings)
+        speed = math.inf if limit.speed is None else limit.speed
+        share = min(limit.share, self._clock.speed_share)
+        if escape or isinstance(self._mission.current[1], Escape):  # It has limits of its own.
+            checks.excuse()
+        target = driver.aim(situation, reference, speed, share, self._obstacles)
+        if checks.blocked and driver.passed_on is None:
+            self._mission.give_up(BLOCKED)
+        if self._localization.jumped and target.error > _JUMPED_OFF:
+            return target, "the localiser jumped"
+        if checks.fault:  # Even after a pause, when the robot is not driving yet.
+            self._supervisor.stop(checks.fault)
+        return target, None
+
+    def _fault(self, driver: Driver, now: float) -> str | None:
         """Return why the robot cannot be driven, if so."""
-        if self._driver is None:
-            return self._settings.command.silence
-        if blindness := self._perception.blindness(now, self._settings.safety.sensor_timeout):
-            return blindness
         safety = self._settings.safety
+        if blindness := self._perception.blindness(now, safety.sensor_timeout):
+            return blindness
+        if self._wheel_period.period > (longest := driver.actuation.longest_wheel_period):
+            return f"the wheels are not read at {1 / longest:.0f} Hz, which torque control needs"
         vx, vy, yaw_rate = self._perception.motion.mean[TWIST].tolist()
         share = max(math.hypot(vx, vy) / safety.max_speed, abs(yaw_rate) / safety.max_yaw_rate)
         if self._supervisor.runs_away(share):
             return "the robot speeds up beyond its limits"
-        if safety.bounded and now - self._perception.pose_time > _POSE_TIMEOUT:
-            return "there is no current pose, which the fence and the keep-out circles need"
-        return self._driver.objection
+        lost = self._localization.fault(needed=self._mission.needs_pose)
+        return self._clock.fault or lost or driver.objection
 
-    def _get_unstuck(self, now: float) -> str | None:
+    def _warning(self, driver: Driver) -> str | None:
+        """Return what is amiss with a robot that drives on, if anything."""
+        if faults := self._perception.faults:
+            isolated = ", ".join(f"'{sensor}' ({fault})" for sensor, fault in faults.items())
+            return f"driving on without {isolated}"
+        silent = self._localization.warning(needed=self._mission.needs_pose)
+        return self._clock.warning or driver.checks.warning or silent
+
+    def _get_unstuck(self, driver: Driver, now: float) -> str | None:
         """Let a stuck robot free itself, if it may. Return why it gave up, if it did."""
-        recovery, escaping, failure = self._recovery, self._recovery.escape, None
-        if self._settings.control.unstuck_speed and self._driver and self._supervisor.driving:
-            failure = recovery.advance(self._moment(now), self._mission, self._driver.target)
-        else:
-            recovery.rest()
-        if escaping or recovery.escape:
-            self._supervisor.explain(recovery.doing)
-        return failure
+        if self._settings.control.unstuck_speed and self._supervisor.driving:
+            moment, stalled = self._moment(now), driver.checks.stalled and not driver.limited
+            return self._recovery.advance(moment, self._mission, driver.target, stalled=stalled)
+        self._recovery.rest()
+        return None
+
+    @property
+    def _arrived(self) -> bool:
+        return bool(self._mission.arrived and self._driver and self._driver.resting)
 
     def _moment(self, now: float) -> Moment:
         motion = self._perception.motion
@@ -281,32 +381,31 @@ class Loop:
             settings=self._settings,
         )
 
-    def _drive(self, now: float, dt: float) -> Array | None:
-        driver, motion, settings = self._driver, self._perception.motion, self._settings
-        if driver is None or self._supervisor.mode == "shadow":
-            return None
-        state, regime = motion.state(), self._perception.regime(now)
+    def _situation(self, now: float) -> Situation:
+        perception, settings = self._perception, self._settings
+        motion, regime, period = (
+            perception.motion,
+            perception.regime(now),
+            self._wheel_period.period,
+        )
         if regime is Regime.UNKNOWN:
             settings = without_gyro(settings, self._base, self._applied)
-        measured = now if motion.time is None else motion.time
-        acts, model = now + self._commands.delay, self._applied.model()
-        read = now - max(self._perception.wheel_times) < settings.safety.sensor_timeout
-        situation = Situation(now, dt, acts, measured, state, read, regime, model, settings)
-        if not self._supervisor.driving:
-            command = driver.halt(situation, armed=self._supervisor.armed)
-            if driver.stopping.failed and command is not None:
-                self._supervisor.stop(BACKWARDS, always=True)
-            return command
-        self._placed = True
-        reference = self._recovery.escape or self._mission.reference(
-            situation.state[POSE], settings
+        period = period if period < math.inf else self._clock.dt
+        age = now - max(perception.wheel_times)
+        return Situation(
+            now=now,
+            dt=self._clock.dt,
+            acts=now + self._commands.delay,
+            measured=now if motion.time is None else motion.time,
+            state=motion.state(),
+            wheels_read=age < max(settings.safety.sensor_timeout, 2 * period),
+            wheel_period=period,
+            regime=regime,
+            slope=motion.slope if perception.imu_time > -math.inf else None,
+            model=self._applied.model(),
+            delay_std=self._applied.uncertainty("command_delay") * (self._delay is None),
+            settings=settings,
         )
-        driver.controllers.delay_doubt = doubt = self._applied.uncertainty("command_delay")
-        speed = reference.speed if isinstance(reference, Steady) else None
-        self._applied.disturbance.heed(None if self._base.takes_torque else speed, doubt)
-        command, failure = driver.follow(situation, reference)
-        self._supervisor.report(failure, dt, self._perception.faults)
-        return command
 
     def _decision(self, now: float, command: Array | None) -> Decision:
         perception, applied, driver = self._perception, self._applied, self._driver
@@ -316,6 +415,10 @@ class Loop:
         age = 0.0 if motion.time is None else min(now - motion.time, _LONGEST_PREDICTION)
         cos, sin = age * math.cos(yaw), age * math.sin(yaw)
         pose = x + cos * vx - sin * vy, y + sin * vx + cos * vy, yaw + age * yaw_rate
+        parameters, in_use = applied.estimates | perception.estimates(), applied.by_name()
+        if self._delay:
+            parameters["command_delay"] = self._delay.estimate
+            in_use["command_delay"] = self._commands.delay
         return Decision(
             time=now,
             command=None if command is None else (command / self._command_scales)[self._order],
@@ -332,16 +435,24 @@ class Loop:
                 detector.slip.slipping,
             ),
             contact=detector.contact.acceleration,
-            parameters=applied.estimates | perception.estimates(),
-            applied=applied.by_name(),
+            parameters=parameters,
+            applied=in_use,
             prediction_error=applied.prediction_error,
             terrain=applied.terrain,
             familiarity=applied.familiarity,
             skill=self._mission.skill,
             armed=self._supervisor.armed,
+            arrived=self._arrived,
             located=motion.located,
+            safe_speed=safe_speed(self._settings, applied, in_use["mass"]),
             plan=driver.plan if driver else None,
             target=driver.target if driver else None,
             faults=perception.faults,
             dropped=dict(self._intake.dropped),
         )
+
+
+def _pace(settings: Settings) -> tuple[float, ...]:
+    """Return the live settings by which routes are timed."""
+    control, safety = settings.control, settings.safety
+    return control.cruise_speed, control.acceleration, safety.max_speed, safety.max_yaw_rate

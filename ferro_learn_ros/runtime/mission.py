@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from ferro_learn_ros.control.reference import routes
+from ferro_learn_ros.control.reference import routes, schedules
+from ferro_learn_ros.control.reference.arrival import Arrival
 from ferro_learn_ros.control.reference.command_extrapolation import CommandExtrapolator
 from ferro_learn_ros.control.reference.goals import Destination
+from ferro_learn_ros.control.reference.governor import Governor
 from ferro_learn_ros.control.reference.targets import Reference, Steady, Timed
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Goal, RunSkill, Trajectory, Twist
+from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.decision import SkillStatus
 from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, LARGEST_TIME, numbers
@@ -22,6 +27,12 @@ MOST_POSES = 100_000
 """In one trajectory: a quarter of an hour at 100 Hz."""
 _SHORTEST_INTERVAL = 1e-6
 _NO_REFERENCE = "there is no reference"
+_MOST_APPROACHES = 3
+"""Further tries at a goal beside which the robot has come to rest."""
+_DISPLACED, _TURNED = 0.3, 0.5
+"""m and rad from its goal at which a robot that had arrived drives back. A localiser's usual
+jumps are smaller."""
+_STANDING = Twist(0.0, 0.0, 0.0)
 
 
 class Mission:
@@ -32,6 +43,10 @@ class Mission:
         self._message: messages.Reference | None = None
         self._reference: Reference | None = None
         self._execution: SkillExecution | None = None
+        self._schedule: Timed | None = None
+        """A timed trajectory that the robot has yet to join."""
+        self._joins_at = 0.0
+        self._approaches = 0
         self._why_none = _NO_REFERENCE
 
     @property
@@ -42,28 +57,60 @@ class Mission:
     @property
     def attentive(self) -> bool:
         """Whether this tick must call `advance`."""
-        unplanned = isinstance(self._message, Goal) and self._reference is None
-        return unplanned or isinstance(self._message, RunSkill)
+        if isinstance(self._message, Goal | Trajectory):
+            return self._reference is None or self._arrival is not None
+        return isinstance(self._message, RunSkill) and not self.arrived
+
+    @property
+    def needs_pose(self) -> bool:
+        """Whether the reference names places in the localiser's frame."""
+        if isinstance(self._message, RunSkill) and (skill := self.skill):
+            return not skill.ended and (skill.request.goal is not None or skill.goal is not None)
+        return isinstance(self._message, Goal | Trajectory)
+
+    @property
+    def arrived(self) -> bool:
+        """Whether the path, the goal or the skill has been driven to its end."""
+        if isinstance(self._message, RunSkill) and (skill := self.skill):
+            return skill.state == "succeeded"
+        return (arrival := self._arrival) is not None and arrival.arrived
 
     @property
     def current(self) -> tuple[messages.Reference | None, Reference | None]:
         """What was last asked for, and its plan if it has one yet."""
         return self._message, self._reference
 
+    @property
+    def _arrival(self) -> Arrival | None:
+        reference = self._reference
+        return reference.arrival if isinstance(reference, Governor | Destination) else None
+
     def replan(self) -> None:
-        """Plan the way to a goal again, as the robot has left it."""
+        """Plan the rest of a path, or the way to a goal, again. A schedule stays as it is."""
+        message, route = self._message, self._reference
+        if self._arrival or not isinstance(message, Goal | Trajectory):
+            return
+        if isinstance(message, Trajectory):
+            if message.time is not None or not isinstance(route, Governor):
+                return
+            self._message = _rest_of(message, route)
         self._reference = None
 
     def set(self, message: messages.Reference) -> Array | None:
         """Take a reference, or raise ValueError. Return a trajectory's first pose."""
-        start, timed, execution = None, None, self._execution
+        start, schedule, execution = None, None, self._execution
         if isinstance(message, Trajectory):
+            if not (len(message.x) or len(message.y)):
+                self.clear("an empty path halted it")
+                return None
             message = _checked(message)
+            if _same_path(message, self._message) and not self.arrived:
+                return None  # Or a path that passes twice would be joined at its first pass again.
             points = np.column_stack([message.x, message.y])
             yaws = routes.headings(points) if message.yaw is None else np.unwrap(message.yaw)
             start = np.append(points[0], yaws[0])
             if message.time is not None:
-                timed = Timed(np.asarray(message.time), np.column_stack([points, yaws]))
+                schedule = Timed(np.asarray(message.time), np.column_stack([points, yaws]))
         elif isinstance(message, Twist):
             numbers([message.time], LARGEST_TIME)
             values = [message.time, message.linear, message.angular, message.lateral]
@@ -80,34 +127,40 @@ class Mission:
                 0.0, *numbers([message.x, message.y, message.yaw], LARGEST_DISTANCE).tolist()
             )
         self.clear("a newer reference replaced it")
-        self._message, self._reference, self._execution = message, timed, execution
+        self._message, self._schedule, self._execution = message, schedule, execution
         return start
 
     def clear(self, reason: str) -> None:
         """Forget the reference. A skill that runs is cancelled, for this reason."""
-        self._message = self._reference = None
-        self._why_none = _NO_REFERENCE
+        self._message = self._reference = self._schedule = None
+        self._why_none, self._approaches = _NO_REFERENCE, 0
         if self._execution:
             self._execution.end("cancelled", reason)
+
+    def give_up(self, reason: str) -> None:
+        """Forget a reference that cannot be followed, and say why until the next."""
+        if self._execution:
+            self._execution.end("failed", f"{reason[0].upper()}{reason[1:]}.")
+        self.clear(reason)
+        self._why_none = reason
 
     def advance(self, moment: Moment, *, ready: bool) -> None:
         """Plan or refuse what is new, and step a skill. `ready` says that the robot may drive."""
         message, execution = self._message, self._execution
-        if isinstance(message, Goal) and ready:
-            goal = np.array([message.x, message.y, message.yaw])
-            route = routes.to_goal(moment.pose, goal, self._drive, moment.settings)
+        if isinstance(message, Goal | Trajectory) and ready:
             try:
-                routes.check_way(route.motion.poses, moment.settings.safety)
+                self._reference = self._planned(message, moment)
             except InputError as error:
-                self._message, self._why_none = None, f"the goal was refused. {error}"
-            else:
-                self._reference = Destination(goal, route)
+                kind = "goal" if isinstance(message, Goal) else "path"
+                self.give_up(f"the {kind} was refused. {error}")
         elif isinstance(message, RunSkill) and execution:
-            self._reference = execution.advance(moment, ready=ready)
-            if execution.status.ended:
+            self._reference, status = execution.advance(moment, ready=ready), execution.status
+            if status.state == "succeeded":
+                self._reference = Steady(_STANDING, moment.settings.safety, self._drive)
+            elif status.ended:
                 self._message = None
-                if execution.status.state == "refused":
-                    self._why_none = f"the skill was refused. {execution.status.reason}"
+                if status.state == "refused":
+                    self._why_none = f"the skill was refused. {status.reason}"
 
     def idle(self, now: float) -> str | None:
         """Return why there is nothing to follow, if so."""
@@ -116,18 +169,71 @@ class Mission:
             self._message, self._why_none = None, "the velocity command is stale"
         return self._why_none if self._message is None else None
 
-    def reference(self, pose: Array, settings: Settings) -> Reference:
-        """Return the reference. A path that is new is planned from `pose`."""
-        message = self._message
-        if isinstance(message, Twist):
-            return Steady(message, settings.safety, self._drive, self._extrapolator.slopes)
-        if self._reference is None and isinstance(message, Trajectory):
-            points = np.column_stack([message.x, message.y])
-            yaws = None if message.yaw is None else np.asarray(message.yaw)
-            self._reference = routes.along_path(pose, points, yaws, self._drive, settings)
+    def reference(self, settings: Settings) -> Reference:
+        """Return the reference, unless the mission is idle or has yet to `advance`."""
+        if isinstance(self._message, Twist):
+            return Steady(self._message, settings.safety, self._drive, self._extrapolator.slopes)
         if self._reference is None:
             raise RuntimeError("There is no reference to follow.")
         return self._reference
+
+    def _planned(self, message: Goal | Trajectory, moment: Moment) -> Reference | None:
+        pose, twist, drive, settings = moment.pose, moment.twist, self._drive, moment.settings
+        if self._schedule:
+            if self._reference is None:
+                now = moment.now
+                self._joins_at, way = schedules.join(
+                    self._schedule, now, pose, twist, drive, settings
+                )
+                if way:
+                    return way
+            schedule, self._schedule = self._schedule, None
+            return Governor(schedule, drive, late=moment.now - self._joins_at)
+        if arrival := self._arrival:
+            return self._again(arrival, moment)
+        if isinstance(message, Goal):
+            goal = np.array([message.x, message.y, message.yaw])
+            return Destination(goal, self._to_goal(goal, moment))
+        points = np.column_stack([message.x, message.y])
+        yaws = None if message.yaw is None else np.asarray(message.yaw)
+        return routes.along_path(pose, twist, points, yaws, drive, settings)
+
+    def _again(self, arrival: Arrival, moment: Moment) -> Reference | None:
+        """Return a new way to the goal, if the robot rests beside it or was moved off it."""
+        dx, dy, turn = (arrival.goal - moment.pose).tolist()
+        if arrival.arrived and (math.hypot(dx, dy) > _DISPLACED or abs(wrap(turn)) > _TURNED):
+            self._approaches = 0
+        elif not arrival.missed:
+            return self._reference
+        # A car's manoeuvre would take it far off a path.
+        on_path = self._drive.turning_radius and isinstance(self._message, Trajectory)
+        if self._approaches == _MOST_APPROACHES or on_path:
+            self.give_up(f"it ended {arrival.missed or 'at its goal, and was moved off it'}")
+            return None
+        self._approaches += 1
+        return self._to_goal(arrival.goal, moment)
+
+    def _to_goal(self, goal: Array, moment: Moment) -> Governor:
+        route = routes.to_goal(moment.pose, moment.twist, goal, self._drive, moment.settings)
+        routes.check_way(route.motion.poses, moment.settings.safety)
+        return route
+
+
+def _same_path(new: Trajectory, old: messages.Reference | None) -> bool:
+    if not (isinstance(old, Trajectory) and new.time is None and old.time is None):
+        return False
+    pairs = (new.x, old.x), (new.y, old.y), (new.yaw, old.yaw)
+    return all(np.array_equal(np.asarray(a), np.asarray(b)) for a, b in pairs)
+
+
+def _rest_of(path: Trajectory, route: Governor) -> Trajectory:
+    """Return as much of a path as is left of its route."""
+    poses = route.motion.poses[route.motion.times.searchsorted(route.phase) :]
+    left = np.hypot(*np.diff(poses[:, :2], axis=0).T).sum()
+    to_end = np.cumsum(np.hypot(np.diff(path.x), np.diff(path.y))[::-1])
+    first = max(len(to_end) - 1 - int(to_end.searchsorted(left)), 0)
+    yaws = None if path.yaw is None else path.yaw[first:]
+    return Trajectory(None, path.x[first:], path.y[first:], yaws)
 
 
 def _checked(trajectory: Trajectory) -> Trajectory:

@@ -140,7 +140,7 @@ class Perception:
         if self.detector.blocked or (unseen and self.regime(motion.time) is Regime.STUCK):
             motion.add_standstill(blocked=self.detector.blocked)
         effort = efforts[0] if len(efforts) == 1 else np.mean(efforts, axis=0)
-        return self._sample(motion.time, effort, settings)
+        return self._sample(motion.time, effort)
 
     def _add_imu(self, now: float, reading: Inertial) -> None:
         time, gyro, accel = reading.time, reading.gyro, reading.accel
@@ -157,9 +157,6 @@ class Perception:
         speeds = self._wheels.screen(now, time, reading.speeds, reading.angles, pushes, gyro=gyro)
         read = [wheel for wheel, speed in enumerate(speeds.tolist()) if not math.isnan(speed)]
         blind = not (self._wheels.whole or read)
-        if blind and "frozen" in self.faults.values():
-            # Dead encoders look like a great drag, which braking must not push against.
-            self._applied.disturbance.fade(math.inf)
         if blind and not gyro:
             return []
         grounded = not gyro or self.detector.regime is not Regime.AIRBORNE
@@ -181,7 +178,7 @@ class Perception:
     def _has_gyro(self, time: float) -> bool:
         return time - self.imu_time < _IMU_TIMEOUT and "imu" not in self.faults
 
-    def _sample(self, time: float, effort: Array, settings: Settings) -> Sample | None:
+    def _sample(self, time: float, effort: Array) -> Sample | None:
         motion, applied, state = self.motion, self._applied, self.motion.state()
         last, self._last = self._last, (time, state)
         if last is None or not 1e-4 < time - last[0] < _LONGEST_INTERVAL:
@@ -224,13 +221,6 @@ class Perception:
         elif gyro and grounded and not self._takes_torque:
             slide = self._slide.between(before, state, dt, applied.values)
             applied.grip.feel(slide, dt, motion.speed_std, applied.friction)
-        observing = settings.control.estimate_disturbance and self._commands.covers(then, time)
-        # Only the torque model knows of slip. Asking slipping wheels for more speed is no cure.
-        if observing and (regime is Regime.GRIP or (regime is Regime.SLIP and self._takes_torque)):
-            predicted = self._commands.predict(before, then, time, applied.model())
-            applied.disturbance.update(predicted, state, dt, applied.values)
-        else:
-            applied.disturbance.fade(dt)
         vibration = self.detector.vertical.vibration
         doubted = gyro and (self._imu.drift.suspect or self.detector.vertical.unsteady)
         return Sample(

@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from ferro_learn_ros.control.reference.targets import Reference, Timed, Waiting
+from ferro_learn_ros.control.reference.governor import Governor
+from ferro_learn_ros.control.reference.targets import Reference
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.messages import Array, Goal, Twist
 from ferro_learn_ros.core.names import Regime
@@ -30,7 +31,7 @@ _SLIDING_ON = 0.05
 """m/s against a new wish, above which the robot is still braking."""
 _LEAST_ASKED = 0.05
 """m/s that velocity commands must go on asking. A joystick that is let go may drift by less."""
-_MOST_RESCUES = 3
+_MOST_ESCAPES = 3
 """In one place. Each may have taken it only as far as the next obstacle."""
 
 
@@ -45,7 +46,7 @@ class Recovery:
         self._line: Line | None = None
         """From where the robot last made headway, the way that it is asked to go."""
         self._since = self._last = self._strained = 0.0
-        self._place, self._rescues = [math.inf, math.inf], 0
+        self._place, self._escapes = [math.inf, math.inf], 0
 
     @property
     def doing(self) -> str | None:
@@ -56,23 +57,25 @@ class Recovery:
         """Drop the escape and the watch, as the robot is not being driven."""
         self.escape = self._line = None
 
-    def advance(self, moment: Moment, mission: Mission, target: Array | None) -> str | None:
-        """Take the last tick's target. Return a reason to stop, if the robot gives up."""
+    def advance(
+        self, moment: Moment, mission: Mission, target: Array | None, *, stalled: bool
+    ) -> str | None:
+        """Take the last tick's target, and whether it moved nothing. Return why it gives up."""
         message, reference = mission.current
         # The target is then still the last message's.
         replaced, self._seen = message is not self._seen and not isinstance(message, Twist), message
         if self.escape and not self._still_wanted(message):
             self.rest()
         elif self.escape is None and target is not None and not isinstance(reference, Escape):
-            self._watch(moment, target)
+            self._watch(moment, target, stalled=stalled)
             if (line := self._line) and self._is_stuck(moment) and not replaced:
                 place = line.origin[:2].tolist()
                 if math.dist(place, self._place) > REACH * moment.settings.robot.wheel_separation:
-                    self._place, self._rescues = place, 0
-                self._rescues += 1
-                if self._rescues > _MOST_RESCUES:
-                    return self._give_up(f"It was stuck {self._rescues} times in one place.")
-                ahead = _left_of(reference, line, moment.now)
+                    self._place, self._escapes = place, 0
+                self._escapes += 1
+                if self._escapes > _MOST_ESCAPES:
+                    return self._give_up(f"It was stuck {self._escapes} times in one place.")
+                ahead = _left_of(reference, line)
                 if isinstance(message, Goal) and not line.direction[2]:
                     ahead = max(line.along(np.array([message.x, message.y, 0])), _LEAST_WISH)
                 self.escape, self._message = Escape(line, moment, ahead=ahead), message
@@ -81,7 +84,7 @@ class Recovery:
                 self.rest()
                 if isinstance(message, Goal):
                     mission.replan()
-                elif isinstance(reference, Waiting):
+                elif isinstance(reference, Governor):
                     _catch_up(reference, moment)
         except SkillError as error:
             return self._give_up(str(error))
@@ -89,7 +92,7 @@ class Recovery:
 
     def _give_up(self, why: str) -> str:
         self.rest()
-        self._rescues = 0  # Whoever arms it again wants another try.
+        self._escapes = 0  # Whoever arms it again wants another try.
         return f"gave up getting unstuck. {why}"
 
     def _still_wanted(self, message: messages.Reference | None) -> bool:
@@ -98,7 +101,7 @@ class Recovery:
             return bool(self._line.twist @ asked > _LEAST_ASKED)
         return message is self._message
 
-    def _watch(self, moment: Moment, target: Array) -> None:
+    def _watch(self, moment: Moment, target: Array, *, stalled: bool) -> None:
         dt, self._last = min(moment.now - self._last, 0.1), moment.now
         wish, line = _wish(moment, target), self._line
         weights = np.array([1, 1, lever_of(moment) ** 2])
@@ -107,7 +110,7 @@ class Recovery:
         elif line is None or line.along(moment.pose) > HEADWAY:
             braking = wish.twist @ (weights * moment.twist) < -_SLIDING_ON
             self._line, self._since, self._strained = None if braking else wish, moment.now, 0.0
-        elif moment.regime is Regime.STUCK or np.abs(moment.slip).max() > _STRAINING_SLIP:
+        elif stalled or np.abs(moment.slip).max() > _STRAINING_SLIP:
             self._strained += dt
 
     def _is_stuck(self, moment: Moment) -> bool:
@@ -133,14 +136,12 @@ def _wish(moment: Moment, target: Array) -> Line | None:
     return Line(np.array([x, y, yaw]), np.array([math.cos(course), math.sin(course), 0]), lever)
 
 
-def _left_of(reference: Reference | None, line: Line, now: float) -> float:
+def _left_of(reference: Reference | None, line: Line) -> float:
     """Return how far a planned motion goes on along the line, before it bends away or ends."""
-    if isinstance(reference, Waiting):
-        now, reference = reference.phase, reference.motion
-    if not isinstance(reference, Timed):
+    if not isinstance(reference, Governor):
         return math.inf
-    offsets = _offsets(reference.poses, line.origin, line.lever)
-    reached = offsets[: np.searchsorted(reference.times, now) + 1]
+    offsets = _offsets(reference.motion.poses, line.origin, line.lever)
+    reached = offsets[: np.searchsorted(reference.motion.times, reference.phase) + 1]
     offsets = offsets[np.linalg.norm(reached, axis=1).argmin() :]
     unit = line.direction * (1, 1, line.lever)
     along = offsets @ unit
@@ -148,12 +149,12 @@ def _left_of(reference: Reference | None, line: Line, now: float) -> float:
     return float(along[np.logical_and.accumulate(near)].max(initial=_LEAST_WISH))
 
 
-def _catch_up(clock: Waiting, moment: Moment) -> None:
-    """Wind a clock on to where the robot now is, or it would call it back into the trap."""
-    first = int(np.searchsorted(clock.motion.times[:-1], clock.phase))
-    offsets = _offsets(clock.motion.poses[first:], moment.pose, lever_of(moment))
+def _catch_up(governor: Governor, moment: Moment) -> None:
+    """Wind a motion on to where the robot now is, or it would call it back into the trap."""
+    first = int(np.searchsorted(governor.motion.times[:-1], governor.phase))
+    offsets = _offsets(governor.motion.poses[first:], moment.pose, lever_of(moment))
     receding = np.append(np.diff(np.linalg.norm(offsets, axis=1)) > 0, True)
-    clock.phase = float(clock.motion.times[first + receding.argmax()])
+    governor.phase = float(governor.motion.times[first + receding.argmax()])
 
 
 def _offsets(poses: Array, origin: Array, lever: float) -> Array:

@@ -12,7 +12,6 @@ ran out does not: a navigator falls silent between goals.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
 from ferro_learn_ros.core.names import Mode
 from ferro_learn_ros.core.reasons import WAITING
@@ -30,6 +29,8 @@ class Supervisor:
     def __init__(self) -> None:
         self.mode, self.reason = Mode.SHADOW, "not armed"
         self.armed = False
+        self.halted = False
+        """Whether it was stopped, and has not been armed since. It then takes no reference."""
         self._degraded_for = 0.0
         self._least_excess = math.inf
 
@@ -40,7 +41,7 @@ class Supervisor:
 
     def arm(self) -> None:
         """Allow driving, as soon as all is ready."""
-        self.armed = True
+        self.armed, self.halted = True, False
 
     def runs_away(self, share: float) -> bool:
         """Take the speed as a share of its limit. A limit that was lowered is no runaway."""
@@ -52,7 +53,7 @@ class Supervisor:
         if self.armed or always:
             self.mode = Mode.SHADOW if self.mode is Mode.SHADOW else Mode.STOPPED
             self.reason = reason
-        self.armed = False
+        self.armed, self.halted = False, True
 
     def check(self, fault: str | None, idle: str | None) -> None:
         """Take this tick's health: why the robot cannot drive, and why it has nothing to do."""
@@ -67,21 +68,15 @@ class Supervisor:
             self.mode, self.reason = Mode.ACTIVE, _FOLLOWING
             self._degraded_for = 0.0
 
-    def explain(self, detour: str | None) -> None:
-        """Say what an active robot does in place of following its reference, if anything."""
-        if self.mode is Mode.ACTIVE:
-            self.reason = detour or _FOLLOWING
-
-    def report(self, failure: str | None, dt: float, faults: Mapping[str, str]) -> None:
-        """Take why the fallback had to drive, if it did, and the sensors that are isolated."""
+    def report(
+        self, failure: str | None, dt: float, warning: str | None, doing: str | None
+    ) -> None:
+        """Take why the fallback drove, what else is amiss, and what the robot does instead."""
         # Failures are forgiven slowly, so that one on every other tick also ends in a stop.
         self._degraded_for = max(0.0, self._degraded_for + (dt if failure else -dt / 4))
         if self._degraded_for > _LONGEST_DEGRADED:
             self.stop(f"{failure}, and did not recover")
-        elif failure:
-            self.mode, self.reason = Mode.DEGRADED, failure
-        elif faults:
-            isolated = ", ".join(f"'{sensor}' ({fault})" for sensor, fault in faults.items())
-            self.mode, self.reason = Mode.DEGRADED, f"driving on without {isolated}"
-        elif self.mode is Mode.DEGRADED:
-            self.mode, self.reason = Mode.ACTIVE, "recovered"
+        elif trouble := failure or warning:
+            self.mode, self.reason = Mode.DEGRADED, trouble
+        else:
+            self.mode, self.reason = Mode.ACTIVE, doing or _FOLLOWING

@@ -53,8 +53,8 @@ class Move(Following):
         """Return the motion. Unless it `settles`, it is over when its clock runs out."""
         if (frame := moment.crumbs.frame) is not self._frame:
             self.way, self._frame = frame.to_world(self._frame.to_ground(self.way)), frame
-            self.clock.motion = Timed(self.clock.motion.times, self.way)
-        if self.clock.progress == 1 and not self._settles:
+            self.governor.motion = Timed(self.governor.motion.times, self.way)
+        if self.governor.progress == 1 and not self._settles:
             return None
         return super().advance(moment)
 

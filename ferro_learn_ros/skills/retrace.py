@@ -79,8 +79,8 @@ class Retracing(Run):
             even = routes.resample(poses, SPACING) / self._metres
             self._move = Move(even, moment, settles=self._last == len(self.way) - 1)
         crumbs.pick_up(self._newest + 1 - self._last, moment.pose)
-        motion = self._move.clock.motion
-        index = int(np.searchsorted(motion.times, self._move.clock.phase))
+        motion = self._move.governor.motion
+        index = int(np.searchsorted(motion.times, self._move.governor.phase))
         near = motion.poses[max(index - 50, 0) : index + 50, :2]  # a metre either way
         if (off := np.hypot(*(near - moment.pose[:2]).T).min()) > max(_ASTRAY, lever_of(moment)):
             raise SkillError(f"The robot is {100 * off:.0f} cm off the way that it came.")
@@ -96,4 +96,4 @@ class Retracing(Run):
         askew = abs(wrap(moment.pose[2] - move.way[-1, 2])) > _FACING
         may_turn = not moment.base.vehicle.drive.turning_radius and self._last < len(self.way) - 1
         waits = askew and may_turn and moment.now - self._moved < _LONGEST_PAUSE
-        return move.clock if waits else None
+        return move.governor if waits else None

@@ -11,6 +11,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from ferro_learn_ros.control.reference.arrival import tolerance
 from ferro_learn_ros.control.reference.targets import Timed
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
@@ -18,7 +19,7 @@ from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.stored_json import Envelope, NewerFormatError, UnusableFileError
 from ferro_learn_ros.skills import bending
 from ferro_learn_ros.skills.dmp import WEIGHTS, Dmp
-from ferro_learn_ros.skills.following import Following, tolerance
+from ferro_learn_ros.skills.following import Following
 from ferro_learn_ros.skills.plan import Plan
 from ferro_learn_ros.skills.running import LONGEST, Moment, Run
 
@@ -151,9 +152,9 @@ class _Replay(Following):
 
     def aimed_at(self, goal: Array, moment: Moment) -> Run:
         """Bend what is left, from where the reference is now and at its speed."""
-        settings, clock = moment.settings, self.clock
-        times = clock.motion.times
-        step = min(int(times.searchsorted(clock.phase, "right")), len(times) - 1) - 1
+        settings, governor = moment.settings, self.governor
+        times = governor.motion.times
+        step = min(int(times.searchsorted(governor.phase, "right")), len(times) - 1) - 1
         rest = self._plan.after(step)
         if bending.size_of(rest.poses) < bending.ON_THE_SPOT:
             raise InputError("Too little of the way is left to bend.")

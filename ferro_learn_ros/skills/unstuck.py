@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferro_learn_ros.control.reference.targets import Reference, Steady, Target
-from ferro_learn_ros.control.safety.geofence import Geofence
-from ferro_learn_ros.control.safety.torque_filter import MARGIN
+from ferro_learn_ros.control.reference.targets import Horizon, Reference, Steady, Target
+from ferro_learn_ros.control.safety.geofence import MARGIN, Geofence
 from ferro_learn_ros.control.wheel_servo import WheelServo
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill, Twist
@@ -42,6 +41,8 @@ _RUN_UPS = (0.6, 0.8, 1.0)
 """Each one's share of `control.unstuck_speed`."""
 _RUN_UP_ACCELERATION = 3.0
 """m/s², which a dry floor gives uphill."""
+_CLEAR_AHEAD = 0.15
+"""m of the costmap that must be free, for it to push."""
 _GRIP_TIME = 0.3
 """s for which every wheel must grip beyond the place, for the robot to be free."""
 
@@ -108,7 +109,7 @@ class Escape(Run):
         self.way = self._poses(0.0, min(self._length, self._ahead))
         self._began = self._slipped = self._last = moment.now
         self._along, self._dt = line.along(moment.pose), 0.0
-        self._grip = Grip(moment)
+        self._grip, self._settings = Grip(moment), moment.settings
         self._steps = self._manoeuvres()
 
     def advance(self, moment: Moment) -> Reference | None:
@@ -134,9 +135,13 @@ class Escape(Run):
         self._grip.note(moment, self._dt, torques)
         return self
 
-    def target(self, times: Array, pose: Array) -> Target:
+    def target(self, horizon: Horizon) -> Target:
         """Return the target of the manoeuvre in hand."""
-        target = self._reference.target(times, pose)
+        target = self._reference.target(replace(horizon, settings=self._settings))
+        if horizon.obstacles and not target.holds_pose:
+            ahead = horizon.pose + np.outer([0.0, _CLEAR_AHEAD], self._line.direction)
+            if horizon.obstacles.first_contact(ahead) is not None:
+                return replace(Target.standing(horizon.pose), rests=True, obstructed=True)
         # Spinning wheels teach a wrong response to velocity commands, on which an MPC swerves.
         return target if self._moment.base.takes_torque else replace(target, plain=True)
 
@@ -186,7 +191,8 @@ class Escape(Run):
         pace = settings.control.model_copy(
             update={"cruise_speed": speed, "acceleration": acceleration}
         )
-        hurried = replace(self._moment, settings=settings.model_copy(update={"control": pace}))
+        self._settings = settings.model_copy(update={"control": pace})
+        hurried = replace(self._moment, settings=self._settings)
         move = Move(self._poses(self._along, to), hurried, settles=False)
         for _ in self._while_gaining(math.copysign(1, to - self._along)):
             if (reference := move.advance(self._moment)) is None:

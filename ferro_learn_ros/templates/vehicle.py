@@ -16,6 +16,7 @@ from dataclasses import replace
 
 import casadi as ca
 
+from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.model.residual import Residual
@@ -117,6 +118,19 @@ class Vehicle:
         twists = ca.horzsplit(self.drive.directions)
         radius = self.p["wheel_radius"]
         return ca.horzcat(*(ca.vertcat(t, self.drive.treads(t, self.p) / radius) for t in twists))
+
+    def rolling_maps(self) -> tuple[Array, Array, Array]:
+        """Return three matrices, with the first guesses, about those directions.
+
+        They map a velocity to the speeds at which body and wheels would roll together; torques to
+        how fast those change, whether or not the tyres slip; and those speeds to the wheels'.
+        """
+        rolling = self.rolling_directions()
+        momentum, spins = rolling.T @ ca.diag(self.inertia), rolling[3:, :]
+        inverse = ca.inv(momentum @ rolling)
+        maps = ca.Function("maps", [self.values], [inverse @ momentum, inverse @ spins.T, spins])
+        settled, response, wheels = (each.full() for each in maps(self.system.values()))
+        return settled, response, wheels
 
     def rolling_momentum(self) -> ca.Function:
         """Return (velocity, parameters) -> its momentum along each of those."""

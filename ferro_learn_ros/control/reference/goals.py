@@ -5,10 +5,18 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from ferro_learn_ros.control.reference.targets import TIMES, Reference, Target, Timed, Waiting
+from ferro_learn_ros.control.reference.arrival import Arrival
+from ferro_learn_ros.control.reference.governor import Governor
+from ferro_learn_ros.control.reference.targets import (
+    TIMES,
+    Horizon,
+    Target,
+    Timed,
+)
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, Vehicle
@@ -18,6 +26,8 @@ REACHED, ALIGNED = 0.05, 0.1
 REHEARSAL_STEP = 0.04
 """s."""
 
+_LEAST_SPEED = 0.03
+"""m/s that the policy is expected to make, forwards or backwards. With less it is blocked."""
 _PATIENCE = 6.0
 """s without getting nearer, after which the policy is not going to arrive."""
 _ASTRAY = 1.0
@@ -64,17 +74,26 @@ class Headway:
 class Destination:
     """A goal, and the way to it. The controllers may choose another `way` than was planned."""
 
-    def __init__(self, goal: Array, route: Reference) -> None:
-        self.goal, self.way, self.headway = goal, route, Headway(goal)
+    def __init__(self, goal: Array, route: Governor) -> None:
+        self.goal, self.headway = goal, Headway(goal)
+        self.way: Governor | Rehearsal = route
         self.begun = False
         self.piloted = False
         """Whether the policy drives, which needs no way."""
 
-    def target(self, times: Array, pose: Array) -> Target:
+    @property
+    def arrival(self) -> Arrival | None:
+        """The last few centimetres, once they have begun."""
+        return self.way.arrival
+
+    def target(self, horizon: Horizon) -> Target:
         """Return the target on the way."""
-        if self.piloted:
-            return Target(np.tile(self.goal, (len(times), 1)), np.zeros((len(times), 3)))
-        return self.way.target(times, pose)
+        if not self.piloted:
+            return self.way.target(horizon)
+        standing = Target.standing(self.goal)
+        speed = -_LEAST_SPEED if horizon.twist[0] < -_LEAST_SPEED else _LEAST_SPEED
+        twists = standing.twists + np.array([speed, 0.0, 0.0])
+        return replace(standing, asked=Target(standing.poses, twists))
 
 
 class Rehearsal:
@@ -94,15 +113,20 @@ class Rehearsal:
         nearest = np.minimum(np.rint(TIMES[:-1] / REHEARSAL_STEP).astype(int), len(steps) - 1)
         self.opening: Array = np.array(steps)[nearest]
         """The state and the torques at each of the MPC's first stages."""
-        self._way = Waiting(self._motion(), vehicle.size / 2, sideways=vehicle.drive.sideways)
+        self._way = Governor(self._motion(), vehicle.drive)
 
-    def target(self, times: Array, pose: Array) -> Target:
+    @property
+    def arrival(self) -> Arrival | None:
+        """The last few centimetres, once they have begun."""
+        return self._way.arrival
+
+    def target(self, horizon: Horizon) -> Target:
         """Rehearse further if need be, and return the target."""
-        needed = self._way.phase + times[-1] - times[0] + 2 * REHEARSAL_STEP
+        needed = self._way.phase + TIMES[-1] + 2 * REHEARSAL_STEP
         if not self._ended and self._rows[-1][0] < needed:
             self._rehearse(_BATCH)
             self._way.motion = self._motion()
-        return self._way.target(times, pose)
+        return self._way.target(horizon)
 
     def _rehearse(self, count: int) -> list[Array]:
         """Add up to `count` steps, and return each one's state and torques."""

@@ -13,43 +13,59 @@ from ferro_learn_ros.core.physics import wrap
 
 _SPARE_LOCK = 1.25
 """Manoeuvres use this multiple of the tightest radius, which leaves steering for corrections."""
-_ROOM = 2.0
-"""Radii of route, before and after a bend that is too tight, which a manoeuvre replaces."""
+_ROOMS = (2.0, 1.5, 1.05, 0.7, 0.35)
+"""Radii of route, before and after a bend that is too tight, which a manoeuvre may replace."""
 _NEGLIGIBLE = 0.02
 """m of driving, or rad of turning on the spot, that is left to the controller."""
+_MOST_COMPARED = 200
+"""Points of each, when a manoeuvre is compared with the route that it replaces."""
 _REVERSING_COST, _STOP_COST = 1.5, 1.0
 """Of a metre backwards, in metres; and of a change of direction, in radii."""
 
 
-def drivable(pieces: list[Array], turning_radius: float, spacing: float) -> list[Array]:
-    """Replace what is too tight in consecutive pieces of poses, and cut them where they reverse."""
+def drivable(pieces: list[Array], turning_radius: float) -> tuple[list[Array], float]:
+    """Replace what is too tight in consecutive pieces of poses, and cut them where they reverse.
+
+    Also return the m by which the result leaves the pieces, which is made as small as it can be.
+    """
     radius = _SPARE_LOCK * turning_radius
     poses = np.vstack([pieces[0][0], *(piece[1:] for piece in pieces)])
     steps = np.diff(poses, axis=0)
     lengths = np.hypot(*steps[:, :2].T)
-    distance = np.append(0.0, np.cumsum(lengths))
+    distance, spacing = np.append(0.0, np.cumsum(lengths)), max(lengths.max(), _NEGLIGIBLE)
     excess = np.append(
         0.0, np.cumsum(np.maximum(np.abs(steps[:, 2]) - lengths / turning_radius, 0))
     )
 
-    def excess_within(reach: float) -> Array:
-        first = np.searchsorted(distance, distance[:-1] - reach)
-        last = np.searchsorted(distance, distance[1:] + reach, "right") - 1
-        return np.asarray(excess[last] - excess[first])
+    def replacing(room: float) -> tuple[Array, float]:
+        first = np.searchsorted(distance, distance[:-1] - room * radius)
+        last = np.searchsorted(distance, distance[1:] + room * radius, "right") - 1
+        replaced = excess[last] - excess[first] > _NEGLIGIBLE
+        edges = [0, *(1 + np.flatnonzero(np.diff(replaced))), len(steps)]
+        parts, off = [poses[:1]], 0.0
+        for a, b in itertools.pairwise(edges):
+            if replaced[a]:
+                parts.append(_manoeuvre(poses[a], poses[b], radius, spacing))
+                off = max(off, _apart(parts[-1], poses[a : b + 1]))
+            else:
+                parts.append(poses[a + 1 : b + 1][lengths[a:b] > 1e-6])
+        return np.vstack(parts), off
 
-    replaced = excess_within(_ROOM * radius) > _NEGLIGIBLE
-    edges = [0, *(1 + np.flatnonzero(np.diff(replaced))), len(steps)]
-    parts = [poses[:1]]
-    for a, b in itertools.pairwise(edges):
-        kept = poses[a + 1 : b + 1][lengths[a:b] > 1e-6]
-        parts.append(_manoeuvre(poses[a], poses[b], radius, spacing) if replaced[a] else kept)
-    poses = np.vstack(parts)
+    poses, off = min(map(replacing, _ROOMS), key=lambda way: way[1])
     poses[:, 2] = np.unwrap(poses[:, 2])
-
     steps = np.diff(poses, axis=0)
     ahead = steps[:, 0] * np.cos(poses[:-1, 2]) + steps[:, 1] * np.sin(poses[:-1, 2]) > 0
     edges = [0, *(1 + np.flatnonzero(np.diff(ahead))), len(steps)]
-    return [poses[a : b + 1] for a, b in itertools.pairwise(edges) if b > a + 1]
+    return [poses[a : b + 1] for a, b in itertools.pairwise(edges) if b > a + 1], off
+
+
+def _apart(way: Array, route: Array) -> float:
+    """Return the furthest that a way gets from a route, or half that which it skips of it."""
+    if not len(way):
+        return 0.0
+    way, route = (each[:: 1 + len(each) // _MOST_COMPARED, :2] @ (1, 1j) for each in (way, route))
+    distances = np.abs(way[:, None] - route)
+    return float(max(distances.min(axis=1).max(), distances.min(axis=0).max() / 2))
 
 
 def _manoeuvre(start: Array, end: Array, radius: float, spacing: float) -> Array:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 
+from ferro_learn_ros.control.reference.governor import Governor
 from ferro_learn_ros.control.reference.reversing_maneuvers import drivable
-from ferro_learn_ros.control.reference.targets import Timed, Waiting
+from ferro_learn_ros.control.reference.targets import Timed
 from ferro_learn_ros.control.safety.geofence import Geofence
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
@@ -29,6 +32,23 @@ _SPACING = 0.02
 _MOST_POINTS = 20_000
 _SMOOTHING = 5
 """Points either side over which a bend is rounded, such as a grid planner's steps."""
+_SAME_PLACE = 0.4
+"""m by which a later part of a path must be nearer, for the robot to skip what comes before."""
+_ROLLING, _STEERABLE = 0.05, 0.7
+"""Above these m/s, the robot steers onto a way that is within these rad of its course."""
+_BRAKING_POINTS = 12
+_BEHIND = 0.3
+"""The cosine beyond a right angle at which a direction counts as behind."""
+_CORRIDOR = 0.5
+"""Turning radii by which a car may leave a path."""
+
+_Legs = list[tuple[Array, bool]]
+"""Each leg's points, and whether it is driven backwards."""
+
+
+class _Planner(Protocol):
+    def __call__(self, pose: Array, *, rolling: bool) -> list[Array]:
+        """Return consecutive pieces of poses from `pose`. The robot rests between them."""
 
 
 def headings(points: Array, fallback: float = 0.0) -> Array:
@@ -41,52 +61,59 @@ def headings(points: Array, fallback: float = 0.0) -> Array:
     return np.asarray(np.interp(np.arange(len(points)), moving, angles))
 
 
-def to_goal(pose: Array, goal: Array, drive: Drive, settings: Settings) -> Waiting:
+def to_goal(pose: Array, twist: Array, goal: Array, drive: Drive, settings: Settings) -> Governor:
     """Turn towards the goal, drive straight to it, and turn to its heading, or all at once."""
-    if drive.sideways:
-        goal = np.append(goal[:2], pose[2] + wrap(goal[2] - pose[2]))
-        count = 3 + int(min(np.abs(goal - pose).max() / _SPACING, _MOST_POINTS))
-        return _timed(pose, [np.linspace(pose, goal, count)], drive, settings)
-    dx, dy = goal[:2] - pose[:2]
-    bearing = math.atan2(dy, dx)
-    turning = abs(wrap(bearing - pose[2])) + abs(wrap(goal[2] - bearing))
-    backwards = math.hypot(dx, dy) < NEAR and turning > math.pi
-    legs = [(np.array([pose[:2], goal[:2]]), backwards)] if math.hypot(dx, dy) > _ARRIVED else []
-    return _drive(pose, legs, float(goal[2]), drive, settings)
+
+    def pieces(pose: Array, *, rolling: bool) -> list[Array]:
+        if drive.sideways:
+            end = np.append(goal[:2], pose[2] + wrap(goal[2] - pose[2]))
+            count = 3 + int(min(np.abs(end - pose).max() / _SPACING, _MOST_POINTS))
+            return [np.linspace(pose, end, count)]
+        dx, dy = goal[:2] - pose[:2]
+        bearing, distance = math.atan2(dy, dx), math.hypot(dx, dy)
+        turning = abs(wrap(bearing - pose[2])) + abs(wrap(goal[2] - bearing))
+        legs = [(np.array([pose[:2], goal[:2]]), distance < NEAR and turning > math.pi)]
+        found = _pieces(pose, legs * (distance > _ARRIVED), float(goal[2]), drive, rolling=rolling)
+        return drivable(found, drive.turning_radius)[0] if drive.turning_radius else found
+
+    return _from_speed(pose, twist, pieces, drive, settings)
 
 
 def along_path(
-    pose: Array, points: Array, yaws: Array | None, drive: Drive, settings: Settings
-) -> Waiting:
-    """Join a path where it is nearest, and follow it to its end.
+    pose: Array, twist: Array, points: Array, yaws: Array | None, drive: Drive, settings: Settings
+) -> Governor:
+    """Join a path, and follow it to its end. A car that cannot keep to it raises InputError.
 
     `yaws` give the final heading. They also ask for reversing, if they all lie along the path.
     A drive that can move sideways holds them all the way.
     """
-    backwards = np.zeros(len(points), dtype=bool)
+    steps, backwards = np.diff(points, axis=0), np.zeros(len(points), dtype=bool)
+    holds_yaws = drive.sideways and yaws is not None
     if yaws is not None and len(points) > 1:
-        steps = np.diff(points, axis=0)
         along = np.cos(yaws[:-1]) * steps[:, 0] + np.sin(yaws[:-1]) * steps[:, 1]
+        lengths = np.hypot(*steps.T)
         # Planners that give no heading leave it at zero, which must not be read as reversing.
-        if yaws[:-1].any() and np.abs(along).sum() > 0.9 * np.hypot(*steps.T).sum():
+        if not yaws[:-1].any():
+            holds_yaws &= not yaws[-1] and (along > -_BEHIND * lengths - 1e-9).all()
+        elif np.abs(along).sum() > 0.9 * lengths.sum():
             backwards[1:] = along < 0
+    final_yaw = None if yaws is None else float(yaws[-1])
 
-    first = _next_point(pose[:2], points)
-    if drive.sideways and yaws is not None:
-        poses = np.vstack([pose, np.column_stack([points, yaws])[first:]])
-        poses[:, 2] = np.unwrap(poses[:, 2])
-        metres = np.array([1, 1, settings.robot.wheel_separation / 2])
-        length = np.linalg.norm(np.diff(poses * metres, axis=0), axis=1).sum()
-        even = resample(poses * metres, max(_SPACING, length / _MOST_POINTS)) / metres
-        return _timed(pose, [even], drive, settings)
-    points, backwards = np.vstack([pose[:2], points[first:]]), backwards[first:]
-    distinct = np.hypot(*np.diff(points, axis=0).T) > 1e-6
-    points, backwards = points[np.append(True, distinct)], backwards[distinct]
-    steps = np.diff(points, axis=0)
-    bends = np.abs(np.diff(np.unwrap(np.arctan2(steps[:, 1], steps[:, 0]))))
-    ends = [0, *(1 + np.flatnonzero((bends > _CORNER) | np.diff(backwards))), len(steps)]
-    legs = [(points[a : b + 1], backwards[a]) for a, b in pairwise(ends) if b > a]
-    return _drive(pose, legs, None if yaws is None else float(yaws[-1]), drive, settings)
+    def pieces(pose: Array, *, rolling: bool) -> list[Array]:
+        velocity = _velocity(pose, twist) * rolling
+        first = _next_point(pose[:2], velocity, points)
+        if holds_yaws:
+            poses = np.vstack([pose, np.column_stack([points, yaws])[first:]])
+            poses[:, 2] = np.unwrap(poses[:, 2])
+            metres = np.array([1, 1, settings.robot.wheel_separation / 2])
+            length = np.linalg.norm(np.diff(poses * metres, axis=0), axis=1).sum()
+            return [resample(poses * metres, max(_SPACING, length / _MOST_POINTS)) / metres]
+        legs = _legs(np.vstack([pose[:2], points[first:]]), backwards[first:])
+        if drive.turning_radius:
+            return _within_corridor(pose, legs, final_yaw, drive, rolling=rolling)
+        return _pieces(pose, legs, final_yaw, drive, rolling=rolling)
+
+    return _from_speed(pose, twist, pieces, drive, settings)
 
 
 def check_way(way: Array, safety: SafetySettings) -> None:
@@ -110,30 +137,45 @@ def check_way(way: Array, safety: SafetySettings) -> None:
     )
 
 
-def _next_point(position: Array, points: Array) -> int:
-    """Return the first point to head for: the end of the nearest piece, the earliest if tied."""
+def _next_point(position: Array, velocity: complex, points: Array) -> int:
+    """Return the first point to head for. A path that passes twice is joined at its first pass."""
     if len(points) == 1:
         return 0
     steps, offsets = np.diff(points, axis=0), position - points[:-1]
     share = np.sum(steps * offsets, axis=1) / (np.sum(steps**2, axis=1) + 1e-12)
     distances = np.hypot(*(offsets - np.clip(share, 0, 1)[:, None] * steps).T)
-    nearest = int(np.argmax(distances < distances.min() + 5 * _ARRIVED))
-    if nearest == 0 and share[0] <= 0 and distances[0] > 10 * _ARRIVED:
+    costs = distances + 2 * _SAME_PLACE * (steps @ (velocity.real, velocity.imag) < 0)
+    passes = costs < costs.min() + _SAME_PLACE
+    start = int(passes.argmax())
+    # That pass ends where it leaves the robot again.
+    leaving = distances[start:] > np.minimum.accumulate(distances[start:]) + 5 * _ARRIVED
+    near = distances[start : start + (int(leaving.argmax()) or len(distances))]
+    nearest = start + int(np.argmax(near < near.min() + _ARRIVED))
+    if nearest == 0 and share[0] <= 0 and distances[0] > _SAME_PLACE:
         return 0
     # Aim a little ahead, so that a small offset is merged rather than turned for.
     far = np.hypot(*(points[nearest + 1 :] - position).T) > min(4 * distances[nearest], 0.5) + 0.1
     return nearest + 1 + int(np.argmax(far)) if far.any() else nearest + 1
 
 
-def _drive(
-    pose: Array,
-    legs: list[tuple[Array, bool]],
-    final_yaw: float | None,
-    drive: Drive,
-    settings: Settings,
-) -> Waiting:
-    """Time each leg from rest to rest, with a turn on the spot before it and after the last."""
-    lever = settings.robot.wheel_separation / 2
+def _legs(points: Array, backwards: Array) -> _Legs:
+    """Cut a line at its corners, and where its steps change between forwards and backwards."""
+    distinct = np.hypot(*np.diff(points, axis=0).T) > 1e-6
+    points, backwards = points[np.append(True, distinct)], backwards[distinct]
+    steps = np.diff(points, axis=0)
+    bends = np.abs(np.diff(np.unwrap(np.arctan2(steps[:, 1], steps[:, 0]))))
+    ends = [0, *(1 + np.flatnonzero((bends > _CORNER) | np.diff(backwards))), len(steps)]
+    return [(points[a : b + 1], bool(backwards[a])) for a, b in pairwise(ends) if b > a]
+
+
+def _pieces(
+    pose: Array, legs: _Legs, final_yaw: float | None, drive: Drive, *, rolling: bool
+) -> list[Array]:
+    """Return each leg's poses, with a turn on the spot before it and after the last.
+
+    A `rolling` robot steers onto the first leg instead, if that needs no sharp turn.
+    """
+    lever = drive.robot.wheel_separation / 2
     length = sum(np.hypot(*np.diff(points, axis=0).T).sum() for points, _ in legs)
     spacing = max(_SPACING, length / _MOST_POINTS)
     pieces = [pose[None]]
@@ -146,22 +188,63 @@ def _drive(
     for points, backwards in legs:
         even = resample(points, spacing)
         yaws = headings(even) + math.pi * backwards
-        turn_to(yaws[0])
-        pieces.append(np.column_stack([even, yaws - yaws[0] + pieces[-1][-1, 2]]))
-    if final_yaw is not None:
-        turn_to(final_yaw)
-    if drive.turning_radius and len(pieces) > 1:
-        pieces[1:] = drivable(pieces, drive.turning_radius, spacing)
-    return _timed(pose, pieces[1:], drive, settings)
+        turn = wrap(yaws[0] - pieces[-1][-1, 2])
+        start = pieces[-1][-1, 2] + turn
+        if len(pieces) > 1 or not (rolling and abs(turn) < _STEERABLE):
+            turn_to(yaws[0])
+        pieces.append(np.column_stack([even, yaws - yaws[0] + start]))
+    if final_yaw is not None or not legs:
+        turn_to(pose[2] if final_yaw is None else final_yaw)
+    return pieces[1:]
 
 
-def _timed(pose: Array, pieces: list[Array], drive: Drive, settings: Settings) -> Waiting:
-    """Time consecutive pieces of poses, each from rest to rest."""
+def _within_corridor(
+    pose: Array, legs: _Legs, final_yaw: float | None, drive: Drive, *, rolling: bool
+) -> list[Array]:
+    """Return a car's way along the legs, on which it reverses wherever it cannot turn round."""
+    facing, turned = float(pose[2]), []
+    for points, backwards in legs:
+        first, last = (math.atan2(*(b - a)[::-1]) for a, b in (points[:2], points[-2:]))
+        behind = math.cos(first + math.pi * backwards - facing) < -_BEHIND
+        turned.append((points, backwards != behind))
+        facing = last + math.pi * turned[-1][1]
+    pieces = _pieces(pose, turned, final_yaw, drive, rolling=rolling)
+    pieces, off = drivable(pieces, drive.turning_radius)
+    if off > (corridor := _CORRIDOR * drive.turning_radius):
+        raise InputError(
+            f"This car would leave it by {off:.2f} m, and keeps within {corridor:.2f} m. "
+            f"Plan for a turning radius of {drive.turning_radius:.2f} m, to the final heading."
+        )
+    return pieces
+
+
+def _from_speed(
+    pose: Array, twist: Array, plan: _Planner, drive: Drive, settings: Settings
+) -> Governor:
+    """Time a plan from the robot's present speed. If it leads another way, brake first."""
     lever = settings.robot.wheel_separation / 2
-    spans = [cruising(piece, lever, settings) for piece in pieces]
+    velocity = _velocity(pose, twist)
+    rolling = abs(velocity) > _ROLLING
+    pieces = plan(pose, rolling=rolling)
+    step = complex(*(pieces[0][1] - pieces[0][0])[:2]) if pieces else 0j
+    if rolling and not (step and abs(cmath.phase(step / velocity)) < _STEERABLE):
+        stop = velocity * abs(velocity) / (2 * settings.control.acceleration)
+        braking = np.linspace(pose, pose + np.array([stop.real, stop.imag, 0.0]), _BRAKING_POINTS)
+        pieces = [braking, *plan(braking[-1], rolling=False)]
+    if not pieces:
+        return Governor(Timed(np.zeros(1), pose[None]), drive)
+    dx, dy, turn = (pieces[0][1] - pieces[0][0]).tolist()
+    along = dx * velocity.real + dy * velocity.imag + lever**2 * turn * twist[2]
+    speed = max(along, 0.0) * (math.hypot(dx, dy) + lever * abs(turn))
+    speed /= dx**2 + dy**2 + (lever * turn) ** 2 + 1e-12  # of the outer wheel
+    spans = [cruising(each, lever, settings, speed * (i == 0)) for i, each in enumerate(pieces)]
     times = np.cumsum(np.concatenate([[0.0], *spans]))
-    poses = np.vstack([pose, *(piece[1:] for piece in pieces)])
-    return Waiting(Timed(times, poses), lever, sideways=drive.sideways)
+    return Governor(Timed(times, np.vstack([pieces[0][0], *(each[1:] for each in pieces)])), drive)
+
+
+def _velocity(pose: Array, twist: Array) -> complex:
+    """Return x + iy, in the world."""
+    return complex(twist[0], twist[1]) * cmath.rect(1, pose[2])
 
 
 def resample(points: Array, spacing: float) -> Array:
@@ -174,8 +257,8 @@ def resample(points: Array, spacing: float) -> Array:
     return np.column_stack([np.convolve(axis, window, "valid") for axis in padded.T])
 
 
-def cruising(poses: Array, lever: float, settings: Settings) -> Array:
-    """Return the time from each pose to the next: the quickest from rest to rest within limits."""
+def cruising(poses: Array, lever: float, settings: Settings, speed: float = 0.0) -> Array:
+    """Return the least time from each pose to the next, from the outer wheel's `speed` to rest."""
     control, safety = settings.control, settings.safety
     steps = np.diff(poses, axis=0)
     length, turn = np.hypot(*steps[:, :2].T), np.abs(steps[:, 2])
@@ -188,7 +271,9 @@ def cruising(poses: Array, lever: float, settings: Settings) -> Array:
         ]
     )
     top = travel / (least + 1e-9)
-    speeds = np.concatenate([[0.0], np.minimum(top[:-1], top[1:]), [0.0]])
+    # A robot that is too fast sheds its speed no harder than it gains it.
+    braking = np.sqrt(np.maximum(speed**2 - 2 * control.acceleration * np.cumsum(travel[:-1]), 0))
+    speeds = np.concatenate([[speed], np.maximum(np.minimum(top[:-1], top[1:]), braking), [0.0]])
     return ramped(travel, speeds, control.acceleration)
 
 

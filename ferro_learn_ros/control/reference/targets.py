@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Protocol
 
 import casadi as ca
 import numpy as np
 
+from ferro_learn_ros.control.reference.obstacles import Obstacles
 from ferro_learn_ros.core.messages import Array, Numbers, Twist
-from ferro_learn_ros.core.settings import SafetySettings
+from ferro_learn_ros.core.physics import clamp
+from ferro_learn_ros.core.settings import SafetySettings, Settings
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.drives import Drive
 
 STEPS = np.linspace(0.03, 0.09, 16)
 """The horizon's intervals, s."""
 TIMES = np.append(0.0, np.cumsum(STEPS))
-LARGEST_ERROR = 0.25
-"""m. A target further off is brought nearer, so that the robot catches up calmly."""
 
 
 @dataclass(frozen=True)
 class Target:
-    """Poses (x, y, yaw) and twists (vx, vy, yaw rate), one row for each time asked."""
+    """Poses (x, y, yaw) and twists (vx, vy, yaw rate), one row for each of `TIMES`."""
 
     poses: Array
     twists: Array
@@ -32,13 +32,51 @@ class Target:
     """False when only the twists matter."""
     plain: bool = False
     """True when the calibrated model is not to be trusted with it, so that the PID follows it."""
+    rests: bool = False
+    """True when the robot is to brake and hold, which needs no controller."""
+    obstructed: bool = False
+    """True when it rests because of an obstacle."""
+    top_speed: float = math.inf
+    """m/s, the most that the reference asks for."""
+    error: float = 0.0
+    """m by which the robot is off its reference. Two radians count as one."""
+    asked: Target | None = None
+    """The target before it was adapted to a robot that lags, if it was."""
+
+    @classmethod
+    def standing(cls, pose: Array) -> Target:
+        """Return the target of staying at a pose."""
+        return cls(np.tile(pose, (len(TIMES), 1)), np.zeros((len(TIMES), 3)))
+
+    def slowed_to(self, speed: float) -> Target:
+        """Return the same twists, scaled down whole to these m/s if they are faster."""
+        if self.top_speed <= speed:
+            return self
+        return replace(self, twists=self.twists * speed / self.top_speed, asked=self)
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """Where this tick's command will find the robot, and what it may do from there."""
+
+    time: float
+    pose: Array
+    twist: Array
+    settings: Settings
+    bandwidth: float = 6.0
+    """rad/s, of the controller that will follow the target."""
+    speed_limit: float = math.inf
+    """m/s."""
+    share: float = 1.0
+    """Of the speed that a reference asks for."""
+    obstacles: Obstacles | None = None
 
 
 class Reference(Protocol):
     """Anything that the controllers can follow."""
 
-    def target(self, times: Array, pose: Array) -> Target:
-        """Return the target at `times`, for a robot that will be at `pose` at the first."""
+    def target(self, horizon: Horizon) -> Target:
+        """Return the target from the horizon's start. It is called once a tick."""
 
 
 class Timed:
@@ -56,9 +94,12 @@ class Timed:
         first, last = slopes[:-1] * spans, slopes[1:] * spans
         cubic = [poses[:-1], first, 3 * change - 2 * first - last, first + last - 2 * change]
         self._pieces, self._joins = np.column_stack([times[:-1], times[1:], *cubic]), times[1:-1]
+        middles = (1.5 * change - (first + last) / 4) / spans
+        self.top_speed = float(np.hypot(*np.vstack([slopes, middles])[:, :2].T).max())
+        """m/s."""
         self._kernels: dict[int, Kernel] = {}
 
-    def target(self, times: Array, pose: Array) -> Target:  # noqa: ARG002
+    def at(self, times: Array) -> Target:
         """Return the poses and twists at `times`."""
         if (count := len(times)) not in self._kernels:
             self._kernels[count] = Kernel(_along_cubics(count))
@@ -79,43 +120,6 @@ def _along_cubics(count: int) -> ca.Function:
     cos, sin = ca.cos(pose[2]), ca.sin(pose[2])
     twist = ca.vertcat(cos * dx + sin * dy, cos * dy - sin * dx, turn)
     return ca.Function("cubic", [time, piece], [pose, twist]).map(count)
-
-
-class Waiting:
-    """A timed motion on a clock of its own, which slows when the robot falls behind."""
-
-    patience = (0.1, 0.3)
-    """m of lag at which the clock starts to slow, and at which it stands."""
-    _LONGEST_TICK = 0.1
-    """s. Over a longer gap the robot was not being driven."""
-
-    def __init__(self, motion: Timed, lever: float, *, sideways: bool) -> None:
-        self.motion, self._lever, self._sideways = motion, lever, sideways
-        self.phase, self._pace = 0.0, 1.0
-        """s on the motion's own clock."""
-        self._last: float | None = None
-
-    @property
-    def progress(self) -> float:
-        """From 0 to 1, which it reaches when the motion ends."""
-        return min(self.phase / float(self.motion.times[-1]), 1.0)
-
-    def target(self, times: Array, pose: Array) -> Target:
-        """Advance the clock, and return the motion from there."""
-        if self._last is not None:
-            self.phase += self._pace * min(float(times[0]) - self._last, self._LONGEST_TICK)
-        self._last = float(times[0])
-        target = self.motion.target(self.phase + times - times[0], pose)
-        dx, dy, turn = (target.poses[0] - pose).tolist()
-        yaw = target.poses[0, 2]
-        vx, vy, yaw_rate = target.twists[0].tolist()
-        # Only lag along the way counts: waiting cannot fix an error to the side.
-        ahead = (dx * math.cos(yaw) + dy * math.sin(yaw)) * vx
-        ahead += (dy * math.cos(yaw) - dx * math.sin(yaw)) * vy * self._sideways
-        ahead += self._lever**2 * math.remainder(turn, math.tau) * yaw_rate
-        lag = ahead / (math.hypot(vx, vy * self._sideways, self._lever * yaw_rate) + 1e-3)
-        self._pace = float(np.interp(lag, self.patience, (1.0, 0.0)))
-        return target
 
 
 class Steady:
@@ -139,20 +143,19 @@ class Steady:
         self._twist = np.array([vx, vy, yaw_rate]) / excess
         self._time, self._slopes = twist.time, np.array(slopes if excess == 1 else (0, 0, 0))
 
-    @property
-    def speed(self) -> float:
-        """m/s."""
-        return math.hypot(*self._twist[:2])
-
-    def target(self, times: Array, pose: Array) -> Target:
+    def target(self, horizon: Horizon) -> Target:
         """Return the twist, and the arc that it would drive."""
-        ahead = times - times[0]
-        turn = self._twist[2] * ahead
-        vx, vy, _ = self._twist.tolist()
-        chord = math.hypot(vx, vy) * ahead * np.sinc(turn / math.tau)
+        pose, speed = horizon.pose, math.hypot(*self._twist[:2].tolist())
+        share = min(horizon.share, horizon.speed_limit / (speed + 1e-9))
+        twist = share * self._twist
+        vx, vy, yaw_rate = twist.tolist()
+        turn = yaw_rate * TIMES
+        chord = share * speed * TIMES * np.sinc(turn / math.tau)
         heading = pose[2] + math.atan2(vy, vx) + turn / 2
         poses = pose + np.array([chord * np.cos(heading), chord * np.sin(heading), turn]).T
-        # No more than the wish itself, so that a robot that is to stop never turns back.
-        most = np.minimum(self._MOST_LEAD, np.abs(self._twist))
-        lead = np.minimum(np.maximum((times - self._time)[:, None] * self._slopes, -most), most)
-        return Target(poses, self._twist + lead, holds_pose=False)
+        # No more than the command itself, so that a robot that is to stop never turns back.
+        most = np.minimum(self._MOST_LEAD, np.abs(twist)) * (share == 1)
+        lead = clamp((horizon.time - self._time + TIMES)[:, None] * self._slopes, most)
+        top = max(share * speed, math.hypot(*(twist + lead[-1])[:2].tolist()))
+        rests = not (vx or vy or yaw_rate)
+        return Target(poses, twist + lead, holds_pose=False, rests=rests, top_speed=top)

@@ -1,27 +1,32 @@
-"""Stopping from wheel speeds alone. It uses nothing learned, so the watchdog shares it."""
+"""Brakes each wheel from its speed alone. It uses nothing learned, so the watchdog shares it.
+
+Speeds are the treads', in m/s. Efforts are in m/s²: what the nominal robot would gain if every
+wheel gave as much. So the same numbers suit a robot of any size.
+"""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array, Numbers
-from ferro_learn_ros.core.physics import GRAVITY
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import GRAVITY, clamp
 from ferro_learn_ros.core.settings import Settings
 
 REST_SPEED = 0.02
-"""m/s of tread below which a wheel counts as still."""
+"""m/s below which a wheel counts as still."""
 
-# The dry part fades out as if the robot had this time constant, s. Abrupt, it would chatter.
-_FADE_TIME = 0.08
-
-_VISCOUS_SHARE = 0.12
-"""Of the gain that would stop a free wheel within one lag. Wheels may be lighter than guessed,
-and their readings later."""
-
-_MOST_LEAD, WIDEST_DEAD_BAND = 1.3, 0.1
-"""A command beyond this multiple of the wheels' speed, plus these m/s, still speeds them up."""
+_QUICKEST, _LAGS = 0.06, 2.2
+"""The brake fades out with a time constant of at least this many s, and this many lags."""
+_BUILD_UP = 80.0
+"""m/s² more that a wheel is braked for each m/s that it has lost."""
+_STEP = 2.5
+"""m/s² that may be added within one lag, and so beyond the grip before a locked wheel shows."""
+_LONGEST_THROW = 0.1
+"""s for which a wheel in reverse may gain speed, before the robot is taken to roll that way."""
+_SPINNING_UP = 1.0
+"""m/s². Even ice brings a wheel back faster, once the brake has thrown it into reverse."""
+_SWING, _SOFTER, _SLOWEST = 0.05, 1.5, 0.5
+"""Each further swing of this many m/s slows the brake by this factor, to this time constant."""
 
 
 def sure_deceleration(settings: Settings) -> float:
@@ -31,88 +36,65 @@ def sure_deceleration(settings: Settings) -> float:
     return share * settings.safety.min_friction * GRAVITY
 
 
-def unlocked(wheel_speeds: Array, ground: Array) -> Array:
+def unit_torque(settings: Settings) -> float:
+    """Return the N·m on each wheel that give the nominal robot 1 m/s²."""
+    robot = settings.robot
+    return robot.mass_guess * robot.wheel_radius / len(robot.wheel_names)
+
+
+def time_constant(lag: float) -> float:
+    """Return the quickest fade that is stable when torque answers a speed `lag` s late."""
+    return max(_QUICKEST, _LAGS * lag)
+
+
+def unlocked(speeds: Array, ground: Array) -> Array:
     """Return the speeds to brake against. `ground` has the sign in which each wheel should roll.
 
     On ice the brake can throw a light wheel into reverse, where it already gives all its grip.
     Braking that spin would push the robot on, so such a wheel counts as still.
     """
-    return np.where(wheel_speeds * ground < 0, 0.0, wheel_speeds)
+    return np.where(speeds * ground < 0, 0.0, speeds)
 
 
-class Stop(ABC):
-    """A way to bring the robot to rest. Wheel speeds are in rad/s, and NaN when unknown."""
+class Brake:
+    """An anti-lock brake for one stop.
 
-    def __init__(self, settings: Settings) -> None:
-        self._radius = settings.robot.wheel_radius
-        self._deceleration = settings.safety.min_friction * GRAVITY
-
-    @abstractmethod
-    def command(self, wheel_speeds: Numbers, last: Array, dt: float) -> Array:
-        """Return the command to send `dt` after `last`."""
-
-    def tread(self, command: Array) -> float:  # noqa: ARG002
-        """Return the m/s that a command asks of the fastest wheel. A torque asks for none."""
-        return 0.0
-
-
-class Brake(Stop):
-    """Opposes each wheel's motion with a dry and a viscous torque.
-
-    The dry torque gives the deceleration that `safety.min_friction` promises. The viscous torque
-    brakes harder at speed, and is weak enough to stay stable on a wheel with no grip at all.
+    It starts at what `safety.min_friction` promises, and builds up as the wheels are seen to slow.
+    So it finds the grip that there is, and stays gentle while its effect is late or wrong.
     """
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        robot, deceleration = settings.robot, self._deceleration
-        lag = settings.command_delay + 2 / settings.control.rate
-        self._limit = robot.max_torque or 0.0
-        self._dry = robot.mass_guess * deceleration * robot.wheel_radius / len(robot.wheel_names)
-        self._fade_speed = deceleration * max(_FADE_TIME, 2 * lag) / robot.wheel_radius
-        self._viscous = _VISCOUS_SHARE * robot.wheel_inertia_guess / lag
+        self._sure = settings.safety.min_friction * GRAVITY
+        count = len(settings.robot.wheel_names)
+        self._direction, self._reversed_for, self._fastest, self._last = np.zeros((4, count))
+        self._unlocked_for = np.zeros(count)
+        self._swings = 0
+        self.turned = np.zeros(count, dtype=bool)
+        """Which wheels have just begun to roll the other way."""
 
-    def command(self, wheel_speeds: Numbers, last: Array, dt: float) -> Array:  # noqa: ARG002
-        """Return the braking torques, whatever was sent before."""
-        return self.torques(wheel_speeds)
+    def time_constant(self, lag: float) -> float:
+        """Return the s in which it fades. Swinging to and fro shows that `lag` is too short."""
+        quickest = time_constant(lag)
+        return max(quickest, min(quickest * _SOFTER ** min(max(self._swings - 1, 0), 9), _SLOWEST))
 
-    def torques(self, wheel_speeds: Numbers) -> Array:
-        """Return N·m for speeds in rad/s, in the same order. An unknown speed gets no torque."""
-        speeds = np.nan_to_num(np.asarray(wheel_speeds, dtype=float), posinf=0.0, neginf=0.0)
-        dry = self._dry * np.clip(speeds / self._fade_speed, -1, 1)
-        torques: Array = -np.clip(dry + self._viscous * speeds, -self._limit, self._limit)
-        return torques
+    def rolling(self, speeds: Array, dt: float, lag: float) -> Array:
+        """Take the wheels' speeds, and return them without those that the brake has thrown."""
+        sizes, opposed = np.abs(speeds), speeds * self._direction < 0
+        recovering = sizes < self._last - _SPINNING_UP * dt
+        self._reversed_for = (self._reversed_for + dt) * (opposed & ~recovering)
+        self._unlocked_for, self._last = (self._unlocked_for + dt) * ~opposed, sizes
+        self.turned = self._reversed_for > min(2 * lag, _LONGEST_THROW)
+        if self.turned.any():
+            self._swings += bool(np.minimum(self._fastest, sizes)[self.turned].max() > _SWING)
+            self._fastest[self.turned] = 0.0
+        fresh = self.turned | (self._direction == 0)
+        self._direction = np.where(fresh, np.sign(speeds), self._direction)
+        rolling = unlocked(speeds, self._direction)
+        self._fastest = np.maximum(self._fastest, np.abs(rolling))
+        return rolling
 
-
-class Ramp(Stop):
-    """Takes a velocity command down to zero, as quickly as `safety.min_friction` allows.
-
-    It is scaled whole, so the robot stays on its curve. A sudden zero would lock the wheels.
-    """
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        steered = settings.command.interface == "ackermann"
-        self._treads = np.array([1, 0] if steered else [1, 1, settings.robot.wheel_separation / 2])
-        """m/s that each part of a command adds to the fastest tread."""
-
-    def command(self, wheel_speeds: Numbers, last: Array, dt: float) -> Array:
-        """Return `last`, slowed down. It needs no wheel speeds."""
-        last = np.nan_to_num(last, posinf=0.0, neginf=0.0)
-        speed = self.tread(last)
-        useful = _MOST_LEAD * self._radius * np.abs(wheel_speeds).max() + WIDEST_DEAD_BAND
-        slower = min(speed - self._deceleration * dt, float(useful))  # a NaN `useful` never wins
-        return self.scaled(last, slower / speed if slower > 0 else 0.0)
-
-    def tread(self, command: Array) -> float:
-        """Return the m/s that a command asks of the fastest wheel."""
-        return float(self._treads @ np.abs(command))
-
-    def scaled(self, command: Array, share: float) -> Array:
-        """Return the command for the same curve at a share of the speed."""
-        return np.where(self._treads > 0, share * command, command)
-
-
-def stop_for(settings: Settings) -> Stop:
-    """Return the way to stop that suits `command.interface`."""
-    return Brake(settings) if settings.command.takes_torque else Ramp(settings)
+    def efforts(self, speeds: Array, holding: Array, lag: float) -> Array:
+        """Return the effort against each wheel's motion. Tyres that are `holding` have grip."""
+        lost = np.maximum(self._fastest - np.abs(speeds), 0.0)
+        more = np.minimum(_BUILD_UP * lost, _STEP * self._unlocked_for / lag)
+        return -clamp(speeds / self.time_constant(lag), self._sure + 2 * np.abs(holding) + more)

@@ -6,9 +6,11 @@ import math
 
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Numbers
 from ferro_learn_ros.core.settings import SafetySettings
 
+MARGIN = 0.08
+"""m kept from a boundary. Half is for the pose's error, and half leaves room to turn round."""
 _LEAST_SPREAD = 0.15
 """rad by which even a straight stop may veer."""
 
@@ -46,7 +48,20 @@ class Geofence:
         circles = np.hypot(*(self._centres[:, None] - positions).T) - self._radii
         return np.hstack([self._offsets - positions @ self._normals.T, circles])
 
-    def after_stop(self, position: Array, course: float, reach: float, veer: float) -> Array:
+    def can_stop(
+        self, pose: Array, twist: Numbers, wait: float, deceleration: float, least: Array
+    ) -> bool:
+        """Say whether a stop from `twist`, begun after `wait`, keeps the `least` clearances."""
+        vx, vy, yaw_rate = twist
+        speed = math.hypot(vx, vy)
+        time = wait + speed / deceleration / 2
+        if self.all_beyond(pose[:2], speed * time + MARGIN):
+            return True
+        course = float(pose[2]) + math.atan2(vy, vx)
+        left = self._after_stop(pose[:2], course, speed * time, abs(yaw_rate) * time)
+        return bool((left >= least).all())
+
+    def _after_stop(self, position: Array, course: float, reach: float, veer: float) -> Array:
         """Return the least `clearances` within a sector: `reach` long, `veer` to either side."""
 
         def facing(bearings: Array) -> Array:

@@ -1,20 +1,24 @@
-"""One stop from its start to its last zero. The loop and the watchdog both run it."""
+"""A stop, from its first command for as long as the robot must be held.
+
+The loop and the watchdog both run it. Wheel speeds are in rad/s, and NaN where unknown.
+"""
 
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ferro_learn_ros.control.safety.brake import REST_SPEED, stop_for, sure_deceleration, unlocked
+from ferro_learn_ros.control.safety.brake import REST_SPEED, Brake, sure_deceleration, unit_torque
+from ferro_learn_ros.control.safety.hold import Hold
+from ferro_learn_ros.control.safety.wiring_check import LEAST_EFFECT, STEEPEST, WiringCheck
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import blend
+from ferro_learn_ros.core.physics import GRAVITY, blend, clamp
 from ferro_learn_ros.core.settings import Settings
 
-BACKWARDS = (
-    "braking did not slow the wheels, so they now get no torque. Check the order of "
-    "command.joints, and that a positive effort gives a positive joint velocity"
-)
+LONGEST_BLIND = 10.0
+"""s without wheel speeds after which all torque ends. Its errors would add up for ever."""
 
 _SMOOTHING_TIME = 0.04
 """s over which wheel speeds are averaged, so that noise cannot hide rest."""
@@ -22,109 +26,170 @@ _REST_TIME = 0.1
 """s for which the wheels must be still, so that locked wheels on ice are not taken for rest."""
 _BLIND_REST_SPEED = 0.05
 """m/s. A speed that no wheel tells drifts with the accelerometer's bias. Braking on against that
-drift would drive the robot backwards, so it coasts from here."""
+drift would drive the robot backwards, so only the hold is left from here."""
 _ZERO_TIME = 0.2
 """s for which zeros are sent after a stop, in case one is lost."""
 _SPARE_TIME = 3.0
-"""s beyond the longest stop from full speed, after which braking has failed."""
-
-_REVERSAL_TIME = 0.15
-"""s for which a wheel must run the other way, before the robot is taken to go that way too."""
-
-_ONSET_TIME = 0.1
-"""s for which earlier commands may still speed the wheels up."""
-_LARGEST_RISE, _STEEPEST_RUN = 0.3, 0.7
-"""m/s, and m/s² more for a steep descent, by which wheels may speed up under the brake."""
-
-_CREEP_SPEED, _CREEP_TIME = 0.15, 0.7
-"""A robot that is this slow, m/s, for this many s without coming to rest is on a slope."""
-_WATCH_TIME = 1.5
-"""s after a stop within which a robot that moves again is taken to be rolling away."""
-_HOLDING_TIME = 0.4
-"""s. While holding, the brake also opposes the distance crept, as if it took this long."""
+"""s that a stop may take beyond what `safety.min_friction` promises."""
 
 
-class Stopping:
-    """Brakes to rest and lets go; holds on a slope; and gives up if braking makes things worse."""
+class Stopping(ABC):
+    """Call `begin`, and then `command` on every tick until something else drives the robot."""
+
+    failed = False
+    """Whether braking sped the wheels up, and was given up."""
+    holding = False
+    """Whether the robot rests, and needs torque to stay so."""
 
     def __init__(self, settings: Settings) -> None:
-        self._stop = stop_for(settings)
-        self._radius = settings.robot.wheel_radius
-        self._torque = settings.command.takes_torque
-        self._max_speed, self._deceleration = settings.safety.max_speed, sure_deceleration(settings)
-        self._smoothed = np.zeros(len(settings.robot.wheel_names))
+        self._settings = settings
+        self.lag = settings.command_delay + 2 / settings.control.rate
+        """s from a wheel's motion until a command answers it. Raise it if more is known."""
+        self.longest = settings.safety.max_speed / sure_deceleration(settings) + _SPARE_TIME
+        """s within which the robot should rest."""
         self.begin()
 
     @property
-    def longest(self) -> float:
-        """The seconds that this stop may take. The speed limit may have been raised since."""
-        return max(self._max_speed, self._onset_speed) / self._deceleration + _SPARE_TIME
+    def resting(self) -> bool:
+        """Whether the wheels have come to rest."""
+        return self._still > _REST_TIME
 
-    def stand(self, last: Array, dt: float) -> Array | None:
-        """Return the command for a wish to stand, if that can be met whatever the sensors say."""
-        return None if self._torque else self._stop.command([math.nan], last, dt)
+    def begin(self, holding: Array | None = None) -> None:  # noqa: ARG002
+        """Start afresh. `holding` are the torques that the slope needs, if it is known."""
+        self._still = self._let_go = 0.0
 
-    def begin(self) -> None:
+    @abstractmethod
+    def command(
+        self, speeds: Array, last: Array, dt: float, *, measured: bool = True
+    ) -> Array | None:
+        """Return the command to send `dt` after `last`, or None while none is needed.
+
+        `measured` says that the speeds are no guess.
+        """
+
+    def _zeros(self, zeros: Array, dt: float) -> Array | None:
+        self._let_go += dt
+        return zeros if self._let_go < _ZERO_TIME + dt / 2 else None
+
+
+class VelocityStopping(Stopping):
+    """Sends zero at once. The base's own wheel loops then brake as hard as they can, and hold."""
+
+    def begin(self, holding: Array | None = None) -> None:
         """Start afresh."""
-        self.failed = self._holding = False
-        self._braking = True
-        self._elapsed = self._still = self._creeping = self._onset_speed = self._watched = 0.0
-        self._crept, self._way, self._reversed_for = np.zeros((3, len(self._smoothed)))
+        super().begin(holding)
+        self._elapsed = 0.0
 
     def command(
-        self, speeds: Array, last: Array, dt: float, *, measured: bool = True, guard: bool = False
+        self, speeds: Array, last: Array, dt: float, *, measured: bool = True
     ) -> Array | None:
-        """Return the command to send `dt` after `last`, or None when the stop is over.
-
-        `speeds` are the wheels' in rad/s, NaN if unknown; `measured` says that they are no guess.
-        With `guard`, a robot that starts to roll is held however long it has stood.
-        """
-        treads = self._radius * np.nan_to_num(speeds, posinf=0.0, neginf=0.0)
-        share = blend(dt, _SMOOTHING_TIME) if self._watched else 1.0
-        # Readings that come late, or after a gap, are no sign that the wheels have sped up.
-        onset = self._watched <= _ONSET_TIME
-        self._watched = self._watched + dt if measured and not np.isnan(speeds).all() else 0.0
-        self._smoothed += share * (treads - self._smoothed)
-        speed = float(np.abs(self._smoothed).max())
+        """Return zero until the wheels rest. A car keeps its steering, and so its curve."""
+        zeros = np.zeros_like(last)
+        if self._settings.command.interface == "ackermann" and math.isfinite(last[1]):
+            zeros[1] = last[1]
+        rolling = (np.abs(speeds) * self._settings.robot.wheel_radius > REST_SPEED).any()
+        self._still = 0.0 if rolling and measured else self._still + dt
         self._elapsed += dt
-        may_hold = self._torque and measured and not self.failed
+        over = self._let_go or self.resting or self._elapsed > self.longest
+        return self._zeros(zeros, dt) if over else zeros
 
-        if not self._braking:
-            if not (may_hold and speed > 2 * REST_SPEED and (guard or self._elapsed < _WATCH_TIME)):
-                return np.zeros_like(last) if self._elapsed <= _ZERO_TIME + dt / 2 else None
-            self.begin()
-            self._holding = True
 
-        if speed < _CREEP_SPEED and may_hold:
-            self._elapsed = min(self._elapsed, _ONSET_TIME)
-            self._creeping += dt
-            self._holding |= self._creeping > _CREEP_TIME
-            self._crept += self._holding * dt * treads
-        lead = np.clip(self._crept / _HOLDING_TIME, -_CREEP_SPEED, _CREEP_SPEED) * may_hold
-        self._crept = lead * _HOLDING_TIME
-        if self._torque and not self._holding:
-            speeds = unlocked(speeds, self._way_of(treads, dt))
-        command = self._stop.command(speeds + lead / self._radius, last, dt)
+class TorqueStopping(Stopping):
+    """Brakes to rest, holds where a slope pulls, and gives up if braking makes things worse."""
 
-        rest = _BLIND_REST_SPEED if self._torque and not measured else REST_SPEED
-        busy = speed > rest or np.abs(lead).max() > REST_SPEED / 2
-        self._still = 0.0 if busy or self._stop.tread(command) else self._still + dt
-        if onset or not self._watched:
-            self._onset_speed = max(self._onset_speed, speed, self._stop.tread(command))
-        self.failed = self._is_failing(speed)
-        if self._still > _REST_TIME or self.failed or self._elapsed > self.longest:
-            self._braking, self._elapsed = False, dt
-            return np.zeros_like(last)
-        return command
+    def begin(self, holding: Array | None = None) -> None:
+        """Start afresh. `holding` are the torques that the slope needs, if it is known."""
+        super().begin(holding)
+        self._unit = unit_torque(self._settings)
+        self._strongest = (self._settings.robot.max_torque or 0.0) / self._unit
+        self._brake = Brake(self._settings)
+        self._hold: Hold | None = None
+        if holding is not None:
+            self._hold = Hold(holding / self._unit, self._strongest, needed=bool(holding.any()))
+        self._smoothed, self._climbing = np.zeros((2, len(self._settings.robot.wheel_names)))
+        self._wiring = WiringCheck()
+        self._watched = self._blind = self._expected = 0.0
+        self.failed = self.holding = self._rested = False
+        self._hold_is_sure = holding is not None
 
-    def _way_of(self, treads: Array, dt: float) -> Array:
-        """Return the sign in which each wheel rolls, by the wheels alone."""
-        self._reversed_for = (self._reversed_for + dt) * (treads * self._way < 0)
-        turned = (self._way == 0) | (self._reversed_for > _REVERSAL_TIME)
-        self._way = np.where(turned, np.sign(treads), self._way)
-        return self._way
+    def command(
+        self, speeds: Array, last: Array, dt: float, *, measured: bool = True
+    ) -> Array | None:
+        """Return the torques to send `dt` after `last`, or None while none are needed."""
+        treads = self._settings.robot.wheel_radius * np.nan_to_num(speeds, posinf=0.0, neginf=0.0)
+        if self._hold is None:
+            self._hold = self._carried_over(treads, last)
+        if measured and not np.isnan(speeds).all():
+            efforts = self._measured(self._hold, treads, dt)
+        else:
+            efforts = self._guessed(self._hold, treads, dt)
+        self.holding = efforts is not None and self.resting
+        if efforts is None:
+            return self._zeros(np.zeros_like(treads), dt)
+        self._let_go = 0.0
+        return self._unit * clamp(efforts, self._strongest)
 
-    def _is_failing(self, speed: float) -> bool:
-        """Say whether the torques act the wrong way, and so drive the robot on."""
-        rising = speed > self._onset_speed + _LARGEST_RISE + _STEEPEST_RUN * self._elapsed
-        return self._torque and (rising or (self._elapsed > self.longest and speed > _CREEP_SPEED))
+    def _carried_over(self, treads: Array, last: Array) -> Hold:
+        """Return a hold with what held the robot, or held it back. Neither can speed it up.
+
+        What drove it on is kept for the moment when it rolls back.
+        """
+        sent = np.nan_to_num(last, posinf=0.0, neginf=0.0) / self._unit
+        if np.abs(treads).max() > REST_SPEED:  # Differences between the wheels were for a turn.
+            sent[:] = min(max(sent.mean(), -STEEPEST), STEEPEST)
+            if sent[0] * treads.mean() > 0:
+                sent, self._climbing = 0 * sent, sent
+        return Hold(sent, self._strongest)
+
+    def _measured(self, hold: Hold, treads: Array, dt: float) -> Array | None:
+        dt *= self._watched > 0  # The time before a first reading tells nothing.
+        self._smoothed += (blend(dt, _SMOOTHING_TIME) if dt else 1.0) * (treads - self._smoothed)
+        self._still = self._still + dt if np.abs(self._smoothed).max() < REST_SPEED else 0.0
+        self._rested = self.resting or (self._rested and dt > 0)
+        self._watched, self._blind = self._watched + max(dt, 1e-9), 0.0
+        self._hold_is_sure |= self._rested
+        brake = self._brake
+        rolling = brake.rolling(treads, dt, self.lag)
+        rolling = treads if self._rested else rolling
+        if not self._rested and (rolls_back := brake.turned & (treads * self._climbing < 0)).any():
+            hold.efforts = np.where(rolls_back, self._climbing, hold.efforts)
+            self._climbing = self._climbing * ~rolls_back
+        fade = brake.time_constant(self.lag)
+        left = treads if self._rested else self._beyond_expected(rolling, dt, fade)
+        if hold.update(left, self._still, dt, fade):
+            self._still = 0.0
+        efforts = clamp(
+            hold.efforts + brake.efforts(rolling, hold.efforts, self.lag), self._strongest
+        )
+        self._wiring.update(treads, efforts * (not hold.released), dt)
+        if self.failed and not self._wiring.failed:
+            self._hold = Hold(0 * treads, self._strongest)
+        self.failed = self._wiring.failed
+        return None if self.failed or hold.released else efforts
+
+    def _beyond_expected(self, speeds: Array, dt: float, fade: float) -> Array:
+        """Return what is left of the speeds beyond where braking should have brought them."""
+        speed = float(np.abs(speeds).max())
+        slowing = min(self._expected / fade + REST_SPEED, sure_deceleration(self._settings))
+        self._expected = max(min(self._expected - dt * LEAST_EFFECT * slowing, speed), 0.0)
+        if self._watched <= self.lag:  # Until then, earlier commands act.
+            self._expected = speed
+        return speeds * (1 - self._expected / speed if speed > self._expected else 0.0)
+
+    def _guessed(self, hold: Hold, treads: Array, dt: float) -> Array | None:
+        """Brake against guessed speeds, and keep a hold that is known to be right."""
+        hold.efforts = hold.efforts * self._hold_is_sure
+        self._watched, self._blind = 0.0, self._blind + dt
+        slow = self._rested or np.abs(treads).max() < _BLIND_REST_SPEED
+        self._still = self._still + dt if slow else 0.0
+        self._rested = self.resting
+        if self.failed or self._blind > LONGEST_BLIND or (self._rested and not hold.efforts.any()):
+            return None
+        sure = self._settings.safety.min_friction * GRAVITY
+        braking = clamp(treads / self._brake.time_constant(self.lag), sure)
+        return hold.efforts - braking * (not self._rested)
+
+
+def stopping_for(settings: Settings) -> Stopping:
+    """Return the way to stop that suits `command.interface`."""
+    return (TorqueStopping if settings.command.takes_torque else VelocityStopping)(settings)

@@ -1,7 +1,4 @@
-"""The safety filter. Every command passes it, and it uses nothing that was learned.
-
-docs/safety.md gives the argument and its assumptions.
-"""
+"""The safety filter for torques."""
 
 from __future__ import annotations
 
@@ -10,15 +7,19 @@ import math
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.control.safety.brake import Brake, sure_deceleration, unlocked
-from ferro_learn_ros.control.safety.geofence import Geofence
+from ferro_learn_ros.control.safety.brake import (
+    sure_deceleration,
+    time_constant,
+    unit_torque,
+    unlocked,
+)
+from ferro_learn_ros.control.safety.geofence import MARGIN, Geofence
+from ferro_learn_ros.control.safety.safety_filter import Limits, SafetyFilter
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import blend
+from ferro_learn_ros.core.physics import GRAVITY, blend, clamp
 from ferro_learn_ros.core.settings import SafetySettings, Settings
 from ferro_learn_ros.templates.vehicle import TWIST, VELOCITY, WHEELS, Vehicle
 
-MARGIN = 0.08
-"""m kept from a boundary. Half is for the pose's error, and half leaves room to turn round."""
 _CREEP = 0.002
 """m of stopping distance that noise in the speed of a robot at rest may show."""
 _BRAKING_SHARE = 0.6
@@ -41,23 +42,16 @@ _RISE_TIME = 0.02
 """s over which the body's own acceleration is averaged."""
 _LOOK_AHEAD = 0.1
 """s, beyond the delay, for which a command is taken to act before the brake could."""
-_BISECTIONS = 6
+_VISCOUS_SHARE = 0.12
+"""Of the gain that would stop a free wheel within one lag, with which a spinning one is braked."""
 
 
-class SafetyFilter:
+class TorqueFilter(SafetyFilter):
     """Limits speed and yaw rate, and keeps a stop inside the boundaries possible."""
-
-    objection: str | None = None
-    """Torque that moves nothing is a robot that is stuck, and no reason to stop."""
 
     def __init__(self, settings: Settings) -> None:
         vehicle, safety = Vehicle(settings.robot), settings.safety
-        rolling = vehicle.rolling_directions()
-        momentum = rolling.T @ ca.diag(vehicle.inertia)
-        inverse = ca.inv(momentum @ rolling)
-        spins = rolling[3:, :]
-        maps = ca.Function("maps", [vehicle.values], [inverse @ momentum, inverse @ spins.T, spins])
-        settled, response, spins = (each.full() for each in maps(vehicle.system.values()))
+        settled, response, spins = vehicle.rolling_maps()
         self._rolling: Array = spins @ ca.evalf(vehicle.drive.directions).full().T
         """Twist -> the speeds of wheels that roll with it."""
         self._settled: Array = settled
@@ -66,8 +60,8 @@ class SafetyFilter:
         """Torques -> how fast those two change. It holds whether or not the tyres slip."""
         self._correction = np.linalg.pinv(response)
 
-        self._brake = Brake(settings)
-        self._boundaries = Geofence(safety) if safety.bounded else None
+        self._robot, self._unit = settings.robot, unit_torque(settings)
+        self._geofence = Geofence(safety) if safety.bounded else None
         self._max_torque = settings.robot.max_torque or 0.0
         strongest = float(response[0].sum()) * self._max_torque
         self._deceleration = _BRAKING_SHARE * min(sure_deceleration(settings), strongest)
@@ -75,8 +69,8 @@ class SafetyFilter:
 
     def reset(self) -> None:
         """Forget the motion so far."""
-        self.measured: float | None = None
-        """The time of the last measurement."""
+        super().reset()
+        self._allowed = math.inf
         # Lists, one entry a direction: on so few numbers, arrays cost several times more.
         self._motion = self._resistance = [0.0] * len(self._response)
         self._speed = self._turn = self._speed_rise = self._turn_rise = 0.0
@@ -96,25 +90,21 @@ class SafetyFilter:
                 self._resistance = [r + share * ((new - old) / dt - a) for r, new, old, a in rows]
         self.measured, self._motion, self._speed, self._turn = time, motion, speed, turn
 
-    def apply(
-        self,
-        torques: Array,
-        state: Array,
-        lag: float,
-        pending: Array,
-        _dt: float,
-        settings: Settings,
-    ) -> Array:
-        """Return `torques` itself if they are safe, and else the nearest that are.
-
-        `state` is the last one measured, which `pending` torques drive for `lag` before these act.
-        """
-        safety, (vx, vy, yaw_rate, *spins) = settings.safety, state[VELOCITY].tolist()
-        if self._slips_past(safety, lag, settings.robot.wheel_radius * sum(spins) / len(spins)):
-            return self._braking(state)
-        top = (_HEADROOM * safety.max_speed) ** 2
+    def apply(self, torques: Array, state: Array, pending: Array, limits: Limits) -> Array:
+        """Return `torques` itself if they are safe, and else the nearest that are."""
+        safety, lag, (vx, vy, yaw_rate, *spins) = (
+            limits.safety,
+            limits.lag,
+            state[VELOCITY].tolist(),
+        )
+        self.fenced = False
+        if self._slips_past(safety, lag, self._robot.wheel_radius * sum(spins) / len(spins)):
+            return self._braking(state, limits)
+        # A reference that has slowed down is no reason to brake harder than it does.
+        self._allowed = max(limits.speed, min(self._allowed, self._speed))
+        top = min(self._allowed, _HEADROOM * safety.max_speed) ** 2
         forward, sideways = (math.sqrt(max(top - other**2, 0.0)) for other in (vy, vx))
-        limits, body = (forward, _YAW_HEADROOM * safety.max_yaw_rate, sideways), (vx, yaw_rate, vy)
+        bounds, body = (forward, _YAW_HEADROOM * safety.max_yaw_rate, sideways), (vx, yaw_rate, vy)
         rate = min(_APPROACH_RATE, 0.4 / (lag + 1e-3))
         coming, wanted = self._acceleration(pending), self._acceleration(torques)
         if self._turn > _YAW_BEYOND * safety.max_yaw_rate and yaw_rate * self._resistance[1] < 0:
@@ -123,17 +113,17 @@ class SafetyFilter:
         for i, settled in enumerate(self._motion):
             # On slipping wheels the body may be ahead of that, so the nearer to a limit counts.
             ahead = lag * coming[i]
-            least = -rate * (limits[i] + min(settled, body[i]) + ahead)
-            most = rate * (limits[i] - max(settled, body[i]) - ahead)
+            least = -rate * (bounds[i] + min(settled, body[i]) + ahead)
+            most = rate * (bounds[i] - max(settled, body[i]) - ahead)
             changes.append(min(max(wanted[i], least), most) - wanted[i])
             motion.append(settled + ahead)
         if any(changes):
             torques = self._within_motors(torques + self._correction @ changes)
-        if self._boundaries is None or self._is_clear(
-            self._boundaries, torques, state, motion, lag
-        ):
+        if self._geofence is None:
             return torques
-        return self._keep_inside(self._boundaries, torques, state, motion, lag)
+        inside = self._keep_inside(self._geofence, torques, state, motion, limits)
+        self.fenced = inside is not torques
+        return inside
 
     def _slips_past(self, safety: SafetySettings, lag: float, treads: float) -> bool:
         """Say whether the robot is getting past a limit in spite of its barrier.
@@ -149,21 +139,23 @@ class SafetyFilter:
             or abs(treads) > safety.max_speed + _MOST_SPIN
         )
 
-    def _is_clear(
-        self, boundaries: Geofence, torques: Array, state: Array, motion: list[float], lag: float
-    ) -> bool:
-        """Say whether every boundary is too far off to matter, in whatever direction."""
-        speed, _, *side = self._after(motion, torques)
-        fastest = max(self._speed, math.hypot(speed, side[0] if side else state[4]))
-        reach = fastest * (2 * lag + _LOOK_AHEAD + fastest / self._deceleration / 2)
-        return boundaries.all_beyond(state[:2], reach + MARGIN)
-
     def _after(self, motion: list[float], torques: Array) -> list[float]:
         rows = zip(motion, self._acceleration(torques), strict=True)
         return [speed + _LOOK_AHEAD * acceleration for speed, acceleration in rows]
 
-    def _braking(self, state: Array) -> Array:
-        return self._brake.torques(unlocked(state[WHEELS], self._rolling @ state[TWIST]))
+    def _braking(self, state: Array, limits: Limits) -> Array:
+        """Return the torques for the promised deceleration, whatever a slope adds."""
+        spins, lag = (
+            unlocked(state[WHEELS], self._rolling @ state[TWIST]),
+            limits.lag + 2 * limits.dt,
+        )
+        sure = limits.safety.min_friction * GRAVITY
+        dry = self._unit * clamp(self._robot.wheel_radius * spins / time_constant(lag), sure)
+        viscous = _VISCOUS_SHARE * self._robot.wheel_inertia_guess / lag * spins
+        # Only the pull along the ground counts: what resists a turn is the tyres' scrub.
+        rows = zip(self._resistance, self._motion, (True, False, True), strict=False)
+        pull = [each * (along and each * speed > -_CREEP) for each, speed, along in rows]
+        return clamp(-dry - viscous - self._correction @ pull, self._max_torque)
 
     def _acceleration(self, torques: Array) -> list[float]:
         rows = zip((self._response @ torques).tolist(), self._resistance, strict=True)
@@ -174,38 +166,34 @@ class SafetyFilter:
         return torques * min(1.0, self._max_torque / (float(np.abs(torques).max()) + 1e-12))
 
     def _keep_inside(
-        self, boundaries: Geofence, torques: Array, state: Array, motion: list[float], lag: float
+        self, geofence: Geofence, torques: Array, state: Array, motion: list[float], limits: Limits
     ) -> Array:
-        position, (yaw, vx, vy, yaw_rate) = state[:2], state[2:6].tolist()
-        clearances = boundaries.clearances(position)
+        (vx, vy, yaw_rate), lag = state[TWIST].tolist(), limits.lag
+        speed, _, *side = self._after(motion, torques)
+        fastest = max(self._speed, math.hypot(speed, side[0] if side else vy))
+        reach = fastest * (2 * lag + _LOOK_AHEAD + fastest / self._deceleration / 2)
+        if geofence.all_beyond(state[:2], reach + MARGIN):
+            return torques
         # A robot that is already too near may still move away.
+        clearances = geofence.clearances(state[:2])
         outer, inner = (np.minimum(clearances - 1e-9, each) for each in (MARGIN, MARGIN / 2))
-
-        def can_stop(speed: float, side: float, turn: float, wait: float, least: Array) -> bool:
-            """Say whether a stop that begins after `wait` keeps the `least` clearances."""
-            fastest = math.hypot(speed, side)
-            stopping = fastest / self._deceleration
-            reach = max(fastest, abs(vx)) * wait + fastest * stopping / 2
-            veer = max(abs(yaw_rate), abs(turn)) * (wait + stopping / 2)
-            left = boundaries.after_stop(position, yaw + math.atan2(side, speed), reach, veer)
-            return bool((left >= least).all())
 
         def is_safe(command: Array, least: Array) -> bool:
             speed, turn, *side = self._after(motion, command)
-            return can_stop(speed, side[0] if side else vy, turn, lag + _LOOK_AHEAD, least)
+            twist = speed, side[0] if side else vy, max(abs(yaw_rate), abs(turn))
+            # Until the command acts, the robot keeps the speed that it has.
+            wait = (lag + _LOOK_AHEAD) * max(1.0, abs(vx) / (math.hypot(*twist[:2]) + 1e-3))
+            return geofence.can_stop(state, twist, wait, self._deceleration, least)
 
         # The guarantee rests on this test of the measured state. The rest only makes it gentle.
-        if not can_stop(vx, vy, yaw_rate, 2 * lag, inner - _CREEP):
-            return self._braking(state)
+        brake, twist = self._braking(state, limits), (vx, vy, yaw_rate)
+        if not geofence.can_stop(state, twist, 2 * lag, self._deceleration, inner - _CREEP):
+            return brake
         if is_safe(torques, outer):
             return torques
         # Give up the forward push first, and the turn only if that is not enough.
-        brake = self._braking(state)
         turning = torques + self._correction[:, ::2] @ (self._response[::2] @ (brake - torques))
         turning = self._within_motors(turning)
-        may_turn = is_safe(turning, inner)
-        unsafe, safe, least = (torques, turning, outer) if may_turn else (turning, brake, inner)
-        for _ in range(_BISECTIONS):
-            middle = (unsafe + safe) / 2
-            unsafe, safe = (unsafe, middle) if is_safe(middle, least) else (middle, safe)
-        return safe
+        if is_safe(turning, inner):
+            return self._nearest_safe(torques, turning, lambda command: is_safe(command, outer))
+        return self._nearest_safe(turning, brake, lambda command: is_safe(command, inner))

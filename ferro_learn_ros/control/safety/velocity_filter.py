@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
-from ferro_learn_ros.control.safety.brake import REST_SPEED, Ramp, sure_deceleration
-from ferro_learn_ros.control.safety.geofence import Geofence
-from ferro_learn_ros.control.safety.torque_filter import MARGIN
+from ferro_learn_ros.control.safety.base_gain import HIGHEST_GAIN, BaseGain
+from ferro_learn_ros.control.safety.brake import REST_SPEED, sure_deceleration
+from ferro_learn_ros.control.safety.geofence import MARGIN, Geofence
+from ferro_learn_ros.control.safety.safety_filter import Limits, SafetyFilter
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.core.settings import Settings
@@ -20,120 +21,122 @@ _RESPONSE_TIME = 0.5
 """s that the base's delay and lag may add up to, unless `command.delay` says more."""
 _BRAKING_SHARE = 0.7
 """Of the promised deceleration. The rest covers a base that drives faster than it is told."""
-_EXCESS_TIME = 1.0
-"""s over which that excess is averaged: long against any base's lag, or it would oscillate."""
+_UNTRIED_TIME = 0.8
+"""s of its first motion, before which nothing is known of a base's gain."""
+_BOOST_TIME = 0.4
+"""s for which a command may run ahead of a rise in the speed that is asked, by as much again."""
+_SCRUB_SHARE = 0.2
+"""Of the treads' speed in a turn, that tyres which scrub may lose going forwards."""
 _LEAST_ASKED, _LEAST_ANSWER, _ANSWER_TIME = 0.12, 0.1, 2.0
-"""A base that is asked for this many m/s of tread must give this share of it within these s."""
-_BISECTIONS = 6
+"""Wheels that turn at this many m/s must do this share of that as they are told, within these s."""
 
 NO_ANSWER = (
-    "the wheels do not answer the commands. Check that the motors are on, the encoders work, and "
+    "the wheels do not answer the commands as they should. Check that the encoders work, and that "
     "the wheels' names and robot.reversed_wheels are right"
 )
 
 
-class VelocityFilter:
-    """Limits speed and yaw rate, and keeps a ramp down inside the boundaries possible."""
+class VelocityFilter(SafetyFilter):
+    """Limits speed and yaw rate, and keeps a stop inside the boundaries possible."""
 
     def __init__(self, settings: Settings) -> None:
-        base, safety = VelocityBase(settings.robot, None, {}), settings.safety
-        vehicle = base.vehicle
+        base = VelocityBase(settings.robot, None, {})
+        vehicle, steered = base.vehicle, bool(base.vehicle.drive.turning_radius)
         asked = vehicle.drive.obey(base.command, lambda speed: speed, vehicle.p)
-        self._asked = Kernel(vehicle.function("asked", [base.command, vehicle.values], [asked]))
-        spins = vehicle.drive.treads(asked, vehicle.p) / vehicle.p["wheel_radius"]
-        self._spins = Kernel(vehicle.function("spins", [base.command, vehicle.values], [spins]))
-        self._least_spin = _LEAST_ASKED / settings.robot.wheel_radius
-        self._unanswered = 0.0
-        self._drawn = base.system.values()
-        self._ramp = Ramp(settings)
-        self._boundaries = Geofence(safety) if safety.bounded else None
+        treads = vehicle.drive.treads(asked, vehicle.p)
+        self._asked = Kernel(
+            vehicle.function("asked", [base.command, vehicle.values], [asked, treads])
+        )
+        self._nominal, self._radius = base.system.values(), settings.robot.wheel_radius
+        self._lever, self._scrubs = vehicle.size / 2, vehicle.drive.scrubs
+        self._forward = np.array([True, False] if steered else [True, True, False])
+        self._moving = self._forward | (not steered)
+        """The parts of a command that make the robot go forward, and those that move it at all."""
+        self._geofence = Geofence(settings.safety) if settings.safety.bounded else None
         self._deceleration = _BRAKING_SHARE * sure_deceleration(settings)
-        self._last = np.zeros(len(base.system.inputs))
-        self._excess = np.zeros(2)
-        self.measured: float | None = None
-        """The time of the last measurement."""
+        self._speed_gain, self._turn_gain = BaseGain(), BaseGain()
+        self._driven = 0.0
+        self.reset()
 
     @property
     def objection(self) -> str | None:
-        """Why driving on is unsafe, if so: feedback would only ask for ever more."""
+        """Why driving on is unsafe, if so."""
         return NO_ANSWER if self._unanswered > _ANSWER_TIME else None
 
     def reset(self) -> None:
         """Forget the motion so far."""
-        self._last = np.zeros_like(self._last)
-        self._excess, self.measured, self._unanswered = np.zeros(2), None, 0.0
+        super().reset()
+        self._speed_gain.reset()
+        self._turn_gain.reset()
+        self._unanswered = self._earlier_top = 0.0
 
     def measure(self, time: float, state: Array, command: Array) -> None:
         """Take an estimated state, and the mean command since the last one (NaN if unknown)."""
         last, self.measured = self.measured, time
         if last is not None and not math.isnan(command[0]):
-            excess = _sizes(state[TWIST]) - _sizes(self._twist(command))
-            self._excess += blend(time - last, _EXCESS_TIME) * (excess - self._excess)
-            (spins,) = self._spins(command, self._drawn)
-            asked = np.abs(spins).max() > self._least_spin
-            deaf = asked and spins @ state[WHEELS] < _LEAST_ANSWER * (spins @ spins)
-            self._unanswered = self._unanswered + time - last if deaf else 0.0
+            asked, treads = self._asked(command, self._nominal)[1], self._radius * state[WHEELS]
+            turning = min(np.abs(asked).max(), np.abs(treads).max()) > _LEAST_ASKED
+            wrong = turning and asked @ treads < _LEAST_ANSWER * math.sqrt(
+                (asked @ asked) * (treads @ treads)
+            )
+            self._unanswered = self._unanswered + time - last if wrong else 0.0
 
-    def apply(
-        self,
-        command: Array,
-        state: Array,
-        lag: float,
-        _pending: Array,
-        dt: float,
-        settings: Settings,
-    ) -> Array:
+    def apply(self, command: Array, state: Array, _pending: Array, limits: Limits) -> Array:
         """Return `command` itself if it is safe, and else the nearest that is."""
-        limits = np.array([settings.safety.max_speed, settings.safety.max_yaw_rate])
-        allowed = limits - np.clip(self._excess, 0, limits / 2)
-        overshoot = float((_sizes(self._twist(command)) / allowed).max())
-        if overshoot > 1 + 1e-9:
-            command = self._ramp.scaled(command, 1 / overshoot)
-        if self._boundaries is not None:
-            response = max(lag, _RESPONSE_TIME, settings.command_delay)
-            stop = self._ramp.command(state[WHEELS], self._last, dt)
-            command = self._keep_inside(self._boundaries, command, stop, state, response)
-        self._last = command
+        safety, (speed, turn) = limits.safety, self._sizes(self._twist(command))
+        if speed > (most := self._most_for(limits, turn)):
+            command = np.where(self._forward, command * most / speed, command)
+            speed, turn = self._sizes(self._twist(command))
+        most_turn = self._turn_gain.safe_for(self._lever * safety.max_yaw_rate)
+        excess = max(speed / self._speed_gain.safe_for(safety.max_speed), turn / most_turn)
+        if excess > 1 + 1e-9:  # Scaled whole, it keeps its curve.
+            command = np.where(self._moving, command / excess, command)
+        self.fenced = False
+        if self._geofence is not None:
+            inside = self._keep_inside(self._geofence, command, state, limits)
+            command, self.fenced = inside, inside is not command
+        (speed, turn), made = self._sizes(self._twist(command)), self._sizes(state[TWIST])
+        self._speed_gain.add(speed, made[0], limits.dt, held=limits.held)
+        self._turn_gain.add(turn, made[1], limits.dt, held=limits.held)
+        self._driven += limits.dt * (made[0] > REST_SPEED or speed > REST_SPEED)
         return command
 
+    def _most_for(self, limits: Limits, turn: float) -> float:
+        """Return the speed that may be sent, so that the robot keeps to the one that was asked."""
+        top = min(limits.speed, limits.safety.max_speed) + _SCRUB_SHARE * turn * self._scrubs
+        self._earlier_top += blend(limits.dt, _BOOST_TIME) * (top - self._earlier_top)
+        if self._driven < _UNTRIED_TIME:
+            return top / HIGHEST_GAIN
+        return self._speed_gain.enough_for(top) + max(top - self._earlier_top, 0.0)
+
     def _twist(self, command: Array) -> Array:
-        return self._asked(command, self._drawn)[0]
+        return self._asked(command, self._nominal)[0]
+
+    def _sizes(self, twist: Array) -> tuple[float, float]:
+        """Return the speed, and the turn's speed at the treads."""
+        vx, vy, yaw_rate = twist.tolist()
+        return math.hypot(vx, vy), self._lever * abs(yaw_rate)
 
     def _keep_inside(
-        self, boundaries: Geofence, command: Array, stop: Array, state: Array, response: float
+        self, geofence: Geofence, command: Array, state: Array, limits: Limits
     ) -> Array:
-        position, yaw = state[:2], float(state[2])
-        clearances = boundaries.clearances(position)
+        response = max(limits.lag, _RESPONSE_TIME)
         # A robot that is already too near may still move away.
-        needed = np.minimum(clearances, MARGIN) - 1e-9
-        moving = [state[TWIST].tolist()] if _sizes(state[TWIST]).max() > REST_SPEED else []
+        needed = np.minimum(geofence.clearances(state[:2]), MARGIN) - 1e-9
+        moving = [state[TWIST]] if max(self._sizes(state[TWIST])) > REST_SPEED else []
 
         def is_safe(command: Array) -> bool:
-            twists = [self._twist(command).tolist(), *moving]
+            twists = [each.tolist() for each in (self._twist(command), *moving)]
             yaw_rate = max(abs(twist[2]) for twist in twists)
-            for vx, vy, _ in twists:
-                speed = math.hypot(vx, vy)
-                # The ramp slows the fastest wheel, so in a turn it takes longer.
-                time = response + max(speed, self._ramp.tread(command)) / self._deceleration / 2
-                if speed * time + MARGIN < clearances.min():
-                    continue
-                course = yaw + math.atan2(vy, vx)
-                room = boundaries.after_stop(position, course, speed * time, yaw_rate * time)
-                if (room < needed).any():
-                    return False
-            return True
+            return all(
+                geofence.can_stop(state, (vx, vy, yaw_rate), response, self._deceleration, needed)
+                for vx, vy, _ in twists
+            )
 
         if is_safe(command):
             return command
-        # Give up the speed first, and the turn, which is a command's last part, only if need be.
-        turning = np.append(stop[:-1], command[-1])
-        unsafe, safe = (command, turning) if is_safe(turning) else (turning, stop)
-        for _ in range(_BISECTIONS):
-            middle = (unsafe + safe) / 2
-            unsafe, safe = (unsafe, middle) if is_safe(middle) else (middle, safe)
-        return safe
-
-
-def _sizes(twist: Array) -> Array:
-    """Return the speed and the size of the yaw rate."""
-    return np.array([math.hypot(twist[0], twist[1]), abs(twist[2])])
+        # Give up the speed first, and the turn only if need be.
+        turning, stop = command * ~self._forward, command * ~self._moving
+        return self._nearest_safe(
+            *((command, turning) if is_safe(turning) else (turning, stop)), is_safe
+        )

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 from rclpy.node import Node
 
-from ferro_learn_ros.control.safety.stopping import Stopping
+from ferro_learn_ros.control.safety.stopping import stopping_for
 from ferro_learn_ros.core.messages import Array, Joints, Numbers
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.wheel_reader import WheelReader
@@ -60,7 +60,7 @@ class Motors:
         zeros = np.zeros(len(self._order))
         unknown = np.full(len(self._settings.robot.wheel_names), math.nan)
         units = np.array(self._settings.command_scales)
-        stopping = Stopping(self._settings)
+        stopping = stopping_for(self._settings)
         started = sent = time.monotonic()
         self._wheels = WheelSpeeds(self._settings, started)
         try:

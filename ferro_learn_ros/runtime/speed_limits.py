@@ -1,10 +1,25 @@
-"""Keeps a learned wheel separation from loosening the limit on the yaw rate."""
+"""Limits that follow from what was learned. They can only be lower than the robot file's."""
 
 from __future__ import annotations
+
+import math
 
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.applied_parameters import AppliedParameters
 from ferro_learn_ros.templates.bases import Base
+
+_DRY_FRICTION = 0.6
+"""Of the floor for which a robot's speed is usually chosen."""
+
+
+def safe_speed(settings: Settings, applied: AppliedParameters, mass: float) -> float:
+    """Return the m/s at which the robot stops and turns in the room that it needs at its limit.
+
+    That is on a dry floor, at the nominal mass. The room grows with the speed's square.
+    """
+    grip = min(float(applied.grip.friction.min()) / _DRY_FRICTION, 1.0)
+    load = min(settings.robot.mass_guess / mass, 1.0) if settings.robot.mass else 1.0
+    return settings.safety.max_speed * math.sqrt(min(grip, load))
 
 
 def without_gyro(settings: Settings, base: Base, applied: AppliedParameters) -> Settings:

@@ -1,0 +1,197 @@
+"""The reference governor: it moves a motion on only as fast as the robot can calmly follow.
+
+A controller answers an error e and a speed error v with about ω²·e + √2·ω·v, for a bandwidth ω.
+The governor keeps the target so near the robot that this stays within the acceleration that was
+asked for. A robot that is held back therefore winds nothing up, and resumes as it would set off.
+"""
+
+from __future__ import annotations
+
+import cmath
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ferro_learn_ros.control.reference.arrival import Arrival
+from ferro_learn_ros.control.reference.targets import STEPS, TIMES, Horizon, Target, Timed
+from ferro_learn_ros.control.safety.brake import sure_deceleration
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import wrap
+from ferro_learn_ros.templates.drives import Drive
+
+CATCH_UP = 0.06
+"""The share of its speed that a robot may add, to make up a lag."""
+_SLOWEST_PACE, _SCHEDULE_TIME = 0.5, 0.5
+"""The pace of a robot that is early, and the s in which it closes a small gap to its schedule."""
+_LONGEST_TICK = 0.25
+"""s. Over a longer gap the robot was not being driven."""
+_SEARCH_RATE, _CREEPING = 4.0, 0.02
+"""s of the motion that are searched for the robot in a second; less where it is under these m/s."""
+_CLOSING_SPEED, _CLOSING_TIME = 0.12, 0.3
+"""The arrival takes over below these m/s, within these s of the end."""
+_ASIDE, _ASIDE_SHARE = 0.04, 0.21
+"""Of an error that only steering can correct, the controller sees these m and this share."""
+_HEADING_LEVER = 0.5
+"""m/rad, to judge how far off the robot is."""
+_BRAKING_SHARE, _REACTION_TIME, _GAP = 0.5, 0.2, 0.05
+"""An obstacle is approached with this share of the promised braking, s late, and to these m."""
+_TOO_FAST = 0.2
+"""m/s beyond that, at which the brake takes over."""
+_LOOK_AHEAD = np.linspace(0, 1, 24) ** 1.5
+"""Shares of the way to a stop at which the footprint is tested, closest near the robot."""
+
+
+class Governor:
+    """Runs a motion on a clock of its own, whose phase and pace follow the robot."""
+
+    def __init__(self, motion: Timed, drive: Drive, late: float | None = None) -> None:
+        """The motion starts now, unless it has a schedule, on which the robot is `late` by these s.
+
+        Its times are then the loop's, and it makes up for lost time.
+        """
+        self.motion, self._drive, self._scheduled = motion, drive, late is not None
+        self._metres = np.array([1.0, 1.0, drive.robot.wheel_separation / 2])
+        self.phase = -(late or 0.0)
+        """s on the motion's own clock."""
+        self.arrival: Arrival | None = None
+        """The last few centimetres, once they have begun."""
+        self._pace, self._joining = 1.0, math.inf
+        self._last: float | None = None
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1, which it reaches when the motion ends."""
+        return min(self.phase / float(self.motion.times[-1]), 1.0)
+
+    def target(self, horizon: Horizon) -> Target:
+        """Advance the clock, and return the motion from there."""
+        if self._last is None:
+            self._last, self.phase = horizon.time, self.phase + horizon.time * self._scheduled
+        dt = min(horizon.time - self._last, _LONGEST_TICK)
+        self._last, self.phase = horizon.time, self.phase + self._pace * dt
+        control = horizon.settings.control
+        top = self.motion.top_speed if self.motion.top_speed > _CREEPING else control.cruise_speed
+        reach = control.acceleration / horizon.bandwidth**2
+        if self.arrival or self.phase >= self.motion.times[-1] - self._closing_time(horizon):
+            self.arrival = self.arrival or Arrival(self.motion.poses[-1], self._drive)
+            self.arrival.goal, self._pace = self.motion.poses[-1], 1.0
+            return self._near(self.arrival.target(horizon), horizon, reach, top)
+
+        asked = self.motion.at(self.phase + TIMES)
+        # No schedule excuses a lag on an untimed motion: its progress is what the robot has made.
+        leash = reach if self._scheduled else min(reach, CATCH_UP * top / horizon.bandwidth)
+        lag, speed = self._along(asked, horizon)
+        if abs(lag) > leash and self._follow_robot(asked, lag - math.copysign(leash, lag), dt):
+            asked = self.motion.at(self.phase + TIMES)
+            lag, speed = self._along(asked, horizon)
+        speeds = np.hypot.reduce(asked.twists * self._metres, axis=1) + 1e-9
+        wanted = self._wanted_paces(asked, speeds, horizon)
+        allowed = self._obstacle_speed(speed, horizon)
+        if allowed < _CREEPING or speed > allowed + _TOO_FAST:
+            self._pace = 0.0
+            return replace(Target.standing(horizon.pose), rests=True, obstructed=True)
+        wanted = np.minimum(wanted, allowed / speeds)
+        paces = self._paces(wanted, speeds, min(max(lag, 0.0), leash), speed, horizon)
+        self._pace, governed = float(paces[0]), asked
+        if np.abs(paces - 1).max() > 1e-4:
+            phases = self.phase + np.append(0.0, np.cumsum(STEPS * (paces[:-1] + paces[1:]) / 2))
+            slowed = self.motion.at(phases)
+            asked = Target(asked.poses, asked.twists * np.minimum(wanted, 1.0)[:, None])
+            governed = Target(slowed.poses, slowed.twists * paces[:, None], asked=asked)
+        return self._near(governed, horizon, reach, min(top * horizon.share, horizon.speed_limit))
+
+    def _closing_time(self, horizon: Horizon) -> float:
+        """Return the motion's last s, which cover too little to pull a robot through stiction."""
+        return (
+            0.0
+            if self._scheduled
+            else min(_CLOSING_SPEED / horizon.settings.control.acceleration, _CLOSING_TIME)
+        )
+
+    def _along(self, asked: Target, horizon: Horizon) -> tuple[float, float]:
+        """Return the robot's lag along the motion, and its speed along it. Turns count too."""
+        (dx, dy, turn), lever = (asked.poses[0] - horizon.pose).tolist(), float(self._metres[2])
+        (vx, vy, yaw_rate), (own_x, own_y, own_turn) = asked.twists[0].tolist(), horizon.twist
+        ahead = complex(dx, dy) * cmath.rect(1, -asked.poses[0, 2])
+        size = math.hypot(vx, vy, lever * yaw_rate) + 1e-3
+        lag = ahead.real * vx + ahead.imag * vy + lever**2 * wrap(turn) * yaw_rate
+        return lag / size, float(own_x * vx + own_y * vy + lever**2 * own_turn * yaw_rate) / size
+
+    def _follow_robot(self, asked: Target, excess: float, dt: float) -> bool:
+        """Move the phase towards the robot by `excess` m. Say whether it moved."""
+        speed, most = math.hypot(*(asked.twists[0] * self._metres).tolist()), _SEARCH_RATE * abs(dt)
+        change = min(max(excess * speed / (speed**2 + _CREEPING**2), -most), most)
+        before, self.phase = (
+            self.phase,
+            max(self.phase - change, min(self.motion.times[0], self.phase)),
+        )
+        return self.phase != before
+
+    def _wanted_paces(self, asked: Target, speeds: Array, horizon: Horizon) -> Array:
+        """Return the pace at each of `TIMES` that the schedule and the speed limits call for."""
+        pace = 1.0
+        if self._scheduled:
+            late = (horizon.time - self.phase) / _SCHEDULE_TIME
+            pausing = speeds.max() < _CREEPING
+            pace += min(max(late, _SLOWEST_PACE - 1), 1.0 if pausing else CATCH_UP)
+        limit = min(horizon.speed_limit, horizon.settings.safety.max_speed)
+        forward = np.hypot(asked.twists[:, 0], asked.twists[:, 1]) + 1e-9
+        return np.minimum(horizon.share * pace, limit / forward)
+
+    def _paces(
+        self, wanted: Array, speeds: Array, lag: float, speed: float, horizon: Horizon
+    ) -> Array:
+        """Return the paces that lead from the robot's `speed` to the wanted ones."""
+        asked = horizon.settings.control.acceleration
+        own = float(((speeds[1:] - speeds[0]) / TIMES[1:]).max()) * float(wanted[0]) ** 2
+        # Feedback may come on top of a schedule's own acceleration, and else is part of it.
+        budget = asked + max(own, 0.0) if self._scheduled else max(asked, own)
+        stiffness, damping = horizon.bandwidth**2, math.sqrt(2) * horizon.bandwidth
+        fastest = max(speed, 0.0) + (asked - stiffness * lag) / damping
+        start = min(self._pace * speeds[0], fastest)
+        feedback = stiffness * lag + damping * max(start - max(speed, 0.0), 0.0)
+        # The next tick starts from the first pace, so that one is a tick into the change.
+        times = TIMES + 1 / horizon.settings.control.rate
+        rising = (start + max(budget - feedback, 0.0) * times) / speeds
+        falling = np.minimum((start - asked * times) / speeds, self._pace)
+        return np.minimum(np.maximum(wanted, falling), rising)
+
+    def _obstacle_speed(self, speed: float, horizon: Horizon) -> float:
+        """Return the speed from which the robot can still stop short of any obstacle."""
+        if horizon.obstacles is None:
+            return math.inf
+        settings = horizon.settings
+        braking = min(settings.control.acceleration, _BRAKING_SHARE * sure_deceleration(settings))
+        duration = TIMES[-1] + _REACTION_TIME + max(speed, 0.0) / braking / 2
+        poses = self.motion.at(self.phase + duration * _LOOK_AHEAD).poses
+        # The robot starts from where it is, and merges with the motion.
+        off = horizon.pose - poses[0]
+        off[2] = wrap(off[2])
+        poses += np.outer(1 - _LOOK_AHEAD / 2, off)
+        if (contact := horizon.obstacles.first_contact(poses)) is None:
+            return math.inf
+        steps = np.diff(poses[:contact] * self._metres, axis=0)
+        room = max(float(np.hypot.reduce(steps, axis=1).sum()) - _GAP, 0.0)
+        late = braking * _REACTION_TIME
+        return math.sqrt(late**2 + 2 * braking * room) - late
+
+    def _near(self, target: Target, horizon: Horizon, reach: float, top: float) -> Target:
+        """Return the target, moved so near the robot that it is not chased."""
+        dx, dy, turn = (target.poses[0] - horizon.pose).tolist()
+        ahead = cmath.rect(1, target.poses[0, 2])
+        off = seen = complex(dx, dy) / ahead
+        if not self._drive.sideways:
+            aside = _ASIDE + _ASIDE_SHARE * abs(off.imag)
+            seen = complex(min(max(off.real, -reach), reach), min(max(off.imag, -aside), aside))
+        elif abs(off) > reach:
+            seen = off * reach / abs(off)
+        # The error with which the robot joined is no fault, for as long as it only shrinks.
+        error = math.hypot(dx, dy, _HEADING_LEVER * wrap(turn))
+        self._joining = min(self._joining, error)
+        target = replace(target, top_speed=top, error=error - self._joining)
+        if seen == off:
+            return target
+        shift = (seen - off) * ahead
+        poses = target.poses + np.array([shift.real, shift.imag, 0.0])
+        return replace(target, poses=poses, asked=target.asked or target)

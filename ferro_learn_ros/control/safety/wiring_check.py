@@ -1,0 +1,60 @@
+"""Tells motors that are wired the wrong way from a slope. Units are as in `brake`."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import GRAVITY, blend
+
+BACKWARDS = (
+    "braking did not slow the wheels, so they now get no torque. Check the order of "
+    "command.joints, and that a positive effort gives a positive joint velocity"
+)
+STEEPEST = GRAVITY * math.sin(math.radians(20))
+"""m/s² with which a slope may pull."""
+LEAST_EFFECT = 0.5
+"""The share of its nominal effect that the brake has on the heaviest robot."""
+
+_LARGEST_RISE = 0.3
+"""m/s that a wheel may gain under the brake, beyond what a slope explains."""
+_LATEST = 0.15
+"""s that a torque may take to act."""
+
+
+class WiringCheck:
+    """Fails when a wheel gains more speed than any slope could give it against the brake.
+
+    If the wheels go on gaining without torque, it was a slope and a shove, and it tries once more.
+    """
+
+    def __init__(self) -> None:
+        self.failed = self._retried = False
+        self._plausible: Array | None = None
+        self._direction = np.zeros(0)
+        self._effort = self._one_way_for = np.zeros(0)
+        self._coasted = 0.0
+
+    def update(self, speeds: Array, efforts: Array, dt: float) -> None:
+        """Take the wheels' speeds, and the efforts that are to brake them."""
+        sizes, direction = np.abs(speeds), np.sign(speeds)
+        if self._plausible is None:
+            self._plausible, self._direction = sizes, direction
+            self._effort, self._one_way_for = 0 * sizes, 0 * sizes + math.inf
+        if self.failed:
+            self._coasted += dt
+            if self._coasted < 2 * _LATEST:
+                self._plausible = sizes
+            elif (sizes > self._plausible + _LARGEST_RISE).all() and not self._retried:
+                self.failed, self._retried, self._plausible = False, True, None
+            return
+        # A wheel that has just turned round was thrown, or swings. A wrong one only ever gains.
+        self._one_way_for = np.where(direction == self._direction, self._one_way_for + dt, 0.0)
+        self._direction = direction
+        self._effort += blend(dt, _LATEST) * (np.abs(efforts) - self._effort)
+        gain = np.maximum(STEEPEST - LEAST_EFFECT * self._effort, 0.0)
+        plausible = np.minimum(self._plausible + dt * gain, sizes + _LATEST * STEEPEST)
+        self._plausible = np.where(self._one_way_for < _LATEST, sizes, plausible)
+        self.failed, self._coasted = bool((sizes > self._plausible + _LARGEST_RISE).any()), 0.0

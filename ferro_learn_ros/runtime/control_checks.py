@@ -1,0 +1,177 @@
+"""Checks whether the robot does what it is asked to.
+
+All speeds are in m/s, and a turn counts by what the wheels travel.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ferro_learn_ros.control.reference.targets import Target
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import blend
+
+FAR_OFF = "the robot is far off its reference"
+WRONG_WAY = "the robot moves the wrong way"
+OSCILLATING = "the robot oscillates"
+
+_SMOOTHING_TIME = 0.04
+_FURTHEST = 1.1
+"""m off the reference."""
+_LEAST_ASKED, _STILL = 0.01, 0.02
+"""A robot is asked to move from this speed, and stands still below this."""
+_SLOWED_SHARE, _SLOWED_SPARE, _GAINING = 0.6, 0.03, 0.05
+"""It is held back below this share of the asked speed, less this, unless it is gaining this."""
+_STALL_TIME = 0.1
+"""s for which it must stand. It passes through rest sooner."""
+_BLOCKED_TIME, _HEADWAY = 5.1, 0.03
+"""s without gaining these m, after which it stops pushing."""
+_RETRY_TIME = 2.0
+"""s for which nothing must ask the same of it, before it tries again. Planners repeat sooner."""
+_WRONG_SPEED, _WRONG_TIME = 0.4, 0.1
+"""It moves the wrong way once it has gained this speed backwards, and gains on for these s."""
+_SWING, _SWING_SHARE, _ASKED_SWING = 0.15, 0.2, 0.04
+"""A swing of its speed is this large, or this share of the speed. One of the reference is less."""
+_FORGIVEN, _SUSPECT, _LASTING = 0.8, 4.0, 14.0
+"""Swings that are forgiven in a second, that lower the bandwidth, and that stop the robot."""
+_CALMER = 0.6
+"""The share of the bandwidth that is then left."""
+
+_Vector = tuple[float, float, float]
+
+
+class ControlChecks:
+    """Call `update` on every tick that has a target, and `reset` after any that has none."""
+
+    def __init__(self, lever: float) -> None:
+        self._lever = lever
+        self._blocked_way: _Vector | None = None
+        self._last_refused = -math.inf
+        self.bandwidth_share = 1.0
+        """Below 1 once the robot has oscillated, until it is armed again."""
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the motion so far."""
+        self.fault: str | None = None
+        """Why the robot must stop."""
+        self.warning: str | None = None
+        """Why it drives more gently."""
+        self.pushing = self.moving = False
+        """Whether it is asked to move, and whether it does."""
+        self.stalled = self.held = self.blocked = False
+        """While it is asked to move: it stands; it keeps far too slow; it has stood for long."""
+        self._twist: _Vector | None = None
+        self._way: _Vector = (0.0, 0.0, 0.0)
+        self._stalled_for = self._held_for = self._blocked_for = self._advance = 0.0
+        self._one_way_for = self._wrong_for = self._slowest = self._best = self._progress = 0.0
+        self._swings, self._oscillation = [_Swings() for _ in range(4)], 0.0
+
+    def forgive(self) -> None:
+        """Let it try again, as somebody has armed it."""
+        self._blocked_way, self.bandwidth_share = None, 1.0
+
+    def update(
+        self, now: float, dt: float, target: Target, twist: Array, response: float, *, stuck: bool
+    ) -> None:
+        """Take the measured twist, which answers a command within `response` s."""
+        asked, made = self._metres((target.asked or target).twists[0]), self._smoothed(twist, dt)
+        size = math.hypot(*asked)
+        self.pushing = size > _LEAST_ASKED and not target.rests
+        way = (asked[0] / size, asked[1] / size, asked[2] / size) if self.pushing else self._way
+        progress = 0.0 if stuck else _dot(made, way)
+        self.moving = progress > min(_GAINING, size / 2)
+
+        still = self.pushing and (stuck or math.hypot(*made) < min(_STILL, size / 2))
+        self._stalled_for = self._stalled_for + dt if still else 0.0
+        self.stalled = self._stalled_for > _STALL_TIME
+        speed = math.hypot(*asked[:2])
+        slowed = _dot(made, (*asked[:2], 0.0)) < speed * (_SLOWED_SHARE * speed - _SLOWED_SPARE)
+        self._slowest = min(self._slowest, progress)
+        if not (still or (slowed and speed > _GAINING)) or progress > self._slowest + _GAINING:
+            self._held_for, self._slowest = 0.0, progress
+        self._held_for += dt
+        self.held = self._held_for > response
+
+        self._check_blocked(now, dt, way, progress, size)
+        self.held |= self.blocked
+        wrong = self._moves_wrong_way(dt, way, progress, response)
+        swings = self._count_swings(dt, asked, made)
+        self._way, self._progress = way, progress
+        if swings > _SUSPECT:
+            self.bandwidth_share = _CALMER
+        self.warning = f"{OSCILLATING}, so its bandwidth is lowered" if swings > _SUSPECT else None
+        self.fault = None
+        if target.error > _FURTHEST:
+            self.fault = FAR_OFF
+        elif wrong:
+            self.fault = WRONG_WAY
+        elif swings > _LASTING:
+            self.fault = f"{OSCILLATING}. Lower control.bandwidth, or check the sensors' delays"
+
+    def excuse(self) -> None:
+        """Take the knowledge that the robot stands, or strains, on purpose."""
+        self._blocked_for = self._oscillation = self._one_way_for = 0.0
+
+    def _metres(self, twist: Array) -> _Vector:
+        vx, vy, yaw_rate = twist.tolist()
+        return vx, vy, self._lever * yaw_rate
+
+    def _smoothed(self, twist: Array, dt: float) -> _Vector:
+        (x, y, turn), share = self._metres(twist), blend(dt, _SMOOTHING_TIME)
+        a, b, c = self._twist or (x, y, turn)
+        self._twist = a + share * (x - a), b + share * (y - b), c + share * (turn - c)
+        return self._twist
+
+    def _check_blocked(
+        self, now: float, dt: float, way: _Vector, progress: float, asked: float
+    ) -> None:
+        self._advance = max(self._advance + dt * progress, -_HEADWAY)
+        if self._advance > _HEADWAY or not self.pushing:
+            self._blocked_for = self._advance = 0.0
+        self._blocked_for += dt * (progress < asked / 4)
+        if now > self._last_refused + _RETRY_TIME:
+            self._blocked_way = None
+        if self._blocked_for > _BLOCKED_TIME:
+            self._blocked_way = way
+        self.blocked = self.pushing and _dot(way, self._blocked_way or (0.0, 0.0, 0.0)) > 0.5
+        if self.blocked and progress > asked / 4:
+            self.blocked, self._blocked_way = False, None
+        if self.blocked:
+            self._last_refused = now
+
+    def _moves_wrong_way(self, dt: float, way: _Vector, progress: float, response: float) -> bool:
+        self._one_way_for = self._one_way_for + dt if _dot(way, self._way) > 0.9 else 0.0
+        # At first, the robot still answers what it was asked before.
+        settled = self.pushing and self._one_way_for > response
+        self._best = min(max(self._best, progress) if settled else progress, 0.0)
+        wrong = progress < min(self._best - _WRONG_SPEED, self._progress)
+        self._wrong_for = self._wrong_for + dt if wrong else 0.0
+        return self._wrong_for > _WRONG_TIME
+
+    def _count_swings(self, dt: float, asked: _Vector, made: _Vector) -> float:
+        """Return the recent swings of the speed and the yaw rate that were not asked for."""
+        size, count = max(_SWING, _SWING_SHARE * math.hypot(*asked)), -_FORGIVEN * dt
+        for axis, own, given in ((0, *self._swings[:2]), (2, *self._swings[2:])):
+            count += own.turns(made[axis], size) - 2 * given.turns(asked[axis], _ASKED_SWING)
+        # The robot answers the reference's swings later, so those leave some credit.
+        self._oscillation = max(self._oscillation + count, -_SUSPECT)
+        return self._oscillation
+
+
+class _Swings:
+    """Finds where a signal turns round."""
+
+    def __init__(self) -> None:
+        self._extreme, self._sign = 0.0, 1.0
+
+    def turns(self, value: float, size: float) -> bool:
+        """Say whether it has now come back by `size` from its last extreme."""
+        back = self._sign * (self._extreme - value)
+        if back < 0 or back > size:
+            self._extreme, self._sign = value, -self._sign if back > size else self._sign
+        return back > size
+
+
+def _dot(a: _Vector, b: _Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
