@@ -228,6 +228,17 @@ def test_the_c_mpc_holds_a_pendulum_aside_within_its_limits(models, tmp_path, re
     assert (control(), plan.any(), u[0]) == (1, False, applied[-1])
 
 
+def test_the_c_mpc_takes_other_parameters(models, tmp_path):
+    library = compiled(export(models / "swing", "c", tmp_path / "m.c", "--mpc", "25"))
+    x, u, plan = np.zeros(2), np.zeros(1), np.zeros(25 * 5)
+    given = [[4.0, 0.4], [0.5, 0, 4 * np.sin(0.5)] * 25, [10, 1, 0.1], [-6], [6]]
+    given = [np.array(each, float).ctypes for each in given]
+    for _ in range(200):
+        assert library.ferro_model_adaptive_mpc(x.ctypes, *given, plan.ctypes, u.ctypes) == 0
+        x += DT * np.array([x[1], u[0] - 4 * np.sin(x[0]) - 0.4 * x[1]])
+    assert x == pytest.approx([0.5, 0], abs=1e-3)
+
+
 def test_drawn_parameters_have_the_fits_covariance():
     bundle = machine_bundle(SWING)
     draws = [posterior_sample(bundle, seed).manifest.parameters for seed in range(400)]

@@ -28,8 +28,10 @@ class ControlSection(Section):
     """rad/s, at most. By default, what the rate and the delay allow."""
     timeout: PositiveFloat | None = None
     """s without a measurement, after which the nodes stop the machine."""
+    commands: str | dict[str, str] = ""
+    """Where the nodes send them: a topic for all as one array, or each one's topic and field."""
     types: dict[str, str] = Field({})
-    """The message type of each topic that the nodes command."""
+    """The message type of a topic in `commands`, unless its field is `data` or `data[i]`."""
 
     @model_validator(mode="after")
     def _consistent(self) -> ControlSection:

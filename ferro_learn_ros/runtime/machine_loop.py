@@ -113,7 +113,7 @@ class MachineLoop:
             acted = self._commands.acting(self._time, time, self.delay)
             self._estimate = self._estimator.step(time, acted, measured)
         supervisor, drove, self._time = self.supervisor, self.supervisor.driving, time
-        supervisor.check(fault, None if self._estimate else "no measurement yet")
+        supervisor.check(fault or self._runaway(), None if self._estimate else "no measurement yet")
         command = self._steer(time, begins=not drove) if supervisor.driving else None
         if drove and not supervisor.driving:
             self._reference.forget()
@@ -125,6 +125,21 @@ class MachineLoop:
         else:
             self._commands.add(time, command)
         return self._decision(time, command)
+
+    def _runaway(self) -> str | None:
+        """Return a fault if a state goes on beyond its limits, in spite of the MPC."""
+        if not (self._estimate and self.supervisor.driving):
+            return None
+        state = dict(zip(self.machine.file.states, self._estimate.state.tolist(), strict=True))
+        stds = dict(zip(state, self._estimate.state_std.tolist(), strict=True))
+        shares = {
+            name: (abs(2 * state[name] - lower - upper) - 6 * stds[name]) / (upper - lower)
+            for name, (lower, upper) in self.settings.limits.items()
+            if name in state
+        }
+        worst = max(shares, key=shares.__getitem__, default=None)
+        away = worst and self.supervisor.runs_away(shares[worst])
+        return f"{worst} runs away beyond its limits" if away else None
 
     def _row(self, measurements: Mapping[str, float]) -> Array:
         row = np.full(len(self.machine.measured) + len(self._safe), np.nan)
