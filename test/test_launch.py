@@ -22,6 +22,8 @@ pytest.importorskip("ros2launch", reason="launch comes with a ROS distribution, 
 rclpy = pytest.importorskip("rclpy")
 messages = pytest.importorskip("ferro_learn_ros.msg")
 Odometry = pytest.importorskip("nav_msgs.msg").Odometry
+Float64MultiArray = pytest.importorskip("std_msgs.msg").Float64MultiArray
+Inbox = pytest.importorskip("ferro_learn_ros.nodes.common.subscriptions").Inbox
 
 ROBOT_FILE = share_folder() / "config" / "sim.yaml"
 COMMON = {"namespace", "use_sim_time", "params_file", "autostart", "log_level", "rviz"}
@@ -82,7 +84,8 @@ def await_message(node, kind, topic, wanted):
 
 
 @pytest.mark.parametrize(
-    ("name", "own"), [("robot", set()), ("sim", {"armed", "course"}), ("replay", {"bag"})]
+    ("name", "own"),
+    [("robot", set()), ("sim", {"armed", "course"}), ("replay", {"bag"}), ("nav2_advisor", set())],
 )
 def test_arguments(name, own):
     module = runpy.run_path(str(share_folder() / "launch" / f"{name}.launch.py"))
@@ -111,6 +114,36 @@ def test_the_simulated_robot_drives(node):
         await_message(node, Odometry, "truth/odom", lambda o: abs(o.pose.pose.position.x) > 0.5)
         status = await_message(node, messages.Status, "ferro_learn/status", lambda _: True)
     assert status.mode == "active"
+
+
+def test_the_nodes_brake_and_end_when_launch_is_terminated(node):
+    """`launch` passes no signal on then, and its pipes close."""
+    psutil = pytest.importorskip("psutil")
+    robot_file = write_robot_file({"safety.watchdog_timeout": 5.0, "safety.sensor_timeout": 2.0})
+    commands = Inbox(node, Float64MultiArray, "effort_controller/commands", 10)
+    poses = Inbox(node, Odometry, "truth/odom", 1)
+    line = command("sim", namespace=node.get_namespace(), params_file=robot_file)
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL) as process:
+        try:
+            await_message(node, Odometry, "truth/odom", lambda o: o.twist.twist.linear.x > 0.8)
+            nodes = psutil.Process(process.pid).children()
+        finally:
+            process.terminate()
+    _, alive = psutil.wait_procs(nodes, PATIENCE)
+    assert (len(nodes), alive) == (5, [])
+    assert not any(commands.take()[-1].data)
+    assert abs(poses.take()[-1].twist.twist.linear.x) < 0.03
+
+
+def test_behind_nav2s_controller_it_stands_before_the_collision_monitor(node):
+    robot_file = write_robot_file({"command.interface": "twist", "command.topic": "cmd_vel"})
+    with launched("nav2_behind_controller", node, params_file=robot_file):
+        await_message(node, messages.Status, "ferro_learn/status", lambda s: s.ticks > 20)
+        sent = node.get_publisher_names_and_types_by_node("control", node.get_namespace())
+        heard = node.get_subscriber_names_and_types_by_node("control", node.get_namespace())
+    sent, heard = ({name.rpartition("/")[2] for name, _ in each} for each in (sent, heard))
+    assert {name for name in sent if "cmd_vel" in name} == {"cmd_vel_corrected"}
+    assert {"cmd_vel_smoothed", "cmd_vel"} < heard
 
 
 def test_a_replay_follows_the_bag_and_cannot_command(node):

@@ -21,7 +21,7 @@ sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip insta
 @pytest.mark.parametrize(
     ("interface", "how"), [("twist", signal.SIGKILL), ("twist_stamped", signal.SIGINT)]
 )
-def test_however_control_ends_the_command_ramps_to_zero(interface, how, tmp_path):
+def test_however_control_ends_the_next_command_is_zero(interface, how, tmp_path):
     settings = sim.BASES["twist_differential"].settings(TIMEOUTS | {"command.interface": interface})
     with guest_node("test", private_namespace()) as node:
         rig = Rig(node, settings, tmp_path)
@@ -30,7 +30,7 @@ def test_however_control_ends_the_command_ramps_to_zero(interface, how, tmp_path
             rig.start("watchdog")
             rig.start("control")
             rig.drive()
-            rig.more(rig.commands, 50)
+            rig.more(rig.commands, 10)
             rig.end("control", how)
 
             def speeds():
@@ -39,8 +39,7 @@ def test_however_control_ends_the_command_ramps_to_zero(interface, how, tmp_path
             rig.until(lambda: rig.speed() < 0.02 and speeds()[-1] == 0, "the robot to rest")
         finally:
             rig.close()
-    # From about 1 m/s, the least friction allows a ramp of 0.7 s: some 70 commands.
-    assert np.count_nonzero((speeds() > 0) & (speeds() < 0.8)) > 15
+    assert (speeds()[np.flatnonzero(speeds() < 0.5)[0] :] == 0).all()
 
 
 def test_says_how_to_get_the_ackermann_messages(monkeypatch):

@@ -19,7 +19,8 @@ from rclpy.action import get_action_server_names_and_types_by_node
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from sensor_msgs.msg import JointState
-from surface import TOPICS
+from std_msgs.msg import Bool
+from surface import NAV2_TOPICS, TOPICS
 from visualization_msgs.msg import Marker, MarkerArray
 
 from ferro_learn_ros.core.files import node_folder
@@ -27,7 +28,7 @@ from ferro_learn_ros.core.messages import Calibration, Estimate, Joints, Pose
 from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.msg import Parameters, Regime
-from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private_namespace
+from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.bringup.process_group import start_node
 from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
@@ -35,7 +36,7 @@ from ferro_learn_ros.store.saved_calibration import Memory
 
 pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
-SETTINGS = sim.DEMO_ROBOT.settings(TIMEOUTS)
+SETTINGS = sim.DEMO_ROBOT.settings(TIMEOUTS | {"topics.pause": ["door", "joystick"]})
 RVIZ_TYPES = {
     "MarkerArray": MarkerArray,
     "Path": Path,
@@ -141,22 +142,45 @@ def test_drives_to_a_goal_but_drops_one_in_another_frame(rig):
     dropped = rig.more(rig.statuses).dropped
     goal = PoseStamped(header=conversions.header(0.0, "camera"))
     conversions.place(goal.pose, 2.8, 0.0, 0.0)
-    send(rig, PoseStamped, "goal_pose", goal)
+    send(rig, PoseStamped, "ferro_learn/goal_pose", goal)
     rig.until(lambda: rig.statuses[-1].dropped > dropped, "the goal to be dropped")
-    assert "frames.world" in rig.log_file.read_text()
+    assert "TF does not join its frame 'camera'" in rig.log_file.read_text()
     goal.header.frame_id = "odom"
-    send(rig, PoseStamped, "goal_pose", goal)
+    send(rig, PoseStamped, "ferro_learn/goal_pose", goal)
     rig.until(lambda: distance(rig, 2.8, 0.0) < 0.1, "the goal")
+    rig.until(lambda: rig.statuses[-1].arrived, "its word that it has arrived")
+
+
+def test_a_lock_holds_it_armed_and_an_empty_path_halts_it_without_a_warning(rig):
+    reports = rig.listen(DiagnosticArray, "/diagnostics")
+    rig.until(lambda: rig.arm().success, "arming")
+    goal = PoseStamped(header=conversions.header(0.0, "base_link"))
+    goal.pose.position.x = 30.0
+    send(rig, PoseStamped, "ferro_learn/goal_pose", goal)
+    rig.until(lambda: rig.speed() > 0.3, "the robot to set off")
+    send(rig, Bool, "joystick", Bool(data=True))
+    rig.until(lambda: rig.speed() < 0.02, "the robot to be held")
+    assert rig.statuses[-1].armed
+    assert "joystick" in rig.statuses[-1].reason
+    send(rig, Bool, "joystick", Bool(data=False))
+    rig.until(lambda: rig.speed() > 0.3, "the robot to go on")
+    send(rig, Path, "ferro_learn/trajectory", Path())
+    rig.until(lambda: rig.speed() < 0.02, "the robot to halt")
+    assert rig.mode("stopped").armed
+    rig.until(lambda: "stopped" in rig.more(reports).status[0].message, "diagnostics")
+    report = reports[-1].status[0]
+    assert report.level == report.OK or "late" in report.message
 
 
 def test_invalid_messages_are_counted_and_never_become_a_torque(rig):
     rig.until(lambda: rig.arm().success, "arming")
-    send(rig, PoseStamped, "goal_pose", PoseStamped(pose=rig.truth[-1].pose.pose))
+    send(rig, PoseStamped, "ferro_learn/goal_pose", PoseStamped(pose=rig.truth[-1].pose.pose))
     rig.mode("active")
     dropped = rig.more(rig.statuses).dropped
     names = SETTINGS.robot.wheel_names
     send(rig, JointState, "joint_states", JointState(name=names, velocity=[math.nan] * 4))
-    send(rig, Path, "ferro_learn/trajectory", Path())
+    stamp = conversions.header(0.0)
+    send(rig, Path, "ferro_learn/trajectory", conversions.path(stamp, [(stamp, (math.nan, 0, 0))]))
     send(rig, JointState, "joint_states", JointState(name=names, velocity=[1.0] * 5000))
     rig.until(lambda: rig.statuses[-1].dropped >= dropped + 3, "all to be dropped")
     rig.until(lambda: "over 32,768 bytes" in rig.log_file.read_text(), "the reason")
@@ -204,12 +228,12 @@ def test_the_rviz_file_matches_what_the_nodes_publish(rig):
         if name == "SetGoal":
             continue
         message = rig.more(rig.listen(kind, topic["Value"]))
-        # With no TF, rviz can place only what is in its fixed frame.
         parts = getattr(message, "markers", [message, *getattr(message, "poses", [])])
         assert {part.header.frame_id for part in parts} == {fixed_frame}
         if kind is MarkerArray:
             assert {marker.ns for marker in parts} == set(display["Namespaces"])
             assert all(marker.scale.x > 0 and marker.color.a > 0 for marker in parts)
+            assert all(marker.lifetime.sec for marker in parts)
             (text,) = [marker.text for marker in parts if marker.type == Marker.TEXT_VIEW_FACING]
             assert "mass" in text
     assert checked == set(RVIZ_TYPES)
@@ -225,7 +249,7 @@ def test_the_nodes_have_the_public_topics_and_no_others(rig):
     ]
     found = {name.removeprefix(prefix): kind for name, (kind,) in graph if "/_" not in name}
     assert {name: found.get(name) for name in TOPICS} == {n: k for n, (_, k) in TOPICS.items()}
-    assert {name for name in found if name.startswith("ferro_learn/")} <= TOPICS.keys()
+    assert {name for name in found if name.startswith("ferro_learn/")} <= {*TOPICS, *NAV2_TOPICS}
 
 
 def test_odometry_and_regime_agree_with_the_simulator(rig):
@@ -296,13 +320,12 @@ def test_a_bad_parameter_file_is_refused(tmp_path, old, new, said):
     assert "Traceback" not in output
 
 
-def test_run_arms_and_on_ctrl_c_brakes_and_leaves_no_process(tmp_path, monkeypatch):
-    for name, value in loopback_environment().items():  # `run` has no namespace to hide in.
-        monkeypatch.setenv(name, value)
-    with guest_node("user", "/") as node:
+def test_run_arms_and_on_ctrl_c_brakes_and_leaves_no_process(tmp_path):
+    with guest_node("user", namespace := private_namespace()) as node:
         rig = Rig(node, SETTINGS, tmp_path)
         main = "from ferro_learn_ros.cli.main import main; main()"
-        run = rig.spawn("run", "-c", main, "run", "--robot", str(rig.robot_file), "--armed")
+        options = ["--robot", str(rig.robot_file), "--armed", "--namespace", namespace[1:]]
+        run = rig.spawn("run", "-c", main, "run", *options)
         try:
             rig.start("sim", "course:=none")
             rig.cruise()

@@ -1,6 +1,7 @@
 """The parts of the nodes that hold logic of their own, without a ROS graph."""
 
 import math
+import struct
 import sys
 from collections import defaultdict
 from itertools import pairwise
@@ -15,24 +16,29 @@ import ros_rig  # noqa: F401  Skips this module where there is no ROS.
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from least_robot import ROBOT
+from nav_msgs.msg import OccupancyGrid
 from rclpy.serialization import serialize_message
-from sensor_msgs.msg import JointState
+from rosbags.typesys import Stores
 
-from ferro_learn_ros.core.messages import Calibration, Estimate, Joints, PredictionError
+from ferro_learn_ros.core.messages import Calibration, Command, Estimate, Joints, PredictionError
 from ferro_learn_ros.core.robot_file import settings_from
+from ferro_learn_ros.logs.bags.types import typestore
 from ferro_learn_ros.nodes.bringup.loopback import loopback_environment
-from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.common import conversions, paths
+from ferro_learn_ros.nodes.common.command_topic import CommandPublisher
 from ferro_learn_ros.nodes.common.rate import Pacer
+from ferro_learn_ros.nodes.common.rclpy_internals import unpack_path, unpack_transforms
+from ferro_learn_ros.nodes.inputs.nav2_limits import occupied_cells
 from ferro_learn_ros.nodes.outputs.publishers import Outputs
 from ferro_learn_ros.nodes.safety import braking
-from ferro_learn_ros.nodes.safety.braking import Motors, WheelSpeeds
+from ferro_learn_ros.nodes.safety.braking import WheelSpeeds
 from ferro_learn_ros.runtime import Loop
 
 FRAMES = st.text("abc/_é", max_size=12)
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
-@given(FRAMES, st.lists(st.tuples(FRAMES, st.floats(), st.floats(0.1, 3.1)), max_size=6))
+@given(FRAMES, st.lists(st.tuples(FRAMES, st.floats(-1e9, 1e9), st.floats(0.1, 3.1)), max_size=6))
 def test_a_path_reads_as_ros_wrote_it(frame, poses):
     """Frame names of every length shift the alignment of all that follows them."""
     stamped = [
@@ -40,7 +46,8 @@ def test_a_path_reads_as_ros_wrote_it(frame, poses):
         for index, (name, x, yaw) in enumerate(poses)
     ]
     data = serialize_message(conversions.path(conversions.header(1.0, frame), stamped))
-    found_frame, path = conversions.read_path(data)
+    found_frame, rows = unpack_path(data)
+    path = paths.trajectory(rows, now=0.0)
     assert found_frame == frame
     np.testing.assert_array_equal(path.x, [x for _, x, _ in poses])
     np.testing.assert_array_equal(path.y, range(len(poses)))
@@ -53,9 +60,53 @@ def test_a_path_reads_as_ros_wrote_it(frame, poses):
 def test_a_path_with_one_stamp_and_default_orientations_is_untimed_and_faces_along(stamp):
     header = conversions.header(stamp, "odom")
     message = conversions.path(header, [(header, (0.0, y, 0.0)) for y in range(3)])
-    assert conversions.read_path(serialize_message(message), now=1e10)[1].time is None
-    path = conversions.read_path(serialize_message(message))[1]
+    path = paths.trajectory(unpack_path(serialize_message(message))[1], now=0.0)
     assert (path.time, path.yaw) == (None, None)
+
+
+def test_a_path_with_a_heading_only_at_its_end_faces_along_itself_in_any_frame():
+    """As NavFn plans it: here west, then north, in a frame that is turned by a quarter."""
+    stamp, steps = conversions.header(0.0, "map"), np.arange(0, 1, 0.05)
+    poses = [(-x, 0.0, 0.0) for x in steps] + [(-1.0, y, 0.0) for y in steps] + [(-1.0, 1.0, 0.5)]
+    message = conversions.path(stamp, [(stamp, pose) for pose in poses])
+    quarter = np.array([[0.0, -1, 0, 2], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+    path = paths.trajectory(unpack_path(serialize_message(message))[1], 0.0, quarter)
+    assert (path.x[-1], path.y[-1]) == pytest.approx((1.0, -1.0))
+    ways = np.exp(1j * np.array(path.yaw)[[0, 10, 30, -1]])
+    assert ways == pytest.approx([-1j, -1j, -1, np.exp(1j * (0.5 + math.pi / 2))])
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(FRAMES, FRAMES, st.floats(-9, 9)), max_size=4), st.booleans(), st.data())
+def test_transforms_read_as_another_library_wrote_them(sent, little_endian, data):
+    store = typestore(Stores.ROS2_JAZZY)
+
+    def new(name, *fields):
+        return store.types[name.replace("/", "/msg/")](*fields)
+
+    def stamped(parent, child, x):
+        header = new("std_msgs/Header", new("builtin_interfaces/Time", 7, 250_000_000), parent)
+        parts = new("geometry_msgs/Vector3", x, 1, 2), new("geometry_msgs/Quaternion", 3, 4, 5, 6)
+        transform = new("geometry_msgs/Transform", *parts)
+        return new("geometry_msgs/TransformStamped", header, child, transform)
+
+    message = new("tf2_msgs/TFMessage", [stamped(*each) for each in sent])
+    whole = bytes(store.serialize_cdr(message, message.__msgtype__, little_endian=little_endian))
+    assert unpack_transforms(whole) == [(7.25, a, b, (x, 1, 2, 3, 4, 5, 6)) for a, b, x in sent]
+    with pytest.raises(struct.error):
+        unpack_transforms(whole[: data.draw(st.integers(0, len(whole) - 1))])
+
+
+def test_only_a_costmaps_lethal_cells_near_the_robot_are_passed_on_in_its_frame():
+    costs = np.full((40, 400), 99, dtype=np.int8)
+    costs[0, 0], costs[3, 20], costs[3, 399] = -1, 100, 100
+    grid = OccupancyGrid(data=costs.ravel().tolist())
+    grid.info.resolution, grid.info.height, grid.info.width = 0.1, *costs.shape
+    conversions.place(grid.info.origin, 1.0, 0.0, math.pi / 2)
+    shift = np.eye(4)
+    shift[0, 3] = 10.0
+    cells = np.ravel(occupied_cells(grid, shift, 10.0, 0.0))
+    assert cells == pytest.approx([11 - 0.35, 2.05])
 
 
 @pytest.mark.parametrize("error", [None, PredictionError(2.0, 0.1, 0.2)])
@@ -114,11 +165,11 @@ def read(wheels, now, velocity):
 
 def test_the_brake_reads_wheels_by_name_in_the_bases_unit_and_sign():
     wheels = wheels_of({"robot.joint_velocity_unit": "m/s", "robot.reversed_wheels": ["left"]})
-    assert wheels.speeds(0.0) is None
+    assert np.isnan(wheels.speeds(0.0)).all()
     wheels.update(Joints(0.0, ["arm", "right"], velocity=[9.0, 0.2]), 0.0)
     wheels.update(Joints(0.0, ["left"], velocity=[-0.1]), 0.0)
     assert read(wheels, 0.01, [math.inf, 1e300]) == pytest.approx([1.0, 2.0])
-    assert wheels.speeds(1.0) is None
+    assert np.isnan(wheels.speeds(1.0)).all()
 
 
 def test_the_brake_lets_go_of_an_encoder_that_is_frozen_but_not_of_one_that_was_steady():
@@ -147,65 +198,94 @@ def sent(monkeypatch):
     return node, messages
 
 
-def test_a_cars_stop_keeps_its_steering_and_ends_at_zero_speed(sent):
-    node, messages = sent
-    car = {"robot.drive": "ackermann", "robot.wheelbase": 0.4, "command.interface": "ackermann"}
-    motors = Motors(node, settings_from(ROBOT | car, "test"), Mock(take_timed=lambda _: []))
-    motors.send([0.6, 0.3])
-    motors.brake_to_rest(keep_alive=lambda: None)
-    drives = [message.drive for message in messages["drive"]]
-    assert all(a.speed >= b.speed for a, b in pairwise(drives))
-    assert {each.steering_angle for each in drives if each.speed} == {0.3}
-    assert (drives[0].speed, drives[-1].speed) == (0.6, 0.0)
-    assert any(0 < each.speed < 0.6 for each in drives)
-
-
 class Cart:
-    """10 kg on frictionless wheels. It is also the clock and the inbox of whoever brakes it."""
+    """10 kg on frictionless wheels. It is also the clock, the base and the wheels' topic."""
 
-    def __init__(self, efforts, heard):
-        self.now, self.speed, self._efforts, self._heard = 0.0, 1.0, efforts, heard
+    def __init__(self, monkeypatch, heard, slope=0.0, speed=1.0, last=(0.0, 0.0)):
+        self.now, self.speed, self.place, self.last = 0.0, speed, 0.0, last
+        self.recent, self.speeds, self._heard = [], [], heard
+        self._pull = 9.81 * math.sin(math.radians(slope))
+        torque = {"command.interface": "effort", "robot.mass": 10.0, "robot.max_torque": 5.0}
+        monkeypatch.setattr(braking, "time", self)
+        self.braking = braking.Braking(settings_from(ROBOT | torque, "test"), self, self, last)
 
     def monotonic(self):
         return self.now
 
-    def sleep(self, seconds):
-        self.speed += seconds * sum(self._efforts[-1].data) / 0.1 / 10.0
-        self.now += seconds
+    def send(self, command):
+        self.last = command
 
-    def take_timed(self, now):
-        message = JointState(name=["left", "right"], velocity=[self.speed / 0.1] * 2)
-        return [(message, now)] if self._heard(now) else []
+    def take(self, now):
+        joints = Joints(now, ["left", "right"], velocity=[self.speed / 0.1] * 2)
+        return [(joints, now)] if self._heard(round(now * 100)) else []
+
+    def sleep(self, seconds):
+        self.speed += seconds * (sum(self.last) / 0.1 / 10.0 + self._pull)
+        self.place, self.now = self.place + seconds * self.speed, self.now + seconds
+        self.speeds.append(self.speed)
+
+    def brake(self, until):
+        while not until():
+            self.braking.step()
+            self.sleep(0.01)
 
 
 @pytest.mark.parametrize(
     ("heard", "speed"),
     [
-        pytest.param(lambda now: now > 2.5, 0.0, id="late"),
-        pytest.param(lambda now: not 0.15 < now < 2.5, 0.0, id="gap"),
-        pytest.param(lambda now: now % 0.12 < 0.01, 0.0, id="slow"),
+        pytest.param(lambda tick: tick > 250, 0.0, id="late"),
+        pytest.param(lambda tick: not 15 < tick < 250, 0.0, id="gap"),
+        pytest.param(lambda tick: tick % 10 == 0, 0.0, id="10 Hz"),
+        pytest.param(lambda tick: tick % 20 == 0, 0.0, id="5 Hz"),
         pytest.param(lambda _: False, 1.0, id="never"),
     ],
 )
-def test_the_brake_acts_whenever_it_hears_the_wheels(sent, monkeypatch, heard, speed):
-    node, messages = sent
-    torque = {"command.interface": "effort", "robot.mass": 10.0, "robot.max_torque": 5.0}
-    robot = settings_from(ROBOT | torque, "test")
-    efforts = messages[robot.command.topic]
-    monkeypatch.setattr(braking, "time", cart := Cart(efforts, heard))
-    Motors(node, robot, cart).brake_to_rest(keep_alive=lambda: None)
+def test_the_brake_acts_whenever_it_hears_the_wheels_and_adds_no_speed(monkeypatch, heard, speed):
+    cart = Cart(monkeypatch, heard, last=(3.0, 3.0))
+    cart.brake(until=lambda: cart.braking.settled)
     assert cart.speed == pytest.approx(speed, abs=0.02)
-    assert cart.now < 5
-    assert not any(efforts[-1].data)
+    assert -0.1 < min(cart.speeds) <= max(cart.speeds) <= 1.0
+    assert cart.now < 7
+    assert not cart.braking.holding
+    assert not any(cart.last)
 
 
-def test_an_arms_joint_states_are_not_taken_for_the_wheels(sent):
-    arm = JointState(name=["elbow"], velocity=[1.0])
-    wheels = JointState(name=["left", "right"], velocity=[1.0, 2.0])
-    inbox = Mock(take_timed=Mock(side_effect=[[(arm, 0.0)], [(wheels, 0.01)]]))
-    motors = Motors(sent[0], settings_from(ROBOT, "test"), inbox)
-    assert motors.wheel_speeds(0.0) is None
-    assert list(motors.wheel_speeds(0.01)) == [1.0, 2.0]
+@pytest.mark.parametrize("every", [1, 10, 14], ids=lambda ticks: f"{100 // ticks} Hz")
+@pytest.mark.parametrize("slope", [12.0, -12.0], ids=["down", "up"])
+def test_the_brake_holds_on_a_slope_until_it_is_released(monkeypatch, slope, every):
+    cruising = -10.0 * 9.81 * math.sin(math.radians(slope)) * 0.1 / 2
+    cart = Cart(monkeypatch, lambda tick: tick % every == 0, slope, last=(cruising, cruising))
+    cart.brake(until=lambda: cart.now > 8)
+    rest = cart.place
+    cart.brake(until=lambda: cart.now > 14)
+    assert cart.braking.holding
+    assert cart.place == pytest.approx(rest, abs=0.02)
+    assert max(np.abs(cart.speeds)) < 1.05
+    cart.braking.release()
+    assert not any(cart.last)
+
+
+@pytest.fixture
+def car(sent):
+    changes = {"robot.drive": "ackermann", "robot.wheelbase": 0.4, "command.interface": "ackermann"}
+    settings = settings_from(ROBOT | changes, "test")
+    return settings, CommandPublisher(sent[0], settings)
+
+
+def test_a_cars_stop_keeps_its_steering_and_asks_for_no_speed(sent, car):
+    stop = braking.Braking(*car, Mock(recent=[], take=lambda _: []), last=[0.6, 0.3])
+    stop.step()
+    (message,) = sent[1]["drive"]
+    assert (message.drive.speed, message.drive.steering_angle) == (0.0, 0.3)
+
+
+def test_each_of_our_commands_excuses_one_echo_though_some_are_lost_or_rounded(car):
+    _, publisher = car
+    for speed in (0.1, 0.0, 0.2, 0.3):
+        publisher.send([speed, 0.0])
+    heard = [0.0, 0.0, 0.7, float(np.float32(0.3)), 0.1]
+    echoes = [publisher.is_echo(Command(0.0, [speed, 0.0])) for speed in heard]
+    assert echoes == [True, False, False, True, False]
 
 
 def test_the_transform_is_the_odometry(sent):
@@ -215,7 +295,7 @@ def test_the_transform_is_the_odometry(sent):
     for now in np.arange(1, 50) / 100:
         loop.observe(Joints(now, ["left", "right"], velocity=[4.0 + now, 6.0 + now]))
         decision = loop.tick(now)
-    Outputs(node, settings).publish(decision, 0.0, loop, Pacer(100.0), 0)
+    Outputs(node, settings, lambda: "/tf").publish(decision, "odom")
     (sent_transform,) = messages["/tf"][0].transforms
     moved, odometry = sent_transform.transform, decision.odometry
     assert (sent_transform.header.frame_id, sent_transform.child_frame_id) == ("odom", "base_link")

@@ -10,7 +10,8 @@ import pytest
 from ros_rig import TIMEOUTS, Rig
 
 # isort: split
-from std_msgs.msg import Bool
+from rosbags.rosbag2 import Reader
+from std_msgs.msg import Bool, Float64MultiArray
 
 from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.nodes.bringup.loopback import localhost_discovery, private_namespace
@@ -28,6 +29,11 @@ from ferro_learn_ros.nodes import control
 signal.signal(signal.SIGUSR1, lambda *_: setattr(control.Loop, "tick", None))
 control.main()
 """
+STARTS_A_CHILD = """
+import os, subprocess, sys
+del os.environ["FERRO_LEARN_PARENT"]
+subprocess.run([sys.executable, "-m", "ferro_learn_ros.nodes.control", *sys.argv[1:]])
+"""
 # Each pair of processes meets by itself, up to 3 s apart, so only the monitor knows whom it hears.
 SAYS_WHAT_IT_HEARS = """
 import functools
@@ -37,7 +43,7 @@ take = subscriptions.Inbox.take_timed
 say = functools.cache(lambda topic: print("hears", topic, flush=True))
 def take_and_say(self, now):
     if taken := take(self, now):
-        say(self._subscription.topic_name)
+        say(self.name)
     return taken
 subscriptions.Inbox.take_timed = take_and_say
 monitor.main()
@@ -126,6 +132,24 @@ def test_emergency_stop_brakes_and_holds_until_released(rig):
     rig.until(lambda: rig.arm().success, "arming after the release")
 
 
+def test_it_gives_way_to_another_publisher_and_drives_again_when_that_is_silent(rig):
+    rig.drive()
+    rival = rig.node.create_publisher(Float64MultiArray, rig.settings.command.topic, 1)
+    theirs = Float64MultiArray(data=[0.125] * 4)
+
+    def given_way():
+        rival.publish(theirs)
+        return len(rig.commands) > 20 and all(each == theirs for each in rig.commands[-20:])
+
+    try:
+        rig.until(given_way, "only its commands")
+        rig.until(lambda: given_way() and rig.statuses[-1].reason.endswith(": test"), "its name")
+        assert rig.statuses[-1].armed
+    finally:
+        rig.node.destroy_publisher(rival)
+    rig.cruise()
+
+
 def test_deactivating_brakes_and_disarms(rig):
     rig.drive()
     assert rig.transition("deactivate")
@@ -150,7 +174,7 @@ def test_a_frozen_control_is_relieved_and_must_be_armed_again(rig):
         rig.processes["control"].send_signal(signal.SIGCONT)
     assert "stalled" in rig.mode("stopped").reason
     assert rig.more(rig.statuses, 5).mode == "stopped"
-    rig.assert_resting()  # Once thawed, it runs a stop of its own.
+    rig.assert_resting()
 
 
 def test_lost_wheel_data_end_in_zero_torque(rig):
@@ -199,6 +223,21 @@ def test_control_brakes_by_itself_as_it_ends(rig, how, status):
     assert rig.log_file.read_text().count("fell silent") == takeovers
 
 
+def test_control_brakes_and_ends_with_whatever_started_it(world):
+    rig = world
+    if rig.alive("control"):
+        rig.end("control")
+    if not rig.alive("watchdog"):
+        rig.start("watchdog")
+    rig.start("control", script=STARTS_A_CHILD)
+    rig.drive()
+    takeovers = rig.log_file.read_text().count("fell silent")
+    rig.end("control", signal.SIGKILL)
+    rig.assert_braked()
+    assert "shutting down" in rig.statuses[-1].reason
+    assert rig.log_file.read_text().count("fell silent") == takeovers
+
+
 def test_a_crash_is_recorded_as_a_bag_that_replays_but_disarming_is_not(rig):
     faults = node_folder() / "faults" / rig.node.get_namespace().lstrip("/")
     rig.drive()
@@ -215,6 +254,9 @@ def test_a_crash_is_recorded_as_a_bag_that_replays_but_disarming_is_not(rig):
     said = {path.parent: path.read_text() for path in faults.glob("fault-*/faults.txt")}
     assert "disarmed" not in str(said)
     (bag,) = [bag for bag in said if "fell silent" in said[bag]]
+    with Reader(bag) as reader:
+        assert all(topic.startswith("/recorded/") for topic in reader.topics)
+        assert "/recorded/ferro_learn/status" in reader.topics
     command = ["replay", str(bag), "--robot", str(bag / "robot.yaml"), "--json"]
     main = "from ferro_learn_ros.cli.main import main; main()"
     summary = json.loads(subprocess.check_output([sys.executable, "-c", main, *command]))

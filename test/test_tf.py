@@ -8,11 +8,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from least_robot import ROBOT
+from rosbags.typesys import Stores
 
-from ferro_learn_ros.core.messages import Imu
+from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.messages import Imu, Pose
 from ferro_learn_ros.core.robot_file import settings_from
+from ferro_learn_ros.logs import open_log
+from ferro_learn_ros.logs.bag_writer import BagWriter
+from ferro_learn_ros.logs.bags.types import typestore
 from ferro_learn_ros.logs.frames import Frames, planar
 from ferro_learn_ros.logs.tf_tree import TfTree, Transform
+from ferro_learn_ros.workflows.robot.init import draft_robot
 
 
 def flat(time, parent, child, x=0.0, y=0.0, yaw=0.0):
@@ -110,3 +116,64 @@ def test_an_upside_down_imu_is_turned_once_by_tf_or_by_the_file(rpy, up):
     frames.add([Transform(0.0, "base_link", "imu", (0.1, 0, 0, 1, 0, 0, 0))], 0.0, static=True)
     reading = frames.aligned(Imu(1.0, [0.0, 0.0, -1.0], [1.0, 0.0, -9.81]), "imu")
     assert reading.accel == pytest.approx([1.0, 0.0, up])
+
+
+def write_nav2_bag(folder, namespace):
+    """A robot that drives 4 m along y of the map, with an IMU upside down, beside another's TF."""
+    store, robot = typestore(Stores.ROS2_JAZZY), settings_from(ROBOT, "test")
+
+    def new(name, *fields):
+        return store.types[name.replace("/", "/msg/")](*fields)
+
+    def header(time, frame):
+        stamp = new("builtin_interfaces/Time", *divmod(round(time * 1e9), 10**9))
+        return new("std_msgs/Header", stamp, frame)
+
+    def write(topic, message, now):
+        data = bytes(store.serialize_cdr(message, message.__msgtype__))
+        bag.write_serialised(topic, message.__msgtype__, data, now)
+
+    def send(topic, transform, now):
+        time, parent, child, pose = transform
+        parts = new("geometry_msgs/Vector3", *pose[:3]), new("geometry_msgs/Quaternion", *pose[3:])
+        moved = new("geometry_msgs/Transform", *parts)
+        stamped = new("geometry_msgs/TransformStamped", header(time, parent), child, moved)
+        write(topic, new("tf2_msgs/TFMessage", [stamped]), now)
+
+    with BagWriter(folder, robot) as bag:
+        for step in range(400):
+            now, x = 100 + step / 50, step / 100
+            wheels = np.full(2, x / 0.1), np.full(2, 5.0), np.zeros(0)
+            joints = new("sensor_msgs/JointState", header(now, ""), ["left", "right"], *wheels)
+            write(f"{namespace}/joint_states", joints, now)
+            turn, zeros = new("geometry_msgs/Quaternion", 0, 0, 0, 1), np.zeros(9)
+            gyro, accel = (new("geometry_msgs/Vector3", 0, 0, z) for z in (0.0, -9.81))
+            imu = new("sensor_msgs/Imu", header(now, "imu"), turn, zeros, gyro, zeros, accel, zeros)
+            write(f"{namespace}/imu", imu, now)
+            send(f"{namespace}/tf", flat(now, "odom", "base_link", x), now)
+            send("/other/tf", flat(now, "map", "base_link", -50.0), now)
+            if step % 5 == 0:
+                correction = flat(now + 1, "map", "odom", 5 + 1e-3 * (step // 50), 0, math.pi / 2)
+                send(f"{namespace}/tf", correction, now)
+            if step == 20:
+                mounting = Transform(0.0, "base_link", "imu", (0.1, 0, 0.2, 1, 0, 0, 0))
+                send(f"{namespace}/tf_static", mounting, now)
+    return folder
+
+
+@pytest.mark.parametrize("namespace", ["", "/robot1"])
+def test_init_finds_the_pose_and_the_imu_in_a_bags_tf_and_a_replay_reads_them(tmp_path, namespace):
+    bag = write_nav2_bag(tmp_path / "bag", namespace)
+    drafted = draft_robot(bag, None, None, 0.1).settings
+    assert (drafted.topics.pose, drafted.frames.world) == ("tf", "map")
+    assert (drafted.imu.rpy, drafted.imu.xyz) == ((3.1416, 0, 0), (0.1, 0, 0.2))
+
+    log = open_log(bag, settings_from(ROBOT | {"topics.pose": "tf"}, "test"))
+    poses, imus = ([m for _, m in log if isinstance(m, kind)] for kind in (Pose, Imu))
+    assert len(poses) == 80
+    for pose in poses:
+        assert (pose.x, pose.y) == pytest.approx((5.0, (pose.time - 100) / 2), abs=0.01)
+    assert [imu.accel[2] for imu in imus] == pytest.approx([9.81] * 400)
+
+    with pytest.raises(InputError, match=r"from 'world' to 'base_link'.*map, odom"):
+        open_log(bag, settings_from(ROBOT | {"topics.pose": "tf", "frames.world": "world"}, "test"))

@@ -45,7 +45,10 @@ Each carries a format version, and opens in every later release. `test/stored` k
 
 def reference_page() -> str:
     """Return the page, as Markdown."""
-    topics = [(f"`{name}`", way, f"`{kind}`") for name, (way, kind) in surface.TOPICS.items()]
+    topics = [
+        (f"`{name}`", way, f"`{kind}`")
+        for name, (way, kind) in (surface.TOPICS | surface.NAV2_TOPICS).items()
+    ]
     messages = [(f"`{name}`", _fields(name)) for name in surface.MESSAGES]
     choices = [(kind, _listed(names)) for kind, names in surface.choices().items()]
     parts = [

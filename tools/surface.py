@@ -99,7 +99,7 @@ _PRIVATE_ARGUMENTS = ("self", "adapt_inline", "version", "before_tick")
 TOPICS = {
     "ferro_learn/cmd_vel": ("in", "geometry_msgs/msg/TwistStamped"),
     "ferro_learn/trajectory": ("in", "nav_msgs/msg/Path"),
-    "goal_pose": ("in", "geometry_msgs/msg/PoseStamped"),
+    "ferro_learn/goal_pose": ("in", "geometry_msgs/msg/PoseStamped"),
     "ferro_learn/emergency_stop": ("in", "std_msgs/msg/Bool"),
     "ferro_learn/arm": ("service", "std_srvs/srv/SetBool"),
     "ferro_learn/run_skill": ("action", "ferro_learn_ros/action/RunSkill"),
@@ -119,6 +119,12 @@ TOPICS = {
     "/diagnostics": ("out", "diagnostic_msgs/msg/DiagnosticArray"),
 }
 """A test compares these with the graph of the running nodes."""
+NAV2_TOPICS = {
+    "ferro_learn/follow_path": ("action", "nav2_msgs/action/FollowPath"),
+    "speed_limit": ("in", "nav2_msgs/msg/SpeedLimit"),
+    "ferro_learn/speed_limit": ("out", "nav2_msgs/msg/SpeedLimit"),
+}
+"""These exist where `nav2_msgs` is installed."""
 
 MESSAGES = ["Status.msg", "Regime.msg", "Parameters.msg", "Parameter.msg", "RunSkill.action"]
 
@@ -226,7 +232,7 @@ def promises() -> list[str]:
         facts.append(f"setting {key} = {'required' if field.is_required() else field.default!r}")
         if get_origin(field.annotation) is Literal:
             facts += [f"setting {key} may be {value}" for value in get_args(field.annotation)]
-    facts += [f"topic {name} {way} {kind}" for name, (way, kind) in TOPICS.items()]
+    facts += [f"topic {name} {way} {kind}" for name, (way, kind) in (TOPICS | NAV2_TOPICS).items()]
     facts += [f"message {name}: {'; '.join(message_fields(name))}" for name in MESSAGES]
     return facts + [f"{kind}: {name}" for kind, names in choices().items() for name in names]
 

@@ -2,7 +2,7 @@
 
 Run on an idle Linux machine:
 python -m bench.deployment.dds [--cases ...] [--seconds 20] [--trials 10]
-The soak is --cases steady --seconds 1800.
+The soak is --cases steady --seconds 1800. The cases of load need real-time priority to be allowed.
 All settings are the defaults. Times between messages come from the middleware's own stamps.
 """
 
@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import TwistStamped
+from nav_msgs.msg import Odometry
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64MultiArray
 from std_srvs.srv import SetBool
@@ -53,12 +54,24 @@ rclpy.spin(node)
 FLOOD = """
 from dataclasses import replace
 from ferro_learn_ros.nodes import sim
-publish = sim.Feed.publish
+publish = sim.SensorPublisher.publish
 def flood(feed, now, readings):
     ages = [k / 1000 for k in range(9, -1, -1)]
     publish(feed, now, [replace(each, time=each.time - age) for age in ages for each in readings])
-sim.Feed.publish = flood
+sim.SensorPublisher.publish = flood
 sim.main()
+"""
+SLOPE = """
+from ferro_learn_ros.nodes import sim
+from ferro_learn_ros.sim import Hold, Scene, Sensors, Simulation
+sim.Scene = lambda: Scene(slope={slope}, events=(Hold(0.0, 4.0),))  # Until it is active.
+sim.Simulation = lambda *given, **named: Simulation(*given, Sensors(joint_rate={rate}), **named)
+sim.main()
+"""
+UNPRIVILEGED = """
+from ferro_learn_ros.nodes import {name}
+{name}.priority.raise_priority = lambda _: {name}.priority.NORMAL
+{name}.main()
 """
 PATIENCE = 30.0  # s
 SETTLING = 0.1  # The share of a steady run after which memory and parameters should stand still.
@@ -93,7 +106,8 @@ class Bench:
         (folder / "robot.yaml").write_text(dump_settings(SETTINGS))
         self._arguments = ["--params-file", str(folder / "robot.yaml"), "-p", "course:=none"]
         self._arguments += ["-r", f"__ns:={node.get_namespace()}"]
-        self._log = folder / "nodes.log"
+        self.yaw_rate = 0.3
+        self.log = folder / "nodes.log"
         self._twist = node.create_publisher(TwistStamped, "ferro_learn/cmd_vel", 1)
         self._button = node.create_publisher(Bool, "ferro_learn/emergency_stop", 1)
         self._arm = node.create_client(SetBool, "ferro_learn/arm")
@@ -105,6 +119,7 @@ class Bench:
             lambda m: radius * sum(m.velocity) / len(m.velocity),
         )
         self.commands = Tape(node, Float64MultiArray, SETTINGS.command.topic, lambda m: m.data)
+        self.truth = Tape(node, Odometry, "truth/odom", lambda m: m)
         self.echoes = Tape(node, Float64MultiArray, "echo", lambda _: None)
         self.statuses = Tape(node, Status, "ferro_learn/status", lambda m: m)
         self.applied = Tape(
@@ -115,7 +130,7 @@ class Bench:
         )
 
     def start(self, *names: str, script: str = "") -> None:
-        with self._log.open("a") as log:
+        with self.log.open("a") as log:
             for name in names:
                 command = [sys.executable, "-c", script, "--ros-args", *self._arguments]
                 self.processes[name] = (
@@ -133,17 +148,18 @@ class Bench:
 
     def until(self, condition: Callable[[], object]) -> None:
         deadline, wish = time.monotonic() + PATIENCE, TwistStamped()
-        wish.twist.linear.x, wish.twist.angular.z = 1.0, 0.3
+        wish.twist.linear.x, wish.twist.angular.z = 1.0, self.yaw_rate
         while not condition():
             if time.monotonic() > deadline:
                 raise TimeoutError(self._trouble())
             time.sleep(0.05)
             self._twist.publish(wish)
-            for tape in (self.speeds, self.commands, self.echoes, self.statuses, self.applied):
-                tape.poll()
+            for tape in vars(self).values():
+                if isinstance(tape, Tape):
+                    tape.poll()
 
     def _trouble(self) -> str:
-        lines = self._log.read_text().splitlines()
+        lines = self.log.read_text().splitlines()
         return "\n".join([line for line in lines if not line.endswith("Armed.")][-20:])
 
     def wait(self, seconds: float) -> None:
@@ -159,7 +175,10 @@ class Bench:
         self.until(lambda: self.statuses.since(started))
         return self.statuses.since(started)[0][1] - started
 
-    def drive(self) -> None:
+    def arm(self) -> object:
+        return self._arm.call_async(SetBool.Request(data=True))
+
+    def drive(self, least_torque: float = 0.0) -> None:
         """Arm, and return once the robot is under way and under torque."""
         started = time.time()
 
@@ -167,8 +186,12 @@ class Bench:
             statuses = self.statuses.since(started)
             if statuses and statuses[-1][2].mode in ("active", "degraded"):
                 heard = self.speeds.entries and self.commands.entries
-                return bool(heard) and self.speeds.last > 0.7 and sum(self.commands.last) > 0
-            self._arm.call_async(SetBool.Request(data=True))
+                return (
+                    bool(heard)
+                    and self.speeds.last > 0.7
+                    and sum(self.commands.last) > least_torque
+                )
+            self.arm()
             return False
 
         self.until(under_way)
@@ -285,14 +308,68 @@ def faults(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def load(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
-    """Keep every core busy with a process of the nodes' own priority."""
-    bench.start("watchdog", "adapt", "monitor", "sim")
+def slope(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    """On a descent of 10°, freeze `control`, thaw and arm it, end it, and end the watchdog."""
+    bench.yaw_rate, result = 0.0, {}
+    bench.start("watchdog")
     bench.start_control()
+    bench.until(lambda: bench.arm() and bench.statuses.last.armed)
+    bench.start("sim", script=SLOPE.format(slope=-math.radians(10), rate=args.joint_rate))
+
+    def held() -> dict[str, float]:
+        start = time.time()
+        bench.wait(8.0)
+        poses = [pose for *_, pose in bench.truth.since(start)]
+        treads = [speed for *_, speed in bench.speeds.since(start + 4.0)]
+        xs = [pose.pose.pose.position.x for pose in poses]
+        return {
+            "fastest_m/s": round(max(abs(pose.twist.twist.linear.x) for pose in poses), 2),
+            "stopped_in_m": round(xs[-1] - xs[0], 2),
+            # The simulator's tyres creep downhill even when they are locked.
+            "last_4_s_on_the_wheels_mm": round(4e3 * np.mean(treads), 1),
+        }
+
+    bench.drive(least_torque=-math.inf)
+    bench.wait(3.0)
+    bench.processes["control"].send_signal(signal.SIGSTOP)
+    result["control_frozen"] = held()
+    bench.processes["control"].send_signal(signal.SIGCONT)
+    result["control_thawed"] = held()
+    bench.drive(least_torque=-math.inf)
+    bench.wait(3.0)
+    bench.processes["control"].terminate()
+    result["control_ended"] = held()
+    bench.end("watchdog")
+    bench.wait(0.2)
+    said = "that hold ends now" in bench.log.read_text()
+    return result | {"last_command": list(bench.commands.last), "log_says_the_hold_ends": said}
+
+
+def load(bench: Bench, args: argparse.Namespace, *, privileged: bool = True) -> dict[str, Any]:
+    """Drive among `--busy` processes that never sleep. The robot itself is not slowed by them."""
+    for name in ("watchdog", "control"):
+        bench.start(name, script="" if privileged else UNPRIVILEGED.format(name=name))
+    bench.start("adapt", "monitor", "sim")
     bench.drive()
+    for pid in (os.getpid(), bench.processes["sim"].pid):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            policy = os.SCHED_FIFO | os.SCHED_RESET_ON_FORK
+            os.sched_setscheduler(int(thread.name), policy, os.sched_param(50))
+    bench.wait(2.0)
     start = time.time()
-    bench.start(*(f"busy{core}" for core in range(os.cpu_count() or 1)), script="while True: pass")
-    return bench.stressed(start, args.seconds)
+    bench.start(*(f"busy{number}" for number in range(args.busy)), script="while True: pass")
+    bench.wait(args.seconds)
+    twists = [pose.twist.twist for *_, pose in bench.truth.since(start)]
+    return {
+        "armed_throughout": all(status.armed for *_, status in bench.statuses.since(start)),
+        "speed_error_m/s": spread([abs(twist.linear.x - 1.0) for twist in twists]),
+        "yaw_rate_error_rad/s": spread([abs(twist.angular.z - bench.yaw_rate) for twist in twists]),
+    } | bench.stressed(start, 0.0)
+
+
+def load_unprivileged(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    """The same, where the nodes may not raise their priority."""
+    return load(bench, args, privileged=False)
 
 
 def flood(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
@@ -311,11 +388,16 @@ def _cell(value: Any) -> str:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (steady, echo, faults, load, flood)}
+    cases = {
+        case.__name__: case
+        for case in (steady, echo, faults, slope, load, load_unprivileged, flood)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     parser.add_argument("--seconds", type=float, default=20.0, help="of driving")
     parser.add_argument("--trials", type=int, default=10, help="of the watchdog")
+    parser.add_argument("--busy", type=int, default=6, help="processes, under load")
+    parser.add_argument("--joint-rate", type=float, default=100.0, help="Hz, on the slope")
     args = parser.parse_args()
     Loop(SETTINGS)  # Warms the solver's cache.
     with tempfile.TemporaryDirectory() as folder:

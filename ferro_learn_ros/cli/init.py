@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import shlex
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +13,7 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from ferro_learn_ros.cli.common import Json, console, print_findings, print_json, results
+from ferro_learn_ros.cli.common import Json, console, print_findings, print_json, require, results
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.workflows.output import check_new_file, check_outside, write_new
 
@@ -36,11 +39,18 @@ def init(
         str | None,
         typer.Option(metavar="NAME", help="Write this template's example system file and log."),
     ] = None,
+    live: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", min=3, max=600, help="Listen to the robot, for want of a log."
+        ),
+    ] = None,
+    namespace: Annotated[str, typer.Option(metavar="NAME", help="The live robot's.")] = "/",
     as_json: Json = False,
 ) -> None:
-    """Write a robot file from a log, a URDF or a preset. Or write a template's example."""
+    """Write a robot file from a log, a robot, a URDF or a preset; or a template's example."""
     if template is not None:
-        if log or preset or urdf or wheel_radius:
+        if log or preset or urdf or wheel_radius or live:
             raise InputError("--template writes an example, and takes only --out. Drop the rest.")
         _example(template, out, as_json)
         return
@@ -49,14 +59,17 @@ def init(
     from ferro_learn_ros.core.robot_file import flatten, spell
     from ferro_learn_ros.workflows.robot.init import draft_robot
 
-    if not (log or preset or urdf):
+    if log and live:
+        raise InputError("Give a log or --live, not both.")
+    if not (log or live or preset or urdf):
         raise InputError(
-            f"Give a log, --urdf FILE, or --preset with one of: {', '.join(presets())}."
+            f"Give a log, --live 10, --urdf FILE, or --preset with one of: {', '.join(presets())}."
         )
     check_new_file(out)
     check_outside(out, log)
-    with console.status("Reading"):
-        draft = draft_robot(log, preset or None, urdf, wheel_radius)
+    doing = "Listening. Drive meanwhile, so that signs and units show" if live else "Reading"
+    with console.status(doing), _recording(live, namespace) if live else nullcontext(log) as source:
+        draft = draft_robot(source, preset or None, urdf, wheel_radius)
     write_new(out, draft.text())
     values = {k: v for k, v in flatten(draft.settings).items() if k in draft.values and v != ()}
     if as_json:
@@ -72,6 +85,16 @@ def init(
         ["ferro-learn", "check", *([str(log)] if log else []), "--robot", str(out)]
     )
     results.print(f"\nWrote {out}. Next: {command}", soft_wrap=True)
+
+
+@contextmanager
+def _recording(seconds: float, namespace: str) -> Iterator[Path]:
+    require("ros")
+    from ferro_learn_ros.nodes.clients.graph_recording import record_robot
+
+    with tempfile.TemporaryDirectory() as folder:
+        record_robot(bag := Path(folder, "live robot"), namespace, seconds)
+        yield bag
 
 
 def _example(template: str, folder: Path, as_json: bool) -> None:

@@ -19,6 +19,9 @@ def run(
     armed: Annotated[
         bool, typer.Option("--armed", help="Drive as soon as there is a reference to follow.")
     ] = False,
+    namespace: Annotated[
+        str, typer.Option(metavar="NS", help="Of the nodes and their topics.")
+    ] = "/",
     as_json: Json = False,
 ) -> None:
     """Start the nodes of a real robot. Until it is armed, the robot is only observed."""
@@ -33,7 +36,7 @@ def run(
     ended: dict[str, int] = {}
     with (
         stop_requests() as requests,
-        NodeGroup(ROBOT, settings, {"armed": armed}, output=sys.stderr) as nodes,
+        NodeGroup(ROBOT, settings, {"armed": armed}, namespace, output=sys.stderr) as nodes,
     ):
         while not requests and not nodes.essential & ended.keys():
             for name, status in nodes.ended().items() - ended.items():

@@ -137,7 +137,7 @@ class ImuSettings(_Section):
 
     rpy: tuple[float, ...] = _setting(
         (0.0, 0.0, 0.0),
-        "rad. Its roll, pitch and yaw on the robot, as in a URDF.",
+        "rad. Its roll, pitch and yaw on the robot, as in a URDF. While all zero, TF gives them.",
         min_length=3,
         max_length=3,
     )
@@ -170,6 +170,11 @@ class CommandSettings(_Section):
         "effort_controller/commands",
         "Where commands are published. By default `cmd_vel` for a twist, `drive` for Ackermann.",
     )
+    base_topic: str = _setting(
+        "",
+        "Where the base takes its commands, if a collision monitor or a multiplexer passes ours "
+        "on. What it was really sent is then learned from.",
+    )
     listen_only: bool = _setting(False, "Learn from the commands that others send, and send none.")
     joints: tuple[str, ...] = _setting(
         (), "The order of the effort array. By default left wheels, then right."
@@ -181,6 +186,11 @@ class CommandSettings(_Section):
         ge=0,
         le=0.5,
     )
+
+    @property
+    def at_the_base(self) -> str:
+        """The topic that the base itself listens to."""
+        return self.base_topic or self.topic
 
     @property
     def takes_torque(self) -> bool:
@@ -264,6 +274,14 @@ class ControlSettings(_Section):
     acceleration: float = _setting(
         1.0, "m/s² along untimed paths and to goals.", live=True, gt=0, le=20
     )
+    xy_goal_tolerance: float | None = _setting(
+        None,
+        "m from a goal within which it has arrived. By default 0.05, or a tenth of a wider robot.",
+        live=True,
+        ge=0.01,
+        le=10,
+    )
+    yaw_goal_tolerance: float = _setting(0.0873, "rad, likewise.", live=True, ge=0.01, le=3.15)
     estimate_disturbance: bool = _setting(
         True, "Estimate and cancel forces that the model lacks.", live=True
     )
@@ -428,6 +446,12 @@ class Settings(_Section):
     metrics: MetricsSettings = MetricsSettings()
     monitor: MonitorSettings = MonitorSettings()
     columns: ColumnSettings = ColumnSettings()
+
+    @property
+    def world_frame(self) -> str:
+        """The frame of the pose, unless its messages name another."""
+        frames = self.frames  # From `odom`, TF gives only the base's own odometry (REP 105).
+        return "map" if self.topics.pose_from_tf and frames.world == frames.odom else frames.world
 
     @property
     def command_joints(self) -> tuple[str, ...]:

@@ -4,36 +4,57 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from rosbags.interfaces import Connection
 from rosbags.rosbag2 import StoragePlugin, Writer
-from rosbags.typesys import Stores
+from rosbags.typesys import Stores, get_types_from_msg
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Command, Imu, Joints, Numbers, Pose, Reading
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.logs.bags.types import typestore
 
+_Writer = TypeVar("_Writer", bound="RawBagWriter")
 
-class BagWriter:
-    """An MCAP bag in a new folder, on the robot file's topics. Use it in a `with` block."""
 
-    def __init__(self, folder: str | Path, settings: Settings) -> None:
+class RawBagWriter:
+    """An MCAP bag of serialised messages, in a new folder. Use it in a `with` block."""
+
+    def __init__(self, folder: str | Path) -> None:
         if Path(folder).exists():
             raise InputError(f"{folder} exists already. Choose a new folder for the bag.")
-        self._settings = settings
         self._store = typestore(Stores.ROS2_JAZZY)
         self._writer = Writer(Path(folder), version=8, storage_plugin=StoragePlugin.MCAP)
-        self._connections: dict[str, Connection] = {}
+        self._connections: dict[tuple[str, str], Connection] = {}
 
-    def __enter__(self) -> BagWriter:
+    def __enter__(self: _Writer) -> _Writer:
         self._writer.open()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._writer.close()  # after an error too: that is the run which people want to replay
+
+    def write_serialised(self, topic: str, kind: str, data: bytes, arrival: float) -> None:
+        """Add a message as it came over the wire. `kind` names its type."""
+        if (topic, kind) not in self._connections:
+            if kind not in self._store.types:  # It is one of our own.
+                file = share_folder() / "msg" / f"{kind.rpartition('/')[2]}.msg"
+                self._store.register(get_types_from_msg(file.read_text(encoding="utf-8"), kind))
+            self._connections[topic, kind] = self._writer.add_connection(
+                "/" + topic.lstrip("/"), kind, typestore=self._store
+            )
+        self._writer.write(self._connections[topic, kind], round(arrival * 1e9), data)
+
+
+class BagWriter(RawBagWriter):
+    """An MCAP bag in a new folder, on the robot file's topics. Use it in a `with` block."""
+
+    def __init__(self, folder: str | Path, settings: Settings) -> None:
+        super().__init__(folder)
+        self._settings = settings
 
     def write(self, message: Reading, arrival: float | None = None) -> None:
         """Add a message that arrived at `arrival`, by default at its own time."""
@@ -42,14 +63,6 @@ class BagWriter:
         self.write_serialised(
             topic, ros.__msgtype__, data, message.time if arrival is None else arrival
         )
-
-    def write_serialised(self, topic: str, kind: str, data: bytes, arrival: float) -> None:
-        """Add a message as it came over the wire. `kind` names its type."""
-        if topic not in self._connections:
-            self._connections[topic] = self._writer.add_connection(
-                "/" + topic.lstrip("/"), kind, typestore=self._store
-            )
-        self._writer.write(self._connections[topic], round(arrival * 1e9), data)
 
     def _to_ros(self, message: Reading) -> tuple[str, Any]:
         topics, frames, new = self._settings.topics, self._settings.frames, self._new
@@ -70,22 +83,29 @@ class BagWriter:
                 np.zeros(9),
             )
         if isinstance(message, Pose):
-            half = message.yaw / 2
+            half, world = message.yaw / 2, self._header(message.time, self._settings.world_frame)
             pose = new(
                 "geometry_msgs/Pose",
                 new("geometry_msgs/Point", message.x, message.y, 0.0),
                 new("geometry_msgs/Quaternion", 0.0, 0.0, math.sin(half), math.cos(half)),
             )
+            if topics.pose_from_tf:
+                moved = new("geometry_msgs/Vector3", message.x, message.y, 0.0)
+                transform = new("geometry_msgs/Transform", moved, pose.orientation)
+                stamped = new("geometry_msgs/TransformStamped", world, frames.base, transform)
+                return "tf", new("tf2_msgs/TFMessage", [stamped])
+            covariance = np.zeros(36)
+            covariance[[0, 7, 35]] = 0.0 if message.std is None else np.square(message.std)
             zero = new("geometry_msgs/Vector3", 0.0, 0.0, 0.0)
             twist = new("geometry_msgs/Twist", zero, zero)
             return topics.pose or "pose", new(
                 "nav_msgs/Odometry",
-                self._header(message.time, frames.world),
+                world,
                 frames.base,
-                new("geometry_msgs/PoseWithCovariance", pose, np.zeros(36)),
+                new("geometry_msgs/PoseWithCovariance", pose, covariance),
                 new("geometry_msgs/TwistWithCovariance", twist, np.zeros(36)),
             )
-        return self._settings.command.topic, self._command(message)
+        return self._settings.command.at_the_base, self._command(message)
 
     def _command(self, message: Command) -> Any:
         command, values, new = self._settings.command, _array(message.values), self._new

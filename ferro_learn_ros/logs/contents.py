@@ -13,6 +13,7 @@ from ferro_learn_ros.logs import reading, ros_messages
 from ferro_learn_ros.logs.bags.containers import Record
 from ferro_learn_ros.logs.bags.reader import bag_files, whole_records
 from ferro_learn_ros.logs.bags.side_topics import base_odometry
+from ferro_learn_ros.logs.bags.tf_topics import TfSurvey, is_tf
 from ferro_learn_ros.logs.bags.types import UNREADABLE, decode
 from ferro_learn_ros.logs.columns import open_tables
 from ferro_learn_ros.logs.tables.column_names import TIME_NAMES, guess_columns
@@ -40,6 +41,7 @@ class Contents:
     """The URDF, if `robot_description` was recorded."""
     odometry: dict[str, list[tuple[float, ...]]] = field(default_factory=lambda: defaultdict(list))
     """Rows of stamp, vx, vy and x, by topic."""
+    tf: TfSurvey = field(default_factory=TfSurvey)
     columns: dict[str, list[str]] = field(default_factory=dict)
     """What `guess_columns` finds. Empty for a bag, or for the export of one."""
     units: dict[str, str] = field(default_factory=dict)
@@ -69,6 +71,9 @@ def _topics(path: Path, records: Iterable[Record], found: Contents) -> Contents:
     for topic, _, data in records:
         name, kind = topic.name, topic.type.rpartition("/")[2]
         found.topics[kind][name] += 1
+        if is_tf(topic) and found.topics[kind][name] <= _DECODED["Odometry"]:
+            with suppress(*UNREADABLE):
+                found.tf.add(topic, data)
         if found.topics[kind][name] > _DECODED.get(kind, 0):
             continue
         with suppress(*UNREADABLE):

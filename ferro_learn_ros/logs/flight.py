@@ -14,11 +14,13 @@ from pathlib import Path
 from ferro_learn_ros.core.files import whole
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.logs.ros_messages import RECORDED
 
 BEFORE, AFTER = 30.0, 3.0
 """s that are kept before a fault, and after it, which shows the stop."""
 PAUSE = 15.0
 """s between bags, at least. A fault that keeps coming back must not wear out the disk."""
+_STATIC_TF = "tf_static"
 MOST_BAGS = 20
 MOST_BYTES = 2**24
 """Of one topic: an IMU at 1.5 kHz."""
@@ -37,6 +39,8 @@ class Flight:
     def add(self, now: float, topic: str, kind: str, arrival: float, data: bytes) -> None:
         """Take a serialised message, of a type such as `sensor_msgs/msg/Imu`."""
         key, oldest = (topic, kind), min(now, self._fault_time) - BEFORE
+        if topic == _STATIC_TF:  # It is sent once, and holds for good.
+            oldest = -math.inf
         messages = self._topics[key]
         messages.append((now, arrival, data))
         self._sizes[key] += len(data)
@@ -70,15 +74,18 @@ class Flight:
         self._save(path, oldest, {})
 
     def _save(self, path: Path, oldest: float, notes: Mapping[str, str]) -> None:
-        from ferro_learn_ros.logs.bag_writer import BagWriter  # Slow to import, and rarely needed.
+        from ferro_learn_ros.logs.bag_writer import RawBagWriter  # Slow, and rarely needed.
 
         streams = [[(*entry, *key) for entry in each] for key, each in self._topics.items()]
+        entries = list(heapq.merge(*streams))
+        start = min((entry[1] for entry in entries if entry[0] >= oldest), default=0.0)
         path.parent.mkdir(parents=True, exist_ok=True)
         with whole(path) as partial:
-            with BagWriter(partial, self._settings) as bag:
-                for taken, arrival, data, topic, kind in heapq.merge(*streams):
-                    if taken >= oldest:
-                        bag.write_serialised(topic, kind, data, max(arrival, 0.0))
+            with RawBagWriter(partial) as bag:
+                for taken, arrival, data, topic, kind in entries:
+                    if taken >= oldest or topic == _STATIC_TF:
+                        name = f"{RECORDED}/{topic.lstrip('/')}"
+                        bag.write_serialised(name, kind, data, max(arrival, start, 0.0))
             for name, text in {"robot.yaml": dump_settings(self._settings), **notes}.items():
                 (partial / name).write_text(text, encoding="utf-8")
 

@@ -24,16 +24,14 @@ class Frames:
     """One robot's TF tree, and the frame in which its localiser gives the pose."""
 
     def __init__(self, settings: Settings) -> None:
-        frames = settings.frames
         self.tree = TfTree()
         self.world: str | None = None
         """The frame of the poses, once it is known."""
-        self._settings, self._base = settings, frame_name(frames.base)
+        self._settings, self._base = settings, frame_name(settings.frames.base)
         self._pose_time = -math.inf
         self._mountings: dict[str, Array | None] = {}
         if settings.topics.pose_from_tf:
-            # From `odom` to the base is the base's own odometry, which is no pose (REP 105).
-            self.world = "map" if frames.world == frames.odom else frame_name(frames.world)
+            self.world = frame_name(settings.world_frame)
 
     def add(self, transforms: Iterable[Transform], arrival: float, *, static: bool) -> Pose | None:
         """Take a TF message's transforms. With `topics.pose: tf`, return the pose if it is new."""
@@ -45,24 +43,21 @@ class Frames:
 
     def pose(self, message: Any, arrival: float) -> Pose | None:
         """Convert a localiser's message. None if it has changed to a frame that TF lacks."""
-        frame = frame_name(message.header.frame_id or self._settings.frames.world)
+        pose = ros_messages.pose(message, arrival)
+        frame = frame_name(getattr(message.header, "frame_id", "") or self._settings.frames.world)
         child = frame_name(getattr(message, "child_frame_id", "")) or self._base
-        pose, inner = (
-            ros_messages.pose(message, arrival),
-            getattr(message.pose, "pose", message.pose),
-        )
+        self.world = self.world or frame
+        base = None if child == self._base else self.tree.lookup(child, self._base)
+        if (frame == self.world and base is None) or not hasattr(message, "pose"):
+            return pose
+        inner = getattr(message.pose, "pose", message.pose)
         values = tf_tree.pose_values(inner.position, inner.orientation)
         if not tf_tree.is_valid(values):
             return pose  # The loop drops it, and counts it.
-        self.world = self.world or frame
-        if (frame, child) == (self.world, self._base):
-            return pose
         if (into_world := self.tree.lookup(self.world, frame, arrival)) is None:
             return None
         matrix = into_world @ tf_tree.matrix_of(values)
-        if (base := self.tree.lookup(child, self._base)) is not None:
-            matrix = matrix @ base
-        return Pose(pose.time, *planar(matrix), pose.std)
+        return Pose(pose.time, *planar(matrix if base is None else matrix @ base), pose.std)
 
     def mounting(self, imu_frame: str) -> Array | None:
         """Return the IMU's 4 x 4 pose in `frames.base`, if `tf_static` holds it."""
@@ -70,10 +65,15 @@ class Frames:
             self._mountings = {imu_frame: self.tree.lookup(self._base, imu_frame or self._base)}
         return self._mountings[imu_frame]
 
+    def turns(self, imu_frame: str) -> bool:
+        """Say whether TF turns that IMU's readings. It does not where `imu.rpy` is set."""
+        if any(self._settings.imu.rpy) or (mounting := self.mounting(imu_frame)) is None:
+            return False
+        return bool(mounting.trace() < 4 - 1e-9)
+
     def aligned(self, imu: Imu, frame: str) -> Imu:
-        """Turn a reading into the base's axes, unless the robot file does that by `imu.rpy`."""
-        plain = frame == self._base or any(self._settings.imu.rpy)
-        if plain or (mounting := self.mounting(frame)) is None:
+        """Return a reading in the axes of `frames.base`, as far as TF has to see to that."""
+        if not self.turns(frame) or (mounting := self.mounting(frame)) is None:
             return imu
         with np.errstate(all="ignore"):  # NaN and huge numbers are for the loop to judge.
             gyro, accel = (np.array([imu.gyro, imu.accel]) @ mounting[:3, :3].T).tolist()
@@ -97,9 +97,3 @@ class Frames:
 def planar(matrix: Array) -> tuple[float, float, float]:
     """Return the x, y and yaw of a 4 x 4 pose."""
     return float(matrix[0, 3]), float(matrix[1, 3]), math.atan2(matrix[1, 0], matrix[0, 0])
-
-
-def tf_namespace(topic: str, namespaces: Iterable[str]) -> str:
-    """Return which namespace's `tf` belongs with a topic: the nearest one above it, or the root."""
-    above = (each for each in namespaces if topic.startswith(f"{each}/"))
-    return max(above, key=len, default="")

@@ -15,6 +15,8 @@ COMMAND_TYPES = {
     "ackermann": "ackermann_msgs/msg/AckermannDriveStamped",
 }
 """By `command.interface`."""
+RECORDED = "/recorded"
+"""The namespace of every topic in the monitor's bags, so that playing one cannot move a robot."""
 POSE_TYPES = (
     "nav_msgs/msg/Odometry",
     "geometry_msgs/msg/PoseWithCovarianceStamped",

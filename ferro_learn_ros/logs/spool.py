@@ -7,8 +7,9 @@ import math
 import sqlite3
 import weakref
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from ferro_learn_ros.core.messages import Command, Imu, Joints, Pose, Reading
 from ferro_learn_ros.logs.clock import JUMP_BACK
@@ -32,6 +33,8 @@ class Spool:
     def __init__(self) -> None:
         self.unreadable: Counter[str] = Counter()
         """Messages left out, by source."""
+        self.corrections: dict[str, Callable[[Any], Reading]] = {}
+        """By source, what is done to its messages as they are read."""
         self._sources: dict[str, _Source] = {}
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.execute("CREATE TABLE log (lap, arrival, source, kind, fields)")
@@ -60,7 +63,8 @@ class Spool:
         query = "SELECT arrival, source, kind, fields FROM log ORDER BY lap, arrival, rowid"
         for arrival, name, kind, fields in self._database.execute(query):
             if name in names:
-                yield arrival, _KINDS[kind](**json.loads(fields))
+                message, correct = _KINDS[kind](**json.loads(fields)), self.corrections.get(name)
+                yield arrival, correct(message) if correct else message
 
     def _store(self, name: str, source: _Source) -> None:
         arrival, message = source.waiting

@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.logs.ros_messages import seconds
 
+TF_TYPE = "tf2_msgs/msg/TFMessage"
 STALE = 1.0
 """s after which a transform that is not static has lost its publisher."""
 _MOST_FRAMES = 2000

@@ -9,17 +9,26 @@ from typing import Any
 
 from std_srvs.srv import SetBool
 
-from ferro_learn_ros.core.reasons import DISARMED
+from ferro_learn_ros.core.messages import Reference
+from ferro_learn_ros.core.reasons import DISARMED, OTHER_PUBLISHER
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.nodes.actions.follow_path import FOLLOW_PATH_TYPE, FollowPathServer
 from ferro_learn_ros.nodes.actions.run_skill import SkillServer
 from ferro_learn_ros.nodes.adaptation.link import Adaptation
+from ferro_learn_ros.nodes.common import priority
+from ferro_learn_ros.nodes.common.command_topic import other_publishers, unheard_commands
 from ferro_learn_ros.nodes.common.lifecycle import Managed
+from ferro_learn_ros.nodes.common.message_types import installed_type
 from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.common.rate import Pacer
-from ferro_learn_ros.nodes.inputs.sensors import EmergencyStop, References, Sensors
-from ferro_learn_ros.nodes.outputs.publishers import INTERPRETED, Outputs
-from ferro_learn_ros.nodes.safety.braking import Motors
-from ferro_learn_ros.nodes.safety.heartbeat import Link
+from ferro_learn_ros.nodes.inputs.locks import EMERGENCY_STOP, Lock
+from ferro_learn_ros.nodes.inputs.nav2_limits import Nav2Limits
+from ferro_learn_ros.nodes.inputs.references import References
+from ferro_learn_ros.nodes.inputs.sensors import Sensors
+from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
+from ferro_learn_ros.nodes.outputs.publishers import Outputs
+from ferro_learn_ros.nodes.outputs.status import INTERPRETED, StatusPublisher
+from ferro_learn_ros.nodes.safety.command_authority import NO_WATCHDOG, CommandAuthority
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.runtime.model_version import starting_version
 
@@ -28,9 +37,8 @@ LONGEST_WAIT = 0.015
 SIM_TIME_WAIT = 0.001
 """s. A simulated clock moves only between waits."""
 DISCOVERY = 2.0
-"""s that a request to arm waits for a watchdog that may have only just started."""
-NO_WATCHDOG = "the watchdog is not running, or cannot hear us"
-WATCHDOG_DEAF = "the watchdog has yet to hear the wheels"
+"""s that it may take to find a node that has only just started."""
+INACTIVE = "the control node is not active"
 
 
 class Control(Managed):
@@ -42,22 +50,30 @@ class Control(Managed):
         options = self.configuration.options
         self._loop: Loop | None = None
         self._pacer = Pacer(settings.control.rate)
-        self._armed = False
-        self._arm_when_ready = options.armed
+        self._armed, self._arm_when_ready = False, options.armed
+        self._started = time.monotonic()
 
-        self._sensors = Sensors(node, settings)
-        self._references = References(node, settings)
-        self._emergency_stop = EmergencyStop(node)
-        self._outputs = Outputs(node, settings)
-        self._link = Link(node, "control", "watchdog", settings.safety.watchdog_timeout)
-        self._motors: Motors | None = None
+        real = not (options.simulated or options.replay)
+        self._sensors = sensors = Sensors(node, settings, shared_tf=real)
+        self._world = world = WorldFrame(settings, sensors.frames)
+        self._references = References(node, settings, world)
+        self._limits = Nav2Limits(node, settings, world)
+        self._emergency_stop = Lock(node, EMERGENCY_STOP)
+        self._locks = [Lock(node, topic) for topic in settings.topics.pause]
+        self._outputs = Outputs(node, settings, lambda: sensors.tf.topic, display_tf=not real)
+        self._status = StatusPublisher(node, self._graph_problems)
+        self._authority: CommandAuthority | None = None
         if not settings.command.silence:
-            self._motors = Motors(node, settings, self._sensors.joint_states)
+            self._authority = CommandAuthority(node, settings, sensors.wheels)
 
         self._adaptation = Adaptation(node, options.private_prefix)
-        self._skills: SkillServer | None = None
+        self._actions: list[SkillServer | FollowPathServer] = []
         if not options.replay:  # Beside a real robot, a second service could take its disarming.
-            self._skills = SkillServer(node, settings, ticking=lambda: self.active)
+            self._actions.append(SkillServer(node, settings, world))
+            if kind := installed_type(FOLLOW_PATH_TYPE):
+                self._actions.append(
+                    FollowPathServer(node, kind, world, lambda: self.configuration.settings)
+                )
             node.create_service(SetBool, "ferro_learn/arm", self._on_arm)
         self.configuration.on_change = self._reconfigure
         self.start()
@@ -68,7 +84,7 @@ class Control(Managed):
         version = starting_version(settings, self.node.get_logger().warning)
         self._loop = loop = Loop(settings, adapt_inline=False, version=version)
         if not loop.compiled:
-            self.node.get_logger().warning(INTERPRETED.format(rate=loop.rate))
+            self.node.get_logger().warning(f"{INTERPRETED.format(rate=loop.rate)}.")
         gc.freeze()
 
     def clean_up(self) -> None:
@@ -76,35 +92,43 @@ class Control(Managed):
 
     def activate(self) -> None:
         assert self._loop is not None
-        self._pacer = Pacer(self._loop.rate)
-        # A wish from before is nobody's wish now.
-        self._references.take(self._now(), self._sensors.pose_frame)
+        self._pacer, self._started = Pacer(self._loop.rate), time.monotonic()
+        self._references.forget(self._now())
+        if self._authority:
+            self._status.priority = priority.raise_priority(priority.CONTROL)
         super().activate()
 
     def deactivate(self, reason: str) -> None:
         super().deactivate(reason)
         if sys.exc_info()[1] is not None:
             reason = f"control failed: {sys.exc_info()[1]!r}"
-        link = self._link
         try:
-            if self._motors and link.commanding and not self._watchdog_brakes():
-                self._motors.brake_to_rest(keep_alive=lambda: link.beat(commanding=True))
-                link.beat(commanding=False)  # Not reached on failure: the watchdog takes over.
+            if self._authority:
+                self._authority.stop()
         finally:
             self._stop(reason)
-        link.commanding = False
-        self._outputs.announce_stop(self._now(), reason)
-        if self._skills:
-            self._skills.end(f"Cancelled: {reason}.")
+        priority.drop_priority()
+        self._status.announce_stop(self._now(), reason)
+        for action in self._actions:
+            action.abort(f"Cancelled: {reason}.")
+
+    def finish(self) -> None:
+        try:
+            super().finish()
+        finally:
+            for action in self._actions:
+                action.close()
 
     def step(self) -> None:
         loop = self._loop
         if loop is None or not self.active:
             self._guard()
+            for action in self._actions:
+                action.abort(f"Refused: {INACTIVE}.")
             time.sleep(LONGEST_WAIT)
             return
         longest = SIM_TIME_WAIT if self.node.get_clock().ros_time_is_active else LONGEST_WAIT
-        self._sensors.joint_states.wait(min(self._pacer.remaining(self._now()), longest))
+        self._sensors.wheels.wait(min(self._pacer.remaining(self._now()), longest))
         now = self._now()
         for arrival in self._sensors.collect_joints(now):
             self._pacer.heard(arrival)
@@ -113,94 +137,110 @@ class Control(Managed):
             self._tick(loop, now)
 
     def _tick(self, loop: Loop, now: float) -> None:
-        started = time.thread_time()
+        started, authority = time.thread_time(), self._authority
         self._pacer.tick(now)
-        for reading in self._sensors.take(now, commanding=self._link.commanding):
-            loop.observe(reading)
-        frame = self._sensors.pose_frame
-        skills = self._skills.take(now, frame) if self._skills else []
-        for reference in skills + self._references.take(now, frame):
+        for reading in self._sensors.take(now):
+            if authority is None or authority.is_news(reading, armed=self._armed):
+                loop.observe(reading)
+        for limit in self._limits.take(now):
+            loop.observe(limit)
+        if reference := self._take_reference(now):
             loop.observe(reference)
             self._outputs.markers.show(reference)
-        loop.pause_reason = None if self._link.peer_ready() else WATCHDOG_DEAF
-        decision = loop.tick(now)
-        self._send(decision.command)
+        loop.pause_reason = self._pause_reason()
+        self._world.decision = decision = loop.tick(now)
+        if authority:
+            authority.send(decision.command)
         seconds = time.thread_time() - started
 
         self._adaptation.exchange(loop, now)
-        dropped = self._sensors.dropped + self._references.dropped
-        self._outputs.publish(decision, seconds, loop, self._pacer, dropped)
-        if self._skills:
-            self._skills.report(decision)
+        dropped = self._sensors.dropped + self._references.dropped + self._limits.dropped
+        busy = self._status.publish(decision, seconds, loop, self._pacer, dropped)
+        self._outputs.publish(decision, self._world.of_state, busy=busy)
+        paused = bool(loop.pause_reason) or OTHER_PUBLISHER in decision.reason
+        for action in self._actions:
+            action.report(decision, paused=paused)
 
-    def _send(self, command: Any) -> None:
-        link = self._link
-        if self._motors is None or link.lapsed():  # Frozen in mid-tick: this command is stale.
-            return
-        commanding = command is not None and (self._armed or link.commanding)
-        if commanding != link.commanding:
-            link.beat(commanding)  # The watchdog knows before the first command leaves.
-        if commanding and not self._watchdog_brakes():
-            self._motors.send(command)
+    def _take_reference(self, now: float) -> Reference | None:
+        """Return what is new. Whoever sent it takes the robot from all the others."""
+        if self._emergency_stop.engaged:
+            self._references.forget(now)
+        newest = None
+        for source in (*self._actions, self._references):
+            if reference := source.take(now):
+                newest = reference
+                for action in self._actions:
+                    if action is not source:
+                        action.replaced()
+        return newest
+
+    def _pause_reason(self) -> str | None:
+        held = [f"the lock {lock.name} holds it" for lock in self._locks if lock.poll()]
+        waiting = self._authority.pause_reason() if self._authority else None
+        return next(iter(held), None) or waiting or self._limits.missing or None
+
+    def _graph_problems(self) -> list[str]:
+        inboxes = (self._references.twists, self._sensors.pose)
+        problems = [inbox.problem for inbox in inboxes if inbox]
+        if self._authority and time.monotonic() - self._started > 2 * DISCOVERY:
+            problems.append(unheard_commands(self.node, self.configuration.settings))
+        if (decision := self._world.decision) and OTHER_PUBLISHER in decision.reason:
+            problems.append(other_publishers(self.node, self.configuration.settings))
+        return [problem for problem in problems if problem]
 
     def _guard(self) -> None:
         """Stop if anything forbids driving, then tell the watchdog that we live."""
-        lapsed = self._link.lapsed()
-        objection = self._objection()
+        link = self._authority.link if self._authority else None
+        lapsed, objection = link and link.lapsed(), self._objection()
         if self._armed and (lapsed or objection):
             self._stop("control stalled for over safety.watchdog_timeout" if lapsed else objection)
         if self._arm_when_ready and self.active and objection != NO_WATCHDOG:
             self._arm(objection)
-        if self._motors:
-            self._link.beat(self._link.commanding)
+        if link:
+            link.beat(link.commanding)
 
     def _objection(self) -> str:
         """Return why the robot may not be driven now, or nothing."""
-        watchdog_alive = self._link.listen() > 0
-        self._link.peer_commanding &= watchdog_alive  # One that died braking may be replaced.
+        silence = self.configuration.settings.command.silence
+        objection = self._authority.objection() if self._authority else silence
         if self._emergency_stop.poll():
             return "the emergency stop is engaged"
-        if self._motors is None:
-            return self.configuration.settings.command.silence
-        if not self.active:
-            return "the control node is not active"
-        if not watchdog_alive:
-            return NO_WATCHDOG
-        return "the watchdog is braking" if self._link.peer_commanding else ""
-
-    def _watchdog_brakes(self) -> bool:
-        return self._link.listen() > 0 and self._link.peer_commanding
+        return objection if self.active or silence else INACTIVE
 
     def _on_arm(self, request: Any, response: Any) -> Any:
         if not request.data:
             self._stop(DISARMED)
             response.success, response.message = True, "Disarmed."
             return response
-        deadline = time.monotonic() + (0.0 if self._link.commanding else DISCOVERY)
+        deadline = time.monotonic() + DISCOVERY
         while (objection := self._objection()) == NO_WATCHDOG and time.monotonic() < deadline:
-            self._link.beat(commanding=False)
+            if self._authority is None or self._authority.link.commanding:
+                break
+            self._authority.link.beat(commanding=False)
             time.sleep(LONGEST_WAIT)
         response.success, response.message = not objection, self._arm(objection)
         return response
 
     def _arm(self, objection: str) -> str:
         self._arm_when_ready = False
-        if objection or self._loop is None:
+        if objection or self._loop is None or self._authority is None:
             self.node.get_logger().warning(refusal := f"Not armed: {objection}.")
             return refusal
         self._loop.arm()
-        self._armed = True
+        self._armed = self._authority.permitted = True
         self.node.get_logger().info("Armed.")
         return "Armed."
 
     def _stop(self, reason: str) -> None:
         was_armed, self._armed, self._arm_when_ready = self._armed, False, False
         if was_armed and self._loop:
+            self._references.forget(self._now())
             self._loop.stop(reason)
 
     def _reconfigure(self, settings: Settings) -> None:
         if self._loop:
             self._loop.reconfigure(settings)
+        self._outputs.settings = settings
 
     def _now(self) -> float:
         return float(self.node.get_clock().now().nanoseconds) * 1e-9

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.node import Node
 
 from ferro_learn_ros.core.files import node_folder
@@ -26,7 +26,7 @@ from ferro_learn_ros.nodes.common.rate import Every
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
 from ferro_learn_ros.nodes.monitoring.flight_recorder import DEEP, Recorder
 from ferro_learn_ros.nodes.monitoring.metrics import Metrics
-from ferro_learn_ros.nodes.outputs.publishers import DIAGNOSTICS_PERIOD
+from ferro_learn_ros.nodes.outputs.status import DIAGNOSTICS_PERIOD, diagnostic
 
 PERIOD = 0.1
 """s between looks at the topics."""
@@ -78,13 +78,7 @@ class MonitorNode:
 
     def _publish(self) -> None:
         node, condition = self.node, self._monitor.condition()
-        status = DiagnosticStatus(
-            level=DiagnosticStatus.WARN if condition.warning else DiagnosticStatus.OK,
-            name=f"ferro_learn: {node.get_fully_qualified_name()}",
-            message=condition.message,
-            hardware_id=node.get_namespace(),
-            values=[KeyValue(key=key, value=value) for key, value in condition.values.items()],
-        )
+        status = diagnostic(node, condition.message, condition.values, warns=condition.warning)
         header = conversions.header(node.get_clock().now().nanoseconds * 1e-9)
         self._diagnostics.publish(DiagnosticArray(header=header, status=[status]))
 

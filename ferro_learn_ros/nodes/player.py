@@ -13,7 +13,7 @@ from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.nodes.common.command_topic import CommandPublisher
 from ferro_learn_ros.nodes.common.parameters import Configuration, for_replay
 from ferro_learn_ros.nodes.common.process import serve
-from ferro_learn_ros.nodes.outputs.sensor_publisher import Feed
+from ferro_learn_ros.nodes.outputs.sensor_publisher import SensorPublisher
 
 IDLE = 0.01
 """s. The longest sleep, so that /clock runs on and signals are seen."""
@@ -31,16 +31,16 @@ class Player:
         for finding in log.findings:
             self.node.get_logger().warning(finding.message)
         settings = for_replay(configuration.settings)
-        self._feed = Feed(self.node, settings)
+        self._drivers = SensorPublisher(self.node, settings)
         self._commands = CommandPublisher(self.node, settings, depth=10)
         self._entries = iter(log)
         self._next = next(self._entries, None)
         self._shift: float | None = None  # From the log's clock to ours.
 
     def step(self) -> None:
-        now = self._feed.now()
-        if self._next is None or (self._shift is None and not self._feed.awaited()):
-            self._feed.publish(now, [])
+        now = self._drivers.now()
+        if self._next is None or (self._shift is None and not self._drivers.awaited()):
+            self._drivers.publish(now, [])
             time.sleep(IDLE)
             return
         arrival, reading = self._next
@@ -48,13 +48,13 @@ class Player:
             self._shift = now - arrival
         early = arrival + self._shift - now
         if early > 0:
-            self._feed.publish(now, [])
+            self._drivers.publish(now, [])
             time.sleep(min(early, IDLE))
             return
         if isinstance(reading, Command):
             self._commands.send(reading.values)
         else:
-            self._feed.publish(now, [replace(reading, time=reading.time + self._shift)])
+            self._drivers.publish(now, [replace(reading, time=reading.time + self._shift)])
         self._next = next(self._entries, None)
         if self._next is None:
             self.node.get_logger().info("The log has ended.")

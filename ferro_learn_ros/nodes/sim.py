@@ -15,6 +15,7 @@ from ferro_learn_ros.core.messages import Estimate, Joints, Reading
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import ros_messages
+from ferro_learn_ros.nodes.bringup.process_group import GRACE
 from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.command_topic import command_type
 from ferro_learn_ros.nodes.common.interfaces import Heartbeat, Parameters
@@ -22,7 +23,7 @@ from ferro_learn_ros.nodes.common.parameters import Configuration
 from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.common.rate import Every
 from ferro_learn_ros.nodes.common.subscriptions import LATCHED, SENSOR, Inbox
-from ferro_learn_ros.nodes.outputs.sensor_publisher import Feed
+from ferro_learn_ros.nodes.outputs.sensor_publisher import SensorPublisher
 from ferro_learn_ros.nodes.safety.heartbeat import heartbeat_topic
 from ferro_learn_ros.sim import BASES, COURSES, ROBOTS, Firmware, Robot, Scene, Sensors, Simulation
 
@@ -31,6 +32,8 @@ FREE = "none"
 PERIOD = 1 / Sensors().joint_rate
 LEAD = 0.5
 """s from making the reference to starting the course: time to build, send and read it."""
+LINGER = 0.3
+"""s without a command after which it ends, once it has been asked to."""
 TRUTH_PERIOD = 0.1
 """s between messages with the true parameters."""
 
@@ -51,8 +54,10 @@ class Sim:
         self._simulation: Simulation | None = None
         self._start = 0.0
 
-        self._feed = Feed(node, settings)
-        self._commands = Inbox(node, command_type(settings), settings.command.topic, 10)
+        self._drivers = SensorPublisher(node, settings, owns_tf=configuration.options.simulated)
+        topic = settings.command.at_the_base
+        self._commands = Inbox(node, command_type(settings), topic, 10)
+        self._commanded = -math.inf
         self._reference = node.create_publisher(Path, "ferro_learn/trajectory", LATCHED)
         self._true_pose = node.create_publisher(Odometry, "truth/odom", 10)
         self._true_parameters = node.create_publisher(Parameters, "truth/parameters", 10)
@@ -63,13 +68,16 @@ class Sim:
     def step(self) -> None:
         if self._simulation:
             self._advance(self._simulation)
-        elif self._feed.awaited() and self._can_follow():
+        elif self._drivers.awaited() and self._can_follow():
             self._simulation = self._begin()
         else:
             time.sleep(PERIOD)
 
     def finish(self) -> None:
-        """A simulated robot ends with its process."""
+        """Stay while the other nodes, which are ending too, brake the robot."""
+        deadline = time.monotonic() + GRACE / 2
+        while self._simulation and time.monotonic() < min(deadline, self._commanded + LINGER):
+            self._advance(self._simulation)
 
     def _can_follow(self) -> bool:
         """Keep the course from setting off before `control` can."""
@@ -77,19 +85,19 @@ class Sim:
         return bool(self._reference.get_subscription_count()) and not unguarded
 
     def _begin(self) -> Simulation:
-        self._start = start = self._feed.now() + LEAD
+        self._start = start = self._drivers.now() + LEAD
         scene = self._course.scene if self._course else Scene()
         simulation = Simulation(self._robot, scene, delay=self._settings.command_delay, start=start)
         if self._course:
-            course, frame = self._course.trajectory(start), self._settings.frames.world
+            course, frame = self._course.trajectory(start), self._settings.world_frame
             rows = np.array([course.time, course.x, course.y, course.yaw]).T.tolist()
             poses = ((conversions.header(when, frame), pose) for when, *pose in rows)
             self._reference.publish(conversions.path(conversions.header(start, frame), poses))
         return simulation
 
     def _advance(self, simulation: Simulation) -> None:
-        time.sleep(PERIOD - (self._feed.now() - self._start) % PERIOD)
-        now = self._feed.now()
+        time.sleep(PERIOD - (self._drivers.now() - self._start) % PERIOD)
+        now = self._drivers.now()
         until = self._start + PERIOD * math.floor((now - self._start) / PERIOD)
         readings: list[Reading] = []
         for message, arrival in self._commands.take_timed(now):
@@ -97,19 +105,19 @@ class Sim:
             command = np.array(ros_messages.command(message, arrival).values)
             if len(command) == len(self._order) and np.isfinite(command).all():
                 simulation.command(command[self._order])
+                self._commanded = time.monotonic()
         readings += simulation.advance(until)
         names = self._settings.robot.wheel_names
         named = [replace(r, names=names) if isinstance(r, Joints) else r for r in readings]
-        self._feed.publish(now, named)
+        self._drivers.publish(now, named)
         if until >= self._start:
             self._publish_truth(simulation)
 
     def _publish_truth(self, simulation: Simulation) -> None:
-        truth, frames = simulation.truth(), self._settings.frames
-        stamp = conversions.header(simulation.time, frames.world)
-        self._true_pose.publish(
-            conversions.odometry(stamp, frames.base, truth.x, truth.y, truth.yaw)
-        )
+        truth, settings = simulation.truth(), self._settings
+        stamp = conversions.header(simulation.time, settings.world_frame)
+        pose, twist = (truth.x, truth.y, truth.yaw), (truth.vx, truth.vy, truth.yaw_rate)
+        self._true_pose.publish(conversions.odometry(stamp, settings.frames.base, pose, twist))
         if self._truth_due(simulation.time):
             values = {
                 "mass": Estimate(truth.mass, 0.0, "kg", True),
@@ -127,34 +135,34 @@ class Sim:
 
 def robot_of(settings: Settings) -> Robot:
     """Return the built-in robot that a robot file describes, or else one just as it is written."""
-    drawn = settings.robot
+    nominal = settings.robot
     torque = settings.command.takes_torque
     for robot in (*ROBOTS.values(), *BASES.values()):
-        if robot.settings().robot == drawn and torque == (robot.firmware is None):
+        if robot.settings().robot == nominal and torque == (robot.firmware is None):
             return robot
-    axles = len(drawn.left_wheel_names)
-    car_lacks_wheels = drawn.drive == "ackermann" and (axles == 1 or torque)
-    lacks_motors = torque and not (drawn.mass and drawn.max_torque)
-    if lacks_motors or car_lacks_wheels or drawn.joint_velocity_unit != "rad/s":
+    axles = len(nominal.left_wheel_names)
+    car_lacks_wheels = nominal.drive == "ackermann" and (axles == 1 or torque)
+    lacks_motors = torque and not (nominal.mass and nominal.max_torque)
+    if lacks_motors or car_lacks_wheels or nominal.joint_velocity_unit != "rad/s":
         raise InputError(
             "The simulator needs robot.joint_velocity_unit: rad/s; for torque, robot.mass and "
             "robot.max_torque; and for a car, four wheels and command.interface: ackermann."
         )
-    mass = drawn.mass_guess
+    mass = nominal.mass_guess
     return Robot(
-        drive="differential" if axles == 1 else drawn.drive,
+        drive="differential" if axles == 1 else nominal.drive,
         mass=mass,
         guessed_mass=mass,
-        wheel_radius=drawn.wheel_radius,
-        wheel_separation=drawn.wheel_separation,
-        wheelbase=drawn.wheelbase or drawn.wheel_separation,
-        mass_height=drawn.wheel_radius,
-        max_torque=drawn.max_torque or mass * GRAVITY * drawn.wheel_radius / axles / 2,
-        wheel_inertia=drawn.wheel_inertia_guess,
+        wheel_radius=nominal.wheel_radius,
+        wheel_separation=nominal.wheel_separation,
+        wheelbase=nominal.wheelbase or nominal.wheel_separation,
+        mass_height=nominal.wheel_radius,
+        max_torque=nominal.max_torque or mass * GRAVITY * nominal.wheel_radius / axles / 2,
+        wheel_inertia=nominal.wheel_inertia_guess,
         joint_damping=0.0,
         joint_friction=0.0,
         axles=max(axles, 2),
-        max_steering_angle=drawn.max_steering_angle,
+        max_steering_angle=nominal.max_steering_angle,
         firmware=None if torque else Firmware(),
     )
 

@@ -1,85 +1,131 @@
-"""The `watchdog` node: brakes the robot when `control` falls silent while it commands.
+"""The `watchdog` node: brakes and holds the robot when `control` falls silent while it commands.
 
 An effort controller holds its last torque for ever, so someone has to take it back.
 """
 
 from __future__ import annotations
 
+import math
 import signal
 import time
 
 import numpy as np
 from rclpy.node import Node
-from sensor_msgs.msg import JointState
 
 from ferro_learn_ros.logs import ros_messages
-from ferro_learn_ros.nodes.common.command_topic import command_type
+from ferro_learn_ros.nodes.common import priority
+from ferro_learn_ros.nodes.common.command_topic import CommandPublisher, command_type
 from ferro_learn_ros.nodes.common.parameters import Configuration
 from ferro_learn_ros.nodes.common.process import serve
-from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, NEWEST, SENSOR, Inbox
-from ferro_learn_ros.nodes.safety.braking import Motors
+from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, SENSOR, Inbox
+from ferro_learn_ros.nodes.inputs.wheels import WheelInput
+from ferro_learn_ros.nodes.safety.braking import HOLD_ENDS, Braking, WheelSpeeds
 from ferro_learn_ros.nodes.safety.heartbeat import Link
 
 POLL = 0.02
 """s between looks at `control`; its deadline is met exactly, whatever this is."""
 OWN_TIMEOUT = 1.0
 """s, at least, before `control` misses us. It is still driving then, so there is no hurry."""
+INSISTENCE = 0.25
+"""s for which another publisher must go on before it is left a moving robot. A `control` that
+thaws may send a stale command or two."""
 
 
 class Watchdog:
     """Answers the heartbeats of `control`, and takes over when they stop."""
 
     def __init__(self) -> None:
-        self.node = Node("watchdog")
-        settings = Configuration(self.node).settings
+        self.node = node = Node("watchdog")
+        self._settings = settings = Configuration(node).settings
         timeout = max(OWN_TIMEOUT, settings.safety.watchdog_timeout)
-        self._link = Link(self.node, "watchdog", "control", timeout)
-        self._motors: Motors | None = None
-        if not settings.command.silence:
-            joint_states = Inbox(
-                self.node, JointState, settings.topics.joint_states, SENSOR, largest=MAX_BYTES
+        self._link = Link(node, "watchdog", "control", timeout)
+        self._braking: Braking | None = None
+        self._rival_since, self._asked = math.inf, False
+        self._guards = not settings.command.silence
+        if self._guards:
+            self._publisher, self._wheels = (
+                CommandPublisher(node, settings),
+                WheelInput(node, settings),
             )
-            self._motors = Motors(self.node, settings, joint_states)
-            self._commands = Inbox(
-                self.node, command_type(settings), settings.command.topic, NEWEST, largest=MAX_BYTES
-            )
+            self._speeds = WheelSpeeds(settings, time.monotonic())
+            kind, topic = command_type(settings), settings.command.topic
+            self._commands = Inbox(node, kind, topic, SENSOR, largest=MAX_BYTES)
+            priority.raise_priority(priority.WATCHDOG)
 
     def step(self) -> None:
         link = self._link
-        # Discovery may find `control` seconds before the base. Until then we could not brake.
-        if self._motors and not link.ready:
-            link.ready = self._motors.wheel_speeds(time.monotonic()) is not None
         remaining = link.listen()
-        if remaining > 0:
-            if self._motors:  # Only ever an answer, which proves to `control` that we hear it.
-                link.beat(commanding=False)
+        if not self._guards:
+            time.sleep(POLL)
+        elif self._braking:
+            self._brake(self._braking, control_commands=remaining > 0 and link.peer_commanding)
+        elif remaining > 0:
+            # Discovery may find `control` seconds before the base. Until then we could not brake.
+            link.ready = link.ready or self._hears_the_wheels()
+            link.beat(commanding=False)  # Only ever an answer, which proves that we hear it.
             time.sleep(min(remaining, POLL))
-        elif link.peer_commanding and self._motors:
-            self._take_over(self._motors)
+        elif link.peer_commanding:
+            self._take_over()
         else:
             time.sleep(POLL)
 
     def finish(self) -> None:
-        """Tell `control` that we are leaving, which stops it, and stay until that is done."""
-        self._link.timeout = 0.0
-        self._link.beat(commanding=False)
+        """Tell `control` that we are leaving, which stops it, and stay until the robot rests."""
+        link = self._link
+        link.leaving = True
+        link.beat(link.commanding)
         self.step()
         self.step()  # A second look catches a `control` that took hold as we spoke.
-        while self._motors and self._link.peer_commanding:
+        while self._guards and (link.peer_commanding or link.commanding):
             self.step()
+        if self._braking:
+            holding = self._braking.holding
+            self._braking.release()
+            if holding:
+                self.node.get_logger().error(HOLD_ENDS)
 
-    def _take_over(self, motors: Motors) -> None:
+    def _hears_the_wheels(self) -> bool:
+        for joints, arrival in self._wheels.take(now := time.monotonic()):
+            self._speeds.update(joints, arrival)
+        return not np.isnan(self._speeds.speeds(now)).all()
+
+    def _take_over(self) -> None:
         link = self._link
-        link.peer_commanding = False
-        for message in self._commands.take():  # A velocity is ramped down from where it was.
-            values = np.array(ros_messages.command(message, 0.0).values)
-            motors.last = values if values.shape == motors.last.shape else motors.last
-        motors.brake_to_rest(keep_alive=lambda: link.beat(commanding=True))
-        link.beat(commanding=False)
-        # Only now: a first log takes 35 ms, and a blocked terminal would hold it for ever.
-        self.node.get_logger().error(
-            "control fell silent while it commanded, so the watchdog braked."
-        )
+        link.peer_commanding, self._rival_since = False, math.inf
+        self._asked = link.peer_leaving
+        link.beat(commanding=True)
+        self._commands.take()
+        self._braking = Braking(self._settings, self._publisher, self._wheels, link.peer_command)
+
+    def _brake(self, braking: Braking, *, control_commands: bool) -> None:
+        """Insist on the command topic until the robot rests. Then hold it until others command."""
+        link, now = self._link, time.monotonic()
+        commands = [ros_messages.command(message, now) for message in self._commands.take()]
+        rival = [command for command in commands if not self._publisher.is_echo(command)]
+        if rival:
+            self._rival_since = min(self._rival_since, now)
+        gives_way = bool(rival) and (braking.settled or now - self._rival_since > INSISTENCE)
+        if gives_way:
+            self._braking, link.command = None, []
+        else:
+            braking.step()
+            link.command = self._publisher.last
+            link.peer_commanding = control_commands  # One that died as we brake is dealt with.
+        insisted, insists = link.commanding, not (gives_way or braking.settled)
+        link.beat(commanding=insists)
+        if insisted and not insists:
+            self._report(holding=braking.holding)
+        time.sleep(braking.period)
+
+    def _report(self, *, holding: bool) -> None:
+        """Log only now: a first log takes 35 ms, and a blocked terminal would hold it for ever."""
+        holds = " It holds the robot on a slope until another node commands." * holding
+        if self._asked:
+            self.node.get_logger().info(f"control has handed the robot to the watchdog.{holds}")
+        else:
+            self.node.get_logger().error(
+                f"control fell silent while it commanded, so the watchdog braked.{holds}"
+            )
 
 
 def main() -> None:

@@ -12,8 +12,8 @@ from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.templates.drives import Drive
 
-_TOLERATED_DISTANCE, _TOLERATED_SHARE, _TOLERATED_TURN = 0.05, 0.1, math.radians(5)
-"""m, or that share of a wider robot's width, and rad. Further off, the robot has missed."""
+_TOLERATED_DISTANCE, _TOLERATED_SHARE = 0.05, 0.1
+"""m, or that share of a wider robot's width. Further off, the robot has missed."""
 _EXACT_DISTANCE, _EXACT_TURN = 0.005, math.radians(0.4)
 """m and rad within which it brakes. At over twice as much, it closes in again."""
 _BRAKING_TIME, _SLOW = 0.08, 0.06
@@ -29,7 +29,7 @@ _SETTLING, _LONGEST = 3.0, 6.0
 def tolerance(settings: Settings) -> tuple[float, float]:
     """Return the distance and the turn within which a robot is at a goal."""
     distance = max(_TOLERATED_DISTANCE, _TOLERATED_SHARE * settings.robot.wheel_separation)
-    return distance, _TOLERATED_TURN
+    return settings.control.xy_goal_tolerance or distance, settings.control.yaw_goal_tolerance
 
 
 class Arrival:

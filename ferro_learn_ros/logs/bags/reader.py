@@ -6,6 +6,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +19,22 @@ from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.logs.bags import containers
 from ferro_learn_ros.logs.bags.containers import Record, Topic
 from ferro_learn_ros.logs.bags.side_topics import SideTopics, topic_matches
+from ferro_learn_ros.logs.bags.tf_topics import BagFrames, is_tf
 from ferro_learn_ros.logs.bags.types import EXPORTED, UNREADABLE, decode
 from ferro_learn_ros.logs.log import Log
+from ferro_learn_ros.logs.ros_messages import RECORDED
 from ferro_learn_ros.logs.spool import Spool
 from ferro_learn_ros.logs.wheel_source import OdometryWheels, measures
 
 _JOINTS = ("sensor_msgs/msg/JointState",)
 _IMU = ("sensor_msgs/msg/Imu",)
 _ODOMETRY = ("nav_msgs/msg/Odometry",)
-_POSE = (
-    *_ODOMETRY,
-    "geometry_msgs/msg/TransformStamped",
-    "geometry_msgs/msg/PoseWithCovarianceStamped",
-    "geometry_msgs/msg/PoseStamped",
-)
+_POSE = (*ros_messages.POSE_TYPES, "geometry_msgs/msg/TransformStamped")
 _TWISTS = ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped")
 _BAG_NAME = re.compile(r"\.(mcap|db3|bag)(\.zstd?|\.active)?$", re.IGNORECASE)
 _AS_WHEELS = ", as wheels"
 
-_Convert = Callable[[Any, float], Reading]
+_Convert = Callable[[Any, float], Reading | None]
 
 
 class JointMissingError(InputError):
@@ -88,20 +86,27 @@ class _Reader:
         )
         self._measuring: set[str] = set()
         self._unstamped: set[str] = set()
-        self._side_topics = SideTopics(settings)
+        self._side_topics, self._frames = SideTopics(settings), BagFrames(settings)
+        self._imu_frames: dict[str, str] = {}
 
     def add(self, topic: Topic, arrival: float, data: Any) -> None:
         self._span = (min(self._span[0], arrival), max(self._span[1], arrival))
         self._side_topics.add(topic, arrival, data)
         if topic not in self._converters:
-            self._converters[topic] = _converters(topic, self._settings)
+            self._converters[topic] = _converters(topic, self._settings, self._frames)
+        if is_tf(topic):
+            self._add_tf(topic, arrival, data)
         for source, convert in self._converters[topic].items():
             try:
                 decoded = decode(topic, data)
             except UNREADABLE:
                 self._spool.unreadable[source] += 1
                 continue
-            message = convert(decoded, arrival)
+            if (message := convert(decoded, arrival)) is None:
+                self._spool.unreadable[source] += 1
+                continue
+            if topic.type in _IMU:
+                self._imu_frames[source] = getattr(decoded.header, "frame_id", "")
             stamped = isinstance(message, Command) or ros_messages.seconds(decoded.header.stamp)
             if arrival and not stamped and topic.encoding != EXPORTED:
                 self._unstamped.add(source)
@@ -118,7 +123,15 @@ class _Reader:
         imu = self._choose("topics.imu", topics.imu, self._of_type(_IMU), take_lone=True)
         pose = self._choose("topics.pose", topics.pose, self._of_type(_POSE))
         commands = self._of_type(_command_types(self._settings))
-        command = self._choose("command.topic", self._settings.command.topic, commands)
+        command = self._choose("command.topic", self._settings.command.at_the_base, commands)
+        if (frames := self._frames.of(imu or wheels)).turns(frame := self._imu_frames.get(imu, "")):
+            self._spool.corrections[imu] = partial(frames.aligned, frame=frame)
+        if topics.pose_from_tf and not (pose := self._frames.pose_topic(wheels)):
+            raise InputError(
+                f"{self._path}: its TF does not lead from {frames.world!r} to "
+                f"{self._settings.frames.base!r}. Record tf and tf_static, or set frames.world and "
+                f"frames.base from its frames: {listing(frames.tree.frames)}."
+            )
         if topics.pose and not pose:
             raise InputError(
                 f'{self._path}: has no pose on {topics.pose}. Set topics.pose to "" or to a '
@@ -141,6 +154,13 @@ class _Reader:
         log.from_odometry, log.pose_source = wheels.endswith(_AS_WHEELS), pose
         log.odometry, log.statuses = self._side_topics.odometry, self._side_topics.statuses
         return log
+
+    def _add_tf(self, topic: Topic, arrival: float, data: Any) -> None:
+        try:
+            if pose := self._frames.add(topic, arrival, data):
+                self._spool.add(topic.name, arrival, pose)
+        except UNREADABLE:
+            self._spool.unreadable[topic.name] += 1
 
     def _has_wheels(self, source: str, message: Reading) -> bool:
         assert isinstance(message, Joints)
@@ -200,9 +220,12 @@ def whole_records(files: list[Path], findings: list[Finding]) -> Iterator[Record
     for file in files:
         count = 0
         try:
-            for record in containers.records(file):
+            for topic, arrival, data in containers.records(file):
                 count += 1
-                yield record
+                if topic.name.startswith(f"{RECORDED}/"):
+                    yield topic._replace(name=topic.name.removeprefix(RECORDED)), arrival, data
+                else:
+                    yield topic, arrival, data
         except containers.DAMAGE as error:
             if isinstance(error, OSError) and error.errno:  # the disk's fault, not the bag's
                 raise
@@ -213,15 +236,17 @@ def whole_records(files: list[Path], findings: list[Finding]) -> Iterator[Record
             findings.append(Finding("log_truncated", "warning", message))
 
 
-def _converters(topic: Topic, settings: Settings) -> dict[str, _Convert]:
+def _converters(topic: Topic, settings: Settings, frames: BagFrames) -> dict[str, _Convert]:
     name, found = topic.name, dict[str, _Convert]()
     if topic.type in _JOINTS:
         found[name] = ros_messages.joints
     elif topic.type in _IMU:
         found[name] = ros_messages.imu
     elif topic.type in _POSE and topic_matches(settings.topics.pose, name):
-        found[name] = ros_messages.pose
-    elif topic.type in _command_types(settings) and topic_matches(settings.command.topic, name):
+        found[name] = lambda message, arrival: frames.of(name).pose(message, arrival)
+    elif topic.type in _command_types(settings) and topic_matches(
+        settings.command.at_the_base, name
+    ):
         found[name] = ros_messages.command
     if topic.type in _ODOMETRY and topic_matches(settings.topics.odometry, name):
         found[name + _AS_WHEELS] = OdometryWheels(settings.robot).joints

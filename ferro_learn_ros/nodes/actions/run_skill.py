@@ -5,22 +5,22 @@ Its callbacks never wait, so it shares the thread of `control` and holds up no t
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from geometry_msgs.msg import Pose
-from rclpy.action import ActionServer, CancelResponse
 from rclpy.node import Node
-from rclpy.task import Future
 
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.logs.ros_messages import yaw_of
 from ferro_learn_ros.nodes.actions.goal_marker import GoalMarker, Place
+from ferro_learn_ros.nodes.actions.goals import ActionGoal, GoalQueue
+from ferro_learn_ros.nodes.common import paths
 from ferro_learn_ros.nodes.common.interfaces import RunSkill
 from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.inputs.references import HALT
+from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
 from ferro_learn_ros.runtime import Decision
 from ferro_learn_ros.runtime.decision import SkillStatus
 from ferro_learn_ros.skills import dmp
@@ -29,88 +29,79 @@ PERIOD = 0.1
 """s between messages of feedback, and between looks at the marker, which may each mean a plan."""
 
 
-@dataclass
-class _Goal:
-    handle: Any
-    result: Any = field(default_factory=Future)
-    request: messages.RunSkill | None = None
-    """Once the loop has been given it."""
-
-
 class SkillServer:
     """Call `take` before each tick, and `report` after it."""
 
-    def __init__(self, node: Node, settings: Settings, ticking: Callable[[], bool]) -> None:
-        self._node, self._settings, self._ticking = node, settings, ticking
+    def __init__(self, node: Node, settings: Settings, world: WorldFrame) -> None:
+        self._node, self._settings, self._world = node, settings, world
         dmp.prepare()
-        self._marker = GoalMarker(node, settings, self._beside_the_robot)
-        self._goal: _Goal | None = None
-        self._results: dict[bytes, Any] = {}
-        self._decision: Decision | None = None
-        self._withdraw = self._dragged = False
+        self._marker = GoalMarker(node, settings, world, self._beside_the_robot)
+        self._goals = GoalQueue(node, RunSkill, "ferro_learn/run_skill")
+        self._goal: ActionGoal | None = None
+        self._running = self._halt = self._dragged = False
         self._look_due, self._feedback_due = Every(PERIOD), Every(PERIOD)
-        self._server = ActionServer(
-            node,
-            RunSkill,
-            "ferro_learn/run_skill",
-            self._execute,
-            handle_accepted_callback=self._accept,
-            cancel_callback=lambda _: CancelResponse.ACCEPT,
-        )
 
-    def take(self, now: float, pose_frame: str | None) -> list[messages.Reference]:
+    def close(self) -> None:
+        """Do nothing: its server ends with the node."""
+
+    def take(self, now: float) -> messages.Reference | None:
         """Return what the loop is to be told."""
-        goal, told = self._goal, list[messages.Reference]()
-        if goal and goal.handle.is_cancel_requested:
-            self.end("Cancelled.")
-        elif goal and goal.request is None:
+        told: messages.RunSkill | None = None
+        for goal in self._goals.take():
+            self._end("Cancelled: a newer skill replaced it.")
+            self._goal = goal
             try:
-                goal.request = self._request(goal.handle.request, now, pose_frame)
-                told.append(goal.request)
+                told, self._running = self._request(goal.request, now), True
             except InputError as error:
-                self.end(f"Refused: {error}")
-        if self._withdraw:  # The wish to stand replaces it, and then goes stale.
-            self._withdraw = False
-            told.insert(0, messages.Twist(now, 0.0, 0.0))
-        if self._look_due(now) and (place := self._marker.dragged()):
-            status = self._decision.skill if self._decision and self._goal and not told else None
+                self._end(f"Refused: {error}")
+        if self._goal and self._goal.cancelled:
+            self._end("Cancelled.")
+        if self._look_due(now) and (place := self._marker.dragged(now)):
+            decision = self._world.decision
+            status = decision.skill if decision and self._goal and not told else None
             if status and status.goal is not None:
-                self._dragged = True
-                told.append(replace(status.request, goal=place))
+                self._dragged, told = True, replace(status.request, goal=place)
             else:
                 self._marker.put(place)
-        return told
+        halt, self._halt = self._halt, False
+        return told if self._goal else HALT if halt else None
 
-    def report(self, decision: Decision) -> None:
-        """Tell the client how its skill is going."""
-        self._decision, goal, status = decision, self._goal, decision.skill
-        if goal is None or goal.request is None or status is None:
+    def report(self, decision: Decision, *, paused: bool) -> None:  # noqa: ARG002
+        """Tell the client how its skill is going. A pause ends it."""
+        goal, status = self._goal, decision.skill
+        if goal is None or status is None:
             return
         if status.ended:
-            goal.request = None
+            self._running = False
             said = f"{status.state.capitalize()}{': ' * bool(status.reason)}{status.reason}"
-            self.end(f"{said.rstrip('.')}.", success=status.state == "succeeded")
+            self._end(f"{said.rstrip('.')}.", success=status.state == "succeeded")
         elif status.state == "waiting":  # It must not set off by surprise, on some later arming.
-            self.end(f"Refused: the robot cannot drive now ({decision.reason}).")
+            self._end(f"Refused: the robot cannot drive now ({decision.reason}).")
         else:
             self._show(goal, status, decision.time)
 
-    def end(self, message: str, *, success: bool = False) -> None:
+    def replaced(self) -> None:
+        """End the goal, as the loop has been given another reference."""
+        self._end("Cancelled: a newer reference replaced it.")
+        self._halt = False
+
+    def abort(self, message: str) -> None:
+        """End every goal, as the loop no longer ticks."""
+        self._end(message)
+        for goal in self._goals.take():
+            self._goal = goal
+            self._end(message)
+
+    def _end(self, message: str, *, success: bool = False) -> None:
         """End the goal, if there is one, and take back from the loop what it was given."""
         goal, self._goal = self._goal, None
         if goal is None:
             return
-        self._withdraw |= goal.request is not None
-        if success:
-            goal.handle.succeed()
-        elif goal.handle.is_cancel_requested:
-            goal.handle.canceled()
-        else:
-            goal.handle.abort()
-        goal.result.set_result(RunSkill.Result(success=success, message=message))
-        self._node.get_logger().info(f"Skill {goal.handle.request.skill[:80]!r}. {message}")
+        self._halt, self._running = self._halt or self._running, False
+        goal.end(RunSkill.Result(success=success, message=message), success=success)
+        self._node.get_logger().info(f"Skill {goal.request.skill[:80]!r}. {message}")
 
-    def _show(self, goal: _Goal, status: SkillStatus, now: float) -> None:
+    def _show(self, goal: ActionGoal, status: SkillStatus, now: float) -> None:
         if status.goal is not None:
             x, y, yaw = status.goal.tolist()
             if self._dragged or (x, y, yaw) != self._marker.place:
@@ -123,36 +114,23 @@ class SkillServer:
                 RunSkill.Feedback(progress=progress, step=step, message=message)
             )
 
-    def _request(self, asked: Any, now: float, pose_frame: str | None) -> messages.RunSkill:
-        frame, pose, world = (
-            asked.goal.header.frame_id,
-            asked.goal.pose,
-            self._settings.frames.world,
-        )
+    def _request(self, asked: Any, now: float) -> messages.RunSkill:
+        frame, pose = asked.goal.header.frame_id, asked.goal.pose
         place: Place | None = None
         if frame or pose != Pose():
             if asked.to_marker:
                 raise InputError("Give either a goal or to_marker.")
-            if frame not in (world, pose_frame) or not frame:
-                raise InputError(f"The goal is in frame {frame[:80]!r}. Send it in {world!r}.")
-            place = pose.position.x, pose.position.y, yaw_of(pose.orientation)
+            if not frame:
+                raise InputError("The goal names no frame.")
+            if (matrix := self._world.transform_from(frame, now)) is None:
+                raise InputError(f"The goal is unusable: {self._world.refusal(frame)}.")
+            place = paths.place(pose, matrix)
         elif asked.to_marker and (place := self._marker.place) is None:
             raise InputError("The marker has not been placed. Drag it in rviz first.")
         duration, amount = asked.duration or None, asked.amount or None
         return messages.RunSkill(now, asked.skill, place, duration, amount, asked.reverse)
 
     def _beside_the_robot(self) -> Place:
-        state = self._decision.state if self._decision else None
+        state = self._world.decision.state if self._world.decision else None
         offset = 2 * self._settings.robot.wheel_separation
         return (state.x + offset, state.y, state.yaw) if state else (offset, 0.0, 0.0)
-
-    def _accept(self, handle: Any) -> None:
-        self.end("Cancelled: a newer skill replaced it.")
-        self._goal = _Goal(handle)
-        self._results[bytes(handle.goal_id.uuid)] = self._goal.result
-        handle.execute()
-        if not self._ticking():
-            self.end("Refused: the control node is not active.")
-
-    async def _execute(self, handle: Any) -> Any:
-        return await self._results.pop(bytes(handle.goal_id.uuid))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,10 @@ from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.share import share_folder
-from ferro_learn_ros.nodes.bringup.node_table import NodeSpec
-from ferro_learn_ros.nodes.bringup.process_group import GRACE
+from ferro_learn_ros.nodes.bringup.node_table import DISPLAY_TF, NodeSpec
+from ferro_learn_ros.nodes.bringup.process_group import GRACE, PARENT_VARIABLE
 
 
 def describe(
@@ -25,10 +28,13 @@ def describe(
     *,
     namespace: str = "",
     params_file: Path | None = None,
+    overlay: Path | None = None,
+    remappings: Sequence[tuple[str, str]] = (),
 ) -> LaunchDescription:
     """Describe `nodes`. Each of `options` becomes the nodes' parameter of the same name.
 
-    `namespace` and `params_file` are the defaults of those launch arguments.
+    `namespace` and `params_file` are the defaults of those launch arguments. An `overlay` is a
+    parameter file that is read after the robot file.
     """
     options = [
         switch("use_sim_time", "false", "Take the time from /clock."),
@@ -36,6 +42,7 @@ def describe(
         *options,
     ]
     parameters = {option.name: _parameter(option) for option in options}
+    files = [LaunchConfiguration("params_file"), *([overlay] if overlay else [])]
     return LaunchDescription(
         [
             DeclareLaunchArgument(
@@ -50,8 +57,15 @@ def describe(
             switch("rviz", "false", "Start rviz2 as well."),
             *options,
             OpaqueFunction(function=_require_params_file),
-            _rviz(parameters["use_sim_time"]),  # First: if it is missing, no node has started.
-            *(_node(node, parameters) for node in nodes),
+            OpaqueFunction(  # First: if it is missing, no node has started.
+                function=_rviz,
+                args=[nodes, parameters["use_sim_time"]],
+                condition=IfCondition(LaunchConfiguration("rviz")),
+            ),
+            *(
+                _node(node, [*files, {**parameters, **node.parameters}], remappings)
+                for node in nodes
+            ),
         ]
     )
 
@@ -77,7 +91,7 @@ def _require_params_file(context: LaunchContext) -> None:
         raise InputError(f"params_file: there is no file '{path}'. Give the robot file's path.")
 
 
-def _node(node: NodeSpec, parameters: Mapping[str, Any]) -> Node:
+def _node(node: NodeSpec, parameters: list[Any], remappings: Sequence[tuple[str, str]]) -> Node:
     # The watchdog is never killed: it stays until the robot rests.
     patience = "inf" if node.name == "watchdog" else str(GRACE)
     return Node(
@@ -85,20 +99,28 @@ def _node(node: NodeSpec, parameters: Mapping[str, Any]) -> Node:
         executable=node.name,
         name=node.name,
         namespace=LaunchConfiguration("namespace"),
-        parameters=[LaunchConfiguration("params_file"), {**parameters, **node.parameters}],
+        parameters=parameters,
+        remappings=list(remappings),
         ros_arguments=["--log-level", LaunchConfiguration("log_level")],
         output="screen",
+        additional_env={PARENT_VARIABLE: str(os.getpid())},
         sigterm_timeout=patience,
         on_exit=Shutdown(reason=f"{node.name} has ended") if node.essential else None,
     )
 
 
-def _rviz(use_sim_time: ParameterValue) -> Node:
-    return Node(
+def _rviz(context: LaunchContext, nodes: Sequence[NodeSpec], use_sim_time: Any) -> list[Node]:
+    arguments = ["--display-config", str(share_folder() / "config" / "ferro_learn.rviz")]
+    with suppress(InputError):  # The nodes will say what is wrong with it.
+        settings = load_settings(LaunchConfiguration("params_file").perform(context))
+        arguments += ["--fixed-frame", settings.world_frame]
+    real = not any(node.parameters for node in nodes)
+    rviz = Node(
         package="rviz2",
         executable="rviz2",
         namespace=LaunchConfiguration("namespace"),
-        arguments=["--display-config", str(share_folder() / "config" / "ferro_learn.rviz")],
+        arguments=arguments,
         parameters=[{"use_sim_time": use_sim_time}],
-        condition=IfCondition(LaunchConfiguration("rviz")),
+        remappings=[] if real else [("/tf", DISPLAY_TF), ("/tf_static", f"{DISPLAY_TF}_static")],
     )
+    return [rviz]

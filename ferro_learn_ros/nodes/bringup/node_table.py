@@ -33,6 +33,8 @@ REPLAY = (
     NodeSpec("player", essential=True),
 )
 NAMES = frozenset(node.name for node in (*ROBOT, *SIM, *REPLAY))
+DISPLAY_TF = "ferro_learn/_tf"
+"""Where rviz finds the robot's frame in a simulation or a replay, which must keep off `/tf`."""
 
 MESSAGES_MISSING = (
     "The messages of ferro_learn_ros are not built. In a ROS workspace, run `colcon build`, source "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -59,6 +60,12 @@ class NodeGroup:
         output: IO[Any] | None = None,
     ) -> None:
         require_messages()
+        namespace = "/" + namespace.strip("/")
+        if not re.fullmatch(r"/|(/[A-Za-z_]\w*)+", namespace, re.ASCII):
+            raise InputError(
+                f"The namespace {namespace!r} is not valid. Use letters, digits and underscores, "
+                "and begin with a letter."
+            )
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.essential = {node.name for node in nodes if node.essential}
         self._folder = tempfile.TemporaryDirectory(prefix="ferro_learn_")

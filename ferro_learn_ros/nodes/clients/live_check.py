@@ -16,11 +16,13 @@ from rclpy.qos import ReliabilityPolicy
 
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.messages import Imu, Joints, Pose
+from ferro_learn_ros.core.messages import Command, Imu, Joints, Pose
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import Log
-from ferro_learn_ros.logs.ros_messages import COMMAND_TYPES
+from ferro_learn_ros.logs.ros_messages import POSE_TYPES
 from ferro_learn_ros.logs.spool import Spool
+from ferro_learn_ros.logs.tf_tree import TF_TYPE
+from ferro_learn_ros.nodes.common.command_topic import unheard_commands
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
 from ferro_learn_ros.nodes.inputs.sensors import Sensors
 from ferro_learn_ros.runtime.intake import EARLIEST
@@ -29,12 +31,6 @@ POLL = 0.01
 """s. Short enough for the inboxes to hold all of a 1 kHz sensor."""
 DISCOVERY = 5.0
 """s that the first message may take, on top of the time to listen."""
-_SENSORS: dict[type, tuple[str, str]] = {
-    Joints: ("joint_states", "sensor_msgs/msg/JointState"),
-    Imu: ("imu", "sensor_msgs/msg/Imu"),
-    Pose: ("pose", "nav_msgs/msg/Odometry"),
-}
-_OURS = ("control", "watchdog", "ferro_learn_check")
 
 
 @contextmanager
@@ -68,9 +64,11 @@ class Listener:
     def poll(self) -> None:
         """Wait a moment, and keep what came."""
         time.sleep(POLL)
-        now = time.time()
+        now, relayed = time.time(), bool(self._settings.command.base_topic)
         self._sensors.collect_joints(now)
-        for reading in self._sensors.take(now, commanding=False):
+        for reading in self._sensors.take(now):
+            if isinstance(reading, Command) and reading.relayed != relayed:
+                continue
             if isinstance(reading, Joints):
                 self._joints.update(reading.names)
                 if set(reading.names).isdisjoint(self._settings.robot.wheel_names):
@@ -93,15 +91,42 @@ class Listener:
                 f"robot.right_wheel_names from the robot's joints: {listing(self._joints)}."
             )
             yield Finding("joint_missing", "error", message)
-        for kind, (key, type_name) in _SENSORS.items():
-            if topic := getattr(self._settings.topics, key):
-                topic = self.node.resolve_topic_name(topic)
-                if ages := self._ages.get(kind):
-                    yield from self._heard(topic, median(ages))
-                elif not (kind is Joints and self._joints):
-                    yield self._unheard(kind, key, topic, type_name)
-        if self._settings.command.interface != "none":
-            yield from self._base()
+        for kind, key, types in self._sources():
+            topic = getattr(self._settings.topics, key)
+            topic = (
+                self._sensors.tf.topic
+                if types == (TF_TYPE,)
+                else self.node.resolve_topic_name(topic)
+            )
+            if ages := self._ages.get(kind):
+                yield from self._heard(topic, median(ages))
+            elif types == (TF_TYPE,):
+                yield self._no_transform(topic)
+            elif not (kind is Joints and self._joints):
+                yield self._unheard(kind, key, topic, types)
+        commands = self._settings.command.interface != "none"
+        if commands and (problem := unheard_commands(self.node, self._settings)):
+            yield Finding("command_unheard", "error", problem)
+
+    def _sources(self) -> Iterator[tuple[type, str, tuple[str, ...]]]:
+        """Yield each sensor's kind of reading, its key in `topics`, and its types."""
+        topics = self._settings.topics
+        if self._sensors.wheels.from_odometry:
+            yield Joints, "odometry", ("nav_msgs/msg/Odometry",)
+        else:
+            yield Joints, "joint_states", ("sensor_msgs/msg/JointState",)
+        if topics.imu:
+            yield Imu, "imu", ("sensor_msgs/msg/Imu",)
+        if topics.pose:
+            yield Pose, "pose", (TF_TYPE,) if topics.pose_from_tf else POSE_TYPES
+
+    def _no_transform(self, topic: str) -> Finding:
+        frames, base = self._sensors.frames, self._settings.frames.base
+        message = (
+            f"The transforms on {topic} do not lead from {frames.world!r} to {base!r}. Start the "
+            f"localiser, or set frames.world and frames.base from {listing(frames.tree.frames)}."
+        )
+        return Finding("topic_silent", "error", message)
 
     def _heard(self, topic: str, age: float) -> Iterator[Finding]:
         if not -EARLIEST < age < self._settings.safety.sensor_timeout:
@@ -121,38 +146,23 @@ class Listener:
             )
             yield Finding("qos_best_effort", "info", advice)
 
-    def _unheard(self, kind: type, key: str, topic: str, type_name: str) -> Finding:
+    def _unheard(self, kind: type, key: str, topic: str, wanted: tuple[str, ...]) -> Finding:
         types = {each.topic_type for each in self.node.get_publishers_info_by_topic(topic)}
-        if type_name in types:
+        if types.intersection(wanted):
             advice = "It has a publisher: see whether its driver is active, and the firewall open."
         else:
             graph = self.node.get_topic_names_and_types()
-            others = [n for n, kinds in graph if type_name in kinds and n != topic]
+            others = [n for n, kinds in graph if set(kinds) & set(wanted) and n != topic]
             advice = (
                 f"Set topics.{key} to one of {listing(others)}."
                 if others
                 else "Start its driver, and check ROS_DOMAIN_ID and --namespace."
             )
             advice = f"It carries {listing(types)}. {advice}" if types else advice
-        message = f"No {type_name} came on {topic}. {advice}"
+        message = f"No {' or '.join(wanted)} came on {topic}. {advice}"
         if kind is Imu:
             return Finding("imu_missing", "warning", message)
         return Finding("topic_silent", "error", message)
-
-    def _base(self) -> Iterator[Finding]:
-        command = self._settings.command
-        topic = self.node.resolve_topic_name(command.topic)
-        listeners = self.node.get_subscriptions_info_by_topic(topic)
-        types = {each.topic_type for each in listeners if each.node_name not in _OURS}
-        if COMMAND_TYPES[command.interface] not in types:
-            fitting = [name for name, kind in COMMAND_TYPES.items() if kind in types]
-            advice = (
-                f"The base takes {COMMAND_TYPES[fitting[0]]}: set command.interface: {fitting[0]}"
-                if fitting
-                else "Start the base's controller, or set command.topic to the one that it reads."
-            )
-            message = f"Nothing takes {command.interface} commands on {topic}. {advice}"
-            yield Finding("command_unheard", "error", message)
 
 
 def _best_effort(endpoint: Any) -> bool:

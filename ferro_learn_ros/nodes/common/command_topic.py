@@ -1,37 +1,43 @@
-"""The command topic's message type, for each `command.interface`."""
+"""The topic on which the base is commanded: what we send on it, and who else uses it."""
 
 from __future__ import annotations
 
-import importlib
+from collections import deque
 from typing import Any
 
-from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.messages import Numbers
+import numpy as np
+
+from ferro_learn_ros.core.errors import listing
+from ferro_learn_ros.core.messages import Command, Numbers
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs.ros_messages import COMMAND_TYPES
 from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.common.message_types import required_type
+
+_OURS = ("control", "watchdog", "monitor", "ferro_learn_check")
+_RECORDERS = ("rosbag2_recorder", "_ros2cli")
+"""How the names begin of nodes that listen to commands, and are no base."""
+_MOST_UNHEARD = 200
+"""Of our commands that may be on their way back to us."""
 
 
 def command_type(settings: Settings) -> Any:
-    """Import the type only now, as few robots have `ackermann_msgs`."""
+    """Return the message class of `command.interface`."""
     interface = settings.command.interface
-    package, _, name = COMMAND_TYPES[interface].split("/")
-    try:
-        return getattr(importlib.import_module(f"{package}.msg"), name)
-    except ImportError:
-        raise InputError(
-            f"command.interface: {interface} needs the ROS package {package}. "
-            f"Install it: sudo apt install ros-$ROS_DISTRO-{package.replace('_', '-')}"
-        ) from None
+    return required_type(COMMAND_TYPES[interface], f"command.interface: {interface}")
 
 
 class CommandPublisher:
     """Publishes commands that are laid out like `Decision.command`."""
 
-    def __init__(self, node: Any, settings: Settings, depth: int) -> None:
+    def __init__(self, node: Any, settings: Settings, depth: int = 1) -> None:
+        """A depth of 1 suits a base: a command that comes late is better never delivered."""
         self._clock, self._frame = node.get_clock(), settings.frames.base
         self._type = command_type(settings)
         self._publisher = node.create_publisher(self._type, settings.command.topic, depth)
+        self._unheard: deque[bytes] = deque(maxlen=_MOST_UNHEARD)
+        self.last = [0.0] * len(settings.command_order)
+        """The newest that was sent."""
 
     def send(self, command: Numbers) -> None:
         """Publish one, stamped now if its type has a stamp."""
@@ -46,3 +52,50 @@ class CommandPublisher:
             twist = getattr(message, "twist", message)
             twist.linear.x, twist.linear.y, twist.angular.z = values
         self._publisher.publish(message)
+        self._unheard.append(_fingerprint(values))
+        self.last = values
+
+    def is_echo(self, command: Command) -> bool:
+        """Say whether the next command that was heard on the topic is one that we sent.
+
+        It goes by the values, because before Kilted rclpy does not tell a message's publisher.
+        """
+        fingerprint = _fingerprint(command.values)
+        if fingerprint not in self._unheard:
+            return False
+        while self._unheard.popleft() != fingerprint:  # Those before it were lost.
+            pass
+        return True
+
+
+def other_publishers(node: Any, settings: Settings) -> str:
+    """Return a sentence that names the other nodes that publish on the command topic, if any."""
+    topic = node.resolve_topic_name(settings.command.topic)
+    names = {each.node_name for each in node.get_publishers_info_by_topic(topic)} - {*_OURS}
+    return f"Other publishers on {topic}: {listing(names)}" if names else ""
+
+
+def unheard_commands(node: Any, settings: Settings) -> str:
+    """Return why nothing would receive a command, and the fix; or nothing if all is well."""
+    command = settings.command
+    topic = node.resolve_topic_name(command.topic)
+    listeners = node.get_subscriptions_info_by_topic(topic)
+    types = {
+        each.topic_type
+        for each in listeners
+        if each.node_name not in _OURS and not each.node_name.startswith(_RECORDERS)
+    }
+    if COMMAND_TYPES[command.interface] in types:
+        return ""
+    fitting = [name for name, kind in COMMAND_TYPES.items() if kind in types]
+    advice = (
+        f"The base takes {COMMAND_TYPES[fitting[0]]}: set command.interface: {fitting[0]}"
+        if fitting
+        else "Start the base's controller, or set command.topic to the one that it reads"
+    )
+    return f"Nothing takes {command.interface} commands on {topic}. {advice}"
+
+
+def _fingerprint(values: Numbers) -> bytes:
+    with np.errstate(over="ignore"):
+        return np.array(values, dtype=np.float32).tobytes()  # All that Ackermann commands keep.

@@ -12,9 +12,8 @@ from geometry_msgs.msg import PoseStamped, TransformStamped
 from nav_msgs.msg import Odometry, Path
 from std_msgs.msg import Header
 
-from ferro_learn_ros.core.messages import Calibration, Estimate, Offer, PredictionError, Trajectory
+from ferro_learn_ros.core.messages import Calibration, Estimate, Offer, PredictionError
 from ferro_learn_ros.nodes.common import interfaces
-from ferro_learn_ros.nodes.common.rclpy_internals import unpack_path
 
 _TERRAIN, _FAMILIARITY = "terrain/", "familiarity"
 
@@ -30,18 +29,23 @@ def place(pose: Any, x: float, y: float, yaw: float) -> None:
     pose.orientation.z, pose.orientation.w = math.sin(yaw / 2), math.cos(yaw / 2)
 
 
-def odometry(stamp: Any, base: str, x: float, y: float, yaw: float) -> Any:
+def odometry(
+    stamp: Any, base: str, pose: Iterable[float], twist: Iterable[float] = (0, 0, 0)
+) -> Any:
+    """Return an `Odometry` message of (x, y, yaw) and (vx, vy, yaw rate)."""
     message = Odometry(header=stamp, child_frame_id=base)
-    place(message.pose.pose, x, y, yaw)
+    place(message.pose.pose, *pose)
+    moving = message.twist.twist
+    moving.linear.x, moving.linear.y, moving.angular.z = map(float, twist)
     return message
 
 
-def transform(odometry: Any) -> Any:
-    """Return the `TransformStamped` that an `Odometry` message's pose stands for."""
-    message = TransformStamped(header=odometry.header, child_frame_id=odometry.child_frame_id)
-    pose, moved = odometry.pose.pose, message.transform
-    moved.translation.x, moved.translation.y = pose.position.x, pose.position.y
-    moved.rotation = pose.orientation
+def transform(stamp: Any, child: str, pose: Any) -> Any:
+    """Return the `TransformStamped` of anything with an x, a y and a yaw."""
+    message = TransformStamped(header=stamp, child_frame_id=child)
+    moved, turned = message.transform.translation, message.transform.rotation
+    moved.x, moved.y = float(pose.x), float(pose.y)
+    turned.z, turned.w = math.sin(pose.yaw / 2), math.cos(pose.yaw / 2)
     return message
 
 
@@ -53,20 +57,6 @@ def path(stamp: Any, poses: Iterable[tuple[Any, Iterable[float]]]) -> Any:
         place(stamped.pose, *pose)
         message.poses.append(stamped)
     return message
-
-
-def read_path(data: bytes, now: float = 0.0) -> tuple[str, Trajectory]:
-    """Return the frame and the trajectory in a serialised `Path`."""
-    frame, rows = unpack_path(data)
-    time, x, y, _, qx, qy, qz, qw = rows.T
-    with np.errstate(all="ignore"):  # NaN and huge numbers are for the loop to judge.
-        yaw = np.arctan2(2 * (qw * qz + qx * qy), qw**2 + qx**2 - qy**2 - qz**2)
-    # Stamps that are all past tell when the path was made, not when to drive it.
-    timed = bool((time != time[:1]).any() and time[-1] > now)
-    # Many planners leave every orientation at its default, which is no wish to face along x.
-    # A timed one along x may mean it, though: that is how a robot is told to reverse.
-    oriented = bool(qz.any() or (timed and qw.all() and not np.ptp(y)))
-    return frame, Trajectory(time if timed else None, x, y, yaw if oriented else None)
 
 
 def parameters(estimates: Mapping[str, Estimate], applied: Mapping[str, float]) -> list[Any]:

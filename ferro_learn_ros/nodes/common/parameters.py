@@ -28,12 +28,20 @@ ADAPT_KEYS = ("adapt.window", "adapt.memory")
 REPLAY_SETTINGS = {
     "command.listen_only": True,
     "command.topic": "replay/commands",
+    "command.base_topic": "",
     "topics.joint_states": "replay/joint_states",
+    "topics.odometry": "",
+    "topics.costmap": "",
     "topics.imu": "replay/imu",
 }
 """A replay commands nothing, and keeps its readings off the topics that a real robot trusts."""
 _NO_TF = {"frames.publish_tf": False}  # /tf is shared with any real robot on the network
-_TOPIC_KEYS = ("command.topic", "topics.joint_states", "topics.imu", "topics.pose")
+_NEEDED_TOPICS = ("command.topic", "topics.joint_states", "topics.goal")
+_TOPIC_KEYS = (
+    *_NEEDED_TOPICS,
+    "command.base_topic",
+    *(f"topics.{name}" for name in ("odometry", "imu", "pose", "pause", "costmap")),
+)
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 
 
@@ -84,13 +92,14 @@ class Configuration:
         return Options(**values)
 
     def _check_topics(self, node: Node) -> None:
+        values = flatten(self.settings)
         for key in _TOPIC_KEYS:
-            topic = flatten(self.settings)[key]
-            if not topic and key in ("topics.imu", "topics.pose"):
+            if not (value := values[key]) and key not in _NEEDED_TOPICS:
                 continue
             try:
-                full_name = expand_topic_name(topic, node.get_name(), node.get_namespace())
-                validate_full_topic_name(full_name)
+                for topic in [value] if isinstance(value, str) else value:
+                    full_name = expand_topic_name(topic, node.get_name(), node.get_namespace())
+                    validate_full_topic_name(full_name)
             except (InvalidTopicNameException, ValueError) as error:
                 raise InputError(f"{self._source}: {key}: {error}") from None
 
@@ -124,15 +133,20 @@ class Configuration:
 
 def for_replay(settings: Settings) -> Settings:
     """Return the settings with which nodes listen to the player."""
-    pose = {"topics.pose": "replay/pose"} if settings.topics.pose else {}
-    return settings_from(flatten(settings) | REPLAY_SETTINGS | _NO_TF | pose, "Replay")
+    pose = {"topics.pose": "replay/pose", "frames.world": settings.world_frame}
+    changes = REPLAY_SETTINGS | _NO_TF | (pose if settings.topics.pose else {})
+    return settings_from(flatten(settings) | changes, "Replay")
 
 
 def _in_namespace(settings: Settings) -> Settings:
     """Make all topics relative, so that a real robot's file can be simulated beside that robot."""
-    values = flatten(settings)
-    values |= _NO_TF
-    return settings_from(values | {key: values[key].lstrip("/") for key in _TOPIC_KEYS}, "Sim")
+    values = flatten(settings) | _NO_TF
+    for key in _TOPIC_KEYS:
+        value = values[key]
+        values[key] = (
+            value.lstrip("/") if isinstance(value, str) else [v.lstrip("/") for v in value]
+        )
+    return settings_from(values, "Sim")
 
 
 def _check_parameter_files(node: Node) -> None:

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Protocol
 
 import rclpy
@@ -21,6 +22,7 @@ from ferro_learn_ros.nodes.common.rate import Every
 
 SERVICE_PERIOD = 0.02
 """s between looks at the services. One look costs about as much as a solve."""
+_PARENT = os.getppid()
 
 
 class Worker(Protocol):
@@ -36,18 +38,23 @@ class Worker(Protocol):
 
 
 def serve(make_worker: Callable[[], Worker]) -> None:
-    """Run a worker until it is asked to end, or `ferro-learn run` has vanished."""
-    parent = int(os.environ.get(PARENT_VARIABLE, "0"))
+    """Run a worker until it is asked to end, or whatever started it has ended."""
     with stop_requests() as requests:
         try:
             _start_ros()
             worker = make_worker()
-            _spin(worker, lambda: bool(requests) or parent not in (0, os.getppid()))
+            _spin(worker, lambda: bool(requests) or _orphaned())
         except InputError as error:
             sys.stderr.write(f"{error}\n")
             raise SystemExit(2) from None
         finally:
             rclpy.try_shutdown()
+
+
+def _orphaned() -> bool:
+    """`ros2 launch` does not pass SIGTERM on, and no process can pass on SIGKILL."""
+    starter = os.environ.get(PARENT_VARIABLE)  # It may have ended before we first looked.
+    return os.getppid() != _PARENT or bool(starter and not Path("/proc", starter).exists())
 
 
 def _start_ros() -> None:

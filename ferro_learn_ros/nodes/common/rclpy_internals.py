@@ -6,7 +6,7 @@ It reads subscriptions without an executor, and the largest messages straight fr
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.node import Node
 
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.logs.tf_tree import Transform
 
 
 def take_message(subscription: Any) -> tuple[Any, dict[str, int]] | None:
@@ -23,13 +24,14 @@ def take_message(subscription: Any) -> tuple[Any, dict[str, int]] | None:
     return taken
 
 
-def waiter(node: Node, subscription: Any) -> Callable[[float], None]:
+def waiter(node: Node, subscriptions: Sequence[Any]) -> Callable[[float], None]:
     """Return a function that sleeps until a message waits, but no longer than its seconds."""
-    wait_set = rclpy_implementation.WaitSet(1, 0, 0, 0, 0, 0, node.context.handle)
+    wait_set = rclpy_implementation.WaitSet(len(subscriptions), 0, 0, 0, 0, 0, node.context.handle)
 
     def wait(seconds: float) -> None:
         wait_set.clear_entities()
-        wait_set.add_subscription(subscription.handle)
+        for subscription in subscriptions:
+            wait_set.add_subscription(subscription.handle)
         wait_set.wait(round(max(seconds, 0.0) * 1e9))
 
     return wait
@@ -64,20 +66,48 @@ def unpack_path(data: bytes) -> tuple[str, Array]:
     """Return the frame of a serialised `Path`, and rows of stamp, position and quaternion.
 
     rclpy would build six objects a pose, and hold up the loop for several ticks on a long path.
-    Malformed data raise `struct.error`.
     """
-    order = "<" if data[1] & 1 else ">"
-    body = memoryview(data)[4:]  # CDR aligns each field to its size, counting from here.
-    stamp_and_length, pose = struct.Struct(f"{order}iII"), struct.Struct(f"{order}7d")
-    *_, length = stamp_and_length.unpack_from(body)
-    frame = bytes(body[12 : 12 + length]).rstrip(b"\0").decode(errors="replace")
-    at = (12 + length + 3) & ~3
-    (count,) = struct.unpack_from(f"{order}I", body, at)
-    at += 4
+    reader = _CdrReader(data)
+    _, frame = reader.stamp(), reader.string()
     rows = []
-    for _ in range(count):
-        sec, nanosec, length = stamp_and_length.unpack_from(body, at)
-        at = (at + 12 + length + 7) & ~7
-        rows.append((sec + 1e-9 * nanosec, *pose.unpack_from(body, at)))
-        at += pose.size
+    for _ in range(reader.count()):
+        stamp, _ = reader.stamp(), reader.string()
+        rows.append((stamp, *reader.pose()))
     return frame, np.array(rows, dtype=float).reshape(-1, 8)
+
+
+def unpack_transforms(data: bytes) -> list[Transform]:
+    """Return the transforms of a serialised `TFMessage`. A robot sends hundreds a second."""
+    reader = _CdrReader(data)
+    return [
+        Transform(reader.stamp(), reader.string(), reader.string(), reader.pose())
+        for _ in range(reader.count())
+    ]
+
+
+class _CdrReader:
+    """Reads one field after another. Malformed data raise `struct.error`."""
+
+    def __init__(self, data: bytes) -> None:
+        self._order = "<" if data[1:2] == b"\1" else ">"
+        self._body, self._at = data[4:], 0  # Each field is aligned to its size, counting from here.
+
+    def count(self) -> int:
+        return int(self._read("I", 4, 4)[0])
+
+    def stamp(self) -> float:
+        sec, nanosec = self._read("iI", 4, 8)
+        return float(sec + 1e-9 * nanosec)
+
+    def string(self) -> str:
+        length = self.count()
+        self._at += length
+        return self._body[self._at - length : self._at - 1].decode(errors="replace")
+
+    def pose(self) -> tuple[float, ...]:
+        return self._read("7d", 8, 56)
+
+    def _read(self, fields: str, alignment: int, size: int) -> tuple[Any, ...]:
+        start = self._at + -self._at % alignment
+        self._at = start + size
+        return struct.unpack_from(self._order + fields, self._body, start)

@@ -7,7 +7,7 @@ hands over one message at a time, so a backlog can form. An inbox gives all that
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from rclpy.callback_groups import CallbackGroup
@@ -15,8 +15,10 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.serialization import deserialize_message
 
+from ferro_learn_ros.core.errors import listing
+from ferro_learn_ros.nodes.common.message_types import type_name
 from ferro_learn_ros.nodes.common.rate import Every
-from ferro_learn_ros.nodes.common.rclpy_internals import take_message, waiter
+from ferro_learn_ros.nodes.common.rclpy_internals import take_message
 
 SENSOR = QoSProfile(depth=50, reliability=ReliabilityPolicy.BEST_EFFORT)
 """Best effort matches every publisher (REP 2003). The depth is a 1 kHz sensor's, at 20 Hz."""
@@ -26,6 +28,8 @@ MAX_BYTES = 2**15
 """Of a reading or a command: some 500 joints. A far larger one would hold up a tick."""
 LOG_PERIOD = 1.0
 """s between warnings about one topic."""
+GRAPH_PERIOD = 0.25
+"""s between looks at who publishes on a topic."""
 
 
 class _Unserved(CallbackGroup):  # type: ignore[misc]
@@ -49,13 +53,10 @@ class Inbox:
         largest: int | None = None,
     ) -> None:
         """With `raw` they are left as bytes. Any of more than `largest` bytes is dropped unread."""
-        self._node, self._raw, self._largest = node, raw, largest
+        self._node, self._topic, self._raw, self._largest = node, topic, raw, largest
         self.dropped, self._log_due = 0, Every(LOG_PERIOD)
-        self._subscription = node.create_subscription(
-            kind, topic, lambda _: None, qos, callback_group=_Unserved(), raw=raw or bool(largest)
-        )
-        self._depth = self._subscription.qos_profile.depth
-        self._wait: Callable[[float], None] | None = None
+        self._emptied = time.time_ns()
+        self._subscribe(kind, qos)
 
     def take(self) -> list[Any]:
         """Return the waiting messages, oldest first."""
@@ -63,30 +64,33 @@ class Inbox:
 
     def take_timed(self, now: float) -> list[tuple[Any, float]]:
         """Return them with their times of arrival, on the clock that now reads `now`."""
+        before, wall = self._emptied, time.time_ns()
         timed = []
-        wall = time.time_ns()
         for message, info in self._take():
-            received = info["received_timestamp"] or wall  # Not every middleware records it.
+            # Cyclone DDS gives only the time of sending, by a clock that may be another computer's.
+            received = info["received_timestamp"] or max(info["source_timestamp"] or wall, before)
             timed.append((message, now - max(wall - received, 0) * 1e-9))
+        self._emptied = wall
         return timed
 
     def drop(self, why: str) -> None:
         """Count a message of this topic as refused, and say why."""
         self.dropped += 1
         if self._log_due(time.monotonic()):
-            topic = self._subscription.topic_name
-            self._node.get_logger().warning(f"Dropped a message on {topic}: {why}")
+            self._node.get_logger().warning(f"Dropped a message on {self.name}: {why}")
 
-    def wait(self, seconds: float) -> None:
-        """Sleep until a message waits, but no longer than `seconds`."""
-        self._wait = self._wait or waiter(self._node, self._subscription)
-        self._wait(seconds)
+    def _subscribe(self, kind: Any, qos: QoSProfile | int) -> None:
+        raw = self._raw or bool(self._largest)
+        self.subscription = self._node.create_subscription(
+            kind, self._topic, lambda _: None, qos, callback_group=_Unserved(), raw=raw
+        )
+        self.kind, self.name = kind, str(self.subscription.topic_name)
+        self._depth = self.subscription.qos_profile.depth
 
     def _take(self) -> list[tuple[Any, Any]]:
-        subscription: Any = self._subscription
         taken = []
         for _ in range(self._depth):  # Bounded, or a flood would keep us here for ever.
-            item = take_message(subscription)
+            item = take_message(self.subscription)
             if item is None:
                 break
             message, info = item
@@ -94,9 +98,65 @@ class Inbox:
                 self.drop(f"it is over {self._largest:,} bytes. Send less in one message.")
             elif self._largest and not self._raw:
                 try:
-                    taken.append((deserialize_message(message, subscription.msg_type), info))
+                    taken.append((deserialize_message(message, self.kind), info))
                 except (RuntimeError, ValueError):
                     self.drop("it is malformed.")
             else:
                 taken.append(item)
         return taken
+
+
+class MatchingInbox(Inbox):
+    """Subscribes again with whichever of several types the publishers send.
+
+    A process can hold only one type on a topic, and ROS says nothing when the types differ.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        kinds: Sequence[Any],
+        topic: str,
+        qos: QoSProfile,
+        *,
+        may_latch: bool = False,
+        raw: bool = False,
+        largest: int | None = None,
+    ) -> None:
+        """It begins with the first kind. With `may_latch`, it gets what was latched before."""
+        super().__init__(node, kinds[0], topic, qos, raw=raw, largest=largest)
+        self._kinds = {type_name(kind): kind for kind in kinds}
+        self._qos, self._may_latch = qos, may_latch
+        self._look_due = Every(GRAPH_PERIOD)
+        self.latched = False
+        self.problem = ""
+        """Names the publishers that cannot be heard."""
+
+    def _take(self) -> list[tuple[Any, Any]]:
+        taken = super()._take()
+        if not taken and self._look_due(time.monotonic()):
+            self._match(self._node.get_publishers_info_by_topic(self.name))
+        return taken
+
+    def _match(self, publishers: list[Any]) -> None:
+        sent = {each.topic_type for each in publishers}
+        current = type_name(self.kind)
+        name = next((each for each in (current, *self._kinds) if each in sent), current)
+        heard = [each for each in publishers if each.topic_type == name]
+        latched = self._may_latch and all(map(_latches, heard)) if heard else self.latched
+        if (name, latched) != (current, self.latched):
+            self._node.destroy_subscription(self.subscription)
+            self._subscribe(self._kinds[name], LATCHED if latched else self._qos)
+            self.latched = latched
+        unheard = {each.node_name for each in publishers if each.topic_type != name}
+        self.problem = ""
+        if unheard:
+            self.problem = (
+                f"{listing(unheard)} sends {listing(sent - {name})} on {self.name}, which is "
+                f"being read as {name}"
+            )
+
+
+def _latches(publisher: Any) -> bool:
+    qos = publisher.qos_profile
+    return (qos.durability, qos.reliability) == (LATCHED.durability, LATCHED.reliability)

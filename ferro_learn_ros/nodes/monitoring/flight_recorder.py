@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
+from typing import Any
 
-from geometry_msgs.msg import PoseStamped, Twist, TwistStamped
+from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Odometry
 from nav_msgs.msg import Path as PathMessage
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import Imu, JointState
 from std_msgs.msg import Bool
 
@@ -19,7 +21,12 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs.flight import Flight
 from ferro_learn_ros.nodes.common.command_topic import command_type
 from ferro_learn_ros.nodes.common.interfaces import Heartbeat, Status
-from ferro_learn_ros.nodes.common.subscriptions import SENSOR, Inbox
+from ferro_learn_ros.nodes.common.message_types import type_name
+from ferro_learn_ros.nodes.common.subscriptions import SENSOR, Inbox, MatchingInbox
+from ferro_learn_ros.nodes.inputs.locks import EMERGENCY_STOP
+from ferro_learn_ros.nodes.inputs.references import CMD_VEL, TRAJECTORY, twist_kinds
+from ferro_learn_ros.nodes.inputs.sensors import POSE_KINDS
+from ferro_learn_ros.nodes.inputs.tf_listener import tf_inboxes
 from ferro_learn_ros.nodes.safety.heartbeat import heartbeat_topic
 
 HICCUP = 0.5
@@ -30,28 +37,33 @@ _FEW = QoSProfile(depth=5, reliability=ReliabilityPolicy.BEST_EFFORT)
 
 
 class Recorder:
-    """Keeps the inputs and the commands as they were sent, without reading them."""
+    """Keeps the inputs, the commands and the status as they were sent, without reading them."""
 
     def __init__(self, node: Node, settings: Settings, folder: Path) -> None:
         self._node = node
         self._flight = Flight(folder, settings)
-        topics = settings.topics
-        recorded = [
-            (topics.joint_states, JointState, DEEP),
-            (topics.imu, Imu, DEEP),
-            (topics.pose, Odometry, DEEP),
-            (settings.command.topic, command_type(settings), DEEP),
-            ("ferro_learn/cmd_vel", TwistStamped if topics.cmd_vel_stamped else Twist, DEEP),
-            ("ferro_learn/trajectory", PathMessage, _FEW),
-            ("goal_pose", PoseStamped, _FEW),
-            ("ferro_learn/emergency_stop", Bool, SENSOR),
+        topics, command = settings.topics, settings.command
+        recorded: list[tuple[str, list[Any], QoSProfile]] = [
+            (topics.joint_states, [JointState], DEEP),
+            (topics.odometry, [Odometry], DEEP),
+            (topics.imu, [Imu], DEEP),
+            ("" if topics.pose_from_tf else topics.pose, POSE_KINDS, DEEP),
+            (command.topic, [command_type(settings)], DEEP),
+            (command.base_topic, [command_type(settings)], DEEP),
+            (CMD_VEL, twist_kinds(settings), DEEP),
+            (TRAJECTORY, [PathMessage], _FEW),
+            (topics.goal, [PoseStamped], _FEW),
+            *((lock, [Bool], SENSOR) for lock in (EMERGENCY_STOP, *topics.pause)),
         ]
-        self._inboxes = [
-            (topic, _type_name(kind), Inbox(node, kind, topic, qos, raw=True))
-            for topic, kind, qos in recorded
+        self._inboxes: dict[str, Inbox] = {
+            topic: MatchingInbox(node, kinds, topic, qos, raw=True)
+            if kinds[1:]
+            else Inbox(node, kinds[0], topic, qos, raw=True)
+            for topic, kinds, qos in recorded
             if topic
-        ]
-        self._statuses = Inbox(node, Status, "ferro_learn/status", DEEP)
+        }
+        self._tf = tf_inboxes(node, settings, shared=True)
+        self._statuses = Inbox(node, Status, "ferro_learn/status", DEEP, raw=True)
         self._watchdog = Inbox(node, Heartbeat, heartbeat_topic("watchdog"), SENSOR)
         self._reason, self._watchdog_brakes = "", False
         self._sound = time.monotonic()
@@ -76,24 +88,30 @@ class Recorder:
     def collect(self) -> None:
         """Take all that has arrived."""
         now, clock = time.monotonic(), self._node.get_clock().now().nanoseconds * 1e-9
-        for topic, kind, inbox in self._inboxes:
-            for data, arrival in inbox.take_timed(clock):
-                self._flight.add(now, topic, kind, arrival, data)
-        for status, arrival in self._statuses.take_timed(clock):
-            if status.mode != Mode.DEGRADED:
-                self._sound = now
-            stopped = status.mode == Mode.STOPPED and is_fault(status.reason)
-            reason = (
-                f"{status.mode}: {status.reason}" if stopped or now - self._sound > HICCUP else ""
-            )
-            if reason and reason != self._reason:
-                self._flight.fault(now, arrival, reason)
-            self._reason = reason
+
+        def record(topic: str, inbox: Inbox) -> list[tuple[bytes, float]]:
+            taken = inbox.take_timed(clock)
+            for data, arrival in taken:
+                self._flight.add(now, topic, type_name(inbox.kind), arrival, data)
+            return taken
+
+        for topic, inbox in self._inboxes.items():
+            record(topic, inbox)
+        for static, dynamic in self._tf:
+            if [*record("tf_static", static), *record("tf", dynamic)] and static is self._tf[0][0]:
+                del self._tf[1:]  # As in `control`, the robot's own namespace comes first.
+        for data, arrival in record("ferro_learn/status", self._statuses):
+            self._watch(deserialize_message(data, Status), now, arrival)
         for heartbeat, arrival in self._watchdog.take_timed(clock):
             if heartbeat.commanding and not self._watchdog_brakes:
                 self._flight.fault(now, arrival, "the watchdog brakes: control fell silent")
             self._watchdog_brakes = heartbeat.commanding
 
-
-def _type_name(kind: type) -> str:
-    return f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"
+    def _watch(self, status: Any, now: float, arrival: float) -> None:
+        if status.mode != Mode.DEGRADED:
+            self._sound = now
+        stopped = status.mode == Mode.STOPPED and is_fault(status.reason)
+        reason = f"{status.mode}: {status.reason}" if stopped or now - self._sound > HICCUP else ""
+        if reason and reason != self._reason:
+            self._flight.fault(now, arrival, reason)
+        self._reason = reason

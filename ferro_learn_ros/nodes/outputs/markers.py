@@ -1,4 +1,4 @@
-"""Draws a decision for rviz. All of it is in the world frame, so that it needs no TF."""
+"""Draws a decision for rviz. All of it is in the state's frame."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from builtin_interfaces.msg import Duration
 from geometry_msgs.msg import Point, Vector3
 from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker, MarkerArray
@@ -23,6 +24,8 @@ MAX_REFERENCE_POINTS = 200
 """Enough for a smooth curve; each one costs the loop time."""
 SLIP_TIME = 0.5
 """s. A wheel's slip is drawn as far as it would carry in this time."""
+LIFETIME = Duration(sec=1)
+"""Without one, rviz would go on showing a robot whose nodes have ended."""
 
 _GREY = ColorRGBA(r=0.6, g=0.6, b=0.65, a=0.8)
 _WHITE = ColorRGBA(r=1.0, g=1.0, b=1.0, a=1.0)
@@ -52,12 +55,12 @@ class Markers:
         """Draw this reference from now on."""
         self._reference, self._reference_points = reference, None
 
-    def draw(self, decision: Decision) -> Any:
+    def draw(self, decision: Decision, frame: str) -> Any:
         """Return a `MarkerArray` with one marker in each namespace, which rviz can switch off."""
         markers = [*self._robot(decision), *self._references(decision)]
-        stamp = conversions.header(decision.time, self._settings.frames.world)
+        stamp = conversions.header(decision.time, frame)
         for marker in markers:
-            marker.header = stamp
+            marker.header, marker.lifetime = stamp, LIFETIME
             if marker.type in (Marker.LINE_STRIP, Marker.LINE_LIST) and len(marker.points) < 2:
                 marker.action = Marker.DELETE  # rviz shows an error for a line with no points.
         return MarkerArray(markers=markers)

@@ -14,22 +14,29 @@ from sensor_msgs.msg import JointState
 
 from ferro_learn_ros.core.messages import Imu, Joints, Numbers, Pose, Reading
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.logs.tf_tree import TF_TYPE
 from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.interfaces import Status
+from ferro_learn_ros.nodes.common.message_types import required_type
 from ferro_learn_ros.nodes.common.subscriptions import SENSOR, Inbox
 
 
-class Feed:
+class SensorPublisher:
     """Publishes readings on a robot's topics, and /clock under `use_sim_time`."""
 
-    def __init__(self, node: Node, settings: Settings) -> None:
+    def __init__(self, node: Node, settings: Settings, *, owns_tf: bool = False) -> None:
+        """Only if it `owns_tf` does it send the pose there."""
         self._frames, topics = settings.frames, settings.topics
         self._joints = node.create_publisher(JointState, topics.joint_states, SENSOR.depth)
         self._imu = self._pose = self._clock = None
         if topics.imu:
             self._imu = node.create_publisher(ImuMessage, topics.imu, SENSOR.depth)
-        if topics.pose:
+        self._world, self._tf_type = settings.world_frame, None
+        if topics.pose and not topics.pose_from_tf:
             self._pose = node.create_publisher(Odometry, topics.pose, SENSOR.depth)
+        elif topics.pose and owns_tf:
+            self._tf_type = required_type(TF_TYPE, "topics.pose: tf")
+            self._pose = node.create_publisher(self._tf_type, "tf", SENSOR.depth)
         self._status = Inbox(node, Status, "ferro_learn/status", 1)
         self._epoch = 0.0
         if node.get_parameter("use_sim_time").value:
@@ -55,9 +62,16 @@ class Feed:
             elif isinstance(reading, Imu) and self._imu:
                 self._imu.publish(_imu(reading, self._frames.base))
             elif isinstance(reading, Pose) and self._pose:
-                stamp = conversions.header(reading.time, self._frames.world)
-                pose = (reading.x, reading.y, reading.yaw)
-                self._pose.publish(conversions.odometry(stamp, self._frames.base, *pose))
+                self._pose.publish(self._pose_message(reading))
+
+    def _pose_message(self, pose: Pose) -> Any:
+        stamp, base = conversions.header(pose.time, self._world), self._frames.base
+        if self._tf_type:
+            return self._tf_type(transforms=[conversions.transform(stamp, base, pose)])
+        message = conversions.odometry(stamp, base, (pose.x, pose.y, pose.yaw))
+        if pose.std is not None:
+            message.pose.covariance[[0, 7, 35]] = [std**2 for std in pose.std]
+        return message
 
 
 def _joint_state(reading: Joints) -> Any:

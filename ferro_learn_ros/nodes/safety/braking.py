@@ -1,4 +1,4 @@
-"""Brakes the robot to rest with nothing but wheel speeds, and by the wall clock.
+"""Brakes and holds the robot with nothing but wheel speeds, and by the wall clock.
 
 The watchdog uses it when `control` falls silent, and `control` on its way out. It needs no `Loop`,
 because the loop may be what failed.
@@ -8,92 +8,107 @@ from __future__ import annotations
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
+from statistics import median
 
 import numpy as np
-from rclpy.node import Node
 
 from ferro_learn_ros.control.safety.stopping import stopping_for
 from ferro_learn_ros.core.messages import Array, Joints, Numbers
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.wheel_reader import WheelReader
-from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.nodes.common.command_topic import CommandPublisher
-from ferro_learn_ros.nodes.common.subscriptions import Inbox
+from ferro_learn_ros.nodes.inputs.wheels import WheelInput
 
-SETTLE = 0.1
-"""s for which zeros are sent however braking ended, lest one be lost."""
+HOLD_ENDS = (
+    "The robot is being held on a slope, and that hold ends now, with the nodes. It will roll "
+    "unless it has a brake of its own."
+)
+ZERO_TIME = 0.1
+"""s for which zeros are sent at the end, lest one be lost."""
+SLOPE_TIME = 2.5
+"""s. A robot that still needs torque so long after it came to rest is on a slope."""
+JITTER = 0.03
+"""s by which a reading may be late, and still be taken as measured."""
 FRESH = 0.1
-"""s for which a wheel speed is braked against. Any longer, and the wheel may have turned round."""
+"""s for which a wheel speed is braked against, after the next was due."""
 FROZEN = 0.2
 """s of braking after which a speed that has not changed at all comes from a dead encoder.
 Braking against it would drive the robot backwards."""
+SLOWEST = 0.5
+"""s between wheel readings. Longer intervals are gaps, and no rate."""
 
 
-class Motors:
-    """The robot's wheels: the command topic, and the way to stop them."""
+class Braking:
+    """One stop. Call `step` every `period`, for as long as the robot is to be held."""
 
-    def __init__(self, node: Node, settings: Settings, joint_states: Inbox) -> None:
-        self._settings = settings
-        self._joint_states = joint_states
-        # Depth 1: a command that could not be delivered in time is better never delivered.
-        self._publisher = CommandPublisher(node, settings, depth=1)
-        self._order = settings.command_order
-        self._wheels = WheelSpeeds(settings, time.monotonic())
-        self.last = np.zeros(len(self._order))
-        """The newest command that the base was sent."""
+    def __init__(
+        self, settings: Settings, publisher: CommandPublisher, wheels: WheelInput, last: Numbers
+    ) -> None:
+        """`last` is the newest of our own commands, as it was sent."""
+        self.period = 1.0 / settings.control.rate
+        self.sending = True
+        """Whether the last step sent a command."""
+        self.settled = False
+        """Whether the robot has come to rest, or nothing more can be done about that."""
+        self._publisher, self._wheels = publisher, wheels
+        self._order, self._units = settings.command_order, np.array(settings.command_scales)
+        self._torque = settings.command.takes_torque
+        self._stopping = stopping_for(settings)
+        self._least_lag = self._stopping.lag
+        self._started = self._stepped = time.monotonic()
+        self._rested = math.inf
+        self._speeds = WheelSpeeds(settings, self._started)
+        for joints, arrival in wheels.recent:
+            self._speeds.update(joints, arrival)
+        self._last = np.zeros(len(self._order))
+        if len(last) == len(self._order):
+            self._last = np.array(last)[np.argsort(self._order)] * self._units
 
-    def send(self, command: Numbers) -> None:
-        """Publish a command that is laid out like `Decision.command`."""
-        self._publisher.send(command)
-        self.last = np.array(command, dtype=float)
+    @property
+    def holding(self) -> bool:
+        """Whether the robot would roll without torque."""
+        return self.settled and self.sending and bool(self._torque and self._last.any())
 
-    def wheel_speeds(self, now: float) -> Array | None:
-        """Read the waiting joint states, and return the speeds that could be braked against."""
-        for message, arrival in self._joint_states.take_timed(now):
-            self._wheels.update(ros_messages.joints(message, arrival), arrival)
-        return self._wheels.speeds(now)
+    def step(self) -> None:
+        """Read the wheels, and send a command if one is needed."""
+        now, stopping = time.monotonic(), self._stopping
+        for joints, arrival in self._wheels.take(now):
+            self._speeds.update(joints, arrival)
+        speeds = self._speeds.speeds(now)
+        stopping.lag = self._least_lag + self._speeds.period
+        dt, current = min(now - self._stepped, SLOWEST), self._speeds.is_current(now)
+        command = stopping.command(speeds, self._last, dt, measured=current)
+        self._stepped, self.sending = now, command is not None
+        if command is not None:
+            self._last = command
+            self._publisher.send((command / self._units)[self._order])
+        # Under torque a robot whose wheels are not heard may be coasting, so wait for them.
+        known = not (self._torque and np.isnan(speeds).all())
+        if known and stopping.resting:
+            self._rested = min(self._rested, now)
+        overdue = now - self._started > stopping.longest + SLOPE_TIME
+        self.settled |= (known and not self.sending) or now - self._rested > SLOPE_TIME or overdue
 
-    def brake_to_rest(self, keep_alive: Callable[[], object]) -> None:
-        """Return once the robot rests, or a stop's time is up, and the last command is zero."""
-        period = 1.0 / self._settings.control.rate
-        zeros = np.zeros(len(self._order))
-        unknown = np.full(len(self._settings.robot.wheel_names), math.nan)
-        units = np.array(self._settings.command_scales)
-        stopping = stopping_for(self._settings)
-        started = sent = time.monotonic()
-        self._wheels = WheelSpeeds(self._settings, started)
-        try:
-            # A robot that must be held on a slope is let go in the end, as this process will be.
-            while time.monotonic() - started < stopping.longest:
-                keep_alive()
-                now = time.monotonic()
-                speeds = self.wheel_speeds(now)
-                # Blind, any torque might speed the robot up, so it coasts until its wheels are
-                # heard again. A velocity can be ramped down without them.
-                if speeds is None and self._settings.command.takes_torque:
-                    stopping.begin()
-                known = unknown if speeds is None else speeds
-                command = stopping.command(known, self.last, now - sent)
-                if command is None:
-                    break
-                self.send((command / units)[self._order])
-                sent = now
-                time.sleep(period)
-        finally:
-            for _ in range(math.ceil(SETTLE / period)):
-                self.send(zeros)
-                keep_alive()
-                time.sleep(period)
+    def release(self, keep_alive: Callable[[], object] = lambda: None) -> None:
+        """Leave zero as the last command, as an effort controller keeps it for ever."""
+        for _ in range(math.ceil(ZERO_TIME / self.period)):
+            self._publisher.send(np.zeros(len(self._order)))
+            keep_alive()
+            time.sleep(self.period)
 
 
 class WheelSpeeds:
     """The latest speed of each wheel, for as long as it can be believed."""
 
     def __init__(self, settings: Settings, now: float) -> None:
+        self.period = 0.0
+        """s between readings."""
         self._reader = WheelReader(settings)
         self._frozen_after = FROZEN + settings.command_delay
-        self._started = now
+        self._started, self._stamp = now, -math.inf
+        self._intervals: deque[float] = deque(maxlen=9)
         count = len(settings.robot.wheel_names)
         self._speeds = np.zeros(count)
         self._times, self._changed = np.full(count, -math.inf), np.full(count, now)
@@ -105,15 +120,19 @@ class WheelSpeeds:
         except ValueError:
             return
         for reading in readings:
-            read = ~np.isnan(reading.speeds)
+            if 0 < reading.time - self._stamp <= SLOWEST:
+                self._intervals.append(reading.time - self._stamp)
+                self.period = median(self._intervals)
+            self._stamp, read = reading.time, ~np.isnan(reading.speeds)
             self._changed[read & (reading.speeds != self._speeds)] = max(arrival, self._started)
             self._speeds[read], self._times[read] = reading.speeds[read], arrival
 
-    def speeds(self, now: float) -> Array | None:
-        """Return rad/s in the order of `robot.wheel_names`, or None when all are stale.
+    def is_current(self, now: float) -> bool:
+        """Say whether no reading is overdue. A hold would wind up on one that is."""
+        return bool(now - self._times.max() < 1.5 * self.period + JITTER) or not self.period
 
-        A wheel that is stale or frozen reads NaN, and so coasts while the others brake.
-        """
-        fresh = now - self._times < FRESH
-        frozen = (self._times - self._changed > self._frozen_after) & (self._speeds != 0)
-        return np.where(fresh & ~frozen, self._speeds, math.nan) if fresh.any() else None
+    def speeds(self, now: float) -> Array:
+        """Return rad/s in the order of `robot.wheel_names`; NaN if stale or frozen."""
+        fresh = now - self._times < FRESH + self.period
+        unchanged = self._times - self._changed > self._frozen_after + 2 * self.period
+        return np.where(fresh & ~(unchanged & (self._speeds != 0)), self._speeds, math.nan)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import secrets
 import time
+from collections.abc import Sequence
 
 from rclpy.node import Node
 
@@ -29,6 +30,12 @@ class Link:
         """What our last heartbeat said."""
         self.peer_commanding = False
         """What the peer's last heartbeat said. While true, no namesake of the peer is heard."""
+        self.command: Sequence[float] = []
+        """The newest that we sent; empty when we have left the command topic to others."""
+        self.peer_command: Sequence[float] = []
+        self.leaving = False
+        """Whether the peer is to take us for dead at once."""
+        self.peer_leaving = False
         self.ready = False
         """Whether we have what we need to take over. Each heartbeat says so, and may be lost."""
         self._peer_ready = False
@@ -47,7 +54,11 @@ class Link:
         now = time.monotonic()
         if commanding != self.commanding or now - self._sent > MIN_INTERVAL:
             heartbeat = Heartbeat(
-                sender=self._sender, commanding=commanding, ready=self.ready, timeout=self.timeout
+                sender=self._sender,
+                commanding=commanding,
+                ready=self.ready,
+                timeout=0.0 if self.leaving else self.timeout,
+                command=self.command,
             )
             self._publisher.publish(heartbeat)
             self.commanding, self._sent = commanding, now
@@ -64,4 +75,5 @@ class Link:
                 continue
             self._peer, self.peer_commanding = heartbeat.sender, heartbeat.commanding
             self._peer_ready, self._peer_deadline = heartbeat.ready, arrival + heartbeat.timeout
+            self.peer_command, self.peer_leaving = heartbeat.command, not heartbeat.timeout
         return self._peer_deadline - now

@@ -61,6 +61,7 @@ _MECANUM = {
     _LEFT: ["front_left_wheel", "rear_left_wheel"],
     _RIGHT: ["front_right_wheel", "rear_right_wheel"],
 }
+_TF = "From the log's TF."
 _TYPICAL_RADIUS = 0.08
 _TYPICAL_SEPARATION, _TYPICAL_WHEELBASE = 4.0, 3.2
 """In wheel radii."""
@@ -143,6 +144,7 @@ def draft_robot(
         _take_wheels(draft, log, contents)
         _take_command(draft, contents)
         _take_pose(draft, contents)
+        _take_tf(draft, contents, frame)
         draft.take({"topics.imu": imu} if imu else {}, _LOG)
     _guess_dimensions(draft)
     if log:
@@ -239,6 +241,21 @@ def _take_pose(draft: Draft, contents: Contents) -> None:
             draft.take({"frames.world": frame}, "That of the pose in the log.")
 
 
+def _take_tf(draft: Draft, contents: Contents, imu_frame: str) -> None:
+    """Take the frames and the IMU's mounting; and the pose, unless a tracker sends a better one."""
+    wheels = draft.values.get("topics.joint_states") or draft.values.get("topics.odometry", "")
+    found = contents.tf.settings(wheels, imu_frame)
+    # AMCL's and slam_toolbox's topics fall silent between updates, and their TF does not.
+    sparse = contents.topics.get("PoseWithCovarianceStamped", ())
+    if (topic := draft.values.get("topics.pose")) and topic not in sparse:
+        found = {k: v for k, v in found.items() if k not in ("topics.pose", "frames.world")}
+    draft.take({key: value for key, value in found.items() if _differs(key, value)}, _TF)
+
+
+def _differs(key: str, value: Any) -> bool:
+    return bool(FIELDS[key].default != (tuple(value) if isinstance(value, list) else value))
+
+
 def _take_command(draft: Draft, contents: Contents) -> None:
     """Take the velocity topic that is nearest to the base, behind any multiplexer."""
     if "AckermannDriveStamped" in contents.topics and draft.origins["robot.drive"] in (
@@ -311,7 +328,10 @@ def _take_driving(draft: Draft, path: Path, contents: Contents) -> None:
 
 
 def _take_quirk(draft: Draft, quirk: Quirk) -> None:
+    overrules_tf = draft.origins.get("imu.rpy") == _TF and "imu.rpy" in quirk.changes
     draft.take(quirk.changes, quirk.text)
+    if overrules_tf and not any(quirk.changes["imu.rpy"]):  # Zeros would leave it to TF again.
+        draft.take({"imu.rpy": [0.0, 0.0, 6.2832]}, f"{quirk.text} A full turn overrules TF.")
     severity: Literal["warning", "info"] = (
         "warning" if f"{_RADIUS}_guessed" in quirk.changes else "info"
     )

@@ -1,0 +1,13 @@
+# Advisor: Nav2 drives, and we tell it how fast it may. See docs/nav2.md.
+
+# nav2_advisor.launch.py lays this over the robot file.
+/**:
+  ros__parameters:
+    command:
+      listen_only: true
+
+# Merge this into Nav2's own parameter file.
+controller_server:
+  ros__parameters:
+    speed_limit_topic: ferro_learn/speed_limit
+    odom_topic: ferro_learn/odom

@@ -1,0 +1,188 @@
+"""Nav2's `FollowPath` action, for a behaviour tree to call in place of `controller_server`'s."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+
+from ferro_learn_ros.control.reference.arrival import tolerance
+from ferro_learn_ros.core.messages import Array, Reference
+from ferro_learn_ros.core.names import Mode
+from ferro_learn_ros.core.physics import wrap
+from ferro_learn_ros.core.reasons import BLOCKED, OBSTACLE
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.nodes.actions.goals import ActionGoal, GoalQueue
+from ferro_learn_ros.nodes.common import paths
+from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.inputs.references import HALT
+from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
+from ferro_learn_ros.runtime import Decision
+from ferro_learn_ros.runtime.decision import State
+from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE
+
+FOLLOW_PATH_TYPE = "nav2_msgs/action/FollowPath"
+MOST_POSES = 12_000
+FEEDBACK_PERIOD = 0.1
+_SPIN_PERIOD = 0.05
+"""s within which the action's thread notices that a goal has ended."""
+_SWITCH_INTERVAL = 0.0002
+"""s for which that thread may keep the interpreter from the tick. Python's default is 5 ms."""
+_STANDING = 0.02
+"""m/s."""
+_NEARLY_STANDING = 0.1
+"""m/s, and twice as many rad/s, below which a robot within its tolerances has arrived."""
+_LAST_METRES = 0.3
+"""Within these, a new path to the same goal would only start the approach again."""
+
+
+class FollowPathServer:
+    """Call `take` before each tick, and `report` after it.
+
+    rclpy takes a tenth of a second to unpack a long path, so a thread of its own receives them.
+    """
+
+    def __init__(
+        self, node: Node, kind: Any, world: WorldFrame, settings: Callable[[], Settings]
+    ) -> None:
+        self._settings, self._end_pose = settings, np.full(3, math.nan)
+        self._log, self._kind, self._world = node.get_logger(), kind, world
+        self._node = Node(
+            "follow_path",
+            cli_args=["--ros-args", "-r", "__node:=follow_path"],
+            namespace=node.get_namespace(),
+            start_parameter_services=False,
+        )
+        self._goals = GoalQueue(self._node, kind, "ferro_learn/follow_path", _read)
+        self._goal: ActionGoal | None = None
+        self._points, self._left = np.zeros(0, dtype=complex), math.inf
+        self._feedback_due = Every(FEEDBACK_PERIOD)
+        self._following = self._halt = self._closing = False
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+        self._thread = threading.Thread(target=self._spin, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Send the last results, and end the thread."""
+        self._closing = True
+        self._thread.join()
+        self._node.destroy_node()
+
+    def take(self, now: float) -> Reference | None:
+        """Return what the loop is to be told. A newer goal replaces the last without a stop."""
+        told: Reference | None = None
+        for goal in self._goals.take():
+            following = self._following
+            self._end("A newer path replaced it.", "NONE")
+            self._goal = goal
+            told = self._begin(*goal.request, now, replanned=following) or told
+        if self._goal and self._goal.cancelled:
+            self._end("Cancelled.", "NONE")
+        halt, self._halt = self._halt, False
+        return told if self._goal else HALT if halt else None
+
+    def report(self, decision: Decision, *, paused: bool) -> None:
+        """Tell the client how it is going. While `paused`, the goal waits with the robot."""
+        if self._goal is None:
+            return
+        state, due = decision.state, self._feedback_due(decision.time)
+        if due:
+            self._advance(state)
+        speed = math.hypot(state.vx, state.vy)
+        slow = max(speed, abs(state.yaw_rate) / 2) < _NEARLY_STANDING
+        near = self._left < _LAST_METRES + tolerance(self._settings())[0]
+        driving = decision.mode in (Mode.ACTIVE, Mode.DEGRADED)
+        if decision.arrived or (
+            driving and slow and near and self._within_tolerance(state.x, state.y, state.yaw)
+        ):
+            self._end("", "NONE", success=True)
+        elif BLOCKED in decision.reason:
+            self._end(f"It makes no progress: {BLOCKED}.", "FAILED_TO_MAKE_PROGRESS")
+        elif OBSTACLE in decision.reason and speed < _STANDING:
+            self._end("An obstacle in the costmap bars the path.", "NO_VALID_CONTROL")
+        elif not (driving or (paused and decision.armed)):
+            self._end(f"The robot cannot drive: {decision.reason}.", "UNKNOWN")
+        elif due:
+            feedback = self._kind.Feedback()
+            fields = getattr(feedback, "tracking_feedback", feedback)  # Nested after Kilted.
+            fields.speed, fields.distance_to_goal = speed, self._left
+            self._goal.handle.publish_feedback(feedback)
+
+    def replaced(self) -> None:
+        """End the goal, as the loop has been given another reference."""
+        self._end("A newer reference replaced it.", "UNKNOWN")
+        self._halt = False
+
+    def abort(self, message: str) -> None:
+        """End every goal, as the loop no longer ticks."""
+        self._end(message, "UNKNOWN")
+        for goal in self._goals.take():
+            self._goal = goal
+            self._end(message, "UNKNOWN")
+        self._halt = False
+
+    def _begin(self, frame: str, rows: Array, now: float, *, replanned: bool) -> Reference | None:
+        if not (0 < len(rows) <= MOST_POSES and np.abs(rows).max() < LARGEST_DISTANCE):
+            self._end(f"A path needs 1 to {MOST_POSES:,} poses, all finite.", "INVALID_PATH")
+            return None
+        self._world.begin_in(frame)
+        if (matrix := self._world.transform_from(frame, now)) is None:
+            self._end(f"The path is unusable: {self._world.refusal(frame)}.", "TF_ERROR")
+            return None
+        path = paths.trajectory(rows, now, matrix, ends_oriented=True)
+        assert path.yaw is not None
+        same_end = replanned and self._within_tolerance(path.x[-1], path.y[-1], path.yaw[-1])
+        self._following = True
+        if same_end and self._left < _LAST_METRES:
+            return None
+        self._points = np.asarray(path.x) + 1j * np.asarray(path.y)
+        self._end_pose, self._left = np.array([path.x[-1], path.y[-1], path.yaw[-1]]), math.inf
+        return path
+
+    def _within_tolerance(self, x: float, y: float, yaw: float) -> bool:
+        (distance, turn), end = tolerance(self._settings()), self._end_pose
+        return math.hypot(x - end[0], y - end[1]) < distance and abs(wrap(yaw - end[2])) < turn
+
+    def _advance(self, state: State) -> None:
+        """Pass the points that lie behind, in order, so that a loop in the path is not skipped."""
+        distances = np.abs(self._points - complex(state.x, state.y))
+        # Until the path has led well away, as a grid planner's steps do not always lead nearer.
+        beyond = np.flatnonzero(distances > np.minimum.accumulate(distances) + _LAST_METRES)
+        nearest = int(distances[: beyond[0] if len(beyond) else None].argmin())
+        self._points = self._points[nearest:]
+        self._left = float(distances[nearest] + np.abs(np.diff(self._points)).sum())
+
+    def _end(self, message: str, code: str, *, success: bool = False) -> None:
+        goal, self._goal = self._goal, None
+        if goal is None:
+            return
+        self._halt |= self._following
+        self._following = False
+        result = self._kind.Result()
+        if hasattr(result, "error_code"):  # Humble's result is empty.
+            result.error_code = getattr(result, code)
+        if hasattr(result, "error_msg"):
+            result.error_msg = message
+        goal.end(result, success=success)
+        if code != "NONE":
+            self._log.warning(f"FollowPath failed. {message}")
+
+    def _spin(self) -> None:
+        executor = SingleThreadedExecutor()
+        executor.add_node(self._node)
+        while not self._closing:
+            executor.spin_once(timeout_sec=_SPIN_PERIOD)
+        for _ in range(3):
+            executor.spin_once(timeout_sec=0.0)
+
+
+def _read(goal: Any) -> tuple[str, Array]:
+    rows = paths.untimed_rows(each.pose for each in goal.path.poses)
+    goal.path.poses = []  # The server keeps its goals, and the garbage collector would walk them.
+    return goal.path.header.frame_id, rows

@@ -1,0 +1,116 @@
+"""What Nav2 says of where and how fast the robot may drive: its speed limit and its costmap."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from nav_msgs.msg import OccupancyGrid
+from rclpy.node import Node
+
+from ferro_learn_ros.core.messages import Array, Costmap, SpeedLimit
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.logs import tf_tree
+from ferro_learn_ros.nodes.common.message_types import installed_type
+from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, NEWEST, MatchingInbox
+from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
+
+SPEED_LIMIT_TYPE = "nav2_msgs/msg/SpeedLimit"
+LETHAL = 100
+"""Lower costs are Nav2's inflation, for the robot's size. The loop allows for that itself."""
+REACH = 10.0
+"""m around the robot within which cells are passed on."""
+_MOST_CELLS = 200_000
+_MAX_GRID_BYTES = 2**24
+_REFRESH = 1.0
+"""s after which the same grid is passed on again, as the robot and its frame will have moved."""
+
+
+class Nav2Limits:
+    """`speed_limit`, where `nav2_msgs` is installed, and `topics.costmap`, where that is set."""
+
+    def __init__(self, node: Node, settings: Settings, world: WorldFrame) -> None:
+        def inbox(kind: Any, topic: str, largest: int) -> MatchingInbox | None:
+            if not (kind and topic):
+                return None
+            return MatchingInbox(node, [kind], topic, NEWEST, may_latch=True, largest=largest)
+
+        self._world = world
+        self._limits = inbox(installed_type(SPEED_LIMIT_TYPE), "speed_limit", MAX_BYTES)
+        self._grids = inbox(OccupancyGrid, settings.topics.costmap, _MAX_GRID_BYTES)
+        self._grid: Any = None
+        self._refresh_due = Every(_REFRESH)
+        self.missing = f"no costmap has come on {self._grids.name}" if self._grids else ""
+        """Why the obstacles are unknown, if a costmap is set and they are."""
+
+    @property
+    def dropped(self) -> int:
+        """How many messages were refused."""
+        return sum(inbox.dropped for inbox in (self._limits, self._grids) if inbox)
+
+    def take(self, now: float) -> list[SpeedLimit | Costmap]:
+        """Return what the loop is to be told."""
+        limits = self._limits.take() if self._limits else []
+        told: list[SpeedLimit | Costmap] = [speed_limit(message, now) for message in limits]
+        if self._grids and (costmap := self._costmap(self._grids, now)):
+            told.append(costmap)
+        return told
+
+    def _costmap(self, inbox: MatchingInbox, now: float) -> Costmap | None:
+        last, decision = self._grid, self._world.decision
+        for grid in inbox.take():
+            if _is_valid(grid):
+                self._grid = grid
+            else:
+                inbox.drop("its size, resolution or origin is not valid.")
+        grid = self._grid
+        if grid is None or decision is None:
+            return None
+        if not (self._refresh_due(now) or grid is not last or self.missing):
+            return None
+        if (matrix := self._world.transform_from(grid.header.frame_id, now)) is None:
+            self.missing = f"the costmap is unusable: {self._world.refusal(grid.header.frame_id)}"
+            return None
+        self.missing = ""
+        x, y = occupied_cells(grid, matrix, decision.state.x, decision.state.y)
+        return Costmap(now, x, y, grid.info.resolution)
+
+
+def speed_limit(message: Any, now: float) -> SpeedLimit:
+    """Convert a `nav2_msgs/SpeedLimit`, in which zero means none."""
+    if message.speed_limit == 0:
+        return SpeedLimit(now)
+    if message.percentage:
+        return SpeedLimit(now, share=min(message.speed_limit / 100, 1.0))
+    return SpeedLimit(now, message.speed_limit)
+
+
+def occupied_cells(grid: Any, matrix: Array, x: float, y: float) -> tuple[Array, Array]:
+    """Return the centres of an `OccupancyGrid`'s lethal cells near a place, in the loop's frame."""
+    info = grid.info
+    from_grid = matrix @ tf_tree.matrix_of(_origin(grid))
+    column, row = np.linalg.solve(from_grid, [x, y, 0.0, 1.0])[:2] / info.resolution
+    reach = REACH / info.resolution
+    left, right, bottom, top = (
+        max(math.floor(middle + side), 0) for middle in (column, row) for side in (-reach, reach)
+    )
+    costs = np.asarray(grid.data, dtype=np.int8).reshape(info.height, info.width)
+    rows, columns = np.nonzero(costs[bottom:top, left:right] >= LETHAL)
+    cells = np.array([columns + left + 0.5, rows + bottom + 0.5])
+    if len(rows) > _MOST_CELLS:
+        distances = np.hypot(cells[0] - column, cells[1] - row)
+        cells = cells[:, np.argpartition(distances, _MOST_CELLS)[:_MOST_CELLS]]
+    xs, ys = from_grid[:2, :2] @ (cells * info.resolution) + from_grid[:2, 3:]
+    return xs, ys
+
+
+def _origin(grid: Any) -> tuple[float, ...]:
+    return tf_tree.pose_values(grid.info.origin.position, grid.info.origin.orientation)
+
+
+def _is_valid(grid: Any) -> bool:
+    info = grid.info
+    sized = len(grid.data) == info.width * info.height and 1e-3 <= info.resolution <= 1e3
+    return bool(sized and tf_tree.is_valid(_origin(grid)))
