@@ -15,7 +15,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Estimate, Numbers, PredictionError
 from ferro_learn_ros.core.names import Mode, Regime
-from ferro_learn_ros.core.reasons import WAITING
+from ferro_learn_ros.core.reasons import BLOCKED, OBSTACLE, WAITING
 
 if TYPE_CHECKING:
     from ferro_learn_ros.runtime.decision import Decision
@@ -211,7 +211,7 @@ class Recording:
 
 
 def _held_back(mode: str, reason: str) -> list[str]:
-    if mode in (Mode.STOPPED, Mode.DEGRADED) or reason.startswith(WAITING):
+    if mode in (Mode.STOPPED, Mode.DEGRADED) or reason.startswith((WAITING, OBSTACLE, BLOCKED)):
         return [f"{mode}: {reason}"]
     return []
 

@@ -1,0 +1,1 @@
+"""The sources from which `init` drafts a robot file."""
