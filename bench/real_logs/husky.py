@@ -7,6 +7,7 @@ DEVELOPMENT; all others are scored apart.
 from __future__ import annotations
 
 import argparse
+import math
 import os
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -16,13 +17,12 @@ from pathlib import Path
 import numpy as np
 
 from bench.trials import print_table
-from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
-from ferro_learn_ros.calibrate.samples import Segmenter
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.calibrate.sensors.fit import SensorProblem
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.runtime import Imu, Joints, Loop
 from ferro_learn_ros.runtime.adapter import Adapter
-from ferro_learn_ros.store.folder import load_robot_model
+from ferro_learn_ros.workflows.robot.raw_signals import RawReadings, signals_of
 
 WHEELS = ("front_left", "rear_left", "front_right", "rear_right")
 HUSKY = Settings(
@@ -34,7 +34,12 @@ HUSKY = Settings(
         "wheel_separation": 0.57,
         "wheelbase": 0.512,
         "joint_velocity_unit": "m/s",
-    }
+    },
+    columns={
+        "wheel_velocity": ("velL", "velR"),
+        "gyro": ("wx", "wy", "wz"),
+        "accel": ("ax", "ay", "az"),
+    },
 )
 MEASURED = {"asphalt": 0.88, "flooring": 0.80, "ice": 0.80, "sandy_loam": 0.97}  # m
 STUCK = {  # s
@@ -59,8 +64,7 @@ class Result:
 
     name: str
     seconds: Counter[str]
-    rows: Array
-    """The loop's samples."""
+    folder: Path
     online: float | None
     """The separation at the end of the run, if identified."""
 
@@ -73,35 +77,32 @@ def replay(folder: Path) -> Result:
     loop, adapter = Loop(HUSKY, adapt_inline=False), Adapter(HUSKY)
     start, end = STUCK.get(name, (0.0, 0.0))
     seconds: Counter[str] = Counter()
-    rows, last = [], wheels[0, 0]
+    last = wheels[0, 0]
     batches = np.split(imu, np.searchsorted(imu[:, 0], wheels[:, 0]))
     for (time, _, _, left, right), batch in zip(wheels, batches, strict=False):
         for row in batch:
             loop.observe(Imu(row[0], row[1:4], row[4:]))
         loop.observe(Joints(time, WHEELS, velocity=[left, left, right, right]))
         decision = loop.tick(time)
-        rows += list(new := loop.drain_samples())
-        loop.observe(adapter.update(new))
+        loop.observe(adapter.update(loop.drain_samples()))
         if max(abs(left), abs(right)) > DRIVING:
             kind = "listed" if start < time <= end else "other"
             for key in (kind, f"{kind} {decision.regime}", *["fault"] * bool(decision.faults)):
                 seconds[key] += time - last
         last = time
     separation = decision.parameters["wheel_separation"]
-    return Result(
-        name, seconds, np.array(rows), separation.value if separation.identified else None
-    )
+    return Result(name, seconds, folder, separation.value if separation.identified else None)
 
 
 def pooled_separation(results: list[Result]) -> float:
     """Fit one separation to all these runs, as `ferro-learn fit` does."""
-    vehicle = load_robot_model(HUSKY).base.vehicle
-    kinematics, values, segments = KinematicCalibration(vehicle), vehicle.system.values(), []
+    readings, start = [], 0.0
     for result in results:
-        stretches = map(Segmenter(len(vehicle.system.states)).add, result.rows)
-        segments += [kinematics.observation(each, values) for each in stretches if each]
-    kinematics.calibrator.fit_all([each for each in segments if each])
-    return kinematics.calibrator.values["wheel_separation"]
+        readings.append(
+            RawReadings.of(log := open_log(result.folder, HUSKY), HUSKY, start, math.inf)
+        )
+        start += log.duration
+    return SensorProblem(signals_of(readings), HUSKY).solve().values["wheel_separation"]
 
 
 def report_separation(results: list[Result]) -> None:

@@ -1,49 +1,50 @@
-"""Calibrates how a base answers velocity commands: gains, lateness, dead band and ramps.
+"""Calibrates how a base answers velocity commands: gains, delay, lag, dead band and limits.
 
-Each observation simulates the last moments from the commands alone, and compares the twist at their
-end. Over a single step, noise in the starting twist would pass for a shorter lag.
+Each observation simulates the last moments from the commands alone, and compares the twist at
+their end. Over a single step, noise in the starting twist would pass for a shorter lag.
+
+A base usually limits the acceleration of its setpoint, and its wheels then lag behind that. The
+controller's model merges the two, which is exact within the limits. Here they are apart, or the
+lag behind a ramp would pass for delay.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.calibrate.acceleration_limits import SPAN, RampWitness, Surge
+from ferro_learn_ros.calibrate import tuning
+from ferro_learn_ros.calibrate.acceleration_limits import AccelerationLimits, SpeedChange
 from ferro_learn_ros.calibrate.calibrator import Jump, Observation, RollingCalibrator
+from ferro_learn_ros.calibrate.identification import is_usable
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
+from ferro_learn_ros.calibrate.sliding_friction import SlidingFriction
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import AdaptSettings
-from ferro_learn_ros.estimate.traction import SlideMeter
 from ferro_learn_ros.model.system import Parameter
-from ferro_learn_ros.templates.bases import LONGEST_DELAY, Base, VelocityBase, lags_of
+from ferro_learn_ros.templates.bases import LONGEST_DELAY, RAMPS, Base, VelocityBase, lags_of
 from ferro_learn_ros.templates.vehicle import TWIST
 
 _JUMPS = (
-    Jump({"command_lag": 0.5, "command_gain": 0.4, "command_turn_gain": 0.3}),  # a payload
-    Jump({"command_turn_gain": 0.7, "turn_drag": 0.7, "side_drift": 0.7}),  # other ground
+    # A payload. A base that is held back, as by a safety scanner, changes by far more.
+    Jump({"command_lag": 0.5, "command_gain": 0.4, "command_turn_gain": 0.3}, largest=2.5),
+    Jump({"command_turn_gain": 0.7, "turn_drag": 0.7, "side_drift": 0.7}, largest=2.5),  # ground
 )
+_EARLY_LAG = Parameter("early_lag", "", 0.0, std=0.3, lower=0.0, upper=1.0)
+"""The share of the lag that comes before the limit. It is fitted, and not reported."""
 _GRID = 0.025
 """s between the commands that an observation holds."""
-_STEPS, _TAPS = 24, round(LONGEST_DELAY / _GRID) + 2
+_LEAD = 0.3
+"""s after the oldest twist at which a second is taken. The setpoint was ahead, along that line."""
+_STEPS, _TAPS = round(tuning.RESPONSE_TIME / _GRID), round(LONGEST_DELAY / _GRID) + 2
 """Grid steps that are simulated, and delays that are blended to give any other."""
-_TIMES = _GRID * np.arange(1 - _TAPS - _STEPS, 1).astype(np.float64)
-_LEAST_MOTION = 0.07
-"""Robot widths a second of tread, or of change in it, that stand above the noise."""
-_LEAST_DEMAND = 0.5
-"""Share of the friction below which slipping wheels are no sign that the ground holds back."""
-_ROUGH_SPLIT = 0.2
-"""s of doubt in the lag or the delay that is put up with, once the other is identified."""
-_SPLIT_ACCURACY = 0.15
-"""Share of their sum by which either errs: wheel loops are a second lag, which passes for delay."""
-_FIRST_RAMP = 0.3
-"""Share of its doubt from which a ramp is sought."""
+_TIMES = _GRID * np.arange(1 - _TAPS - _STEPS - round(tuning.RAMP_TIME / _GRID), 1, dtype=float)
 
 
 class ResponseCalibration:
@@ -55,195 +56,234 @@ class ResponseCalibration:
         An `offline` fit is for predicting, and takes that. The controller has an observer for such
         errors, and would overshoot, so online they are kept from the lag.
         """
-        self._system = base.system
-        self._slides, self._answers = _Slides(base), _Answers(base, offline)
-        self._witness = RampWitness(cast("VelocityBase", base))
+        self._base = base = cast("VelocityBase", base)
+        self._system, self._history = base.system, _History(base)
+        self._friction, self._limits = SlidingFriction(base.vehicle), AccelerationLimits(base)
+        self._residual = _residual(base, self._history.metres, offline)
+        # A ramp of zero has no gradient, so the search starts above it.
+        known = {each.name: each for each in self._system.parameters}
+        first = {n: max(known[n].value, 0.3 * known[n].std) for pair in RAMPS for n in pair}
+        self._calibrator = self._calibrator_from(first)
 
     def estimates(self, by_torque: Estimate) -> dict[str, Estimate]:
         """`by_torque` is the friction that the wheels' effort shows, if they report any."""
-        friction = by_torque if by_torque.identified else self._slides.estimate()
-        found = self._witness.judged(self._answers.calibrator.estimates()) | {"friction": friction}
+        friction = by_torque if by_torque.identified else self._friction.estimate()
+        found = self._limits.judged(self._fitted()) | {"friction": friction}
         # Their sum is known far better than either, and one applied alone would spoil it.
-        pair = {name: found[name] for name in ("command_lag", "command_delay")}
-        known = any(each.identified for each in pair.values()) and all(
-            each.identified or each.std < _ROUGH_SPLIT for each in pair.values()
-        )
-        blur = _SPLIT_ACCURACY * sum(each.value for each in pair.values())
-        return found | {
-            name: replace(each, std=math.hypot(each.std, blur), identified=known)
-            for name, each in pair.items()
-        }
+        pair = [
+            self._system.parameters[self._system.index(f"command_{n}")] for n in ("lag", "delay")
+        ]
+        usable = [is_usable(each, found[each.name]) for each in pair]
+        rough = all(found[each.name].std < 2 * tuning.IDENTIFIED_SHARE * each.std for each in pair)
+        # Wheel loops are a further lag, which passes for either.
+        blur = tuning.SPLIT_ACCURACY * sum(found[each.name].value for each in pair)
+        for each in pair:
+            own = found[each.name]
+            known = (all(usable) or (any(usable) and rough)) and each.lower < own.value < each.upper
+            found[each.name] = replace(own, std=math.hypot(own.std, blur), identified=known)
+        return found
 
     def reopen(self, name: str, value: float) -> None:
         """Drop what is known about a parameter, which other evidence has put near `value`."""
         if name == "friction":
-            self._slides.reopen(value)
+            self._friction.reopen(value)
         else:
-            self._answers.calibrator.reopen(name, value)
+            self._calibrator.reopen(name, value)
 
     def add(self, segment: Segment, geometry: dict[str, float], adapt: AdaptSettings) -> None:
         """Take the next segment, and refit the window."""
-        values = self._system.values(self._slides.calibrator.values | geometry)
-        for part in (self._slides, self._answers):
-            if observation := part.observation(segment, values):
-                part.calibrator.add(observation, adapt.window, adapt.memory)
-        if surges := self._answers.take_surges():
-            self._witness.follow(surges[-1], self._answers.calibrator.estimates())
+        values = self._system.values(self._friction.calibrator.values | geometry)
+        if slide := self._friction.observation(segment, values):
+            self._friction.calibrator.add(slide, adapt.window, adapt.memory)
+        observation, change = self._history.add(segment, values)
+        if observation:
+            self._calibrator.add(observation, adapt.window, adapt.memory)
+        if change:
+            self._limits.follow(change, self._fitted())
 
-    def fit_all(self, segments: Sequence[Segment], geometry: dict[str, float]) -> None:
+    def fit_all(self, segments: Sequence[Segment]) -> None:
         """Fit whole logs at once."""
-        for part in (self._slides, self._answers):
-            known = self._slides.calibrator.values | geometry
-            observations = [
-                part.observation(each, self._system.values(known | {"wheel_radius": each.radius}))
-                for each in segments
-            ]
-            part.calibrator.fit_all([observation for observation in observations if observation])
-        self._witness.confirm(self._answers.take_surges(), self._answers.calibrator.estimates())
+        friction = self._friction.calibrator
 
+        def values(segment: Segment) -> Array:
+            return self._system.values(friction.values | {"wheel_radius": segment.radius})
 
-class _Answers:
-    """Needs the commands, whoever sends them, and every segment in order."""
-
-    def __init__(self, base: Base, offline: bool) -> None:
-        system = base.system
-        self._friction = system.index("friction")
-        drive = base.vehicle.drive
-        self._metres = np.array([1, drive.sideways or drive.scrubs, base.vehicle.size / 2])
-        self._freedom = int(np.count_nonzero(self._metres))
-        self._scales = np.array([each.scale for each in system.inputs])
-        self._least = _LEAST_MOTION * base.vehicle.size
-        self._recent: list[Segment] = []
-        self._surges: list[Surge] = []
-        parameters = [_sought(system.parameters[system.index(each.name)]) for each in base.response]
-        residual = _residual(base, self._metres, offline)
-        self.calibrator = RollingCalibrator(parameters, residual, _JUMPS)
-
-    def observation(self, segment: Segment, values: Array) -> Observation | None:
-        """Return what the driving up to the end of a segment shows."""
-        kept = [each for each in self._recent if each.time > segment.time + _TIMES[0]]
-        self._recent = recent = [*kept, segment] if segment.follows else [segment]
-        ends = np.cumsum([0.0, *(each.duration for each in recent)])
-        times = np.interp(
-            np.arange(0, len(recent) + 1e-6, 1 / (POINTS - 1)), range(len(ends)), ends
+        slides = [self._friction.observation(each, values(each)) for each in segments]
+        friction.fit_all([each for each in slides if each])
+        shown = [self._history.add(each, values(each)) for each in segments]
+        observations, changes = [a for a, _ in shown if a], [b for _, b in shown if b]
+        # If there is a limit, it is the hardest acceleration so far, and the search starts there.
+        first = {n: 1 / max(rate, 0.2) for n, rate in self._limits.hardest(changes).items()}
+        self._calibrator = self._calibrator_from(first)
+        self._calibrator.fit_all(observations)
+        fitted = self._fitted()
+        self._limits.confirm(changes, fitted)
+        # A limit that was never seen to bind must not take a share of the delay.
+        unseen = first.keys() - self._limits.seen
+        judged = self._limits.judged(fitted)
+        ramps = {name: min(judged[name].value, fitted[name].value) for name in first}
+        self._calibrator = self._calibrator_from(ramps)
+        self._calibrator.fit_all(
+            [replace(each, excites=each.excites - unseen) for each in observations]
         )
-        times -= ends[-1]
+
+    def _calibrator_from(self, ramps: Mapping[str, float]) -> RollingCalibrator:
+        known = (self._system.parameters[self._system.index(e.name)] for e in self._base.response)
+        parameters = [replace(each, value=ramps.get(each.name, each.value)) for each in known]
+        return RollingCalibrator([*parameters, _EARLY_LAG], self._residual, _JUMPS)
+
+    def _fitted(self) -> dict[str, Estimate]:
+        estimates = self._calibrator.estimates()
+        del estimates[_EARLY_LAG.name]
+        return estimates
+
+
+class _History:
+    """The last commands, whoever sent them, and the twist. It needs every segment in order."""
+
+    def __init__(self, base: Base) -> None:
+        system, drive = base.system, base.vehicle.drive
+        self._friction = system.index("friction")
+        self.metres = np.array([1, drive.sideways or drive.scrubs, base.vehicle.size / 2])
+        """Turns a twist into speeds of tread. An axis that cannot move has none."""
+        self._scales = np.array([each.scale for each in system.inputs])
+        self._least = tuning.LEAST_MOTION * base.vehicle.size
+        self._recent: list[Segment] = []
+
+    def add(self, segment: Segment, values: Array) -> tuple[Observation | None, SpeedChange | None]:
+        """Return what the driving up to the end of a segment shows, and how it ended."""
+        kept = [each for each in self._recent if each.time > segment.time + _TIMES[0]]
+        recent = [*kept, segment] if segment.follows else [segment]
+        if np.isnan(segment.commands).any():
+            recent = []
+        self._recent = recent
+        ends = np.cumsum([0.0, *(each.duration for each in recent)])
+        if ends[-1] < (_STEPS + _TAPS - 2) * _GRID:
+            return None, None
+        places = np.arange(0, len(recent) + 1e-6, 1 / (POINTS - 1))
+        times = np.interp(places, range(len(ends)), ends) - ends[-1]
         sent = np.vstack([each.commands for each in recent])
-        if times[0] > _TIMES[0] + _GRID or np.isnan(sent).any():
-            return None
         totals = np.cumsum(np.vstack([0 * sent[0], np.diff(times)[:, None] * sent]), axis=0)
         commands = np.diff(_at(_TIMES, times, totals), axis=0) / _GRID
+        known = _TIMES[:-1] >= times[0]
+        commands[~known] = sent[0]
         states = np.vstack([recent[0].states[:1], *(each.states[1:] for each in recent)])
+        oldest = _at(_TIMES[known.argmax()] + np.array([0, _LEAD]), times, states[:, TWIST])
         twists = _at(_TIMES[-_STEPS - 1 :], times, states[:, TWIST])
 
+        slipped = not all(
+            e.gripping for e in recent if e.time > segment.time - tuning.RESPONSE_TIME
+        )
+        change = SpeedChange(
+            twists[-round(tuning.LIMIT_TIME / _GRID) - 1 :], commands, values, not slipped
+        )
         # Where the ground is the limit, the twist tells nothing about the base.
         hardest = np.abs(twists[4:, 0] - twists[:-4, 0]).max() / (4 * _GRID)
         hardest = math.hypot(hardest, np.abs(twists[:, 0] * twists[:, 2]).max())
-        slipped = not all(each.gripping for each in recent[len(recent) // 2 :])
-        self._surges.append(
-            Surge(twists[-round(SPAN / _GRID) - 1 :], commands, values, not slipped)
-        )
-        if slipped and hardest > _LEAST_DEMAND * GRAVITY * values[self._friction]:
-            return None
-        speeds = np.abs(twists * self._metres).max(axis=0)
-        change = float(np.ptp(commands / self._scales, axis=0).max())
-        gained = np.ptp(twists * self._metres, axis=0)
-        shown = {
+        if slipped and hardest > tuning.GRIP_DEMAND * GRAVITY * values[self._friction]:
+            return None, change
+        moved = np.abs(twists * self.metres)
+        if (fastest := moved.max()) < self._least:  # parked, or its motors are off
+            return None, change
+        asked = float(np.ptp(commands[-_STEPS - _TAPS :] / self._scales, axis=0).max())
+        shown = self._shown(twists, asked)
+        excites = frozenset(name for name, size in shown.items() if size > self._least)
+        noise = float(np.dot(tuning.RESPONSE_NOISE, (1.0, fastest, asked)))
+        data = np.concatenate([values, known, *oldest, twists[0], twists[-1], commands.ravel()])
+        freedom = int(np.count_nonzero(self.metres))
+        return Observation(segment.time, data, noise, freedom, excites), change
+
+    def _shown(self, twists: Array, asked: float) -> dict[str, float]:
+        """Return for each parameter the m/s of tread, or of change in it, by which it shows."""
+        moved = np.abs(twists * self.metres)
+        speeds, gained = moved.max(axis=0), np.ptp(twists * self.metres, axis=0)
+        rose = (moved - np.minimum.accumulate(moved)).max(axis=0)
+        fell = (np.maximum.accumulate(moved) - moved).max(axis=0)
+        return {
             "command_gain": speeds[:2].max(),
             "command_turn_gain": speeds[2],
-            "command_lag": max(change, gained.max()),
-            "command_delay": change,
+            "command_lag": max(asked, gained.max()),
+            "early_lag": max(asked, gained.max()),
+            "command_delay": max(asked, gained.max()),
             "dead_band": speeds.max(),
-            "command_ramp": gained[:2].max(),
-            "command_turn_ramp": gained[2],
+            "command_ramp": rose[:2].max(),
+            "command_brake_ramp": fell[:2].max(),
+            "command_turn_ramp": rose[2],
+            "command_turn_brake_ramp": fell[2],
             "turn_drag": min(speeds[0], speeds[2]),
             "turn_saturation": speeds[2],
             "turn_lag": gained[2],
             "side_drift": min(speeds[0], speeds[2]),
         }
-        if speeds.max() < self._least:  # parked, or its motors are off
-            return None
-        excites = frozenset(name for name, size in shown.items() if size > self._least)
-        noise = 0.003 + 0.005 * speeds.max() + 0.02 * change
-        data = np.concatenate([values, twists[0], twists[-1], commands.ravel()])
-        return Observation(segment.time, data, noise, self._freedom, excites)
-
-    def take_surges(self) -> list[Surge]:
-        """Return how each observation since the last call ended, even one that taught nothing."""
-        surges, self._surges = self._surges, []
-        return surges
-
-
-class _Slides:
-    """Finds the friction without any torque: while all tyres slide, it is the acceleration."""
-
-    def __init__(self, base: Base) -> None:
-        system = base.system
-        self._meter = SlideMeter(base.vehicle)
-        friction, shown = ca.SX.sym("friction"), ca.SX.sym("shown")
-        residual = ca.Function("residual", [friction, shown], [friction - shown])
-        parameter = replace(system.parameters[system.index("friction")], accuracy=0.1)
-        self.calibrator = RollingCalibrator([parameter], residual, [Jump({"friction": 1.0})])
-        self._least = 0.0
-
-    def reopen(self, friction: float) -> None:
-        """Start anew, on other ground."""
-        self._least = 0.0
-        self.calibrator.reopen("friction", friction)
-
-    def estimate(self) -> Estimate:
-        """Return the friction, or what the tyres have delivered since they last slid."""
-        friction = self.calibrator.estimates()["friction"]
-        return friction if friction.identified else replace(friction, at_least=self._least or None)
-
-    def observation(self, segment: Segment, values: Array) -> Observation | None:
-        """Return what a segment shows, if its tyres slid throughout."""
-        if not segment.gyro:
-            return None
-        first, last = segment.states[0], segment.states[-1]
-        slide = self._meter.between(first, last, segment.duration, values)
-        noise = 0.01 + 0.003 * segment.vibration
-        if not segment.gripping and slide.shows_friction(segment.speed_std):
-            self._least = 0.0
-            shown = np.array([slide.friction])
-            return Observation(segment.time, shown, noise, 1, frozenset(["friction"]))
-        self._least = max(self._least, slide.used - 1.5 * noise)
-        if self._least > self.calibrator.values["friction"]:
-            self.calibrator.reopen("friction", 1.3 * self._least)
-        return None
-
-
-def _sought(parameter: Parameter) -> Parameter:
-    """Return a parameter as the calibrator starts it. A ramp of zero has no gradient."""
-    least = _FIRST_RAMP * parameter.std * parameter.name.endswith("_ramp")
-    return replace(parameter, value=max(parameter.value, least))
 
 
 def _at(times: Array, known: Array, rows: Array) -> Array:
     return np.column_stack([np.interp(times, known, column) for column in rows.T])
 
 
-def _residual(base: Base, metres: Array, offline: bool) -> ca.Function:
-    """Return (estimated values, observation data) -> by how much the simulated twist misses."""
-    system = base.system
-    estimated = ca.SX.sym("estimated", len(base.response))
-    known = ca.SX.sym("known", len(system.parameters))
-    first, last = ca.SX.sym("first", 3), ca.SX.sym("last", 3)
+def _residual(base: VelocityBase, metres: Array, offline: bool) -> ca.Function:
+    """Return (estimated values, data) -> by how much the simulated twist misses."""
+    system, vehicle = base.system, base.vehicle
+    p, early = vehicle.p, ca.SX.sym("early_lag")
+    oldest, later, first, last = ca.horzsplit(twists := ca.SX.sym("twists", 3, 4))
     commands = ca.SX.sym("commands", len(system.inputs), len(_TIMES) - 1)
-    values = ca.SX(known)
-    values[[system.index(each.name) for each in base.response]] = estimated
+    known = ca.SX.sym("known", len(_TIMES) - 1)
+    ahead = oldest + (later - oldest) * ca.fmin((p["command_delay"] + lags_of(p)) / _LEAD, 2)
+    setpoints = _limited(base, commands, known, ahead, early * p["command_lag"])
 
-    late = values[system.index("command_delay")] / _GRID
+    late = p["command_delay"] / _GRID
     whole = ca.floor(late)
     taps = ca.DM(range(_TAPS - 1, -1, -1))
     weights = ca.eq(taps, whole) * (1 + whole - late) + ca.eq(taps, whole + 1) * (late - whole)
-    state = ca.SX.zeros(len(system.states))
-    state[TWIST] = first
+    kept = ca.exp(-_GRID / (lags_of(p) - early * p["command_lag"] + 1e-3))
+    twist = first
     for k in range(_STEPS):
-        state = system.step(state, commands[:, k : k + _TAPS] @ weights, values, 0, _GRID)
-    data = ca.veccat(known, first, last, commands)
-    missed = state[TWIST] - last
+        steady = base.steady(setpoints[:, k : k + _TAPS] @ weights, vehicle.values)
+        twist = steady + kept * (twist - steady)
+    missed = twist - last
     if not offline:  # a lasting error shows only as far as the start is forgotten
-        lags = ca.substitute(lags_of(base.vehicle.p), base.vehicle.values, values)
-        missed /= 1 - ca.exp(-_STEPS * _GRID / lags)
-    return ca.Function("residual", [estimated, data], [metres * missed])
+        missed /= 1 - kept**_STEPS
+
+    estimated = ca.SX.sym("estimated", len(base.response))
+    given = ca.SX.sym("given", len(system.parameters))
+    values = ca.SX(given)
+    values[[system.index(each.name) for each in base.response]] = estimated
+    data = ca.veccat(given, known, twists, commands)
+    missed = ca.substitute(metres * missed, vehicle.values, values)
+    return ca.Function("residual", [ca.vertcat(estimated, early), data], [missed])
+
+
+def _limited(base: VelocityBase, commands: ca.SX, known: ca.SX, oldest: ca.SX, lag: ca.SX) -> ca.SX:
+    """Return the setpoint's mean in each of the last steps, after a lag and the limits.
+
+    It starts at the twist `oldest`, and waits there until the commands are `known`.
+    """
+    p, drive = base.vehicle.p, base.vehicle.drive
+    gains = ca.vertcat(p["command_gain"], p["command_gain"], p["command_turn_gain"])
+    axes = {"vx": 0, "speed": 0, "yaw_rate": 2} | ({"vy": 1} if drive.sideways else {})
+    rows = []
+    for row, variable in enumerate(base.system.inputs):
+        axis, means = axes.get(variable.name), []
+        setpoint = commands[row, 0] if axis is None else oldest[axis] / gains[axis]
+        for k in range(commands.size2()):
+            wanted = known[k] * (commands[row, k] - setpoint) * _GRID / (_GRID + lag)
+            allowed = 1.0
+            if axis is not None:
+                ramp = _ramp(
+                    setpoint * -ca.sign(wanted), *(gains[axis] * p[n] for n in RAMPS[axis])
+                )
+                allowed = 1 / ca.sqrt(ca.sqrt(1 + (ramp * wanted / _GRID) ** 4))
+            # At its limit it takes the whole step to get there, and otherwise no time.
+            means.append(setpoint + wanted * allowed * (1 + allowed) / 2)
+            setpoint += wanted * allowed
+        rows.append(ca.horzcat(*means[1 - _TAPS - _STEPS :]))
+    return ca.vertcat(*rows)
+
+
+def _ramp(to_rest: ca.SX, speeding: ca.SX, braking: ca.SX) -> ca.SX:
+    """Return the mean ramp of a step that may brake by `to_rest`, and then speeds up again."""
+    to_rest = ca.fmax(to_rest, 0)
+    left = _GRID - braking * to_rest
+    return ca.if_else(
+        left > 0, _GRID * speeding / (speeding * to_rest + ca.fabs(left) + 1e-12), braking
+    )

@@ -75,6 +75,8 @@ class Jump:
     """A typical change of each, in units of its first doubt."""
     rarity: float = 0.0
     """The evidence that it needs beyond other jumps."""
+    largest: float = math.inf
+    """In units of `sizes`. A larger change is something else, which this jump must not explain."""
 
 
 class RollingCalibrator:
@@ -99,8 +101,7 @@ class RollingCalibrator:
         self._lower = (np.array([each.lower for each in parameters]) - self._guess) / self._doubt
         self._upper = (np.array([each.upper for each in parameters]) - self._guess) / self._doubt
         self._jumps = [
-            (np.array([jump.sizes.get(name, 0.0) for name in self._names]), jump.rarity)
-            for jump in jumps
+            (np.array([jump.sizes.get(name, 0.0) for name in self._names]), jump) for jump in jumps
         ]
 
         self._pace = _SEGMENTS if isinstance(residual, ca.Function) else _TICKS
@@ -254,7 +255,7 @@ class RollingCalibrator:
         if count < 2 or before.sum() < _JUMP_EVIDENCE:
             return False
         candidates = []
-        for jump, rarity in self._jumps:
+        for jump, kind in self._jumps:
             columns = jacobians[:, :, jump > 0] * jump[jump > 0]
             hessians = np.einsum("kra,krb->kab", columns, columns)
             gradients = np.einsum("kra,kr->ka", columns, errors)
@@ -262,9 +263,10 @@ class RollingCalibrator:
             changes = -np.linalg.solve(hessian, (since @ gradients)[:, :, None])[:, :, 0]
             after = loss(errors + np.einsum("kra,sa->skr", columns, changes))
             gains = np.sum(since * (before - after), axis=1) - np.sum(changes**2, axis=1) / 2
-            gains *= np.abs(changes).max(axis=1) > _LEAST_JUMP
+            size = np.abs(changes).max(axis=1)
+            gains *= (size > _LEAST_JUMP) & (size < kind.largest)
             start = int(np.argmax(gains[:-1]))
-            candidates.append((float(gains[start]) - rarity, start, jump, changes[start]))
+            candidates.append((float(gains[start]) - kind.rarity, start, jump, changes[start]))
         evidence, start, jump, change = max(candidates, key=lambda candidate: candidate[0])
         if evidence < _JUMP_EVIDENCE:
             return False

@@ -14,10 +14,31 @@ BLOCKS = (16, 4)
 LONGEST_GAP = 0.35
 """s between readings, beyond which nothing is known about the time between."""
 
+# Dynamics
+
+FRICTION_HEADROOM = 1.3
+"""Tyres that have delivered more than their estimate are taken to have this multiple of that."""
+
 # A base that takes velocity
 
+RESPONSE_TIME, RAMP_TIME = 0.6, 1.5
+"""s over which the twist is predicted; and before that, over which a limited setpoint is."""
+RESPONSE_NOISE = (0.003, 0.005, 0.02)
+"""m/s in such a prediction: a constant, and shares of the speed and of the command's change."""
+LEAST_MOTION = 0.07
+"""Robot widths a second of tread, or of change in it, that stand above the noise."""
+GRIP_DEMAND = 0.5
+"""Share of the friction below which slipping wheels are no sign that the ground holds back."""
+SPLIT_ACCURACY = 0.15
+"""Share of their sum by which the lag and the delay may each err."""
 LIMIT_TIME = 0.2
 """s for which an acceleration limit must bind. Wheel loops pass their peak sooner."""
+LIMIT_TOLERANCE = 0.3
+"""The share by which an acceleration may differ from a limit that causes it."""
+LIMIT_BACKLOG = 0.05
+"""s by which catching up must take longer than the lag. Its own error is about half of this."""
+LIMIT_REFUTED = 2.5
+"""A base that accelerates at this multiple of a limit lacks it. Scrub that lets go can give two."""
 
 # The sensor model
 

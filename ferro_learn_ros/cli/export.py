@@ -39,7 +39,8 @@ def export(
     ] = 0,
     float32: Annotated[bool, typer.Option("--float32", help="C: use float, not double.")] = False,
     controller: Annotated[
-        str, typer.Option(metavar="NAME", help="ros2-control: the diff_drive_controller's name.")
+        str,
+        typer.Option(metavar="NAME", help="ros2-control: the controller's name, if not the usual."),
     ] = "diff_drive_controller",
     as_json: Json = False,
 ) -> None:

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.calibrator import IDENTIFIED_SHARE
 from ferro_learn_ros.control.disturbance_observer import observer_for
+from ferro_learn_ros.calibrate.identification import is_usable
+from ferro_learn_ros.calibrate.tuning import IDENTIFIED_SHARE
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
 from ferro_learn_ros.core.physics import clamp
 from ferro_learn_ros.estimate.traction import GripTracker
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.templates.bases import Base
+from ferro_learn_ros.templates.bases import OPPOSITE, Base
 
 _RATE = 4.0
 """Prior standard deviations per second by which an applied value may move."""
@@ -120,10 +121,16 @@ class AppliedParameters:
         for name, estimate in estimates.items():
             index = self._reported[name]
             bounds = self._system.parameters[index]
-            usable = estimate.identified or self._is_overrated(name, estimate)
+            usable = is_usable(bounds, estimate) or self._is_overrated(name, estimate)
             wanted = estimate.value if usable else self._wanted[index]
             wanted = max(wanted, bounds.lower, estimate.at_least or bounds.lower)
             self._wanted[index] = min(wanted, bounds.upper)
+        for name, like in OPPOSITE.items():
+            if like in estimates and estimates[like].identified:
+                index, assumed = self._reported[name], estimates.get(name, estimates[like])
+                self._wanted[index] = min(
+                    max(assumed.value, 0.0), self._system.parameters[index].upper
+                )
 
     def _is_overrated(self, name: str, estimate: Estimate) -> bool:
         """Say whether driving has ruled out the file's inertia, which makes feedback too harsh.

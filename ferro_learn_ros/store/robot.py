@@ -48,6 +48,8 @@ class RobotManifest(Manifest):
     """The rest of the robot file, by dotted key, with which `evaluate` reads other logs."""
     measured: Mapping[str, float] = {}
     """How hard it was driven and how noisy its sensors were, by `calibrate.sensors.statistics`."""
+    from_odometry: bool = False
+    """Whether the wheels were known only by the base's odometry. Sizes then only give ratios."""
     wheel_odometry_errors: Mapping[str, float] = {}
     """m on held-out driving, with the `nominal` geometry and with the `calibrated` one."""
 

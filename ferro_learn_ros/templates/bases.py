@@ -32,10 +32,17 @@ _RESPONSE = (
     Parameter("command_delay", "s", 0.08, std=0.3, lower=0.0, upper=LONGEST_DELAY, accuracy=0.15),
     Parameter("dead_band", "m/s", 0.0, std=0.05, lower=0.0, upper=0.5, accuracy=0.15),
     # The inverses of its own acceleration limits, so that zero is none.
-    Parameter("command_ramp", "s²/m", 0.0, std=0.6, lower=0.0, upper=10.0, accuracy=0.15),
-    Parameter("command_turn_ramp", "s²/rad", 0.0, std=0.4, lower=0.0, upper=10.0, accuracy=0.15),
+    Parameter("command_ramp", "s²/m", 0.0, std=0.6, lower=0.0, upper=10.0, accuracy=0.05),
+    Parameter("command_turn_ramp", "s²/rad", 0.0, std=0.4, lower=0.0, upper=10.0, accuracy=0.05),
+    Parameter("command_brake_ramp", "s²/m", 0.0, std=0.6, lower=0.0, upper=10.0, accuracy=0.05),
+    Parameter("command_turn_brake_ramp", "s²/rad", 0.0, 0.4, lower=0.0, upper=10.0, accuracy=0.05),
 )
 """How a base answers velocity commands."""
+_STRAIGHT = ("command_ramp", "command_brake_ramp")
+RAMPS = (_STRAIGHT, _STRAIGHT, ("command_turn_ramp", "command_turn_brake_ramp"))
+"""For vx, vy and the yaw rate: the ramp for speeding up, and the one for braking."""
+OPPOSITE = {one: other for pair in RAMPS for one, other in (pair, pair[::-1])}
+"""A ramp that is not known is taken to be like the one in the opposite direction."""
 _SCRUB = (
     Parameter("turn_drag", "s/m", 0.0, std=0.15, lower=0.0, upper=2.0, accuracy=0.15),
     Parameter("turn_saturation", "s/m", 0.1, std=0.15, lower=0.05, upper=2.0, accuracy=0.15),
@@ -140,6 +147,9 @@ class VelocityBase(Base):
         self, robot: RobotSettings, residual: Residual | None, guesses: Mapping[str, float]
     ) -> None:
         self.response = _RESPONSE + (_SCRUB if drive_of(robot).scrubs else ())
+        guesses = {
+            name: guesses[like] for name, like in OPPOSITE.items() if like in guesses
+        } | dict(guesses)
         self.vehicle = vehicle = Vehicle(robot, residual, guesses, self.response)
         p, drive, state, twist = vehicle.p, vehicle.drive, vehicle.state, vehicle.twist
         self.command = command = ca.SX.sym("command", len(drive.commands()))
@@ -152,7 +162,11 @@ class VelocityBase(Base):
         obeyed = drive.obey(command, lambda speed: _deadened(speed, p["dead_band"]), p)
         steady = _scrubbed(obeyed, gains, p) if drive.scrubs else gains * obeyed
         settled = steady + offset
-        self.ramps = ca.vertcat(p["command_ramp"], p["command_ramp"], p["command_turn_ramp"])
+        self.steady = vehicle.function("steady", [command, vehicle.values], [steady])
+        """(command, parameters) -> the twist that it leads to, by the physics alone."""
+        speeding, braking = (ca.vertcat(*(p[pair[i]] for pair in RAMPS)) for i in (0, 1))
+        slowing = twist * (steady - twist) < 0
+        self.ramps = speeding + slowing * (braking - speeding)
         lags = lags_of(p)
         lag = ca.sqrt(ca.sqrt(lags**4 + (self.ramps * (settled - twist)) ** 4))
         reached = settled + (twist - settled) * ca.exp(-dt / lag)

@@ -109,8 +109,14 @@ class SensorProblem:
             return SensorFit(self._prior, {}, self._reported({}))
         names += ("pivot_x",) * self._vehicle.drive.scrubs
         free = [self._parameters[name] for name in names]
-        problem = _LeastSquares(residuals, [self._sought(each) for each in free], self._prior)
-        values, stds = problem.solve(start.values if start else self._prior)
+        sought, values = [self._sought(each) for each in free], start.values if start else None
+        if values is None:
+            # Under its own prior, a scale that is far off would pass for noise.
+            loose = [
+                replace(each, std=each.value) if each.name in _SCALES else each for each in sought
+            ]
+            values, _ = _LeastSquares(residuals, loose, self._prior).solve(self._prior)
+        values, stds = _LeastSquares(residuals, sought, self._prior).solve(values)
         unknowns = {
             each.name: estimate_of(each, values[each.name], math.hypot(std, self._floor(each.name)))
             for each, std in zip(free, stds.tolist(), strict=True)

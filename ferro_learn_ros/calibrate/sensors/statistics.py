@@ -44,6 +44,7 @@ def statistics(reckoner: Reckoner, values: Values, excluded: Spans) -> dict[str,
     wheels = signals.wheels.values.shape[1]
     found["speed_noise"] = values["wheel_radius"] * _noise(signals.wheels) / math.sqrt(wheels)
     if (both := moving & reckoner.has_gyro).any():
+        found["imu_rate"] = 1 / np.median(np.diff(signals.imu.times))
         found["gyro_noise"] = _noise(Integral(signals.imu.times, signals.imu.values[:, :1]))
         missed = mean(rolled[1] - yaw_rate, tuning.LIMIT_TIME)[both]
         found["wheel_yaw_rate_error"] = np.sqrt(np.mean(missed**2))
@@ -54,6 +55,6 @@ def _noise(sensor: Integral) -> float:
     """Return the standard deviation of one reading, from differences that smooth motion lacks."""
     rates = np.diff(sensor.values, axis=0) / np.median(np.diff(sensor.times))
     # The trapezoidal rule averages neighbours, so every other rate is independent.
-    bends = np.diff(rates[::2], 2, axis=0)
+    bends = np.diff(rates[::2], 3, axis=0)
     bends = bends[bends != 0]
-    return float(robust_std(bends)) / math.sqrt(3) if len(bends) else 0.0
+    return float(robust_std(bends)) / math.sqrt(10) if len(bends) else 0.0

@@ -145,10 +145,11 @@ def with_response(base: Base, segments: Sequence[Segment], physics: Physics) -> 
     if base.takes_torque:
         return physics
     response = ResponseCalibration(base, offline=True)
-    response.fit_all(segments, {})
+    response.fit_all(segments)
     estimates = response.estimates(physics.estimates["friction"])
-    # A turn's lag adds to the command's, which was fitted beside it and is wrong without it.
-    alike = {"turn_lag"} if estimates["command_lag"].identified else set()
+    # They stand in for each other, so they predict well only together, identified or not.
+    shown = any(estimates[name].identified for name in ("command_gain", "command_turn_gain"))
+    alike = [each.name for each in base.response if shown]
     guesses = _usable(base.vehicle, estimates, alike)
     return physics | replace(physics, estimates=estimates, guesses=guesses)
 

@@ -39,11 +39,13 @@ from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.templates.bases import Base, base_of
 from ferro_learn_ros.templates.vehicle import TWIST
+from ferro_learn_ros.workflows.robot.odometry_check import check
 from ferro_learn_ros.workflows.robot.replay_samples import Replays, textures_of
 from ferro_learn_ros.workflows.system.evaluate import Evaluation, flattered
 
 _HORIZONS = np.array([0.25, 0.5, 1.0, 1.5, 2.0])
 """s."""
+_NOMINAL = "nominal"
 
 
 @dataclass
@@ -77,6 +79,7 @@ def evaluate_robot(
     result = _Results({"duration": sum(log.duration for log in logs)})
     # A faulty log spoils a score too. The rest is advice on what to record for a fit.
     result.findings += [each for each in replays.close({}) if each.severity != "info"]
+    _add_odometry(result, bundle, replays)
     _add_predictions(result, bundle, replays.driving)
     if aids.terrains:
         _add_terrain(result, aids.terrains, textures)
@@ -92,6 +95,17 @@ def evaluate_robot(
     return Evaluation(result.summary, result.sections, result.findings)
 
 
+def _add_odometry(result: _Results, bundle: RobotBundle, replays: Replays) -> None:
+    problem = replays.sensor_problem()
+    if len(problem.reckoner.signals.poses):
+        sensors = problem.given(bundle.manifest.parameters, replays.upsets)
+        if proof := check(
+            replays, problem, sensors, (0.0, replays.recording.duration), "these logs"
+        ):
+            result.summary["odometry_drift"] = dict(proof.drift)
+            result.sections.append(proof.section)
+
+
 def _add_predictions(result: _Results, bundle: RobotBundle, driving: list[Segment]) -> None:
     manifest = bundle.manifest
     base = bundle.base(manifest.robot, manifest.interface)
@@ -102,6 +116,7 @@ def _add_predictions(result: _Results, bundle: RobotBundle, driving: list[Segmen
     models = {MODEL: base}
     if bundle.residual:
         models[PHYSICS] = base_of(manifest.robot, manifest.interface, None, bundle.physics_alone)
+    models[_NOMINAL] = base_of(manifest.robot, manifest.interface)
     missed = {name: misses(model, pieces, _HORIZONS) for name, model in models.items()}
     missed[UNCHANGED] = misses(base, pieces, _HORIZONS, unchanged=True)
     errors = {name: np.sqrt(np.mean(each**2, axis=0)) for name, each in missed.items()}
@@ -129,7 +144,7 @@ def _add_predictions(result: _Results, bundle: RobotBundle, driving: list[Segmen
 def pieces_of(base: Base, driving: Sequence[Segment], length: float) -> list[list[Segment]]:
     """Cut driving into unbroken pieces, whose inputs are the commands as they act on this base."""
     meter, values = meter_of(base), base.system.values()
-    return list(seconds([meter.acting(stretch, values) for stretch in driving], length))
+    return list(seconds([meter.acting(segment, values) for segment in driving], length))
 
 
 def is_commanded(piece: Sequence[Segment]) -> bool:
@@ -177,7 +192,8 @@ def _horizon_section(errors: Mapping[str, Array], source: str, count: int) -> Se
     ]
     return Section(
         f"Error against the horizon, from the {source}",
-        f"The root mean square over {count} predictions, against the smoothed motion. "
+        f"The root mean square over {count} predictions, against our own estimate of the motion. "
+        f"'{_NOMINAL}' is the robot file alone. "
         f"'{UNCHANGED}' holds the speed and the yaw rate.",
         charts,
         [["After", *(f"{each:g} s" for each in _HORIZONS)], *rows],

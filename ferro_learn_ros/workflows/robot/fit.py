@@ -166,6 +166,7 @@ def fit(
             parameters=parameters,
             guesses=bounded(nominal, {**_identified(parameters), **outcome.guesses}),
             measured=statistics(problem.reckoner, sensors.values, replays.upsets),
+            from_odometry=any(log.from_odometry for log in logs),
             wheel_odometry_errors=cross_validated(problem, sensors, replays.upsets),
             settings=_stored(settings),
             scores={**(earlier.manifest.scores if earlier else {}), **outcome.scores},
