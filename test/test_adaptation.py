@@ -154,8 +154,15 @@ def test_an_upset_is_named_in_time_and_teaches_nothing(regime, scene, within):
     upset = rig.true("contact") | ~rig.true("load").any(axis=1)
     onset = rig.true("time")[upset][0]
     assert onset - 0.25 <= first_time(rig, regime) <= onset + within
-    during = [each.parameters["mass"].value for each in rig.decisions if each.regime == regime]
-    assert np.ptp(during[10:] or during[-1:]) < 0.01 * rig.robot.mass
+    # From once the last sound segment is taken, until the hold-off after the regime ends.
+    masses = np.array([each.parameters["mass"].value for each in rig.decisions])
+    named = np.convolve([each.regime == regime for each in rig.decisions], np.ones(45))[
+        : len(masses)
+    ]
+    during = masses[named > 0][10:]
+    assert len(during) >= 35
+    assert np.ptp(during) < 0.01 * rig.robot.mass
+    assert during[-1] == pytest.approx(rig.robot.mass, rel=0.15)
 
 
 def test_a_contact_has_the_direction_of_the_push():
@@ -184,3 +191,10 @@ def test_cruising_moves_no_parameter():
     settled = rig.run(4, lambda now: Twist(now, 1.0, 0.0)).parameters["mass"]
     later = rig.run(10, lambda now: Twist(now, 1.0, 0.0)).parameters["mass"]
     assert later.value == pytest.approx(settled.value, rel=0.02)
+
+
+def test_motors_that_weaken_with_speed_are_not_taken_for_mass():
+    rig = Rig(replace(ROBOTS["differential"], no_load_speed=30.0), seed=50)
+    found = rig.go(stop_and_go(rig.robot, 2.0), 5).parameters
+    assert found["mass"].value == pytest.approx(rig.robot.mass, rel=0.05)
+    assert found["torque_droop"].value == pytest.approx(1 / 30, rel=0.2)

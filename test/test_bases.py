@@ -228,7 +228,7 @@ def test_keeps_to_the_grip_of_ice_and_finds_better_ground_again():
     # The last dash on the ice asks for 1.2 m/s at once; the plans take the time that the ice needs.
     speeds = np.diff([each.plan[:, 0] for each in decisions[230:290]]) / np.diff(TIMES[:-1])
     hardest = (np.diff(speeds) / (TIMES[2:-1] - TIMES[:-3]) * 2).max()
-    assert 0.9 < hardest / (0.2 * 9.81) < 1.6  # a penalty, not a bound; dry ground allows 4
+    assert 0.9 < hardest / (0.2 * 9.81) < 1.35  # a penalty, not a bound; dry ground allows 4
     assert decisions[-1].applied["friction"] > 0.27
 
 
@@ -354,8 +354,9 @@ def test_a_table_with_commands_and_a_pose_gives_a_real_warthogs_drift(data, tmp_
     model = warthog.fitted(lines[:721], tmp_path)
     rows = np.genfromtxt(lines[:1] + lines[9601:], delimiter=",", names=True)
     position, heading = np.median(warthog.errors(model, rows), axis=0)
-    assert position < 0.5  # a lag model that is fitted to 480 s leaves 0.63
-    assert heading < 0.3
+    # A lag model that is fitted to 480 s leaves 0.63 m and 0.21 rad.
+    assert position < 0.42
+    assert heading < 0.18
 
 
 def test_a_model_that_ice_has_misled_cannot_swing_the_robot_to_and_fro():

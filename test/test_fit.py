@@ -50,11 +50,15 @@ def rates(t):
     return (motion(t + 1e-4) - motion(t - 1e-4)) / 2e-4
 
 
-def commanded(t, mass=MASS, no_load_speed=NO_LOAD_SPEED):
-    """Return the torques that make `motion`, from motors that weaken with speed."""
+def commanded(t, mass=MASS, no_load_speed=NO_LOAD_SPEED, drag=0.2):
+    """Return the torques that make `motion`, from motors that weaken with speed.
+
+    The physics have that motor curve, but not the `drag` that peaks at middle speeds.
+    """
     (push, turn), speeds = rates(t), wheel_speeds(motion(t))
     needed = RADIUS * (mass * push / 2 + np.array([-1, 1]) * YAW_INERTIA * turn / SEPARATION)
     needed += WHEEL_INERTIA * wheel_speeds((push, turn)) + 0.004 * speeds
+    needed += drag * np.sin(speeds / 5) ** 2
     return np.where(needed * speeds > 0, needed / (1 - np.abs(speeds) / no_load_speed), needed)
 
 
@@ -69,7 +73,7 @@ def readings(start, end, torques=commanded):
 
 
 def ideal(t, mass=MASS):
-    return commanded(t, mass, math.inf)
+    return commanded(t, mass, math.inf, drag=0.0)
 
 
 def command_line(*arguments):
@@ -139,11 +143,9 @@ def test_a_load_that_changes_is_not_reported_as_one_sure_mass(robot, tmp_path):
     assert result["parameters"]["mass"]["std"] > 0.15 * MASS
 
 
-def test_the_network_learns_the_motor_and_leaves_the_mass(robot, weak_log, learned):
-    assert fit(robot, weak_log)[1]["parameters"]["mass"]["value"] > 1.15 * MASS
+def test_the_network_learns_the_drag_and_leaves_the_mass(learned):
     mass = learned["parameters"]["mass"]
     assert mass["value"] == pytest.approx(MASS, rel=0.05)
-    # The interval takes in a share of how far the network moved the mass, which is far here.
     assert abs(mass["value"] - MASS) < 2 * mass["std"] < 0.2 * MASS
     assert learned["scores"]["residual"]["position"] < learned["scores"]["physics"]["position"] / 2
 

@@ -108,3 +108,12 @@ def test_it_predicts_a_mujoco_robot_from_its_true_parameters():
 def test_an_unknown_parameter_is_refused_with_the_nearest_name():
     with pytest.raises(InputError, match="Did you mean 'friction'"):
         SYSTEMS["differential"].values({"fricton": 0.5})
+
+
+def test_load_shifts_as_statics_say():
+    """Moments about the floor: 2 m/s² at a height of 0.2 m, over axles 0.4 m apart."""
+    vehicle = Vehicle(ROBOTS["skid_steer"].settings().robot)
+    shares = vehicle.function("shares", [vehicle.values], [vehicle.load_shares(ca.DM([2.0, 0]))])
+    front = 1 - 2 * (2.0 / 9.81) * 0.2 / 0.4
+    found = shares(vehicle.system.values({"mass_height": 0.2})).full().ravel()
+    assert found == pytest.approx([front, 2 - front] * 2)

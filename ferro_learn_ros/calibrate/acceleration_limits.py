@@ -51,8 +51,8 @@ class AccelerationLimits:
         self._axes = (0, 1, 2) if base.vehicle.drive.sideways else (0, 2)
         first = self._system.values()
         self._accepted = {n: float(first[self._system.index(n)]) for pair in RAMPS for n in pair}
-        # The fit finds a limit only some way into the first step, so the last few are judged again.
-        self._recent: deque[SpeedChange] = deque(maxlen=4)
+        # The fit finds a limit only late in the first step, so the last second is judged again.
+        self._recent: deque[SpeedChange] = deque(maxlen=10)
         self._hardest = dict.fromkeys(OPPOSITE, 0.0)
         self.seen: set[str] = set()
         self._refuted: dict[str, float] = {}

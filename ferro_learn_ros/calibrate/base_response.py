@@ -36,8 +36,8 @@ _JUMPS = (
     Jump({"command_lag": 0.5, "command_gain": 0.4, "command_turn_gain": 0.3}, largest=2.5),
     Jump({"command_turn_gain": 0.7, "turn_drag": 0.7, "side_drift": 0.7}, largest=2.5),  # ground
 )
-_EARLY_LAG = Parameter("early_lag", "", 0.0, std=0.3, lower=0.0, upper=1.0)
-"""The share of the lag that comes before the limit. It is fitted, and not reported."""
+_CATCH_UP = Parameter("catch_up", "", 0.0, std=0.3, lower=0.0, upper=1.0)
+"""0 if the wheels follow a ramp late by their lag, and 1 if not. Fitted, and not reported."""
 _GRID = 0.025
 """s between the commands that an observation holds."""
 _LEAD = 0.3
@@ -60,6 +60,8 @@ class ResponseCalibration:
         self._system, self._history = base.system, _History(base)
         self._friction, self._limits = SlidingFriction(base.vehicle), AccelerationLimits(base)
         self._residual = _residual(base, self._history.metres, offline)
+        # While a few steps leave it open, the controller is safer with the longer delay.
+        self._catch_up = _CATCH_UP if offline else replace(_CATCH_UP, value=0.5)
         # A ramp of zero has no gradient, so the search starts above it.
         known = {each.name: each for each in self._system.parameters}
         first = {n: max(known[n].value, 0.3 * known[n].std) for pair in RAMPS for n in pair}
@@ -130,11 +132,11 @@ class ResponseCalibration:
     def _calibrator_from(self, ramps: Mapping[str, float]) -> RollingCalibrator:
         known = (self._system.parameters[self._system.index(e.name)] for e in self._base.response)
         parameters = [replace(each, value=ramps.get(each.name, each.value)) for each in known]
-        return RollingCalibrator([*parameters, _EARLY_LAG], self._residual, _JUMPS)
+        return RollingCalibrator([*parameters, self._catch_up], self._residual, _JUMPS)
 
     def _fitted(self) -> dict[str, Estimate]:
         estimates = self._calibrator.estimates()
-        del estimates[_EARLY_LAG.name]
+        del estimates[_CATCH_UP.name]
         return estimates
 
 
@@ -203,7 +205,7 @@ class _History:
             "command_gain": speeds[:2].max(),
             "command_turn_gain": speeds[2],
             "command_lag": max(asked, gained.max()),
-            "early_lag": max(asked, gained.max()),
+            "catch_up": gained.max(),
             "command_delay": max(asked, gained.max()),
             "dead_band": speeds.max(),
             "command_ramp": rose[:2].max(),
@@ -224,18 +226,18 @@ def _at(times: Array, known: Array, rows: Array) -> Array:
 def _residual(base: VelocityBase, metres: Array, offline: bool) -> ca.Function:
     """Return (estimated values, data) -> by how much the simulated twist misses."""
     system, vehicle = base.system, base.vehicle
-    p, early = vehicle.p, ca.SX.sym("early_lag")
+    p, catch_up = vehicle.p, ca.SX.sym("catch_up")
     oldest, later, first, last = ca.horzsplit(twists := ca.SX.sym("twists", 3, 4))
     commands = ca.SX.sym("commands", len(system.inputs), len(_TIMES) - 1)
     known = ca.SX.sym("known", len(_TIMES) - 1)
     ahead = oldest + (later - oldest) * ca.fmin((p["command_delay"] + lags_of(p)) / _LEAD, 2)
-    setpoints = _limited(base, commands, known, ahead, early * p["command_lag"])
+    setpoints = _limited(base, commands, known, ahead, catch_up * lags_of(p))
 
     late = p["command_delay"] / _GRID
     whole = ca.floor(late)
     taps = ca.DM(range(_TAPS - 1, -1, -1))
     weights = ca.eq(taps, whole) * (1 + whole - late) + ca.eq(taps, whole + 1) * (late - whole)
-    kept = ca.exp(-_GRID / (lags_of(p) - early * p["command_lag"] + 1e-3))
+    kept = ca.exp(-_GRID / lags_of(p))
     twist = first
     for k in range(_STEPS):
         steady = base.steady(setpoints[:, k : k + _TAPS] @ weights, vehicle.values)
@@ -250,34 +252,38 @@ def _residual(base: VelocityBase, metres: Array, offline: bool) -> ca.Function:
     values[[system.index(each.name) for each in base.response]] = estimated
     data = ca.veccat(given, known, twists, commands)
     missed = ca.substitute(metres * missed, vehicle.values, values)
-    return ca.Function("residual", [ca.vertcat(estimated, early), data], [missed])
+    return ca.Function("residual", [ca.vertcat(estimated, catch_up), data], [missed])
 
 
-def _limited(base: VelocityBase, commands: ca.SX, known: ca.SX, oldest: ca.SX, lag: ca.SX) -> ca.SX:
-    """Return the setpoint's mean in each of the last steps, after a lag and the limits.
+def _limited(
+    base: VelocityBase, commands: ca.SX, known: ca.SX, oldest: ca.SX, leads: ca.SX
+) -> ca.SX:
+    """Return the limited setpoint's mean in each of the last steps, `leads` s ahead on a ramp.
 
     It starts at the twist `oldest`, and waits there until the commands are `known`.
     """
     p, drive = base.vehicle.p, base.vehicle.drive
     gains = ca.vertcat(p["command_gain"], p["command_gain"], p["command_turn_gain"])
     axes = {"vx": 0, "speed": 0, "yaw_rate": 2} | ({"vy": 1} if drive.sideways else {})
-    rows = []
+    limited = ca.SX(commands)
     for row, variable in enumerate(base.system.inputs):
-        axis, means = axes.get(variable.name), []
-        setpoint = commands[row, 0] if axis is None else oldest[axis] / gains[axis]
+        if (axis := axes.get(variable.name)) is None:
+            continue
+        setpoint, ramps = oldest[axis] / gains[axis], [gains[axis] * p[n] for n in RAMPS[axis]]
         for k in range(commands.size2()):
-            wanted = known[k] * (commands[row, k] - setpoint) * _GRID / (_GRID + lag)
-            allowed = 1.0
-            if axis is not None:
-                ramp = _ramp(
-                    setpoint * -ca.sign(wanted), *(gains[axis] * p[n] for n in RAMPS[axis])
-                )
-                allowed = 1 / ca.sqrt(ca.sqrt(1 + (ramp * wanted / _GRID) ** 4))
+            wanted = known[k] * (commands[row, k] - setpoint)
+            allowed = _share(1, _ramp(setpoint * -ca.sign(wanted), *ramps) * wanted / _GRID)
             # At its limit it takes the whole step to get there, and otherwise no time.
-            means.append(setpoint + wanted * allowed * (1 + allowed) / 2)
+            short = 1 - allowed * (1 + allowed) / 2
+            short *= 1 - _share(leads[axis] * allowed / _GRID, short)
+            limited[row, k] = setpoint + wanted * (1 - short)
             setpoint += wanted * allowed
-        rows.append(ca.horzcat(*means[1 - _TAPS - _STEPS :]))
-    return ca.vertcat(*rows)
+    return limited[:, 1 - _TAPS - _STEPS :]
+
+
+def _share(available: ca.SX | float, needed: ca.SX) -> ca.SX:
+    """Return min(available / |needed|, 1), with its corner rounded."""
+    return available / ca.sqrt(ca.sqrt(available**4 + needed**4 + 1e-12))
 
 
 def _ramp(to_rest: ca.SX, speeding: ca.SX, braking: ca.SX) -> ca.SX:

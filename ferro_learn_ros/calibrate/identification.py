@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.core.messages import Array, Estimate
@@ -34,7 +35,9 @@ def is_usable(parameter: Parameter, estimate: Estimate) -> bool:
     return estimate.identified or (at_bound and likely and narrow)
 
 
-def variances(information: Array, gradients: Array, prior: Array, least: float = 1.0) -> Array:
+def variances(
+    information: Array, gradients: Array, prior: Array, free: NDArray[np.bool_], least: float = 1.0
+) -> Array:
     """Return each unknown's variance, from how the estimate varies between parts of the data.
 
     `information` and `gradients` are the normal equations at the solution, for consecutive parts of
@@ -43,12 +46,14 @@ def variances(information: Array, gradients: Array, prior: Array, least: float =
     differently in each block. This is the cluster-robust covariance with the leverage correction
     of Bell and McCaffrey (2002), for short blocks and for long ones. The largest variance counts,
     and is at least the share `least` of what independent errors would give.
+    Unknowns that are not `free` are held at a bound, in every block alike.
     """
-    root = np.linalg.cholesky(np.linalg.inv(prior + information.sum(axis=0)))
-    covariance = root @ root.T
+    total = prior + information.sum(axis=0)
+    covariance = np.linalg.inv(total)
     from_prior = np.einsum("ab,bc,ca->a", covariance, prior, covariance)
     found = [least * (covariance.diagonal() - from_prior)]
-    for count in tuning.BLOCKS if len(information) else ():
+    root = np.eye(len(free))[:, free] @ np.linalg.cholesky(np.linalg.inv(total[free][:, free]))
+    for count in tuning.BLOCKS:
         starts = np.unique(np.arange(count) * len(information) // count)
         leverages, axes = np.linalg.eigh(root.T @ np.add.reduceat(information, starts) @ root)
         pulls = np.einsum("kab,ka->kb", axes, np.add.reduceat(gradients, starts) @ root)

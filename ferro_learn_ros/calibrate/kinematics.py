@@ -19,7 +19,7 @@ _MOST_DEMAND = 0.5
 """The share of the grip beyond which the robot drifts through a turn rather than rolls."""
 _SHAKE = 0.02
 """rad/s by which a body shakes about its vertical, for each m/s² of vertical jolts."""
-_RIGID_RARITY = 100.0
+_RIGID_RARITY = 200.0
 """Without scrub the ground does not change the separation, so a jump needs about a second of
 evidence. By then a robot that was picked up, or an encoder that drifts, has given itself away."""
 _TRAPEZOID = np.array([1, 2, 2, 2, 2, 1]) / 10

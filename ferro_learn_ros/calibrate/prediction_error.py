@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.calibrate.calibrator import SEGMENT_TIME
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
+from ferro_learn_ros.calibrate.tuning import SEGMENT_TIME
 from ferro_learn_ros.core.messages import Array, PredictionError
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.model.kernel import Kernel

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.residual import Residual
+from ferro_learn_ros.solve.comparison import compare
 
 _RIDGE = 30.0
 """The trained weights count as much as this many segments, which is a default window."""
@@ -17,8 +19,8 @@ _LARGEST_CHANGE = 1.0
 """m/s² that adaptation may add to the trained bound."""
 _SCORE_MEMORY = 0.7
 """The weight that past seconds keep at each new one, so about three decide."""
-_MARGIN = 1.2
-"""A model's squared error must exceed the other's by this factor for a switch, against chatter."""
+_MARGIN = 0.09
+"""The share by which the other model's error must be less for a switch, against chatter."""
 
 
 class LastLayer:
@@ -67,7 +69,6 @@ class Referee:
             return
         self._with = _SCORE_MEMORY * self._with + with_residual**2
         self._without = _SCORE_MEMORY * self._without + without**2
-        if self._with > _MARGIN * self._without:
-            self.trusted = False
-        elif self._without > _MARGIN * self._with:
-            self.trusted = True
+        errors = math.sqrt(self._with), math.sqrt(self._without)
+        if compare(errors[::-1] if self.trusted else errors, _MARGIN).better:
+            self.trusted = not self.trusted

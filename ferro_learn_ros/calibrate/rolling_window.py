@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import casadi as ca
 import numpy as np
@@ -15,12 +14,12 @@ from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.system import Parameter
 
 _MOVED = 0.05
-"""Share of a first doubt. An estimate that has moved less needs no new linearisation."""
+"""Share of a prior's standard deviation. A smaller move needs no new linearisation."""
 
 
 @dataclass(frozen=True)
 class Observation:
-    """A short segment of data."""
+    """What one segment of driving shows a calibrator."""
 
     time: float
     data: Array
@@ -32,34 +31,19 @@ class Observation:
     """The parameters that it shows above its noise. It teaches nothing about the others."""
 
 
-class Innovations(Protocol):
-    """A filter's prediction errors. They are independent, but each depends on all before it."""
-
-    size: int
-    """Errors in an observation."""
-
-    def linearised(self, values: Array, count: int) -> Array:
-        """Return (the newest `count` observations, errors, each error and then its gradient)."""
-
-
 class Window:
-    """Works in units of each parameter's first doubt, measured from its first guess."""
+    """Works in standard deviations of each parameter's prior, measured from its first guess."""
 
-    def __init__(
-        self, parameters: Sequence[Parameter], residual: ca.Function | Innovations
-    ) -> None:
+    def __init__(self, parameters: Sequence[Parameter], residual: ca.Function) -> None:
         self._names = [each.name for each in parameters]
         self._guess = np.array([each.value for each in parameters])
-        self._doubt = np.array([each.std for each in parameters])
-        self._residual: Kernel | Innovations = residual
-        if isinstance(residual, ca.Function):
-            values = ca.SX.sym("values", len(parameters))
-            data = ca.SX.sym("data", residual.size1_in(1))
-            errors = ca.cse(residual(values, data))
-            both = ca.densify(ca.horzcat(errors, ca.jacobian(errors, values)).T)
-            self._residual = Kernel(ca.Function("linearise", [values, data], [both]))
-        size = residual.numel_out(0) if isinstance(residual, ca.Function) else residual.size
-        self._shape = (size, 1 + len(parameters))
+        self._std = np.array([each.std for each in parameters])
+        values = ca.SX.sym("values", len(parameters))
+        data = ca.SX.sym("data", residual.size1_in(1))
+        errors = ca.cse(residual(values, data))
+        both = ca.densify(ca.horzcat(errors, ca.jacobian(errors, values)).T)
+        self._residual = Kernel(ca.Function("linearise", [values, data], [both]))
+        self._shape = (errors.numel(), 1 + len(parameters))
         self.observations: list[Observation] = []
         self.times, self.freedom = np.zeros(0), np.zeros(0)
         self._scales = np.zeros((0, 1, 1 + len(parameters)))
@@ -97,28 +81,16 @@ class Window:
         """Return how many of the oldest observations show each parameter."""
         return np.asarray(np.count_nonzero(self._scales[:count, 0, 1:], axis=0), dtype=float)
 
-    def expire(self) -> None:
-        """Have every observation linearised anew."""
-        self._points[:] = math.inf
-
     def follow(self, estimate: Array) -> None:
         """Linearise again wherever the estimate has moved enough to matter."""
         stale = np.flatnonzero(np.abs(estimate - self._points).max(axis=1) > _MOVED)
-        if not len(stale):
-            return
-        if isinstance(self._residual, Kernel):
-            self._rows[stale] = self.evaluate([self.observations[i] for i in stale], estimate)
-        else:
-            stale = np.arange(stale[0], len(self))
-            values = self._guess + self._doubt * estimate
-            self._rows[stale] = self._residual.linearised(values, len(stale)) * self._scales[stale]
+        self._rows[stale] = self.evaluate([self.observations[i] for i in stale], estimate)
         self._points[stale] = estimate
 
     def evaluate(self, observations: Sequence[Observation], estimate: Array) -> Array:
         """Return (observations, errors, each error and then its gradient), for any observations."""
-        assert isinstance(self._residual, Kernel), "a filter knows only its own observations"
         values, rows = (
-            self._guess + self._doubt * estimate,
+            self._guess + self._std * estimate,
             np.empty((len(observations), *self._shape)),
         )
         for row, each in zip(rows, observations, strict=True):
@@ -132,5 +104,5 @@ class Window:
         return errors + np.einsum("kra,ka->kr", jacobians, moved), jacobians
 
     def _scale(self, observation: Observation) -> Array:
-        shown = self._doubt * [name in observation.excites for name in self._names]
+        shown = self._std * [name in observation.excites for name in self._names]
         return np.asarray(np.array([[1.0, *shown]]) / observation.noise)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.calibrator import SEGMENT_TIME
+from ferro_learn_ros.calibrate.tuning import HOLD_OFF, LONGEST_GAP, SEGMENT_TIME
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.templates.vehicle import TWIST, WHEELS
@@ -17,10 +17,6 @@ POINTS = 6
 _REGIMES = list(Regime)
 _TIME, _REGIME, _GYRO, _SPEED_STD, _VIBRATION, _RADIUS, _SLOPE, _STATE = range(8)
 
-_LONGEST_GAP = 0.35
-"""s between samples, beyond which nothing is known about the time between."""
-_HOLD_OFF = 0.5
-"""s after an upset, while the filter settles and nothing is learned."""
 _UPSETS = {Regime.STUCK, Regime.CONTACT, Regime.AIRBORNE, Regime.UNKNOWN}
 
 
@@ -94,12 +90,12 @@ class Segmenter:
         """Take the next row, and return the segment that it completes, if any."""
         regime = _REGIMES[int(row[_REGIME])]
         dt = row[_TIME] - self._rows[-1][_TIME] if self._rows else 0.0
-        if regime in _UPSETS or not 0 <= dt <= _LONGEST_GAP:
-            self._calm = 0.0 if regime is not Regime.UNKNOWN else _HOLD_OFF / 2
+        if regime in _UPSETS or not 0 <= dt <= LONGEST_GAP:
+            self._calm = 0.0 if regime is not Regime.UNKNOWN else HOLD_OFF / 2
             dt = 0.0
         self._calm += dt
         self._gripping = self._gripping + dt if regime is Regime.GRIP else 0.0
-        if self._calm < _HOLD_OFF:
+        if self._calm < HOLD_OFF:
             self._rows, self._follows = [row], False
             return None
         self._rows.append(row)
@@ -122,7 +118,7 @@ class Segmenter:
             states=weights @ rows[:, _STATE : self._inputs],
             inputs=means[:, : self._wheels],
             commands=means[:, self._wheels :],
-            gripping=self._gripping > duration + _HOLD_OFF / 2,
+            gripping=self._gripping > duration + HOLD_OFF / 2,
             gyro=bool(rows[:, _GYRO].all()),
             speed_std=float(rows[:, _SPEED_STD].max()),
             vibration=float(rows[:, _VIBRATION].max()),

@@ -11,11 +11,37 @@ BLOCKS = (16, 4)
 
 # Segments
 
+SEGMENT_TIME = 0.1
+"""s. Long enough that speed changes stand above the noise, short enough to follow ice."""
+CORRELATED_SEGMENTS = 3.0
+"""Model errors persist, so this many segments count as one independent measurement."""
+HOLD_OFF = 0.5
+"""s after an upset, while the filter settles and nothing is learned."""
 LONGEST_GAP = 0.35
 """s between readings, beyond which nothing is known about the time between."""
 
+# Jumps
+
+JUMP_EVIDENCE = 24.0
+"""The fall in χ² that a jump must bring. The loss is robust, so one outlier cannot."""
+LEAST_JUMP = 0.15
+"""Share of a typical jump. A smaller change is drift, which the fading prior follows."""
+RIVAL_JUMP = 0.7
+"""Another jump with this share of the best one's evidence may be the true one."""
+
 # Dynamics
 
+LEAST_ACCELERATION = 0.15
+"""m/s². Below this, feedback's answer to noise is as large as the signal, and fakes a mass."""
+LEAST_SPEED = 0.1
+"""m/s of tread. Static friction may hold any force in a segment that never gets faster."""
+MOMENTUM_NOISE = (0.002, 0.3, 0.001)
+"""m/s in a segment's change of speed: a constant, and shares of the speed's and the IMU's noise."""
+TYRE_ERROR = (1.2, 4.0)
+"""How uncertain a sliding tyre's force is, for each unit of friction; and more, if it scrubs."""
+WIDEST = {"mass": 0.12, "yaw_inertia": 0.25}
+"""The largest identified standard deviation, as a share of the value. These two priors follow the
+robot file, and a third of them says little if the file is far too heavy, or has no mass."""
 FRICTION_HEADROOM = 1.3
 """Tyres that have delivered more than their estimate are taken to have this multiple of that."""
 

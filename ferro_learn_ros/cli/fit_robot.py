@@ -67,5 +67,10 @@ def _write_report(path: Path, result: Fit, robot: Path) -> None:
         f"With {robot.name}. The table holds the fit to all of the driving; the plots show how the "
         "online estimates got there."
     )
+    steps = [
+        f"Check it on another log: ferro-learn evaluate {path.parent} LOG",
+        f"Calibrate the base: ferro-learn export {path.parent} --to ros2-control --out FILE",
+        f"Give Nav2 its limits and delay: ferro-learn export {path.parent} --to nav2 --out FILE",
+    ]
     title, runs = f"Fit to {names}", [result.recording]
-    write_report(path, title, runs, result.findings, subtitle, result.sections)
+    write_report(path, title, runs, result.findings, subtitle, result.sections, steps)

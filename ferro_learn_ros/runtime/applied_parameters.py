@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ferro_learn_ros.control.disturbance_observer import observer_for
 from ferro_learn_ros.calibrate.identification import is_usable
 from ferro_learn_ros.calibrate.tuning import IDENTIFIED_SHARE
+from ferro_learn_ros.control.disturbance_observer import observer_for
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
 from ferro_learn_ros.core.physics import clamp
 from ferro_learn_ros.estimate.traction import GripTracker
@@ -31,6 +31,7 @@ class AppliedParameters:
         self._wanted = self._nominal.copy()
         self._rates = _RATE * np.array([each.std for each in system.parameters])
         self._friction, self._radius = system.index("friction"), system.index("wheel_radius")
+        self._height = system.index("mass_height")
         self._grips = np.array([system.index(f"grip_{i}") for i in range(vehicle.wheel_count)])
         self._trained = vehicle.residual.weights if vehicle.residual else np.zeros(0)
         self._inner = vehicle.residual.inner if vehicle.residual else np.zeros(0)
@@ -153,6 +154,7 @@ class AppliedParameters:
         if not adapting:
             self.grip.reset(self.friction)
         self.values[self._grips] = self.grip.friction / self.friction
+        self.values[self._height] = 0.0  # Each tyre's tracked grip already holds the shift of load.
         self._weights = self._adapted if adapting else self._trained
         if self.residual_gain < 1:
             self._weights = np.append(

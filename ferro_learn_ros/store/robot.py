@@ -48,6 +48,8 @@ class RobotManifest(Manifest):
     """The rest of the robot file, by dotted key, with which `evaluate` reads other logs."""
     measured: Mapping[str, float] = {}
     """How hard it was driven and how noisy its sensors were, by `calibrate.sensors.statistics`."""
+    load_transfer: bool = False
+    """Whether it was fitted with loads that shift between the tyres. In 0.1.0 they did not."""
     from_odometry: bool = False
     """Whether the wheels were known only by the base's odometry. Sizes then only give ratios."""
     wheel_odometry_errors: Mapping[str, float] = {}
@@ -118,16 +120,21 @@ class RobotBundle(Bundle[RobotManifest]):
         return AuxiliaryModels.of(self.parts)
 
     @property
+    def guesses(self) -> dict[str, float]:
+        """The values that the model runs with."""
+        return self._as_fitted(self.manifest.guesses)
+
+    @property
     def physics_alone(self) -> Mapping[str, float]:
         """The guesses that fit best without the residual."""
         notes = self.parts["residual"].settings if self.residual else {}
         alone = ResidualNotes.model_validate(notes).physics_alone
-        return self.manifest.guesses if alone is None else alone
+        return self.guesses if alone is None else self._as_fitted(alone)
 
     def base(self, robot: RobotSettings, interface: Interface) -> Base:
         """Return the model of a robot. A residual for another kind of command is left out."""
         residual = self.residual if self.suits(interface) else None
-        return base_of(robot, interface, residual, self.manifest.guesses)
+        return base_of(robot, interface, residual, self.guesses)
 
     def driven(self, robot: RobotSettings, interface: Interface) -> Base:
         """Return the model to drive with. Its wheels are no smaller than the robot file's.
@@ -135,7 +142,7 @@ class RobotBundle(Bundle[RobotManifest]):
         Smaller ones would make the robot seem slower than it is, and so loosen the speed limit and
         shorten the braking distance. A localiser corrects the radius from there, either way.
         """
-        guesses = dict(self.manifest.guesses)
+        guesses = self.guesses
         guesses["wheel_radius"] = max(guesses.get("wheel_radius", 0.0), robot.wheel_radius)
         return base_of(robot, interface, self.residual if self.suits(interface) else None, guesses)
 
@@ -184,6 +191,9 @@ class RobotBundle(Bundle[RobotManifest]):
             if fitted and given and not math.isclose(fitted, given, rel_tol=_SIZE_TOLERANCE):
                 return f"its robot.{name} is {fitted:g}, not {given:g}"
         return None
+
+    def _as_fitted(self, guesses: Mapping[str, float]) -> dict[str, float]:
+        return {**guesses} if self.manifest.load_transfer else {**guesses, "mass_height": 0.0}
 
     def _rollout(self, state: Array, inputs: Array, dt: float) -> Array:
         return self._base.rollout(state, inputs, dt)

@@ -5,13 +5,13 @@ mass matrix M and each tyre's slip s = G·velocity,
 
     M·d(velocity)/dt = applied - Σ Gᵀ·c·s,    c = μ·load / √(|s|² + ε²).
 
-A soft tyre's ε grows with its speed. The load is an even share of the whole weight, so where
-casters carry a part, μ is the grip that is left: no driving can tell the two apart.
+A soft tyre's ε grows with its speed. The loads share out the whole weight, and shift as the body
+accelerates. So where casters carry a part, μ is the grip that is left: no driving tells them apart.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import casadi as ca
@@ -76,7 +76,7 @@ class Vehicle:
             p["mass"], p["mass"], p["yaw_inertia"], *[p["wheel_inertia"]] * count
         )
         self.applied = self._applied()
-        self.force = self.applied - self._tyre_damping(self.velocity) @ self.velocity
+        self.force = self.applied - self._tyres(lambda _: self.velocity)[0] @ self.velocity
         self.system = self._system(robot, parameters)
 
         self.residual = residual
@@ -151,21 +151,41 @@ class Vehicle:
         wheels = motors - p["joint_damping"] * self.state[WHEELS] - dry * turning
         return ca.vertcat(body + self.drive.directions @ self.wrench, wheels)
 
-    def _tyre_damping(self, velocity: ca.SX) -> ca.SX:
-        """Return Σ Gᵀ·c·G, with each c taken at `velocity`."""
-        p, limit = self.p, self.p["friction"] * self.load
+    def load_shares(self, acceleration: ca.SX) -> ca.SX:
+        """Return each tyre's load over the mean, under a forward and sideways acceleration."""
+        tipping = acceleration * self.p["mass_height"] / GRAVITY
+        moments = tipping / (ca.sum1(self.patches**2).T + 1e-9)
+        return ca.fmin(ca.fmax(1 - self.wheel_count * self.patches @ moments, 0.05), 1.95)
+
+    def _push(self) -> ca.SX:
+        """Return the acceleration that the motors and the turn ask for, as far as grip allows."""
+        p, limit = self.p, self.ground * GRAVITY
+        moved = p["mass"] + self.wheel_count * p["wheel_inertia"] / p["wheel_radius"] ** 2
+        ahead = ca.sum1(self.applied[3:]) / p["wheel_radius"] / moved
+        return ca.fmin(ca.fmax(ca.vertcat(ahead, self.twist[0] * self.twist[2]), -limit), limit)
+
+    def _tyres(self, settle: Callable[[ca.SX], ca.SX]) -> tuple[ca.SX, ca.SX]:
+        """Return the tyres' damping, and the velocity that `settle` gives for it."""
+        velocity, acceleration = self.velocity, self._push()
+        for _ in range(_PASSES):
+            damping = self._tyre_damping(velocity, acceleration)
+            velocity = settle(damping)
+            acceleration = -(damping @ velocity)[:2] / self.p["mass"]
+        return damping, velocity
+
+    def _tyre_damping(self, velocity: ca.SX, acceleration: ca.SX) -> ca.SX:
+        """Return Σ Gᵀ·c·G, with each c taken at this velocity and acceleration."""
+        p, limit = self.p, self.p["friction"] * self.load * self.load_shares(acceleration)
         creep = CREEP + p["friction"] * p["tyre_creep"] * ca.fabs(self.treads)
         return sum(
-            limit * p[f"grip_{i}"] / ca.sqrt(ca.sumsqr(g @ velocity) + creep[i] ** 2) * (g.T @ g)
+            limit[i] * p[f"grip_{i}"] / ca.sqrt(ca.sumsqr(g @ velocity) + creep[i] ** 2) * (g.T @ g)
             for i, g in enumerate(self.slip_maps)
         )
 
     def _system(self, robot: RobotSettings, parameters: tuple[Parameter, ...]) -> System:
         dt = ca.SX.sym("dt")
         momentum = self.inertia * self.velocity + dt * self.applied
-        velocity = self.velocity
-        for _ in range(_PASSES):
-            velocity = solve(ca.diag(self.inertia) + dt * self._tyre_damping(velocity), momentum)
+        _, velocity = self._tyres(lambda each: solve(ca.diag(self.inertia) + dt * each, momentum))
         after = ca.vertcat(advance(self.state[POSE], (self.twist + velocity[:3]) / 2, dt), velocity)
         rate = ca.vertcat(to_world(self.twist, self.state[2]), self.force / self.inertia)
 

@@ -14,10 +14,10 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.calibrator import IDENTIFIED_SHARE
 from ferro_learn_ros.calibrate.initial_guess.initialiser import Initialiser
 from ferro_learn_ros.calibrate.machine.sensor_noise import SensorNoise, Signals
 from ferro_learn_ros.calibrate.machine.state_filter import Equations, StateFilter
+from ferro_learn_ros.calibrate.tuning import IDENTIFIED_SHARE
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.logs.runs import Run

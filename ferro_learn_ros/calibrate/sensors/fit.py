@@ -213,8 +213,9 @@ class _LeastSquares:
         information = np.array([weighted[rows].T @ jacobian[rows] for rows in parts])
         gradients = np.array([errors[rows] @ weighted[rows] for rows in parts])
         prior = np.diag(np.minimum(self._loss.weight(point**2), 1.0))
+        free = ~np.isclose(point, self._bounds).any(axis=0)
         # A pose's noise ends one window and starts another, and so largely cancels.
-        stds = np.sqrt(variances(information, gradients, prior, least=0.25))
+        stds = np.sqrt(variances(information, gradients, prior, free, least=0.25))
         return self._values(point), self._std * stds
 
     def _parts(self) -> list[Array]:

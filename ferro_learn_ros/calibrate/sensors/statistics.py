@@ -53,7 +53,7 @@ def statistics(reckoner: Reckoner, values: Values, excluded: Spans) -> dict[str,
 
 def _noise(sensor: Integral) -> float:
     """Return the standard deviation of one reading, from differences that smooth motion lacks."""
-    rates = np.diff(sensor.values, axis=0) / np.median(np.diff(sensor.times))
+    rates = np.diff(sensor.values, axis=0) / np.diff(sensor.times)[:, None]
     # The trapezoidal rule averages neighbours, so every other rate is independent.
     bends = np.diff(rates[::2], 3, axis=0)
     bends = bends[bends != 0]

@@ -19,6 +19,10 @@ _CONTROLLERS = {"mecanum": "mecanum_drive_controller", "ackermann": "ackermann_s
 _SEPARATION, _RADIUS = "wheel_separation", "wheel_radius"
 _SIDES = ("left_wheel_radius", "right_wheel_radius")
 _AS_STATED = "The robot file's."
+_RELATIVE = (
+    "The fit saw only the base's odometry, so these multiply what the controller has now. If it "
+    "has multipliers already, as a Husky's has, set each to the product of the two."
+)
 _HEADER = (
     "Fitted by ferro-learn. Load it after the robot's own controller file. The name below must be "
     "the controller's, as `ros2 control list_controllers` shows it. In a namespace it must be the "
@@ -41,10 +45,9 @@ def export(request: Request) -> Export:
         raise InputError(f"{request.source}: {error}") from None
     if _is_turtlebot3(robot) and not manifest.from_odometry:
         nodes["turtlebot3_node"] = _turtlebot3(robot, geometry)
-    text = render([_HEADER, verdict], nodes)
-    findings = (
-        [] if manifest.wheel_odometry_errors else [Finding("not_validated", "warning", verdict)]
-    )
+    findings = [Finding("not_validated", "warning", verdict)] * (not manifest.wheel_odometry_errors)
+    findings += [Finding("multipliers_only", "warning", _RELATIVE)] * manifest.from_odometry
+    text = render([_HEADER, verdict, *[_RELATIVE] * manifest.from_odometry], nodes)
     return Export(
         text, text, {"controller": controller, "values": values_of(nodes[controller])}, findings
     )
@@ -109,10 +112,7 @@ def _diff_drive(manifest: RobotManifest, ratios: dict[str, Estimate]) -> Tree:
         _RADIUS: Entry(robot.wheel_radius, _AS_STATED),
     }
     if manifest.from_odometry:
-        reason = (
-            "the fit saw only odometry. If the controller has multipliers, multiply these by them."
-        )
-        tree = dict.fromkeys(tree, Entry(None, reason))
+        tree = dict.fromkeys(tree, Entry(None, "the logs have no joint states to show it."))
     tree[f"{_SEPARATION}_multiplier"] = _scaled(ratios[_SEPARATION], 1.0)
     for side, (sign,) in zip(_SIDES, signs, strict=True):
         tree[f"{side}_multiplier"] = _scaled(ratios.get(side, ratios.get(_RADIUS)), sign)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.random import Generator
 from scipy.signal import lfilter
 
-from ferro_learn_ros.calibrate.calibrator import SEGMENT_TIME
 from ferro_learn_ros.calibrate.initial_guess.warm_start import balance_of, points_of
 from ferro_learn_ros.calibrate.samples import POINTS
+from ferro_learn_ros.calibrate.tuning import SEGMENT_TIME
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.learn.classes.mechanisms import Trial, between

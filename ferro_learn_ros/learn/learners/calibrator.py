@@ -11,16 +11,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from ferro_learn_ros.calibrate.calibrator import (
-    CORRELATED_OBSERVATIONS,
-    SEGMENT_TIME,
-    TAIL,
-    Observation,
-)
+from ferro_learn_ros.calibrate.calibrator import Observation
 from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
 from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
 from ferro_learn_ros.calibrate.residual_targets import meter_of
 from ferro_learn_ros.calibrate.samples import Segment
+from ferro_learn_ros.calibrate.tuning import CORRELATED_SEGMENTS, SEGMENT_TIME, TAIL
 from ferro_learn_ros.calibrate.weighting import TRAITS, WIDEST, traits, weighed
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.messages import Array
@@ -31,6 +27,7 @@ from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.learn.training.loop import DivergedError
 from ferro_learn_ros.learn.validation import held_out
 from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.solve.comparison import compare
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.templates.vehicle import Vehicle
 
@@ -84,7 +81,7 @@ class CalibratorWeights(Learner):
             weights = _learn(whole, seen, length, logs.seed)
             before, after = (_stray(vehicle, whole, unseen, w, adapt) for w in (None, weights))
             scores[name] = {"default": before, "learned": after, "count": len(unseen)}
-            if after < (1 - _LEAST_GAIN) * before:
+            if compare((after, before), _LEAST_GAIN).better:
                 kept[name] = weights
         if not scores:
             return logs.refusal(
@@ -128,7 +125,7 @@ def _learn(whole: _Calibration, shown: _Shown, length: int, seed: int) -> Array:
     freedom = np.array([observation.freedom for _, observation in shown], float)
     apart = max(_WINDOWS_APART, len(shown) // _MOST_WINDOWS)
     windows = np.arange(0, len(shown) - length + 1, apart)[:, None] + np.arange(length)
-    # A first guess is off by about its doubt. One that was right would reward ignoring the data.
+    # A first guess is off by its prior's width. One that was right would reward ignoring the data.
     guesses = np.random.default_rng(seed).normal(size=(len(windows), jacobians.shape[-1]))
     data = [each[windows] for each in ((rows - centre) / spread, errors, jacobians, freedom)]
     loss = _loss(_information(jacobians) * length, _SHRINKAGE * length / len(shown))
@@ -158,7 +155,7 @@ def _loss(information: Array, shrinkage: float) -> Callable[..., Any]:
             """Its squares add up to the calibrator's own Student-t loss, and its prior."""
             misses = trust * (errors + slopes @ change)
             squares = jnp.sum(misses**2, axis=1) + 1e-3
-            share = (TAIL + freedom) * jnp.log1p(squares / TAIL) / squares / CORRELATED_OBSERVATIONS
+            share = (TAIL + freedom) * jnp.log1p(squares / TAIL) / squares / CORRELATED_SEGMENTS
             return jnp.append(misses * jnp.sqrt(share)[:, None], change - guess)
 
         change = least_squares(residual, jnp.zeros(len(information)))
@@ -174,7 +171,7 @@ def _loss(information: Array, shrinkage: float) -> Callable[..., Any]:
 def _information(jacobians: Array) -> Array:
     """Return a typical observation's, by which a change of the values changes predictions."""
     information: Array = np.einsum("kra,krb->ab", jacobians, jacobians) / len(jacobians)
-    return information / CORRELATED_OBSERVATIONS
+    return information / CORRELATED_SEGMENTS
 
 
 def _stray(
@@ -187,10 +184,10 @@ def _stray(
     """Run the real calibrator. Return its mean distance from the whole fit, against the noise."""
     information = _information(whole.calibrator.linearised([each for _, each in shown])[1])
     online, system, gaps = type(whole)(vehicle).calibrator, vehicle.system, []
-    doubts = np.array([system.parameters[system.index(name)].std for name in online.values])
+    stds = np.array([system.parameters[system.index(name)].std for name in online.values])
     for segment, observation in shown:
         online.add(weighed(observation, segment, weights), adapt.window, adapt.memory)
-        gap = (online.vector - whole.calibrator.vector) / doubts
+        gap = (online.vector - whole.calibrator.vector) / stds
         gaps.append(np.sqrt(gap @ information @ gap))
     return float(np.mean(gaps))
 

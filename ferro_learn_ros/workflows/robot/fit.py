@@ -130,7 +130,7 @@ def fit(
     nominal = base_of(settings.robot, settings.command.interface, None, geometry.guesses)
     if earlier and ("residual" in carried or chosen.spans_grounds):
         # A residual goes with its own physics, and several grounds have no one set of them.
-        physics = Physics(earlier.manifest.parameters, earlier.manifest.guesses, converged=True)
+        physics = Physics(earlier.manifest.parameters, earlier.guesses, converged=True)
     else:
         physics = geometry | _physics(nominal, replays, one_ground=not chosen.spans_grounds)
 
@@ -166,6 +166,7 @@ def fit(
             parameters=parameters,
             guesses=bounded(nominal, {**_identified(parameters), **outcome.guesses}),
             measured=statistics(problem.reckoner, sensors.values, replays.upsets),
+            load_transfer=True,
             from_odometry=any(log.from_odometry for log in logs),
             wheel_odometry_errors=cross_validated(problem, sensors, replays.upsets),
             settings=_stored(settings),

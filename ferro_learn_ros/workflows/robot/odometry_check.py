@@ -11,7 +11,7 @@ from ferro_learn_ros.calibrate.sensors.drift import Legs, equal_parts, wheel_tra
 from ferro_learn_ros.calibrate.sensors.fit import SensorFit, SensorProblem
 from ferro_learn_ros.calibrate.sensors.residuals import as_located
 from ferro_learn_ros.calibrate.sensors.signals import Track
-from ferro_learn_ros.core.charts import Chart, Section, Series
+from ferro_learn_ros.core.charts import TIME, Chart, Section, Series
 from ferro_learn_ros.workflows.robot.replay_samples import Replays
 
 _LONGEST_HELD_OUT = 180.0
@@ -95,5 +95,5 @@ def _charts(poses: Track, tracks: Mapping[str, Track]) -> list[Chart]:
         errors.append(Series(_LABELS[name], poses.times, np.abs(path - poses.positions)))
     return [
         Chart("Path: y, m", "x, m", [*paths[1:], paths[0]], equal_axes=True),
-        Chart("Distance from the pose, m", "Time, s", errors),
+        Chart("Distance from the pose, m", TIME, errors),
     ]

@@ -32,7 +32,7 @@ from ferro_learn_ros.templates.vehicle import Vehicle
 from ferro_learn_ros.workflows.checks.log_findings import Diagnosis
 from ferro_learn_ros.workflows.robot.impact_samples import HitFinder
 from ferro_learn_ros.workflows.robot.raw_signals import RawReadings, signals_of
-from ferro_learn_ros.workflows.robot.replay import decisions, observing
+from ferro_learn_ros.workflows.robot.replay import add_commands, decisions, observing
 
 _ADAPT_PERIOD = 0.1
 """s, as in the running loop."""
@@ -121,6 +121,7 @@ class Replays:
                 due, rows = elapsed + _ADAPT_PERIOD, []
                 self._progress("Replaying", (start + elapsed) / (self._duration or 1.0))
         self.segments[log] = smoothed.finish()
+        add_commands(self.recording, log, settings, start)
         self.bumps.end(log, settings, start)
         end = start + min(log.duration, longest)
         self.recording.add(replace(frame, time=max(end, self.recording.duration)))

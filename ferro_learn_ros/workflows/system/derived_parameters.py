@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.calibrate.calibrator import IDENTIFIED_SHARE
+from ferro_learn_ros.calibrate.tuning import IDENTIFIED_SHARE
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.learn.result import Outcome

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.calibrator import IDENTIFIED_SHARE
 from ferro_learn_ros.calibrate.machine.online_estimator import (
     ROUGH,
     WINDOW,
@@ -19,6 +18,7 @@ from ferro_learn_ros.calibrate.machine.online_estimator import (
     estimates,
 )
 from ferro_learn_ros.calibrate.machine.sensor_noise import Signals
+from ferro_learn_ros.calibrate.tuning import IDENTIFIED_SHARE
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
