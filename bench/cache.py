@@ -1,4 +1,4 @@
-"""Where the benchmarks keep what is slow to make and too large for the repository."""
+"""Where the benchmarks find public data, and keep what is too large for the repository."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import hashlib
 import os
 from pathlib import Path
 
+REPOSITORY = Path(__file__).parents[1]
+DATA = Path(os.environ.get("FERRO_LEARN_DATA", REPOSITORY / "data"))
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ferro_learn" / "bench"
 
 

@@ -1,0 +1,1 @@
+"""The regression set: what the product decides and fits, recorded and compared."""
