@@ -2,7 +2,7 @@
 
 It gets the same messages and the same delay as our loop, and the aids that a careful engineer
 would add: gyro zeroing, yaw-rate feedback, anti-windup, and a pose fused at its own stamp.
-`tune_classic.py` finds its gains.
+A base that takes velocity has the wheel loops itself. `tune_classic.py` finds the gains.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from ferro_learn_ros.core.settings import Settings
 
 GAINS_FILE = Path(__file__).with_name("classic_gains.json")
 ODOMETRY_HISTORY = 100  # samples; far more than a pose is late by
+LEAST_STEERING_SPEED = 0.1  # m/s below which a yaw rate no longer tells a steering angle
 SCRUB_YAW_RATE = 0.1  # rad/s over which the scrub feed-forward changes sign
 
 
@@ -40,7 +41,7 @@ class Gains:
     yaw_rate: float
     """Yaw rate asked per rad/s that the gyro lacks."""
     separation: float
-    """Effective over drawn."""
+    """Effective over nominal. It also scales a yaw rate or a steering angle that is sent."""
     wheel_p: float
     """N·m per rad/s, over the wheel's inertia."""
     wheel_i: float
@@ -53,6 +54,10 @@ class Gains:
     """s by which feed-forward looks ahead."""
     pose_trust: float
     """The odds that a pose is given against odometry."""
+    spin: float = 0.0
+    """1/s: yaw rate per radian of heading error at any speed, for turns on the spot."""
+    speed_scale: float = 1.0
+    """Makes up for a velocity base that is slower than it is told."""
 
 
 def tuned_gains(robot: str, pose: bool) -> Gains:
@@ -64,7 +69,7 @@ def gains_key(robot: str, pose: bool) -> str:
 
 
 class Output(NamedTuple):
-    """A tick's torques."""
+    """A tick's torques, or its velocity."""
 
     command: Array
 
@@ -93,7 +98,7 @@ class Odometry:
         last_time, position, yaw = self._history[-1]
         last_rate, self.yaw_rate = self.yaw_rate, gyro - self._bias
         turned = 0.0 if parked else (last_rate + self.yaw_rate) / 2 * (time - last_time)
-        position += cmath.rect(self.speed * (time - last_time), yaw + turned / 2)
+        position += self.speed * cmath.rect(time - last_time, yaw + turned / 2)
         self._history.append((time, position, yaw + turned))
 
     def add_pose(self, pose: Pose) -> None:
@@ -112,17 +117,22 @@ class Classic:
 
     def __init__(self, settings: Settings, gains: Gains) -> None:
         self._robot, self._gains = settings.robot, gains
+        self._takes_torque, safety = settings.command.takes_torque, settings.safety
+        self._limits = np.array([safety.max_speed, safety.max_speed, safety.max_yaw_rate])
         self._period = 1 / settings.control.rate
         self._odometry = Odometry(gains.pose_trust)
         per_side = len(self._robot.left_wheel_names)
         self._sides = [-1] * per_side + [1] * per_side
+        self._mecanum = self._robot.drive == "mecanum"
+        self._rollers = [-1, 1, 1, -1] if self._mecanum else [0] * len(self._sides)
         self._wheel_speeds = [0.0] * len(self._sides)
         self._integrals = [0.0] * len(self._sides)
 
     def observe(self, message: Message) -> None:
         if isinstance(message, Joints):
             self._wheel_speeds = message.velocity.tolist()
-            mean = sum(self._wheel_speeds) / len(self._sides)
+            ahead, aside = sum(self._wheel_speeds), np.dot(self._rollers, self._wheel_speeds)
+            mean = complex(ahead, aside) / len(self._sides)
             self._odometry.speed = mean * self._robot.wheel_radius
         elif isinstance(message, Imu):
             parked = message.time < self._departure
@@ -135,37 +145,55 @@ class Classic:
     def tick(self, now: float) -> Output:
         gains, robot = self._gains, self._robot
         row = self._table[min(round(now / self._period), len(self._table) - 1)]
-        x, y, yaw, speed, yaw_rate, speed_ahead, rate_ahead, accel, yaw_accel = row
+        x, y, yaw, speed, _, yaw_rate, speed_ahead, aside_ahead, rate_ahead, *accelerations = row
         position, heading = self._odometry.pose
         error = (complex(x, y) - position) * cmath.rect(1, -heading)
         error /= max(1.0, abs(error) / gains.reach)
-        steering = speed * (gains.across * error.imag + gains.heading * math.sin(yaw - heading))
-        forward = speed_ahead * math.cos(yaw - heading) + gains.along * error.real
+        velocity = complex(speed_ahead, aside_ahead) * cmath.rect(1, yaw - heading)
+        velocity += gains.along * error
+        steering = (abs(speed) * gains.heading + gains.spin) * math.sin(yaw - heading)
+        if not self._mecanum:
+            velocity, steering = velocity.real, steering + speed * gains.across * error.imag
         turning = rate_ahead + steering
         turning += gains.yaw_rate * (yaw_rate + steering - self._odometry.yaw_rate)
+        if self._takes_torque:
+            return Output(self._torques(velocity, turning, rate_ahead, accelerations))
+        if robot.drive == "ackermann":
+            curvature = turning * velocity / (velocity**2 + LEAST_STEERING_SPEED**2)
+            angle = gains.separation * math.atan(robot.wheelbase * curvature)
+            return Output(np.array([gains.speed_scale * velocity, angle]))
+        velocity *= gains.speed_scale
+        twist = [velocity.real, velocity.imag, gains.separation * turning]
+        return Output(np.clip(twist, -self._limits, self._limits))
 
-        radius, arm = robot.wheel_radius, gains.separation * robot.wheel_separation / 2
+    def _torques(
+        self, velocity: complex, turning: float, rate_ahead: float, accelerations: list[float]
+    ) -> Array:
+        gains, robot, (accel, side_accel, yaw_accel) = self._gains, self._robot, accelerations
+        span = robot.wheel_separation + (robot.wheelbase if self._mecanum else 0.0)
+        radius, arm = robot.wheel_radius, gains.separation * span / 2
         mass_share = gains.mass * robot.mass / len(self._sides)
         scrub = gains.scrub * math.tanh(rate_ahead / SCRUB_YAW_RATE)
         torques = []
-        for i, side in enumerate(self._sides):
-            lag = (forward + side * arm * turning) / radius - self._wheel_speeds[i]
+        for i, (side, roller) in enumerate(zip(self._sides, self._rollers, strict=True)):
+            tread = velocity.real + roller * velocity.imag + side * arm * turning
+            lag = tread / radius - self._wheel_speeds[i]
             feedback = gains.wheel_p * robot.wheel_inertia * lag
-            feed_forward = mass_share * radius * (accel + side * (arm * yaw_accel + scrub))
-            torque = feed_forward + feedback + self._integrals[i]
+            demand = accel + roller * side_accel + side * (arm * yaw_accel + scrub)
+            torque = mass_share * radius * demand + feedback + self._integrals[i]
             if abs(torque) < robot.max_torque or torque * lag < 0:
                 self._integrals[i] += gains.wheel_i * feedback * self._period
             torques.append(torque)
-        return Output(np.array(torques))
+        return np.array(torques)
 
     def _tabulate(self, path: Trajectory) -> None:
         """Work out the reference and its derivatives for every tick."""
         yaw = np.unwrap(path.yaw)
-        speed = np.hypot(np.gradient(path.x, path.time), np.gradient(path.y, path.time))
-        rates = [speed, np.gradient(yaw, path.time)]
+        velocity = np.gradient(path.x + 1j * path.y, path.time) * np.exp(-1j * yaw)
+        rates = [velocity.real, velocity.imag, np.gradient(yaw, path.time)]
         accelerations = [np.gradient(rate, path.time) for rate in rates]
         ticks = np.arange(0, path.time[-1], self._period)
         present = [np.interp(ticks, path.time, c) for c in (path.x, path.y, yaw, *rates)]
         ahead = [np.interp(ticks + self._gains.lead, path.time, c) for c in rates + accelerations]
         self._table = np.column_stack(present + ahead).tolist()
-        self._departure = path.time[np.argmax(speed > 0)] - self._gains.lead
+        self._departure = path.time[np.argmax(np.any(rates, axis=0))] - self._gains.lead

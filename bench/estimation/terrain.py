@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 import time
 from dataclasses import replace
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bench import cache
 from bench.trials import Trial, options, print_table
 from ferro_learn_ros.core.messages import Reading
 from ferro_learn_ros.core.robot_file import settings_from
@@ -25,7 +25,7 @@ from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.workflows.robot.fit import fit
 from ferro_learn_ros.workflows.robot.replay_samples import textures_of
 
-DATA = Path(os.environ.get("FERRO_LEARN_DATA", "../shared/data")) / "borealtc"
+DATA = cache.DATA / "borealtc"
 HUSKY = {
     "preset": "husky",
     "robot.joint_velocity_unit": "m/s",

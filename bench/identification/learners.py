@@ -6,7 +6,6 @@ The real logs are found through FERRO_LEARN_DATA. Every learner runs with its de
 """
 
 import argparse
-import os
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +15,7 @@ import mujoco
 import numpy as np
 from scipy.integrate import solve_ivp
 
+from bench.cache import DATA
 from ferro_learn_ros.control.ilqr import Problem, build_iteration
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.result import Job
@@ -25,7 +25,6 @@ from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
 from ferro_learn_ros.workflows.system.evaluate import evaluate_system
 from ferro_learn_ros.workflows.system.fit import fit_system
 
-DATA = Path(os.environ.get("FERRO_LEARN_DATA", Path(__file__).parents[3] / "shared" / "data"))
 LEARNERS = ["mlp", "neural_ode", "local_linear", "sindy", "lagrangian", "hamiltonian"]
 MECHANICAL = ["lagrangian", "hamiltonian"]
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from bench.cache import CACHE, fingerprint
+from bench.product import write_robot_file
 from ferro_learn_ros.core.messages import Array, Command, Reading
-from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.sim import RandomRobot, Robot, Simulation, Truth, random_robot
 
@@ -38,16 +38,14 @@ class DriveRecord:
 
     def files(self) -> tuple[Path, Path]:
         """Return it as a bag, and its owner's robot file."""
-        bag, robot_file = self.folder / "bag", self.folder / "robot.yaml"
-        settings = self.sample.robot.settings()
-        robot_file.write_text(dump_settings(settings))
+        bag, settings = self.folder / "bag", self.sample.robot.settings()
         if not bag.exists():
             with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
                 with BagWriter(Path(scratch, "bag"), settings) as writer:
                     for arrival, message in self.messages:
                         writer.write(message, arrival)
                 Path(scratch, "bag").rename(bag)
-        return bag, robot_file
+        return bag, write_robot_file(settings, self.folder / "robot.yaml")
 
 
 def record(

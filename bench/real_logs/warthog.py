@@ -6,19 +6,19 @@ by the bundle's `rollout` from each window's first speed and yaw rate, and compa
 
 from __future__ import annotations
 
-import os
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
+from bench import cache
 from ferro_learn_ros.cli.fit_robot import fit_robot
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.robot import RobotBundle
 
-DATA = Path(os.environ.get("FERRO_LEARN_DATA", "../shared/data")) / "warthog_drive.csv"
+DATA = cache.DATA / "warthog_drive.csv"
 ROBOT = Path(__file__).with_suffix(".yaml")
 RADIUS, SEPARATION = 0.3, 1.1652
 PERIOD, WINDOW = 0.05, 40

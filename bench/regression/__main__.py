@@ -10,33 +10,21 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bench.cache import CACHE, DATA, REPOSITORY
+from bench.cache import CACHE, REPOSITORY
+from bench.product import Product
+from bench.regression.cases import measure
 
 VERDICTS = AGREES, WITHIN, DIFFERS = "agree", "differ within their interval", "differ"
 
 
-def measure(tree: Path, only: list[str]) -> Iterator[tuple[str, dict[str, Any], float]]:
-    """Give each case's name, values and CPU seconds, as that tree's code makes them."""
-    script = Path(__file__).with_name("cases.py")
-    environment = os.environ | {"PYTHONPATH": str(tree.resolve()), "OMP_NUM_THREADS": "1"}
-    arguments = [sys.executable, str(script), str(DATA), *only]
-    with subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE) as process:
-        yield from map(json.loads, process.stdout)
-    if process.returncode:
-        sys.exit(f"The cases could not run on {tree}.")
-
-
 def verdict(name: str, old: list[Any] | None, new: list[Any] | None) -> str:
     """Judge one value, given with its interval. None is a value that was not found."""
-    if name.count("share of"):  # A state that never occurs has a share of zero.
+    if "share of" in name:  # A state that never occurs has a share of zero.
         old, new = old or [0.0, 0.0], new or [0.0, 0.0]
     if old is None or new is None:
         return DIFFERS
@@ -68,7 +56,7 @@ def main() -> None:
     if args.action == "compare" and not recorded:
         parser.error(f"{file} does not exist. Record it first.")
     total: Counter[str] = Counter()
-    for case, values, seconds in measure(args.tree, args.only):
+    for case, values, seconds in measure(Product(args.tree), args.only):
         if args.action == "record":
             recorded[case] = {"values": values, "seconds": seconds}
             file.parent.mkdir(parents=True, exist_ok=True)

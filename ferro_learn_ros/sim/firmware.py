@@ -41,9 +41,9 @@ class WheelLoops:
             values = np.array([values[0], 0.0, 0.0])
         self._asked = values
 
-    def torques(self, speeds: Array, dt: float) -> Array:
-        """Return what the motors give for the next `dt`."""
-        firmware, limit = self._firmware, self._robot.max_torque
+    def setpoints(self, dt: float) -> Array:
+        """Return the rad/s that the wheels are to hold for the next `dt`."""
+        firmware = self._firmware
         braking = (self._asked - self._allowed) * self._allowed < 0
         most = dt * np.where(braking, self._falling, self._rising)
         self._allowed = np.clip(self._asked, self._allowed - most, self._allowed + most)
@@ -52,7 +52,12 @@ class WheelLoops:
         wanted = firmware.gain * treads * self._circles / self._robot.wheel_radius
         share = -math.expm1(-dt / firmware.smoothing)
         self._setpoint = self._setpoint + share * (wanted - self._setpoint)
-        pull = firmware.loop_gain * self._robot.wheel_inertia * (self._setpoint - speeds)
+        return self._setpoint
+
+    def torques(self, speeds: Array, dt: float) -> Array:
+        """Return what the motors give for the next `dt`, to hold those."""
+        firmware, limit = self._firmware, self._robot.max_torque
+        pull = firmware.loop_gain * self._robot.wheel_inertia * (self.setpoints(dt) - speeds)
         self._integral = (self._integral + firmware.integral_rate * dt * pull).clip(-limit, limit)
         torques: Array = np.clip(pull + self._integral, -limit, limit)
         return torques

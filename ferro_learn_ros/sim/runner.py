@@ -41,7 +41,7 @@ class Simulation:
         start: float = 0.0,
     ) -> None:
         rng = np.random.default_rng(seed)
-        self._world = World(robot, scene, rng)
+        self._world = self._build_world(robot, scene, rng)
         self._instruments = Instruments(self._world, sensors, rng)
         self.gyro_bias = float(self._instruments.gyro_bias[2])
         """The true one about z, for scoring."""
@@ -78,7 +78,7 @@ class Simulation:
                 stops.append(commands[0][0])
             count = min(stops) - world.steps
             if self._loops:
-                world.torques = self._loops.torques(world.wheel_speeds, count * TIMESTEP)
+                self._run_wheel_loops(self._loops, count * TIMESTEP)
             world.step(count)
             for latency, reading in self._instruments.read(self.time):
                 arrival = world.steps + _steps(latency)
@@ -91,6 +91,13 @@ class Simulation:
     def truth(self) -> Truth:
         """Return the true state, for scoring."""
         return self._world.truth()
+
+    def _build_world(self, robot: Robot, scene: Scene, rng: np.random.Generator) -> World:
+        """Return the physics. A subclass may put another simulator behind the same sensors."""
+        return World(robot, scene, rng)
+
+    def _run_wheel_loops(self, loops: WheelLoops, dt: float) -> None:
+        self._world.torques = loops.torques(self._world.wheel_speeds, dt)
 
     def _obey(self, command: Array) -> None:
         world = self._world
@@ -164,13 +171,14 @@ def drive(
     rate: float = 100.0,
     duration: float | None = None,
     before_tick: Callable[[Truth], None] | None = None,
+    simulator: Callable[..., Simulation] = Simulation,
 ) -> Run[_D]:
     """Send the course's reference, then tick at `rate` Hz with one tick of command delay.
 
     Arm the controller first. `before_tick` is not timed: use it to send other references, to run
     adaptation apart, or to tell a baseline the truth.
     """
-    simulation = Simulation(robot, course.scene, sensors, seed=seed, delay=1 / rate)
+    simulation = simulator(robot, course.scene, sensors, seed=seed, delay=1 / rate)
     run: Run[_D] = Run(course, simulation.gyro_bias, messages=[(0.0, course.reference)])
     controller.observe(course.reference)
     for tick in range(1, round((course.duration if duration is None else duration) * rate) + 1):

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
 
+from bench.cache import DATA
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.machine import Machine, build_machine
 
-DATA = Path(os.environ.get("FERRO_LEARN_DATA", "../shared/data"))
 JUMP, END, PERIOD = 6.0, 12.0, 0.01
 
 

@@ -1,0 +1,1 @@
+"""Gazebo, in lockstep, on models that others made."""
