@@ -1,4 +1,4 @@
-"""The product of any checkout, in a process of its own, through its public names alone."""
+"""The product of any checkout, through its public names alone. Another runs in its own process."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 
 from bench.cache import REPOSITORY, source_of
+from bench.worker import Worker
 from ferro_learn_ros.core.settings import Settings
 
 
@@ -28,6 +29,10 @@ class Product:
 
     def __init__(self, tree: Path = REPOSITORY) -> None:
         self.version = source_of(tree / "ferro_learn_ros")
+        self._messages: list[Any] = []
+        self._own = Worker() if tree.resolve() == REPOSITORY.resolve() else None
+        if self._own:
+            return
         self._worker = subprocess.Popen(
             [sys.executable, REPOSITORY / "bench" / "worker.py"],
             stdin=subprocess.PIPE,
@@ -35,7 +40,6 @@ class Product:
             env=os.environ | {"PYTHONPATH": str(tree.resolve()), "OMP_NUM_THREADS": "1"},
         )
         weakref.finalize(self, self._worker.communicate)
-        self._messages: list[Any] = []
 
     def command(self, *arguments: object) -> tuple[int, dict[str, Any]]:
         """Run `ferro-learn`, and return its exit status and its JSON."""
@@ -62,9 +66,12 @@ class Product:
         return self._call("cpu_seconds")
 
     def _call(self, *request: object) -> Any:
-        pickle.dump(request, self._worker.stdin)
-        self._worker.stdin.flush()
-        answer = pickle.load(self._worker.stdout)
+        if self._own:
+            answer = self._own.answer(*request)
+        else:
+            pickle.dump(request, self._worker.stdin)
+            self._worker.stdin.flush()
+            answer = pickle.load(self._worker.stdout)
         if isinstance(answer, RuntimeError):
             raise answer
         return answer

@@ -21,6 +21,12 @@ from ferro_learn_ros.runtime import Loop
 class Worker:
     """Its methods are the calls."""
 
+    def answer(self, name: str, *arguments: object) -> Any:
+        try:
+            return getattr(self, name)(*arguments)
+        except Exception:  # noqa: BLE001 - the caller raises it
+            return RuntimeError(traceback.format_exc())
+
     def command(self, *arguments: object) -> tuple[int, dict[str, Any]]:
         (program,) = entry_points(group="console_scripts", name="ferro-learn")
         sys.argv = ["ferro-learn", *map(str, arguments), "--json"]
@@ -57,10 +63,5 @@ if __name__ == "__main__":
     worker, answers = Worker(), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     while sys.stdin.buffer.peek(1):
-        name, *arguments = pickle.load(sys.stdin.buffer)
-        try:
-            answer = getattr(worker, name)(*arguments)
-        except Exception:  # noqa: BLE001 - the caller raises it
-            answer = RuntimeError(traceback.format_exc())
-        pickle.dump(answer, answers)
+        pickle.dump(worker.answer(*pickle.load(sys.stdin.buffer)), answers)
         answers.flush()

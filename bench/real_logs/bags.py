@@ -17,12 +17,12 @@ import numpy as np
 from rosbags.rosbag2 import Reader, StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
+from bench.cache import DATA
 from ferro_learn_ros.core.messages import Imu, Joints
 from ferro_learn_ros.core.robot_file import load_settings, settings_from
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 
-DATA = Path(os.environ.get("FERRO_LEARN_DATA", Path(__file__).parents[3] / "shared" / "data"))
 LOGS = {
     "bags/turtlebot3_real": (0.179,),
     "bags/turtlebot3_parked.mcap": (None,),

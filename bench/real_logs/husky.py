@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import argparse
 import math
-import os
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.cache import DATA
 from bench.trials import print_table
 from ferro_learn_ros.calibrate.sensors.fit import SensorProblem
 from ferro_learn_ros.core.settings import Settings
@@ -136,7 +136,7 @@ def report_regimes(results: list[Result]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", default=os.environ.get("FERRO_LEARN_DATA", "../shared/data"))
+    parser.add_argument("--data", default=DATA)
     parser.add_argument("--development", action="store_true", help="only those runs")
     parser.add_argument("--jobs", type=int, default=1, help="processes to run at once")
     args = parser.parse_args()

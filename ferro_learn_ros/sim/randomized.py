@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferro_learn_ros.sim.courses import Course, wander
+from ferro_learn_ros.sim.mjcf import GRAVITY
 from ferro_learn_ros.sim.robots import Caster, Firmware, Robot
 from ferro_learn_ros.sim.scene import Friction, Payload, Scene
 from ferro_learn_ros.sim.sensors import AMCL, Sensors
@@ -66,7 +67,8 @@ class RandomRobot:
             "imu_delay": sensors.imu_delay,
             "gyro_scale": sensors.gyro_scale,
             "command_delay": 1 / rate + robot.delay,
-            "friction": last.friction.mean(),
+            # The model's is the grip that is left on the driven wheels, beside any caster.
+            "friction": last.friction.mean() * last.load.sum() / (last.mass * GRAVITY),
         }
         if robot.drive != "skid_steer":  # whose effective separation varies with the turn
             values["wheel_separation"] = _effective_separation(robot, truth)
