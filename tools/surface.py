@@ -40,7 +40,7 @@ PYTHON = {
     "logs.bag_writer": {"BagWriter": "() write"},
     "store": {"load_model": "()"},
     "skills": {"Dmp": "fit rollout weights"},
-    "engine": dict.fromkeys(["control", "fit", "follow", "plan"], "()"),
+    "engine": dict.fromkeys(["control", "evaluate", "fit", "follow", "plan"], "()"),
     "learn.least_squares": {"least_squares": "()"},
     "templates.machines": dict.fromkeys(["Example", "build_machine", "filled"], "()"),
     "sim": {
@@ -68,7 +68,7 @@ RESULTS = {
     "parameters[name]": ("core.messages.Estimate", "value std unit identified at_least"),
     "open_log()": ("logs.log.Log", "__iter__ start duration findings"),
     "findings[i]": ("core.findings.Finding", "code severity message"),
-    "load_model()": ("store.bundle.Bundle", "rollout system"),
+    "load_model()": ("store.bundle.Bundle", "predict rollout system"),
     "model.system": ("model.system.System", "states inputs"),
     "system.states[i]": ("model.system.Variable", "name unit"),
     "model.machine": ("model.contact.machine.ContactMachine", "differentiable_step"),
@@ -76,7 +76,10 @@ RESULTS = {
         "model.learned._mechanism.Mechanism",
         "inverse_dynamics mass_matrix potential",
     ),
-    "fit()": ("workflows.system.fit.SystemFit", "good parameters findings bundle save summary"),
+    "fit()": (
+        "workflows.system.fit.SystemFit",
+        "good parameters findings bundle save summary states residuals scores",
+    ),
     "follow()": ("calibrate.machine.online_estimator.OnlineEstimator", "tick new_run"),
     "control()": ("runtime.machine_loop.MachineLoop", "follow tick"),
     "control().tick()": (

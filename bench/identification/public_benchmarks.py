@@ -1,7 +1,8 @@
 """Free-run error on public benchmarks of nonlinear system identification, on default settings.
 
 The data are from nonlinearbenchmark.org, with its splits. Put SNLS80mV.csv (Silverbox),
-dataBenchmark.csv (cascaded tanks), DATA_EMPS.mat and DATA_EMPS_PULSES.mat in one folder.
+dataBenchmark.csv (cascaded tanks), DATA_EMPS.mat and DATA_EMPS_PULSES.mat in one folder,
+and as tclab.txt the log of the energy balance in github.com/APMonitor/arduino.
 """
 
 from __future__ import annotations
@@ -45,6 +46,12 @@ def emps(folder):
     return train, [test], 1e3
 
 
+def tclab(folder):
+    """In K. It has no test log."""
+    time, u, _, y = np.loadtxt(folder / "tclab.txt", delimiter=",", skiprows=1)[:, :4].T
+    return {"time": time, "u": u, "y": y}, [], 1.0
+
+
 def bounds(**each):
     return {name: {"bounds": pair} for name, pair in each.items()}
 
@@ -59,6 +66,16 @@ TANKS = {
     "inputs": ["u"],
     "parameters": bounds(a=[0, 0.2], b=[0, 0.2], c=[0, 0.2]),
     "equations": {"upper": "c*u - a*sqrt(abs(upper))", "y": "a*sqrt(abs(upper)) - b*sqrt(abs(y))"},
+}
+LAG = {
+    "states": ["y"],
+    "inputs": ["u"],
+    "parameters": bounds(gain=[0, 3], lag=[10, 1000], ambient=[0, 40]),
+    "equations": {"y": "(gain*u + ambient - y) / lag"},
+}
+FRICTION = SECOND_ORDER | {
+    "parameters": bounds(g=[0.1, 1], c=[0, 5], dry=[0, 1], d=[-0.2, 0.2]),
+    "equations": {"y": "v", "v": "g*u - c*v - dry*tanh(v/1e-3) - d"},
 }
 
 
@@ -77,6 +94,8 @@ CASES = {
     "tanks_velocity": (tanks, SECOND_ORDER, "neural_ode"),
     "tanks_hidden_1": (tanks, hidden(1), "neural_ode"),
     "tanks_hidden_2": (tanks, hidden(2), "neural_ode"),
+    "tclab_equations": (tclab, LAG, None),
+    "emps_equations": (emps, FRICTION, None),
     "emps_velocity": (emps, SECOND_ORDER, "neural_ode"),
     "emps_hidden_1": (emps, hidden(1), "neural_ode"),
 }

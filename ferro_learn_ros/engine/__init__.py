@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,14 @@ from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs.tables.in_memory import as_paths
 from ferro_learn_ros.runtime.machine_loop import MachineLoop
 from ferro_learn_ros.runtime.machine_model import machine_to_control
+from ferro_learn_ros.store import load_model
+from ferro_learn_ros.store.machine import MachineBundle
+from ferro_learn_ros.workflows.system.evaluate import evaluate_system
 from ferro_learn_ros.workflows.system.fit import SystemFit, fit_system
 from ferro_learn_ros.workflows.system.planning import plan
 from ferro_learn_ros.workflows.system.replay import open_replay
 
-__all__ = ["control", "fit", "follow", "plan"]
+__all__ = ["control", "evaluate", "fit", "follow", "plan"]
 
 _System = str | Path | Mapping[str, Any]
 """A system file, or its keys."""
@@ -41,6 +45,20 @@ def fit(
     file, name = _read(system)
     with as_paths(logs, file.time) as paths:
         return fit_system(paths, file, name, Job(method, seed), learner)
+
+
+def evaluate(
+    model: str | Path | MachineBundle, *logs: _Log, horizon: float | None = None
+) -> dict[str, Any]:
+    """Return what `ferro-learn evaluate --json` prints, for a system's model or its folder."""
+    bundle = load_model(model) if isinstance(model, str | Path) else model
+    if not (isinstance(bundle, MachineBundle) and logs):
+        raise InputError("Give a model that was fitted to a system file, and at least one log.")
+    if horizon is not None and not horizon > 0:
+        raise InputError("horizon: give a number of seconds above zero.")
+    with as_paths(logs, bundle.machine.file.time) as paths:
+        result = evaluate_system(bundle, paths, horizon, lambda _stage, _share: None)
+    return {**result.summary, "findings": list(map(asdict, result.findings))}
 
 
 def follow(system: _System, log: _Log) -> OnlineEstimator:

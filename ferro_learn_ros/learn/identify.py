@@ -16,13 +16,16 @@ from ferro_learn_ros.learn.inference.uncertainty import Verdict, judge_evidence
 from ferro_learn_ros.learn.result import Job, Outcome, Solution, typical_of
 from ferro_learn_ros.learn.shooting import diagnostics
 from ferro_learn_ros.learn.shooting.horizon import settle
-from ferro_learn_ros.learn.shooting.misfit_diagnosis import Diagnosis, diagnose
+from ferro_learn_ros.learn.shooting.misfit_diagnosis import MILD, Diagnosis, diagnose
 from ferro_learn_ros.learn.shooting.problem import Problem
 from ferro_learn_ros.learn.shooting.report import sections_of
 from ferro_learn_ros.learn.shooting.rounding import with_round_signs
 from ferro_learn_ros.learn.shooting.search import search
 from ferro_learn_ros.learn.shooting.start import fit_at
+from ferro_learn_ros.learn.system.free_run_error import own_log_failure
+from ferro_learn_ros.learn.system.output_error import MOST_PARAMETERS, output_error_fit
 from ferro_learn_ros.logs.runs import Run
+from ferro_learn_ros.model.free_run import FittedMachine
 from ferro_learn_ros.model.machine import Machine
 
 _REASONS = {
@@ -49,7 +52,9 @@ def identify(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
     else:
         with np.errstate(all="ignore"):  # A trial step may overflow, and is then refused.
             diagnosis = diagnose(search(problem, job.seed, job.progress), job.progress)
+            diagnosis, failures = _with_free_run(diagnosis)
             outcome = _outcome(diagnosis, asked, np.array(diagnosis.at.fit.history))
+            findings += failures
     return replace(outcome, findings=[*findings, *outcome.findings])
 
 
@@ -71,6 +76,37 @@ def judge_solution(problem: Problem, solution: Solution, job: Job) -> Outcome:
     )
 
 
+def _with_free_run(diagnosis: Diagnosis) -> tuple[Diagnosis, list[Finding]]:
+    """Tune imperfect equations for their free run, and say if even that fails."""
+    problem, fit, settled = diagnosis.at.problem, diagnosis.at.fit, diagnosis.settled
+    if (settled.exact and diagnosis.random) or diagnosis.wrong or diagnosis.event:
+        return diagnosis, []
+    if not 0 < fit.free.sum() <= MOST_PARAMETERS:
+        return diagnosis, []
+    samples, values = problem.samples, diagnosis.values
+    runs = [
+        replace(run, measured=np.where(np.isfinite(samples.tidy[rows]), run.measured, np.nan))
+        for run, rows in zip(samples.runs, samples.slices, strict=True)
+    ]
+    step, typical = _longest_step(diagnosis), typical_of(fit.states)
+    run = output_error_fit(
+        FittedMachine(problem.machine, values, step, None, typical), runs, fit.free
+    )
+    # Equations that nearly fit, or a template's, are only as sensitive as the machine itself.
+    known = settled.worst < MILD or bool(problem.machine.file.template)
+    failures = own_log_failure(run, sensitive_is_known=known)
+    if run.model.values is not values:
+        seconds, rivals = max(each.duration for each in run.runs), [*diagnosis.rivals, values]
+        diagnosis = replace(diagnosis, values=run.model.values, rivals=rivals, predicts=seconds)
+    return diagnosis, failures
+
+
+def _longest_step(diagnosis: Diagnosis) -> float:
+    problem, fit = diagnosis.at.problem, diagnosis.at.fit
+    assert fit.parts is not None
+    return problem.flow.longest_step(fit.states, fit.rows, fit.parts, problem.sizes(fit))
+
+
 def _outcome(diagnosis: Diagnosis, asked: str, losses: Array) -> Outcome:
     problem, fit, misfit = diagnosis.at.problem, diagnosis.at.fit, diagnosis.settled.misfit
     judged, wrong = _judged(diagnosis), diagnosis.wrong
@@ -90,7 +126,6 @@ def _outcome(diagnosis: Diagnosis, asked: str, losses: Array) -> Outcome:
         details["stretches"] = diagnostics.segments_of(diagnosis, estimates)
     # What wrong equations do not show says nothing about the log.
     remarks = [each for each in judged.findings if not wrong or each.code == "at_bound"]
-    assert fit.parts is not None
     return Outcome(
         method="pinn" if asked == "pinn" else "shooting",
         parameters={
@@ -100,7 +135,7 @@ def _outcome(diagnosis: Diagnosis, asked: str, losses: Array) -> Outcome:
         converged=bool(diagnosis.converged and not wrong),
         findings=[*diagnostics.findings_of(diagnosis, estimates), *remarks],
         covariance=judged.covariance[np.ix_(last, last)],
-        longest_step=problem.flow.longest_step(fit.states, fit.rows, fit.parts, problem.sizes(fit)),
+        longest_step=_longest_step(diagnosis),
         states=[fit.states[rows] for rows in problem.samples.slices],
         typical=typical_of(fit.states),
         details=details,

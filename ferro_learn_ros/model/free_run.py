@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -20,7 +20,7 @@ from ferro_learn_ros.model.integration import KNOTS, Interpolation, between, run
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.machine import Machine, direct_columns, wrapping
 from ferro_learn_ros.solve.least_squares import minimise_rows
-from ferro_learn_ros.solve.losses import Huber
+from ferro_learn_ros.solve.losses import Huber, robust_std
 
 WARMUP = 50
 """Samples from which a free run's start is estimated, unless the user says otherwise."""
@@ -125,13 +125,18 @@ class FittedMachine:
         fewest = rows[: min(warmup, len(self.machine.file.states))]
         return self.simulate(self.starts([window[: fewest.max(initial=warmup - 1) + 1]])[0], window)
 
-    def starts(self, windows: Sequence[Window]) -> Array:
-        """Return the first state of each of some equally long windows, by least squares."""
+    def starts(self, windows: Sequence[Window], *, exact_at_end: bool = False) -> Array:
+        """Return the first state of each of some equally long windows, by least squares.
+
+        What the model misses beyond noise counts as a random walk, so the samples nearest to the
+        start count most; or those nearest to the end, for the state there.
+        """
         starts, lengths = np.array(list(map(self.guess, windows))), [len(windows[0])] * 2
         while lengths[0] // _GROWTH >= 2 * starts.shape[1]:
             lengths.insert(0, lengths[0] // _GROWTH)
         for length in lengths:
-            starts = self._fitted_starts(starts, [each[:length] for each in windows])
+            order = slice(None, None, -1 if exact_at_end else 1)
+            starts = self._fitted_starts(starts, [each[:length] for each in windows], order)
         return starts
 
     def guess(self, window: Window) -> Array:
@@ -178,29 +183,25 @@ class FittedMachine:
         """Roughly those of one step."""
         return 4 * int(self.machine.system.dynamics.n_instructions())
 
-    def _fitted_starts(self, starts: Array, windows: Sequence[Window]) -> Array:
+    def _fitted_starts(self, starts: Array, windows: Sequence[Window], order: slice) -> Array:
         measured = np.array([each.measured for each in windows])
         known = np.isfinite(measured)
 
         def misses(rows: Array) -> Array:
             pairs = zip(rows, windows, strict=True)
             predicted = [self.measure(self.simulate(row, each), each.inputs) for row, each in pairs]
-            return np.where(known, self.errors(np.array(predicted), measured), 0.0)
+            return np.where(known, self.errors(np.array(predicted), measured), 0.0)[:, order]
 
-        # The errors that are left stand for the noise, so the prior gives way as the fit improves.
-        with np.errstate(all="ignore"):
-            squares = np.nan_to_num(misses(starts) ** 2, nan=0.0, posinf=0.0)
-        variance = np.median(squares.sum(axis=1) / np.maximum(known.sum(axis=1), 1), axis=0)
         floor = 1e-9 * np.abs(np.where(known, measured, 0.0)).max(axis=(0, 1)) + 1e-100
-        variance = np.maximum(variance, floor**2)
-        factors = np.sqrt(_OUTLIERS.weight(squares / variance) / variance)
+        with np.errstate(all="ignore"):
+            whiten = _whitening(misses(starts), known[:, order], floor)
         means, prior = np.zeros((2, starts.shape[1]))
         if self.typical is not None:
             means, prior = self.typical[0], 1 / (_PRIOR * self.typical[1])
             prior[[state for c, (state, *_) in self._direct.items() if known[..., c].any()]] = 0
 
         def residuals(rows: Array) -> Array:
-            errors = (misses(rows) * factors).reshape(len(rows), -1)
+            errors = whiten(misses(rows)).reshape(len(rows), -1)
             return np.hstack([errors, (rows - means) * prior])
 
         return minimise_rows(residuals, starts, _ITERATIONS)
@@ -266,6 +267,35 @@ def input_knots(curve: Any, nodes: Array, count: int) -> list[Array]:
         return [first, (6 * means - first - last) / 4, last]
     half_rises = 2 * (ends[1:] + ends[:-1] - 2 * integral(nodes[:-1] + steps[:, 0] / 2)) / steps
     return [means] if count == 1 else [means - half_rises, means + half_rises]
+
+
+def _whitening(errors: Array, known: Array, floor: Array) -> Callable[[Array], Array]:
+    """Return what makes errors like these, (windows, samples, columns), white and of size 1.
+
+    It gives the innovations of a Kalman filter on noise plus a random walk from zero. Both are
+    measured on `errors`, so a prior gives way as a fit improves.
+    """
+    errors = np.nan_to_num(errors, posinf=0, neginf=0)
+    each = [errors[..., column][known[..., column]] for column in range(len(floor))]
+    total = np.array([robust_std(e) ** 2 if len(e) else 0.0 for e in each])
+    rough = [robust_std(np.diff(e, 2)) ** 2 / 6 if len(e) > 2 else np.inf for e in each]
+    noise = np.maximum(np.minimum(rough, total), floor**2)
+    step = 2 * np.maximum(total - 2 * noise, 0) / errors.shape[1]
+    gains, variances, walk = np.zeros(errors.shape), np.zeros(errors.shape), 0 * errors[:, 0]
+    for k in range(errors.shape[1]):
+        variances[:, k] = walk + noise
+        gains[:, k] = known[:, k] * walk / variances[:, k]
+        walk = walk * (1 - gains[:, k]) + step
+
+    def innovations(values: Array) -> Array:
+        result, level = values.copy(), 0 * values[:, 0]
+        for k in range(values.shape[1] if step.any() else 0):
+            result[:, k] -= level
+            level += gains[:, k] * result[:, k]
+        return np.asarray(result * known / np.sqrt(variances))
+
+    robust = np.sqrt(_OUTLIERS.weight(innovations(errors) ** 2))
+    return lambda values: innovations(values) * robust
 
 
 def _part_of(knots: Sequence[Any], done: Any, parts: Any) -> list[Any]:

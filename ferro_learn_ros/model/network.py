@@ -81,14 +81,22 @@ class Network(Approximator):
 
 @dataclass(frozen=True)
 class WithLinearPath(Approximator):
-    """A network beside a linear map, its last array. Away from the data it goes on straight."""
+    """A network beside a linear map, its last array. Away from the data it goes on straight.
+
+    Its other arrays are added to a random network's. Weight decay thus leads to a linear function
+    with every unit alive, where a decay to zero would leave no gradient to recover by.
+    """
+
+    origin: tuple[Array, ...]
 
     @classmethod
     def around(cls, network: Network) -> WithLinearPath:
-        """Return the same function: the linear map is zero."""
-        scales = network.scales
-        return cls((*network.arrays, np.zeros((len(scales.centre), len(scales.size)))), scales)
+        """Return zero, with the hidden layers of this network."""
+        scales, zeros = network.scales, tuple(0 * each for each in network.arrays)
+        linear = np.zeros((len(scales.centre), len(scales.size)))
+        return cls((*zeros, linear), scales, (*network.arrays[:-2], *zeros[-2:]))
 
     def _scaled(self, xp: Any, arrays: Sequence[Any], rows: Any) -> Any:
-        layers = list(zip(arrays[:-1:2], arrays[1::2], strict=True))
+        own = [change + first for change, first in zip(arrays, self.origin, strict=False)]
+        layers = list(zip(own[::2], own[1::2], strict=True))
         return forward(xp, layers, rows) + rows @ arrays[-1] * _LINEAR_GAIN

@@ -59,7 +59,7 @@ def train_mechanism(
     free = options.friction | ~(model.viscous | model.dry)
     velocities = coordinates(trainer.machine)[1]
     trained = trainer.match_rates(model.rates, velocities, model.start, 80, free=free)
-    trained = trainer.match_rollouts(model.rates, trained, 30, free=free)
+    trained = trainer.match_rollouts(model.rates, trained, 30, free=free, try_spline=True)
     if options.friction:
         trained = replace(trained, unknowns=model.passive(trained))
         free = ~(model.viscous | model.dry)

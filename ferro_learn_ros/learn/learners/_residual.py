@@ -69,7 +69,13 @@ class ResidualLearner(Learner, ABC):
         def learn(trainer: Trainer) -> Learned:
             data = SystemDataset(trainer, wiring)
             function = data.fit(self.start(data, options), self.iterations)
-            return Learned(data.part(self.name, function), *self.describe(data, function))
+
+            def packed(function: Approximator) -> Learned:
+                return Learned(data.part(self.name, function), *self.describe(data, function))
+
+            return replace(
+                packed(function), finish=lambda more: packed(data.finish(function, more))
+            )
 
         return train_and_validate(self.name, machine, runs, job, learn)
 

@@ -2,28 +2,49 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
+from dataclasses import replace
+
 import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.learn.dataset import Dataset, Function, Iterations
-from ferro_learn_ros.learn.system.trainer import LONG, Trainer, check_size
+from ferro_learn_ros.learn.system.hidden_states import standardised
+from ferro_learn_ros.learn.system.tracks import MOST_STEPS
+from ferro_learn_ros.learn.system.trainer import ASTRAY, LONG, Trainer, check_size
 from ferro_learn_ros.learn.training.loop import Trained
-from ferro_learn_ros.model.approximators import Approximator, Polynomial, Scales, monomials
+from ferro_learn_ros.model.approximators import (
+    Approximator,
+    Polynomial,
+    Scales,
+    magnitude,
+    monomials,
+)
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.learned._residual import Wiring
 
-_STAGES = (("Matching trajectories", 1, 0.6), ("Matching long trajectories", LONG, 0.4))
-"""Each with its periods in a window, and its share of the iterations."""
-_LINEAR_ITERATIONS, _HIDDEN_ITERATIONS = 15, 50
+_STAGES, _STAGES_FROM_LINEAR = ((1, 0.6), (3, 0.2), (LONG, 0.2)), ((LONG, 0.5), (LONG, 0.5))
+"""The periods in each stage's windows, and its share of the iterations on rollouts."""
+_LINEAR_ATTEMPTS = (((LONG, LONG), 3.0), ((1, 3, LONG, LONG), ASTRAY))
+"""The periods of each stage, and the error that it may start from. Long windows come first, for
+an unstable model can fit short ones. But a lightly damped one may be found only through those."""
+_LINEAR_ITERATIONS = 10
+_LINEAR_FOLLOWS = 0.35
+"""Of the columns' spread. A linear model that errs by less over long windows is the best start."""
+_HIDDEN_ITERATIONS = 35, 80
+"""On rollouts, from the shortest logs to the longest. More would fit a short log's accidents."""
+_LAST_ITERATIONS = 10
+_PRIOR_VARIANCE = 0.5
+"""Of a weight, on long windows."""
 
 
 class SystemDataset(Dataset):
     """Its features are the user's expressions, and its outputs add to some states' rates."""
 
     def __init__(self, trainer: Trainer, wiring: Wiring) -> None:
-        file = trainer.machine.file
+        machine, motion, file = trainer.machine, trainer.motion, trainer.machine.file
         if not wiring.features:
             raise InputError("learning: nothing is left for the learner to see. List features.")
         self._trainer, self._wiring, self.seed = trainer, wiring, trainer.job.seed
@@ -31,14 +52,7 @@ class SystemDataset(Dataset):
         self._learned = list(map(file.states.index, wiring.learned))
         if not file.template:
             self.equations = {name: file.equations.get(name, "") for name in file.states}
-        self._measure()
-        if set(trainer.motion.hidden) & set(trainer.machine.unknown):
-            self._settle_hidden_states()
 
-    def _measure(self) -> None:
-        """Set the features and the scales."""
-        trainer, wiring = self._trainer, self._wiring
-        machine, motion, file = trainer.machine, trainer.motion, trainer.machine.file
         (x, u, _), rate = machine.symbols(), ca.SX.sym("rate", len(file.states))
         features, turn = wiring.seen(machine)(x, u, trainer.values)
         missed = turn.T @ (rate - machine.system.dynamics(x, u, trainer.values, 0))[self._learned]
@@ -51,33 +65,68 @@ class SystemDataset(Dataset):
             text = wiring.features[finite.argmin()][:80]
             raise InputError(f"learning: {text!r} is not finite all over the logs. Change it.")
         self.scales = Scales.of(self.features, targets)
-
-    def _settle_hidden_states(self) -> None:
-        """Replace the encoder's noisy states with those of the best linear model."""
-        terms = monomials(len(self.names), 1)
-        linear = Polynomial((np.zeros((len(terms), len(self.outputs))),), self.scales, tuple(terms))
-        rates = self._rates(linear)
-        trained = self._trainer.match_rates(rates, self._learned, linear.weights, 5)
-        for periods in (1, 1, LONG):
-            trained = self._trainer.match_rollouts(
-                rates, trained, _LINEAR_ITERATIONS, periods=periods, stage="Fitting a linear model"
-            )
-        self._measure()
+        if motion.hidden:  # They were made to obey the equations, which hides what those miss.
+            whole = magnitude(np.concatenate(rates)[:, self._learned])
+            self.scales = replace(self.scales, size=np.maximum(self.scales.size, whole))
 
     def fit(self, start: Function, iterations: Iterations) -> Function:
-        trained, rates = self.match_rates(start, iterations.rates), self._rates(start)
-        # Only rollouts can show what hidden states do.
-        total = iterations.rollouts or _HIDDEN_ITERATIONS * bool(self._trainer.motion.hidden)
-        for stage, periods, share in _STAGES if total else ():
-            trained = self._trainer.match_rollouts(
+        trainer, rates, total = self._trainer, self._rates(start), iterations.rollouts
+        if trainer.motion.hidden:  # Only rollouts can show what those do.
+            share = sum(map(len, trainer.motion.tracks)) / MOST_STEPS
+            total = int(np.interp(share, (0.2, 1), _HIDDEN_ITERATIONS))
+        linear = self._linear_start(start) if total and not trainer.motion.is_whole else None
+        trained = self.match_rates(start, 5 if linear else iterations.rates)
+        stages, decay = (_STAGES_FROM_LINEAR, _decay(linear)) if linear else (_STAGES, None)
+        for stage, (periods, share) in enumerate(stages if total else ()):
+            trained = trainer.match_rollouts(
                 rates,
-                trained,
+                replace(trained, decay=decay or min(trained.decay, _decay(trained))),
                 round(share * total),
                 periods=periods,
+                try_spline=not stage,
                 sparse=start.sparse,
-                stage=stage,
             )
+            decay = decay or _decay(trained)
+        self._trained = trained
         return start.with_weights(trained.weights)
+
+    def _linear_start(self, start: Approximator) -> Trained | None:
+        """Fit a linear model, and put its states in the tracks. None if it follows too poorly.
+
+        Differentiated or encoded states are noisy, and a function that is fitted to their rates
+        seldom follows a log for long. A linear model is quick to fit, and its states are exact.
+        """
+        trainer, terms = self._trainer, tuple(monomials(len(self.names), 1))
+        encoded = sorted({*trainer.motion.hidden} & {*trainer.machine.unknown})
+        if not encoded and start.sparse:  # Few terms follow a log as they are.
+            return None
+        linear = Polynomial((np.zeros((len(terms), len(self.outputs))),), self.scales, terms)
+        rates, before = self._rates(linear), trainer.motion
+        first = trainer.match_rates(rates, self._learned, linear.weights, 5)
+        for schedule, astray in _LINEAR_ATTEMPTS:
+            trained, trainer.motion = replace(first, decay=1 / _PRIOR_VARIANCE), deepcopy(before)
+            for periods in schedule:
+                trained = trainer.match_rollouts(
+                    rates,
+                    trained,
+                    _LINEAR_ITERATIONS,
+                    periods=periods,
+                    astray=astray,
+                    stage="Fitting a linear model",
+                )
+            if trainer.follows and trained.last.misfit < _LINEAR_FOLLOWS + before.noise:
+                trainer.motion = standardised(trainer.motion, encoded)
+                return trained
+        trainer.motion = standardised(trainer.motion, encoded) if encoded else before
+        return None
+
+    def finish(self, function: Function, trainer: Trainer) -> Function:
+        """Go on from the end of `fit`, on another trainer's data."""
+        free = function.weights != 0
+        trained = trainer.match_rollouts(
+            self._rates(function), self._trained, _LAST_ITERATIONS, periods=LONG, free=free
+        )
+        return function.with_weights(trained.weights)
 
     def match_rates(self, start: Approximator, iterations: int) -> Trained:
         return self._trainer.match_rates(
@@ -97,3 +146,8 @@ class SystemDataset(Dataset):
         values = ca.SX(self._trainer.values)
         rates = self._wiring.rates(machine, lambda seen: function(seen, weights), x, u, values)
         return ca.Function("rates", [x, u, weights], [rates], {"cse": True})
+
+
+def _decay(trained: Trained) -> float:
+    """Return the weight decay of the prior, against errors that are as alike as these."""
+    return trained.last.cost / trained.last.count / _PRIOR_VARIANCE

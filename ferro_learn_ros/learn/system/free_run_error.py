@@ -17,8 +17,8 @@ from ferro_learn_ros.learn.system.rollout_error import MOST_CHARTS, column_sprea
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.free_run import WARMUP, FittedMachine, Window
 
-_MOST_RUNS, _MOST_OPERATIONS = 8, 3e8
-"""That a fit spends on checking itself: about a second."""
+_MOST_RUNS = 8
+"""That are simulated, where the work is bounded."""
 _ESCAPED = 10.0
 """A free run has diverged if it errs by this many times the range that the logs cover."""
 _FAILED = 0.7
@@ -43,11 +43,11 @@ class FreeRun:
     states: Sequence[Array]
 
     @classmethod
-    def of(cls, model: FittedMachine, runs: Sequence[Run], *, quick: bool = False) -> FreeRun:
-        """Run through all of the logs; or, if `quick`, through as much as a second's work."""
-        if quick:
+    def of(cls, model: FittedMachine, runs: Sequence[Run], work: float = math.inf) -> FreeRun:
+        """Run through all of the logs; or through as much as so many operations allow."""
+        if work < math.inf:
             runs = runs[:: math.ceil(len(runs) / _MOST_RUNS)]
-            steps = _MOST_OPERATIONS / model.operations / len(runs)
+            steps = work / model.operations / len(runs)
             ends = [(r.time - r.time[0]).searchsorted(steps * model.longest_step) for r in runs]
             ends = [max(min(end, int(steps)), 2 * WARMUP) for end in ends]
             runs = [run.part(slice(end)) for run, end in zip(runs, ends, strict=True)]
@@ -63,16 +63,18 @@ class FreeRun:
             squares = np.where(known, np.where(np.isnan(errors), np.inf, errors**2), 0.0)
             return np.asarray(np.sqrt(squares.sum(axis=0) / known.sum(axis=0)))
 
-    def summary(self) -> dict[str, Any]:
-        """Return each column's RMS error, and that of all against their spread."""
-        errors, logged = self.rms_errors.tolist(), ~np.isnan(self.rms_errors)
+    @property
+    def relative_error(self) -> float:
+        """The RMS of those, each against its column's spread."""
+        shares = (self.rms_errors / column_spread(self.runs))[~np.isnan(self.rms_errors)]
         with np.errstate(all="ignore"):
-            shares = (self.rms_errors / column_spread(self.runs))[logged]
-            return {
-                "warmup": WARMUP,
-                "errors": {self.model.machine.measured[i]: errors[i] for i in logged.nonzero()[0]},
-                "relative_error": float(np.sqrt(np.sum(shares**2) / len(shares))),
-            }
+            return float(np.sqrt(np.sum(shares**2) / len(shares)))
+
+    def summary(self) -> dict[str, Any]:
+        """Return both as plain data."""
+        each = zip(self.model.machine.measured, self.rms_errors.tolist(), strict=True)
+        errors = {name: error for name, error in each if not math.isnan(error)}
+        return {"warmup": WARMUP, "errors": errors, "relative_error": self.relative_error}
 
     def failure(self, *, sensitive_is_known: bool = False) -> Finding | None:
         """Say how it fails, if it does.

@@ -23,11 +23,14 @@ _RIDGE = 1e-8
 def with_hidden_states(
     motion: Motion, machine: Machine, values: Array, runs: Sequence[Run], smoothed: Sequence[Array]
 ) -> Motion:
-    """Fill them in: from the equations' own fit, which `smoothed` each run, where there was one.
+    """Fill them in: from a model that has `smoothed` each run, where there is one.
 
     Else a state with an equation follows that, and one without is encoded from the recent past.
     """
-    tracks, free = motion.tracks, [i for i in motion.hidden if i in machine.unknown]
+    tracks, free = (
+        motion.tracks,
+        [i for i in motion.hidden if i in machine.unknown and not smoothed],
+    )
     if free:
         tracks = _filled(tracks, free, _encoded(motion, len(free)), causal=True)
     if bound := [i for i in motion.hidden if i not in free]:
@@ -43,6 +46,23 @@ def with_hidden_states(
     stds = motion.joined("states").std(axis=0)[hidden]
     spread[hidden] = np.where(stds > 0, stds, 1.0)
     return replace(motion, spread=spread)
+
+
+def standardised(motion: Motion, states: list[int]) -> Motion:
+    """Give some states a mean of 0 and a variance of 1 again. Nothing else fixes their scale."""
+    every = motion.joined("states")
+    own = np.isin(np.arange(every.shape[1]), states) & (every.std(axis=0) > 0)
+    means, stds = every.mean(axis=0) * own, np.where(own, every.std(axis=0), 1.0)
+    tracks = [
+        replace(
+            each,
+            states=(each.states - means) / stds,
+            middles=(each.middles - means) / stds,
+            rates=each.rates / stds,
+        )
+        for each in motion.tracks
+    ]
+    return replace(motion, tracks=tracks)
 
 
 def _encoded(motion: Motion, count: int) -> list[Array]:
@@ -75,7 +95,7 @@ def _encoded(motion: Motion, count: int) -> list[Array]:
         parts = (past, *ends, track.states[rows][:, known], whole)
         blocks.append([each.reshape(len(time), -1) for each in parts])
     *stacked, whole = (np.concatenate(each) for each in zip(*blocks, strict=True))
-    past, outputs, inputs, states = map(_standardised, stacked)
+    past, outputs, inputs, states = map(_unit_columns, stacked)
     if (rows := whole[:, 0]).sum() < 2 * past.shape[1] or outputs.shape[1] < count:
         raise TooLittleDataError("The runs are too short to show so many hidden states.")
 
@@ -86,7 +106,7 @@ def _encoded(motion: Motion, count: int) -> list[Array]:
     hidden = past @ weights @ directions.T
     # Apart from the known states and from each other, which keeps the later training well scaled.
     basis = np.linalg.qr(np.hstack([np.ones((len(past), 1)), states, hidden]))[0]
-    pieces = np.split(_standardised(basis[:, -count:]), np.cumsum([len(t) for t in times])[:-1])
+    pieces = np.split(_unit_columns(basis[:, -count:]), np.cumsum([len(t) for t in times])[:-1])
     return [
         _interpolated(track.time, time, piece)
         for track, time, piece in zip(motion.tracks, times, pieces, strict=True)
@@ -125,7 +145,7 @@ def _interpolated(at: Array, time: Array, columns: Array) -> Array:
     return np.column_stack(each)
 
 
-def _standardised(rows: Array) -> Array:
+def _unit_columns(rows: Array) -> Array:
     return np.asarray((rows - rows.mean(axis=0)) / (rows.std(axis=0) + 1e-100))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -69,11 +69,11 @@ class Track:
             steps = (self.middles, self.rates, self.ramps, self.splined)
             yield Track(self.run, *nodes, *(each[first:last] for each in steps))
 
-    def follow(self, path: Array, which: Sequence[int]) -> None:
-        """Overwrite some states with those of a rollout through it."""
-        own = path[: len(self) + 1, which]
-        self.states[:, which], self.middles[:, which] = own, (own[1:] + own[:-1]) / 2
-        self.rates[:, which] = np.diff(own, axis=0) / np.diff(self.time)[:, None]
+    def follow(self, path: Array, rates: Callable[[Array, Array], Array]) -> None:
+        """Overwrite its states and rates with a model's rollout. The measurements stay."""
+        self.states[:] = own = path[: len(self) + 1, : self.states.shape[1]]
+        self.middles[:] = (own[1:] + own[:-1]) / 2
+        self.rates[:] = rates(self.middles, self.inputs)
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,11 @@ class Motion:
     def step(self) -> float:
         """s, typically."""
         return float(np.median(np.concatenate([np.diff(each.time) for each in self.tracks])))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every state is measured."""
+        return bool(np.isfinite(self.joined("measured")).any(axis=0).all())
 
     def joined(self, name: str) -> Array:
         """Return one array of every track, end to end."""

@@ -20,6 +20,7 @@ from ferro_learn_ros.learn.system.tracks import MOST_STEPS, Motion, Track
 from ferro_learn_ros.learn.training.loop import DivergedError, Mask, Trained, minimise
 from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import Approximator
+from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.solve.comparison import compare
@@ -34,8 +35,8 @@ _FEWEST_STEPS = 1200
 """A large model still sees this many, and gets fewer iterations."""
 _LONGEST_PERIOD, _SHORTEST_WINDOW = 60, 5
 """Steps."""
-_ASTRAY = 0.5
-"""A window whose first rollout errs by this share of the states' spread is too long to learn on."""
+ASTRAY = 0.5
+"""Windows are too long to learn on if a tenth of them first err by this share of the spread."""
 _BENT, _TRIAL_ITERATIONS, _SPLINE_GAIN = 0.005, 4, 0.1
 """A spline through the inputs is tried if it departs from straight lines by this share of their
 spread. It is kept if so many iterations remove this share of the error."""
@@ -50,6 +51,8 @@ class Learned:
     sections: Sequence[Section] = ()
     step_angle: float = 0.2
     """Radians of the fastest motion in one step. Runge-Kutta then loses 0.003% of energy a turn."""
+    finish: Callable[[Trainer], Learned] | None = None
+    """Goes on training, on the held-out data too."""
 
 
 class Trainer:
@@ -62,7 +65,10 @@ class Trainer:
         self.cubic = False
         """Whether the inputs follow a spline between their samples."""
         self._period = min(math.ceil(motion.period / motion.step), _LONGEST_PERIOD)
-        if motion.hidden:  # Training moves the hidden states, in the windows that it sees.
+        self.follows = False
+        """Whether the model could follow the last stage's windows for as long as was asked."""
+        self._moves_states = not motion.is_whole
+        if self._moves_states:  # In the windows that training sees, and so no others may be left.
             self.motion = replace(motion, tracks=self._windows(LONG * self._period, MOST_STEPS))
 
     def match_rates(
@@ -90,6 +96,8 @@ class Trainer:
         iterations: int,
         *,
         periods: int = 1,
+        astray: float = ASTRAY,
+        try_spline: bool = False,
         free: Mask | None = None,
         sparse: bool = False,
         stage: str = "Matching trajectories",
@@ -104,17 +112,21 @@ class Trainer:
         while True:
             windows = self._windows(length, _most_steps(rates))
             problem = rollout_problem(stepper, windows, motion.spread, cubic=self.cubic)
-            worst = problem.misfits(problem.unknowns(start.weights)).max()
-            if worst < _ASTRAY + 2 * motion.noise or length <= _SHORTEST_WINDOW:
+            misfits = problem.misfits(problem.unknowns(start.weights))
+            worst = max(np.sort(misfits)[len(misfits) * 9 // 10], misfits.max() / 4)
+            if worst < astray + 2 * motion.noise or length <= _SHORTEST_WINDOW:
                 break
             length = max(round(min(length, max(map(len, windows))) / 1.5), _SHORTEST_WINDOW)
         if not np.isfinite(worst):
             raise DivergedError
+        self.follows = length == periods * self._period
 
-        loop = minimise_sparsely if sparse else partial(minimise, free=free, decay=start.decay)
+        # Over many periods the errors are mostly the model's, which the evidence takes for noise.
+        dense = partial(minimise, free=free, decay=start.decay, adapt_decay=periods == 1)
+        loop = minimise_sparsely if sparse else dense
         first = problem.unknowns(start.weights)
         trained = self._train(stage, partial(loop, problem, first), rates, iterations)
-        if periods == 1 and not self.cubic and self._inputs_bend():
+        if try_spline and self._inputs_bend():
             other = rollout_problem(stepper, windows, motion.spread, cubic=True)
             moved = trained.weights != 0 if sparse else free
             tried = minimise(
@@ -122,11 +134,10 @@ class Trainer:
             )
             if compare((tried.last.misfit, trained.last.misfit), _SPLINE_GAIN).better:
                 self.cubic, problem, trained = True, other, tried
-        if motion.hidden:
-            for window, path in zip(
-                windows, problem.rollout(trained.unknowns).swapaxes(0, 1), strict=True
-            ):
-                window.follow(path, motion.hidden)
+        if self._moves_states:
+            paths, batch = problem.rollout(trained.unknowns).swapaxes(0, 1), Batch(rates)
+            for window, path in zip(windows, paths, strict=True):
+                window.follow(path, lambda x, u: batch(x, u, trained.weights)[0])
         return trained
 
     def _stepper(self, rates: ca.Function) -> RungeKuttaStepper:
@@ -143,7 +154,7 @@ class Trainer:
     ) -> Trained:
         share = np.clip(_affordable(rates) / _FEWEST_STEPS, 0.3, 1)
         trained = loop(math.ceil(iterations * share), progress=partial(self.job.progress, stage))
-        self.misfits[stage] = trained.misfits
+        self.misfits[stage] = np.append(self.misfits.get(stage, []), trained.misfits)
         return trained
 
     def _windows(self, length: int, most: int) -> list[Track]:

@@ -25,6 +25,7 @@ from ferro_learn_ros.learn.system.rollout_error import (
     column_spread,
     horizon_errors,
 )
+from ferro_learn_ros.learn.system.smoothed_states import smoothed_states
 from ferro_learn_ros.learn.system.tracks import Motion, TooLittleDataError, hidden_states, motion_of
 from ferro_learn_ros.learn.system.trainer import Learned, Trainer
 from ferro_learn_ros.learn.training.loop import DivergedError
@@ -51,6 +52,10 @@ _USEFUL = 0.7
 """At some horizon, a model must err under this share of both no change and the data's spread."""
 _NEAR_NOISE = 2.5
 """Unless it errs under this many times the noise. A noisy start and a noisy end alone make 1.4."""
+_SCARCE = 2000
+"""Steps. Of fewer, the held-out part holds much that the rest does not."""
+_FREE_RUN_WORK = 3e8
+"""Operations for the free run through the logs of the fit: about a second."""
 
 
 def train_and_validate(
@@ -79,11 +84,13 @@ def train_and_validate(
             message = f"No column measures {names}, so the learner infers it from the others."
             remarks.append(Finding("hidden_states", "info", message))
         trainer = Trainer(machine, values, motion, job)
-        outcome = _judged(name, trainer, learn(trainer), physics, held, column_spread(runs))
+        learned = learn(trainer)
+        outcome = _judged(name, trainer, learned, physics, held, column_spread(runs))
         if outcome.converged and outcome.parts and not given:
             remarks += _narrow(machine, motion, len(runs))
         if outcome.converged and outcome.parts:
-            failed = own_log_failure(FreeRun.of(outcome.fitted(machine), runs, quick=True))
+            outcome = _finished(outcome, learned, trainer, runs)
+            failed = own_log_failure(FreeRun.of(outcome.fitted(machine), runs, _FREE_RUN_WORK))
             # With inputs, feedback may have held the machine, and the model still serve an MPC.
             kept = not failed or bool(machine.file.inputs)
             outcome = replace(outcome, converged=kept, findings=[*failed, *outcome.findings])
@@ -234,6 +241,26 @@ def _judged(
         scores={key: each for key, each in scores.items() if math.isfinite(result.overall(key))},
         details={"horizon": float(result.horizons[-1]), **learned.details},
         sections=[*learned.sections, *_sections(result, trainer)],
+    )
+
+
+def _finished(outcome: Outcome, learned: Learned, trainer: Trainer, runs: Sequence[Run]) -> Outcome:
+    """Train on the held-out data too, if the logs are short and do not show every state."""
+    machine, values, motion = trainer.machine, trainer.values, trainer.motion
+    if motion.is_whole or not learned.finish or sum(map(len, motion.tracks)) > _SCARCE:
+        return outcome
+    motion, model = motion_of(machine, values, runs, may_hide=True), outcome.fitted(machine)
+    if motion.hidden:
+        states = [smoothed_states(model, run) for run in runs]
+        motion = with_hidden_states(motion, machine, values, runs, states)
+    more = Trainer(machine, values, motion, trainer.job)
+    more.cubic = trainer.cubic
+    final = learned.finish(more)
+    return replace(
+        outcome,
+        parts={"dynamics": final.part},
+        details={**outcome.details, **final.details},
+        sections=[*final.sections, *outcome.sections[len(learned.sections) :]],
     )
 
 

@@ -89,6 +89,7 @@ def minimise(
     *,
     free: Mask | None = None,
     decay: float = _FIRST_DECAY,
+    adapt_decay: bool = True,
     progress: Callable[[float], None] = lambda _share: None,
 ) -> Trained:
     """Minimise cost + decay·|weights|² over the free weights. A decay of zero stays zero."""
@@ -108,7 +109,7 @@ def minimise(
         progress((len(misfits) - 1) / iterations)
         hessian, weights = here.hessian[np.ix_(moved, moved)], point[moved]
         unit = max(np.trace(hessian) / max(len(moved), 1), 1e-12)
-        if decay and len(moved) and len(misfits) > _WARM_UP:
+        if adapt_decay and decay and len(moved) and len(misfits) > _WARM_UP:
             decay = max(decay, 1e-12 * unit)
             most = decay * (2 if gain < _BRISK else 1)
             decay = min(_likeliest_decay(here, hessian, weights, decay), most)

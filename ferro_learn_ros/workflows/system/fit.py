@@ -6,34 +6,46 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.messages import Estimate
+from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.core.system_file import SystemFile
 from ferro_learn_ros.learn.learner import find_learner
 from ferro_learn_ros.learn.mechanism.fit import first_estimate, refine
 from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.learn.system.free_run_error import FreeRun
+from ferro_learn_ros.learn.system.smoothed_states import smoothed_states
 from ferro_learn_ros.logs.fingerprint import contents_of_runs
 from ferro_learn_ros.logs.runs import Run, read_runs
 from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.machine import Machine
-from ferro_learn_ros.store.bundle import Origin
+from ferro_learn_ros.store.bundle import Origin, describe
 from ferro_learn_ros.store.folder import check_destination, save_model
 from ferro_learn_ros.store.machine import MachineBundle, MachineManifest
 from ferro_learn_ros.templates.machines import is_field, machine_of
 from ferro_learn_ros.workflows.system.derived_parameters import with_derived
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class SystemFit:
     """A fitted system, and what there is to say about it."""
 
     file: SystemFile
     outcome: Outcome
     origin: Origin
+    runs: Sequence[Run] = ()
+
+    def __repr__(self) -> str:
+        codes = dict.fromkeys(each.code for each in self.findings if each.severity != "info")
+        verdict = "good" if self.good else "not good"
+        facts = [f"{self.outcome.method}, {verdict}", describe(self.parameters), *codes]
+        return f"<Fit: {'; '.join(facts)}>"
 
     @property
     def parameters(self) -> Mapping[str, Estimate]:
@@ -51,7 +63,7 @@ class SystemFit:
         outcome = self.outcome
         return outcome.converged and all(each.severity != "error" for each in outcome.findings)
 
-    @property
+    @cached_property
     def bundle(self) -> MachineBundle | None:
         """The model, unless the fit did not converge."""
         outcome = self.outcome
@@ -69,6 +81,41 @@ class SystemFit:
             origin=self.origin,
         )
         return MachineBundle(manifest, outcome.parts)
+
+    @cached_property
+    def states(self) -> dict[str, Array]:
+        """The logs' time, and each smoothed state and column at every sample, run after run."""
+        return self._model.table(self.runs, self._smoothed)
+
+    @cached_property
+    def residuals(self) -> dict[str, Array]:
+        """The logs' time, and each measured column less its smoothed value."""
+        model, measured = self._model.fitted, np.concatenate([run.measured for run in self.runs])
+        smoothed = np.column_stack([self.states[name] for name in model.machine.measured])
+        columns = zip(model.machine.measured, -model.errors(smoothed, measured).T, strict=True)
+        logged = {name: each for name, each in columns if np.isfinite(each).any()}
+        return {self.file.time: self.states[self.file.time], **logged}
+
+    @cached_property
+    def scores(self) -> dict[str, Mapping[str, Any]]:
+        """A learner's errors on held-out data, and under `free_run` those on the fitted logs."""
+        return {
+            **self.outcome.scores,
+            "free_run": FreeRun.of(self._model.fitted, self.runs).summary(),
+        }
+
+    @property
+    def _model(self) -> MachineBundle:
+        if not (self.bundle and self.runs):
+            why = "A field has no states in time" if self.bundle else "The fit gave no model"
+            raise InputError(f"{why}. Read its findings, or save its report.")
+        return self.bundle
+
+    @property
+    def _smoothed(self) -> Sequence[Array]:
+        return self.outcome.states or [
+            smoothed_states(self._model.fitted, run) for run in self.runs
+        ]
 
     def save(self, folder: str | Path) -> Path:
         """Save the model and its report, and return the report's path.
@@ -136,7 +183,7 @@ def fit_system(
     outcome = replace(outcome, findings=[*findings, *outcome.findings])
     seen = [each.fingerprint for each in contents_of_runs(runs)]
     duration = sum(run.duration for run in runs)
-    return SystemFit(file, outcome, Origin.now(logs, duration, job.seed, seen))
+    return SystemFit(file, outcome, Origin.now(logs, duration, job.seed, seen), runs)
 
 
 def read_all(logs: Sequence[Path], machine: Machine) -> tuple[list[Run], list[Finding]]:
