@@ -15,9 +15,9 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.classes import mechanisms, wheeled
 from ferro_learn_ros.learn.classes.__main__ import trained
-from ferro_learn_ros.learn.identify import identify
 from ferro_learn_ros.learn.mechanism import fit as starting
 from ferro_learn_ros.learn.result import Job
+from ferro_learn_ros.learn.system.identify import identify
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.runtime import Loop

@@ -13,11 +13,11 @@ from ferro_learn_ros.cli.main import app
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.engine import fit
-from ferro_learn_ros.learn.identify import judge_solution
 from ferro_learn_ros.learn.inference.residuals import is_white
 from ferro_learn_ros.learn.inference.uncertainty import judge_parameters
 from ferro_learn_ros.learn.result import Job, Solution
 from ferro_learn_ros.learn.shooting.problem import Problem
+from ferro_learn_ros.learn.system.identify import judge_solution
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.system import Parameter
 from ferro_learn_ros.store import load_model

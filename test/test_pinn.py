@@ -9,11 +9,11 @@ import pytest
 from scipy.signal import lsim
 
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.learn.identify import identify
 from ferro_learn_ros.learn.pinn import fit_pinn, search
 from ferro_learn_ros.learn.pinn.architecture import Architecture
 from ferro_learn_ros.learn.pinn.trajectory import Trajectories
 from ferro_learn_ros.learn.result import Job
+from ferro_learn_ros.learn.system.identify import identify
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import build_machine
 

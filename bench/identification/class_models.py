@@ -18,9 +18,9 @@ from ferro_learn_ros.calibrate.initial_guess.class_models import Evidence, netwo
 from ferro_learn_ros.calibrate.initial_guess.initialiser import Initialiser
 from ferro_learn_ros.calibrate.initial_guess.warm_start import WarmStart
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.learn.identify import identify
 from ferro_learn_ros.learn.mechanism.fit import first_estimate
 from ferro_learn_ros.learn.result import Job
+from ferro_learn_ros.learn.system.identify import identify
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import ROBOTS, Course

@@ -13,9 +13,9 @@ import pinocchio as pin
 from scipy.linalg import qr
 
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.learn.identify import identify
 from ferro_learn_ros.learn.mechanism.fit import first_estimate
 from ferro_learn_ros.learn.result import Job
+from ferro_learn_ros.learn.system.identify import identify
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.templates.machines import chain, fossen, machine_of
 from ferro_learn_ros.templates.machines._arm import arm_example

@@ -17,8 +17,8 @@ import numpy as np
 
 from bench.identification.ode_problems import PROBLEMS, SIX_TERMS
 from ferro_learn_ros.engine import fit
-from ferro_learn_ros.learn.identify import identify
 from ferro_learn_ros.learn.result import Job
+from ferro_learn_ros.learn.system.identify import identify
 
 FIRST_SEED = 1000
 """Lower seeds served in development."""

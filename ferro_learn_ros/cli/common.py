@@ -48,7 +48,7 @@ results = Console(markup=False, emoji=False, highlight=False)
 _EXTRA_MODULES = {
     "ros": ("rclpy",),
     "sim": ("mujoco",),
-    "learn": ("jax", "optax"),
+    "learn": ("jax",),
     "export": ("torch",),
     "fleet": ("distributed",),
 }

@@ -95,7 +95,7 @@ class FittedMachine:
         """Return the state at each sample. It is NaN from where the model diverges."""
         values, count = self.values if values is None else values, len(window.steps)
         states = np.full((count + _CHUNK + 1, len(start)), np.nan)
-        steps = np.pad(window.steps, ((0, -count % _CHUNK), (0, 0)), "edge") if count else []
+        steps = np.pad(window.steps, ((0, -count % _CHUNK), (0, 0)), "edge")
         states[0] = start
         for first in range(0, count, _CHUNK):
             if not math.isfinite(states[first].sum()):
@@ -269,7 +269,7 @@ def input_knots(curve: Any, nodes: Array, count: int) -> list[Array]:
     return [means] if count == 1 else [means - half_rises, means + half_rises]
 
 
-def _whitening(errors: Array, known: Array, floor: Array) -> Callable[[Array], Array]:
+def _whitening(errors: Array, known: NDArray[np.bool_], floor: Array) -> Callable[[Array], Array]:
     """Return what makes errors like these, (windows, samples, columns), white and of size 1.
 
     It gives the innovations of a Kalman filter on noise plus a random walk from zero. Both are
@@ -278,7 +278,7 @@ def _whitening(errors: Array, known: Array, floor: Array) -> Callable[[Array], A
     errors = np.nan_to_num(errors, posinf=0, neginf=0)
     each = [errors[..., column][known[..., column]] for column in range(len(floor))]
     total = np.array([robust_std(e) ** 2 if len(e) else 0.0 for e in each])
-    rough = [robust_std(np.diff(e, 2)) ** 2 / 6 if len(e) > 2 else np.inf for e in each]
+    rough = np.array([robust_std(np.diff(e, 2)) ** 2 / 6 if len(e) > 2 else np.inf for e in each])
     noise = np.maximum(np.minimum(rough, total), floor**2)
     step = 2 * np.maximum(total - 2 * noise, 0) / errors.shape[1]
     gains, variances, walk = np.zeros(errors.shape), np.zeros(errors.shape), 0 * errors[:, 0]

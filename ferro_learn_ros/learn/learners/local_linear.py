@@ -44,7 +44,7 @@ class LocalLinear(ResidualLearner):
 
     def start(self, data: Dataset, options: BlendOptions) -> Blend:
         varied = np.flatnonzero(np.ptp(data.features, axis=0) > 1e-6 * data.scales.spread)
-        schedules = [int(i) for i in varied if options.schedule in ("", data.names[i])]
+        schedules = [i for i in varied.tolist() if options.schedule in ("", data.names[i])]
         if not schedules:
             raise InputError(
                 "learning.schedule: is constant in the logs. Name something that varies."

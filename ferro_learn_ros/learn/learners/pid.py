@@ -16,12 +16,12 @@ from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.identify import identify
 from ferro_learn_ros.learn.learner import Learner
 from ferro_learn_ros.learn.learners.neural_ode import NeuralOde
 from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.learn.robot.fallback_tuning import tune_fallback
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
+from ferro_learn_ros.learn.system.identify import identify
 from ferro_learn_ros.learn.system.tracks import Motion, motion_of
 from ferro_learn_ros.learn.training.gain_tuning import tune
 from ferro_learn_ros.logs.runs import Run

@@ -17,11 +17,11 @@ from ferro_learn_ros.calibrate.machine.sensor_noise import Signals
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.learn.identify import identify
 from ferro_learn_ros.learn.mechanism.base_parameters import with_base_parameters
 from ferro_learn_ros.learn.mechanism.couplings import with_coupling
 from ferro_learn_ros.learn.mechanism.direct_fit import direct_outcome
 from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.learn.system.identify import identify
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.solve.comparison import compare

@@ -16,6 +16,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.system.rollout_error import MOST_CHARTS, column_spread
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.free_run import WARMUP, FittedMachine, Window
+from ferro_learn_ros.solve.losses import robust_std
 
 _MOST_RUNS = 8
 """That are simulated, where the work is bounded."""
@@ -85,13 +86,13 @@ class FreeRun:
         """
         columns, plain = self.model.machine.measured, self.model.turns == 0
         spread, known = column_spread(self.runs), np.isfinite(self._measured)
-        every = np.ma.masked_invalid(np.concatenate([run.measured for run in self.runs]))
-        reach = _ESCAPED * np.maximum(np.ma.filled(np.ma.ptp(every, axis=0), 0.0), spread)
+        logged = [c[np.isfinite(c)] for c in np.concatenate([r.measured for r in self.runs]).T]
+        reach = _ESCAPED * np.maximum([np.ptp(c) if len(c) else 0.0 for c in logged], spread)
         if (escaped := (known & ~(np.abs(self._errors) < reach)).any(axis=0)).any():
             message = f"In a free run, the model's {columns[escaped.argmax()]} runs away."
             return None if sensitive_is_known else Finding("rollout_diverged", "error", message)
         # Second differences show the noise, and little of the motion.
-        noise = np.ma.filled(np.ma.median(np.abs(np.ma.diff(every, 2, axis=0)), axis=0), 0.0) / 1.65
+        noise = np.array([robust_std(np.diff(c, 2)) / 6**0.5 if len(c) > 2 else 0 for c in logged])
         shares = np.nan_to_num(self.rms_errors / spread) * (spread > _NOISE * noise)
         failed = shares > _FAILED
         if failed.any() and not self._forgets(spread):

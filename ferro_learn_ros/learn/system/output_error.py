@@ -76,7 +76,7 @@ def _least_squares(run: FreeRun, free: Mask) -> Array | None:
         hessian += 1e-12 * hessian.trace() * np.eye(len(place))
         return dense_problem(
             place,
-            errors @ errors,
+            float(errors @ errors),
             hessian,
             slopes @ errors,
             bounds,

@@ -191,7 +191,9 @@ def _windows(
         own, measured = (_resampled(run.time, each, grid, dt) for each in (shown, run.measured))
         whole.append(model.window(run.time, run.inputs, measured, grid))
         ready = np.isfinite(measured).any(axis=1) if lead else np.isfinite(own).all(axis=1)
-        starts += [(whole[-1], first) for first in np.flatnonzero(ready[lead : count - steps])]
+        starts += [
+            (whole[-1], first) for first in np.flatnonzero(np.asarray(ready)[lead : count - steps])
+        ]
     if not starts:
         raise TooLittleDataError(f"No run is long enough to predict {steps * dt:.3g} s of it.")
     chosen = np.linspace(0, len(starts) - 1, min(len(starts), _MOST_STARTS)).round().astype(int)

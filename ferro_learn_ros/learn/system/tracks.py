@@ -12,6 +12,7 @@ import numpy as np
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.system.splines import smooth
+from ferro_learn_ros.learn.training.loop import Mask
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.free_run import input_curve, input_knots
 from ferro_learn_ros.model.integration import Interpolation
@@ -216,12 +217,12 @@ def hidden_states(machine: Machine, values: Array, runs: Sequence[Run]) -> list[
     return [state for state in range(len(measured)) if not _source(machine, measured, state)]
 
 
-def _in_every(tables: Sequence[Array]) -> Array:
+def _in_every(tables: Sequence[Array]) -> Mask:
     """Mark the columns that every table has. One that only some have is treated as absent."""
     return np.asarray(np.all([np.isfinite(each).any(axis=0) for each in tables], axis=0))
 
 
-def _source(machine: Machine, measured: Array, state: int) -> tuple[int, int] | None:
+def _source(machine: Machine, measured: Mask, state: int) -> tuple[int, int] | None:
     """Return the measured state of which this one is a derivative, and its order."""
     positions = {velocity: position for position, velocity in machine.velocities.items()}
     source, order = state, 0

@@ -17,6 +17,7 @@ from ferro_learn_ros.learn.result import Job, Outcome, typical_of
 from ferro_learn_ros.learn.shooting.samples import Samples
 from ferro_learn_ros.learn.system.free_run_error import FreeRun, own_log_failure
 from ferro_learn_ros.learn.system.hidden_states import with_hidden_states
+from ferro_learn_ros.learn.system.identify import identify
 from ferro_learn_ros.learn.system.rollout_error import (
     MODEL,
     PHYSICS,
@@ -168,8 +169,6 @@ def _fit_equations(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
     file = machine.file
     if not file.parameters:
         return Outcome("", {}, converged=True)
-    from ferro_learn_ros.learn.identify import identify
-
     if not machine.unknown:
         return identify(machine, runs, job)
     hidden = hidden_states(machine, machine.system.values(), runs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _MOMENTUM, _AVERAGING = 0.9, 0.99
 
 def squared_error(outputs: Array, targets: Array) -> Array:
     """The slope of the squared error's mean over the outputs."""
-    return 2 * (outputs - targets) / outputs.shape[1]
+    return np.asarray(2 * (outputs - targets) / outputs.shape[1])
 
 
 def cross_entropy(scores: Array, labels: Array) -> Array:
@@ -48,7 +49,7 @@ def adam(
     scales = start.scales
     rows = ((features - scales.centre) / scales.spread).astype(np.float32)
     wanted = (targets / scales.size).astype(np.float32)
-    weights = start.weights.astype(np.float32)
+    weights: Any = start.weights.astype(np.float32)
     gradient, mean, square = np.zeros((3, len(weights)), np.float32)
     layers, slopes = (start.with_weights(flat).layers for flat in (weights, gradient))  # views
     for step, batch in enumerate(rng.choice(len(rows), (steps, _BATCH), p=shares), start=1):

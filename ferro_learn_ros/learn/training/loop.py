@@ -113,7 +113,7 @@ def minimise(
             decay = max(decay, 1e-12 * unit)
             most = decay * (2 if gain < _BRISK else 1)
             decay = min(_likeliest_decay(here, hessian, weights, decay), most)
-        cost, attempts = here.cost + decay * weights @ weights, count()
+        cost, attempts = here.cost + decay * float(weights @ weights), count()
 
         def trial(damping: float) -> tuple[Array, float]:
             nonlocal gain

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.training.loop import Linearised, error_weights, independent_share
+from ferro_learn_ros.learn.training.loop import Linearised, Mask, error_weights, independent_share
 from ferro_learn_ros.learn.training.regression import EXACT
 from ferro_learn_ros.solve.linear import BlockDiagonal, Schur
 
@@ -96,7 +96,7 @@ class RolloutProblem:
         errors, (_, windows, size) = self._errors(states), states.shape
         factors, count = self.weigh(errors)
         weighted, size = errors * factors, size * self._free
-        used = self._known.any(axis=1)
+        used = np.asarray(self._known.any(axis=1))
         slopes = self._jacobian(states, unknowns, factors / self._scale, used)
         flat, tall = weighted.swapaxes(0, 1)[:, used], slopes.reshape(-1, slopes.shape[-1])
 
@@ -119,7 +119,7 @@ class RolloutProblem:
     def _errors(self, states: Array) -> Array:
         return np.where(self._known, (states - self._measured) / self._scale, 0.0)
 
-    def _jacobian(self, states: Array, unknowns: Array, factors: Array, used: Array) -> Array:
+    def _jacobian(self, states: Array, unknowns: Array, factors: Array, used: Mask) -> Array:
         """Return (windows, used errors, free start and weights), by forward sensitivities."""
         weights, (_, windows, size) = unknowns[: self._stepper.weight_count], states.shape
         first = size * self._free
