@@ -8,14 +8,15 @@ from typing import Annotated
 
 import typer
 
-from ferro_learn_ros.cli.common import Json, Robot, console, print_json, require
+from ferro_learn_ros.cli.common import Json, MaybeRobot, MaybeSystem, console, print_json, require
 from ferro_learn_ros.core.errors import InputError
 
 _POLL = 0.05  # s
 
 
 def run(
-    robot: Robot,
+    robot: MaybeRobot = None,
+    system: MaybeSystem = None,
     armed: Annotated[
         bool, typer.Option("--armed", help="Drive as soon as there is a reference to follow.")
     ] = False,
@@ -24,19 +25,24 @@ def run(
     ] = "/",
     as_json: Json = False,
 ) -> None:
-    """Start the nodes of a real robot. Until it is armed, the robot is only observed."""
+    """Start the nodes of a real robot or other machine. Until it is armed, it is only observed."""
     from ferro_learn_ros.core.robot_file import load_settings
-    from ferro_learn_ros.nodes.bringup.node_table import ROBOT
+    from ferro_learn_ros.nodes.bringup.node_table import MACHINE, ROBOT
     from ferro_learn_ros.nodes.bringup.process_group import NodeGroup, stop_requests
 
-    settings = load_settings(robot)
-    if armed and (silence := settings.command.silence):
+    if bool(robot) == bool(system):
+        raise InputError("Give either --robot, for a wheeled robot, or --system, for any machine.")
+    settings = load_settings(robot) if robot else None
+    options = {"armed": armed} | ({"system": str(system.resolve())} if system else {})
+    if settings and armed and (silence := settings.command.silence):
         raise InputError(f"{robot}: --armed needs a command.interface to send on, but {silence}.")
     require("ros")
     ended: dict[str, int] = {}
     with (
         stop_requests() as requests,
-        NodeGroup(ROBOT, settings, {"armed": armed}, namespace, output=sys.stderr) as nodes,
+        NodeGroup(
+            ROBOT if robot else MACHINE, settings, options, namespace, output=sys.stderr
+        ) as nodes,
     ):
         while not requests and not nodes.essential & ended.keys():
             for name, status in nodes.ended().items() - ended.items():

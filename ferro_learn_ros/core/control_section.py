@@ -7,6 +7,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.system_file import Section, SystemFile
 
+_TIMEOUT, _TIMEOUT_PERIODS = 0.2, 5
+"""The default is the longer of these: s, and periods."""
 _LONGEST_DELAY = 100
 """Periods. The state is predicted over all of them, in every tick."""
 
@@ -27,11 +29,16 @@ class ControlSection(Section):
     bandwidth: PositiveFloat | None = None
     """rad/s, at most. By default, what the rate and the delay allow."""
     timeout: PositiveFloat | None = None
-    """s without a measurement, after which the nodes stop the machine."""
+    """s without a measurement, or without the control node, after which the machine is stopped."""
     commands: str | dict[str, str] = ""
     """Where the nodes send them: a topic for all as one array, or each one's topic and field."""
     types: dict[str, str] = Field({})
     """The message type of a topic in `commands`, unless its field is `data` or `data[i]`."""
+
+    @property
+    def patience(self) -> float:
+        """`timeout`, or its default."""
+        return self.timeout or max(_TIMEOUT, _TIMEOUT_PERIODS / self.rate)
 
     @model_validator(mode="after")
     def _consistent(self) -> ControlSection:

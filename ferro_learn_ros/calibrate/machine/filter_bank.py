@@ -10,9 +10,13 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ferro_learn_ros.calibrate.machine.hypotheses import Hypotheses
 from ferro_learn_ros.core.messages import Array
+
+Innovations = tuple[Array, Array, Array]
+"""For each filter: the errors, their covariance with the unknowns, and their own."""
 
 _MEMORY = 200.0
 """Samples in which a disturbance fades, so that the parameters explain whatever they can."""
@@ -37,7 +41,9 @@ class FilterBank:
         self._offsets = np.zeros((len(self._weights), len(self.mean)))
         """Each filter's mean, less that of all."""
         variances = np.append(np.zeros(self._moving), prior**2)
-        self._covariances = np.tile(np.diag(variances), (len(self._weights), 1, 1))
+        self._moments = np.tile(np.diag(variances), (len(self._weights), 1, 1))
+        """Each filter's covariance plus its offset's square. In this form they mix by sums."""
+        self._spare = np.empty_like(self._moments)
         self._ages = np.zeros(len(self._weights))
         """Samples since the onset of each filter's change."""
 
@@ -46,13 +52,13 @@ class FilterBank:
         """Of `mean`. An unlikely jump lies outside a 95% band, so it counts for little."""
         assumed = self._hypotheses
         weights = self._weights * np.where(assumed.jumping, assumed.same_change @ self._weights, 1)
-        variances = weights / weights.sum() @ (_diagonals(self._covariances) + self._offsets**2)
+        variances = weights / weights.sum() @ _diagonals(self._moments)
         return np.asarray(np.sqrt(np.maximum(variances, 0)))
 
     @property
     def least_std(self) -> Array:
         """Of `mean`, if the equations are exact and nothing changes."""
-        return np.asarray(np.sqrt(np.abs(self._covariances[0].diagonal())))
+        return np.asarray(np.sqrt(np.abs(self._moments[0].diagonal() - self._offsets[0] ** 2)))
 
     @property
     def roughness(self) -> float:
@@ -70,8 +76,8 @@ class FilterBank:
         """Begin a run at this state. The parameters carry over."""
         moving = self._moving
         self.mean[:moving] = self._offsets[:, :moving] = 0.0
-        self._covariances[:, :moving] = self._covariances[:, :, :moving] = 0.0
-        self.mean[: len(state)], _diagonals(self._covariances)[:, : len(state)] = state, std**2
+        self._moments[:, :moving] = self._moments[:, :, :moving] = 0.0
+        self.mean[: len(state)], _diagonals(self._moments)[:, : len(state)] = state, std**2
 
     def predict(self, end: Array, jacobian: Array, terms: Array, samples: float) -> None:
         """Move on to the state `end`, whose Jacobian by all the unknowns is given.
@@ -80,11 +86,13 @@ class FilterBank:
         """
         n, moving, assumed = self._states, self._moving, self._hypotheses
         entering = self._mix(samples)
-        offsets, covariances = self._offsets, self._covariances
+        offsets, moments = self._offsets, self._moments
         undisturbed = assumed.lasting == 0
         offsets[undisturbed, n:moving] = -self.mean[n:moving]
-        covariances[undisturbed, n:moving] = covariances[undisturbed, :, n:moving] = 0.0
-        variances = _diagonals(covariances)
+        squares = offsets[undisturbed, n:moving, None] * offsets[undisturbed, None]
+        moments[undisturbed, n:moving] = squares
+        moments[undisturbed, :, n:moving] = squares.swapaxes(1, 2)
+        variances = _diagonals(moments)
         variances[:, moving:] += entering[:, None] * assumed.jumps + samples * assumed.drifts
         variances[:, n:moving] += assumed.lasting[:, None] * (samples * terms**2)
 
@@ -92,34 +100,47 @@ class FilterBank:
         rows = np.vstack([jacobian, fading * np.eye(moving - n, len(self.mean), n)])
         self.mean[:n], self.mean[n:moving] = end, fading * self.mean[n:moving]
         offsets[:, :moving] = offsets @ rows.T
-        moved = rows @ covariances
-        covariances[:, :moving], covariances[:, :, :moving] = moved, moved.swapaxes(1, 2)
+        moved = rows @ moments
+        moments[:, :moving], moments[:, :, :moving] = moved, moved.swapaxes(1, 2)
         corner, kicks = moved @ rows.T, jacobian[:, n:moving] * terms
         corner[:, :n, :n] += assumed.white[:, None, None] * (kicks @ kicks.T / samples)
-        covariances[:, :moving, :moving] = (corner + corner.swapaxes(1, 2)) / 2
+        moments[:, :moving, :moving] = (corner + corner.swapaxes(1, 2)) / 2
 
-    def surprises(self, errors: Array, jacobian: Array, noise: Array) -> Array:
+    def innovations(self, errors: Array, jacobian: Array, noise: Array) -> Innovations:
+        """Return each filter's, given the measured less the predicted values at `mean`."""
+        shifts = self._offsets @ jacobian.T
+        cross = jacobian @ self._moments - shifts[:, :, None] * self._offsets[:, None]
+        return errors - shifts, cross, cross @ jacobian.T + np.diag(noise**2)
+
+    def surprises(self, innovations: Innovations) -> Array:
         """Return each error's χ², and its hypothesis's rarity, under the one that suits it best."""
-        variances = np.sum((jacobian @ self._covariances) * jacobian, axis=2) + noise**2
-        squares = (errors - self._offsets @ jacobian.T) ** 2 / variances
+        squares = innovations[0] ** 2 / _diagonals(innovations[2])
         return np.asarray(np.min(squares - 2 * np.log(self._weights)[:, None], axis=0))
 
-    def update(self, errors: Array, jacobian: Array, noise: Array) -> float:
-        """Take measured less predicted values. Return the logarithm of their likelihood."""
-        errors, cross = errors - self._offsets @ jacobian.T, jacobian @ self._covariances
-        innovation = cross @ jacobian.T + np.diag(noise**2)
-        if len(noise) == 1:  # The same, in a tenth of the time.
+    def update(self, innovations: Innovations, used: NDArray[np.bool_]) -> float:
+        """Take some of the measurements. Return the logarithm of their likelihood."""
+        errors, cross, innovation = innovations
+        if not used.all():
+            errors, cross, innovation = (
+                errors[:, used],
+                cross[:, used],
+                innovation[:, used][..., used],
+            )
+        if errors.shape[1] == 1:  # The same, in a tenth of the time.
             whitening = innovation**-0.5
         else:
             whitening = np.linalg.inv(np.linalg.cholesky(innovation))
         cross, errors = whitening @ cross, whitening @ errors[:, :, None]
-        self._covariances -= cross.swapaxes(1, 2) @ cross
         offsets = self._offsets + (errors.swapaxes(1, 2) @ cross)[:, 0]
         likelihoods = np.sum(np.log(_diagonals(whitening)) - errors[:, :, 0] ** 2 / 2, axis=1)
         best = likelihoods.max()
         weights = self._weights * np.exp(likelihoods - best)
         self._weights = weights / (total := weights.sum()) + 1e-100
         move = self._weights @ offsets
+        parts = np.concatenate([cross, self._offsets[:, None], (offsets - move)[:, None]], axis=1)
+        signed = -parts.swapaxes(1, 2)
+        signed[:, :, -1] *= -1
+        self._moments += np.matmul(signed, parts, out=self._spare)
         self.mean, self._offsets = self.mean + move, offsets - move
         return float(best + math.log(total))
 
@@ -128,7 +149,7 @@ class FilterBank:
         values = self.mean[self._moving :]
         if len(out := np.flatnonzero((values < lower) | (values > upper))):
             excess, places = (values - np.clip(values, lower, upper))[out], self._moving + out
-            cross = np.tensordot(self._weights, self._covariances[:, places], 1)
+            cross = np.tensordot(self._weights, self._moments[:, places], 1)
             own = cross[:, places]
             self.mean -= np.linalg.solve(own + 1e-6 * np.diag(own.diagonal()), excess) @ cross
             np.clip(values, lower, upper, out=values)
@@ -141,9 +162,7 @@ class FilterBank:
         self._weights, shares = weights / weights.sum(), (shares / weights).T
         staying = shares * assumed.same_change
         self._ages = staying @ self._ages + samples
-        old, self._offsets = self._offsets, shares @ self._offsets
-        moments = self._covariances
-        moments += old[:, :, None] * old[:, None]
-        self._covariances = (shares @ moments.reshape(len(old), -1)).reshape(moments.shape)
-        self._covariances -= self._offsets[:, :, None] * self._offsets[:, None]
+        self._offsets, old, mixed = shares @ self._offsets, self._moments, self._spare
+        np.matmul(shares, old.reshape(len(old), -1), out=mixed.reshape(len(old), -1))
+        self._moments, self._spare = mixed, old
         return np.asarray(1 - staying.sum(axis=1))

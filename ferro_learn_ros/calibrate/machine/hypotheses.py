@@ -19,7 +19,7 @@ _SWITCH, _FALL_OFF = 5e-3, 1.5
 """The chance of another roughness in each sample, over the ratio of the two to this power."""
 _CALMING = 0.01
 """The chance, in each sample, that rough equations become exact."""
-_MOST_SINGLES = 6
+_MOST_SINGLES = 4
 """With up to so many parameters, each may also change alone."""
 
 

@@ -6,11 +6,12 @@ reads the parameters off the latest samples, a second filter refines those, and 
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -92,7 +93,7 @@ class OnlineEstimator:
 
         `changes` scales those that are expected: more is quicker, and zero is the most precise.
         """
-        self._machine, self._signals, self._mechanism = machine, signals, mechanism
+        self._machine, self._signals = machine, signals
         self.equations = Equations(machine)
         self._noise = SensorNoise(signals, self.equations.angles)
         self._new_filter = partial(StateFilter, self.equations, signals, changes=changes)
@@ -100,7 +101,10 @@ class OnlineEstimator:
         self._rival: StateFilter | None = None
         self._recent: deque[tuple[float, Array, Array]] = deque(maxlen=WINDOW)
         self._count = self._trial = 0
-        self._next_search = WINDOW if search and machine.system.parameters else np.inf
+        self._next_search, self._initialiser = WINDOW, None
+        if search and machine.system.parameters:
+            importlib.import_module("scipy.signal")  # Or the initialiser would, within a tick.
+            self._initialiser = Initialiser(machine, mechanism)
         self._jumped, self._hold = False, machine.file.hold
 
     @property
@@ -172,21 +176,21 @@ class OnlineEstimator:
             if self._rival:
                 advance(self._rival)
                 self._judge(self._rival)
-            elif self._count >= self._next_search and self._filter.bank.roughness > ROUGH:
-                self._search(inputs, measured)
+            elif (
+                self._initialiser
+                and self._count >= self._next_search
+                and self._filter.bank.roughness > ROUGH
+            ):
+                self._search(self._initialiser, inputs, measured)
         except _BREAKDOWNS:
             self._rival = None
 
-    @cached_property
-    def _initialiser(self) -> Initialiser:
-        return Initialiser(self._machine, self._mechanism)
-
-    def _search(self, inputs: Array, measured: Array) -> None:
+    def _search(self, initialiser: Initialiser, inputs: Array, measured: Array) -> None:
         """Start a rival. The pauses double, since equations that are rough stay so."""
-        self._next_search, dynamics = 2 * self._count, self._initialiser.dynamics
+        self._next_search, dynamics = 2 * self._count, initialiser.dynamics
         window = Run("", *map(np.array, zip(*self._recent, strict=True)))
-        if found := self._initialiser.fit([window], (dynamics.lower + dynamics.upper) / 2):
-            self._rival, self._trial = self._new_filter(self._initialiser.values(found)), 0
+        if found := initialiser.fit([window], (dynamics.lower + dynamics.upper) / 2):
+            self._rival, self._trial = self._new_filter(initialiser.values(found)), 0
             self._rival.start(inputs, measured)
 
     def _judge(self, rival: StateFilter) -> None:

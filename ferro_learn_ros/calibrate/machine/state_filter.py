@@ -76,7 +76,7 @@ class StateFilter:
         )
         self._terms, self._moves = np.zeros((2, len(self._driven)))
         """For each driven state: its terms' mean square, and its last correction, as a rate."""
-        self._skipped, self._last_errors = np.zeros((2, len(signals.measured)))
+        self._skipped, self._last_errors, self._lasted = np.zeros((3, len(signals.measured)))
         self._steps, self.log_likelihood = 0, 0.0
 
     def unknowns(self) -> tuple[Array, Array]:
@@ -128,15 +128,18 @@ class StateFilter:
         bank, seen, n = self.bank, np.isfinite(measured), self.states
         values, slopes = self.unknowns()
         errors, jacobian = self._equations.errors(values[:n], inputs, values[n:], measured)
-        jacobian = jacobian * slopes
-        wild = bank.surprises(errors, jacobian, noise.std) > _OUTLIER**2
+        innovations = bank.innovations(errors, jacobian * slopes, noise.std)
+        wild = bank.surprises(innovations) > _OUTLIER**2
         if wild.any():  # It may be an encoder's first step.
             noise.measure(np.flatnonzero(wild & (self._skipped == 0)).tolist())
         repeated = np.abs(errors - self._last_errors) < np.abs(self._last_errors)
-        used = seen & (~wild | repeated | (self._skipped >= _MOST_SKIPPED))
+        # A signal whose leaps have lasted more often than not is taken at its word.
+        after = seen & (self._skipped == 1)
+        self._lasted += after * np.where(self._lasted > 0, -2 * wild, 2 * repeated - 1)
+        used = seen & (~wild | repeated | (self._skipped >= _MOST_SKIPPED) | (self._lasted > 0))
         self._last_errors = np.where(seen, errors * wild, self._last_errors)
         self._skipped = np.where(seen, (self._skipped + 1) * wild, self._skipped)
         if used.any():
-            self.log_likelihood += bank.update(errors[used], jacobian[used], noise.std[used])
+            self.log_likelihood += bank.update(innovations, used)
             bank.constrain(self._lower, self._upper)
             self._moves = (bank.mean - values)[self._driven] / self._signals.period

@@ -18,7 +18,7 @@ from launch_ros.parameter_descriptions import ParameterValue
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.share import share_folder
-from ferro_learn_ros.nodes.bringup.node_table import DISPLAY_TF, NodeSpec
+from ferro_learn_ros.nodes.bringup.node_table import DISPLAY_TF, MACHINE, NodeSpec
 from ferro_learn_ros.nodes.bringup.process_group import GRACE, PARENT_VARIABLE
 
 
@@ -70,6 +70,25 @@ def describe(
     )
 
 
+def describe_machine() -> LaunchDescription:
+    """Describe the nodes of any machine in a system file."""
+    options = [
+        DeclareLaunchArgument("system", description="The system file, or a fitted model's folder."),
+        switch("use_sim_time", "false", "Take the time from /clock."),
+    ]
+    parameters = {option.name: _parameter(option) for option in options}
+    return LaunchDescription(
+        [
+            *options,
+            DeclareLaunchArgument(
+                "namespace", default_value="", description="Of the nodes and their topics."
+            ),
+            DeclareLaunchArgument("log_level", default_value="info", description="Of the nodes."),
+            *(_node(node, [parameters], ()) for node in MACHINE),
+        ]
+    )
+
+
 def switch(name: str, default: str, description: str) -> DeclareLaunchArgument:
     """Declare a launch argument that is true or false. Nav2's launch files use capitals."""
     choices = ["true", "false", "True", "False"]
@@ -96,7 +115,7 @@ def _node(node: NodeSpec, parameters: list[Any], remappings: Sequence[tuple[str,
     patience = "inf" if node.name == "watchdog" else str(GRACE)
     return Node(
         package="ferro_learn_ros",
-        executable=node.name,
+        executable=node.executable,
         name=node.name,
         namespace=LaunchConfiguration("namespace"),
         parameters=parameters,

@@ -8,13 +8,19 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True)
 class NodeSpec:
-    """One process. `name` is its node, its executable and its module in this package."""
+    """One process. `name` is its node's."""
 
     name: str
     parameters: Mapping[str, bool] = field(default_factory=dict)
     """Passed after the robot file."""
     essential: bool = False
     """Whether the whole system ends when this node does."""
+    prefix: str = ""
+
+    @property
+    def executable(self) -> str:
+        """It is also the name of its module in this package."""
+        return self.prefix + self.name
 
 
 ROBOT = (
@@ -31,6 +37,10 @@ REPLAY = (
     NodeSpec("control", {"replay": True}, essential=True),
     NodeSpec("adapt", {"replay": True}),
     NodeSpec("player", essential=True),
+)
+MACHINE = (
+    NodeSpec("watchdog", prefix="machine_"),
+    NodeSpec("control", essential=True, prefix="machine_"),
 )
 NAMES = frozenset(node.name for node in (*ROBOT, *SIM, *REPLAY))
 DISPLAY_TF = "ferro_learn/_tf"

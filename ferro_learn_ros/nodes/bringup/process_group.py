@@ -54,7 +54,7 @@ class NodeGroup:
     def __init__(
         self,
         nodes: Sequence[NodeSpec],
-        settings: Settings,
+        settings: Settings | None,
         options: Mapping[str, Any] | None = None,
         namespace: str = "/",
         output: IO[Any] | None = None,
@@ -70,13 +70,15 @@ class NodeGroup:
         self.essential = {node.name for node in nodes if node.essential}
         self._folder = tempfile.TemporaryDirectory(prefix="ferro_learn_")
         robot_file = Path(self._folder.name, "robot.yaml")
-        robot_file.write_text(dump_settings(settings), encoding="utf-8")
+        if settings:
+            robot_file.write_text(dump_settings(settings), encoding="utf-8")
+        files = ["--params-file", str(robot_file)] if settings else []
         try:
             for node in nodes:
-                arguments = ["--params-file", str(robot_file), "-r", f"__ns:={namespace}"]
+                arguments = [*files, "-r", f"__ns:={namespace}"]
                 for key, value in {**(options or {}), **node.parameters}.items():
                     arguments += ["-p", f"{key}:={json.dumps(value, ensure_ascii=False)}"]
-                self.processes[node.name] = start_node(node.name, arguments, output)
+                self.processes[node.name] = start_node(node.executable, arguments, output)
         except BaseException:
             self.close()
             raise

@@ -1,0 +1,1 @@
+"""The topics of any machine in a system file."""
