@@ -119,6 +119,18 @@ def test_a_lag_that_the_equations_lack_does_not_leave_it_chattering():
     assert states[-50:, 2].std() < 0.5
 
 
+def test_a_stop_forgets_the_reference_and_a_runaway_is_a_stop():
+    loop = engine.control(joint(limits={"torque": [-2, 2], "angle": [-0.5, 0.5]}))
+    loop.follow([0], {"angle": [0.2]})
+    loop.tick(-0.03, {"angle": 0.0})
+    loop.supervisor.stop("asked")
+    loop.tick(-0.02, {"angle": 0.0})
+    loop.supervisor.arm()
+    assert abs(drive(loop, swing, [0, 0], 0.5)[0][-1, 0]) < 0.02
+    _, decision = drive(loop, lambda x, u: swing(x, u + 12), [0, 0], 0.6)
+    assert (decision.mode, decision.reason) == ("stopped", "angle runs away beyond its limits")
+
+
 def test_a_fitted_model_starts_at_its_values(tmp_path):
     time, states = np.arange(300) * PERIOD, [np.zeros(2)]
     for torque in (torques := 4 * np.sin(3 * time) + 3 * np.sin(7 * time))[:-1]:

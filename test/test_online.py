@@ -106,6 +106,20 @@ def test_a_noisy_input_does_not_move_the_jump_or_the_values():
     assert loaded.start == pytest.approx(5.0, abs=0.15)
 
 
+def test_a_drift_is_followed_within_its_band():
+    time = np.arange(0, 8, 0.01)
+    mass = 40 + 3 * np.maximum(time - 2, 0)
+
+    def rates(t, state):
+        return state[1], (push(t) - 80 * state[1]) / np.interp(t, time, mass)
+
+    states = solve_ivp(rates, (0, 8), [0, 0], t_eval=time, rtol=1e-9, atol=1e-9).y.T
+    columns = replayed(CART, sensed(time, states)).track.columns
+    errors, stds = (columns["values"][:, 0] - mass)[200:], columns["values_std"][200:, 0]
+    assert np.sqrt(np.mean(errors**2)) < 1.5
+    assert np.mean(np.abs(errors) < 1.96 * stds) > 0.85
+
+
 def test_an_angle_may_wrap_and_runs_share_their_parameters():
     keys = {"states": ["q", "w"], "equations": {"q": "w", "w": "-drag * w"}, "angles": ["q"]}
     keys["parameters"] = {"drag": {"bounds": [0, 5]}, "unused": {"bounds": [0, 1]}}

@@ -72,7 +72,7 @@ class Bench:
         self._client = node.create_client(SetBool, "ferro_learn/arm")
 
     def until(self, condition, what, **how):
-        deadline = time.monotonic() + 90
+        deadline = time.monotonic() + 30
         while not condition():
             assert time.monotonic() < deadline, f"No {what}; the last status: {self.statuses[-1:]}"
             self.machine.step(**how)

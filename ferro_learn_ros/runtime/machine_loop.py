@@ -84,7 +84,7 @@ class MachineLoop:
         self._tracked = [file.states.index(name) for name in self.settings.track]
         self._reference = StateReference(self.settings.track, file.angles, limits)
         self._commands = CommandLog(self._safe, delay, period)
-        self._time, self._blind = -math.inf, False
+        self._time, self._drove, self._blind = -math.inf, False, False
         self._estimate: Tick | None = None
 
     @property
@@ -101,8 +101,8 @@ class MachineLoop:
     ) -> MachineDecision:
         """Take the measurements that were made at `time`, by column, and decide a command.
 
-        An input among them is what another controller applies, and counts while this one does not
-        drive. `fault` is a reason to stop that only the caller knows.
+        An input among them is what another controller has just sent, and counts while this one
+        does not drive. `fault` is a reason to stop that only the caller knows.
         """
         if not math.isfinite(time):
             raise InputError(f"tick: the time is {time}. Give it in seconds.")
@@ -112,17 +112,16 @@ class MachineLoop:
         if time != self._time and (self._estimate or np.isfinite(measured).any()):
             acted = self._commands.acting(self._time, time, self.delay)
             self._estimate = self._estimator.step(time, acted, measured)
-        supervisor, drove, self._time = self.supervisor, self.supervisor.driving, time
+        supervisor, self._time = self.supervisor, time
         supervisor.check(fault or self._runaway(), None if self._estimate else "no measurement yet")
-        command = self._steer(time, begins=not drove) if supervisor.driving else None
-        if drove and not supervisor.driving:
+        steered = self._steer(time) if supervisor.driving else None
+        if self._drove and not supervisor.driving:
             self._reference.forget()
-        if command is None:
-            command = self._safe
-        if supervisor.mode is Mode.SHADOW and self._estimate:
-            self._blind |= not np.isfinite(applied).all()
-            self._commands.add(time - self.delay, np.where(np.isfinite(applied), applied, command))
+        command, self._drove = self._safe if steered is None else steered, supervisor.driving
+        if not self._drove and np.isfinite(applied).all():
+            self._commands.add(time, applied)
         else:
+            self._blind |= supervisor.mode is Mode.SHADOW and self._estimate is not None
             self._commands.add(time, command)
         return self._decision(time, command)
 
@@ -153,10 +152,10 @@ class MachineLoop:
                 raise InputError(f"tick: give {name} as one number.") from None
         return np.where(np.isfinite(row), row, np.nan)
 
-    def _steer(self, time: float, *, begins: bool) -> Array | None:
+    def _steer(self, time: float) -> Array | None:
         estimate, command = self._estimate, None
         assert estimate is not None
-        if begins:
+        if not self._drove:
             self._mpc.reset()
             if self._blind:  # What it learned under inputs that it did not know is wrong.
                 self._estimator.reset()
@@ -175,7 +174,7 @@ class MachineLoop:
         failure = "the command oscillates" if self._mpc.oscillates else None
         if command is None:
             failure = "the estimator diverged" if estimate.lost else "the MPC found no finite plan"
-        self.supervisor.report(failure, 1 / self.rate, {})
+        self.supervisor.report(failure, 1 / self.rate, None, None)
         return command if self.supervisor.driving else None
 
     def _decision(self, time: float, command: Array) -> MachineDecision:

@@ -101,14 +101,22 @@ class Initialiser:
                 states[file.states.index(name)] = _resampled(time, run.time[seen], values)
         for position, velocity in machine.velocities.items():
             if np.isnan(states[velocity, 0]) and np.isfinite(states[position, 0]):
-                from scipy.signal import savgol_filter  # It takes a second to import.
-
-                states[velocity] = savgol_filter(states[position], _SLOPE, 3, deriv=1, delta=step)
+                states[velocity] = _slope(states[position]) / step
         middles = np.where(self._acting[:, None], (states[:, 1:] + states[:, :-1]) / 2, 0.0)
         inputs = [_means(time, run.time, each, hold=file.hold) for each in run.inputs.T]
         points = np.vstack([middles, *inputs, np.diff(states[self._driven]) / step]).T
         if np.isfinite(points).all():
             yield points
+
+
+def _slope(values: Array) -> Array:
+    """Return Savitzky and Golay's derivative. SciPy's is too slow to import within a tick."""
+    powers = np.vander(np.arange(_SLOPE), 4, increasing=True)
+    weights = (powers[:, :3] * [1, 2, 3]) @ np.linalg.pinv(powers)[1:]
+    half, middle = _SLOPE // 2, np.correlate(values, weights[_SLOPE // 2])
+    return np.concatenate(
+        [weights[:half] @ values[:_SLOPE], middle, weights[-half:] @ values[-_SLOPE:]]
+    )
 
 
 def _resampled(time: Array, stamps: Array, values: Array) -> Array:

@@ -6,7 +6,6 @@ reads the parameters off the latest samples, a second filter refines those, and 
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -103,7 +102,6 @@ class OnlineEstimator:
         self._count = self._trial = 0
         self._next_search, self._initialiser = WINDOW, None
         if search and machine.system.parameters:
-            importlib.import_module("scipy.signal")  # Or the initialiser would, within a tick.
             self._initialiser = Initialiser(machine, mechanism)
         self._jumped, self._hold = False, machine.file.hold
 
