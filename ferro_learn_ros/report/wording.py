@@ -10,13 +10,32 @@ from typing import Any
 Z_95 = 1.96
 """Standard deviations on each side of a 95% interval."""
 _UNKNOWN = "not identified"
+_GEOMETRY = ("wheel_separation", "wheel_radius")
+_OF_TORQUE = ("mass", "yaw_inertia", "friction")
+_OF_VELOCITY = ("command_gain", "command_turn_gain", "command_lag", "command_delay")
+"""Only these three groups are missed when they are not identified."""
+_FLAWS = ("pose_x", "pose_y", "pose_yaw", "mass_x", "slope", "tyre_creep", "torque_droop")
+"""No news while they may be zero."""
 
 
 def estimates(summary: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
     """Spell what is known of each parameter, and list those of which nothing is."""
     texts = {name: estimate_text(estimate) for name, estimate in summary["parameters"].items()}
+    if "wheel_separation" in texts:
+        texts = {
+            name: text for name, text in texts.items() if _matters(name, summary["parameters"])
+        }
     known = {name: text for name, text in texts.items() if text != _UNKNOWN}
     return known, [name for name in texts if name not in known]
+
+
+def _matters(name: str, parameters: Mapping[str, Any]) -> bool:
+    """Say whether a wheeled robot's owner needs to hear of a parameter. JSON has them all."""
+    each = parameters[name]
+    if each["identified"]:
+        return name not in _FLAWS or abs(each["value"] or 0.0) > Z_95 * (each["std"] or 0.0)
+    needed = _OF_VELOCITY if "command_gain" in parameters else _OF_TORQUE
+    return name in (*_GEOMETRY, *needed) or bool(each.get("at_least"))
 
 
 def estimate_text(estimate: Mapping[str, Any]) -> str:

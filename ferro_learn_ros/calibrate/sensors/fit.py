@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.calibrate.identification import estimate_of, variances
@@ -218,7 +219,7 @@ class _LeastSquares:
         stds = np.sqrt(variances(information, gradients, prior, free, least=0.25))
         return self._values(point), self._std * stds
 
-    def _parts(self) -> list[Array]:
+    def _parts(self) -> list[NDArray[np.intp]]:
         """Return the rows of consecutive parts that each hold as much of the driving."""
         windows = self._residuals.windows
         order = np.argsort(np.concatenate([each.starts + each.ends for each in windows]))

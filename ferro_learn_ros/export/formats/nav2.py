@@ -8,7 +8,14 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import SafetySettings
-from ferro_learn_ros.export.parameter_file import Entry, manifest_of, render, rounded, values_of
+from ferro_learn_ros.export.parameter_file import (
+    Entry,
+    Tree,
+    manifest_of,
+    render,
+    rounded,
+    values_of,
+)
 from ferro_learn_ros.export.request import Export, Request
 from ferro_learn_ros.store.robot import RobotManifest
 from ferro_learn_ros.templates.bases import RAMPS
@@ -70,7 +77,8 @@ def export(request: Request) -> Export:
         "max_accel": _accelerations(axes, braking=False),
         "max_decel": _accelerations(axes, braking=True),
     }
-    nodes = {"controller_server": {"FollowPath": mppi | pursuit}, "velocity_smoother": smoother}
+    plugins = {"FollowPath": mppi | pursuit}
+    nodes: dict[str, Tree] = {"controller_server": plugins, "velocity_smoother": smoother}
     if not (values := values_of(nodes)):
         raise InputError(
             f"{request.source}: shows no speed, limit or delay, so there is nothing to export. Fit "
