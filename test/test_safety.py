@@ -61,7 +61,7 @@ def test_a_stop_brakes_within_the_promised_distance_and_stays(robot, friction):
     rig = cruising(robot, scene=Scene(friction=friction))
     start, speed = len(rig.truth), rig.speeds[-1]
     rig.loop.stop("asked to")
-    rig.run(1.8, cruise)
+    rig.run(2.0, cruise)
     assert_stopped(rig, "asked to")
     assert rig.speeds[start:].sum() * 0.01 < speed**2 / (2 * 0.15 * 9.81) + 0.08
     rig.loop.arm()

@@ -17,7 +17,7 @@ from ferro_learn_ros.calibrate.calibrator import Jump, Observation, RollingCalib
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
-from ferro_learn_ros.estimate.traction import SLIDING_SPEED, LoadSharing, TractionMeter
+from ferro_learn_ros.estimate.traction import LoadSharing, TractionMeter
 from ferro_learn_ros.templates.vehicle import TWIST, VELOCITY, WHEELS, Vehicle, solve
 
 _RESISTANCES = ("rolling_resistance", "joint_damping", "joint_friction", "slope")
@@ -70,7 +70,7 @@ class DynamicCalibration:
             for k in range(POINTS - 1)
         ]
         speed = np.array([part.sliding for part in parts])
-        sliding = speed.min(axis=0) > SLIDING_SPEED + 2 * segment.speed_std
+        sliding = speed.min(axis=0) > segment.sliding_speed
         sliding &= (np.ptp([part.along for part in parts], axis=0) < 0.7) & segment.gyro
         sliding &= self._sharing.known(sliding.astype(float)) > 0.5
         noise = float(np.dot(tuning.MOMENTUM_NOISE, (1.0, segment.speed_std, segment.vibration)))
@@ -84,7 +84,7 @@ class DynamicCalibration:
         surge = GRAVITY * abs(whole.forward - segment.slope - self.calibrator.values["slope"])
         turn = abs(states[-1, TWIST][2] - states[0, TWIST][2]) / duration
         enough = tuning.LEAST_ACCELERATION + 2 * noise / duration
-        scrubbing = speed.max() > SLIDING_SPEED / 2
+        scrubbing = speed.max() > segment.sliding_speed / 2
         vx, _, yaw_rate = states[:, TWIST].mean(axis=0)
         shown = {
             "mass": surge > enough or sliding.any(),

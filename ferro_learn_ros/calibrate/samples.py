@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from ferro_learn_ros.calibrate.tuning import HOLD_OFF, LONGEST_GAP, SEGMENT_TIME
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
-from ferro_learn_ros.templates.vehicle import TWIST, WHEELS
+from ferro_learn_ros.estimate.tuning import tuning
+from ferro_learn_ros.templates.vehicle import WHEELS
 
 POINTS = 6
 """The evenly spaced states that stand for one segment."""
 
 _REGIMES = list(Regime)
-_TIME, _REGIME, _GYRO, _SPEED_STD, _VIBRATION, _RADIUS, _SLOPE, _STATE = range(8)
+_TIME, _REGIME, _GYRO, _SPEED_STD, _VIBRATION, _RADIUS, _SLOPE = range(7)
+_SLIDING_SPEED, _SEPARATION, _SEPARATION_STD, _STATE = range(7, 11)
 
 _UPSETS = {Regime.STUCK, Regime.CONTACT, Regime.AIRBORNE, Regime.UNKNOWN}
 
@@ -38,20 +41,17 @@ class Sample:
     """The mean since the last sample; NaN when unknown."""
     commands: Array
     """Likewise, of the velocity commands as they were sent. Empty if the base takes torque."""
+    sliding_speed: float = tuning.sliding_speed
+    """m/s beyond which a contact patch slides, rather than creeps."""
+    separation: float = math.nan
+    separation_std: float = math.inf
 
     def row(self) -> Array:
         """Return the sample as `Segmenter.add` takes it."""
         code = _REGIMES.index(self.regime)
         head = [self.time, code, self.gyro, self.speed_std, self.vibration, self.radius, self.slope]
+        head += self.sliding_speed, self.separation, self.separation_std
         return np.concatenate([head, self.state, self.inputs, self.commands])
-
-
-def amended(row: Array, twist: Array, radius: float) -> Array:
-    """Return a sample's row with these changes added to its twist and its wheel radius."""
-    row = row.copy()
-    row[_STATE:][TWIST] += twist
-    row[_RADIUS] += radius
-    return row
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,9 @@ class Segment:
     slope: float
     follows: bool
     """Whether it starts where the last segment ended."""
+    sliding_speed: float = tuning.sliding_speed
+    separation: float = math.nan
+    separation_std: float = math.inf
 
 
 class Segmenter:
@@ -125,4 +128,7 @@ class Segmenter:
             radius=float(rows[-1, _RADIUS]),
             slope=float(rows[:, _SLOPE].mean()),
             follows=self._follows,
+            sliding_speed=float(rows[:, _SLIDING_SPEED].max()),
+            separation=float(rows[-1, _SEPARATION]),
+            separation_std=float(rows[-1, _SEPARATION_STD]),
         )

@@ -44,7 +44,7 @@ class SlidingFriction:
         first, last = segment.states[0], segment.states[-1]
         slide = self._meter.between(first, last, segment.duration, values)
         noise = 0.01 + 0.003 * segment.vibration
-        if not segment.gripping and slide.shows_friction(segment.speed_std):
+        if not segment.gripping and slide.shows_friction(segment.sliding_speed):
             self._least = 0.0
             shown = np.array([slide.friction])
             return Observation(segment.time, shown, noise, 1, frozenset(["friction"]))

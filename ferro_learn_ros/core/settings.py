@@ -304,6 +304,13 @@ class AdaptSettings(_Section):
     enabled: bool = _setting(True, "Whether the controller uses what is learned.", live=True)
     window: float = _setting(3.0, "s of driving that each update refits.", live=True, ge=1, le=30)
     memory: float = _setting(60.0, "s over which older driving fades.", live=True, ge=1, le=86400)
+    slip_sensitivity: float = _setting(
+        1.0,
+        "Divides the least slip that is reported. Higher sees slip sooner, with more false alarms.",
+        live=True,
+        ge=0.2,
+        le=5,
+    )
 
 
 class SafetySettings(_Section):

@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.estimate.motion_filter import MotionFilter
-from ferro_learn_ros.estimate.motion_model import GYRO_BIAS, SCALE
-from ferro_learn_ros.templates.vehicle import TWIST, Vehicle
-
-_PERIOD = 0.1
-"""s between updates of the covariance, which changes slowly."""
-_ERROR_TIME = 1.0
-"""s for which an error in the filter's velocity lasts."""
-_GYRO_SCALE = 0.003
-"""The share by which a gyro misjudges a turn, the body's lean included."""
-_GYRO_PERIOD = 0.03
-"""s for which its noise is taken to last."""
-_SLIP_SHARE = 0.05
-"""The share by which wheels misjudge the motion when no IMU tells their slip."""
-_CARRYING_SPEED = 1.0
-"""m/s at which a robot that is off the ground may be going anywhere."""
-_SLIDING = 0.03
-"""m/s from which a body is moving, although its wheels stand."""
-_LEAST_VARIANCE = 1e-8
-"""Keeps the covariance positive definite, as filters that invert it need."""
+from ferro_learn_ros.core.names import Regime
+from ferro_learn_ros.core.settings import RobotSettings
+from ferro_learn_ros.estimate.estimator import Estimator
+from ferro_learn_ros.estimate.tuning import tuning
 
 # The errors that are followed: the pose's, and three that last and so add up in it.
 _BIAS, _RADIUS, _TURN = 3, 4, 5
@@ -47,65 +32,77 @@ class Odometry:
 
 
 class DeadReckoning:
-    """Adds up the filter's twist. A localiser fixes that twist, but never moves this pose."""
+    """Follows `frames.base`. A localiser calibrates it, but never moves it."""
 
-    def __init__(self, motion: MotionFilter, vehicle: Vehicle) -> None:
-        radius = vehicle.system.parameters[vehicle.system.index("wheel_radius")]
-        self._motion, self._radius_share = motion, radius.std / radius.value
-        self._x = self._y = self._yaw = 0.0
-        self._then = (0.0, 0.0, 0.0)
-        self._last = motion.travel.tolist()
-        self._errors = np.diag([_LEAST_VARIANCE] * 3 + [1.0] * 3)
-        self._travel_time = self._moving = self._elapsed = 0.0
+    def __init__(self, estimator: Estimator, robot: RobotSettings) -> None:
+        self._estimator, self._base = estimator, complex(*robot.base_xy)
+        self._place, self._yaw = -self._base, 0.0
+        self._travel = self._then = (0.0, 0.0, 0.0)
+        # Filters that invert the covariance need it positive definite.
+        self._errors = np.diag([1e-8] * 3 + [1.0] * 3)
+        self._time = self._grown = math.inf
+        self._moving = 0.0
         self.odometry = Odometry(0.0, 0.0, 0.0, self._errors[:3, :3], np.ones(3))
 
-    def update(self, *, stuck: bool, carried: bool, separation_share: float | None) -> None:
-        """Take a tick's motion. Without a gyro, give the relative doubt in the separation."""
-        motion, (x, y, yaw) = self._motion, self._last
-        self._last = motion.travel.tolist()
-        dt, self._travel_time = motion.travel_time - self._travel_time, motion.travel_time
-        if not (stuck or carried or (motion.idle and self._at_rest())):
-            cos, sin = math.cos(self._yaw - yaw), math.sin(self._yaw - yaw)
-            dx, dy = self._last[0] - x, self._last[1] - y
-            self._x, self._y = self._x + cos * dx - sin * dy, self._y + sin * dx + cos * dy
-        if not motion.parked:
-            self._yaw += self._last[2] - yaw
-            self._moving += dt
-        self._elapsed += dt
+    def update(self, now: float) -> Odometry:
+        """Take a tick's motion."""
+        estimator, regimes = self._estimator, self._estimator.regimes
+        (x, y, yaw), self._travel = self._travel, estimator.motion.travel.tolist()
+        # Wheels that stand may be locked under a body that slides.
+        resting = (
+            estimator.filter.idle
+            and estimator.last
+            and estimator.last[1].body.offset < tuning.least_motion / 2
+        )
+        if not (regimes.regime is Regime.STUCK or regimes.blocked or regimes.carried or resting):
+            step = complex(self._travel[0] - x, self._travel[1] - y)
+            self._place += step * cmath.rect(1, self._yaw - yaw)
+        if not estimator.parked:
+            self._yaw += self._travel[2] - yaw
+            self._moving += max(now - self._time, 0.0)
+        self._time, place = now, self._place + self._base * cmath.rect(1, self._yaw)
         covariance, twist_std = self.odometry.covariance, self.odometry.twist_std
-        if self._elapsed > 0.95 * _PERIOD:
-            covariance, twist_std = self._grow(carried, separation_share)
-        self.odometry = Odometry(self._x, self._y, self._yaw, covariance, twist_std)
+        if not 0 <= now - self._grown < 0.095:  # The covariance changes slowly.
+            self._grown = now
+            covariance, twist_std = self._grow(place)
+        self.odometry = Odometry(place.real, place.imag, self._yaw, covariance, twist_std)
+        return self.odometry
 
-    def _at_rest(self) -> bool:
-        """Tell a parked robot from one that slides on locked wheels."""
-        return math.hypot(*self._motion.wheels.error[:2].tolist()) < _SLIDING
-
-    def _grow(self, carried: bool, separation_share: float | None) -> tuple[Array, Array]:
-        motion, dt, pose = self._motion, self._moving, (self._x, self._y, self._yaw)
+    def _grow(self, place: complex) -> tuple[Array, Array]:
+        estimator, dt, pose = self._estimator, self._moving, (place.real, place.imag, self._yaw)
         dx, dy, turn = (now - then for now, then in zip(pose, self._then, strict=True))
-        self._then, self._moving, self._elapsed = pose, 0.0, 0.0
-        variances = motion.covariance.diagonal()
-        scale = math.sqrt(variances[SCALE]) or self._radius_share
-        blind = separation_share is not None
-        turn_share = _GYRO_SCALE if separation_share is None else separation_share + _SLIP_SHARE
+        self._then, self._moving = pose, 0.0
+        found, sensing, motion = estimator.estimates, estimator.filter.sensing, estimator.motion
+        radius, separation, blind = (
+            found["wheel_radius"],
+            found["wheel_separation"],
+            not sensing.gyro,
+        )
+        scale, turn_share = radius.std / radius.value, tuning.gyro_error
+        if blind:
+            turn_share = min(separation.std / separation.value, 1.0) + tuning.unseen_slip
 
         step = np.eye(6)
         step[:2, 2] = -dy, dx
         step[:2, _RADIUS] = scale * dx, scale * dy
-        step[2, _BIAS] = 0.0 if blind else dt * math.sqrt(variances[GYRO_BIAS])
+        step[2, _BIAS] = 0.0 if blind else dt * found["gyro_bias"].std
         step[2, _TURN] = turn_share * turn
         self._errors = step @ self._errors @ step.T
 
-        vx, _, yaw_rate = motion.mean[TWIST].tolist()
-        twist = variances[TWIST].copy()
-        twist[:2] += (_CARRYING_SPEED * carried) ** 2 + (_SLIP_SHARE * vx * blind) ** 2
-        twist[:2] += (motion.wheels.scrub * blind) ** 2
+        vx, _, yaw_rate = motion.mean[3:6].tolist()
+        twist = motion.std[3:] ** 2
+        twist[:2] += (
+            estimator.regimes.carried + (tuning.unseen_slip * vx * (not sensing.accelerometer)) ** 2
+        )
+        if estimator.last and not sensing.accelerometer:
+            twist[:2] += estimator.last[1].body.scrub ** 2
         cos, sin = math.cos(self._yaw), math.sin(self._yaw)
         axes = np.array([[cos, -sin], [sin, cos]])
-        self._errors[:2, :2] += 2 * _ERROR_TIME * dt * (axes * twist[:2]) @ axes.T
-        noise = twist[2] * _ERROR_TIME if blind else motion.gyro_noise.std**2 * _GYRO_PERIOD
-        self._errors[2, 2] += dt * noise
+        # An error of the velocity lasts for about a second.
+        self._errors[:2, :2] += 2 * dt * (axes * twist[:2]) @ axes.T
+        self._errors[2, 2] += dt * (
+            twist[2] if blind else 3 * sensing.gyro_std**2 * sensing.imu_period
+        )
         twist[0] += (scale * vx) ** 2
         twist[2] += (turn_share * yaw_rate) ** 2
         return self._errors[:3, :3].copy(), np.sqrt(twist)

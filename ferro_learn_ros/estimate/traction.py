@@ -9,21 +9,13 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY, blend
+from ferro_learn_ros.estimate.tuning import tuning
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.vehicle import VELOCITY, Vehicle
-
-SLIDING_SPEED = 0.04
-"""m/s. A contact patch faster than this, beyond the doubt in it, is surely at its limit."""
 
 _LEAST_FRICTION, _MOST_FRICTION = 0.03, 2.0
 _LEAST_UNISON, _LEAST_PULL = 0.65, 0.06
 """Even on ice, sliding tyres pull harder than this. A mecanum drive's unison is 0.71 at best."""
-_TRACKING_TIME = 0.04
-"""s in which the ground's friction follows the force of sliding tyres."""
-_SETTLING_TIME, _DOUBTING_TIME = 0.3, 2.0
-"""s in which it returns to the applied friction while they grip: if identified, and if a guess."""
-_OWN_TIME, _FORGETTING_TIME = 0.07, 0.14
-"""s in which one tyre's difference from the rest is learned, and forgotten."""
 
 
 @dataclass(frozen=True)
@@ -113,9 +105,9 @@ class Slide:
         """The friction, if all tyres slide."""
         return self.pull / self.unison
 
-    def shows_friction(self, doubt: float) -> bool:
-        """Say whether they do, and together. `doubt` is that of the slip speeds, in m/s."""
-        sliding = self.slip > SLIDING_SPEED + 2 * doubt
+    def shows_friction(self, sliding_speed: float) -> bool:
+        """Say whether they do, and together."""
+        sliding = self.slip > sliding_speed
         return sliding and self.unison > _LEAST_UNISON and self.pull > _LEAST_PULL
 
 
@@ -181,19 +173,27 @@ class GripTracker:
         self.ground = friction
         self._own = [0.0] * len(self._own)
 
-    def feel(self, slide: Slide, dt: float, doubt: float, applied: float) -> None:
+    def feel(self, slide: Slide, dt: float, sliding_speed: float, applied: float) -> None:
         """Take a measurement made without torques."""
-        if slide.shows_friction(doubt):
-            self.ground += blend(dt, 2 * _TRACKING_TIME) * (slide.friction - self.ground)
+        tracking, settling, _ = tuning.grip_times
+        if slide.shows_friction(sliding_speed):
+            self.ground += blend(dt, 2 * tracking) * (slide.friction - self.ground)
         else:
-            self.ground += blend(dt, _SETTLING_TIME) * (applied - self.ground)
+            self.ground += blend(dt, settling) * (applied - self.ground)
         self.ground = min(self.ground, _MOST_FRICTION)
 
     def update(
-        self, traction: Traction, dt: float, doubt: float, applied: float, *, identified: bool
+        self,
+        traction: Traction,
+        dt: float,
+        sliding_speed: float,
+        applied: float,
+        *,
+        identified: bool,
     ) -> None:
-        """Take one measurement. `doubt` is that of the slip speeds, in m/s."""
-        count, full = len(self._own), 0.75 * SLIDING_SPEED + 2 * doubt
+        """Take one measurement."""
+        count, full = len(self._own), 0.75 * sliding_speed
+        tracking = blend(dt, tuning.grip_times[0])
         sliding = [min(max(speed / full - 0.7, 0.0), 1.0) for speed in traction.sliding.tolist()]
         tyres = list(zip(sliding, traction.along.tolist(), traction.force.tolist(), strict=True))
         telling = sum(sliding) / count
@@ -208,14 +208,14 @@ class GripTracker:
             shown += slides * along * force / count
             strength += slides * along**2 / count
         error = (shown - self.ground * strength) / (strength + 0.05)
-        self.ground += blend(dt, _TRACKING_TIME) * telling * error
-        settling = _SETTLING_TIME if identified else _DOUBTING_TIME
+        self.ground += tracking * telling * error
+        settling = tuning.grip_times[1 if identified else 2]
         self.ground += blend(dt, settling) * (1 - telling) * (applied - self.ground)
-        self._proven += blend(dt, _TRACKING_TIME) * (traction.proven - self._proven)
+        self._proven += tracking * (traction.proven - self._proven)
         least = max(self._proven * (1 - telling), _LEAST_FRICTION)
         self.ground = min(max(self.ground, least), _MOST_FRICTION)
 
-        learned, kept = blend(dt, _OWN_TIME), 1 - blend(dt, _FORGETTING_TIME)
+        learned, kept = blend(dt, tuning.tyre_times[0]), 1 - blend(dt, tuning.tyre_times[1])
         self._own = [
             kept * own + learned * slides * along * (force - (self.ground + own) * along)
             for own, (slides, along, force) in zip(self._own, tyres, strict=True)

@@ -22,6 +22,8 @@ _LONGEST_GAP = 1.0
 """s for which one velocity can stand."""
 _UNIT_TURN, _UNIT_TOLERANCE = 3.0, 0.25
 """After this many rad, velocity and position agree within this share if the unit is right."""
+_FIRST_CHANGE = 0.01
+"""m/s. Until the velocities have changed by about this much, they are taken to have no lag."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class WheelReading:
     torques: Array
     angles: Array
     """rad, with the signs with which they were sent."""
+    lag: float = 0.0
+    """s by which the speeds are older than the stamp, as a mean over the last period is."""
 
 
 class WheelReader:
@@ -50,6 +54,9 @@ class WheelReader:
         self._positions: dict[int, tuple[float, float]] = {}
         self._radius = robot.wheel_radius
         self._signs, self._effort_scales = robot.wheel_signs, robot.effort_scales
+        self._velocities: dict[int, float] = {}
+        self._step = self._behind = 0.0
+        self._changes = (_FIRST_CHANGE / robot.wheel_radius) ** 2
         self.has_velocity = self.has_effort = False
         self.turned = self.reported = 0.0
         """How far the wheels went by their positions, in rad, and by their unconverted velocity."""
@@ -106,6 +113,9 @@ class WheelReader:
                 if abs(speed) * (time - then) < math.pi and abs(velocity or 0.0) < self._largest:
                     self.turned += abs(speed) * (time - then)
                     self.reported += abs(velocity or 0.0) * min(time - then, _LONGEST_GAP)
+                    self._time_velocity(
+                        wheel, time - then, speed, velocity if self.has_velocity else None
+                    )
         elif velocity is None:
             raise ValueError("a wheel with neither position nor velocity")
         # Some drivers fill the velocity with zeros, so it is trusted once it was anything else.
@@ -115,6 +125,16 @@ class WheelReader:
             raise ValueError("implausible wheel speed")
         self.has_velocity |= bool(velocity)
         return speed
+
+    def _time_velocity(self, wheel: int, dt: float, mean: float, velocity: float | None) -> None:
+        """Fit the velocity's lag, in periods, against the positions, which date themselves."""
+        speed = mean if velocity is None else velocity * self._unit
+        change, self._velocities[wheel] = speed - self._velocities.get(wheel, speed), speed
+        # A spike, or a wrong unit, would outweigh all else.
+        if abs(mean - speed) < 3 * abs(change) < 30 * dt / self._radius:
+            self._changes += change * change
+            self._behind += change * (mean - speed + change / 2)
+        self._step += 0.2 * (min(dt, _LONGEST_GAP) - self._step)
 
     def _effort(self, effort: float | None) -> float:
         if effort is None or not abs(effort) <= LARGEST_TORQUE:
@@ -126,7 +146,8 @@ class WheelReader:
         unread = (-math.inf, math.nan, math.nan, math.nan)
         table = np.array([self._pending.get(i, unread) for i in self._index.values()])
         time, self._pending = max(self._pending.values())[0], {}
-        return WheelReading(time, table[:, 1], table[:, 2], table[:, 3])
+        lag = self._step * min(max(self._behind / self._changes, 0.0), 2.0)
+        return WheelReading(time, table[:, 1], table[:, 2], table[:, 3], lag)
 
 
 def _entries(values: Any, places: list[int], scale: float = 1.0) -> Sequence[float | None]:

@@ -109,6 +109,7 @@ class AppliedParameters:
     def accept(self, calibration: Calibration) -> None:
         """Take new estimates, or raise ValueError and change nothing if any is unusable."""
         estimates = {n: e for n, e in calibration.parameters.items() if n in self._reported}
+        estimates.pop("wheel_separation", None)
         layer = calibration.last_layer
         if not all(math.isfinite(each.value + each.std) for each in estimates.values()):
             raise ValueError("an estimate is not finite")
@@ -116,9 +117,16 @@ class AppliedParameters:
             if np.shape(layer) != (size,) or not np.isfinite(layer).all():
                 raise ValueError("the last layer does not fit the residual")
             self._adapted = np.append(self._inner, layer)
-        self.estimates = self.estimates | estimates
         self.prediction_error = calibration.prediction_error
         self.terrain, self.familiarity = calibration.terrain, calibration.familiarity
+        self._want(estimates)
+
+    def accept_geometry(self, estimates: Mapping[str, Estimate]) -> None:
+        """Take the separation, which is the filter's to estimate."""
+        self._want({"wheel_separation": estimates["wheel_separation"]})
+
+    def _want(self, estimates: dict[str, Estimate]) -> None:
+        self.estimates = self.estimates | estimates
         for name, estimate in estimates.items():
             index = self._reported[name]
             bounds = self._system.parameters[index]

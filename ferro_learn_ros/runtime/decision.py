@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from ferro_learn_ros.core.messages import Array, Estimate, PredictionError, RunSkill
@@ -109,6 +109,9 @@ class Decision:
     """Whether the robot rests at the end of its path, goal or skill."""
     located: bool = False
     """Whether `state` is in the localiser's frame. Until a pose comes, it is dead reckoning."""
+    residuals: Mapping[str, float] = field(default_factory=dict)
+    """The estimator's newest: `speed`, `sideways`, `turn` and `pose` in standard deviations, and
+    `slip`, `contact` and `gyro` as shares of their thresholds."""
     safe_speed: float = 0.0
     """m/s that the present grip and payload allow, for a controller that knows of neither."""
 

@@ -108,7 +108,10 @@ class Intake:
             return [Inertial(time, gyro, numbers(accel, _LARGEST_ACCEL, 3))]
         if isinstance(message, Pose):
             pose = numbers([message.x, message.y, message.yaw], LARGEST_DISTANCE)
-            return [Pose(time, *pose.tolist())]
+            (x, y, yaw), std = pose.tolist(), message.std
+            return [
+                Pose(time, x, y, yaw, None if std is None else numbers(std, LARGEST_DISTANCE, 3))
+            ]
         values = numbers(message.values, LARGEST_TORQUE, len(self._command_order))
         return [Command(time, values[self._command_order] * self._command_scales)]
 

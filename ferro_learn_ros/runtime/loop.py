@@ -30,7 +30,6 @@ from ferro_learn_ros.core.names import Mode, Regime
 from ferro_learn_ros.core.reasons import ARRIVED, BLOCKED, DISARMED, OBSTACLE, OTHER_PUBLISHER
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.settings import Settings, fixed_changes
-from ferro_learn_ros.estimate.smoother import Smoother
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.applied_parameters import AppliedParameters
 from ferro_learn_ros.runtime.command_history import CommandHistory
@@ -82,7 +81,8 @@ class Loop:
         self._applied = AppliedParameters(base)
         self._samples = SampleQueue(settings.robot.wheel_radius, feels=model.auxiliary.feel)
         self._commands = CommandHistory(base)
-        self._perception = Perception(base, self._applied, self._commands)
+        self._perception = Perception(base, self._applied, self._commands, settings)
+        self._perception.estimator.seed(model.sensors)
         self._mission = Mission(base.vehicle.drive)
         self._crumbs, self._recovery = Breadcrumbs(base.vehicle.size / 2), Recovery()
         self._supervisor = Supervisor()
@@ -151,11 +151,9 @@ class Loop:
 
     def impose(self, values: Mapping[str, float]) -> None:
         """Replace first guesses by values known from elsewhere, such as a weighed payload."""
-        self._applied.impose(values)
-
-    def smooth_with(self, smoother: Smoother) -> None:
-        """Tell a smoother of the filter's every step. The decisions stay as they are."""
-        self._perception.motion.smoother = smoother
+        self._perception.estimator.seed(values)
+        sensors = self._perception.estimates().keys() - self._applied.estimates.keys()
+        self._applied.impose({name: values[name] for name in values.keys() - sensors})
 
     def arm(self) -> None:
         """Take control once there are readings and a reference."""
@@ -372,7 +370,7 @@ class Loop:
             pose=state[POSE],
             twist=state[TWIST],
             wheel_speeds=state[WHEELS],
-            slip=motion.wheels.slip,
+            slip=motion.slip,
             regime=self._perception.regime(now),
             located=motion.located,
             crumbs=self._crumbs,
@@ -401,7 +399,7 @@ class Loop:
             wheels_read=age < max(settings.safety.sensor_timeout, 2 * period),
             wheel_period=period,
             regime=regime,
-            slope=motion.slope if perception.imu_time > -math.inf else None,
+            slope=motion.slope if perception.estimator.vertical.weighs else None,
             model=self._applied.model(),
             delay_std=self._applied.uncertainty("command_delay") * (self._delay is None),
             settings=settings,
@@ -411,10 +409,7 @@ class Loop:
         perception, applied, driver = self._perception, self._applied, self._driver
         motion, detector = perception.motion, perception.detector
         state = motion.state()
-        x, y, yaw, vx, vy, yaw_rate = state[:6].tolist()
         age = 0.0 if motion.time is None else min(now - motion.time, _LONGEST_PREDICTION)
-        cos, sin = age * math.cos(yaw), age * math.sin(yaw)
-        pose = x + cos * vx - sin * vy, y + sin * vx + cos * vy, yaw + age * yaw_rate
         parameters, in_use = applied.estimates | perception.estimates(), applied.by_name()
         if self._delay:
             parameters["command_delay"] = self._delay.estimate
@@ -426,14 +421,15 @@ class Loop:
             reason=self._supervisor.reason,
             limited=driver is not None and driver.limited,
             regime=perception.regime(now),
-            state=State(*pose, vx, vy, yaw_rate, np.sqrt(motion.covariance.diagonal()[:6])),
+            state=State(*motion.of_base(age), motion.std),
             odometry=perception.odometry(now),
             wheels=Wheels(
                 state[WHEELS],
                 perception.torques,
-                motion.wheels.slip,
-                detector.slip.slipping,
+                motion.slip,
+                detector.slipping,
             ),
+            residuals=perception.estimator.residuals(),
             contact=detector.contact.acceleration,
             parameters=parameters,
             applied=in_use,

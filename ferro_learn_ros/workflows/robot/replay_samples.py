@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.samples import Segment
+from ferro_learn_ros.calibrate.samples import Segment, Segmenter
 from ferro_learn_ros.calibrate.sensors.fit import SensorFit, SensorProblem
 from ferro_learn_ros.calibrate.sensors.signals import Track
 from ferro_learn_ros.core.findings import Finding
@@ -20,7 +20,6 @@ from ferro_learn_ros.core.settings import RobotSettings, Settings
 from ferro_learn_ros.estimate.terrain import vibration_spectrum
 from ferro_learn_ros.learn.result import Progress
 from ferro_learn_ros.learn.robot.replayed_logs import Textures
-from ferro_learn_ros.learn.robot.smoothed_segments import SmoothedSegments
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
 from ferro_learn_ros.report.recording import Frame, Recording
@@ -101,8 +100,8 @@ class Replays:
         readings = RawReadings.of(log, settings, start, min(log.duration, longest))
         self._readings[log] = readings, settings
         self.sensors[log] = SensorProblem(signals_of([readings]), settings).solve()
-        smoothed = SmoothedSegments(self._states, settings.robot.wheel_radius)
-        loop.smooth_with(smoothed.smoother)
+        loop.impose(self.sensors[log].identified)
+        segmenter, self.segments[log] = Segmenter(self._states), []
         rows: list[Array] = []
         for elapsed, decision in decisions(log, loop):
             if elapsed > longest and longest < log.duration:
@@ -114,13 +113,12 @@ class Replays:
             self.recording.add(frame)
             if decision.regime in _UPSETS or set(decision.faults.values()) - _HARMLESS:
                 self._note_upset(frame.time)
-            smoothed.add(new := loop.drain_samples())
-            rows.extend(new)
+            rows.extend(new := loop.drain_samples())
+            self.segments[log] += filter(None, map(segmenter.add, new))
             if elapsed >= due:
                 loop.observe(adapter.update(np.array(rows)))
                 due, rows = elapsed + _ADAPT_PERIOD, []
                 self._progress("Replaying", (start + elapsed) / (self._duration or 1.0))
-        self.segments[log] = smoothed.finish()
         add_commands(self.recording, log, settings, start)
         self.bumps.end(log, settings, start)
         end = start + min(log.duration, longest)

@@ -92,7 +92,7 @@ class SignalWriter:
                 f"wheels/{_word(name)}",
                 dict(zip(("speed", "torque", "slip", "slipping"), values, strict=True)),
             )
-        for name, value in getattr(decision, "residuals", {}).items():
+        for name, value in decision.residuals.items():
             yield f"residuals/{_word(name)}", {"value": float(value)}
         if error := decision.prediction_error:
             yield "prediction_error", {"position": error.position, "heading": error.heading}

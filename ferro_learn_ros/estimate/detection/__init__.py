@@ -1,0 +1,1 @@
+"""Change tests on the filter's residuals, which give the regime and the faults."""

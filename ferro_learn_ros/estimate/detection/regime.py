@@ -1,0 +1,214 @@
+"""Tells how the robot meets the ground."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ferro_learn_ros.core.names import Regime
+from ferro_learn_ros.core.physics import GRAVITY, blend
+from ferro_learn_ros.estimate.cusum import Cusum
+from ferro_learn_ros.estimate.detection.contact_detector import ContactDetector
+from ferro_learn_ros.estimate.detection.pose_witness import PoseWitness
+from ferro_learn_ros.estimate.detection.vertical_motion import VerticalMotion
+from ferro_learn_ros.estimate.kalman.motion_filter import WheelResiduals
+from ferro_learn_ros.estimate.kalman.state import Sensing
+from ferro_learn_ros.estimate.traction import LoadSharing, Traction
+from ferro_learn_ros.estimate.tuning import tuning
+from ferro_learn_ros.templates.vehicle import Vehicle
+
+_TRANSITIONS = {
+    Regime.AIRBORNE: (0.0, 0.3),
+    Regime.STUCK: (tuning.stuck_time, 0.03),
+    Regime.CONTACT: (0.0, 0.0),
+    Regime.SLIP: (0.0, 0.0),
+}
+"""s for which a regime's sign must last to enter it, and be gone to leave it. Of those that hold,
+the first counts. If none does, the robot grips."""
+
+
+class Evidence(NamedTuple):
+    """All that the tests know of one reading of the wheels."""
+
+    dt: float
+    wheels: WheelResiduals
+    traction: Traction | None
+    """None when no torque, or no weight, is known."""
+    sensing: Sensing
+    vertical: VerticalMotion
+    pose: PoseWitness | None
+    """None without a current, independent pose."""
+    idle: bool
+    """Whether the wheels stand still."""
+    commanded: float
+    """m/s that a velocity base was told to drive ahead."""
+    tilt: float
+    """m/s² of gravity along the robot."""
+    arm: float
+    """m/s of tread for each rad/s of yaw rate."""
+    lever_noise: float
+    """m/s² that the IMU may misread, as its place is not known."""
+    gyro_bias: float
+    gyro_scale: float
+    delay: float
+    """s by which the IMU and the wheels may be apart."""
+
+
+class RegimeDetector:
+    """Finds each regime's sign, and goes by the table of transitions."""
+
+    def __init__(self, vehicle: Vehicle) -> None:
+        self._size, self._sharing = vehicle.size, LoadSharing(vehicle)
+        self._arm = (
+            vehicle.drive.expected_separation()
+            + vehicle.drive.sideways * (vehicle.drive.robot.wheelbase or 0.0)
+        ) / 2
+        robot = vehicle.drive.robot
+        strength = vehicle.wheel_count * (robot.max_torque or math.inf) / robot.wheel_radius
+        self._stall = min(tuning.stall_force[0], 0.6 * strength / (robot.mass_guess * GRAVITY))
+        self._count = vehicle.wheel_count
+        self.reset()
+
+    def reset(self) -> None:
+        """Drop all verdicts, as none can be made without the IMU."""
+        self.regime, self.contact = Regime.UNKNOWN, ContactDetector()
+        self.slipping = (False,) * self._count
+        self.standing = self.labouring = False
+        """Whether the body is seen to be held; and whether a turn on the spot nearly fails."""
+        self.slip_ratio = 0.0
+        """The largest slip, over its threshold."""
+        self._tests = {regime: Cusum(*times) for regime, times in _TRANSITIONS.items()}
+        self._slips = [Cusum(0.003, 0.0) for _ in range(self._count + 1)]
+        self._free, self._backing = Cusum(0.15, 0.0), Cusum(0.08, 0.0)
+        self._rolls = Cusum(0.3, 0.05)
+        self._blocked = Cusum(0.0, 0.6)  # s within which wheels break loose after an impact
+        self._called = self._made = self._advance = self._approach = self._towards = 0.0
+        self._aloft, self._quiet = 0.0, math.inf
+
+    @property
+    def blocked(self) -> bool:
+        """Whether the robot was stopped dead, as by an obstacle, and has not got away since."""
+        return self._blocked.alarm
+
+    @property
+    def carried(self) -> bool:
+        """Whether the robot has been off the ground for longer than a hop."""
+        return self._aloft > tuning.longest_hop
+
+    def update(self, seen: Evidence, sensitivity: float) -> Regime:
+        """Judge the newest reading."""
+        dt, body, sensing = seen.dt, seen.wheels.body, seen.sensing
+        sliding = self._slides(seen, sensitivity)
+        noise = 4 * sensing.accel_std + 0.7 * seen.vertical.vibration + seen.lever_noise
+        touched = sensing.accelerometer and self.contact.update(
+            dt, body, seen.traction, seen.tilt, noise
+        )
+        held = self._is_held(seen, sliding)
+        signs = self._is_aloft(seen, sliding, held or touched), held, touched, any(self.slipping)
+        self._note_obstacle(seen, touched, held)
+        self.regime = Regime.GRIP
+        for (regime, test), sign in zip(
+            reversed(self._tests.items()), reversed(signs), strict=True
+        ):
+            if (sign or test.level) and test.vote(sign, dt):
+                self.regime = regime
+        self._aloft = self._aloft + dt if self.regime is Regime.AIRBORNE else 0.0
+        return self.regime
+
+    def _slides(self, seen: Evidence, sensitivity: float) -> bool:
+        """Find the wheels that slip. Say whether they surely bear load."""
+        body, excess, vertical = seen.wheels.body, seen.wheels.excess, seen.vertical
+        # The excess is beyond two standard deviations already.
+        across = (tuning.false_alarms - 2) * seen.sensing.tread_std
+        across += (
+            tuning.slip_speed
+            + tuning.scrub_share * body.scrub
+            + tuning.hop_time * vertical.vibration
+        )
+        along = (across + tuning.slip_share * abs(body.vx)) / sensitivity
+        across /= sensitivity
+        self.slip_ratio = max(max(map(abs, excess[:-1])) / along, abs(excess[-1]) / across)
+        if self.slip_ratio < 0.5 and not any(self.slipping):
+            return False
+        # Slip ends at half the speed at which it begins, or the flag would flicker.
+        limits = [along] * self._count + [across]
+        *wheels, sideways = (
+            test.add(abs(slip) / limit * (1 + test.alarm), seen.dt)
+            for test, slip, limit in zip(self._slips, excess, limits, strict=True)
+        )
+        self.slipping = tuple(sideways or each for each in wheels)
+        if any(self.slipping) and self._sharing.known(np.array(self.slipping, float)) > 0.5:
+            return True
+        # On uneven ground a stiff robot lifts one wheel or another, and loses no traction.
+        hanging = along / 2 + tuning.hang_time * max(vertical.roughness - 0.5, 0.0)
+        self.slipping = tuple(
+            w and abs(slip) > hanging for w, slip in zip(wheels, excess, strict=False)
+        )
+        return False
+
+    def _is_held(self, seen: Evidence, sliding: bool) -> bool:
+        (body, treads, *_), traction, pose = seen.wheels, seen.traction, seen.pose
+        still = math.hypot(body.vx, body.vy, body.yaw_rate * self._size / 2) < tuning.still_speed
+        pressing = self.blocked and seen.commanded * self._towards > tuning.still_speed
+        if still and traction:
+            force = abs(traction.forward - seen.tilt / GRAVITY)
+            pressing = force > (tuning.stall_force[1] if self.blocked else self._stall)
+        self.standing = still and (sliding or pressing)
+        if pose:  # It tells even when the accelerometer cannot.
+            speed, rolling = abs(pose.speed + pose.speed_error), abs(sum(treads)) / len(treads)
+            if self.regime is not Regime.STUCK:  # The pose's speed lags, and so must the wheels'.
+                rolling = min(rolling, abs(pose.speed))
+            least = tuning.still_speed + tuning.false_alarms * pose.speed_noise
+            self.standing |= speed < least < rolling - 2 * speed
+
+        # A turn on the spot that fails. Shaking hides that from single readings.
+        least, share, creeping = tuning.churn
+        step = blend(seen.dt, 0.5)
+        self._called += step * ((body.yaw_rate + body.error_yaw) * seen.arm - self._called)
+        self._made += step * (body.yaw_rate * self._arm - self._made)
+        self._advance += step * (body.vx - self._advance)
+        called, made = abs(self._called), abs(self._made)
+        staying = called > least and max(abs(self._advance), made, abs(body.vx) / 2) < creeping
+        self.labouring = staying and made < 1.7 * share * called
+        share *= 1.3 if self.regime is Regime.STUCK else 1.0  # or the regime would flicker
+        return self.standing or (staying and made < share * called)
+
+    def _note_obstacle(self, seen: Evidence, touched: bool, held: bool) -> None:
+        dt, body, treads = seen.dt, seen.wheels.body, seen.wheels.treads
+        speed = math.hypot(body.vx, body.vy)
+        surely = speed - 0.4 * seen.sensing.accel_std  # what a shaking robot may seem to lose
+        self._approach = max(surely, self._approach * math.exp(-dt / 0.1))
+        if surely >= self._approach > tuning.still_speed:  # A rebound is slower than its approach.
+            self._towards = body.vx / speed
+        if touched or self.blocked:
+            away = -self._towards * sum(treads) / len(treads) > tuning.least_motion / 3
+            if self._backing.vote(away, dt) or speed > tuning.still_speed:
+                self._blocked.reset()
+            else:  # Brakes alone stop a robot as quickly, but with no contact.
+                hit = touched and self._approach > tuning.still_speed
+                self._blocked.vote(hit or (held and self.blocked), dt)
+
+    def _is_aloft(self, seen: Evidence, sliding: bool, held: bool) -> bool:
+        traction, vertical, aloft = seen.traction, seen.vertical, self._aloft > 0
+        free = sliding and traction is not None
+        if free and traction:
+            free = bool(
+                np.all(np.abs(traction.force) < tuning.free_force + 0.3 * np.abs(traction.spin_up))
+            )
+        raised = aloft and vertical.raised
+        swaying = (vertical.swaying and (seen.idle or raised)) or (raised and vertical.unsteady)
+        proven = self._free.vote(free, seen.dt) or (free and aloft)
+        # Wheels that roll with the body, or push it, vouch for the ground.
+        speed, slip = max(map(abs, seen.wheels.treads)), abs(seen.wheels.body.error_x)
+        rolling = speed > 2 * tuning.still_speed + 2 * slip
+        rolling = rolling and not (held or sliding or (self.carried and vertical.unsteady))
+        if (self._rolls.vote(rolling, seen.dt) or (rolling and not aloft)) and not vertical.falling:
+            self._quiet = math.inf
+            return False
+        self._quiet = 0.0 if vertical.off_ground or swaying or proven else self._quiet + seen.dt
+        # Someone who walks with it sways it at each stride.
+        loose = seen.idle or (any(self.slipping) and (free or traction is None))
+        holding = self._quiet < tuning.longest_hold or (held and not seen.idle)
+        return self._quiet <= 0.5 * raised or (raised and loose and holding)

@@ -1,0 +1,1 @@
+"""The filter: its state, its models of the sensors, and their priors."""

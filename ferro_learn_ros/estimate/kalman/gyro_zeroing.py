@@ -1,0 +1,48 @@
+"""Finds the gyro's bias while the wheels stand."""
+
+from __future__ import annotations
+
+import math
+
+from ferro_learn_ros.estimate.kalman.motion_filter import MotionFilter
+from ferro_learn_ros.estimate.kalman.state import GYRO_BIAS
+
+_WINDOW = 0.095
+"""s over which the gyro is averaged."""
+
+
+class GyroZeroing:
+    """A turn on standing wheels is someone's doing. If it stays steady, the bias has moved."""
+
+    def __init__(self, motion: MotionFilter) -> None:
+        self._motion = motion
+        self._start: tuple[float, float] | None = None
+        self._time = self._rolled = self._rate = self._steady = 0.0
+        self._zeroed = False
+        self.parked = False
+        """Whether the gyro agrees that the robot stands."""
+
+    def interrupt(self) -> None:
+        """Take the knowledge that the robot may be moving."""
+        self._start, self._rolled, self._steady, self.parked = None, 0.0, 0.0, False
+
+    def add(self, time: float, yaw_rate: float) -> None:
+        """Take the time of a reading of standing wheels, and the rad/s at which they creep."""
+        motion, sensing = self._motion, self._motion.sensing
+        yaw = float(motion.signals_at(time)[2])
+        self._rolled += yaw_rate * (time - self._time) if self._start else 0.0
+        self._start, self._time = self._start or (time, yaw), time
+        if (span := time - self._start[0]) < _WINDOW:
+            return
+        rate, crept = (yaw - self._start[1] - self._rolled) / span, self._rolled / span
+        variance = sensing.gyro_std**2 * min(sensing.imu_period / span, 1) + crept**2
+        self._start, self._rolled = (time, yaw), 0.0
+        self.parked = motion.add_rest(rate, variance)
+        self._zeroed |= self.parked
+        if self.parked or abs(rate - self._rate) > 4 * math.sqrt(variance) + abs(rate) / 10:
+            self._rate, self._steady = rate, 0.0
+            return
+        self._steady += span
+        # A bias that was once measured moves by little, so a large change must last longer.
+        if self._steady > 2 * max(1.0, self._zeroed * abs(rate) / 0.03):
+            motion.reopen(GYRO_BIAS, 2 * abs(rate))

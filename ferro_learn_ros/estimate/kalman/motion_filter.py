@@ -1,0 +1,417 @@
+"""The one filter: an extended Kalman filter that needs no mass or torque.
+
+Readings enter by the `add_` methods, and the only other way in is to reopen a state. It knows
+nothing of faults or regimes: its caller says which kind of observation a reading is.
+"""
+
+from __future__ import annotations
+
+import bisect
+import cmath
+import math
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.linalg.lapack import dgesv
+
+from ferro_learn_ros.core.messages import Array, Estimate, Pose
+from ferro_learn_ros.core.physics import blend, wrap
+from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.estimate.kalman import state as s
+from ferro_learn_ros.estimate.kalman.prediction import Step, pose_observation, prediction
+from ferro_learn_ros.estimate.kalman.priors import Priors
+from ferro_learn_ros.estimate.kalman.state import Sensing, Signals
+from ferro_learn_ros.estimate.kalman.wheel_observation import (
+    Rolling,
+    WheelSummary,
+    wheel_observation,
+)
+from ferro_learn_ros.estimate.screening.encoders import Screened
+from ferro_learn_ros.estimate.screening.noise import NoiseMeter, ProcessNoise
+from ferro_learn_ros.estimate.tuning import tuning
+from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.templates.vehicle import Vehicle
+
+Kind: TypeAlias = Literal[
+    "place",
+    "wheels",
+    "motion",
+    "wheels and gyro",
+    "wheels and imu",
+    "pose and imu",
+    "heading",
+    "pose",
+    "rest",
+]
+Lost: TypeAlias = Literal["velocity", "separation", "radius", "turn"]
+
+_POSE, _MOTION = range(s.VX), range(s.GAIN)
+_VELOCITY = range(s.SLIPPERINESS)
+_TURNING, _ACCELEROMETER = (s.ASYMMETRY, s.SEPARATION, s.IMU_DELAY), (s.GAIN, s.IMU_X, s.IMU_Y)
+_CORRECTS: dict[Kind, Sequence[int]] = {
+    "place": _POSE,
+    "wheels": _VELOCITY,
+    "motion": _MOTION,
+    "wheels and gyro": (*_VELOCITY, *_TURNING),
+    "wheels and imu": (*_MOTION, *_TURNING, *_ACCELEROMETER, s.CREEP_X, s.CREEP_Y),
+    "pose and imu": (*_MOTION, *_ACCELEROMETER, s.GYRO_BIAS, *range(s.POSE_X, s.SIZE)),
+    "heading": (*_POSE, *_TURNING, s.GYRO_BIAS, s.GYRO_SCALE, s.POSE_DELAY),
+    "pose": range(s.SIZE),
+    "rest": (s.GYRO_BIAS, *_TURNING),
+}
+"""The states that each kind of observation may correct. The uncertainty of the others still counts,
+as in Schmidt's filter. So only a pose teaches a scale, and a slipping wheel teaches nothing."""
+_MASKS = {kind: np.isin(range(s.SIZE), states)[:, None] * 1.0 for kind, states in _CORRECTS.items()}
+_SCALES = (s.RADIUS, s.GYRO_SCALE)
+"""They are taken as given, with no variance, until a pose can tell them."""
+_LONGEST_STEP, _HISTORY = 0.5, 1.5
+"""s. Over a longer silence the motion is unknown; and an older reading cannot be dated."""
+
+
+class WheelResiduals(NamedTuple):
+    """One reading of the wheels against the filter. Lists have one entry a wheel, in m/s."""
+
+    body: WheelSummary
+    treads: list[float]
+    """At the reading's stamp. A wheel that was not read is taken to roll."""
+    slips: list[float]
+    """By which each tread outruns the ground, beyond scrub."""
+    excess: list[float]
+    """The same, beyond noise and creep; and then the body's sideways slip."""
+
+
+class MotionFilter:
+    """Estimates the `state` at `time`, which is on the IMU's clock."""
+
+    def __init__(self, vehicle: Vehicle, settings: Settings) -> None:
+        self.priors, self._count = Priors(vehicle, settings), vehicle.wheel_count
+        self.span = vehicle.drive.sideways * (settings.robot.wheelbase or 0.0)
+        """m that a turn's spread of tread speeds has beyond the separation."""
+        self._predict = Kernel(prediction(vehicle))
+        self._wheels = Kernel(wheel_observation(vehicle))
+        self._pose = Kernel(pose_observation(vehicle))
+        self._start, self._variances = self.priors.value.copy(), self.priors.std**2
+        self.reset()
+
+    def reset(self) -> None:
+        """Start anew."""
+        self.mean, self.signals = self._start.copy(), np.array(Signals())
+        self.covariance = np.diag(self._variances * ~np.isin(range(s.SIZE), _SCALES))
+        self.sensing, self.located = Sensing(), False
+        self.pose_noise = [NoiseMeter(floor=0.001, start=0.03) for _ in tuning.pose_walk]
+        self._pose_walk = [ProcessNoise(least, 1.0) for least in tuning.pose_walk]
+        """Of the position, and of the heading."""
+        self._inertial_noise = ProcessNoise(*tuning.inertial_noise)
+        self.pose_square, self._outlier = 0.0, False
+        """The last pose's squared normalised residual."""
+        self._ages = np.zeros(3)
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget the clock and the velocity, and keep what is known about the sensors."""
+        self.time = self._read = self._rolled = -math.inf
+        self._times: list[float] = []
+        self._history: list[Array] = []
+        self._forget([s.VX, s.VY], self._variances[s.VX])
+        self.mean[s.VELOCITY] = self.signals[-4:-2] = 0.0
+        self.velocity = self._felt = 0j
+        """The one to report, as vx + i·vy: the filter's own, or the wheels' if that is better."""
+        self.rolling = [0.0] * self._count
+        """m/s at which the treads would last have turned, had none slipped."""
+        self.idle = False
+        """Whether the wheels stand still."""
+        self._speed = self._slope = self._surge = self._turn = 0.0
+
+    @property
+    def sound(self) -> bool:
+        """Whether its numbers are still those of a Gaussian."""
+        variances = self.covariance.diagonal().tolist()
+        return math.isfinite(sum(variances) + sum(self.mean.tolist())) and min(variances) >= 0
+
+    @property
+    def acceleration(self) -> float:
+        """The size of the smoothed one."""
+        signals = Signals(*self.signals.tolist())
+        return math.hypot(signals.ax, signals.ay)
+
+    def estimates(self) -> dict[str, Estimate]:
+        """Return the calibration, by name."""
+        return self.priors.estimates(self.mean, self.covariance)
+
+    def context(self) -> tuple[float, float, float, float, float, float]:
+        """Return what the change tests need of the calibration, as `Evidence` ends with it."""
+        mean, variances = self.mean.tolist(), self.covariance.diagonal().tolist()
+        signals = Signals(*self.signals.tolist())
+        lever = math.sqrt(variances[s.IMU_X] + variances[s.IMU_Y])
+        return (
+            mean[s.TILT_X],
+            (mean[s.SEPARATION] + self.span) / 2,
+            2 * lever * (abs(signals.yaw_acceleration) + signals.yaw_rate**2),
+            mean[s.GYRO_BIAS],
+            mean[s.GYRO_SCALE],
+            abs(mean[s.IMU_DELAY]) + 2 * math.sqrt(variances[s.IMU_DELAY]),
+        )
+
+    def time_of(self, stamp: float) -> float:
+        """Return a time of the wheels' clock on the filter's."""
+        return stamp + float(self.mean[s.IMU_DELAY])
+
+    def signals_at(self, time: float) -> Array:
+        """Return the signals as they were, or the newest."""
+        later = bisect.bisect_left(self._times, time)
+        if not 0 < later < len(self._times):
+            return self._history[0] if later == 0 and self._history else self.signals
+        start, end = self._times[later - 1 : later + 1]
+        before = self._history[later - 1]
+        return before + (time - start) / (end - start) * (self._history[later] - before)
+
+    def can_integrate(self, noise: float) -> bool:
+        """Say whether an accelerometer of this many m/s per √s is still of use."""
+        drift = math.hypot(self._inertial_noise.density, noise)
+        return drift < tuning.useless_noise * (1.0 if self.sensing.accelerometer else 0.5)
+
+    def seed(self, values: Mapping[str, float]) -> None:
+        """Start from values that an earlier fit found. Driving must still confirm them."""
+        priors = self.priors
+        for state, value in priors.states(values).items():
+            self.mean[state] = self._start[state] = min(
+                max(value, priors.lower[state]), priors.upper[state]
+            )
+            if state != s.GYRO_BIAS:  # which changes with every start
+                self._variances[state] = (priors.std[state] / 3) ** 2
+            self._forget([state], self._variances[state] * (self.covariance[state, state] > 0))
+
+    def reopen(self, state: int, std: float) -> None:
+        """Take the knowledge that a state may be wrong by this much more."""
+        self.covariance[state, state] += std**2
+
+    def recover(self, lost: Lost, body: WheelSummary) -> None:
+        """Reopen what it has got wrong, and is too sure of."""
+        error, separation = math.hypot(body.error_x, body.error_y), self.mean[s.SEPARATION]
+        scale = self.mean[s.GYRO_SCALE] * self.sensing.gyro
+        stds = {
+            "velocity": dict.fromkeys((s.VX, s.VY, s.TILT_X, s.TILT_Y), error),
+            "separation": {s.SEPARATION: 0.3 * separation},
+            "radius": {s.RADIUS: 0.1, s.SEPARATION: 0.1 * separation},
+            "turn": {s.GYRO_SCALE: 0.3 * scale, s.SEPARATION: 0.3 * separation},
+        }
+        for state, std in stds[lost].items():
+            self.reopen(state, std)
+        if lost == "velocity":
+            self._inertial_noise.add(math.inf, 0.25)
+
+    def adapt(self, body: WheelSummary, dt: float) -> None:
+        """Blame the accelerometer for what it and wheels that grip disagree on."""
+        if not self.sensing.accelerometer:
+            self._inertial_noise.add(0.0, dt / 5)
+        elif not (body.pulled and body.offset):
+            square = ((body.error_x / body.std_x) ** 2 + (body.error_y / body.std_y) ** 2) / 2
+            self._inertial_noise.add(square, min(dt, 0.1))
+
+    def add_imu(
+        self,
+        time: float,
+        gyro: Sequence[float],
+        accel: Sequence[float],
+        sensing: Sensing,
+        weight: float,
+        calibrating: bool,
+    ) -> None:
+        """Move on to `time`. `weight` is the gravity that the accelerometer feels."""
+        felt = complex(accel[0], accel[1])
+        if sensing.accelerometer and not self.sensing.accelerometer:  # It may stand on a slope.
+            unknown, self._felt = abs(felt - complex(*self.mean[s.TILT])) - tuning.least_tilt, felt
+            for axis in (s.TILT_X, s.TILT_Y):
+                self.reopen(axis, 2 * max(unknown, 0.0))
+        # Some drivers give the mean since their last reading, and others a sample.
+        mean, self._felt, self.sensing = (self._felt + 3 * felt) / 4, felt, sensing
+        self._advance(time, calibrating, 0.0, 0.0, *gyro, mean.real, mean.imag, weight)
+
+    def coast(self, time: float, treads: Sequence[float], calibrating: bool) -> None:
+        """Move on to `time` without an IMU, turning as these treads do."""
+        self._advance(time, calibrating, *self._sides(treads))
+
+    def add_wheels(
+        self, time: float, reading: Screened, kind: Kind, verdict: tuple[bool, bool, float]
+    ) -> WheelResiduals:
+        """Take a reading of that time. `verdict` is what `Rolling` ends with."""
+        dt, self._read = (
+            min(max(reading.time - self._read, 1e-4), tuning.longest_period),
+            reading.time,
+        )
+        age, then, count, signals = (
+            self.time - time,
+            self.signals_at(time),
+            self._count,
+            self.signals,
+        )
+        ahead, age = min(max(-age, 0.0), tuning.timing), max(age, 0.0)
+        rolling = Rolling(
+            dt, ahead, reading.lag, self._turn, self._inertial_noise.density, *verdict
+        )
+        residual, rows, noise, report = self._wheels(
+            self.mean, self.covariance, signals, then, self.sensing, rolling, reading.treads
+        )
+        values = report.tolist()
+        body, wheels = WheelSummary(*values[: -3 * count - 1]), values[-3 * count - 1 :]
+        vx, vy = (self.mean[s.VELOCITY] - signals[3:5] + then[3:5]).tolist()
+        if kind == "motion" or body.misfit > tuning.slip_speed / 3:
+            kind = "motion" if self.sensing.accelerometer else "wheels"
+        dx, dy = self._correct(residual, rows, noise, kind)[s.VELOCITY].tolist()
+        self._follow_wheels(time, dt, reading.treads, body.yaw_rate + body.error_yaw)
+
+        before = self.velocity
+        signals[-4:] = (
+            vx + body.lead_x + age * self._surge,
+            vy + body.lead_y,
+            body.reliance_x,
+            body.reliance_y,
+        )
+        self._blend()
+        # The velocity has been wrong since about halfway to the last reading.
+        missed = (self.velocity - before) * cmath.rect(dt / 2 + age, signals[2])
+        signals[:2] += missed.real, missed.imag
+
+        dx, dy = (
+            dx + body.reliance_x * (body.lead_x - dx),
+            dy + body.reliance_y * (body.lead_y - dy),
+        )
+        treads, slips = wheels[:count], [slip - dx for slip in wheels[count : 2 * count]]
+        self.rolling = [tread - slip for tread, slip in zip(treads, slips, strict=True)]
+        body = WheelSummary(body.vx + dx, body.vy + dy, *body[2:])
+        return WheelResiduals(body, treads, slips, wheels[2 * count :])
+
+    def add_rest(self, yaw_rate: float, variance: float) -> bool:
+        """Take the mean yaw rate that was estimated on standing wheels. Say whether it is bias."""
+        residual, bias = (
+            self.mean[s.GYRO_SCALE] * yaw_rate,
+            self.covariance[s.GYRO_BIAS, s.GYRO_BIAS],
+        )
+        if fits := bool(residual**2 < tuning.false_alarms**2 * (variance + bias)):
+            self._correct(
+                np.array([residual]), np.eye(1, s.SIZE, s.GYRO_BIAS), np.array([[variance]]), "rest"
+            )
+        return fits
+
+    def add_pose(self, time: float, pose: Pose, kind: Kind) -> None:
+        """Take a pose of that time, however late.
+
+        A lone outlier is dropped. A second is a jump, which moves the pose and nothing else.
+        """
+        times = max(self.time - time, 0.0), min(max(time - self.time, 0.0), tuning.longest_period)
+        expected, rows = self._pose(
+            self.mean, self.signals, self.signals_at(time), self.sensing, times
+        )
+        residual = np.array([pose.x, pose.y, pose.yaw]) - expected
+        residual[2] = wrap(residual[2])
+        position, heading = self.pose_noise
+        variances = np.array([position.std, position.std, heading.std]) ** 2
+        x, y, yaw = (
+            residual**2 / ((rows @ self.covariance * rows).sum(axis=1) + variances)
+        ).tolist()
+        self.pose_square = (x + y + yaw) * self.located
+        outlier = self.pose_square > tuning.pose_gate
+        if not self.located or (outlier and self._outlier):
+            stated = np.zeros(3) if pose.std is None else np.array(pose.std)
+            self._locate(residual, np.maximum(variances, stated**2), time)
+        elif not outlier:
+            position.add(residual[:2].tolist())
+            heading.add(residual[2:].tolist())
+            self._correct(residual, rows, np.diag(variances), kind)
+            self._blend()
+        for walk, square in zip(self._pose_walk, ((x + y) / 2, yaw), strict=True):
+            walk.add(square, 0.1 * (self.pose_square > 0))
+        self._outlier = outlier and not self._outlier
+
+    def _advance(self, time: float, calibrating: bool, *inputs: float) -> None:
+        if (dt := time - self.time) > _LONGEST_STEP:
+            self.restart()
+            dt = 0.0
+        position, heading = self._pose_walk
+        step = Step(
+            dt,
+            self._inertial_noise.density,
+            position.density,
+            heading.density,
+            calibrating,
+            self._surge,
+            *inputs,
+        )
+        self.mean, self.signals, transition, noise = self._predict(
+            self.mean, self.signals, self.sensing, step
+        )
+        self.covariance = transition @ self.covariance @ transition.T
+        variances = self.covariance.ravel()[:: s.SIZE + 1]
+        variances += noise[: s.SIZE]
+        self._ages += noise[s.SIZE :]
+        if self._ages[0] > 0.1:  # However long it drives, no less is known than at the start.
+            self._ages[1:] *= calibrating
+            variances += (
+                (variances > 0) * (variances < self._variances) * (self.priors.wander @ self._ages)
+            )
+            self._ages[:] = 0.0
+        self._blend()
+        self.time = time
+        self._times.append(time)
+        self._history.append(self.signals)
+        if time - self._times[0] > 2 * _HISTORY:
+            old = bisect.bisect(self._times, time - _HISTORY)
+            del self._times[:old], self._history[:old]
+
+    def _blend(self) -> None:
+        vx, vy = self.mean[s.VELOCITY].tolist()
+        rolled_x, rolled_y, reliance_x, reliance_y = self.signals[-4:].tolist()
+        self.velocity = complex(
+            vx + reliance_x * (rolled_x - vx), vy + reliance_y * (rolled_y - vy)
+        )
+
+    def _sides(self, treads: Sequence[float]) -> tuple[float, float]:
+        if math.isnan(sum(treads)):
+            treads = [r if math.isnan(t) else t for t, r in zip(treads, self.rolling, strict=True)]
+        half = self._count // 2
+        return sum(treads[:half]) / half, sum(treads[half:]) / half
+
+    def _follow_wheels(
+        self, time: float, dt: float, treads: Sequence[float], yaw_rate: float
+    ) -> None:
+        (left, right), share = self._sides(treads), blend(dt, tuning.smoothing)
+        speed, (least, settling) = (left + right) / 2, tuning.idle
+        self._turn += share * (yaw_rate - self._turn)
+        # Of two slopes the gentler counts, so that neither a step nor noise is extrapolated.
+        slope = self._slope + share * ((speed - self._speed) / dt - self._slope)
+        self._surge = min(slope, self._slope, key=abs) * (slope * self._slope > 0)
+        self._speed, self._slope = speed, slope
+        if any(abs(tread) > least for tread in (*treads, left, right)):
+            self._rolled = time
+        self.idle = time - self._rolled > settling
+
+    def _locate(self, residual: Array, variances: Array, time: float) -> None:
+        # A new heading also turns the way that was driven since the pose's stamp.
+        since = complex(*(self.signals - self.signals_at(time))[:2])
+        swung = (
+            since
+            * cmath.rect(1, self.mean[s.YAW] - self.signals[2])
+            * (cmath.rect(1, residual[2]) - 1)
+        )
+        self.mean[: s.VX] += residual + np.array([swung.real, swung.imag, 0.0])
+        self._forget(list(_POSE), variances)
+        for state in () if self.located else _SCALES:
+            self.reopen(state, std := math.sqrt(self._variances[state]))
+            self.reopen(s.SEPARATION, std * self.mean[s.SEPARATION])
+        self.located = True
+
+    def _correct(self, residual: Array, rows: Array, noise: Array, kind: Kind) -> Array:
+        """Update by Joseph's form, which holds for any gain. Return the change of the mean."""
+        shared = rows @ self.covariance
+        spread = shared @ rows.T + noise
+        gain = _MASKS[kind] * dgesv(spread, shared)[2].T  # a third of np.linalg.solve's time
+        change: Array = gain @ residual
+        self.mean = np.minimum(np.maximum(self.mean + change, self.priors.lower), self.priors.upper)
+        half = 0.5 * self.covariance - gain @ (shared - 0.5 * spread @ gain.T)
+        self.covariance = half + half.T
+        return change
+
+    def _forget(self, states: list[int], variances: Array | float) -> None:
+        self.covariance[states] = self.covariance[:, states] = 0.0
+        self.covariance[states, states] = variances

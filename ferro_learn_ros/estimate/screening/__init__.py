@@ -1,0 +1,1 @@
+"""Checks of single sensors, which keep bad readings from the filter."""
