@@ -16,7 +16,7 @@ from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.nodes.bringup.process_group import GRACE
-from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.common import conversions, priority
 from ferro_learn_ros.nodes.common.command_topic import command_type
 from ferro_learn_ros.nodes.common.interfaces import Heartbeat, Parameters
 from ferro_learn_ros.nodes.common.parameters import Configuration
@@ -70,6 +70,7 @@ class Sim:
             self._advance(self._simulation)
         elif self._drivers.awaited() and self._can_follow():
             self._simulation = self._begin()
+            priority.raise_priority(priority.SIMULATOR)  # A busy computer slows no real robot.
         else:
             time.sleep(PERIOD)
 

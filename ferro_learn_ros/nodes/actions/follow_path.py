@@ -55,7 +55,7 @@ class FollowPathServer:
         self._log, self._kind, self._world = node.get_logger(), kind, world
         self._node = Node(
             "follow_path",
-            cli_args=["--ros-args", "-r", "__node:=follow_path"],
+            cli_args=["--ros-args", "-r", "__node:=follow_path", "-p", "use_sim_time:=false"],
             namespace=node.get_namespace(),
             start_parameter_services=False,
         )
@@ -81,7 +81,8 @@ class FollowPathServer:
             following = self._following
             self._end("A newer path replaced it.", "NONE")
             self._goal = goal
-            told = self._begin(*goal.request, now, replanned=following) or told
+            frame, rows = goal.request
+            told = self._begin(frame, rows, now, replanned=following) or told
         if self._goal and self._goal.cancelled:
             self._end("Cancelled.", "NONE")
         halt, self._halt = self._halt, False

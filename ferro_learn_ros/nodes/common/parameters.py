@@ -35,6 +35,12 @@ REPLAY_SETTINGS = {
     "topics.imu": "replay/imu",
 }
 """A replay commands nothing, and keeps its readings off the topics that a real robot trusts."""
+_SIMULATED_SENSORS = {
+    key: FIELDS[key].default
+    for key in FIELDS
+    if key.startswith(("imu.", "robot.joint_position", "robot.joint_velocity", "topics.odometry"))
+}
+"""The simulator's drivers follow the REPs, whatever those of the real robot do."""
 _NO_TF = {"frames.publish_tf": False}  # /tf is shared with any real robot on the network
 _NEEDED_TOPICS = ("command.topic", "topics.joint_states", "topics.goal")
 _TOPIC_KEYS = (
@@ -140,7 +146,7 @@ def for_replay(settings: Settings) -> Settings:
 
 def _in_namespace(settings: Settings) -> Settings:
     """Make all topics relative, so that a real robot's file can be simulated beside that robot."""
-    values = flatten(settings) | _NO_TF
+    values: dict[str, Any] = flatten(settings) | _NO_TF | _SIMULATED_SENSORS
     for key in _TOPIC_KEYS:
         value = values[key]
         values[key] = (

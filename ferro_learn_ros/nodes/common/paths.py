@@ -40,7 +40,7 @@ def trajectory(
         return Trajectory(None, [], [])
     time, (x, y, yaw) = rows[:, 0], _planar(rows, matrix)
     # Many planners leave an orientation at its default, which is no wish to face along x.
-    oriented = rows[:, 4:7].any(axis=1)
+    oriented = np.asarray(rows[:, 4:7].any(axis=1))
     # Stamps that are all past tell when the path was made, not when to drive it.
     if (time != time[0]).any() and time[-1] > now:
         # Along x a timed one may mean it, though: that is how a robot is told to reverse.

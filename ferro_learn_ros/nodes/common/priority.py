@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-CONTROL, WATCHDOG = 40, 45
+SIMULATOR, CONTROL, WATCHDOG = 35, 40, 45
 """Real-time priorities. The base's driver must come first, and ros2_control takes 50."""
 _NICENESS = -10
 NORMAL = "normal"

@@ -17,11 +17,9 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.logs.tf_tree import Transform
 
 
-def take_message(subscription: Any) -> tuple[Any, dict[str, int]] | None:
-    """Return the oldest waiting message and the middleware's information on it, if one waits."""
-    taken: tuple[Any, dict[str, int]] | None
-    taken = subscription.handle.take_message(subscription.msg_type, subscription.raw)
-    return taken
+def take_message(subscription: Any) -> Any:
+    """Return the oldest waiting message and the middleware's information on it; or None."""
+    return subscription.handle.take_message(subscription.msg_type, subscription.raw)
 
 
 def waiter(node: Node, subscriptions: Sequence[Any]) -> Callable[[float], None]:
