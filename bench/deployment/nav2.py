@@ -1,7 +1,7 @@
 """The three ways beside Nav2, and Nav2 alone, on the real nodes and Nav2's `controller_server`.
 
 It needs a ROS 2 installation with Nav2, and runs in real time:
-python -m bench.deployment.nav2 [--ways ...] [--routes 20] [--server PATH] [--lookahead 0.6]
+python -m bench.deployment.nav2 [--ways ...] [--routes 20] [--server PATH] [--lookahead 0.8]
 
 A simulated base that takes velocity, with a payload, shuttles along S-bends of 6 m that cross a
 patch of ice. As Nav2's behaviour tree would, the client sends what is left of a route each second.
@@ -199,8 +199,8 @@ def main() -> None:
     parser.add_argument("--speed", type=float, default=1.2, help="m/s")
     parser.add_argument("--acceleration", type=float, default=1.0, help="m/s², as path follower")
     parser.add_argument("--ice", type=float, default=0.15, help="the patch's friction")
-    parser.add_argument("--lookahead", type=float, default=0.6, help="m, of pure pursuit")
-    parser.add_argument("--min-radius", type=float, default=0.9, help="m, below which that slows")
+    parser.add_argument("--lookahead", type=float, default=0.8, help="m, of pure pursuit")
+    parser.add_argument("--min-radius", type=float, default=1.3, help="m, below which that slows")
     parser.add_argument("--logs", help="a folder in which to keep the nodes' output")
     args = parser.parse_args()
     if not args.server:
