@@ -23,7 +23,7 @@ _FORGETTING = 0.99
 def fastest_rate(jacobians: Array) -> float:
     """Return a close bound on the largest eigenvalue, which would take far longer to find."""
     square = jacobians @ jacobians
-    rate = float(np.abs(square @ square).sum(axis=-1).max()) ** 0.25
+    rate = float(np.abs(square @ square).sum(axis=-1).max() ** 0.25)
     if not math.isfinite(rate):
         raise FloatingPointError("the equations have no finite derivative")
     return rate

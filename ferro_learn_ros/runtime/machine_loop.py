@@ -16,12 +16,12 @@ from numpy.typing import ArrayLike
 
 from ferro_learn_ros.calibrate.machine.input_delay import CommandLog, with_delay
 from ferro_learn_ros.calibrate.machine.online_estimator import (
-    ROUGH,
     OnlineEstimator,
     Tick,
     estimates,
 )
 from ferro_learn_ros.calibrate.machine.sensor_noise import Signals
+from ferro_learn_ros.calibrate.machine.state_filter import ROUGH
 from ferro_learn_ros.control.machine_mpc import MachineMpc
 from ferro_learn_ros.control.state_reference import StateReference
 from ferro_learn_ros.core.control_section import control_of

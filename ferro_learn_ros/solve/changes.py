@@ -47,7 +47,7 @@ def normal_equations(errors: Array, jacobians: Array) -> tuple[Array, Array]:
 def fit_changes(information: Array, gradients: Array, prior: float = 1.0) -> Changes:
     """Fit candidates whose normal equations are known. `prior` is a change's inverse variance."""
     information = information + prior * np.eye(gradients.shape[-1])
-    sizes = -np.linalg.solve(information, gradients[..., None])[..., 0]
+    sizes = -np.linalg.solve(information, gradients[..., None])[..., 0].astype(float)
     return Changes(sizes, -np.sum(sizes * gradients, axis=-1), information)
 
 
@@ -82,7 +82,8 @@ def scan_steps(errors: Array, jacobians: Array, loss: Loss) -> Changes:
     loss of each segment's squared errors, so that one outlier cannot pass for a step.
     """
     shapes = steps(len(errors))
-    found = fit_changes(*(np.tensordot(shapes, e, 1) for e in normal_equations(errors, jacobians)))
+    information, gradients = normal_equations(errors, jacobians)
+    found = fit_changes(np.tensordot(shapes, information, 1), shapes @ gradients)
     after = errors + np.einsum("kra,sa->skr", jacobians, found.sizes)
     falls = loss.cost(np.sum(errors**2, axis=-1)) - loss.cost(np.sum(after**2, axis=-1))
     gains = np.sum(shapes * falls, axis=1) - np.sum(found.sizes**2, axis=1)

@@ -26,7 +26,8 @@ class Dense:
     """For up to some thousands of unknowns, which may have bounds."""
 
     def __init__(self, hessian: Array) -> None:
-        self._root, failed = lapack.dpotrf(hessian) if len(hessian) else (hessian, 0)
+        root, failed = lapack.dpotrf(hessian) if len(hessian) else (hessian, 0)
+        self._root: Array = root
         if failed:
             raise np.linalg.LinAlgError("the normal equations are not positive definite")
 

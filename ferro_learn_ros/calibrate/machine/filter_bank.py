@@ -85,7 +85,7 @@ class FilterBank:
         `terms` is the size of each disturbed equation's terms, and `samples` the time in periods.
         """
         n, moving, assumed = self._states, self._moving, self._hypotheses
-        entering = self._mix(samples)
+        entering = self._mix()
         offsets, moments = self._offsets, self._moments
         undisturbed = assumed.lasting == 0
         offsets[undisturbed, n:moving] = -self.mean[n:moving]
@@ -154,14 +154,14 @@ class FilterBank:
             self.mean -= np.linalg.solve(own + 1e-6 * np.diag(own.diagonal()), excess) @ cross
             np.clip(values, lower, upper, out=values)
 
-    def _mix(self, samples: float) -> Array:
+    def _mix(self) -> Array:
         """Start each filter from those that may have led to it. Return the share that is new."""
         assumed = self._hypotheses
         shares = assumed.flows(self._weights)
         weights = shares.sum(axis=0)
         self._weights, shares = weights / weights.sum(), (shares / weights).T
         staying = shares * assumed.same_change
-        self._ages = staying @ self._ages + samples
+        self._ages = staying @ self._ages + 1
         self._offsets, old, mixed = shares @ self._offsets, self._moments, self._spare
         np.matmul(shares, old.reshape(len(old), -1), out=mixed.reshape(len(old), -1))
         self._moments, self._spare = mixed, old

@@ -16,7 +16,7 @@ import numpy as np
 
 from ferro_learn_ros.calibrate.initial_guess.initialiser import Initialiser
 from ferro_learn_ros.calibrate.machine.sensor_noise import SensorNoise, Signals
-from ferro_learn_ros.calibrate.machine.state_filter import Equations, StateFilter
+from ferro_learn_ros.calibrate.machine.state_filter import ROUGH, Equations, StateFilter
 from ferro_learn_ros.calibrate.tuning import IDENTIFIED_SHARE
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Estimate
@@ -25,8 +25,6 @@ from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.model.system import Parameter
 from ferro_learn_ros.templates.machines._mechanics import Mechanism
 
-ROUGH = 0.2
-"""A roughness beyond which the equations do not describe the machine."""
 WINDOW = 128
 """Samples that the initialiser reads, and in which a jump becomes clear."""
 
@@ -186,7 +184,8 @@ class OnlineEstimator:
     def _search(self, initialiser: Initialiser, inputs: Array, measured: Array) -> None:
         """Start a rival. The pauses double, since equations that are rough stay so."""
         self._next_search, dynamics = 2 * self._count, initialiser.dynamics
-        window = Run("", *map(np.array, zip(*self._recent, strict=True)))
+        times, held, seen = map(np.array, zip(*self._recent, strict=True))
+        window = Run("", times, held, seen)
         if found := initialiser.fit([window], (dynamics.lower + dynamics.upper) / 2):
             self._rival, self._trial = self._new_filter(initialiser.values(found)), 0
             self._rival.start(inputs, measured)

@@ -6,6 +6,7 @@ import math
 
 import casadi as ca
 import numpy as np
+from numpy.typing import NDArray
 
 from ferro_learn_ros.calibrate.machine.filter_bank import FilterBank
 from ferro_learn_ros.calibrate.machine.sensor_noise import SensorNoise, Signals
@@ -15,10 +16,15 @@ from ferro_learn_ros.model.machine import Machine, wrapping
 from ferro_learn_ros.model.propagation import Propagator, discretise
 from ferro_learn_ros.solve.least_squares import minimise_rows
 
+ROUGH = 0.2
+"""A roughness beyond which the equations do not describe the machine."""
+
 _OUTLIER = 5.0
 """Standard deviations."""
-_MOST_SKIPPED = 3
-"""Readings in a row. If more disagree, the filter is wrong."""
+_MOST_SKIPPED = 2
+"""Readings in a row. If more disagree, the signal has really leapt."""
+_LEAPY = 2
+"""Leaps more than spikes, after which a signal is taken at its word."""
 _AVERAGED, _SETTLING = 300, 20
 """Samples over which the size of an equation's terms is averaged, and in which a run settles."""
 _LEAST_TERM = 0.01
@@ -50,6 +56,25 @@ class Equations:
         return errors, table[:, :-1]
 
 
+class _Outliers:
+    """Decides which readings to use. Only the next readings tell a spike from a leap."""
+
+    def __init__(self, count: int) -> None:
+        self.run, self._leaps = np.zeros((2, count))
+        """For each signal: its wild readings in a row, and its leaps less its spikes."""
+
+    def used(
+        self, seen: NDArray[np.bool_], wild: NDArray[np.bool_], may_leap: NDArray[np.bool_]
+    ) -> NDArray[np.bool_]:
+        """A signal that `may_leap` is trusted until it has shown a spike."""
+        trusted, run = self._leaps >= np.where(may_leap, 0, _LEAPY), self.run
+        # A spike that was used makes the next reading wild, and one that was skipped does not.
+        spike = np.where(trusted, wild & (run == 1), ~wild & (run > 0) & (run <= _MOST_SKIPPED))
+        self._leaps += seen * (1.0 * (wild & (run == _MOST_SKIPPED)) - spike)
+        self.run = np.where(seen, (run + 1) * wild, run)
+        return np.asarray(seen & (~wild | trusted | (run >= _MOST_SKIPPED)))
+
+
 class StateFilter:
     """The bank, with what keeps it on course: a start, outlier rejection and the bounds.
 
@@ -76,8 +101,10 @@ class StateFilter:
         )
         self._terms, self._moves = np.zeros((2, len(self._driven)))
         """For each driven state: its terms' mean square, and its last correction, as a rate."""
-        self._skipped, self._last_errors, self._lasted = np.zeros((3, len(signals.measured)))
+        self._outliers = _Outliers(len(signals.measured))
         self._steps, self.log_likelihood = 0, 0.0
+        self.roughness = 0.0
+        """The bank's, on average since the run settled."""
 
     def unknowns(self) -> tuple[Array, Array]:
         """Return the state, disturbances and parameters, and their derivatives by the bank's."""
@@ -120,25 +147,26 @@ class StateFilter:
         self._steps += 1
         terms += self._moves**2 * (self._steps > _SETTLING)
         self._terms += (terms - self._terms) / min(self._steps, _AVERAGED)
+        if self._steps > 4 * _SETTLING:
+            share = 1 / min(self._steps - 4 * _SETTLING, _AVERAGED)
+            self.roughness += share * (self.bank.roughness - self.roughness)
         least = _LEAST_TERM / period * self.bank.least_std[self._driven]
         self.bank.predict(end, jacobian, np.maximum(np.sqrt(self._terms), least), dt / period)
 
     def update(self, inputs: Array, measured: Array, noise: SensorNoise) -> None:
-        """Take a sample. A reading that no hypothesis explains is skipped, unless it repeats."""
+        """Take a sample. A reading that no hypothesis explains is skipped, unless more follow."""
         bank, seen, n = self.bank, np.isfinite(measured), self.states
         values, slopes = self.unknowns()
         errors, jacobian = self._equations.errors(values[:n], inputs, values[n:], measured)
         innovations = bank.innovations(errors, jacobian * slopes, noise.std)
         wild = bank.surprises(innovations) > _OUTLIER**2
-        if wild.any():  # It may be an encoder's first step.
-            noise.measure(np.flatnonzero(wild & (self._skipped == 0)).tolist())
-        repeated = np.abs(errors - self._last_errors) < np.abs(self._last_errors)
-        # A signal whose leaps have lasted more often than not is taken at its word.
-        after = seen & (self._skipped == 1)
-        self._lasted += after * np.where(self._lasted > 0, -2 * wild, 2 * repeated - 1)
-        used = seen & (~wild | repeated | (self._skipped >= _MOST_SKIPPED) | (self._lasted > 0))
-        self._last_errors = np.where(seen, errors * wild, self._last_errors)
-        self._skipped = np.where(seen, (self._skipped + 1) * wild, self._skipped)
+        if (first := wild & (self._outliers.run == 0)).any():  # It may be an encoder's first step.
+            noise.measure(np.flatnonzero(first).tolist())
+        used = seen
+        if wild.any() or self._outliers.run.any():
+            # Rough equations do not foresee a leap in a speed or a force. No position leaps.
+            may_leap = jacobian[:, self._driven].any(axis=1) & (self.roughness > ROUGH)
+            used = self._outliers.used(seen, wild, may_leap)
         if used.any():
             self.log_likelihood += bank.update(innovations, used)
             bank.constrain(self._lower, self._upper)

@@ -27,7 +27,7 @@ def with_coupling(
         return None
     count, width = found.rows.shape[1], machine.file.constants.get("friction_speed", 1.0)
     speeds, rates = found.points[:, count : 2 * count], found.points[:, -count:]
-    before, best = _left(found), (_EXPLAINED, {})
+    before, best = _left(found), (_EXPLAINED, dict[str, float]())
     for pair, sign in product(pairwise(range(count)), (1.0, -1.0)):
         ratios = np.zeros(count)
         ratios[list(pair)] = 1.0, sign

@@ -102,6 +102,7 @@ def _efforts_are_rough(first: FirstEstimate, runs: Sequence[Run]) -> bool:
     assert first.initialiser
     rng, values = np.random.default_rng(0), first.machine.system.values()
     noise = Signals.of(first.machine, runs).noise
+    assert noise is not None
     noisier = [replace(run, measured=rng.normal(run.measured, noise)) for run in runs]
     errors = _errors(first, values)
     added = _errors(first, values, np.concatenate(first.initialiser.pieces(noisier))) - errors

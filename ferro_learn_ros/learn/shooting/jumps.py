@@ -129,7 +129,7 @@ def _likeliest(at: Smoother, edges: Indices, movers: Mask) -> list[int]:
     for first, last in zip(*np.searchsorted(cuts, [ends[:-1], ends[1:]]), strict=True):
         spans = list(combinations(range(first + 1, last + 1), 2))
         shapes = np.array([[a <= i < b for i in range(first, last)] for a, b in spans], dtype=float)
-        gains = scan(grams[first:last], pulls[first:last], shapes).gains if spans else []
+        gains = scan(grams[first:last], pulls[first:last], shapes).gains if spans else np.zeros(0)
         for (a, b), gain in zip(spans, gains, strict=True):
             if b == last:
                 single = max(single, (gain, [int(cuts[a])]))

@@ -51,7 +51,7 @@ class CommandTopics:
         self._fields = [] if isinstance(found, str) else list(found.values())
         self._topic = found if isinstance(found, str) else ""
         names = {f.topic: _ARRAY if f.path[1:] else _NUMBER for f in self._fields} or {
-            found: _ARRAY
+            self._topic: _ARRAY
         }
         self._types: dict[Any, Any] = {}
         for topic, usual in names.items():

@@ -42,7 +42,7 @@ class Field:
 
     def read(self, message: Any) -> float:
         """Return its number, or NaN if this message lacks it. Joints may take turns."""
-        value, names = message, []
+        value, names = message, list[str]()
         try:
             for key in self.path:
                 if hasattr(value, "get_fields_and_field_types"):

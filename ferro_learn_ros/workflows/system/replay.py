@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from ferro_learn_ros.calibrate.machine.online_estimator import (
-    ROUGH,
     WINDOW,
     OnlineEstimator,
     Tick,
     estimates,
 )
 from ferro_learn_ros.calibrate.machine.sensor_noise import Signals
+from ferro_learn_ros.calibrate.machine.state_filter import ROUGH
 from ferro_learn_ros.calibrate.tuning import IDENTIFIED_SHARE
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
