@@ -44,12 +44,12 @@ PYTHON = {
     "learn.least_squares": {"least_squares": "()"},
     "templates.machines": dict.fromkeys(["Example", "build_machine", "filled"], "()"),
     "sim": {
-        **dict.fromkeys(["ROBOTS", "BASES", "COURSES"], ""),
+        **dict.fromkeys(["ROBOTS", "BASES", "COURSES", "AMCL"], ""),
         "Robot": "() settings",
         "Simulation": "() command advance truth time",
         **dict.fromkeys(["drive", "Course", "Scene", "Sensors"], "()"),
         **dict.fromkeys(["Payload", "Friction", "Push", "Lift", "Hold", "Patch", "Wall"], "()"),
-        **dict.fromkeys(["Firmware", "Wear"], "()"),
+        **dict.fromkeys(["Firmware", "Wear", "Caster", "random_robot"], "()"),
     },
 }
 """By module: each name, and its public members. `()` says that it may be called."""
@@ -92,11 +92,12 @@ RESULTS = {
     ),
     "plan()": ("workflows.system.planning.Plan", "chosen states dt miss"),
     "drive()": ("sim.runner.Run", "rms decisions truth"),
+    "random_robot()": ("sim.randomized.RandomRobot", "robot sensors course true_parameters"),
     "Simulation.truth()": ("sim.world.Truth", "time x y yaw vx vy yaw_rate mass wheel_speed"),
 }
 """What those return. The members are public, and where the class lives is not."""
 
-_PRIVATE_ARGUMENTS = ("self", "adapt_inline", "version", "before_tick")
+_PRIVATE_ARGUMENTS = ("self", "adapt_inline", "version", "before_tick", "simulator")
 """Hooks for the nodes and the benchmarks."""
 
 TOPICS = {

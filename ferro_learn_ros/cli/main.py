@@ -20,6 +20,7 @@ from ferro_learn_ros.cli.models import models
 from ferro_learn_ros.cli.replay import replay
 from ferro_learn_ros.cli.run import run
 from ferro_learn_ros.cli.teach import teach
+from ferro_learn_ros.cli.tune import tune
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 
@@ -30,7 +31,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, init, check, replay, fit, evaluate, export, teach, run, fleet):
+for command in (demo, init, check, replay, fit, tune, evaluate, export, teach, run, fleet):
     app.command()(command)
 app.add_typer(models, name="models")
 

@@ -108,7 +108,8 @@ class Mpc(ABC):
         (data,) = self._stage_data(state[POSE], target.poses, target.twists, limits, planned)
         bounds = self._bounds(state, target, planned[0], model, settings)
         tuning = self._bandwidth(target, model, settings), target.holds_pose, *limits, self._size
-        return [state, guess, data, np.concatenate([tuning, self._scale, model]), *bounds]
+        scale = self._scale / settings.control.smoothing  # Commands are charged in this unit.
+        return [state, guess, data, np.concatenate([tuning, scale, model]), *bounds]
 
     def _tracking_problem(self) -> Problem:
         """Return the optimal control problem. Robots with the same layout get the same one."""

@@ -268,6 +268,9 @@ class ControlSettings(_Section):
     bandwidth: float = _setting(
         6.0, "rad/s. Higher tracks more tightly, with rougher torques.", live=True, ge=1, le=15
     )
+    smoothing: float = _setting(
+        1.0, "Higher gives smoother commands, which answer later.", live=True, ge=0.5, le=20
+    )
     cruise_speed: float = _setting(
         0.5, "m/s along untimed paths and to goals.", live=True, gt=0, le=30
     )

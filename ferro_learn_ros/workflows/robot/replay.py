@@ -68,8 +68,21 @@ class Result:
         return math.hypot(error["position"], error["heading"] * HEADING_ARM)
 
 
-def plan_trials(robot: Path, assignments: Sequence[str]) -> list[Trial]:
-    """Expand `key=value` and `key=a,b` into every combination, and validate them all."""
+def _refuse_unjudged(key: str) -> None:
+    if key.startswith(_UNJUDGED) and key != "control.model":
+        raise InputError(
+            f"--set {key}: a replay never drives the robot, so it cannot judge this setting. "
+            "Compare the controller's settings in closed loop, with `ferro-learn tune --set`."
+        )
+
+
+def plan_trials(
+    robot: Path, assignments: Sequence[str], refuse: Callable[[str], None] = _refuse_unjudged
+) -> list[Trial]:
+    """Expand `key=value` and `key=a,b` into every combination, and validate them all.
+
+    `refuse` raises for a key whose values cannot be ranked.
+    """
     choices: dict[str, list[Any]] = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -82,16 +95,8 @@ def plan_trials(robot: Path, assignments: Sequence[str]) -> list[Trial]:
     if (count := math.prod(map(len, choices.values()))) > MAX_TRIALS:
         raise InputError(f"--set gives {count} combinations. Compare at most {MAX_TRIALS}.")
     for key, values in choices.items():
-        if (
-            len(values) > 1
-            and key in FIELDS
-            and key.startswith(_UNJUDGED)
-            and key != "control.model"
-        ):
-            raise InputError(
-                f"--set {key}: a replay never drives the robot, so it cannot judge this setting. "
-                "Compare the controller's settings in closed loop, with `ferro-learn tune --set`."
-            )
+        if len(values) > 1 and key in FIELDS:
+            refuse(key)
     trials = []
     for combination in itertools.product(*choices.values()):
         overrides = dict(zip(choices, combination, strict=True))
