@@ -236,6 +236,31 @@ def test_odometry_stands_in_for_the_wheels_and_gives_a_multiplier(tmp_path, with
     assert "wheel_separation × 1." in findings(result)["odometry_as_wheels"]
 
 
+@pytest.mark.parametrize(("averaged", "pose_noise"), [(10, 0.0), (1, 0.002)])
+def test_an_averaged_twist_gives_way_to_the_pose_and_a_noisy_pose_does_not(averaged, pose_noise):
+    source, rng = (
+        WheelSource(changed(SETTINGS, {"topics.odometry": "odom"})),
+        np.random.default_rng(0),
+    )
+    times = np.arange(0, 10, 0.05)
+    speeds = np.array([slalom(t)[0] for t in times])
+    places = np.cumsum(speeds) * 0.05 + rng.normal(0, pose_noise, len(times))
+    twists = np.convolve(speeds, np.ones(averaged) / averaged)
+    read = []
+    for time, place, twist in zip(times, places, twists, strict=False):
+        message = SimpleNamespace(
+            header=SimpleNamespace(stamp=SimpleNamespace(sec=1 + time, nanosec=0)),
+            pose=SimpleNamespace(position=vector(place), orientation=vector(w=1.0)),
+            twist=SimpleNamespace(twist=SimpleNamespace(linear=vector(twist), angular=vector())),
+        )
+        read.append(source.read(message, 0.0).velocity[0] * RADIUS)
+    np.testing.assert_allclose(read[60:], speeds[60:], atol=1e-6)
+
+
+def vector(x=0.0, w=0.0):
+    return SimpleNamespace(x=x, y=0.0, z=0.0, w=w)
+
+
 def test_odometry_gives_way_to_joints_that_turn():
     source = WheelSource(changed(SETTINGS, {"topics.odometry": "odom"}))
     header = SimpleNamespace(stamp=SimpleNamespace(sec=1, nanosec=0))

@@ -16,6 +16,13 @@ from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import RobotSettings, Settings
 from ferro_learn_ros.logs import ros_messages
 
+_MOST_LAG = 0.04
+"""s by which a twist may follow its pose, and still be used."""
+_LEAST_CHANGE = 0.05
+"""m²/s³: squared acceleration summed over time, before which no lag is believed."""
+_LEAP = 2.0
+"""m/s between a tread's two speeds, beyond which the pose was reset or corrected."""
+
 
 class WheelSource:
     """Takes the messages of `topics.joint_states`, and of `topics.odometry` if that is set."""
@@ -46,27 +53,60 @@ def measures(joints: Joints, wheels: tuple[str, ...]) -> bool:
 
 
 class OdometryWheels:
-    """Velocities come from the twist, and positions from the pose, as some bases fill only one."""
+    """Velocities come from the twist, and positions from the pose, as some bases fill only one.
+
+    `diff_drive_controller` averages its twist over its last ten cycles. Once that shows as a lag,
+    the velocities come from the pose too.
+    """
 
     def __init__(self, robot: RobotSettings) -> None:
         self._robot = robot
         self._last: Pose | None = None
         self._angles = [0.0] * len(robot.wheel_names)
+        self._lag = _TwistLag()
 
     def joints(self, message: Any, arrival: float) -> Joints:
         """Convert the next `nav_msgs/Odometry`."""
         robot, twist = self._robot, message.twist.twist
         pose = ros_messages.pose(message, arrival)
-        velocities = wheel_velocities(robot, twist.linear.x, twist.linear.y, twist.angular.z)
-        if not math.isfinite(pose.x + pose.y + pose.yaw):
-            return Joints(pose.time, robot.wheel_names, None, velocities)
-        last, self._last = self._last or pose, pose
-        turn = wrap(pose.yaw - last.yaw)
-        step = complex(pose.x - last.x, pose.y - last.y) * cmath.rect(1, -last.yaw - turn / 2)
-        for wheel, travel in enumerate(_treads(robot, step.real, step.imag, turn)):
-            self._angles[wheel] += travel / robot.wheel_radius / robot.joint_position_scale
-        positions = list(self._angles) if any(self._angles) else None
+        speeds = _treads(robot, twist.linear.x, twist.linear.y, twist.angular.z)
+        if located := math.isfinite(pose.x + pose.y + pose.yaw):
+            last, self._last = self._last or pose, pose
+            turn, dt = wrap(pose.yaw - last.yaw), pose.time - last.time
+            step = complex(pose.x - last.x, pose.y - last.y) * cmath.rect(1, -last.yaw - turn / 2)
+            travels = _treads(robot, step.real, step.imag, turn)
+            for wheel, travel in enumerate(travels):
+                self._angles[wheel] += travel / robot.wheel_radius / robot.joint_position_scale
+            if dt > 0:
+                speeds = self._lag.timely(speeds, [travel / dt for travel in travels], dt)
+        positions = list(self._angles) if located and any(self._angles) else None
+        velocities = [speed / robot.tread_per_velocity for speed in speeds]
         return Joints(pose.time, robot.wheel_names, positions, velocities)
+
+
+class _TwistLag:
+    """A lagging speed falls short by its lag times the acceleration. This regresses for the lag."""
+
+    def __init__(self) -> None:
+        self._last: list[float] = []
+        self._changes = self._products = self._shortfalls = 0.0
+        self._lags = False
+
+    def timely(self, by_twist: list[float], by_pose: list[float], dt: float) -> list[float]:
+        """Return the treads' speeds from whichever of the two is on time."""
+        last, self._last = self._last or by_twist, by_twist
+        rows = list(zip(last, by_twist, by_pose, strict=True))
+        if not all(abs(now - rate) + abs(now - before) < _LEAP for before, now, rate in rows):
+            return by_twist
+        for before, now, rate in rows:
+            change, shortfall = (now - before) / dt, rate - (now + before) / 2
+            self._changes += change * change * dt
+            self._products += change * shortfall * dt
+            self._shortfalls += shortfall * shortfall * dt
+        explains = self._products**2 > 0.3 * self._changes * self._shortfalls
+        late = self._products > _MOST_LAG * self._changes > _MOST_LAG * _LEAST_CHANGE
+        self._lags = self._lags or (late and explains)
+        return by_pose if self._lags else by_twist
 
 
 def wheel_velocities(robot: RobotSettings, vx: float, vy: float, yaw_rate: float) -> list[float]:
