@@ -34,6 +34,7 @@ class RosPlant:
         names = [name for name in seen if not name.endswith("_velocity")]
         message = JointState(name=names, position=[seen[name] for name in names])
         message.velocity = [value for name, value in seen.items() if name not in names]
+        message.header.stamp = self.node.get_clock().now().to_msg()
         if not silent:
             self._states.publish(message)
         self._due = max(self._due + self._period, time.monotonic())
@@ -67,3 +68,4 @@ if __name__ == "__main__":
         wished = machine.plant.reference([time.monotonic() - began])
         errors.append(machine.plant.position - np.ravel([*wished.values()]))
     print(f"RMS error after the first second: {np.sqrt(np.mean(np.square(errors[100:]))):.4f}")
+    rclpy.shutdown()

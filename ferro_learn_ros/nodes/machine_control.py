@@ -11,6 +11,7 @@ from sensor_msgs.msg import JointState
 from std_srvs.srv import SetBool
 
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.names import Mode
 from ferro_learn_ros.core.reasons import DISARMED, SHUTTING_DOWN
 from ferro_learn_ros.nodes.common import conversions, priority
 from ferro_learn_ros.nodes.common.interfaces import Parameters, Status
@@ -161,6 +162,8 @@ class MachineControl:
                     armed=self._loop.supervisor.armed,
                 )
             )
+            if told[0] == Mode.STOPPED.value != self._told[0]:
+                self.node.get_logger().warning(f"Stopped: {decision.reason}.")
             self._told, self._spent = told, []
 
     def _now(self) -> float:
