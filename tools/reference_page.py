@@ -38,7 +38,7 @@ Each carries a format version, and opens in every later release. `test/stored` k
 | A model store | 1 | [Versions](versions.md) |
 | A taught skill; a sequence | 1; 1 | [Skills](skills.md), [Blocks](blocks.md#sequences) |
 | A fleet's finished job | 1 | [Fleets](fleet.md) |
-| The monitor's history | 1 | [Wear](wear.md#the-logs-that-it-keeps) |
+| The monitor's history | 1 | [Wear](deployment.md#the-logs-that-it-keeps) |
 | A kept calibration | 1 | [The nodes](ros.md#what-outlives-the-nodes) |
 """
 

@@ -1,4 +1,4 @@
-"""Random machines of the classes that a template describes. docs/classes.md lists these ranges."""
+"""Random machines of each template's class. docs/templates.md lists these ranges."""
 
 from __future__ import annotations
 
