@@ -10,13 +10,17 @@ import numpy as np
 from ferro_learn_ros.calibrate.tuning import IDENTIFIED_SHARE
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.messages import Estimate
+from ferro_learn_ros.learn.inference.uncertainty import PRECISE
 from ferro_learn_ros.learn.result import Outcome
 from ferro_learn_ros.model.machine import Machine, namespace
 from ferro_learn_ros.report.wording import estimate_text
 
+_PINNED = 1e-3
+"""Of its prior's standard deviation. With less, even a value of zero is known."""
+
 
 def with_derived(machine: Machine, outcome: Outcome) -> Outcome:
-    """Add their values, and the doubt that the parameters' covariance gives them."""
+    """Add their values, and the uncertainty that the parameters' covariance gives them."""
     file, (x, u, p) = machine.file, machine.symbols()
     every, moving = namespace(file, x, u, p), ca.vertcat(x, u)
     names = [
@@ -31,8 +35,9 @@ def with_derived(machine: Machine, outcome: Outcome) -> Outcome:
     fitted = [outcome.parameters[name].value for name in file.parameters]
     values, slopes = (each.full() for each in function(fitted))
     stds = np.sqrt(np.maximum(np.sum(slopes @ outcome.covariance * slopes, axis=1), 0))
-    doubts = np.linalg.norm(slopes * [each.std for each in machine.system.parameters], axis=1)
-    trusted = outcome.converged & (stds < IDENTIFIED_SHARE * doubts)
+    priors = np.linalg.norm(slopes * [each.std for each in machine.system.parameters], axis=1)
+    precise = (stds < PRECISE * np.abs(values.ravel())) | (stds < _PINNED * priors)
+    trusted = outcome.converged & (stds < IDENTIFIED_SHARE * priors) & precise
     derived = {
         name: asdict(Estimate(float(value), float(std), file.units.get(name, ""), bool(known)))
         for name, value, std, known in zip(names, values.ravel(), stds, trusted, strict=True)
