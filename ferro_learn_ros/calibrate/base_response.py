@@ -112,6 +112,10 @@ class ResponseCalibration:
 
         slides = [self._friction.observation(each, values(each)) for each in segments]
         friction.fit_all([each for each in slides if each])
+        # A base may clip its commands. If not, clipping them at its top speed changes nothing.
+        speeds = np.sort([abs(each.states[:, TWIST][:, 0].mean()) for each in segments])[-5:]
+        if len(speeds) and speeds[-1] < 1.03 * speeds[0] and not self._base.vehicle.drive.scrubs:
+            self._history.top_speed = speeds[-1]
         shown = [self._history.add(each, values(each)) for each in segments]
         observations, changes = [a for a, _ in shown if a], [b for _, b in shown if b]
         # If there is a limit, it is the hardest acceleration so far, and the search starts there.
@@ -151,6 +155,8 @@ class _History:
         self._scales = np.array([each.scale for each in system.inputs])
         self._least = tuning.LEAST_MOTION * base.vehicle.size
         self._recent: list[Segment] = []
+        self.top_speed = 1e3
+        """m/s that the base never exceeds."""
 
     def add(self, segment: Segment, values: Array) -> tuple[Observation | None, SpeedChange | None]:
         """Return what the driving up to the end of a segment shows, and how it ended."""
@@ -191,7 +197,9 @@ class _History:
         shown = self._shown(twists, asked)
         excites = frozenset(name for name, size in shown.items() if size > self._least)
         noise = float(np.dot(tuning.RESPONSE_NOISE, (1.0, fastest, asked)))
-        data = np.concatenate([values, known, *oldest, twists[0], twists[-1], commands.ravel()])
+        data = np.concatenate(
+            [values, [self.top_speed], known, *oldest, twists[0], twists[-1], commands.ravel()]
+        )
         freedom = int(np.count_nonzero(self.metres))
         return Observation(segment.time, data, noise, freedom, excites), change
 
@@ -231,7 +239,10 @@ def _residual(base: VelocityBase, metres: Array, offline: bool) -> ca.Function:
     commands = ca.SX.sym("commands", len(system.inputs), len(_TIMES) - 1)
     known = ca.SX.sym("known", len(_TIMES) - 1)
     ahead = oldest + (later - oldest) * ca.fmin((p["command_delay"] + lags_of(p)) / _LEAD, 2)
-    setpoints = _limited(base, commands, known, ahead, catch_up * lags_of(p))
+    top, clipped = ca.SX.sym("top"), ca.SX(commands)
+    most = top / p["command_gain"] + p["dead_band"]
+    clipped[0, :] = ca.fmin(ca.fmax(commands[0, :], -most), most)
+    setpoints = _limited(base, clipped, known, ahead, catch_up * lags_of(p))
 
     late = p["command_delay"] / _GRID
     whole = ca.floor(late)
@@ -250,7 +261,7 @@ def _residual(base: VelocityBase, metres: Array, offline: bool) -> ca.Function:
     given = ca.SX.sym("given", len(system.parameters))
     values = ca.SX(given)
     values[[system.index(each.name) for each in base.response]] = estimated
-    data = ca.veccat(given, known, twists, commands)
+    data = ca.veccat(given, top, known, twists, commands)
     missed = ca.substitute(metres * missed, vehicle.values, values)
     return ca.Function("residual", [ca.vertcat(estimated, catch_up), data], [missed])
 
