@@ -212,8 +212,7 @@ def test_fit_proves_the_gain_and_exports_each_side(tmp_path):
             bag.write(message, message.time)
     result = fit([open_log(tmp_path / "bag", SETTINGS)], SETTINGS)
     drift = json.loads(json.dumps(result.summary()))["odometry_drift"]
-    assert drift["calibrated"] < 1 < 3 < drift["nominal"]
-    assert "fused" in drift
+    assert max(drift["calibrated"], drift["fused"]) < 1 < 3 < drift["nominal"]
     overlay = yaml.safe_load(ros2_control.export(Request(result.bundle, "model")).content)
     values = overlay["diff_drive_controller"]["ros__parameters"]
     multipliers = [values[f"{name}_multiplier"] for name in WHEELS]

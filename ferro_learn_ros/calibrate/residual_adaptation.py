@@ -52,7 +52,7 @@ class LastLayer:
         self.weights = self._trained + (change * self._scale).ravel()
 
 
-class Referee:
+class ModelSelector:
     """Decides, second by second, whether the residual predicts better than the physics alone."""
 
     def __init__(self) -> None:

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.calibrate.base_response import ResponseCalibration
 from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
 from ferro_learn_ros.calibrate.initial_guess.warm_start import WarmStart
-from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
 from ferro_learn_ros.calibrate.prediction_error import Forecast, distance, model_vector
-from ferro_learn_ros.calibrate.residual_adaptation import LastLayer, Referee
+from ferro_learn_ros.calibrate.residual_adaptation import LastLayer, ModelSelector
 from ferro_learn_ros.calibrate.residual_targets import meter_of
 from ferro_learn_ros.calibrate.samples import POINTS, Segment, Segmenter
 from ferro_learn_ros.calibrate.weighting import weighed
@@ -30,12 +30,13 @@ from ferro_learn_ros.model.residual import Residual
 from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.robot import RobotModel
 from ferro_learn_ros.templates.bases import Base
+from ferro_learn_ros.templates.vehicle import TWIST
 
 
 class Adapter:
     """Calibrates on the rolling window, and scores the model on data that it has not yet seen.
 
-    With a residual there are two models, each calibrated by itself so that the contest is fair:
+    With a residual there are two models, each calibrated by itself so that the comparison is fair:
     the physics alone, and with the residual. The one that predicts better is published.
     """
 
@@ -43,21 +44,24 @@ class Adapter:
         """`model` is the one that the settings name, if the caller has loaded it already."""
         model = model or load_robot_model(settings)
         self._settings = settings
-        self._base, self._aids = model.base, model.auxiliary
-        self._referee, self._time = Referee(), 0.0
+        self._base, self._auxiliary = model.base, model.auxiliary
+        self._selector, self._time = ModelSelector(), 0.0
         self._start()
 
     def _start(self) -> None:
-        base, aids, vehicle = self._base, self._aids, self._base.vehicle
+        base, auxiliary, vehicle = self._base, self._auxiliary, self._base.vehicle
         self._segmenter = Segmenter(len(vehicle.system.states))
-        self._kinematics = KinematicCalibration(vehicle)
-        residual, weights = vehicle.residual, aids.weights.get("dynamics")
+        prior = vehicle.system.parameters[vehicle.system.index("wheel_separation")]
+        self._separation = Estimate(prior.value, prior.std, prior.unit, identified=False)
+        self._turned = 0.0
+        """rad on this ground."""
+        residual, weights = vehicle.residual, auxiliary.weights.get("dynamics")
         self._physics = _Physics(base, weights)
         self._learned = _Learned(base, weights, residual) if residual else None
         self._terrain = None
-        if aids.terrains:
-            self._terrain = Recogniser(aids.terrains), TerrainMemory(aids.terrains)
-        self._familiarity = Familiarity(aids.autoencoder) if aids.autoencoder else None
+        if auxiliary.terrains:
+            self._terrain = Recogniser(auxiliary.terrains), TerrainMemory(auxiliary.terrains)
+        self._familiarity = Familiarity(auxiliary.autoencoder) if auxiliary.autoencoder else None
 
     def reconfigure(self, settings: Settings) -> None:
         """Take new values of the live settings."""
@@ -75,7 +79,7 @@ class Adapter:
         return self._update(rows[:0])
 
     def _update(self, rows: Array) -> Calibration:
-        width, felt = vibration_spectrum.WIDTH if self._aids.feel else 0, False
+        width, felt = vibration_spectrum.WIDTH if self._auxiliary.feel else 0, False
         for row in rows:
             self._time, end = float(row[0]), len(row) - width
             if width and not math.isnan(row[end]):
@@ -85,7 +89,7 @@ class Adapter:
             if segment is not None:
                 self._learn(segment)
         model, terrain = self._in_use, None
-        estimates = self._kinematics.calibrator.estimates() | model.estimates()
+        estimates = {"wheel_separation": self._separation} | model.estimates()
         if self._terrain:
             _, memory = self._terrain
             if felt:
@@ -103,7 +107,7 @@ class Adapter:
     def _in_use(self) -> _Physics:
         familiar = self._familiarity is None or self._familiarity.value >= FAMILIAR
         # Without adaptation the controller keeps the trained residual, however it predicts.
-        trusted = (self._referee.trusted and familiar) or not self._settings.adapt.enabled
+        trusted = (self._selector.trusted and familiar) or not self._settings.adapt.enabled
         return self._learned if self._learned and trusted else self._physics
 
     def _feel(self, row: Array) -> None:
@@ -116,24 +120,23 @@ class Adapter:
 
     def _change_ground(self, remembered: dict[str, float]) -> None:
         """Start the ground's parameters anew, so that what is found belongs to this terrain."""
-        calibrator = self._kinematics.calibrator
-        for name, value in calibrator.values.items():
-            calibrator.reopen(name, remembered.get(name, value))
+        self._separation, self._turned = replace(self._separation, identified=False), 0.0
         for model in filter(None, (self._physics, self._learned)):
             model.change_ground(remembered)
 
     def _learn(self, segment: Segment) -> None:
-        adapt, calibrator = self._settings.adapt, self._kinematics.calibrator
-        geometry = calibrator.values | {"wheel_radius": segment.radius}
-        turn = self._kinematics.observation(segment, self._in_use.values(geometry))
-        if turn is not None:
-            turn = weighed(turn, segment, self._aids.weights.get("kinematics"))
-            calibrator.add(turn, adapt.window, adapt.memory)
+        self._turned += abs(segment.states[-1, TWIST][2]) * segment.duration
+        if math.isfinite(segment.separation):  # The filter's, for the memory of runs and terrains.
+            value, std = segment.separation, segment.separation_std
+            known = std < tuning.WIDEST["wheel_separation"] * value and self._turned > 1.0
+            self._separation = Estimate(value, std, "m", identified=bool(known))
+        adapt = self._settings.adapt
+        geometry = {"wheel_separation": self._separation.value, "wheel_radius": segment.radius}
         without = self._physics.add(segment, geometry, adapt)
         if self._learned:
             error = self._learned.add(segment, geometry, adapt)
             if error and without:
-                self._referee.add(distance(error), distance(without))
+                self._selector.add(distance(error), distance(without))
 
 
 class _Physics:

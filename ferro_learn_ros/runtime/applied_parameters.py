@@ -109,7 +109,6 @@ class AppliedParameters:
     def accept(self, calibration: Calibration) -> None:
         """Take new estimates, or raise ValueError and change nothing if any is unusable."""
         estimates = {n: e for n, e in calibration.parameters.items() if n in self._reported}
-        estimates.pop("wheel_separation", None)
         layer = calibration.last_layer
         if not all(math.isfinite(each.value + each.std) for each in estimates.values()):
             raise ValueError("an estimate is not finite")
@@ -119,6 +118,7 @@ class AppliedParameters:
             self._adapted = np.append(self._inner, layer)
         self.prediction_error = calibration.prediction_error
         self.terrain, self.familiarity = calibration.terrain, calibration.familiarity
+        estimates.pop("wheel_separation", None)  # See `accept_geometry`.
         self._want(estimates)
 
     def accept_geometry(self, estimates: Mapping[str, Estimate]) -> None:

@@ -206,7 +206,10 @@ class Loop:
     def _take(self, message: Reference | SpeedLimit | Costmap | Calibration | Offer) -> None:
         if isinstance(message, Calibration):
             if message.version in (None, self.version):
+                new_ground = message.terrain != self._applied.terrain
                 self._applied.accept(message)
+                separation = message.parameters.get("wheel_separation")
+                self._perception.recall(separation, new_ground=new_ground)
         elif isinstance(message, Offer):
             if self._adapter:
                 raise ValueError("an inline adapter stays with its version")

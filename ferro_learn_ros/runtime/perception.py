@@ -44,6 +44,8 @@ class Perception:
         self._last: tuple[float, Array] | None = None
         self._first_friction = applied.friction
         self._published: dict[str, Estimate] = {}
+        self._recalled: dict[str, Estimate] = {}
+        self._knew_separation = False
 
     @property
     def faults(self) -> dict[str, str]:
@@ -95,7 +97,16 @@ class Perception:
 
     def estimates(self) -> dict[str, Estimate]:
         """Return the parameters that the filter holds."""
-        return self.estimator.estimates
+        return self.estimator.estimates | self._recalled
+
+    def recall(self, separation: Estimate | None, *, new_ground: bool) -> None:
+        """Start from the separation of an earlier run, or of an earlier visit to this ground.
+
+        It stands until the filter has its own. Later offers only echo the filter, and are ignored.
+        """
+        if separation and separation.identified and (new_ground or not self._knew_separation):
+            self._recalled, self._knew_separation = {"wheel_separation": separation}, True
+            self.estimator.seed({"wheel_separation": separation.value})
 
     def update(self, now: float, readings: list[Checked], settings: Settings) -> Sample | None:
         """Take a tick's readings. Return a sample if the filter took wheels among them."""
@@ -115,7 +126,9 @@ class Perception:
         efforts = estimator.fuse(now)
         if estimator.estimates is not self._published:
             self._published = estimator.estimates
-            self._applied.accept_geometry(self._published)
+            if self._published["wheel_separation"].identified:
+                self._recalled, self._knew_separation = {}, True
+            self._applied.accept_geometry(self.estimates())
         if self._encoder_drifts():  # which looked like ice until it was found out
             self._applied.grip.reset(self._first_friction)
         if not efforts:

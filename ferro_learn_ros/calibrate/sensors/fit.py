@@ -98,7 +98,9 @@ class SensorProblem:
         if left and right and left.identified:
             difference = 2 * (right.value - left.value) / (right.value + left.value)
             unknowns["radius_difference"] = Estimate(difference, 0.0, "", identified=True)
-        return SensorFit(fit.values, unknowns, estimates)
+        return SensorFit(
+            fit.values, unknowns, {n: estimates[n] for n in fit.estimates if n in estimates}
+        )
 
     def solve(self, excluded: Spans = (), start: SensorFit | None = None) -> SensorFit:
         """Fit all of the driving but for the `excluded` spans."""

@@ -1,4 +1,4 @@
-"""Learns how far the online calibrators should trust each segment of driving.
+"""Learns how far the online calibrator should trust each segment of driving.
 
 A window's fit is a layer in the loss, which is how far that fit strays from the whole logs'.
 """
@@ -13,7 +13,6 @@ from scipy.optimize import minimize
 
 from ferro_learn_ros.calibrate.calibrator import Observation
 from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
-from ferro_learn_ros.calibrate.kinematics import KinematicCalibration
 from ferro_learn_ros.calibrate.residual_targets import meter_of
 from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.calibrate.tuning import CORRELATED_SEGMENTS, SEGMENT_TIME, TAIL
@@ -31,12 +30,9 @@ from ferro_learn_ros.solve.comparison import compare
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.templates.vehicle import Vehicle
 
-_Calibration = KinematicCalibration | DynamicCalibration
 _Shown = list[tuple[Segment, Observation]]
-_KINDS: dict[str, type[KinematicCalibration | DynamicCalibration]] = {
-    "kinematics": KinematicCalibration,
-    "dynamics": DynamicCalibration,
-}
+_KEY = "dynamics"
+"""Of its weights and its score."""
 
 _LEAST_WINDOWS = 9
 _HELD_EVERY = 3
@@ -49,58 +45,44 @@ _LEAST_GAIN = 0.05
 
 
 class CalibratorWeights(Learner):
-    """Keep each calibrator's weights if it strays less with them on held-out driving."""
+    """Keep the weights if the calibrator strays less with them on held-out driving."""
 
     needs_jax = True
 
     @property
     def replaces(self) -> Sequence[str]:
-        return (self.name, *_KINDS)
+        return (self.name, _KEY, "kinematics")
 
     def fit_robot(self, logs: ReplayedLogs) -> Outcome:
         adapt, vehicle = logs.settings.adapt, logs.base.vehicle
         length, segments = round(adapt.window / SEGMENT_TIME), _as_calibrated(logs)
-        kept, scores = {}, {}
-        for done, (name, kind) in enumerate(_KINDS.items()):
-            logs.progress(done / len(_KINDS))
-            whole = kind(vehicle)
-            shown = [
-                (segment, observation)
-                for segment in segments
-                if (
-                    observation := whole.observation(
-                        segment, vehicle.system.values(_radius(segment))
-                    )
-                )
-            ]
-            if len(shown) < _LEAST_WINDOWS * length:
-                continue
-            whole.calibrator.fit_all([observation for _, observation in shown])
-            held = held_out(len(shown), length, _HELD_EVERY)
-            seen, unseen = ([shown[i] for i in np.flatnonzero(part)] for part in (~held, held))
-            weights = _learn(whole, seen, length, logs.seed)
-            before, after = (_stray(vehicle, whole, unseen, w, adapt) for w in (None, weights))
-            scores[name] = {"default": before, "learned": after, "count": len(unseen)}
-            if compare((after, before), _LEAST_GAIN).better:
-                kept[name] = weights
-        if not scores:
+        whole, values = DynamicCalibration(vehicle), vehicle.system.values
+        pairs = ((e, whole.observation(e, values({"wheel_radius": e.radius}))) for e in segments)
+        shown = [(segment, observation) for segment, observation in pairs if observation]
+        if len(shown) < _LEAST_WINDOWS * length:
             return logs.refusal(
                 "too_little_data",
-                f"A calibrator's weights need {_LEAST_WINDOWS * adapt.window:.0f} s of turning, or "
-                "of driving with torque, so none were learned. Record a few minutes.",
+                f"A calibrator's weights need {_LEAST_WINDOWS * adapt.window:.0f} s of driving "
+                "with torque, so none were learned. Record a few minutes.",
             )
-        sections = [_section(scores, kept)]
-        if kept:
-            return logs.outcome(AuxiliaryModels(weights=kept).parts(), scores, sections)
+        whole.calibrator.fit_all([observation for _, observation in shown])
+        held = held_out(len(shown), length, _HELD_EVERY)
+        seen, unseen = ([shown[i] for i in np.flatnonzero(part)] for part in (~held, held))
+        weights = _learn(whole, seen, length, logs.seed)
+        before, after = (_stray(vehicle, whole, unseen, w, adapt) for w in (None, weights))
+        scores = {_KEY: {"default": before, "learned": after, "count": len(unseen)}}
+        sections = [_section(before, after)]
+        if compare((after, before), _LEAST_GAIN).better:
+            return logs.outcome(AuxiliaryModels(weights={_KEY: weights}).parts(), scores, sections)
         message = (
-            "On held-out driving the calibrators did not clearly gain from learned weights, so "
+            "On held-out driving the calibrator did not clearly gain from learned weights, so "
             "none are kept. The defaults suit this robot, or the log is too uniform."
         )
         return logs.refusal("weights_no_better", message, scores, sections)
 
 
 def _as_calibrated(logs: ReplayedLogs) -> list[Segment]:
-    """Return the segments as the calibrators get them: with the torques that a residual adds."""
+    """Return the segments as the calibrator gets them: with the torques that a residual adds."""
     base = logs.base
     if not (base.takes_torque and (residual := base.vehicle.residual)):
         return logs.driving
@@ -111,11 +93,7 @@ def _as_calibrated(logs: ReplayedLogs) -> list[Segment]:
     ]
 
 
-def _radius(segment: Segment) -> dict[str, float]:
-    return {"wheel_radius": segment.radius}
-
-
-def _learn(whole: _Calibration, shown: _Shown, length: int, seed: int) -> Array:
+def _learn(whole: DynamicCalibration, shown: _Shown, length: int, seed: int) -> Array:
     """Return the weights with which windows of this length come nearest to the whole fit."""
     import jax
 
@@ -176,14 +154,14 @@ def _information(jacobians: Array) -> Array:
 
 def _stray(
     vehicle: Vehicle,
-    whole: _Calibration,
+    whole: DynamicCalibration,
     shown: _Shown,
     weights: Array | None,
     adapt: AdaptSettings,
 ) -> float:
     """Run the real calibrator. Return its mean distance from the whole fit, against the noise."""
     information = _information(whole.calibrator.linearised([each for _, each in shown])[1])
-    online, system, gaps = type(whole)(vehicle).calibrator, vehicle.system, []
+    online, system, gaps = DynamicCalibration(vehicle).calibrator, vehicle.system, []
     stds = np.array([system.parameters[system.index(name)].std for name in online.values])
     for segment, observation in shown:
         online.add(weighed(observation, segment, weights), adapt.window, adapt.memory)
@@ -192,15 +170,11 @@ def _stray(
     return float(np.mean(gaps))
 
 
-def _section(scores: dict[str, dict[str, float]], kept: dict[str, Array]) -> Section:
-    rows = [
-        [name, f"{each['default']:.3f}", f"{each['learned']:.3f}", "yes" if name in kept else "no"]
-        for name, each in scores.items()
-    ]
+def _section(before: float, after: float) -> Section:
     return Section(
         "How far the online estimates stray on held-out driving",
         "Their mean distance from the fit to all of the logs, in units of one segment's noise.",
-        table=[["Calibrator", "Default weights", "Learned", "Kept"], *rows],
+        table=[["Default weights", "Learned"], [f"{before:.3f}", f"{after:.3f}"]],
     )
 
 

@@ -136,7 +136,8 @@ class Replays:
             loop = Loop(
                 changed(settings, {"topics.pose": "", "safety.fence": (), "safety.keep_out": ()})
             )
-            loop.impose({"wheel_separation": sensors.values["wheel_separation"]})
+            bias = readings.gyro_offset + sensors.values["gyro_bias"]
+            loop.impose(sensors.identified | {"gyro_bias": bias})
             excerpt = _Excerpt(log, first)
             for elapsed, decision in decisions(cast("Log", excerpt), loop):
                 time, pose = start + excerpt.skipped + elapsed, decision.odometry
