@@ -19,6 +19,7 @@ from ferro_learn_ros.sim import (
     Payload,
     Push,
     Scene,
+    Sensors,
     Wall,
     drive,
 )
@@ -198,3 +199,21 @@ def test_motors_that_weaken_with_speed_are_not_taken_for_mass():
     found = rig.go(stop_and_go(rig.robot, 2.0), 5).parameters
     assert found["mass"].value == pytest.approx(rig.robot.mass, rel=0.05)
     assert found["torque_droop"].value == pytest.approx(1 / 30, rel=0.2)
+
+
+def test_a_gyro_alone_makes_up_no_slope():
+    rig = Rig(sensors=Sensors(accel_scale=0), overrides={"imu.gravity_removed": True}, seed=50)
+    found = rig.go(stop_and_go(rig.robot, 1.0), 5).parameters
+    assert found["mass"].value == pytest.approx(rig.robot.mass, rel=0.04)
+
+
+def test_a_remembered_separation_stands_until_the_filter_has_its_own():
+    rig = Rig(seed=50)
+    saved = Calibration(0.0, {"wheel_separation": Estimate(0.41, 0.002, "m", identified=True)})
+    before = rig.run(0.5, lambda _: saved)
+    assert before.parameters["wheel_separation"] == saved.parameters["wheel_separation"]
+    assert before.applied["wheel_separation"] == pytest.approx(0.41)
+    rig.loop.arm()
+    rig.run(3, lambda now: Twist(now, 0.3, 1.0))
+    after = rig.run(0.2, lambda _: saved).parameters["wheel_separation"]
+    assert after.value == pytest.approx(0.38, rel=0.02)

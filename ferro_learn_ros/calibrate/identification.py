@@ -19,7 +19,7 @@ def estimate_of(parameter: Parameter, value: float, std: float) -> Estimate:
     """
     identified = std < tuning.IDENTIFIED_SHARE * parameter.std
     identified &= parameter.lower + _slack(parameter) < value < parameter.upper - _slack(parameter)
-    total = math.hypot(std, parameter.accuracy * value)
+    total = math.hypot(std, parameter.accuracy * max(abs(value), parameter.std / 2))
     return Estimate(value, total, parameter.unit, bool(identified))
 
 

@@ -113,6 +113,11 @@ class Estimator:
         crept: float = creep_speed(creep, abs(body.vx)) * min(force, GRAVITY)
         return tuning.sliding_speed + 2 * min(body.speed_std, tuning.slip_speed) + crept
 
+    @property
+    def feels_slope(self) -> bool:
+        """Whether an accelerometer shows the slope. From a gyro alone it would drift."""
+        return self.vertical.weighs and self._imu.has_accelerometer
+
     def seed(self, values: Mapping[str, float]) -> None:
         """Start from calibrated values. Names that are not the sensors' are ignored."""
         self.filter.seed(values)

@@ -402,7 +402,7 @@ class Loop:
             wheels_read=age < max(settings.safety.sensor_timeout, 2 * period),
             wheel_period=period,
             regime=regime,
-            slope=motion.slope if perception.estimator.vertical.weighs else None,
+            slope=motion.slope if perception.estimator.feels_slope else None,
             model=self._applied.model(),
             delay_std=self._applied.uncertainty("command_delay") * (self._delay is None),
             settings=settings,

@@ -187,7 +187,7 @@ class Perception:
             radius=self.motion.radius,
             separation=separation.value,
             separation_std=separation.std,
-            slope=self.motion.slope,
+            slope=self.motion.slope if estimator.feels_slope else 0.0,
             state=state,
             inputs=self.torques,
             commands=sent,

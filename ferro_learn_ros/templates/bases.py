@@ -25,7 +25,7 @@ from ferro_learn_ros.templates.vehicle import AXES, POSE, TWIST, Vehicle, advanc
 LONGEST_DELAY = 0.6
 """s."""
 _RESPONSE = (
-    Parameter("command_gain", "", 1.0, std=0.2, lower=0.3, upper=2.0, accuracy=0.01),
+    Parameter("command_gain", "", 1.0, std=0.2, lower=0.3, upper=2.0, accuracy=0.018),
     # Apart from the speed's, as the base turns by a separation of its own, and tyres scrub.
     Parameter("command_turn_gain", "", 1.0, std=0.35, lower=0.15, upper=3.0, accuracy=0.03),
     Parameter("command_lag", "s", 0.15, std=0.3, lower=0.05, upper=2.0, accuracy=0.15),

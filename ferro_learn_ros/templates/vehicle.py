@@ -242,7 +242,7 @@ def _parameters(robot: RobotSettings) -> list[Parameter]:
         return Parameter(name, unit, typical / 3, typical, 0.0, 20 * typical, accuracy=0.15)
 
     return [
-        scale("mass", "kg", mass, 0.5 if robot.mass else 2.0, accuracy=0.015),
+        scale("mass", "kg", mass, 0.5 if robot.mass else 2.0, accuracy=0.02 + 0.01 * on_casters),
         scale("yaw_inertia", "kg·m²", yaw_inertia, 0.7, accuracy=0.1),
         Parameter("friction", "", 0.7, std=0.4, lower=0.03, upper=2.0, accuracy=0.04),
         Parameter("wheel_radius", "m", radius, 0.02 * radius, 0.8 * radius, 1.2 * radius, 0.003),
@@ -257,7 +257,7 @@ def _parameters(robot: RobotSettings) -> list[Parameter]:
         # Casters let the centre of mass lie ahead of the driven wheels, or behind them.
         Parameter("mass_x", "m", 0.0, 0.15 * track * on_casters, -2 * track, 2 * track, 0.1),
         # The inverse of the motors' no-load speed, so that zero is a flat curve.
-        Parameter("torque_droop", "s/rad", 0.0, droop, 0.0, 10 * droop, accuracy=0.1),
+        Parameter("torque_droop", "s/rad", 0.0, droop, 0.0, 10 * droop, accuracy=0.15),
         # The ratio of slip to speed for each g that the tyres transmit.
         Parameter("tyre_creep", "", 0.0, std=0.08, lower=0.0, upper=1.0, accuracy=0.2),
         Parameter("slope", "rad", 0.0, std=0.003, lower=-0.5, upper=0.5),
