@@ -34,8 +34,8 @@ class Dataset(ABC):
     seed: int
     zero_at_rest: Sequence[int] = ()
     """The features that are zero on a machine at rest, if the function must be zero there too."""
-    bounded = False
-    """Whether the function's outputs must be bounded, as they are in a robot's controller."""
+    starts_linear = False
+    """Whether training starts from a linear model, which the function should be able to be."""
     equations: Mapping[str, str] | None = None
     """The user's own text to which the outputs add, by state. None if the physics are built in."""
 

@@ -132,6 +132,8 @@ class FittedMachine:
         start count most; or those nearest to the end, for the state there.
         """
         starts, lengths = np.array(list(map(self.guess, windows))), [len(windows[0])] * 2
+        if len(windows[0]) == 1 and all(self._shows_all(each.measured[0]) for each in windows):
+            return starts
         while lengths[0] // _GROWTH >= 2 * starts.shape[1]:
             lengths.insert(0, lengths[0] // _GROWTH)
         for length in lengths:
@@ -182,6 +184,12 @@ class FittedMachine:
     def operations(self) -> int:
         """Roughly those of one step."""
         return 4 * int(self.machine.system.dynamics.n_instructions())
+
+    def _shows_all(self, sample: Array) -> bool:
+        shown = {
+            state for column, (state, *_) in self._direct.items() if np.isfinite(sample[column])
+        }
+        return len(shown) == len(self.machine.file.states)
 
     def _fitted_starts(self, starts: Array, windows: Sequence[Window], order: slice) -> Array:
         measured = np.array([each.measured for each in windows])

@@ -24,7 +24,7 @@ class Mlp(ResidualLearner):
 
     def start(self, data: Dataset, options: NetworkOptions) -> Approximator:
         network = Network.start(data.scales, options.hidden, data.seed)
-        return network if data.bounded else WithLinearPath.around(network)
+        return WithLinearPath.around(network) if data.starts_linear else network
 
 
 LEARNER = Mlp

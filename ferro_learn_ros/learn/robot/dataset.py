@@ -47,7 +47,6 @@ Outputs = Callable[[Array], Array]
 class RobotDataset(Dataset):
     """It adds the robot's features, its mirror symmetry, and that a residual is zero at rest."""
 
-    bounded = True
     _added: Array
     """What the residual adds in each interval of each segment that is used."""
 

@@ -21,7 +21,7 @@ from ferro_learn_ros.learn.shooting.descent import (
     with_noise_shown,
 )
 from ferro_learn_ros.learn.shooting.horizon import Settled, relax, settle
-from ferro_learn_ros.learn.shooting.problem import Problem
+from ferro_learn_ros.learn.shooting.problem import Fit, Problem
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 from ferro_learn_ros.learn.shooting.start import first_fit
 from ferro_learn_ros.logs.runs import Run
@@ -56,10 +56,14 @@ class _Start:
     that is free to follow the data can shrink instead, if the parameters scale it."""
 
 
-def search(problem: Problem, seed: int, progress: Progress) -> Settled:
-    """Fit the parameters, the states and the noise."""
+def search(problem: Problem, seed: int, progress: Progress, near: Fit | None = None) -> Settled:
+    """Fit the parameters, the states and the noise, first from `near` if that is given."""
     progress("Following the data", 0.1)
-    first = _relaxed(problem, _Start(problem.machine.system.values()))
+    first = (
+        linearise(problem, near)
+        if near
+        else _relaxed(problem, _Start(problem.machine.system.values()))
+    )
     progress("Lengthening the horizon", 0.3)
     settled = settle(problem, first.fit) if first else None
     if settled and (settled.white or settled.misfit.max() < _SUSPECT):

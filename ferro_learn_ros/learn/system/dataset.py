@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 
@@ -50,6 +51,7 @@ class SystemDataset(Dataset):
         self._trainer, self._wiring, self.seed = trainer, wiring, trainer.job.seed
         self.names, self.outputs = wiring.features, wiring.learned
         self._learned = list(map(file.states.index, wiring.learned))
+        self.starts_linear = not motion.is_whole
         if not file.template:
             self.equations = {name: file.equations.get(name, "") for name in file.states}
 
@@ -74,9 +76,12 @@ class SystemDataset(Dataset):
         if trainer.motion.hidden:  # Only rollouts can show what those do.
             share = sum(map(len, trainer.motion.tracks)) / MOST_STEPS
             total = int(np.interp(share, (0.2, 1), _HIDDEN_ITERATIONS))
-        linear = self._linear_start(start) if total and not trainer.motion.is_whole else None
+        linear = self._linear_start(start) if total and self.starts_linear else None
         trained = self.match_rates(start, 5 if linear else iterations.rates)
+        stages: Sequence[tuple[int, float]]
         stages, decay = (_STAGES_FROM_LINEAR, _decay(linear)) if linear else (_STAGES, None)
+        if trainer.motion.is_whole:  # Short windows then show all that long ones would.
+            stages, decay = ((1, 1.0),), trained.decay
         for stage, (periods, share) in enumerate(stages if total else ()):
             trained = trainer.match_rollouts(
                 rates,

@@ -44,7 +44,9 @@ class FreeRun:
     states: Sequence[Array]
 
     @classmethod
-    def of(cls, model: FittedMachine, runs: Sequence[Run], work: float = math.inf) -> FreeRun:
+    def of(
+        cls, model: FittedMachine, runs: Sequence[Run], work: float = math.inf, warmup: int = WARMUP
+    ) -> FreeRun:
         """Run through all of the logs; or through as much as so many operations allow."""
         if work < math.inf:
             runs = runs[:: math.ceil(len(runs) / _MOST_RUNS)]
@@ -53,7 +55,7 @@ class FreeRun:
             ends = [max(min(end, int(steps)), 2 * WARMUP) for end in ends]
             runs = [run.part(slice(end)) for run, end in zip(runs, ends, strict=True)]
         windows = [model.window(run.time, run.inputs, run.measured) for run in runs]
-        states = [model.free_run(each, _warmup(each)) for each in windows]
+        states = [model.free_run(each, min(warmup, _warmup(each))) for each in windows]
         return cls(model, runs, windows, states)
 
     @cached_property
@@ -173,8 +175,7 @@ def own_log_failure(run: FreeRun, *, sensitive_is_known: bool = False) -> list[F
         return []
     advice = (
         "That is on the logs that it was fitted to, so it is no simulator of this machine. A state "
-        "or an input may be missing, or a learner with more structure may do better. If only "
-        "feedback keeps the machine steady, this is to be expected."
+        "or an input may be missing, or a model with more structure may do better."
     )
     return [Finding(failure.code, "error", f"{failure.message} {advice}")]
 

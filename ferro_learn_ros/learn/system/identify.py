@@ -15,19 +15,25 @@ from ferro_learn_ros.learn.inference.symmetries import free_directions
 from ferro_learn_ros.learn.inference.uncertainty import Verdict, judge_evidence
 from ferro_learn_ros.learn.result import Job, Outcome, Solution, typical_of
 from ferro_learn_ros.learn.shooting import diagnostics
-from ferro_learn_ros.learn.shooting.horizon import settle
+from ferro_learn_ros.learn.shooting.descent import linearise
+from ferro_learn_ros.learn.shooting.horizon import relax, settle
 from ferro_learn_ros.learn.shooting.misfit_diagnosis import MILD, Diagnosis, diagnose
 from ferro_learn_ros.learn.shooting.problem import Problem
 from ferro_learn_ros.learn.shooting.report import sections_of
 from ferro_learn_ros.learn.shooting.rounding import with_round_signs
 from ferro_learn_ros.learn.shooting.search import search
 from ferro_learn_ros.learn.shooting.start import fit_at
-from ferro_learn_ros.learn.system.free_run_error import own_log_failure
-from ferro_learn_ros.learn.system.output_error import MOST_PARAMETERS, output_error_fit
+from ferro_learn_ros.learn.system.free_run_error import FreeRun, own_log_failure
+from ferro_learn_ros.learn.system.output_error import FOLLOWS, MOST_PARAMETERS, output_error_fit
+from ferro_learn_ros.learn.system.rollout_error import sample_interval
+from ferro_learn_ros.learn.system.tracks import hidden_states
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.free_run import FittedMachine
 from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.solve.comparison import compare
 
+_MUCH_WORSE = 1.0
+"""The share by which one free run must err more than another, to rule its values out."""
 _REASONS = {
     "auto": "Multiple shooting was chosen: for ordinary differential equations it is as exact as "
     "the noise allows, and far quicker than a PINN.",
@@ -51,7 +57,7 @@ def identify(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
         outcome = judge_solution(problem, fit_pinn(machine, runs, job), job)
     else:
         with np.errstate(all="ignore"):  # A trial step may overflow, and is then refused.
-            diagnosis = diagnose(search(problem, job.seed, job.progress), job.progress)
+            diagnosis = _searched(problem, job)
             diagnosis, failures = _with_free_run(diagnosis)
             outcome = _outcome(diagnosis, asked, np.array(diagnosis.at.fit.history))
             findings += failures
@@ -74,6 +80,29 @@ def judge_solution(problem: Problem, solution: Solution, job: Job) -> Outcome:
         ],
         details={**outcome.details, **solution.details},
     )
+
+
+def _searched(problem: Problem, job: Job) -> Diagnosis:
+    """Search for the best fit. A driven machine with hidden states starts from its free run.
+
+    States that are free to follow the data can lead a hidden one to where imperfect equations fit
+    each step, and no longer the log. The values of the free run then stand.
+    """
+    machine, runs, values = problem.machine, problem.samples.runs, problem.machine.system.values()
+    near = None
+    few = 0 < len(values) <= MOST_PARAMETERS
+    if few and machine.file.inputs and hidden_states(machine, values, runs):
+        model = FittedMachine(machine, values, sample_interval(runs))
+        run = FreeRun.of(output_error_fit(model, runs, np.ones(len(values), bool)).model, runs)
+        if run.relative_error < FOLLOWS:
+            fit = fit_at(problem, run.model.values, np.concatenate(run.states))
+            near = relax(linearise(problem, fit)).fit
+            other = FreeRun.of(replace(model, values=near.values), runs)
+            if not compare((other.relative_error, run.relative_error), _MUCH_WORSE).no_worse:
+                # A missing term is looked for step by step too, so it would mislead likewise.
+                fixed = settle(problem, replace(fit, free=~fit.free))
+                return replace(diagnose(fixed, job.progress), missing=None, converged=True)
+    return diagnose(search(problem, job.seed, job.progress, near), job.progress)
 
 
 def _with_free_run(diagnosis: Diagnosis) -> tuple[Diagnosis, list[Finding]]:

@@ -30,7 +30,7 @@ _WORK = 1e8
 _ROUNDS, _ITERATIONS, _NUDGE = 3, 20, 1e-6
 _LEAST_GAIN = 0.005
 """The share of the error that is worth other values."""
-_FOLLOWS = 0.5
+FOLLOWS = 0.5
 """Of the columns' spread. A free run that errs by more has lost the logs, as in chaos, and its
 error says nothing about the values."""
 
@@ -48,7 +48,7 @@ def output_error_fit(model: FittedMachine, runs: Sequence[Run], free: Mask) -> F
         if not compare((tried.relative_error, best.relative_error), _LEAST_GAIN).better:
             break
         best = tried
-    return best if best.relative_error < _FOLLOWS else first
+    return best if best.relative_error < FOLLOWS else first
 
 
 def _least_squares(run: FreeRun, free: Mask) -> Array | None:

@@ -146,11 +146,7 @@ def horizon_errors(
     lead = 0 if whole else min(_LEAD_IN, max(steps // 2, 2 * states[0].shape[1]))
     windows = _windows(model, runs, states, dt, lead, steps)
     before, windows = [each[: lead + 1] for each in windows], [each[lead:] for each in windows]
-    starts = (
-        model.starts(before, exact_at_end=True)
-        if lead
-        else np.array(list(map(model.guess, before)))
-    )
+    starts = model.starts(before, exact_at_end=True)
     starts = np.array([model.simulate(*pair)[-1] for pair in zip(starts, before, strict=True)])
 
     measured = np.stack([each.measured for each in windows], axis=1)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import casadi as ca
 import numpy as np
+from numpy.typing import NDArray
 
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.errors import listing
@@ -32,7 +33,7 @@ from ferro_learn_ros.learn.system.trainer import Learned, Trainer
 from ferro_learn_ros.learn.training.loop import DivergedError
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.batch import Batch
-from ferro_learn_ros.model.free_run import FittedMachine
+from ferro_learn_ros.model.free_run import WARMUP, FittedMachine
 from ferro_learn_ros.model.learned import Part, attach
 from ferro_learn_ros.model.learned._residual import fitted_states
 from ferro_learn_ros.model.machine import Machine, build_machine
@@ -53,6 +54,8 @@ _USEFUL = 0.7
 """At some horizon, a model must err under this share of both no change and the data's spread."""
 _NEAR_NOISE = 2.5
 """Unless it errs under this many times the noise. A noisy start and a noisy end alone make 1.4."""
+_ACCURATE = 0.1
+"""An unstable model is believed if it errs less on held-out data, over its own time constant."""
 _SCARCE = 2000
 """Steps. Of fewer, the held-out part holds much that the rest does not."""
 _FREE_RUN_WORK = 3e8
@@ -86,15 +89,12 @@ def train_and_validate(
             remarks.append(Finding("hidden_states", "info", message))
         trainer = Trainer(machine, values, motion, job)
         learned = learn(trainer)
-        outcome = _judged(name, trainer, learned, physics, held, column_spread(runs))
+        outcome, errors = _judged(name, trainer, learned, physics, held, column_spread(runs))
         if outcome.converged and outcome.parts and not given:
             remarks += _narrow(machine, motion, len(runs))
         if outcome.converged and outcome.parts:
             outcome = _finished(outcome, learned, trainer, runs)
-            failed = own_log_failure(FreeRun.of(outcome.fitted(machine), runs, _FREE_RUN_WORK))
-            # With inputs, feedback may have held the machine, and the model still serve an MPC.
-            kept = not failed or bool(machine.file.inputs)
-            outcome = replace(outcome, converged=kept, findings=[*failed, *outcome.findings])
+            outcome = _with_free_run(outcome, trainer, runs, errors)
         return replace(outcome, findings=[*outcome.findings, *remarks])
     except TooLittleDataError as error:
         finding = Finding("too_little_data", "error", f"{error} Record longer or livelier runs.")
@@ -204,12 +204,13 @@ def _judged(
     physics: Outcome,
     held: Sequence[Run],
     scale: Array,
-) -> Outcome:
+) -> tuple[Outcome, HorizonErrors]:
     """Test the model as it will be loaded, on data that it has not seen."""
     machine, values, motion = trainer.machine, trainer.values, trainer.motion
     trainer.job.progress("Testing on held-out data", 0.0)
     model = attach(machine, learned.part)
-    step = min(learned.step_angle / _fastest(model, values, motion), physics.longest_step)
+    fastest = np.quantile(np.abs(_modes(model, values, motion)).max(axis=1), 0.9)
+    step = min(learned.step_angle / max(motion.frequency, float(fastest)), physics.longest_step)
     step = max(step, motion.step / 20)  # Stiffer than that, the logs cannot have shown it.
     outcome = Outcome(
         name,
@@ -235,12 +236,13 @@ def _judged(
         outcome = replace(outcome, parts={}, interpolation=None, findings=findings)
     if fault := _fault(result, MODEL if outcome.parts else PHYSICS, motion):
         outcome = replace(outcome, converged=False, findings=[fault])
-    return replace(
+    outcome = replace(
         outcome,
         scores={key: each for key, each in scores.items() if math.isfinite(result.overall(key))},
         details={"horizon": float(result.horizons[-1]), **learned.details},
         sections=[*learned.sections, *_sections(result, trainer)],
     )
+    return outcome, result
 
 
 def _finished(outcome: Outcome, learned: Learned, trainer: Trainer, runs: Sequence[Run]) -> Outcome:
@@ -263,15 +265,35 @@ def _finished(outcome: Outcome, learned: Learned, trainer: Trainer, runs: Sequen
     )
 
 
-def _fastest(model: Machine, values: Array, motion: Motion) -> float:
-    """Return the rad/s of the data's fastest state, or of the model's fastest mode if higher."""
+def _with_free_run(
+    outcome: Outcome, trainer: Trainer, runs: Sequence[Run], held: HorizonErrors
+) -> Outcome:
+    """Run the model through the logs that it was fitted to, and say if it fails there."""
+    model, motion = outcome.fitted(trainer.machine), trainer.motion
+    run = FreeRun.of(model, runs, _FREE_RUN_WORK, 1 if motion.is_whole else WARMUP)
+    if not (findings := own_log_failure(run)):
+        return outcome
+    driven = bool(model.machine.file.inputs)
+    growth = float(np.median(_modes(model.machine, model.values, motion).real.max(axis=1)))
+    early = held.relative(MODEL)[held.horizons * growth <= 1]
+    if driven and growth * motion.period > 1 and np.nanmax(early) < _ACCURATE:
+        message = (
+            f"The machine is unstable without feedback: errors double in {math.log(2) / growth:.2g}"
+            " s. So the model predicts held-out data well, but no free run of it follows a log."
+        )
+        findings = [Finding("rollout_diverged", "warning", message)]
+    # With inputs, it is saved all the same: an MPC looks only a little way ahead.
+    return replace(outcome, converged=driven, findings=[*findings, *outcome.findings])
+
+
+def _modes(model: Machine, values: Array, motion: Motion) -> NDArray[np.complex128]:
+    """Return the eigenvalues of the dynamics, a row for each of some logged states."""
     x, u, _ = model.symbols()
     slope = ca.densify(ca.vec(ca.jacobian(model.system.dynamics(x, u, values, 0), x)))
     states, inputs = motion.joined("middles"), motion.joined("inputs")
     some = slice(None, None, 1 + len(states) // 300)
     (slopes,) = Batch(ca.Function("slope", [x, u], [slope]))(states[some], inputs[some])
-    modes = np.linalg.eigvals(slopes.reshape(-1, x.numel(), x.numel()))
-    return max(motion.frequency, float(np.quantile(np.abs(modes).max(axis=1), 0.9)))
+    return np.linalg.eigvals(slopes.reshape(-1, x.numel(), x.numel())).astype(complex)
 
 
 def _fault(result: HorizonErrors, model: str, motion: Motion) -> Finding | None:
