@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 
@@ -26,7 +25,7 @@ from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.learned import Part
 from ferro_learn_ros.model.learned._residual import Wiring
 
-_STAGES, _STAGES_FROM_LINEAR = ((1, 0.6), (3, 0.2), (LONG, 0.2)), ((LONG, 0.5), (LONG, 0.5))
+_STAGES, _STAGES_FROM_LINEAR = [(1, 0.6), (3, 0.2), (LONG, 0.2)], [(LONG, 0.5), (LONG, 0.5)]
 """The periods in each stage's windows, and its share of the iterations on rollouts."""
 _LINEAR_ATTEMPTS = (((LONG, LONG), 3.0), ((1, 3, LONG, LONG), ASTRAY))
 """The periods of each stage, and the error that it may start from. Long windows come first, for
@@ -78,20 +77,23 @@ class SystemDataset(Dataset):
             total = int(np.interp(share, (0.2, 1), _HIDDEN_ITERATIONS))
         linear = self._linear_start(start) if total and self.starts_linear else None
         trained = self.match_rates(start, 5 if linear else iterations.rates)
-        stages: Sequence[tuple[int, float]]
-        stages, decay = (_STAGES_FROM_LINEAR, _decay(linear)) if linear else (_STAGES, None)
-        if trainer.motion.is_whole:  # Short windows then show all that long ones would.
-            stages, decay = ((1, 1.0),), trained.decay
+        if linear:
+            stages, trained = _STAGES_FROM_LINEAR, replace(trained, decay=_decay(linear))
+        elif self.starts_linear:
+            stages, trained = _STAGES, replace(trained, decay=min(trained.decay, _decay(trained)))
+        else:  # With every state measured, short windows show all that long ones would.
+            stages = [(1, 1.0)]
         for stage, (periods, share) in enumerate(stages if total else ()):
             trained = trainer.match_rollouts(
                 rates,
-                replace(trained, decay=decay or min(trained.decay, _decay(trained))),
+                trained,
                 round(share * total),
                 periods=periods,
                 try_spline=not stage,
                 sparse=start.sparse,
             )
-            decay = decay or _decay(trained)
+            if periods == 1:
+                trained = replace(trained, decay=_decay(trained) * (not start.sparse))
         self._trained = trained
         return start.with_weights(trained.weights)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.learn.system.problems import RungeKuttaStepper, rate_problem, rollout_problem
 from ferro_learn_ros.learn.system.tracks import MOST_STEPS, Motion, Track
 from ferro_learn_ros.learn.training.loop import DivergedError, Mask, Trained, minimise
+from ferro_learn_ros.learn.training.rollouts import RolloutProblem
 from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import Approximator
 from ferro_learn_ros.model.batch import Batch
@@ -37,9 +39,9 @@ _LONGEST_PERIOD, _SHORTEST_WINDOW = 60, 5
 """Steps."""
 ASTRAY = 0.5
 """Windows are too long to learn on if a tenth of them first err by this share of the spread."""
-_BENT, _TRIAL_ITERATIONS, _SPLINE_GAIN = 0.005, 4, 0.1
-"""A spline through the inputs is tried if it departs from straight lines by this share of their
-spread. It is kept if so many iterations remove this share of the error."""
+_SPLINE_EFFECT, _TRIAL_ITERATIONS, _SPLINE_GAIN = 0.5, 4, 0.1
+"""A spline through the inputs is tried if it moves the rollouts by this share of their error. It
+is kept if so many iterations remove this share of the error."""
 
 
 @dataclass(frozen=True)
@@ -126,14 +128,12 @@ class Trainer:
         loop = minimise_sparsely if sparse else dense
         first = problem.unknowns(start.weights)
         trained = self._train(stage, partial(loop, problem, first), rates, iterations)
-        if try_spline and self._inputs_bend():
+        if try_spline:
             other = rollout_problem(stepper, windows, motion.spread, cubic=True)
-            moved = trained.weights != 0 if sparse else free
-            tried = minimise(
-                other, trained.unknowns, _TRIAL_ITERATIONS, free=moved, decay=trained.decay
-            )
-            if compare((tried.last.misfit, trained.last.misfit), _SPLINE_GAIN).better:
-                self.cubic, problem, trained = True, other, tried
+            if better := _retrained(
+                problem, other, trained, trained.weights != 0 if sparse else free
+            ):
+                self.cubic, problem, trained = True, other, better
         if self._moves_states:
             paths, batch = problem.rollout(trained.unknowns).swapaxes(0, 1), Batch(rates)
             for window, path in zip(windows, paths, strict=True):
@@ -144,10 +144,6 @@ class Trainer:
         x, u, _ = self.machine.symbols()
         columns = self.machine.measure(x, u, self.values)[list(self.motion.indirect), 0]
         return RungeKuttaStepper(rates, ca.Function("outputs", [x, u], [columns]))
-
-    def _inputs_bend(self) -> bool:
-        ramps, splined = self.motion.joined("ramps"), self.motion.joined("splined")
-        return bool(((splined - ramps).std(axis=0) > _BENT * ramps.std(axis=0) + 1e-9).any())
 
     def _train(
         self, stage: str, loop: Callable[..., Trained], rates: ca.Function, iterations: int
@@ -178,6 +174,22 @@ def check_size(approximator: Approximator) -> None:
             f"learning: the model would have {size} weights, and the most is {MOST_WEIGHTS}. "
             "Make it smaller, or list fewer features or learned states."
         )
+
+
+def _retrained(
+    problem: RolloutProblem, other: RolloutProblem, trained: Trained, free: Mask | None
+) -> Trained | None:
+    """Return a few more iterations on the `other` problem, if that is fitted clearly better."""
+    moved = problem.errors(trained.unknowns) - other.errors(trained.unknowns)
+    if not np.linalg.norm(moved) > _SPLINE_EFFECT * np.linalg.norm(
+        problem.errors(trained.unknowns)
+    ):
+        return None
+    with suppress(DivergedError):
+        tried = minimise(other, trained.unknowns, _TRIAL_ITERATIONS, free=free, decay=trained.decay)
+        if compare((tried.last.misfit, trained.last.misfit), _SPLINE_GAIN).better:
+            return tried
+    return None
 
 
 def _affordable(rates: ca.Function) -> float:

@@ -77,10 +77,15 @@ class RolloutProblem:
             states[k + 1] = self._stepper(states[k], given, weights)
         return states
 
+    def errors(self, unknowns: Array) -> Array:
+        """Return the rollout's errors against the states' scale, and zero where none is known."""
+        with np.errstate(all="ignore"):
+            return self._errors(self.rollout(unknowns))
+
     def misfits(self, unknowns: Array) -> Array:
         """Return each window's RMS error, against the states' scale."""
         with np.errstate(all="ignore"):
-            squares = np.sum(self._errors(self.rollout(unknowns)) ** 2, axis=(0, 2))
+            squares = np.sum(self.errors(unknowns) ** 2, axis=(0, 2))
         counts = np.maximum(self._known.sum(axis=(0, 2)), 1)
         return np.asarray(np.nan_to_num(np.sqrt(squares / counts), nan=np.inf))
 
@@ -112,7 +117,7 @@ class RolloutProblem:
             cost=float(np.sum(weighted**2)),
             count=count,
             misfit=float(np.sqrt(np.sum(errors**2) / self._known.sum())),
-            cost_at=lambda at: float(np.sum((self._errors(self.rollout(at)) * factors) ** 2)),
+            cost_at=lambda at: float(np.sum((self.errors(at) * factors) ** 2)),
             others=lambda step, share: schur.local_step(share * local, step),
         )
 
