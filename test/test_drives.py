@@ -1,11 +1,16 @@
 """Each wheel layout's template, against its MuJoCo counterpart."""
 
 import math
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import casadi as ca
 import numpy as np
 import pytest
 
+import ferro_learn_ros
 from ferro_learn_ros.control.reference import routes
 from ferro_learn_ros.core.messages import Goal, Trajectory, Twist
 from ferro_learn_ros.runtime import Loop
@@ -118,3 +123,27 @@ def test_a_car_can_drive_every_route(seed, monkeypatch):
     vx, vy, yaw_rate = np.abs(target.twists).T
     assert vy.max() < 0.03
     assert (yaw_rate - vx / drive.turning_radius).max() < 0.05
+
+
+def test_a_new_drive_is_one_new_file(tmp_path):
+    package = tmp_path / "ferro_learn_ros"
+    shutil.copytree(
+        Path(ferro_learn_ros.__file__).parent,
+        package,
+        ignore=shutil.ignore_patterns("*.so", "*.onnx"),
+    )
+    (package / "templates/drives/tracks.py").write_text(
+        "from ferro_learn_ros.templates.drives import Drive\n"
+        "class DRIVE(Drive):\n"
+        "    def expected_separation(self): return 1.5 * self.robot.wheel_separation\n"
+    )
+    script = (
+        "from ferro_learn_ros.core.robot_file import settings_from\n"
+        "from ferro_learn_ros.runtime import Loop\n"
+        "robot = dict(drive='tracks', left_wheel_names=['l'], right_wheel_names=['r'],\n"
+        "             wheel_radius=0.1, wheel_separation=0.5)\n"
+        "settings = settings_from({f'robot.{key}': robot[key] for key in robot}, 'test')\n"
+        "print(Loop(settings, adapt_inline=False).tick(0.0).applied['wheel_separation'])"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
+    assert float(printed) == pytest.approx(0.75)

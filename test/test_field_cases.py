@@ -32,7 +32,7 @@ from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Loop
-from ferro_learn_ros.runtime.config_check import ConfigCheck
+from ferro_learn_ros.runtime.checks.config_check import ConfigCheck
 from ferro_learn_ros.runtime.intake import Intake
 from ferro_learn_ros.workflows.checks.log_findings import Diagnosis
 

@@ -34,7 +34,7 @@ PYTHON = {
     "runtime": {
         "Loop": "() from_file observe tick arm stop rate compiled settings version",
         **dict.fromkeys(["Joints", "Imu", "Pose", "Command"], "()"),
-        **dict.fromkeys(["Trajectory", "Twist", "Goal", "RunSkill"], "()"),
+        **dict.fromkeys(["Trajectory", "Twist", "Goal", "RunSkill", "SpeedLimit", "Costmap"], "()"),
     },
     "logs": {"open_log": "()"},
     "logs.bag_writer": {"BagWriter": "() write"},
@@ -58,7 +58,8 @@ RESULTS = {
     "Loop.tick()": (
         "runtime.decision.Decision",
         """time command mode reason limited regime contact state odometry wheels parameters applied
-        prediction_error plan target faults dropped terrain familiarity unfamiliar skill""",
+        prediction_error plan target faults dropped terrain familiarity unfamiliar skill
+        armed arrived safe_speed""",
     ),
     "decision.state": ("runtime.decision.State", "x y yaw vx vy yaw_rate std"),
     "decision.odometry": ("estimate.odometry.Odometry", "x y yaw covariance"),

@@ -1,4 +1,4 @@
-"""Finds how late torques act, by correlating their changes with those of the robot's momentum.
+"""Finds how late torques act, by correlating their changes with those of the wheels' speeds.
 
 Second differences remove any steady force, and a free gain allows for a wrong mass. Only brisk
 changes count: in a steady cruise the torques answer the sensors' noise, and not the other way
@@ -13,15 +13,15 @@ from collections.abc import Callable
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.templates.vehicle import VELOCITY, Vehicle
+from ferro_learn_ros.templates.vehicle import Vehicle
 
 _GRID = 0.01
 _DELAYS = np.arange(0.0, 0.205, _GRID)
 """The candidates, s."""
-_BATCH, _STRIDE = 0.15, 0.05
+_BATCH, _STRIDE = 0.1, 0.05
 """s between updates, and the least s over which differences are taken."""
 _LONGEST_GAP = 0.25
-"""s between states."""
+"""s between readings."""
 _LEAST_CHANGE = 0.3
 """m/s² by which the torques must change within a stride."""
 _KEPT = 0.95
@@ -33,17 +33,18 @@ _MOST_UNEXPLAINED = 0.4
 
 
 class DelayEstimator:
-    """Works on the speed and the yaw rate at which body and wheels would roll together."""
+    """Works on the wheels' own readings, as a filter would add a lag of its own."""
 
     def __init__(self, vehicle: Vehicle, stated: float) -> None:
-        settled, response = vehicle.rolling_maps()[:2]
+        _, response, wheels = vehicle.rolling_maps()
         metres = np.array([[1.0], [vehicle.size / 2]])
-        self._settled, self._response = metres * settled[:2], metres * response[:2]
+        self._rolled, self._response = metres * np.linalg.pinv(wheels)[:2], metres * response[:2]
+        """The wheels' speeds -> the speed and the turn, in m/s; and torques -> their change."""
         self._stated = stated
         self.estimate = Estimate(stated, _PRIOR_STD, "s", identified=False)
-        self._states: deque[tuple[float, Array]] = deque(maxlen=64)
+        self._readings: deque[tuple[float, Array]] = deque(maxlen=64)
         self._done = 0.0
-        """The time up to which the states have been used."""
+        """The time up to which the readings have been used."""
         self._products, self._squares = np.zeros((2, len(_DELAYS), 2))
         self._observed, self._count = np.zeros((2, 2))
 
@@ -56,37 +57,45 @@ class DelayEstimator:
             else stated
         )
 
+    def margin(self, applied: float) -> float:
+        """Return the s by which the delay may still be longer than the `applied` one."""
+        found = self.estimate
+        return 0.0 if found.identified else max(found.value + 1.5 * found.std - applied, 0.0)
+
     def skip(self) -> None:
         """Leave out the time around a bump, or any in which more than the torques acts."""
-        self._states.clear()
+        self._readings.clear()
 
-    def add(self, time: float, state: Array, impulses: Callable[[Array], Array | None]) -> None:
-        """Take a measured state. `impulses` integrates the torques that were sent, up to times."""
-        if self._states and not 0 < time - self._states[-1][0] < _LONGEST_GAP:
+    def add(self, time: float, speeds: Array, impulses: Callable[[Array], Array | None]) -> None:
+        """Take the wheels' rad/s. `impulses` integrates the torques that were sent, up to times."""
+        if self._readings and not 0 < time - self._readings[-1][0] < _LONGEST_GAP:
             self.skip()
-        if not self._states:
+        if not self._readings:
             self._done = time
-        self._states.append((time, state))
-        if time - self._done < _BATCH or len(self._states) < 3:
+        self._readings.append((time, speeds))
+        if time - self._done < _BATCH or len(self._readings) < 3:
             return
-        times = np.array([each for each, _ in self._states])
-        stride = max(_STRIDE, (time - times[0]) / (len(times) - 1))
+        times = np.array([each for each, _ in self._readings])
+        period = (time - times[0]) / (len(times) - 1)
+        stride = max(_STRIDE, period)
         ends = np.arange(time, max(self._done, times[0] + 2 * stride) + _GRID / 2, -_GRID)
         self._done = time
         triples = ends[:, None] - stride * np.arange(3)
-        if not len(ends) or (sent := impulses(triples - _DELAYS[:, None, None])) is None:
+        # A driver reports the mean speed since its last reading.
+        sent_at = triples - period / 2 - _DELAYS[:, None, None]
+        if not len(ends) or (sent := impulses(sent_at)) is None:
             return
         expected = np.diff(sent @ self._response.T, 2, axis=2)[:, :, 0]
         telling = np.abs(expected).max(axis=0) > _LEAST_CHANGE * stride
         if not telling.any():
             return
-        motion = np.array([each for _, each in self._states])[:, VELOCITY] @ self._settled.T
+        motion = np.array([each for _, each in self._readings]) @ self._rolled.T
         seen = np.stack([np.diff(np.interp(triples, times, axis), 2)[:, 0] for axis in motion.T], 1)
         expected, seen = expected * telling, seen * telling
         self._products = _KEPT * self._products + (expected * seen).sum(axis=1)
         self._squares = _KEPT * self._squares + (expected**2).sum(axis=1)
         self._observed = _KEPT * self._observed + (seen**2).sum(axis=0)
-        self._count = _KEPT * self._count + telling.sum(axis=0) * _GRID / stride
+        self._count = _KEPT * self._count + telling.sum(axis=0) * 2 * _GRID / stride
         self._judge()
 
     def _judge(self) -> None:

@@ -8,13 +8,14 @@ import numpy as np
 
 from ferro_learn_ros.control.mpc import Mpc, TorqueMpc
 from ferro_learn_ros.control.reference.targets import Target
+from ferro_learn_ros.control.safety.brake import unit_torque
 from ferro_learn_ros.control.safety.safety_filter import SafetyFilter
 from ferro_learn_ros.control.safety.stopping import stopping_for
 from ferro_learn_ros.control.safety.torque_filter import TorqueFilter
 from ferro_learn_ros.control.safety.velocity_filter import VelocityFilter
 from ferro_learn_ros.control.velocity_mpc import VelocityMpc
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import GRAVITY
+from ferro_learn_ros.core.physics import GRAVITY, blend
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import Base, TorqueBase
@@ -22,8 +23,12 @@ from ferro_learn_ros.templates.vehicle import Vehicle
 
 _PHASE_MARGIN = 0.5
 """rad that the loop's latency may cost at its bandwidth."""
+_FIRST_DRIVING, _BRISK, _BRISK_TIME = 2.5, 0.5, 0.1
+"""For these first s, torques that change by these m/s² in these s allow for a longer delay."""
 _LEAST_PULL = 0.25
 """m/s² of gravity along the robot. Less may be the accelerometer's bias."""
+_FRICTION = 0.15
+"""m/s² of friction that the model may lack."""
 
 
 class Actuation:
@@ -35,6 +40,8 @@ class Actuation:
     """s, beyond the delay, within which the robot visibly answers a command."""
     longest_wheel_period: float
     """s between wheel readings, beyond which it cannot be driven safely."""
+    wary = False
+    """Whether to allow for a delay that is longer than the model's, as far as that is unknown."""
 
     def __init__(self, base: Base, settings: Settings) -> None:
         self._base = base
@@ -44,16 +51,19 @@ class Actuation:
         """Return the rad/s that are stable when a command answers a motion `latency` s late."""
         return math.inf
 
+    def note(self, command: Array, dt: float) -> None:
+        """Take a controller's command."""
+
     def passed_on(self, target: Target) -> Array | None:  # noqa: ARG002
         """Return what the base would get of a velocity command without us, if it takes one."""
         return None
 
-    def holding(self, model: Array, slope: float | None) -> Array | None:  # noqa: ARG002
-        """Return the command that holds the robot on the IMU's `slope`, if that is known."""
-        return None
+    def begin_stop(self, model: Array, slope: float) -> None:  # noqa: ARG002
+        """Start to brake. `slope` is the IMU's, in rad uphill."""
+        self.stopping.begin()
 
-    def blind_model(self, model: Array, holding: Array | None) -> Array:  # noqa: ARG002
-        """Return the model that stands in for the sensors during a stop."""
+    def blind_model(self, model: Array) -> Array:
+        """Return the model that stands in for the sensors during that stop."""
         return model
 
 
@@ -87,29 +97,46 @@ class TorqueActuation(Actuation):
         inertias = (each for each in nominal.parameters if each.name in ("mass", "yaw_inertia"))
         self._heaviest = {base.system.index(each.name): each.value + each.std for each in inertias}
         self._mass, self._slope = map(base.system.index, ("mass", "slope"))
-        self._parameters, self._radius = len(base.system.parameters), settings.robot.wheel_radius
+        self._parameters = len(base.system.parameters)
+        self._unit = unit_torque(settings)
+        self._driven = self._effort = self._pull = 0.0
+        self._spread = np.linalg.pinv(base.vehicle.rolling_maps()[2].T)
+        """Forces along the ways that it can roll -> the torques that give them."""
 
     def most_bandwidth(self, latency: float) -> float:
         """Return the rad/s that are stable when a command answers a motion `latency` s late."""
         return _PHASE_MARGIN / latency
 
-    def holding(self, model: Array, slope: float | None) -> Array | None:
-        """Return the torques for a pull that the IMU and the driving have both shown."""
-        if slope is None:
-            return None
-        mass = self._bounded(model)[self._mass]
-        felt = model[self._mass] * GRAVITY * model[self._slope] - model[self._parameters]
-        pull = sorted((0.0, float(felt), float(mass * GRAVITY * slope)))[1]
-        pull = pull if abs(pull) > _LEAST_PULL * mass else 0.0
-        count = self._base.vehicle.wheel_count
-        return np.full(count, pull * self._radius / count)
+    def note(self, command: Array, dt: float) -> None:
+        """A smooth start cannot set off a swing, and a brisk one soon shows the delay."""
+        if self._driven < _FIRST_DRIVING:
+            change, self._driven = (
+                float(command.mean()) / self._unit - self._effort,
+                self._driven + dt,
+            )
+            self._effort += blend(dt, _BRISK_TIME) * change
+            self.wary = (self.wary or abs(change) > _BRISK) and self._driven < _FIRST_DRIVING
 
-    def blind_model(self, model: Array, holding: Array | None) -> Array:
+    def begin_stop(self, model: Array, slope: float) -> None:
+        """Hold against the pull that driving has shown. Blind, the IMU must have shown it too."""
+        needed = -model[self._parameters :][: self._spread.shape[1]]
+        needed[1] = 0.0  # What resists a turn is the tyres' scrub.
+        needed[0] = felt = float(needed[0] + model[self._mass] * GRAVITY * model[self._slope])
+        mass = float(self._bounded(model)[self._mass])
+        seen = mass * GRAVITY * slope
+        agreed = min(abs(felt), abs(seen)) > _LEAST_PULL * mass and 0.5 < seen / felt < 2
+        # What was felt includes a friction that the model lacks, which is gone at rest.
+        self._pull = agreed * (felt + min(max(seen - felt, -_FRICTION * mass), _FRICTION * mass))
+        if felt and np.isfinite(needed).all():
+            self.stopping.begin(self._spread @ needed, self._spread[:, 0] * self._pull)
+        else:
+            self.stopping.begin()
+
+    def blind_model(self, model: Array) -> Array:
         """Return the physics alone, on the slope that is being held."""
         model = self._bounded(model)
         model[self._parameters :] = 0.0
-        pull = 0.0 if holding is None else holding.sum() / self._radius
-        model[self._slope] = pull / (model[self._mass] * GRAVITY)
+        model[self._slope] = self._pull / (model[self._mass] * GRAVITY)
         return model
 
     def _bounded(self, model: Array) -> Array:

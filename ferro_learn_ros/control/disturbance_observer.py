@@ -52,7 +52,6 @@ class DisturbanceObserver:
         scrubbing = np.eye(len(self._scales))[self._TURN] * base.vehicle.drive.scrubs
         self._stopped_dead = _SCRUB_BREAKAWAY * self._scales * scrubbing
         self._starting = np.maximum(_BREAKAWAY * self._scales, self._stopped_dead)
-        self._under_way = False
 
     def update(self, predicted: Array, actual: Array, dt: float, values: Array) -> None:
         """Compare a state with its prediction from `dt` before, made with `wrench`."""
@@ -68,26 +67,21 @@ class DisturbanceObserver:
         """Forget the estimate."""
         self.wrench = self._rolling = 0 * self.wrench
 
-    def bound(self, dt: float, *, pushing: bool, stalled: bool) -> None:
+    def bound(self, dt: float, *, stalled: bool, under_way: bool) -> None:
         """Keep it from winding up while the robot is asked to move, and is `stalled`.
 
-        From rest, that may be stiction. A robot that was under way has met an obstacle.
+        From rest, that may be stiction. A robot that was `under_way` has met an obstacle.
         """
         if stalled:
-            most = self._stopped_dead if self._under_way else self._starting
+            most = self._stopped_dead if under_way else self._starting
             self.wrench = self._rolling + clamp(self.wrench - self._rolling, most)
         else:
             most = _ROLLING_RATE * dt * self._scales
             self._rolling = self._rolling + clamp(self.wrench - self._rolling, most)
-        self._under_way &= pushing
 
     def slow_to(self, share: float) -> None:
         """Keep pace with a controller whose bandwidth is lowered to this share."""
         self._time_constant = _TIME_CONSTANT / share**2
-
-    def note_motion(self) -> None:
-        """Take the knowledge that the robot has got under way."""
-        self._under_way = True
 
     def heed(self, target: Target, delay_std: float) -> None:
         """Take this tick's target, and the s by which the model's delay may be wrong."""

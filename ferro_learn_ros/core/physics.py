@@ -37,6 +37,12 @@ def angles(matrix: Array) -> tuple[float, float, float]:
     return roll, pitch, yaw
 
 
+def moved_by(poses: Array, offset: complex) -> Array:
+    """Return poses, or one, of the point that lies x + iy from them in their own frames."""
+    shift = offset * np.exp(1j * poses[..., 2])
+    return poses + np.stack([shift.real, shift.imag, 0 * shift.real], axis=-1)
+
+
 def clamp(values: Array, largest: Array | float) -> Array:
     """Return the values within ±`largest`. On a few numbers, np.clip takes five times as long."""
     return np.minimum(np.maximum(values, -largest), largest)

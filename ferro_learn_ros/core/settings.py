@@ -5,9 +5,17 @@ from __future__ import annotations
 import cmath
 import ipaddress
 import math
-from typing import Any, Literal
+import pkgutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+if TYPE_CHECKING:
+    DriveName = str
+else:  # Listed and not imported, as the watchdog reads settings and must stay light.
+    _DRIVES = pkgutil.iter_modules([str(Path(__file__).parents[1] / "templates" / "drives")])
+    DriveName = Literal[tuple(each.name for each in _DRIVES)]
 
 
 def _setting(default: Any, description: str, *, live: bool = False, **limits: Any) -> Any:
@@ -22,9 +30,7 @@ class _Section(BaseModel):
 class RobotSettings(_Section):
     """The machine's nominal values."""
 
-    drive: Literal["differential", "skid_steer", "mecanum", "ackermann"] = _setting(
-        ..., "The wheel layout."
-    )
+    drive: DriveName = _setting(..., "The wheel layout.")
     left_wheel_names: tuple[str, ...] = _setting(
         ..., "Joints of the left wheels, front to rear.", min_length=1, max_length=8
     )

@@ -56,6 +56,11 @@ class Motion:
         return math.asin(tilt / GRAVITY) if tilt**2 > tuning.least_tilt**2 + variance else 0.0
 
     @property
+    def apparent_slope(self) -> float:
+        """The angle uphill if the accelerometer had no bias. Only a turn tells the two apart."""
+        return float(self._filter.mean[s.TILT_X] + self._filter.mean[s.BIAS_X]) / GRAVITY
+
+    @property
     def std(self) -> Array:
         """The standard deviations of the pose and the twist."""
         variances, sensing = self._filter.covariance.diagonal().tolist(), self._filter.sensing

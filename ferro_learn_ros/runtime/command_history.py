@@ -65,13 +65,13 @@ class CommandHistory:
         return self.mean(start + self.delay, end + self.delay)
 
     def integrals(self, times: Array) -> Array | None:
-        """Return the integral of what was sent up to each time, if all that is known."""
+        """Return the integral of what was sent up to each time. Before the first, it is zero."""
         earliest, recent = float(times.min()), []
         for each in reversed(self._commands):
             recent.append(each)
             if each[0] <= earliest:
                 break
-        if not recent or recent[-1][0] > earliest or times.max() > recent[0][0] + _KNOWN_FOR:
+        if not recent or times.max() > recent[0][0] + _KNOWN_FOR:
             return None
         knots = np.array([time for time, _ in reversed(recent)] + [recent[0][0] + _KNOWN_FOR])
         areas = np.diff(knots)[:, None] * [command for _, command in reversed(recent)]

@@ -40,8 +40,8 @@ class Situation:
     wheel_period: float
     """s between those readings."""
     regime: Regime
-    slope: float | None
-    """rad uphill, if an IMU has told it."""
+    slope: float
+    """rad uphill, by the IMU."""
     model: Array
     delay_std: float
     """s by which the model's delay may be wrong."""

@@ -15,16 +15,15 @@ from ferro_learn_ros.control.reference.targets import Horizon, Reference, Steady
 from ferro_learn_ros.control.safety.safety_filter import Limits
 from ferro_learn_ros.control.wheel_servo import Torques
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.runtime.checks.control_checks import ControlChecks
 from ferro_learn_ros.runtime.command_history import CommandHistory
-from ferro_learn_ros.runtime.control_checks import ControlChecks
 from ferro_learn_ros.runtime.controllers import Controllers, Situation
 from ferro_learn_ros.store.robot import RobotModel
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 
-_OVERSPEED, _LEAST_SPEED = 1.07, 0.1
+_OVERSPEED, _LEAST_SPEED = 1.075, 0.1
 """The multiple of the asked speed that the robot may reach, and the m/s that it always may."""
 _FRESH = 0.03
 """s. The brake acts on a measured state that is this new, and else on the model's prediction."""
@@ -53,7 +52,6 @@ class Driver:
         """Our own last command. The history also holds others', which no filter has passed."""
         self._parameters = len(model.base.system.parameters)
         self._stopping = self._released = False
-        self._holding: Array | None = None
         self._observed: tuple[float, Array] | None = None
         self._guessed: tuple[float, Array] | None = None
         self._expected = np.zeros(len(model.base.system.states))
@@ -89,7 +87,10 @@ class Driver:
                     observer.update(predicted, state, dt, situation.model[: self._parameters])
             else:
                 observer.fade(dt)
-            observer.bound(dt, pushing=self.checks.pushing, stalled=self.checks.stalled)
+            checks = self.checks
+            observer.bound(
+                dt, stalled=checks.stalled or checks.stopped_dead, under_way=checks.under_way
+            )
 
     def aim(
         self,
@@ -103,7 +104,10 @@ class Driver:
         checks, settings, state = self.checks, situation.settings, situation.state
         self._expected = expected = self._predicted(situation)
         latency = self._commands.delay + (situation.wheel_period + situation.dt) / 2
-        most = min(self.actuation.most_bandwidth(latency), settings.control.bandwidth)
+        most = min(
+            self.actuation.most_bandwidth(latency + 2 * self._margin(situation)),
+            settings.control.bandwidth,
+        )
         bandwidth = self.controllers.tune(situation, checks.bandwidth_share * most)
         self._observer.slow_to(most / settings.control.bandwidth)
         twist = self._unbiased(situation, expected[TWIST])
@@ -116,17 +120,16 @@ class Driver:
             speed_limit,
             share,
             obstacles,
+            measured_yaw_rate=float(state[TWIST][2]),
         )
         target = self.controllers.target(situation, reference, horizon, expected)
         response = self.actuation.response_time + 2 * latency
         commanded = isinstance(reference, Steady)
         if isinstance(target, Torques) or (commanded and self._filter.fenced):
             checks.excuse()
-        stuck = situation.regime is Regime.STUCK
-        checks.update(situation.now, situation.dt, target, state[TWIST], response, stuck=stuck)
-        self.passed_on = self.actuation.passed_on(target) if commanded and checks.held else None
-        if checks.moving:
-            self._observer.note_motion()
+        checks.update(situation.now, situation.dt, target, state[TWIST], response, situation.regime)
+        passes = commanded and (checks.blocked or (checks.held and not checks.stopped_dead))
+        self.passed_on = self.actuation.passed_on(target) if passes else None
         if commanded and self.passed_on is None:
             # A velocity command has no governor, so this is how a held robot resumes.
             acceleration = settings.control.acceleration
@@ -154,6 +157,7 @@ class Driver:
         else:
             controllers.reset()
         command = self._filtered(wanted, situation, limits)
+        self.actuation.note(command, situation.dt)
         self.plan, self.limited = controllers.plan, command is not wanted
         if self.limited:
             controllers.limited(command - wanted)
@@ -174,14 +178,13 @@ class Driver:
         self.plan, self.target, self.limited = None, None, False
 
     def _stop(self, situation: Situation) -> Array | None:
+        period = min(situation.wheel_period, _LONGEST_INTERVAL)
+        self.stopping.lag = self._commands.delay + period + situation.dt
         if not self._stopping:
             self.controllers.reset()
             self._filter.reset()
             self.plan, self.limited, self._stopping = None, False, True
-            self._holding = self.actuation.holding(situation.model, situation.slope)
-            self.stopping.begin(self._holding)
-        period = min(situation.wheel_period, _LONGEST_INTERVAL)
-        self.stopping.lag = self._commands.delay + period + situation.dt
+            self.actuation.begin_stop(situation.model, situation.slope)
         speeds = situation.state[WHEELS]
         if situation.now - situation.measured > _FRESH + period * situation.wheels_read:
             speeds = self._guess(situation)[WHEELS]
@@ -194,7 +197,7 @@ class Driver:
         time, state = self._guessed or (-math.inf, situation.state)
         if not situation.measured < time <= situation.acts:
             time, state = situation.measured, situation.state
-        model = self.actuation.blind_model(situation.model, self._holding)
+        model = self.actuation.blind_model(situation.model)
         state = self._commands.predict(state, time, situation.acts, model)
         self._guessed = situation.acts, state
         return state
@@ -224,11 +227,19 @@ class Driver:
         predictions.append((situation.acts, twist))
         return twist - self._bias
 
+    def _margin(self, situation: Situation) -> float:
+        """Return the s by which commands may act later than the model has it."""
+        return situation.delay_std * self.actuation.wary
+
     def _limits(self, situation: Situation, target: Target) -> Limits:
-        lag, speed = situation.acts - situation.measured, _OVERSPEED * target.top_speed
-        speed = max(speed, _LEAST_SPEED)
+        checks, lag = (
+            self.checks,
+            max(situation.acts - situation.measured + self._margin(situation), 1e-3),
+        )
+        speed = max(_OVERSPEED * target.top_speed, _LEAST_SPEED)
+        stopped_dead = checks.stopped_dead and self.passed_on is None
         return Limits(
-            situation.settings.safety, speed, max(lag, 1e-3), situation.dt, self.checks.held
+            situation.settings.safety, speed, lag, situation.dt, checks.held, stopped_dead
         )
 
     def _filtered(self, command: Array, situation: Situation, limits: Limits) -> Array:
@@ -236,7 +247,7 @@ class Driver:
         since = self._filter.measured
         if since is None or measured > since:
             self._filter.measure(measured, state, mean(since or measured - situation.dt, measured))
-        pending = mean(measured, measured + limits.lag)
+        pending = mean(measured, max(situation.acts, measured + 1e-3))
         if math.isnan(pending[0]):
             pending = 0 * command
         return self._filter.apply(command, state, pending, limits)

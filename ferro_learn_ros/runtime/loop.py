@@ -30,24 +30,26 @@ from ferro_learn_ros.core.names import Mode, Regime
 from ferro_learn_ros.core.reasons import ARRIVED, BLOCKED, DISARMED, OBSTACLE, OTHER_PUBLISHER
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.settings import Settings, fixed_changes
+from ferro_learn_ros.estimate.wheel_reader import WheelReading
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.applied_parameters import AppliedParameters
 from ferro_learn_ros.runtime.command_history import CommandHistory
-from ferro_learn_ros.runtime.config_check import ConfigCheck
+from ferro_learn_ros.runtime.checks.config_check import ConfigCheck
 from ferro_learn_ros.runtime.controllers import Situation
 from ferro_learn_ros.runtime.decision import Decision, State, Wheels
 from ferro_learn_ros.runtime.driver import Driver
 from ferro_learn_ros.runtime.handover import Handover
-from ferro_learn_ros.runtime.intake import Intake
-from ferro_learn_ros.runtime.localization_check import LocalizationCheck
-from ferro_learn_ros.runtime.mission import Mission
+from ferro_learn_ros.runtime.intake import Checked, Intake
+from ferro_learn_ros.runtime.authority import Authority
+from ferro_learn_ros.runtime.checks.localization_check import LocalizationCheck
+from ferro_learn_ros.runtime.references.mission import Mission
 from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.runtime.perception import Perception
-from ferro_learn_ros.runtime.recovery import Recovery
+from ferro_learn_ros.runtime.references.recovery import Recovery
 from ferro_learn_ros.runtime.sample_queue import SampleQueue
 from ferro_learn_ros.runtime.speed_limits import safe_speed, without_gyro
 from ferro_learn_ros.runtime.supervisor import Supervisor
-from ferro_learn_ros.runtime.timing import OtherPublisher, ReadingPeriod, TickClock
+from ferro_learn_ros.runtime.checks.timing import OtherPublisher, ReadingPeriod, TickClock
 from ferro_learn_ros.skills.breadcrumbs import Breadcrumbs
 from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.skills.unstuck import Escape
@@ -58,8 +60,6 @@ from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 _INTERPRETED_RATE = 50.0
 _ADAPT_PERIOD = 0.1
 """s between inline updates."""
-_JUMPED_OFF = 0.3
-"""m off its reference, at which a localiser's jump has moved the robot and not the reference."""
 _LONGEST_PREDICTION = 0.5
 """s beyond the newest reading for which the model may stand in for the sensors."""
 
@@ -83,20 +83,16 @@ class Loop:
         self._commands = CommandHistory(base)
         self._perception = Perception(base, self._applied, self._commands, settings)
         self._perception.estimator.seed(model.sensors)
-        self._mission = Mission(base.vehicle.drive)
-        self._crumbs, self._recovery = Breadcrumbs(base.vehicle.size / 2), Recovery()
-        self._supervisor = Supervisor()
+        self._crumbs = Breadcrumbs(base.vehicle.size / 2)
         commanding = not settings.command.silence
         observer = self._applied.disturbance
         self._driver = Driver(model, self._commands, observer, settings) if commanding else None
         self._clock, self._wheel_period = TickClock(), ReadingPeriod()
-        self._localization = LocalizationCheck(settings)
+        self._authority = Authority(self._perception, self._clock, self._moment, settings)
+        self._supervisor, self._mission = self._authority.supervisor, self._authority.mission
         self._delay = (
             DelayEstimator(base.vehicle, settings.command_delay) if base.takes_torque else None
         )
-        self._speed_limit = SpeedLimit(0.0)
-        self._obstacles: Obstacles | None = None
-        self._other = OtherPublisher()
         self._adapter = Adapter(settings, model) if adapt_inline else None
         self._order = settings.command_order
         kernels = self._commands.kernels + (
@@ -104,7 +100,7 @@ class Loop:
         )
         self._handover = Handover(version, self._applied, kernels)
         self._unadapted = 0.0
-        self._placed = self._wheels_new = False
+        self._placed = False
         self.pause_reason: str | None = None
         """A reason from outside why an armed robot must wait."""
 
@@ -157,21 +153,20 @@ class Loop:
 
     def arm(self) -> None:
         """Take control once there are readings and a reference."""
-        if self._driver and not self._supervisor.armed:
+        if self._driver:
             self._driver.checks.forgive()
         self._supervisor.arm()
 
     def stop(self, reason: str = DISARMED) -> None:
         """Brake to rest, and hold there. Driving again takes `arm`, and then a new reference."""
-        self._mission.clear(reason)
-        self._supervisor.stop(reason)
+        self._authority.stop(reason)
 
     def observe(self, message: Message) -> None:
         """Take a message. One that makes no sense is dropped and counted."""
         if isinstance(message, Reading):
             self._intake.add(message)
             if isinstance(message, Command) and not message.relayed:
-                self._other.heard = True
+                self._authority.other_publisher.heard = True
             return
         try:
             self._take(message)
@@ -182,14 +177,15 @@ class Loop:
         """Estimate from what was observed since the last tick, and decide."""
         now = self._advance_clock(now)
         contradiction = self._estimate(now)
+        new_wheels = self._wheel_period.add(max(self._perception.wheel_times), now)
         if self._driver is None:
-            self._supervisor.check(self._settings.command.silence, None)
-            if self._mission.attentive:
-                self._mission.advance(self._moment(now), ready=False)
+            self._authority.watch(self._settings.command.silence)
             return self._decision(now, None)
-        command = self._control(self._driver, now, contradiction)
-        if self._supervisor.halted:
-            self._mission.clear(self._supervisor.reason)
+        situation = self._situation(now)
+        if new_wheels:
+            self._driver.observe(situation)
+        command = self._authority.command(self._driver, situation, contradiction, self.pause_reason)
+        self._placed |= self._supervisor.driving
         return self._decision(now, command)
 
     def drain_samples(self) -> Array:
@@ -217,9 +213,9 @@ class Loop:
         elif isinstance(message, SpeedLimit):
             if not (0 <= message.share <= 1 and (message.speed or 0.0) >= 0):
                 raise ValueError("a limit out of range")
-            self._speed_limit = message
+            self._authority.speed_limit = message
         elif isinstance(message, Costmap):
-            self._obstacles = Obstacles.of(message, self._settings.robot)
+            self._authority.obstacles = Obstacles.of(message, self._settings.robot)
         elif (start := self._mission.set(message)) is not None and not self._placed:
             # Without a localiser, the robot stands where its first trajectory starts.
             if not (self._perception.motion.located or self._settings.topics.pose):
@@ -247,7 +243,8 @@ class Loop:
         readings = self._intake.take(now)
         # A dead sensor says nothing against the robot file. One that seems to drift may.
         dead = set(perception.faults.values()) - {"drifting"}
-        telling = [] if dead or self._recovery.escape else readings  # Nor do wheels that spin.
+        escaping = self._authority.recovery.escape  # Nor do wheels that spin.
+        telling = [] if dead or escaping else readings
         contradiction = self._config_check.contradiction(telling, driving=driving)
         sample = perception.update(now, readings, self._settings)
         if sample and self._driver and self._driver.checks.held:
@@ -264,109 +261,25 @@ class Loop:
 
         pose, carried = motion.mean[POSE], perception.detector.carried
         self._crumbs.note(pose, motion.travel, located=motion.located, carried=carried)
-        self._localization.update(now, pose, motion.travel, perception.pose_time, driving=driving)
-        self._wheels_new = self._wheel_period.add(max(perception.wheel_times))
-        if self._delay and self._wheels_new and motion.time is not None:
-            if perception.regime(now) in DisturbanceObserver.regimes:
-                self._delay.add(motion.time, motion.state(), self._commands.integrals)
-            else:
-                self._delay.skip()
+        if self._delay:
+            self._learn_delay(self._delay, now, readings)
         return contradiction
+
+    def _learn_delay(self, delay: DelayEstimator, now: float, readings: list[Checked]) -> None:
+        failed = self._perception.faults.keys() & self._settings.robot.wheel_names
+        if failed or self._perception.regime(now) not in DisturbanceObserver.regimes:
+            delay.skip()
+            return
+        for each in readings:
+            if isinstance(each, WheelReading) and math.isfinite(each.speeds.sum()):
+                delay.add(each.time, each.speeds, self._commands.integrals)
 
     def _command_delay(self) -> float:
         stated = self._base.delay(self._applied.values, self._settings)
         return self._delay.instead_of(stated) if self._delay else stated
 
-    def _control(self, driver: Driver, now: float, contradiction: str | None) -> Array | None:
-        supervisor, mission, situation = self._supervisor, self._mission, self._situation(now)
-        if self._wheels_new:
-            driver.observe(situation)
-        other = self._other.update(now)
-        if other and supervisor.driving:
-            mission.clear(OTHER_PUBLISHER)
-        pause = OTHER_PUBLISHER if other else self.pause_reason
-        if pause and (skill := mission.skill) and skill.state == "running":
-            mission.clear(pause)  # Or it would set off again by surprise.
-        fault = self._fault(driver, now) or contradiction or self._get_unstuck(driver, now)
-        ready = supervisor.armed and not (fault or pause)
-        if mission.attentive and not self._recovery.escape:
-            mission.advance(self._moment(now), ready=ready)
-
-        target = None
-        if ready and not mission.idle(now):
-            target, fault = self._aim(driver, situation)
-        supervisor.check(fault, pause or mission.idle(now))
-        if target and supervisor.driving:
-            self._placed = True
-            command, failure = driver.follow(situation, target)
-            doing = ARRIVED if self._arrived else OBSTACLE if target.obstructed else None
-            doing = self._recovery.doing or doing
-            supervisor.report(failure, situation.dt, self._warning(driver), doing)
-            return command
-        driver.checks.reset()
-        if supervisor.mode is Mode.SHADOW:
-            return None
-        if other:
-            driver.give_way(for_good=self._other.lasting)
-            return None
-        stopping = driver.halt(situation)
-        if driver.stopping.failed and stopping is not None:
-            supervisor.stop(BACKWARDS, always=True)
-        return stopping
-
-    def _aim(self, driver: Driver, situation: Situation) -> tuple[Target, str | None]:
-        """Return the target, and the fault that following it has shown, if any."""
-        limit, checks, escape = self._speed_limit, driver.checks, self._recovery.escape
-        reference = escape or self._mission.reference(situation.settings)
-        speed = math.inf if limit.speed is None else limit.speed
-        share = min(limit.share, self._clock.speed_share)
-        if escape or isinstance(self._mission.current[1], Escape):  # It has limits of its own.
-            checks.excuse()
-        target = driver.aim(situation, reference, speed, share, self._obstacles)
-        if checks.blocked and driver.passed_on is None:
-            self._mission.give_up(BLOCKED)
-        if self._localization.jumped and target.error > _JUMPED_OFF:
-            return target, "the localiser jumped"
-        if checks.fault:  # Even after a pause, when the robot is not driving yet.
-            self._supervisor.stop(checks.fault)
-        return target, None
-
-    def _fault(self, driver: Driver, now: float) -> str | None:
-        """Return why the robot cannot be driven, if so."""
-        safety = self._settings.safety
-        if blindness := self._perception.blindness(now, safety.sensor_timeout):
-            return blindness
-        if self._wheel_period.period > (longest := driver.actuation.longest_wheel_period):
-            return f"the wheels are not read at {1 / longest:.0f} Hz, which torque control needs"
-        vx, vy, yaw_rate = self._perception.motion.mean[TWIST].tolist()
-        share = max(math.hypot(vx, vy) / safety.max_speed, abs(yaw_rate) / safety.max_yaw_rate)
-        if self._supervisor.runs_away(share):
-            return "the robot speeds up beyond its limits"
-        lost = self._localization.fault(needed=self._mission.needs_pose)
-        return self._clock.fault or lost or driver.objection
-
-    def _warning(self, driver: Driver) -> str | None:
-        """Return what is amiss with a robot that drives on, if anything."""
-        if faults := self._perception.faults:
-            isolated = ", ".join(f"'{sensor}' ({fault})" for sensor, fault in faults.items())
-            return f"driving on without {isolated}"
-        silent = self._localization.warning(needed=self._mission.needs_pose)
-        return self._clock.warning or driver.checks.warning or silent
-
-    def _get_unstuck(self, driver: Driver, now: float) -> str | None:
-        """Let a stuck robot free itself, if it may. Return why it gave up, if it did."""
-        if self._settings.control.unstuck_speed and self._supervisor.driving:
-            moment, stalled = self._moment(now), driver.checks.stalled and not driver.limited
-            return self._recovery.advance(moment, self._mission, driver.target, stalled=stalled)
-        self._recovery.rest()
-        return None
-
-    @property
-    def _arrived(self) -> bool:
-        return bool(self._mission.arrived and self._driver and self._driver.resting)
-
-    def _moment(self, now: float) -> Moment:
-        motion = self._perception.motion
+    def _moment(self) -> Moment:
+        motion, now = self._perception.motion, self._clock.now or 0.0
         state = motion.state()
         return Moment(
             now=now,
@@ -384,15 +297,14 @@ class Loop:
 
     def _situation(self, now: float) -> Situation:
         perception, settings = self._perception, self._settings
-        motion, regime, period = (
-            perception.motion,
-            perception.regime(now),
-            self._wheel_period.period,
-        )
+        motion, regime = perception.motion, perception.regime(now)
         if regime is Regime.UNKNOWN:
             settings = without_gyro(settings, self._base, self._applied)
-        period = period if period < math.inf else self._clock.dt
-        age = now - max(perception.wheel_times)
+        period, age = (
+            max(self._wheel_period.period, self._clock.dt),
+            now - max(perception.wheel_times),
+        )
+        delay_std = self._applied.uncertainty("command_delay")
         return Situation(
             now=now,
             dt=self._clock.dt,
@@ -402,9 +314,9 @@ class Loop:
             wheels_read=age < max(settings.safety.sensor_timeout, 2 * period),
             wheel_period=period,
             regime=regime,
-            slope=motion.slope if perception.estimator.feels_slope else None,
+            slope=motion.apparent_slope,
             model=self._applied.model(),
-            delay_std=self._applied.uncertainty("command_delay") * (self._delay is None),
+            delay_std=self._delay.margin(self._commands.delay) if self._delay else delay_std,
             settings=settings,
         )
 
@@ -441,7 +353,7 @@ class Loop:
             familiarity=applied.familiarity,
             skill=self._mission.skill,
             armed=self._supervisor.armed,
-            arrived=self._arrived,
+            arrived=self._mission.arrived and driver is not None and driver.resting,
             located=motion.located,
             safe_speed=safe_speed(self._settings, applied, in_use["mass"]),
             plan=driver.plan if driver else None,

@@ -18,11 +18,15 @@ _EXACT_DISTANCE, _EXACT_TURN = 0.005, math.radians(0.4)
 """m and rad within which it brakes. At over twice as much, it closes in again."""
 _BRAKING_TIME, _SLOW = 0.08, 0.06
 """s for which it coasts on under the brake, from at most this many m/s."""
+_LEAST_YAW_RATE, _LONGEST_COASTING = 0.03, 1.5
+"""rad/s from which a turn shows for how long it coasts, and the most s that it may."""
 _CLOSING_RATE, _CREEPING, _FASTEST = 2.5, 0.015, 0.1
 """1/s at which it closes in, at between these m/s."""
-_STILL, _DWELL = 0.02, 0.25
+_STILL, _DWELL = 0.006, 0.25
 """m/s, and s for which it must stay so slow. A base's wound-up wheel loops swing on through."""
-_SETTLING, _LONGEST = 3.0, 6.0
+_ROUGHLY_STILL = 0.02
+"""m/s that are enough once the time is up, as the estimate may be noisy."""
+_SETTLING, _LONGEST = 4.0, 6.0
 """s after which the controller has done what it can: within the tolerance, and beyond it."""
 
 
@@ -41,18 +45,19 @@ class Arrival:
         self.missed: str | None = None
         """How far from its goal it came to rest, if that is too far."""
         self._began: float | None = None
-        self._moved, self._braking = 0.0, False
+        self._moved, self._braking, self._coasting = 0.0, False, _BRAKING_TIME
+        self._braked = (0.0, 0.0)
+        """When it began to brake, and the yaw rate then."""
 
     def target(self, horizon: Horizon) -> Target:
         """Return a slow twist towards the goal, or else rest."""
-        drive, (x, y, yaw), (vx, vy, yaw_rate) = self._drive, horizon.pose, horizon.twist.tolist()
+        drive, (x, y, yaw), (vx, vy, _) = self._drive, horizon.pose, horizon.twist.tolist()
         self._began = horizon.time if self._began is None else self._began
         elapsed, ahead = horizon.time - self._began, cmath.rect(1.0, self.goal[2])
         off = complex(x - self.goal[0], y - self.goal[1]) / ahead + _BRAKING_TIME * complex(vx, vy)
-        turn, lever = (
-            wrap(yaw + _BRAKING_TIME * yaw_rate - self.goal[2]),
-            drive.robot.wheel_separation / 2,
-        )
+        yaw_rate = horizon.measured_yaw_rate
+        turn = wrap(yaw + self._coasting_time(elapsed, yaw_rate) * yaw_rate - self.goal[2])
+        lever = drive.robot.wheel_separation / 2
         aside = 0.0 if drive.sideways else off.imag
         distance, angle = tolerance(horizon.settings)
         within = abs(off) < distance and abs(turn) < angle
@@ -66,7 +71,7 @@ class Arrival:
         exact = left < 2 if self._braking else left < 1 and speed < _SLOW
         over = self.arrived or self.missed or elapsed > (_SETTLING if within else _LONGEST)
         self._braking = bool(exact or over)
-        if speed > _STILL or not self._braking:
+        if speed > (_ROUGHLY_STILL if over else _STILL) or not self._braking:
             self._moved = elapsed
         elif elapsed - self._moved > _DWELL and not (self.arrived or self.missed):
             self.arrived = within
@@ -85,6 +90,19 @@ class Arrival:
             _closing(-lever * turn, lever * _EXACT_TURN) / lever * (not drive.turning_radius),
         )
         return Target(standing.poses, standing.twists + twist, holds_pose=False)
+
+    def _coasting_time(self, elapsed: float, yaw_rate: float) -> float:
+        """Return the time constant in which a turn dies away under the brake.
+
+        Wheel loops that have wound up against scrub keep a base turning for seconds.
+        """
+        since, first = self._braked
+        if not self._braking:
+            self._braked = elapsed, yaw_rate
+        elif elapsed - since > _DWELL and yaw_rate * math.copysign(1, first) > _LEAST_YAW_RATE:
+            decay = math.log(max(first / yaw_rate, 1.0)) / (elapsed - since)
+            self._coasting = 1 / max(decay, 1 / _LONGEST_COASTING)
+        return self._coasting
 
 
 def _closing(error: float, exact: float) -> float:

@@ -20,8 +20,10 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.templates.drives import Drive
 
-CATCH_UP = 0.06
-"""The share of its speed that a robot may add, to make up a lag."""
+_CATCH_UP = 0.07
+"""The share of its speed that a robot may add, to regain a schedule."""
+_SPARE_SPEED = 0.04
+"""The share that it may add on an untimed motion."""
 _SLOWEST_PACE, _SCHEDULE_TIME = 0.5, 0.5
 """The pace of a robot that is early, and the s in which it closes a small gap to its schedule."""
 _LONGEST_TICK = 0.25
@@ -56,7 +58,7 @@ class Governor:
         """s on the motion's own clock."""
         self.arrival: Arrival | None = None
         """The last few centimetres, once they have begun."""
-        self._pace, self._joining = 1.0, math.inf
+        self._pace, self._joining, self._obstructed = 1.0, math.inf, False
         self._last: float | None = None
 
     @property
@@ -80,7 +82,7 @@ class Governor:
 
         asked = self.motion.at(self.phase + TIMES)
         # No schedule excuses a lag on an untimed motion: its progress is what the robot has made.
-        leash = reach if self._scheduled else min(reach, CATCH_UP * top / horizon.bandwidth)
+        leash = reach if self._scheduled else min(reach, _SPARE_SPEED * top / horizon.bandwidth)
         lag, speed = self._along(asked, horizon)
         if abs(lag) > leash and self._follow_robot(asked, lag - math.copysign(leash, lag), dt):
             asked = self.motion.at(self.phase + TIMES)
@@ -88,7 +90,10 @@ class Governor:
         speeds = np.hypot.reduce(asked.twists * self._metres, axis=1) + 1e-9
         wanted = self._wanted_paces(asked, speeds, horizon)
         allowed = self._obstacle_speed(speed, horizon)
-        if allowed < _CREEPING or speed > allowed + _TOO_FAST:
+        # Once it waits, only a way that has cleared sets it off again.
+        least = _TOO_FAST if self._obstructed else _CREEPING
+        self._obstructed = allowed < least or speed > allowed + _TOO_FAST
+        if self._obstructed:
             self._pace = 0.0
             return replace(Target.standing(horizon.pose), rests=True, obstructed=True)
         wanted = np.minimum(wanted, allowed / speeds)
@@ -99,7 +104,8 @@ class Governor:
             slowed = self.motion.at(phases)
             asked = Target(asked.poses, asked.twists * np.minimum(wanted, 1.0)[:, None])
             governed = Target(slowed.poses, slowed.twists * paces[:, None], asked=asked)
-        return self._near(governed, horizon, reach, min(top * horizon.share, horizon.speed_limit))
+        limited, now = min(top * horizon.share, horizon.speed_limit), governed.twists[0].tolist()
+        return self._near(governed, horizon, reach, min(max(limited, math.hypot(*now[:2])), top))
 
     def _closing_time(self, horizon: Horizon) -> float:
         """Return the motion's last s, which cover too little to pull a robot through stiction."""
@@ -110,13 +116,18 @@ class Governor:
         )
 
     def _along(self, asked: Target, horizon: Horizon) -> tuple[float, float]:
-        """Return the robot's lag along the motion, and its speed along it. Turns count too."""
+        """Return the robot's lag along the motion, and its speed along it."""
         (dx, dy, turn), lever = (asked.poses[0] - horizon.pose).tolist(), float(self._metres[2])
         (vx, vy, yaw_rate), (own_x, own_y, own_turn) = asked.twists[0].tolist(), horizon.twist
         ahead = complex(dx, dy) * cmath.rect(1, -asked.poses[0, 2])
-        size = math.hypot(vx, vy, lever * yaw_rate) + 1e-3
-        lag = ahead.real * vx + ahead.imag * vy + lever**2 * wrap(turn) * yaw_rate
-        return lag / size, float(own_x * vx + own_y * vy + lever**2 * own_turn * yaw_rate) / size
+        gap = complex(vx, vy) - complex(own_x, own_y) * cmath.rect(1, -turn)
+        speed = math.hypot(vx, vy, lever * yaw_rate)
+        # The heading counts as far as the motion is a turn. In a bend it is only a means.
+        size = speed + 1e-3
+        turning = lever * yaw_rate * (lever * yaw_rate / size) ** 2 * lever
+        lag = ahead.real * vx + ahead.imag * vy + turning * wrap(turn)
+        slower = gap.real * vx + gap.imag * vy + turning * float(yaw_rate - own_turn)
+        return lag / size, speed - slower / size
 
     def _follow_robot(self, asked: Target, excess: float, dt: float) -> bool:
         """Move the phase towards the robot by `excess` m. Say whether it moved."""
@@ -134,7 +145,7 @@ class Governor:
         if self._scheduled:
             late = (horizon.time - self.phase) / _SCHEDULE_TIME
             pausing = speeds.max() < _CREEPING
-            pace += min(max(late, _SLOWEST_PACE - 1), 1.0 if pausing else CATCH_UP)
+            pace += min(max(late, _SLOWEST_PACE - 1), 1.0 if pausing else _CATCH_UP)
         limit = min(horizon.speed_limit, horizon.settings.safety.max_speed)
         forward = np.hypot(asked.twists[:, 0], asked.twists[:, 1]) + 1e-9
         return np.minimum(horizon.share * pace, limit / forward)

@@ -25,8 +25,8 @@ _LONGEST_THROW = 0.1
 """s for which a wheel in reverse may gain speed, before the robot is taken to roll that way."""
 _SPINNING_UP = 1.0
 """m/s². Even ice brings a wheel back faster, once the brake has thrown it into reverse."""
-_SWING, _SOFTER, _SLOWEST = 0.05, 1.5, 0.5
-"""Each further swing of this many m/s slows the brake by this factor, to this time constant."""
+_SWING, _SOFTER, _SLOWEST = 0.08, 1.8, 0.5
+"""Each swing of this many m/s slows the brake by this factor, to this time constant."""
 
 
 def sure_deceleration(settings: Settings) -> float:
@@ -67,15 +67,20 @@ class Brake:
         self._sure = settings.safety.min_friction * GRAVITY
         count = len(settings.robot.wheel_names)
         self._direction, self._reversed_for, self._fastest, self._last = np.zeros((4, count))
-        self._unlocked_for = np.zeros(count)
-        self._swings = 0
+        self._unlocked_for, self._swings = np.zeros((2, count))
         self.turned = np.zeros(count, dtype=bool)
         """Which wheels have just begun to roll the other way."""
+
+    @property
+    def swings(self) -> int:
+        """How often a wheel has been braked through rest, and on the other way."""
+        return int(self._swings.max())
 
     def time_constant(self, lag: float) -> float:
         """Return the s in which it fades. Swinging to and fro shows that `lag` is too short."""
         quickest = time_constant(lag)
-        return max(quickest, min(quickest * _SOFTER ** min(max(self._swings - 1, 0), 9), _SLOWEST))
+        softer = _SOFTER ** min(self.swings, 9)
+        return max(quickest, min(float(quickest * softer), _SLOWEST))
 
     def rolling(self, speeds: Array, dt: float, lag: float) -> Array:
         """Take the wheels' speeds, and return them without those that the brake has thrown."""
@@ -85,7 +90,7 @@ class Brake:
         self._unlocked_for, self._last = (self._unlocked_for + dt) * ~opposed, sizes
         self.turned = self._reversed_for > min(2 * lag, _LONGEST_THROW)
         if self.turned.any():
-            self._swings += bool(np.minimum(self._fastest, sizes)[self.turned].max() > _SWING)
+            self._swings += self.turned & (np.minimum(self._fastest, sizes) > _SWING)
             self._fastest[self.turned] = 0.0
         fresh = self.turned | (self._direction == 0)
         self._direction = np.where(fresh, np.sign(speeds), self._direction)
@@ -96,5 +101,5 @@ class Brake:
     def efforts(self, speeds: Array, holding: Array, lag: float) -> Array:
         """Return the effort against each wheel's motion. Tyres that are `holding` have grip."""
         lost = np.maximum(self._fastest - np.abs(speeds), 0.0)
-        more = np.minimum(_BUILD_UP * lost, _STEP * self._unlocked_for / lag)
+        more = np.minimum(_BUILD_UP * lost, _STEP * self._unlocked_for / lag) * (not self.swings)
         return -clamp(speeds / self.time_constant(lag), self._sure + 2 * np.abs(holding) + more)

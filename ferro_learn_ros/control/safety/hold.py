@@ -10,8 +10,8 @@ from ferro_learn_ros.control.safety.brake import REST_SPEED
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import clamp
 
-_INTEGRAL_TIME = 4.0
-"""In time constants of the brake, with which it is then critically damped."""
+_INTEGRAL_TIME = 2.5
+"""In time constants of the brake, which gives a damping ratio of 0.8."""
 _UNLOADING = 4.0
 """Times faster by which an effort is taken back while it drives the robot."""
 _EASING = 0.15
@@ -53,7 +53,7 @@ class Hold:
         self._crept += dt * speeds
         if np.abs(self._crept).max() < _CREPT:
             return False
-        needed = np.where(self._kept * self._crept < 0, self._kept, 0.0)
+        needed = np.where(self._kept * self._crept < 0, self._kept, self.efforts)
         self.efforts, self._kept = needed - gain * self._crept, None
         self._wait = next(self._waits, math.inf)
         return True

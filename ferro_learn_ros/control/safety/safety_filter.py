@@ -28,6 +28,8 @@ class Limits:
     """s since the last command."""
     held: bool
     """Whether something holds the robot back."""
+    stopped_dead: bool
+    """Whether something has stopped it on its way."""
 
 
 class SafetyFilter(ABC):

@@ -29,6 +29,8 @@ _BLIND_REST_SPEED = 0.05
 drift would drive the robot backwards, so only the hold is left from here."""
 _ZERO_TIME = 0.2
 """s for which zeros are sent after a stop, in case one is lost."""
+_LONG_LAG, _STRONG_HOLD = 0.08, 0.4
+"""s and m/s²."""
 _SPARE_TIME = 3.0
 """s that a stop may take beyond what `safety.min_friction` promises."""
 
@@ -54,8 +56,8 @@ class Stopping(ABC):
         """Whether the wheels have come to rest."""
         return self._still > _REST_TIME
 
-    def begin(self, holding: Array | None = None) -> None:  # noqa: ARG002
-        """Start afresh. `holding` are the torques that the slope needs, if it is known."""
+    def begin(self, holding: Array | None = None, blind: Array | None = None) -> None:  # noqa: ARG002
+        """Start afresh, from the torques that should hold the robot, and those that surely do."""
         self._still = self._let_go = 0.0
 
     @abstractmethod
@@ -75,9 +77,9 @@ class Stopping(ABC):
 class VelocityStopping(Stopping):
     """Sends zero at once. The base's own wheel loops then brake as hard as they can, and hold."""
 
-    def begin(self, holding: Array | None = None) -> None:
+    def begin(self, holding: Array | None = None, blind: Array | None = None) -> None:
         """Start afresh."""
-        super().begin(holding)
+        super().begin(holding, blind)
         self._elapsed = 0.0
 
     def command(
@@ -97,20 +99,24 @@ class VelocityStopping(Stopping):
 class TorqueStopping(Stopping):
     """Brakes to rest, holds where a slope pulls, and gives up if braking makes things worse."""
 
-    def begin(self, holding: Array | None = None) -> None:
-        """Start afresh. `holding` are the torques that the slope needs, if it is known."""
-        super().begin(holding)
+    def begin(self, holding: Array | None = None, blind: Array | None = None) -> None:
+        """Start afresh, from the torques that should hold the robot, and those that surely do."""
+        super().begin(holding, blind)
         self._unit = unit_torque(self._settings)
         self._strongest = (self._settings.robot.max_torque or 0.0) / self._unit
         self._brake = Brake(self._settings)
         self._hold: Hold | None = None
         if holding is not None:
-            self._hold = Hold(holding / self._unit, self._strongest, needed=bool(holding.any()))
+            efforts = clamp(holding / self._unit, STEEPEST)
+            # Under a long lag the robot would roll far, before it shows that it needs them.
+            risky = self.lag > _LONG_LAG and np.abs(efforts).max() > _STRONG_HOLD
+            needed = risky or (blind is not None and blind.any())
+            self._hold = Hold(efforts, self._strongest, needed=bool(needed))
         self._smoothed, self._climbing = np.zeros((2, len(self._settings.robot.wheel_names)))
         self._wiring = WiringCheck()
         self._watched = self._blind = self._expected = 0.0
         self.failed = self.holding = self._rested = False
-        self._hold_is_sure = holding is not None
+        self._sure = 0 * self._smoothed if blind is None else blind / self._unit
 
     def command(
         self, speeds: Array, last: Array, dt: float, *, measured: bool = True
@@ -147,7 +153,7 @@ class TorqueStopping(Stopping):
         self._still = self._still + dt if np.abs(self._smoothed).max() < REST_SPEED else 0.0
         self._rested = self.resting or (self._rested and dt > 0)
         self._watched, self._blind = self._watched + max(dt, 1e-9), 0.0
-        self._hold_is_sure |= self._rested
+        self._sure = hold.efforts if self._rested else self._sure
         brake = self._brake
         rolling = brake.rolling(treads, dt, self.lag)
         rolling = treads if self._rested else rolling
@@ -161,7 +167,8 @@ class TorqueStopping(Stopping):
         efforts = clamp(
             hold.efforts + brake.efforts(rolling, hold.efforts, self.lag), self._strongest
         )
-        self._wiring.update(treads, efforts * (not hold.released), dt)
+        if self.failed or brake.swings < 2:  # Only a brake that works brings a wheel back twice.
+            self._wiring.update(treads, efforts * (not hold.released), dt)
         if self.failed and not self._wiring.failed:
             self._hold = Hold(0 * treads, self._strongest)
         self.failed = self._wiring.failed
@@ -178,7 +185,7 @@ class TorqueStopping(Stopping):
 
     def _guessed(self, hold: Hold, treads: Array, dt: float) -> Array | None:
         """Brake against guessed speeds, and keep a hold that is known to be right."""
-        hold.efforts = hold.efforts * self._hold_is_sure
+        hold.efforts = self._sure
         self._watched, self._blind = 0.0, self._blind + dt
         slow = self._rested or np.abs(treads).max() < _BLIND_REST_SPEED
         self._still = self._still + dt if slow else 0.0

@@ -30,8 +30,10 @@ _BEYOND, _YAW_BEYOND = 1.02, 1.03
 """A robot at these has slipped past. The rest of 5% is left for the error in its estimate."""
 _SPEED_NOISE = 0.01
 """m/s by which that estimate may always be beyond the limit."""
-_YAW_SPUN = 1.06
+_YAW_SPUN = 1.04
 """At this multiple of the yaw rate's limit, it is braked."""
+_MOST_RISE = 0.2
+"""The share of itself that the yaw rate is expected to gain, at most. Stick-slip feigns more."""
 _MOST_SPIN = 0.5
 """m/s by which the wheels may spin beyond the speed limit."""
 _APPROACH_RATE = 10.0
@@ -40,6 +42,8 @@ _RESISTANCE_TIME = 0.08
 """s over which the acceleration that the torques do not explain is averaged."""
 _RISE_TIME = 0.02
 """s over which the body's own acceleration is averaged."""
+_FADING = 1.5
+"""The multiple of the lag that is allowed for near a boundary, as the brake fades before rest."""
 _LOOK_AHEAD = 0.1
 """s, beyond the delay, for which a command is taken to act before the brake could."""
 _VISCOUS_SHARE = 0.12
@@ -70,7 +74,7 @@ class TorqueFilter(SafetyFilter):
     def reset(self) -> None:
         """Forget the motion so far."""
         super().reset()
-        self._allowed = math.inf
+        self._allowed, self._lag = math.inf, 0.0
         # Lists, one entry a direction: on so few numbers, arrays cost several times more.
         self._motion = self._resistance = [0.0] * len(self._response)
         self._speed = self._turn = self._speed_rise = self._turn_rise = 0.0
@@ -85,7 +89,10 @@ class TorqueFilter(SafetyFilter):
             self._speed_rise += share * ((speed - self._speed) / dt - self._speed_rise)
             self._turn_rise += share * ((turn - self._turn) / dt - self._turn_rise)
             if not math.isnan(torques[0]):
-                share, expected = blend(dt, _RESISTANCE_TIME), self._acceleration(torques)
+                share, expected = (
+                    blend(dt, max(_RESISTANCE_TIME, time_constant(self._lag))),
+                    self._acceleration(torques),
+                )
                 rows = zip(self._resistance, motion, self._motion, expected, strict=True)
                 self._resistance = [r + share * ((new - old) / dt - a) for r, new, old, a in rows]
         self.measured, self._motion, self._speed, self._turn = time, motion, speed, turn
@@ -97,9 +104,14 @@ class TorqueFilter(SafetyFilter):
             limits.lag,
             state[VELOCITY].tolist(),
         )
-        self.fenced = False
+        self.fenced, self._lag = False, lag
         if self._slips_past(safety, lag, self._robot.wheel_radius * sum(spins) / len(spins)):
             return self._braking(state, limits)
+        rise = min(max(self._turn_rise, 0.0) / _APPROACH_RATE, _MOST_RISE * self._turn)
+        if self._turn + rise > _YAW_SPUN * safety.max_yaw_rate:
+            # Tyres that also brake or drive the robot have no grip left to stop its spin.
+            straight = self._rolling @ (vx, vy, 0.0)
+            torques = self._against(state[WHEELS] - straight, limits)
         # A reference that has slowed down is no reason to brake harder than it does.
         self._allowed = max(limits.speed, min(self._allowed, self._speed))
         top = min(self._allowed, _HEADROOM * safety.max_speed) ** 2
@@ -107,8 +119,8 @@ class TorqueFilter(SafetyFilter):
         bounds, body = (forward, _YAW_HEADROOM * safety.max_yaw_rate, sideways), (vx, yaw_rate, vy)
         rate = min(_APPROACH_RATE, 0.4 / (lag + 1e-3))
         coming, wanted = self._acceleration(pending), self._acceleration(torques)
-        if self._turn > _YAW_BEYOND * safety.max_yaw_rate and yaw_rate * self._resistance[1] < 0:
-            wanted[1] -= self._resistance[1]  # It has not held the turn back, so count on none.
+        if not self._counts_on_resistance(yaw_rate, wanted[1], safety.max_yaw_rate):
+            wanted[1] -= self._resistance[1]
         motion, changes = [], []
         for i, settled in enumerate(self._motion):
             # On slipping wheels the body may be ahead of that, so the nearer to a limit counts.
@@ -125,8 +137,15 @@ class TorqueFilter(SafetyFilter):
         self.fenced = inside is not torques
         return inside
 
+    def _counts_on_resistance(self, yaw_rate: float, wanted: float, limit: float) -> bool:
+        """Say whether what has lately acted on the turn will go on doing so."""
+        resistance = self._resistance[1]
+        if (wanted - resistance) * resistance > 0:  # Scrub against the last turn starts no other.
+            return yaw_rate * math.copysign(1, resistance) > limit / 2
+        return self._turn < _YAW_BEYOND * limit  # Else it has not held the turn back.
+
     def _slips_past(self, safety: SafetySettings, lag: float, treads: float) -> bool:
-        """Say whether the robot is getting past a limit in spite of its barrier.
+        """Say whether the robot is getting past the speed limit in spite of its barrier.
 
         It may slide sideways, or a spinning wheel may take up the torque that was to slow it.
         """
@@ -134,7 +153,6 @@ class TorqueFilter(SafetyFilter):
         fastest = max(_BEYOND * safety.max_speed, safety.max_speed + _SPEED_NOISE)
         return (
             self._speed + wait * max(self._speed_rise, 0.0) > fastest
-            or self._turn + wait * max(self._turn_rise, 0.0) > _YAW_SPUN * safety.max_yaw_rate
             # The body cannot outrun its wheels, so this holds even if its estimated speed is wrong.
             or abs(treads) > safety.max_speed + _MOST_SPIN
         )
@@ -145,17 +163,18 @@ class TorqueFilter(SafetyFilter):
 
     def _braking(self, state: Array, limits: Limits) -> Array:
         """Return the torques for the promised deceleration, whatever a slope adds."""
-        spins, lag = (
-            unlocked(state[WHEELS], self._rolling @ state[TWIST]),
-            limits.lag + 2 * limits.dt,
-        )
-        sure = limits.safety.min_friction * GRAVITY
-        dry = self._unit * clamp(self._robot.wheel_radius * spins / time_constant(lag), sure)
-        viscous = _VISCOUS_SHARE * self._robot.wheel_inertia_guess / lag * spins
+        braking = self._against(unlocked(state[WHEELS], self._rolling @ state[TWIST]), limits)
         # Only the pull along the ground counts: what resists a turn is the tyres' scrub.
         rows = zip(self._resistance, self._motion, (True, False, True), strict=False)
         pull = [each * (along and each * speed > -_CREEP) for each, speed, along in rows]
-        return clamp(-dry - viscous - self._correction @ pull, self._max_torque)
+        return clamp(braking - self._correction @ pull, self._max_torque)
+
+    def _against(self, spins: Array, limits: Limits) -> Array:
+        """Return torques that oppose these rad/s, and are stable on a wheel with no grip."""
+        lag, sure = limits.lag + 2 * limits.dt, limits.safety.min_friction * GRAVITY
+        dry = self._unit * clamp(self._robot.wheel_radius * spins / time_constant(lag), sure)
+        viscous = _VISCOUS_SHARE * self._robot.wheel_inertia_guess / lag * spins
+        return clamp(-dry - viscous, self._max_torque)
 
     def _acceleration(self, torques: Array) -> list[float]:
         rows = zip((self._response @ torques).tolist(), self._resistance, strict=True)
@@ -168,7 +187,7 @@ class TorqueFilter(SafetyFilter):
     def _keep_inside(
         self, geofence: Geofence, torques: Array, state: Array, motion: list[float], limits: Limits
     ) -> Array:
-        (vx, vy, yaw_rate), lag = state[TWIST].tolist(), limits.lag
+        (vx, vy, yaw_rate), lag = state[TWIST].tolist(), _FADING * limits.lag
         speed, _, *side = self._after(motion, torques)
         fastest = max(self._speed, math.hypot(speed, side[0] if side else vy))
         reach = fastest * (2 * lag + _LOOK_AHEAD + fastest / self._deceleration / 2)

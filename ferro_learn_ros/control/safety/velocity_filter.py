@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ferro_learn_ros.control.safety.base_gain import HIGHEST_GAIN, BaseGain
+from ferro_learn_ros.control.safety.base_gain import HIGHEST_GAIN, WIDEST_DEAD_BAND, BaseGain
 from ferro_learn_ros.control.safety.brake import REST_SPEED, sure_deceleration
 from ferro_learn_ros.control.safety.geofence import MARGIN, Geofence
 from ferro_learn_ros.control.safety.safety_filter import Limits, SafetyFilter
@@ -23,9 +23,13 @@ _BRAKING_SHARE = 0.7
 """Of the promised deceleration. The rest covers a base that drives faster than it is told."""
 _UNTRIED_TIME = 0.8
 """s of its first motion, before which nothing is known of a base's gain."""
+_UNSURE = 0.97
+"""The share of the allowed speed that is aimed for, as the gain is known only from above."""
 _BOOST_TIME = 0.4
 """s for which a command may run ahead of a rise in the speed that is asked, by as much again."""
-_SCRUB_SHARE = 0.2
+_FEELING_SPEED = WIDEST_DEAD_BAND + 0.03
+"""m/s, the least at which every base moves again once it is let go."""
+_SCRUB_SHARE = 0.1
 """Of the treads' speed in a turn, that tyres which scrub may lose going forwards."""
 _LEAST_ASKED, _LEAST_ANSWER, _ANSWER_TIME = 0.12, 0.1, 2.0
 """Wheels that turn at this many m/s must do this share of that as they are told, within these s."""
@@ -103,8 +107,13 @@ class VelocityFilter(SafetyFilter):
 
     def _most_for(self, limits: Limits, turn: float) -> float:
         """Return the speed that may be sent, so that the robot keeps to the one that was asked."""
-        top = min(limits.speed, limits.safety.max_speed) + _SCRUB_SHARE * turn * self._scrubs
+        top = (
+            min(_UNSURE * limits.speed, limits.safety.max_speed)
+            + _SCRUB_SHARE * turn * self._scrubs
+        )
         self._earlier_top += blend(limits.dt, _BOOST_TIME) * (top - self._earlier_top)
+        if limits.stopped_dead:  # The base's wheel loops wind up, and add that to the command.
+            return _FEELING_SPEED
         if self._driven < _UNTRIED_TIME:
             return top / HIGHEST_GAIN
         return self._speed_gain.enough_for(top) + max(top - self._earlier_top, 0.0)
@@ -137,6 +146,6 @@ class VelocityFilter(SafetyFilter):
             return command
         # Give up the speed first, and the turn only if need be.
         turning, stop = command * ~self._forward, command * ~self._moving
-        return self._nearest_safe(
-            *((command, turning) if is_safe(turning) else (turning, stop)), is_safe
-        )
+        if is_safe(turning):
+            return self._nearest_safe(command, turning, is_safe)
+        return self._nearest_safe(turning, stop, is_safe)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Pose
+from ferro_learn_ros.core.physics import moved_by
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import Log, open_log, reading
 from ferro_learn_ros.logs.bags.reader import bag_files
@@ -116,6 +117,7 @@ def _from_log(log: Log, settings: Settings, end: float) -> Demonstration:
             rows.append((elapsed, pose.x, pose.y, pose.yaw))
     findings = (*log.findings, *(quirk.finding for quirk in diagnosis.quirks))
     times, poses = _in_order(np.reshape(rows, (-1, 4)))
+    poses = moved_by(poses, -complex(*settings.robot.base_xy))  # Skills move the wheels' middle.
     return Demonstration(str(log.path), times, poses, located, findings)
 
 

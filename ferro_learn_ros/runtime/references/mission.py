@@ -15,23 +15,23 @@ from ferro_learn_ros.control.reference.targets import Reference, Steady, Timed
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Goal, RunSkill, Trajectory, Twist
-from ferro_learn_ros.core.physics import wrap
+from ferro_learn_ros.core.physics import moved_by, wrap
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.decision import SkillStatus
 from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, LARGEST_TIME, numbers
-from ferro_learn_ros.runtime.skill_execution import SkillExecution
+from ferro_learn_ros.runtime.references.skill_execution import SkillExecution
+from ferro_learn_ros.runtime.references.trajectories import checked_trajectory, rest_of, same_path
 from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.templates.drives import Drive
 
-MOST_POSES = 100_000
-"""In one trajectory: a quarter of an hour at 100 Hz."""
-_SHORTEST_INTERVAL = 1e-6
 _NO_REFERENCE = "there is no reference"
 _MOST_APPROACHES = 3
 """Further tries at a goal beside which the robot has come to rest."""
 _DISPLACED, _TURNED = 0.3, 0.5
 """m and rad from its goal at which a robot that had arrived drives back. A localiser's usual
 jumps are smaller."""
+_SAME_GOAL = 0.005
+"""m and rad."""
 _STANDING = Twist(0.0, 0.0, 0.0)
 
 
@@ -45,6 +45,10 @@ class Mission:
         self._execution: SkillExecution | None = None
         self._schedule: Timed | None = None
         """A timed trajectory that the robot has yet to join."""
+        self._closing: Reference | None = None
+        """The last reference, if it was arriving when this one replaced it."""
+        self._base = complex(*drive.robot.base_xy)
+        """References are for this point, and plans for the middle of the driven wheels."""
         self._joins_at = 0.0
         self._approaches = 0
         self._why_none = _NO_REFERENCE
@@ -82,8 +86,7 @@ class Mission:
 
     @property
     def _arrival(self) -> Arrival | None:
-        reference = self._reference
-        return reference.arrival if isinstance(reference, Governor | Destination) else None
+        return _arrival_of(self._reference)
 
     def replan(self) -> None:
         """Plan the rest of a path, or the way to a goal, again. A schedule stays as it is."""
@@ -93,25 +96,15 @@ class Mission:
         if isinstance(message, Trajectory):
             if message.time is not None or not isinstance(route, Governor):
                 return
-            self._message = _rest_of(message, route)
+            self._message = rest_of(message, route)
         self._reference = None
 
     def set(self, message: messages.Reference) -> Array | None:
         """Take a reference, or raise ValueError. Return a trajectory's first pose."""
-        start, schedule, execution = None, None, self._execution
         if isinstance(message, Trajectory):
-            if not (len(message.x) or len(message.y)):
-                self.clear("an empty path halted it")
-                return None
-            message = _checked(message)
-            if _same_path(message, self._message) and not self.arrived:
-                return None  # Or a path that passes twice would be joined at its first pass again.
-            points = np.column_stack([message.x, message.y])
-            yaws = routes.headings(points) if message.yaw is None else np.unwrap(message.yaw)
-            start = np.append(points[0], yaws[0])
-            if message.time is not None:
-                schedule = Timed(np.asarray(message.time), np.column_stack([points, yaws]))
-        elif isinstance(message, Twist):
+            return self._set_trajectory(message)
+        execution = self._execution
+        if isinstance(message, Twist):
             numbers([message.time], LARGEST_TIME)
             values = [message.time, message.linear, message.angular, message.lateral]
             message = Twist(*numbers(values, 1e300).tolist())
@@ -121,18 +114,17 @@ class Mission:
             if execution and execution.is_for(message):
                 execution.move_goal(message.goal)
                 return None
-            execution = SkillExecution(message)
+            execution = SkillExecution(message, self._base)
         else:
-            message = Goal(
-                0.0, *numbers([message.x, message.y, message.yaw], LARGEST_DISTANCE).tolist()
-            )
-        self.clear("a newer reference replaced it")
-        self._message, self._schedule, self._execution = message, schedule, execution
-        return start
+            goal = numbers([message.x, message.y, message.yaw], LARGEST_DISTANCE)
+            message = Goal(0.0, *moved_by(goal, -self._base).tolist())
+        self._replace(message)
+        self._execution = execution
+        return None
 
     def clear(self, reason: str) -> None:
         """Forget the reference. A skill that runs is cancelled, for this reason."""
-        self._message = self._reference = self._schedule = None
+        self._message = self._reference = self._schedule = self._closing = None
         self._why_none, self._approaches = _NO_REFERENCE, 0
         if self._execution:
             self._execution.end("cancelled", reason)
@@ -149,7 +141,7 @@ class Mission:
         message, execution = self._message, self._execution
         if isinstance(message, Goal | Trajectory) and ready:
             try:
-                self._reference = self._planned(message, moment)
+                self._reference = self._still_closing(self._planned(message, moment))
             except InputError as error:
                 kind = "goal" if isinstance(message, Goal) else "path"
                 self.give_up(f"the {kind} was refused. {error}")
@@ -176,6 +168,35 @@ class Mission:
         if self._reference is None:
             raise RuntimeError("There is no reference to follow.")
         return self._reference
+
+    def _set_trajectory(self, message: Trajectory) -> Array | None:
+        if not (len(message.x) or len(message.y)):
+            self.clear("an empty path halted it")
+            return None
+        message, poses = checked_trajectory(message, self._base)
+        # A path that passes twice would be joined at its first pass again.
+        if same_path(message, self._message) and not self.arrived:
+            return None
+        self._replace(message)
+        if message.time is not None:
+            self._schedule = Timed(np.asarray(message.time), poses)
+        return np.array(poses[0])
+
+    def _replace(self, message: messages.Reference) -> None:
+        closing = self._reference if self._arrival else self._closing
+        self.clear("a newer reference replaced it")
+        self._message, self._closing = message, closing
+
+    def _still_closing(self, route: Reference | None) -> Reference | None:
+        """Return the last reference's arrival in place of a route that only repeats it."""
+        closing, self._closing = self._closing, None
+        way = route.way if isinstance(route, Destination) else route
+        if isinstance(way, Governor) and (arrival := _arrival_of(closing)) and not arrival.missed:
+            offsets = way.motion.poses - arrival.goal
+            near = np.abs(offsets[:, :2]).max() < _DISPLACED / 2 and self._schedule is None
+            if near and math.hypot(*offsets[-1, :2], wrap(offsets[-1, 2])) < _SAME_GOAL:
+                return closing
+        return route
 
     def _planned(self, message: Goal | Trajectory, moment: Moment) -> Reference | None:
         pose, twist, drive, settings = moment.pose, moment.twist, self._drive, moment.settings
@@ -219,30 +240,5 @@ class Mission:
         return route
 
 
-def _same_path(new: Trajectory, old: messages.Reference | None) -> bool:
-    if not (isinstance(old, Trajectory) and new.time is None and old.time is None):
-        return False
-    pairs = (new.x, old.x), (new.y, old.y), (new.yaw, old.yaw)
-    return all(np.array_equal(np.asarray(a), np.asarray(b)) for a, b in pairs)
-
-
-def _rest_of(path: Trajectory, route: Governor) -> Trajectory:
-    """Return as much of a path as is left of its route."""
-    poses = route.motion.poses[route.motion.times.searchsorted(route.phase) :]
-    left = np.hypot(*np.diff(poses[:, :2], axis=0).T).sum()
-    to_end = np.cumsum(np.hypot(np.diff(path.x), np.diff(path.y))[::-1])
-    first = max(len(to_end) - 1 - int(to_end.searchsorted(left)), 0)
-    yaws = None if path.yaw is None else path.yaw[first:]
-    return Trajectory(None, path.x[first:], path.y[first:], yaws)
-
-
-def _checked(trajectory: Trajectory) -> Trajectory:
-    size = len(trajectory.x)
-    if size > MOST_POSES:
-        raise ValueError("too many poses")
-    x, y = (numbers(axis, LARGEST_DISTANCE, size) for axis in (trajectory.x, trajectory.y))
-    yaw = None if trajectory.yaw is None else numbers(trajectory.yaw, LARGEST_DISTANCE, size)
-    times = None if trajectory.time is None else numbers(trajectory.time, LARGEST_TIME, size)
-    if times is not None and (np.diff(times) < _SHORTEST_INTERVAL).any():
-        raise ValueError("times that do not increase")
-    return Trajectory(times, x, y, yaw)
+def _arrival_of(reference: Reference | None) -> Arrival | None:
+    return reference.arrival if isinstance(reference, Governor | Destination) else None

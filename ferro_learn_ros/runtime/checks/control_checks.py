@@ -9,6 +9,7 @@ import math
 
 from ferro_learn_ros.control.reference.targets import Target
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import blend
 
 FAR_OFF = "the robot is far off its reference"
@@ -24,6 +25,8 @@ _SLOWED_SHARE, _SLOWED_SPARE, _GAINING = 0.6, 0.03, 0.05
 """It is held back below this share of the asked speed, less this, unless it is gaining this."""
 _STALL_TIME = 0.1
 """s for which it must stand. It passes through rest sooner."""
+_SURGE_TIME = 0.4
+"""s for which wheel loops surge once the robot is let go."""
 _BLOCKED_TIME, _HEADWAY = 5.1, 0.03
 """s without gaining these m, after which it stops pushing."""
 _RETRY_TIME = 2.0
@@ -57,30 +60,39 @@ class ControlChecks:
         """Why the robot must stop."""
         self.warning: str | None = None
         """Why it drives more gently."""
-        self.pushing = self.moving = False
-        """Whether it is asked to move, and whether it does."""
+        self.pushing = self.under_way = False
+        """Whether it is asked to move, and whether it has since then."""
         self.stalled = self.held = self.blocked = False
         """While it is asked to move: it stands; it keeps far too slow; it has stood for long."""
+        self.stopped_dead = False
+        """Whether something has stopped it on its way."""
+        self._free_for = math.inf
         self._twist: _Vector | None = None
         self._way: _Vector = (0.0, 0.0, 0.0)
         self._stalled_for = self._held_for = self._blocked_for = self._advance = 0.0
         self._one_way_for = self._wrong_for = self._slowest = self._best = self._progress = 0.0
         self._swings, self._oscillation = [_Swings() for _ in range(4)], 0.0
 
+    @property
+    def just_let_go(self) -> bool:
+        """Whether a base's own wheel loops may be giving back what they wound up."""
+        return self._free_for < _SURGE_TIME
+
     def forgive(self) -> None:
         """Let it try again, as somebody has armed it."""
         self._blocked_way, self.bandwidth_share = None, 1.0
 
     def update(
-        self, now: float, dt: float, target: Target, twist: Array, response: float, *, stuck: bool
+        self, now: float, dt: float, target: Target, twist: Array, response: float, regime: Regime
     ) -> None:
         """Take the measured twist, which answers a command within `response` s."""
+        stuck = regime is Regime.STUCK
         asked, made = self._metres((target.asked or target).twists[0]), self._smoothed(twist, dt)
         size = math.hypot(*asked)
         self.pushing = size > _LEAST_ASKED and not target.rests
         way = (asked[0] / size, asked[1] / size, asked[2] / size) if self.pushing else self._way
         progress = 0.0 if stuck else _dot(made, way)
-        self.moving = progress > min(_GAINING, size / 2)
+        self.under_way = self.pushing and (self.under_way or progress > min(_GAINING, size / 2))
 
         still = self.pushing and (stuck or math.hypot(*made) < min(_STILL, size / 2))
         self._stalled_for = self._stalled_for + dt if still else 0.0
@@ -91,8 +103,11 @@ class ControlChecks:
         if not (still or (slowed and speed > _GAINING)) or progress > self._slowest + _GAINING:
             self._held_for, self._slowest = 0.0, progress
         self._held_for += dt
-        self.held = self._held_for > response
+        spinning = regime is Regime.SLIP and self._held_for > 2 * _STALL_TIME
+        self.stopped_dead = self.under_way and (self.stalled or spinning)
+        self.held = self._held_for > response or self.stopped_dead
 
+        self._free_for = 0.0 if self.held or self.stalled else self._free_for + dt
         self._check_blocked(now, dt, way, progress, size)
         self.held |= self.blocked
         wrong = self._moves_wrong_way(dt, way, progress, response)

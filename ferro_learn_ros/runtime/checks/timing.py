@@ -21,6 +21,8 @@ _LATE, _TOO_LATE, _LEAST_TOO_LATE = 2.5, 5.0, 0.15
 """Periods at which the robot slows in proportion, and at which it stops, if that is these s."""
 _SILENCE, _LASTING = 0.5, 1.0
 """s after another publisher's command for which the base is theirs, and after which that lasts."""
+_FIRST_WAIT = 0.01
+"""s before the first tick."""
 _ADVICE = "Give control a real-time priority, or lower control.rate"
 
 
@@ -72,18 +74,23 @@ class ReadingPeriod:
     """The usual time between a sensor's readings, as the ticks see them."""
 
     def __init__(self) -> None:
-        self.period = math.inf
-        """s. Infinite until two readings have come."""
-        self._time = -math.inf
+        self.period = 0.0
+        """s."""
+        self._time: float | None = None
         self._gaps: deque[float] = deque(maxlen=7)
 
-    def add(self, time: float) -> bool:
-        """Take the newest reading's stamp, and say whether it is a new one."""
-        last, self._time = self._time, time
-        if time > last > -math.inf:
-            self._gaps.append(time - last)
-            self.period = statistics.median_low(self._gaps)
-        return time > last
+    def add(self, time: float, now: float) -> bool:
+        """Take the newest reading's stamp, and say whether it is a new one.
+
+        The wait for the first reading counts as a gap, so that a slow sensor is known at once.
+        """
+        if self._time is None or now < self._time:
+            self._time = now - _FIRST_WAIT
+        if time <= self._time:
+            return False
+        self._gaps.append(time - self._time)
+        self._time, self.period = time, statistics.median_low(self._gaps)
+        return True
 
 
 class OtherPublisher:

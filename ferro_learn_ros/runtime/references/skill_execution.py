@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from ferro_learn_ros.control.reference.routes import check_way
 from ferro_learn_ros.control.reference.targets import Reference
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Numbers, RunSkill
+from ferro_learn_ros.core.physics import moved_by
 from ferro_learn_ros.runtime.decision import SkillState, SkillStatus
 from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, numbers
 from ferro_learn_ros.skills import library
@@ -17,8 +20,9 @@ from ferro_learn_ros.skills.running import LONGEST, Moment, Run, Skill, SkillErr
 class SkillExecution:
     """Finds the skill, plans it, refuses a way that is out of bounds, and keeps its status."""
 
-    def __init__(self, request: RunSkill) -> None:
-        self.status = SkillStatus(request)
+    def __init__(self, request: RunSkill, base: complex = 0j) -> None:
+        """Goals are for the point that lies `base` from the middle of the driven wheels."""
+        self.status, self._base = SkillStatus(request), base
         self._skill: Skill | None = None
         self._run: Run | None = None
         self._new_goal: Numbers | None = None
@@ -55,7 +59,7 @@ class SkillExecution:
             return None
 
     def _step(self, skill: Skill, moment: Moment) -> Reference | None:
-        run = self._run or skill.start(self.status.request, moment)
+        run = self._run or skill.start(self._for_wheels(self.status.request), moment)
         if self._new_goal is not None:
             goal, self._new_goal = self._new_goal, None
             run = self._aimed(run, goal, moment)
@@ -65,17 +69,21 @@ class SkillExecution:
             return reference
         if run.way is not self.status.way:
             check_way(run.way, moment.settings.safety)
-        status = self.status
+        status, end = self.status, None if run.goal is None else moved_by(run.goal, self._base)
         self.status = SkillStatus(
-            status.request, "running", status.reason, run.progress, run.step, run.way, run.goal
+            status.request, "running", status.reason, run.progress, run.step, run.way, end
         )
         if reference is None:
             self.end("succeeded")
         return reference
 
+    def _for_wheels(self, request: RunSkill) -> RunSkill:
+        goal = None if request.goal is None else moved_by(np.asarray(request.goal), -self._base)
+        return replace(request, goal=goal)
+
     def _aimed(self, run: Run, goal: Numbers, moment: Moment) -> Run:
         try:
-            aimed = run.aimed_at(_pose(goal), moment)
+            aimed = run.aimed_at(moved_by(_pose(goal), -self._base), moment)
             check_way(aimed.way, moment.settings.safety)
         except InputError as error:
             self.status = replace(self.status, reason=f"The goal stays where it was. {error}")

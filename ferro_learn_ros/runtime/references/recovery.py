@@ -12,7 +12,7 @@ from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.messages import Array, Goal, Twist
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import wrap
-from ferro_learn_ros.runtime.mission import Mission
+from ferro_learn_ros.runtime.references.mission import Mission
 from ferro_learn_ros.skills.blocks import lever_of
 from ferro_learn_ros.skills.running import Moment, SkillError
 from ferro_learn_ros.skills.unstuck import HEADWAY, REACH, Escape, Line

@@ -1,0 +1,1 @@
+"""From a reference message to something that the controllers can follow."""
