@@ -179,7 +179,9 @@ class Driver:
 
     def _stop(self, situation: Situation) -> Array | None:
         period = min(situation.wheel_period, _LONGEST_INTERVAL)
-        self.stopping.lag = self._commands.delay + period + situation.dt
+        age = min(situation.now - situation.measured, _FRESH)
+        self.stopping.lag = self._commands.delay + max(period, age) + situation.dt
+        self.stopping.wiring_proven = self.checks.has_followed
         if not self._stopping:
             self.controllers.reset()
             self._filter.reset()

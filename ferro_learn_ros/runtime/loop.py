@@ -12,8 +12,6 @@ import numpy as np
 from ferro_learn_ros.calibrate.command_delay import DelayEstimator
 from ferro_learn_ros.control.disturbance_observer import DisturbanceObserver
 from ferro_learn_ros.control.reference.obstacles import Obstacles
-from ferro_learn_ros.control.reference.targets import Target
-from ferro_learn_ros.control.safety.wiring_check import BACKWARDS
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import (
     Array,
@@ -26,33 +24,28 @@ from ferro_learn_ros.core.messages import (
     Reference,
     SpeedLimit,
 )
-from ferro_learn_ros.core.names import Mode, Regime
-from ferro_learn_ros.core.reasons import ARRIVED, BLOCKED, DISARMED, OBSTACLE, OTHER_PUBLISHER
+from ferro_learn_ros.core.names import Regime
+from ferro_learn_ros.core.reasons import DISARMED
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.settings import Settings, fixed_changes
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.applied_parameters import AppliedParameters
-from ferro_learn_ros.runtime.command_history import CommandHistory
+from ferro_learn_ros.runtime.authority import Authority
 from ferro_learn_ros.runtime.checks.config_check import ConfigCheck
+from ferro_learn_ros.runtime.checks.timing import ReadingPeriod, TickClock
+from ferro_learn_ros.runtime.command_history import CommandHistory
 from ferro_learn_ros.runtime.controllers import Situation
 from ferro_learn_ros.runtime.decision import Decision, State, Wheels
 from ferro_learn_ros.runtime.driver import Driver
 from ferro_learn_ros.runtime.handover import Handover
 from ferro_learn_ros.runtime.intake import Checked, Intake
-from ferro_learn_ros.runtime.authority import Authority
-from ferro_learn_ros.runtime.checks.localization_check import LocalizationCheck
-from ferro_learn_ros.runtime.references.mission import Mission
 from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.runtime.perception import Perception
-from ferro_learn_ros.runtime.references.recovery import Recovery
 from ferro_learn_ros.runtime.sample_queue import SampleQueue
 from ferro_learn_ros.runtime.speed_limits import safe_speed, without_gyro
-from ferro_learn_ros.runtime.supervisor import Supervisor
-from ferro_learn_ros.runtime.checks.timing import OtherPublisher, ReadingPeriod, TickClock
 from ferro_learn_ros.skills.breadcrumbs import Breadcrumbs
 from ferro_learn_ros.skills.running import Moment
-from ferro_learn_ros.skills.unstuck import Escape
 from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.versions import with_version
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS

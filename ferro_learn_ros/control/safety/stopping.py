@@ -40,6 +40,8 @@ class Stopping(ABC):
 
     failed = False
     """Whether braking sped the wheels up, and was given up."""
+    wiring_proven = False
+    """Set it once the robot has followed its commands. Braking is then never given up."""
     holding = False
     """Whether the robot rests, and needs torque to stay so."""
 
@@ -167,7 +169,8 @@ class TorqueStopping(Stopping):
         efforts = clamp(
             hold.efforts + brake.efforts(rolling, hold.efforts, self.lag), self._strongest
         )
-        if self.failed or brake.swings < 2:  # Only a brake that works brings a wheel back twice.
+        # Only a brake that works brings a wheel back twice.
+        if self.failed or not (self.wiring_proven or brake.swings > 1):
             self._wiring.update(treads, efforts * (not hold.released), dt)
         if self.failed and not self._wiring.failed:
             self._hold = Hold(0 * treads, self._strongest)

@@ -25,6 +25,8 @@ _SLOWED_SHARE, _SLOWED_SPARE, _GAINING = 0.6, 0.03, 0.05
 """It is held back below this share of the asked speed, less this, unless it is gaining this."""
 _STALL_TIME = 0.1
 """s for which it must stand. It passes through rest sooner."""
+_PROOF_TIME = 1.0
+"""s for which it must follow, for its wiring to be right."""
 _SURGE_TIME = 0.4
 """s for which wheel loops surge once the robot is let go."""
 _BLOCKED_TIME, _HEADWAY = 5.1, 0.03
@@ -52,6 +54,8 @@ class ControlChecks:
         self._last_refused = -math.inf
         self.bandwidth_share = 1.0
         """Below 1 once the robot has oscillated, until it is armed again."""
+        self.has_followed = False
+        """Whether it has ever kept to a motion for a while, which wrong wiring never lets it."""
         self.reset()
 
     def reset(self) -> None:
@@ -66,7 +70,7 @@ class ControlChecks:
         """While it is asked to move: it stands; it keeps far too slow; it has stood for long."""
         self.stopped_dead = False
         """Whether something has stopped it on its way."""
-        self._free_for = math.inf
+        self._free_for, self._followed_for = math.inf, 0.0
         self._twist: _Vector | None = None
         self._way: _Vector = (0.0, 0.0, 0.0)
         self._stalled_for = self._held_for = self._blocked_for = self._advance = 0.0
@@ -108,6 +112,9 @@ class ControlChecks:
         self.held = self._held_for > response or self.stopped_dead
 
         self._free_for = 0.0 if self.held or self.stalled else self._free_for + dt
+        following = self.under_way and math.dist(made, asked) < _SWING
+        self._followed_for = self._followed_for + dt if following else 0.0
+        self.has_followed |= self._followed_for > _PROOF_TIME
         self._check_blocked(now, dt, way, progress, size)
         self.held |= self.blocked
         wrong = self._moves_wrong_way(dt, way, progress, response)
