@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from loop_rig import Rig
 
+from bench.estimation import drives
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.runtime import Imu, Joints, Loop, Pose, Twist
@@ -291,32 +292,7 @@ def test_ordinary_driving_in_real_bags_grips(data, bag, unit, separation):
     assert {fault for each in seen for fault in each.faults.values()} <= {"silent"}  # a true gap
 
 
-def husky(data, run):
-    """Return the decisions along a real run, and the mean tread speed at each."""
-    names = ("a", "b", "c", "d")
-    robot = {"drive": "skid_steer", "wheelbase": 0.512, "joint_velocity_unit": "m/s"}
-    loop, seen = Loop(settings(names, 0.165, 0.57, **robot)), []
-    imu, wheels = (
-        np.loadtxt(data / "borealtc" / run / name, delimiter=",", skiprows=1)
-        for name in ("imu.csv", "wheels.csv")
-    )
-    for row, batch in zip(
-        wheels, np.split(imu, imu[:, 0].searchsorted(wheels[:, 0])), strict=False
-    ):
-        for each in batch:
-            loop.observe(Imu(each[0], each[1:4], each[4:]))
-        loop.observe(Joints(row[0], names, velocity=row[[3, 3, 4, 4]]))
-        seen.append(loop.tick(row[0]))
-    return seen, wheels[:, 3:].mean(axis=1)
-
-
-def test_a_real_huskys_vibration_does_not_run_away_with_its_speed(data):
-    seen, treads = husky(data, "asphalt/06")
-    errors = np.hypot([each.state.vx for each in seen] - treads, [each.state.vy for each in seen])
-    assert np.sqrt(np.mean(errors**2)) < 0.2
-
-
 def test_a_real_husky_that_digs_itself_in_is_stuck(data):
-    seen, _ = husky(data, "snow/05")
+    seen = drives.borealtc(data, "snow/05").replay(rate=7)
     assert share(seen, "stuck", 4.7, 41.9) > 0.9
     assert share(seen, "stuck", 43) < 0.02  # one reading, just after a jolt

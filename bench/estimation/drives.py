@@ -5,7 +5,6 @@ No part of the product drives, so the simulated ones are recorded once and kept 
 
 from __future__ import annotations
 
-import os
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -26,7 +25,6 @@ from ferro_learn_ros.runtime import Decision, Loop
 from ferro_learn_ros.runtime.intake import ImuReader
 from ferro_learn_ros.sim import ROBOTS, Course, Robot, Run, Truth, drive
 
-DATA = Path(os.environ.get("FERRO_LEARN_DATA", "../shared/data"))
 SIDES = ("left", "right")
 EARTH_RADIUS = 6.371e6  # m
 
@@ -49,13 +47,17 @@ class Drive:
     def without(self, *kinds: type) -> Drive:
         return replace(self, messages=[m for m in self.messages if not isinstance(m[1], kinds)])
 
-    def replay(self) -> list[Decision]:
-        """Tick a loop that only watches, whenever messages have arrived, at 100 Hz at most."""
+    def first(self, seconds: float) -> Drive:
+        end = self.messages[0][0] + seconds
+        return replace(self, messages=[pair for pair in self.messages if pair[0] < end])
+
+    def replay(self, rate: float = 100.0) -> list[Decision]:
+        """Tick a loop that only watches, whenever messages have arrived, at `rate` at most."""
         loop, decisions, last = Loop(self.settings, adapt_inline=False), [], -np.inf
         arrivals = [arrival for arrival, _ in self.messages[1:]] + [np.inf]
         for (now, message), following in zip(self.messages, arrivals, strict=True):
             loop.observe(message)
-            if following > now and now > last + 0.0099:
+            if following > now and now > last + 0.99 / rate:
                 decisions.append(loop.tick(last := now))
         return decisions
 
@@ -160,10 +162,10 @@ def _rows(table: dict[str, Array], *names: str) -> Array:
     return np.column_stack([table[name] for name in names])
 
 
-def f1tenth(run: str) -> Drive:
+def f1tenth(data: Path, run: str) -> Drive:
     """A racing car, whose particle filter is the truth."""
     odometry, imu, pose = (
-        _table(DATA / "f1tenth" / run / f"{name}Data.csv") for name in ("odom", "imu", "pfPose")
+        _table(data / "f1tenth" / run / f"{name}Data.csv") for name in ("odom", "imu", "pfPose")
     )
     for table in (odometry, imu, pose):
         table["time"] = table["s"] - 1.6515e9 + 1e-9 * table["ns"]
@@ -184,9 +186,9 @@ def f1tenth(run: str) -> Drive:
     )
 
 
-def optiodom(run: str) -> Drive:
+def optiodom(data: Path, run: str) -> Drive:
     """A differential drive without an IMU, under motion capture."""
-    table = _table(DATA / "optiodom" / f"{run}.csv")
+    table = _table(data / "optiodom" / f"{run}.csv")
     table["yaw"] = np.unwrap(table["yaw"])
     robot = {"drive": "differential", "wheel_radius": 0.042, "wheel_separation": 0.2}
     wheels, poses = _rows(table, "time", "velL", "velR"), _rows(table, "time", "x", "y", "yaw")
@@ -198,17 +200,17 @@ def _husky(name: str, wheels: Array, imu: Array) -> Drive:
     return _real(name, robot | {"wheel_separation": 0.57, "wheelbase": 0.512}, wheels, imu)
 
 
-def borealtc(run: str) -> Drive:
+def borealtc(data: Path, run: str) -> Drive:
     """A Husky on rough ground, whose wheels report at 6.5 Hz. It has no truth."""
     wheels, imu = (
-        np.loadtxt(DATA / "borealtc" / run / name, delimiter=",", skiprows=1)
+        np.loadtxt(data / "borealtc" / run / name, delimiter=",", skiprows=1)
         for name in ("wheels.csv", "imu.csv")
     )
     return _husky(run, wheels[:, [0, 3, 4]], imu)
 
 
-def _bag(name: str, topic: str) -> Iterator[tuple[float, object]]:
-    with AnyReader([DATA / "bags" / name]) as reader:
+def _bag(path: Path, topic: str) -> Iterator[tuple[float, object]]:
+    with AnyReader([path]) as reader:
         for connection, _, data in reader.messages(
             [c for c in reader.connections if c.topic == topic]
         ):
@@ -216,12 +218,12 @@ def _bag(name: str, topic: str) -> Iterator[tuple[float, object]]:
             yield message.header.stamp.sec + 1e-9 * message.header.stamp.nanosec, message
 
 
-def husky_outdoors() -> Drive:
+def husky_outdoors(data: Path) -> Drive:
     """A Husky in a car park, whose GPS is the truth. That has no heading."""
     name, mounting = "husky_odometry.bag", rotation(-np.pi / 2, 0, np.pi / 2)
     wheels = [
         (time, *(m.twist.twist.linear.x + k * m.twist.twist.angular.z for k in (-0.44, 0.44)))
-        for time, m in _bag(name, "/husky_velocity_controller/odom")
+        for time, m in _bag(data / "bags" / name, "/husky_velocity_controller/odom")
     ]
     imu = [
         (
@@ -232,19 +234,21 @@ def husky_outdoors() -> Drive:
                 for x in mounting @ (v.x, v.y, v.z)
             ),
         )
-        for time, m in _bag(name, "/imu/data")
+        for time, m in _bag(data / "bags" / name, "/imu/data")
     ]
-    time, north, east = np.transpose([(t, m.latitude, m.longitude) for t, m in _bag(name, "/fix")])
+    time, north, east = np.transpose(
+        [(t, m.latitude, m.longitude) for t, m in _bag(data / "bags" / name, "/fix")]
+    )
     scale = np.radians(EARTH_RADIUS)
     x, y = scale * np.cos(np.radians(north[0])) * (east - east[0]), scale * (north - north[0])
     found = _husky(name, np.array(wheels), np.array(imu))
     return replace(found, truth={"time": time, "x": x, "y": y})
 
 
-def kobuki() -> Drive:
+def kobuki(data: Path) -> Drive:
     """A differential drive with a gyro and no accelerometer. It has no truth."""
     joints, imu = (
-        _table(DATA / "kobuki" / f"bagfile-_{name}.csv")
+        _table(data / "kobuki" / f"bagfile-_{name}.csv")
         for name in ("joint_states", "mobile_base_sensors_imu_data")
     )
     for table in (joints, imu):

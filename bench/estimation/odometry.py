@@ -1,20 +1,19 @@
-"""Odometry without a localiser: its drift against two baselines, and whether its doubt is honest.
+"""Odometry without a localiser: its drift against baselines, and whether its covariance is honest.
 
-The classic controller drives by a pose that none of the three odometries sees. Both baselines
-are tuned afterwards, for each robot and course by itself, on the very runs that score them.
+Recorded drives are replayed without their pose: the courses, under the classic controller, and
+randomised robots with flawed sensors. The EKF is tuned afterwards, on the very run that scores it.
 """
 
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bench.trials import Trial, options, print_table, run_trials
-from ferro_learn_ros.core.messages import Array, Message
-from ferro_learn_ros.runtime import Decision, Imu, Joints, Loop, Pose
-from ferro_learn_ros.sim import COURSES, Course, Robot, Scene
+from bench.estimation.drives import Drive, course_drive, random_drive
+from bench.trials import options, print_table
+from ferro_learn_ros.core.messages import Array, Imu, Pose
+from ferro_learn_ros.sim import COURSES, ROBOTS, Course, Robot, Scene
 from ferro_learn_ros.sim.courses import ICE, stop_and_go
 from ferro_learn_ros.sim.mjcf import GRAVITY
 
@@ -26,40 +25,11 @@ def wheelspin(robot: Robot) -> Course:
 
 CASES = {name: COURSES[name] for name in ("ice", "tight_ice", "stop_go_ice", "rough", "eight")}
 CASES["wheelspin"] = wheelspin
-SEPARATIONS = np.linspace(0.95, 2.5, 63)  # times the drawn one
+SEPARATIONS = np.linspace(1.0, 2.5, 21)  # times the drawn one
 WHEEL_YAW_NOISES = (0.03, 0.3, 3.0, 30.0)  # rad/s, while moving
 GYRO_NOISE, BIAS_STD, BIAS_WANDER, RESTING = 0.004, 0.01, 1e-4, 0.01
+COLUMNS = ("x", "y", "yaw", "vx", "vy", "yaw_rate")
 CHI2_95 = 7.815  # for three degrees of freedom
-
-
-@dataclass
-class Blindfolded:
-    """A loop that watches without the pose, while another controller drives."""
-
-    loop: Loop
-    driver: object
-
-    def observe(self, message: Message) -> None:
-        self.driver.observe(message)
-        if not isinstance(message, Pose):
-            self.loop.observe(message)
-
-    def tick(self, now: float) -> Decision:
-        return replace(self.loop.tick(now), command=self.driver.tick(now).command)
-
-
-@dataclass
-class Result:
-    """Drifts are RMS position errors over the run, in m."""
-
-    ours: float
-    plain: float
-    tuned: Array
-    """One for each separation."""
-    ekf: Array
-    """One for each tuning."""
-    pose_nees: Array
-    twist_nees: Array
 
 
 def ekf_yaw_rates(gyro: Array, by_wheels: Array, resting: Array, noise: Array, dt: float) -> Array:
@@ -85,56 +55,58 @@ def drifts(speed: Array, yaw_rates: Array, truth: Array, dt: float) -> Array:
     return np.sqrt(np.mean(np.abs(path - truth[:, None]) ** 2, axis=0))
 
 
-def measure(trial: Trial) -> Result:
-    robot, loop = trial.robot, Loop(trial.settings({"command.interface": "none"}))
-    run = trial.drive(Blindfolded(loop, trial.classic()), CASES[trial.case](robot))
-    # Odometry counts from the first pose, and a robot settles askew on a rough floor.
-    dt, yaws = 1 / loop.rate, np.unwrap(run.true("yaw"))
-    truth = (run.true("x") + 1j * run.true("y")) * np.exp(-1j * yaws[0])
-    treads = loop.settings.robot.wheel_radius * np.array(
-        [m.velocity for _, m in run.messages if isinstance(m, Joints)]
-    )
-    gyro = np.array([m.gyro[2] for _, m in run.messages if isinstance(m, Imu)])
+def tuned_ekf(drive: Drive, truth: Array) -> float:
+    """Return the least RMS error of any tuning. The wheels and the gyro must come together."""
+    stamps, treads = drive.treads()
+    dt, gyro = stamps[1] - stamps[0], np.array([m.gyro[2] for m in drive.of(Imu)])
     left, right = (side.mean(axis=1) for side in np.hsplit(treads, 2))
-    speed, turn = (left + right) / 2, (right - left)[:, None] / robot.wheel_separation
-    separation, noise = np.array(list(itertools.product(SEPARATIONS[2::3], WHEEL_YAW_NOISES))).T
-    resting = np.abs(treads).max(axis=1) < RESTING
-    fused = ekf_yaw_rates(gyro, turn / separation, resting, noise, dt)
+    turn = (right - left)[:, None] / drive.settings.robot.wheel_separation
+    separation, noise = np.array(list(itertools.product(SEPARATIONS, WHEEL_YAW_NOISES))).T
+    fused = ekf_yaw_rates(gyro, turn / separation, np.abs(treads).max(axis=1) < RESTING, noise, dt)
+    return float(drifts((left + right) / 2, fused, truth, dt).min())
 
-    odometry = [each.odometry for each in run.decisions]
-    errors = np.array([(each.x, each.y, each.yaw) for each in odometry])
-    errors -= np.column_stack([truth.real, truth.imag, yaws - yaws[0]])
-    weighed = np.linalg.solve([each.covariance for each in odometry], errors[:, :, None])[:, :, 0]
-    names = ("vx", "vy", "yaw_rate")
-    twists = np.array([[getattr(each.state, name) for name in names] for each in run.decisions])
-    twists -= np.column_stack([run.true(name) for name in names])
-    moving = np.abs(treads).max(axis=1) > RESTING
-    return Result(
-        ours=float(np.sqrt(np.mean(errors[:, 0] ** 2 + errors[:, 1] ** 2))),
-        plain=float(drifts(speed, turn, truth, dt)[0]),
-        tuned=drifts(speed, turn / SEPARATIONS, truth, dt),
-        ekf=drifts(speed, fused, truth, dt),
-        pose_nees=np.sum(errors * weighed, axis=1)[moving],
-        twist_nees=np.sum((twists / [each.twist_std for each in odometry]) ** 2, axis=1)[moving],
+
+def measure(drive: Drive, *, ekf: bool) -> list[str]:
+    """Return a row of the table."""
+    decisions = drive.without(Pose).replay()
+    times = np.array([each.time for each in decisions])
+    true = {name: np.interp(times, drive.truth["time"], drive.truth[name]) for name in COLUMNS}
+    # Odometry counts from the first pose, and a robot settles askew on a rough floor.
+    path = (true["x"] + 1j * true["y"]) * np.exp(-1j * true["yaw"][0])
+    poses = np.column_stack([path.real, path.imag, true["yaw"] - true["yaw"][0]])
+    odometry = [each.odometry for each in decisions]
+    errors = np.array([(each.x, each.y, each.yaw) for each in odometry]) - poses
+    ours, plain = (
+        np.sqrt(np.mean(np.sum(each[:, :2] ** 2, axis=1)))
+        for each in (errors, drive.plain_odometry(times) - poses)
     )
+    weighed = np.linalg.solve([each.covariance for each in odometry], errors[:, :, None])[:, :, 0]
+    twists = np.array([(d.state.vx, d.state.vy, d.state.yaw_rate) for d in decisions])
+    twists -= np.column_stack([true[name] for name in COLUMNS[3:]])
+    twists /= [each.twist_std for each in odometry]
+    squares = np.sum(errors * weighed, axis=1), np.sum(twists**2, axis=1)
+    return [
+        drive.name,
+        *(f"{100 * each:.1f}" for each in (ours, plain)),
+        f"{100 * tuned_ekf(drive, path):.1f}" if ekf else "",
+        *(f"{np.mean(each < CHI2_95):.0%}" for each in squares),
+    ]
 
 
 def main() -> None:
-    args = options(__doc__, CASES, seeds=3).parse_args()
-    rows = []
-    for key, results in run_trials(measure, args, CASES).items():
-        cells = [
-            f"{100 * np.mean([getattr(each, name) for each in results], axis=0).min():.1f}"
-            for name in ("ours", "plain", "tuned", "ekf")
-        ]
-        for name in ("pose_nees", "twist_nees"):
-            nees = np.concatenate([getattr(each, name) for each in results])
-            cells.append(f"{nees.mean():.1f}, {np.mean(nees < CHI2_95):.0%}")
-        rows.append([*key, *cells])
+    parser = options(__doc__, CASES, seeds=1)
+    parser.add_argument("--randomised", type=int, default=10, help="how many such robots")
+    args = parser.parse_args()
+    seeds = range(args.first_seed, args.first_seed + args.seeds)
+    rows = [
+        measure(course_drive(robot, case, CASES[case](ROBOTS[robot]), seed), ekf=True)
+        for robot, case, seed in itertools.product(args.robots, args.cases, seeds)
+    ]
+    seeds = range(args.first_seed, args.first_seed + args.randomised)
+    rows += [measure(random_drive(seed), ekf=False) for seed in seeds]
     print_table(
-        "RMS position error in cm. Then the mean squared error in units of the stated covariance, "
-        "which is 3 if that is exact, and the share of the time inside its 95% region.",
-        ["Robot", "Course", "Ours", "Wheels", "Wheels, tuned", "EKF, tuned", "Pose", "Twist"],
+        "RMS position error in cm, and the share of the time inside the stated 95% region.",
+        ["Drive", "Ours", "Wheels and gyro", "EKF, tuned", "Pose", "Twist"],
         rows,
     )
 

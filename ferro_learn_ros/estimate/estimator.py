@@ -116,7 +116,11 @@ class Estimator:
     @property
     def feels_slope(self) -> bool:
         """Whether an accelerometer shows the slope. From a gyro alone it would drift."""
-        return self.vertical.weighs and self._imu.has_accelerometer
+        return (
+            self.vertical.weighs
+            and self._imu.has_accelerometer
+            and not self._settings.imu.gravity_removed
+        )
 
     def seed(self, values: Mapping[str, float]) -> None:
         """Start from calibrated values. Names that are not the sensors' are ignored."""
@@ -141,12 +145,13 @@ class Estimator:
             return
         dt = dt if dt < tuning.longest_period else imu.pulse.period
         vertical.add(gyro, accel, dt, kalman.velocity.real, imu.accel_noise.std)
-        noise = max(imu.accel_noise.std, tuning.shaking_share * vertical.shaking)
-        useful = imu.has_accelerometer and kalman.can_integrate(noise * math.sqrt(dt))
+        period = max(dt, imu.pulse.period)
+        noise = max(imu.accel_noise.std, vertical.shaking)
+        useful = imu.has_accelerometer and kalman.can_integrate(noise * math.sqrt(period))
         sensing = Sensing(
-            True, useful, dt, imu.gyro_noise.std, noise * useful, self.wheels.noise.std
+            True, useful, period, imu.gyro_noise.std, noise * useful, self.wheels.noise.std
         )
-        kalman.add_imu(time, gyro, accel, sensing, GRAVITY * vertical.weighs, self._calibrating)
+        kalman.add_imu(time, gyro, accel, sensing, GRAVITY * self.feels_slope, self._calibrating)
         self._stepped = now
         if imu.struck and self.regimes.regime is not Regime.STUCK:  # whose wheels catch and jerk
             self.regimes.contact.add_impact(complex(accel[0], accel[1]))
@@ -180,7 +185,7 @@ class Estimator:
         self._take_wheels(kalman.time + tuning.timing if gyro else math.inf, now)
         self._take_poses(now)
         if not kalman.sound:
-            kalman.reset()
+            kalman.reset(self.motion.travel.tolist())
             self.last, self._efforts, self._diverged = None, [], now
         if not 0 <= now - self._published < 0.095:
             self._published, self.estimates = now, kalman.estimates()

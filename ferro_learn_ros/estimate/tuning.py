@@ -36,12 +36,13 @@ class Tuning:
     """s for which an error of the tyre model lasts."""
     inertial_noise: tuple[float, float] = (0.004, 1.0)
     """m/s per √s that the velocity drifts: with the best accelerometer, and with none."""
-    useless_noise: float = 0.2
+    useless_noise: float = 0.16
     """With more, the accelerometer is left out until it has half as much."""
     inertial_error: float = 0.01
     """More of that for each m/s²."""
-    shaking_share: float = 0.6
-    """Of the mean vertical jolt, which counts as noise in the level axes."""
+    shaking: tuple[float, float, float] = (0.6, 20.0, 0.08)
+    """m/s² of level noise for each m/s² of vertical jolts, and for each rad/s by which the body
+    rocks beyond this many. An IMU sways with the body, by a height that is not known."""
     least_tilt: float = 0.25
     """m/s² of gravity along the robot. Less may be the accelerometer's bias."""
     tilt_error: float = 0.01
@@ -77,9 +78,9 @@ class Tuning:
     false_alarms: float = 3.0
     """Standard deviations that a residual must exceed, which noise does once in 370 readings."""
     slip_speed: float = 0.04
-    """m/s, the least slip that is reported."""
-    slip_share: float = 0.02
-    """More of that for each m/s of speed."""
+    """m/s of slip beyond the noise that are too much to be an error of the model."""
+    least_slip: tuple[float, float] = (0.03, 0.015)
+    """m/s that are reported as slip, and more for each m/s of speed."""
     scrub_share: float = 0.4
     """And for each m/s of a skid steer's scrub, which shifts with the ground and the load."""
     hop_time: float = 0.03

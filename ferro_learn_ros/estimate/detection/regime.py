@@ -121,13 +121,10 @@ class RegimeDetector:
         """Find the wheels that slip. Say whether they surely bear load."""
         body, excess, vertical = seen.wheels.body, seen.wheels.excess, seen.vertical
         # The excess is beyond two standard deviations already.
-        across = (tuning.false_alarms - 2) * seen.sensing.tread_std
-        across += (
-            tuning.slip_speed
-            + tuning.scrub_share * body.scrub
-            + tuning.hop_time * vertical.vibration
-        )
-        along = (across + tuning.slip_share * abs(body.vx)) / sensitivity
+        least, by_speed = tuning.least_slip
+        across = least + (tuning.false_alarms - 2) * seen.sensing.tread_std
+        across += tuning.scrub_share * body.scrub + tuning.hop_time * vertical.vibration
+        along = (across + by_speed * abs(body.vx)) / sensitivity
         across /= sensitivity
         self.slip_ratio = max(max(map(abs, excess[:-1])) / along, abs(excess[-1]) / across)
         if self.slip_ratio < 0.5 and not any(self.slipping):
@@ -201,7 +198,8 @@ class RegimeDetector:
         swaying = (vertical.swaying and (seen.idle or raised)) or (raised and vertical.unsteady)
         proven = self._free.vote(free, seen.dt) or (free and aloft)
         # Wheels that roll with the body, or push it, vouch for the ground.
-        speed, slip = max(map(abs, seen.wheels.treads)), abs(seen.wheels.body.error_x)
+        body, speed = seen.wheels.body, max(map(abs, seen.wheels.treads))
+        slip = abs(body.error_x) if aloft else body.offset
         rolling = speed > 2 * tuning.still_speed + 2 * slip
         rolling = rolling and not (held or sliding or (self.carried and vertical.unsteady))
         if (self._rolls.vote(rolling, seen.dt) or (rolling and not aloft)) and not vertical.falling:

@@ -20,7 +20,7 @@ class VerticalMotion:
         self.roughness = 0.0
         """The same over the last ten: the floor stays rough while the robot pauses on it."""
         self.shaking = 0.0
-        """The mean jolt, which single knocks hardly raise."""
+        """m/s² of noise in the level axes that lasting jolts and rocking suggest."""
         self.weighs = False
         """Whether the accelerometer feels gravity."""
         self.swaying = False
@@ -35,7 +35,7 @@ class VerticalMotion:
         self._gravity: float | None = None
         self._falling, self._moving = Cusum(0.25, 0.0), Cusum(0.0, 0.3)
         self._rates = self._bias = 0j
-        self._climb = self._sway = self._heard = 0.0
+        self._jolting = self._rocking = self._climb = self._sway = self._heard = 0.0
 
     def add(
         self, gyro: Sequence[float], accel: Sequence[float], dt: float, speed: float, rattle: float
@@ -51,13 +51,16 @@ class VerticalMotion:
         # Taken a little late, or a knock would raise the very threshold that should catch it.
         self._jolts.append(abs(jolt))
         self.vibration = max(self._jolts[0], self.vibration * math.exp(-dt))
-        self.shaking += blend(dt, 0.7) * (min(abs(jolt), 4 * self.shaking + 0.5) - self.shaking)
         rising = self.vibration > self.roughness
         self.roughness += blend(dt, 0.3 if rising else 10.0) * (self.vibration - self.roughness)
 
         # The gyro's bias is no sway, and nor is a turn, as seen by an IMU that sits askew.
         rates, self._heard = complex(roll_rate, pitch_rate) - self._bias, min(self._heard + dt, 5.0)
         self._bias += dt * rates / (self._heard or 1.0)
+        self._jolting += blend(dt, 0.7) * (min(abs(jolt), 4 * self._jolting + 0.5) - self._jolting)
+        self._rocking += blend(dt, 0.4) * (abs(rates - self._rates) - self._rocking)
+        by_jolts, by_rocking, harmless = tuning.shaking
+        self.shaking = max(by_jolts * self._jolting, by_rocking * (self._rocking - harmless))
         self._rates += blend(dt, 0.2) * (rates - self._rates)
         size = max(abs(self._rates) - 0.03 * abs(yaw_rate), 0.0)
         at_rest, by_speed, by_rattle = tuning.steadiness
@@ -68,8 +71,8 @@ class VerticalMotion:
         # Pitching onto a ramp turns forward speed upwards, and is no lift. Jolts add up to a false
         # speed, and the more so the longer each reading stands for.
         self._climb += dt * weighs * (jolt + pitch_rate * speed) - blend(dt, 0.3) * self._climb
-        excused = 0.4 * math.sqrt(dt) * self.vibration + 0.15 * abs(speed)
-        lifted = abs(self._climb) > tuning.lift_speed + excused
+        excused = math.sqrt(dt) * max(0.4 * self.vibration, 2 * rattle) + 0.15 * abs(speed)
+        lifted = abs(self._climb) > tuning.lift_speed + excused and self._heard > 0.5
         self.falling = self._falling.vote(weighs and up < 0.3 * GRAVITY, dt)
         self.off_ground = self._falling.level > 0.3 or lifted
         if self.off_ground and not self._moving.alarm:

@@ -17,7 +17,8 @@ class GyroZeroing:
     def __init__(self, motion: MotionFilter) -> None:
         self._motion = motion
         self._start: tuple[float, float] | None = None
-        self._time = self._rolled = self._rate = self._steady = 0.0
+        self._time = self._rolled = self._steady = 0.0
+        self._rate = math.inf
         self._zeroed = False
         self.parked = False
         """Whether the gyro agrees that the robot stands."""
@@ -25,6 +26,7 @@ class GyroZeroing:
     def interrupt(self) -> None:
         """Take the knowledge that the robot may be moving."""
         self._start, self._rolled, self._steady, self.parked = None, 0.0, 0.0, False
+        self._rate = math.inf
 
     def add(self, time: float, yaw_rate: float) -> None:
         """Take the time of a reading of standing wheels, and the rad/s at which they creep."""
@@ -37,9 +39,13 @@ class GyroZeroing:
         rate, crept = (yaw - self._start[1] - self._rolled) / span, self._rolled / span
         variance = sensing.gyro_std**2 * min(sensing.imu_period / span, 1) + crept**2
         self._start, self._rolled = (time, yaw), 0.0
-        self.parked = motion.add_rest(rate, variance)
+        # Wheels may stop before the body does, so a rate counts once it has repeated.
+        steady = abs(rate - self._rate) < 4 * math.sqrt(variance) + abs(rate) / 10
+        self.parked = (steady or self.parked) and motion.add_rest(
+            rate, variance + (rate - self._rate) ** 2 / 8
+        )
         self._zeroed |= self.parked
-        if self.parked or abs(rate - self._rate) > 4 * math.sqrt(variance) + abs(rate) / 10:
+        if self.parked or not steady:
             self._rate, self._steady = rate, 0.0
             return
         self._steady += span

@@ -62,7 +62,6 @@ _CORRECTS: dict[Kind, Sequence[int]] = {
 }
 """The states that each kind of observation may correct. The uncertainty of the others still counts,
 as in Schmidt's filter. So only a pose teaches a scale, and a slipping wheel teaches nothing."""
-_MASKS = {kind: np.isin(range(s.SIZE), states)[:, None] * 1.0 for kind, states in _CORRECTS.items()}
 _SCALES = (s.RADIUS, s.GYRO_SCALE)
 """They are taken as given, with no variance, until a pose can tell them."""
 _LONGEST_STEP, _HISTORY = 0.5, 1.5
@@ -91,12 +90,19 @@ class MotionFilter:
         self._predict = Kernel(prediction(vehicle))
         self._wheels = Kernel(wheel_observation(vehicle))
         self._pose = Kernel(pose_observation(vehicle))
+        self._masks = {
+            kind: np.isin(range(s.SIZE), each)[:, None] * 1.0 for kind, each in _CORRECTS.items()
+        }
+        if settings.robot.drive == "differential":  # Only its wheels tell a turn that finely.
+            self._masks["wheels and gyro"][s.GYRO_BIAS] = self._masks["wheels and imu"][
+                s.GYRO_BIAS
+            ] = 1
         self._start, self._variances = self.priors.value.copy(), self.priors.std**2
         self.reset()
 
-    def reset(self) -> None:
-        """Start anew."""
-        self.mean, self.signals = self._start.copy(), np.array(Signals())
+    def reset(self, travel: Sequence[float] = ()) -> None:
+        """Start anew, from where dead reckoning had got to."""
+        self.mean, self.signals = self._start.copy(), np.array(Signals(*travel))
         self.covariance = np.diag(self._variances * ~np.isin(range(s.SIZE), _SCALES))
         self.sensing, self.located = Sensing(), False
         self.pose_noise = [NoiseMeter(floor=0.001, start=0.03) for _ in tuning.pose_walk]
@@ -115,7 +121,8 @@ class MotionFilter:
         self._history: list[Array] = []
         self._forget([s.VX, s.VY], self._variances[s.VX])
         self.mean[s.VELOCITY] = self.signals[-4:-2] = 0.0
-        self.velocity = self._felt = 0j
+        self._felt: complex | None = None
+        self.velocity = 0j
         """The one to report, as vx + i·vy: the filter's own, or the wheels' if that is better."""
         self.rolling = [0.0] * self._count
         """m/s at which the treads would last have turned, had none slipped."""
@@ -220,12 +227,18 @@ class MotionFilter:
     ) -> None:
         """Move on to `time`. `weight` is the gravity that the accelerometer feels."""
         felt = complex(accel[0], accel[1])
-        if sensing.accelerometer and not self.sensing.accelerometer:  # It may stand on a slope.
-            unknown, self._felt = abs(felt - complex(*self.mean[s.TILT])) - tuning.least_tilt, felt
+        if sensing.accelerometer and not self.sensing.accelerometer:
+            # At first it may stand on any slope. Since then the tilt has been roughly followed.
+            unknown = (
+                2 * (abs(felt) - tuning.least_tilt) if self._felt is None else tuning.least_tilt
+            )
             for axis in (s.TILT_X, s.TILT_Y):
-                self.reopen(axis, 2 * max(unknown, 0.0))
+                self.reopen(axis, min(max(unknown, 0.0), 2.5))
+            if self._read > self.time - tuning.longest_period:
+                self._forget([s.VX, s.VY], tuning.still_speed**2)
         # Some drivers give the mean since their last reading, and others a sample.
-        mean, self._felt, self.sensing = (self._felt + 3 * felt) / 4, felt, sensing
+        mean, self.sensing = ((self._felt or felt) + 3 * felt) / 4, sensing
+        self._felt = felt if sensing.accelerometer or self._felt is not None else None
         self._advance(time, calibrating, 0.0, 0.0, *gyro, mean.real, mean.imag, weight)
 
     def coast(self, time: float, treads: Sequence[float], calibrating: bool) -> None:
@@ -248,7 +261,7 @@ class MotionFilter:
         )
         ahead, age = min(max(-age, 0.0), tuning.timing), max(age, 0.0)
         rolling = Rolling(
-            dt, ahead, reading.lag, self._turn, self._inertial_noise.density, *verdict
+            dt, ahead, reading.lag, self._turn, self._surge, self._inertial_noise.density, *verdict
         )
         residual, rows, noise, report = self._wheels(
             self.mean, self.covariance, signals, then, self.sensing, rolling, reading.treads
@@ -405,7 +418,7 @@ class MotionFilter:
         """Update by Joseph's form, which holds for any gain. Return the change of the mean."""
         shared = rows @ self.covariance
         spread = shared @ rows.T + noise
-        gain = _MASKS[kind] * dgesv(spread, shared)[2].T  # a third of np.linalg.solve's time
+        gain = self._masks[kind] * dgesv(spread, shared)[2].T  # a third of np.linalg.solve's time
         change: Array = gain @ residual
         self.mean = np.minimum(np.maximum(self.mean + change, self.priors.lower), self.priors.upper)
         half = 0.5 * self.covariance - gain @ (shared - 0.5 * spread @ gain.T)

@@ -27,7 +27,7 @@ _STATES = {
     "pose_y": s.POSE_Y,
     "pose_yaw": s.POSE_YAW,
 }
-_FIRST = min(_STATES.values())
+_PLACES = [s.IMU_X, s.IMU_Y, s.POSE_X, s.POSE_Y]
 _SIDES = {"left_wheel_radius": -1, "right_wheel_radius": 1}
 
 
@@ -75,11 +75,11 @@ class Priors:
             (s.TIPPING_X, s.TIPPING_Y): Prior(0.0, 0.01, -0.3, 0.3, (5e-5, 0, 0)),
             (s.BIAS_X, s.BIAS_Y): Prior(0.0, 0.15, -1.5, 1.5, (1e-3, 0, 0)),
             (s.GAIN,): Prior(0.0, 0.03, -0.12, 0.12, (0, 1e-3, 0)),
-            (s.CREEP_X, s.CREEP_Y): Prior(0.002, 0.004, -0.004, 0.08, (0, 2e-4, 0)),
+            (s.CREEP_X, s.CREEP_Y): Prior(0.001, 0.004, -0.004, 0.08, (0, 2e-4, 0)),
             (s.SLIPPERINESS,): Prior(1.4, 2.0, 0.3, 10.0, (1.5, 0, 0)),
             (s.IMU_X,): of("imu_x", (0, 0, pivot / 10), pivot),
             (s.IMU_Y,): of("imu_y", (0, 0, pivot / 10), pivot),
-            (s.IMU_DELAY,): of("imu_delay", (0, 2e-4, 2e-4), 0.004),
+            (s.IMU_DELAY,): of("imu_delay", (0, 2e-4, 2e-4), 0.007),
             (s.GYRO_BIAS,): of("gyro_bias", (5e-5, 0, 0), 0.0),
             (s.GYRO_SCALE,): of("gyro_scale", (0, 0, 5e-5), 5e-4),
             (s.RADIUS,): of("wheel_radius", (0, 1e-4, 0), 1.5e-3),
@@ -97,7 +97,7 @@ class Priors:
         self.value, self.std, self.lower, self.upper, wander, self.accuracy = map(np.array, columns)
         self.wander = wander**2
         self._stated_std = self.std.copy()
-        self.std[[s.IMU_X, s.IMU_Y, s.POSE_X, s.POSE_Y]] = tuning.place_std * size
+        self.std[_PLACES] = tuning.place_std * size
 
     def states(self, values: Mapping[str, float]) -> dict[int, float]:
         """Return the states that stand for named values. Other names are left out."""
@@ -111,12 +111,14 @@ class Priors:
     def estimates(self, mean: Array, covariance: Array) -> dict[str, Estimate]:
         """Return the calibrated values by name. One that has no variance is taken as given."""
         variances = covariance.diagonal()
-        variances = np.where(variances > 0, variances, self.std**2)[_FIRST:]
+        variances = np.where(variances > 0, variances, self.std**2)
         # What the data show is reported under the stated priors, where those are wider.
-        shown = np.maximum(1 / variances - 1 / self.std[_FIRST:] ** 2, 0.0)
-        stds = self.std.copy()
-        stds[_FIRST:] = (shown + 1 / self._stated_std[_FIRST:] ** 2) ** -0.5
-        inside = (self.lower < mean) & (mean < self.upper)
+        stds = np.sqrt(variances)
+        shown = np.maximum(1 / variances[_PLACES] - self.std[_PLACES] ** -2, 0.0)
+        stds[_PLACES] = (shown + self._stated_std[_PLACES] ** -2) ** -0.5
+        inside, mean = (self.lower < mean) & (mean < self.upper), mean.copy()
+        pulled = np.minimum(stds[_PLACES] ** 2 / variances[_PLACES] - 1, 1.0)
+        mean[_PLACES] += pulled * (mean - self.value)[_PLACES]
         widest = 0.3 * self._stated_std
         widest[s.SEPARATION] = 0.04 * mean[s.SEPARATION] + 2 * self.accuracy[s.SEPARATION]
         known, values = (inside & (stds < widest)).tolist(), mean.tolist()

@@ -45,7 +45,8 @@ class Rolling(NamedTuple):
     lag: float
     """s by which it is older than its stamp."""
     turn: float
-    """The yaw rate by the wheels' earlier readings."""
+    surge: float
+    """The yaw rate and the acceleration by the wheels' earlier readings."""
     inertial_noise: float
     upset: bool
     """Whether something other than the tyres moves the robot."""
@@ -129,12 +130,13 @@ class _WheelModel:
         self._force = self._acceleration + x[s.TILT]
         surge = self._acceleration - then.smooth_yaw_rate * left_of(x[s.VELOCITY])
         self._change = ca.vertcat(surge, then.yaw_acceleration)
-        least = tuning.least_acceleration + ca.vertcat(
-            has.accel_std, has.accel_std, 30 * has.gyro_std
+        # The accelerometer's noise is in the residual too, so the wheels say how the speed changes.
+        believable = ca.fabs(self._u.surge - surge[0]) < 1 + has.accel_std
+        surging = believable * excitation(
+            self._u.surge, tuning.least_acceleration + 10 * has.tread_std
         )
-        changing = excitation(self._change, least) * ca.vertcat(
-            has.accelerometer, has.accelerometer, 1
-        )
+        swerving = excitation(then.yaw_acceleration, tuning.least_acceleration + 60 * has.gyro_std)
+        changing = ca.vertcat(has.accelerometer * surging, 0, swerving)
         misread = (dx[s.GYRO_BIAS] + dx[s.GYRO_SCALE] * then.turning) / x[s.GYRO_SCALE]
         twist = ca.vertcat((x + dx)[s.VELOCITY] - gained(then, now), then.yaw_rate - misread)
         twist += self._u.ahead * self._change + has.gyro * dx[s.IMU_DELAY] * changing
@@ -142,13 +144,11 @@ class _WheelModel:
         self._speed_row = jacobian(twist[0] - self._twist[0] * dx[s.RADIUS])
 
         # Under a force the tyres give way, so the wheels turn as if for a slightly different twist.
-        load, creeps = (
-            ca.vertcat(self._force, then.yaw_acceleration),
-            [s.CREEP_X, s.CREEP_Y, s.CREEP_X],
-        )
-        self._creep = creep_speed(x[creeps], ca.fabs(self._twist[0])) * load
-        twist += self._creep + creep_speed(dx[creeps], ca.fabs(self._twist[0])) * excitation(
-            load, least
+        creeps, speed = [s.CREEP_X, s.CREEP_Y, s.CREEP_X], ca.fabs(self._twist[0])
+        self._creep = creep_speed(x[creeps], speed) * ca.vertcat(self._force, then.yaw_acceleration)
+        curving = excitation(then.turning * self._twist[0], tuning.least_acceleration)
+        twist += self._creep + creep_speed(dx[creeps], speed) * ca.vertcat(
+            surging, curving, swerving
         )
         steady = self._steady_twist()
         expected = (
@@ -194,6 +194,8 @@ class _WheelModel:
 
         # A shaking accelerometer still sees slip, but until it does the wheels are better.
         inertial = tuning.error_time * (has.imu_period * has.accel_std**2 + u.inertial_noise**2)
+        unplaced = ca.trace(self._covariance[s.IMU_PLACE, s.IMU_PLACE])
+        inertial += unplaced * self._then.smooth_yaw_rate**2
         wheeled = wrong[:2] ** 2 + (2 * shrunk(lead, tuning.false_alarms * std[:2])) ** 2
         wheeled += has.tread_std**2 + (tuning.slip_speed / 4 + u.dt / 8) ** 2
         reliance = has.accelerometer * inertial**2 / (inertial**2 + wheeled**2)

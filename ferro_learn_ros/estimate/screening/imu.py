@@ -48,7 +48,7 @@ class ImuScreen:
         frozen = stopped and max(gyros.run, accels.run) * dt > tuning.frozen_time
         spiking = self._gyro_spikes.frequent(stamp) or self._accel_spikes.frequent(stamp)
         self._fault = "frozen" if frozen else "spiking" if spiking else None
-        if stopped or (gyros.run and accels.run and accels.noisy):  # A repeat counts once.
+        if stopped or (gyros.run and accels.resent):  # A repeat counts once.
             return False
 
         leap, rate = tuning.gyro_leap
@@ -61,7 +61,8 @@ class ImuScreen:
         self.jolt, self._level = abs(level - (level if self._level is None else self._level)), level
         self.has_accelerometer = self.has_accelerometer or self.jolt > 0
         self.gyro_noise.add((yaw_rate,))
-        self.struck = self.jolt > tuning.impact + tuning.noise_peak * self.accel_noise.std
+        limit = tuning.impact + tuning.noise_peak * self.accel_noise.std
+        self.struck = self.jolt > limit and self.accel_noise.count > 3
         self._ringing = 3 if self.struck else max(self._ringing - 1, 0)
         if not self._ringing:
             self.accel_noise.add(accel[:2])

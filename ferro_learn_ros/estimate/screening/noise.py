@@ -10,7 +10,7 @@ class NoiseMeter:
     """Estimates white noise from second differences, which smooth motion hardly shows in."""
 
     def __init__(self, floor: float, start: float) -> None:
-        self._floor, self._variance, self._count = floor, start**2, 0
+        self._floor, self._variance, self.count = floor, start**2, 0
         self._last: Sequence[float] = ()
         self._before: Sequence[float] = ()
         self.std = start
@@ -23,11 +23,11 @@ class NoiseMeter:
                 total, count = total + square, count + 1
         self._before, self._last = self._last, values
         if count:
-            self._count += 1
+            self.count += 1
             # One jolt is an event, not vibration: it may only raise the level so far. Noise is
             # forgotten slowly, as trusting a shaking sensor is the costly mistake.
-            variance = min(total / (6 * count), 16 * self.std**2)
-            share = max(0.1 if variance > 4 * self._variance else 0.03, 1 / (self._count + 4))
+            variance = min(total / (6 * count), 16 * self.std**2 if self.count > 3 else math.inf)
+            share = max(0.1 if variance > 4 * self._variance else 0.03, 1 / (self.count + 4))
             self._variance += share * (variance - self._variance)
             self.std = math.sqrt(self._variance + self._floor**2)
 

@@ -53,6 +53,11 @@ class Repeats:
         """Whether the reading keeps changing its direction, as no smooth signal does."""
         return self._count >= 10 and self._reversals > 0.15
 
+    @property
+    def resent(self) -> bool:
+        """Whether the last reading must be an earlier one again, as its noise is the same."""
+        return self._reversals > 0.15 and self.run > 0 and (self.run < 20 or self.noisy)
+
     def add(self, value: float) -> bool:
         """Take a reading, and say whether the sensor has stopped."""
         if value == self._value:
