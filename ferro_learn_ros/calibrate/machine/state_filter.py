@@ -165,7 +165,7 @@ class StateFilter:
         used = seen
         if wild.any() or self._outliers.run.any():
             # Rough equations do not foresee a leap in a speed or a force. No position leaps.
-            may_leap = jacobian[:, self._driven].any(axis=1) & (self.roughness > ROUGH)
+            may_leap = np.asarray(jacobian[:, self._driven].any(axis=1) & (self.roughness > ROUGH))
             used = self._outliers.used(seen, wild, may_leap)
         if used.any():
             self.log_likelihood += bank.update(innovations, used)
