@@ -192,6 +192,20 @@ def test_a_parked_robot_identifies_nothing():
     assert not problem(drive(FLAWED, 2.9)).solve().identified
 
 
+def test_any_scrap_of_a_log_gives_finite_estimates(flawed):
+    rng = np.random.default_rng(0)
+    for length in (0.0, 0.03, 0.5, 2.03, 2.1, 2.15, 2.3, 2.6, 3.0, 4.1, 6.0):
+        for without in ((), Imu, Pose, Joints):
+            start, kept = rng.uniform(0, 6), rng.choice([1.0, 0.3])
+            scrap = [e for e in flawed if 0 <= e.time - start <= length and rng.random() < kept]
+            signals = problem(scrap, without)
+            found = signals.solve()
+            numbers = [each.value + each.std for each in found.estimates.values()]
+            numbers += cross_validated(signals, found, []).values()
+            numbers += statistics(signals.reckoner, found.values, []).values()
+            assert np.isfinite(numbers).all()
+
+
 def test_held_out_driving_says_whether_the_geometry_helps(flawed):
     for without in (Imu, Pose):
         signals = problem(flawed, without)

@@ -19,7 +19,7 @@ from ferro_learn_ros.templates.vehicle import TWIST
 
 _COMMAND_REPLANNING_WEIGHT = 3.0
 """1/s. On departing from the last tick's plan, as a dead band would let the command jump."""
-_TRACTION_WEIGHT, _TRACTION_MARGIN = 25.0, 1.05
+_TRACTION_WEIGHT, _TRACTION_MARGIN = 50.0, 1.05
 """On asking a base that takes velocity for more than this multiple of the estimated grip."""
 _TWIST_BANDWIDTH = 3.0
 """Times the bandwidth, when only a twist is held: slower would add to the base's own lag."""

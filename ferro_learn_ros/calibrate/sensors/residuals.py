@@ -30,7 +30,8 @@ class Windows:
     def share(self) -> Array:
         """How much of an independent measurement each is, as they overlap."""
         spacing = np.maximum(np.diff(self.starts, append=np.inf), tuning.STRIDE)
-        return np.asarray(np.minimum(spacing, np.median(spacing)) / (self.ends - self.starts))
+        lengths = self.ends - self.starts
+        return np.asarray(np.minimum(np.minimum(spacing, np.median(spacing)) / lengths, 1.0))
 
     def noise(self, errors: Array) -> Array:
         """Return each error's standard deviation, from the windows that are about as active."""
