@@ -356,3 +356,10 @@ def test_a_real_racing_car_is_never_airborne_and_its_lidar_is_found(data):
     seen = drives.f1tenth(data, "ds5").first(32).replay(rate=25)
     assert "airborne" not in regimes(seen)
     assert 0.15 < seen[-1].parameters["pose_x"].value < 0.35  # It sits near the front axle.
+
+
+def test_odometry_carries_on_across_a_silence_of_all_sensors():
+    cart = Cart(6, circle)
+    seen = cart.watch([m for m in cart.messages(Joints, Imu) if not 3 < m.time < 4.5])
+    (*_, place), _ = path(cart.times, circle)
+    assert complex(seen[-1].odometry.x, seen[-1].odometry.y) == pytest.approx(place, abs=0.1)

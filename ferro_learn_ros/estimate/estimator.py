@@ -143,15 +143,21 @@ class Estimator:
             self._take_wheels(min(time, kalman.time + tuning.timing), now)
         if (dt := time - kalman.time) <= 0:
             return
+        # Across a gap the turn and the speed are carried on, but no single force stands for it.
+        unbroken = dt < tuning.longest_period or kalman.time == -math.inf
         dt = dt if dt < tuning.longest_period else imu.pulse.period
         vertical.add(gyro, accel, dt, kalman.velocity.real, imu.accel_noise.std)
         period = max(dt, imu.pulse.period)
         noise = max(imu.accel_noise.std, vertical.shaking)
-        useful = imu.has_accelerometer and kalman.can_integrate(noise * math.sqrt(period))
+        useful = (
+            unbroken and imu.has_accelerometer and kalman.can_integrate(noise * math.sqrt(period))
+        )
         sensing = Sensing(
             True, useful, period, imu.gyro_noise.std, noise * useful, self.wheels.noise.std
         )
-        kalman.add_imu(time, gyro, accel, sensing, GRAVITY * self.feels_slope, self._calibrating)
+        kalman.add_imu(
+            time, gyro, accel, sensing, GRAVITY * (unbroken and self.feels_slope), self._calibrating
+        )
         self._stepped = now
         if imu.struck and self.regimes.regime is not Regime.STUCK:  # whose wheels catch and jerk
             self.regimes.contact.add_impact(complex(accel[0], accel[1]))

@@ -37,7 +37,7 @@ class DeadReckoning:
     def __init__(self, estimator: Estimator, robot: RobotSettings) -> None:
         self._estimator, self._base = estimator, complex(*robot.base_xy)
         self._place, self._yaw = -self._base, 0.0
-        self._travel = self._then = (0.0, 0.0, 0.0)
+        self._travel, self._then = [0.0] * 3, (0.0, 0.0, 0.0)
         # Filters that invert the covariance need it positive definite.
         self._errors = np.diag([1e-8] * 3 + [1.0] * 3)
         self._time = self._grown = math.inf

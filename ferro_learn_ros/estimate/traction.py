@@ -173,7 +173,9 @@ class GripTracker:
         self.ground = friction
         self._own = [0.0] * len(self._own)
 
-    def feel(self, slide: Slide, dt: float, sliding_speed: float, applied: float) -> None:
+    def update_by_slide(
+        self, slide: Slide, dt: float, sliding_speed: float, applied: float
+    ) -> None:
         """Take a measurement made without torques."""
         tracking, settling, _ = tuning.grip_times
         if slide.shows_friction(sliding_speed):

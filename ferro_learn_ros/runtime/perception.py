@@ -175,7 +175,7 @@ class Perception:
                 applied.grip.update(traction, dt, sliding_speed, applied.friction, identified=known)
             elif not self._takes_torque:
                 slide = self._slide.between(before, state, dt, applied.values)
-                applied.grip.feel(slide, dt, sliding_speed, applied.friction)
+                applied.grip.update_by_slide(slide, dt, sliding_speed, applied.friction)
         separation = estimator.estimates["wheel_separation"]
         return Sample(
             time=time,

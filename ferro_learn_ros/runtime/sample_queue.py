@@ -20,27 +20,27 @@ class SampleQueue:
     """All its rows end in a texture if the running version reads those, and else none does."""
 
     def __init__(self, radius: float, *, feels: bool) -> None:
-        self._radius, self._feeler = radius, TerrainFeatures(radius) if feels else None
+        self._radius, self._features = radius, TerrainFeatures(radius) if feels else None
         self._rows: deque[Array] = deque(maxlen=_MOST_ROWS)
 
     @property
     def feels(self) -> bool:
         """Whether they do."""
-        return self._feeler is not None
+        return self._features is not None
 
     def feel(self, wanted: bool) -> None:
         """Begin or cease to add textures, also to the rows that wait."""
         if wanted != self.feels:
             self._rows.extend(with_textures(self.drain(), had=self.feels, wanted=wanted))
-            self._feeler = TerrainFeatures(self._radius) if wanted else None
+            self._features = TerrainFeatures(self._radius) if wanted else None
 
     def add(self, readings: Iterable[Checked], sample: Sample | None) -> None:
         """Take a tick's readings, and the sample that they gave."""
-        if self._feeler:
-            self._feeler.add(readings)
+        if self._features:
+            self._features.add(readings)
         if sample is not None:
             row = sample.row()
-            self._rows.append(np.append(row, self._feeler.take()) if self._feeler else row)
+            self._rows.append(np.append(row, self._features.take()) if self._features else row)
 
     def drain(self) -> Array:
         """Return the rows, and forget them."""

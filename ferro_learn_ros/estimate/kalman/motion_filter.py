@@ -64,7 +64,7 @@ _CORRECTS: dict[Kind, Sequence[int]] = {
 as in Schmidt's filter. So only a pose teaches a scale, and a slipping wheel teaches nothing."""
 _SCALES = (s.RADIUS, s.GYRO_SCALE)
 """They are taken as given, with no variance, until a pose can tell them."""
-_LONGEST_STEP, _HISTORY = 0.5, 1.5
+_LONGEST_STEP, _HISTORY = 2.0, 1.5
 """s. Over a longer silence the motion is unknown; and an older reading cannot be dated."""
 
 
@@ -249,10 +249,8 @@ class MotionFilter:
         self, time: float, reading: Screened, kind: Kind, verdict: tuple[bool, bool, float]
     ) -> WheelResiduals:
         """Take a reading of that time. `verdict` is what `Rolling` ends with."""
-        dt, self._read = (
-            min(max(reading.time - self._read, 1e-4), tuning.longest_period),
-            reading.time,
-        )
+        gap = reading.time - self._read if self._read > -math.inf else 0.0
+        dt, self._read = min(max(gap, 1e-4), tuning.longest_period), reading.time
         age, then, count, signals = (
             self.time - time,
             self.signals_at(time),
@@ -283,7 +281,9 @@ class MotionFilter:
         )
         self._blend()
         # The velocity has been wrong since about halfway to the last reading.
-        missed = (self.velocity - before) * cmath.rect(dt / 2 + age, signals[2])
+        missed = (self.velocity - before) * cmath.rect(
+            min(gap, _LONGEST_STEP) / 2 + age, signals[2]
+        )
         signals[:2] += missed.real, missed.imag
 
         dx, dy = (
@@ -341,6 +341,7 @@ class MotionFilter:
         if (dt := time - self.time) > _LONGEST_STEP:
             self.restart()
             dt = 0.0
+        self._surge *= dt < tuning.longest_period
         position, heading = self._pose_walk
         step = Step(
             dt,
