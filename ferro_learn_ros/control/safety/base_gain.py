@@ -61,13 +61,13 @@ class BaseGain:
         share = speed / self._best[0]
         return share * self._best[1] + WIDEST_DEAD_BAND * max(1 - share, 0.0)
 
-    def safe_for(self, limit: float) -> float:
-        """Return the largest command that is sure to stay within a limit."""
-        speed, command = self._settled
+    def not_beyond(self, speed: float) -> float:
+        """Return the largest command that is sure to give no more than a speed."""
+        known, command = self._settled
         tried = (
-            command + (limit - speed) / HIGHEST_GAIN if limit > speed else command * limit / speed
+            command + (speed - known) / HIGHEST_GAIN if speed > known else command * speed / known
         )
-        return min(limit, max(tried, limit / HIGHEST_GAIN), self.enough_for(limit))
+        return min(max(tried, speed / HIGHEST_GAIN), self.enough_for(speed))
 
     def _judge(self) -> None:
         commands, speeds = self._commands, self._speeds

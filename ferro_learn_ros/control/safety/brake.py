@@ -21,6 +21,8 @@ _BUILD_UP = 80.0
 """m/s² more that a wheel is braked for each m/s that it has lost."""
 _STEP = 2.5
 """m/s² that may be added within one lag, and so beyond the grip before a locked wheel shows."""
+_AFTER_THROW = 0.1
+"""The share of that, once a wheel has been thrown into reverse."""
 _LONGEST_THROW = 0.1
 """s for which a wheel in reverse may gain speed, before the robot is taken to roll that way."""
 _SPINNING_UP = 1.0
@@ -68,6 +70,7 @@ class Brake:
         count = len(settings.robot.wheel_names)
         self._direction, self._reversed_for, self._fastest, self._last = np.zeros((4, count))
         self._unlocked_for, self._swings = np.zeros((2, count))
+        self._thrown = np.zeros(count, dtype=bool)
         self.turned = np.zeros(count, dtype=bool)
         """Which wheels have just begun to roll the other way."""
 
@@ -75,6 +78,11 @@ class Brake:
     def swings(self) -> int:
         """How often a wheel has been braked through rest, and on the other way."""
         return int(self._swings.max())
+
+    @property
+    def has_thrown(self) -> bool:
+        """Whether it has thrown a wheel into reverse, and the robot still goes the same way."""
+        return bool(self._thrown.any())
 
     def time_constant(self, lag: float) -> float:
         """Return the s in which it fades. Swinging to and fro shows that `lag` is too short."""
@@ -87,11 +95,13 @@ class Brake:
         sizes, opposed = np.abs(speeds), speeds * self._direction < 0
         recovering = sizes < self._last - _SPINNING_UP * dt
         self._reversed_for = (self._reversed_for + dt) * (opposed & ~recovering)
-        self._unlocked_for, self._last = (self._unlocked_for + dt) * ~opposed, sizes
+        self._thrown |= opposed & (sizes > _SWING)
+        pace = np.where(self._thrown, _AFTER_THROW, 1.0)
+        self._unlocked_for, self._last = (self._unlocked_for + pace * dt) * ~opposed, sizes
         self.turned = self._reversed_for > min(2 * lag, _LONGEST_THROW)
         if self.turned.any():
             self._swings += self.turned & (np.minimum(self._fastest, sizes) > _SWING)
-            self._fastest[self.turned] = 0.0
+            self._fastest[self.turned], self._thrown[self.turned] = 0.0, False
         fresh = self.turned | (self._direction == 0)
         self._direction = np.where(fresh, np.sign(speeds), self._direction)
         rolling = unlocked(speeds, self._direction)

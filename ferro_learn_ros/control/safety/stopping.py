@@ -169,6 +169,7 @@ class TorqueStopping(Stopping):
         efforts = clamp(
             hold.efforts + brake.efforts(rolling, hold.efforts, self.lag), self._strongest
         )
+        efforts[(rolling != treads) & (efforts * treads > 0)] = 0.0  # Nor may the hold spin one.
         # Only a brake that works brings a wheel back twice.
         if self.failed or not (self.wiring_proven or brake.swings > 1):
             self._wiring.update(treads, efforts * (not hold.released), dt)
@@ -181,7 +182,9 @@ class TorqueStopping(Stopping):
         """Return what is left of the speeds beyond where braking should have brought them."""
         speed = float(np.abs(speeds).max())
         slowing = min(self._expected / fade + REST_SPEED, sure_deceleration(self._settings))
-        self._expected = max(min(self._expected - dt * LEAST_EFFECT * slowing, speed), 0.0)
+        self._expected = max(self._expected - dt * LEAST_EFFECT * slowing, 0.0)
+        if not self._brake.has_thrown:  # Locked wheels say nothing of the robot's speed.
+            self._expected = min(self._expected, speed)
         if self._watched <= self.lag:  # Until then, earlier commands act.
             self._expected = speed
         return speeds * (1 - self._expected / speed if speed > self._expected else 0.0)

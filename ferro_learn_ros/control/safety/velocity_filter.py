@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ferro_learn_ros.control.safety.base_gain import HIGHEST_GAIN, WIDEST_DEAD_BAND, BaseGain
+from ferro_learn_ros.control.safety.base_gain import WIDEST_DEAD_BAND, BaseGain
 from ferro_learn_ros.control.safety.brake import REST_SPEED, sure_deceleration
 from ferro_learn_ros.control.safety.geofence import MARGIN, Geofence
 from ferro_learn_ros.control.safety.safety_filter import Limits, SafetyFilter
@@ -21,8 +21,9 @@ _RESPONSE_TIME = 0.5
 """s that the base's delay and lag may add up to, unless `command.delay` says more."""
 _BRAKING_SHARE = 0.7
 """Of the promised deceleration. The rest covers a base that drives faster than it is told."""
-_UNTRIED_TIME = 0.8
-"""s of its first motion, before which nothing is known of a base's gain."""
+_UNTRIED_TIME, _FIRST_BOOST = 1.5, 0.15
+"""s of its first motion, for which a base gets no more than it has shown to be safe,
+and these m/s while the asked speed rises."""
 _UNSURE = 0.97
 """The share of the allowed speed that is aimed for, as the gain is known only from above."""
 _BOOST_TIME = 0.4
@@ -91,8 +92,11 @@ class VelocityFilter(SafetyFilter):
         if speed > (most := self._most_for(limits, turn)):
             command = np.where(self._forward, command * most / speed, command)
             speed, turn = self._sizes(self._twist(command))
-        most_turn = self._turn_gain.safe_for(self._lever * safety.max_yaw_rate)
-        excess = max(speed / self._speed_gain.safe_for(safety.max_speed), turn / most_turn)
+        fastest, sharpest = safety.max_speed, self._lever * safety.max_yaw_rate
+        excess = max(
+            speed / min(fastest, self._speed_gain.not_beyond(fastest)),
+            turn / min(sharpest, self._turn_gain.not_beyond(sharpest)),
+        )
         if excess > 1 + 1e-9:  # Scaled whole, it keeps its curve.
             command = np.where(self._moving, command / excess, command)
         self.fenced = False
@@ -114,9 +118,10 @@ class VelocityFilter(SafetyFilter):
         self._earlier_top += blend(limits.dt, _BOOST_TIME) * (top - self._earlier_top)
         if limits.stopped_dead:  # The base's wheel loops wind up, and add that to the command.
             return _FEELING_SPEED
+        gain, boost = self._speed_gain, max(top - self._earlier_top, 0.0)
         if self._driven < _UNTRIED_TIME:
-            return top / HIGHEST_GAIN
-        return self._speed_gain.enough_for(top) + max(top - self._earlier_top, 0.0)
+            return gain.not_beyond(top) + min(boost, _FIRST_BOOST)
+        return gain.enough_for(top) + boost
 
     def _twist(self, command: Array) -> Array:
         return self._asked(command, self._nominal)[0]
