@@ -120,6 +120,7 @@ class Driver:
             speed_limit,
             share,
             obstacles,
+            held=checks.held or checks.stalled,
             measured_yaw_rate=float(state[TWIST][2]),
         )
         target = self.controllers.target(situation, reference, horizon, expected)

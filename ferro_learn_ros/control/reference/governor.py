@@ -24,6 +24,8 @@ _CATCH_UP = 0.07
 """The share of its speed that a robot may add, to regain a schedule."""
 _SPARE_SPEED = 0.04
 """The share that it may add on an untimed motion."""
+_ON_SCHEDULE = 4.0
+"""Times the asked acceleration that feedback may take, to keep a schedule that is being kept."""
 _SLOWEST_PACE, _SCHEDULE_TIME = 0.5, 0.5
 """The pace of a robot that is early, and the s in which it closes a small gap to its schedule."""
 _LONGEST_TICK = 0.25
@@ -59,6 +61,7 @@ class Governor:
         self.arrival: Arrival | None = None
         """The last few centimetres, once they have begun."""
         self._pace, self._joining, self._obstructed = 1.0, math.inf, False
+        self._resuming = True
         self._last: float | None = None
 
     @property
@@ -74,7 +77,11 @@ class Governor:
         self._last, self.phase = horizon.time, self.phase + self._pace * dt
         control = horizon.settings.control
         top = self.motion.top_speed if self.motion.top_speed > _CREEPING else control.cruise_speed
-        reach = control.acceleration / horizon.bandwidth**2
+        self._resuming |= horizon.held
+        feedback = control.acceleration * (
+            _ON_SCHEDULE if self._scheduled and not self._resuming else 1
+        )
+        reach = feedback / horizon.bandwidth**2
         if self.arrival or self.phase >= self.motion.times[-1] - self._closing_time(horizon):
             self.arrival = self.arrival or Arrival(self.motion.poses[-1], self._drive)
             self.arrival.goal, self._pace = self.motion.poses[-1], 1.0
@@ -97,7 +104,8 @@ class Governor:
             self._pace = 0.0
             return replace(Target.standing(horizon.pose), rests=True, obstructed=True)
         wanted = np.minimum(wanted, allowed / speeds)
-        paces = self._paces(wanted, speeds, min(max(lag, 0.0), leash), speed, horizon)
+        paces = self._paces(wanted, speeds, min(max(lag, 0.0), leash), speed, feedback, horizon)
+        self._resuming &= bool(paces[0] < wanted[0] or lag > leash / 2)
         self._pace, governed = float(paces[0]), asked
         if np.abs(paces - 1).max() > 1e-4:
             phases = self.phase + np.append(0.0, np.cumsum(STEPS * (paces[:-1] + paces[1:]) / 2))
@@ -151,15 +159,18 @@ class Governor:
         return np.minimum(horizon.share * pace, limit / forward)
 
     def _paces(
-        self, wanted: Array, speeds: Array, lag: float, speed: float, horizon: Horizon
+        self, wanted: Array, speeds: Array, lag: float, speed: float, most: float, horizon: Horizon
     ) -> Array:
-        """Return the paces that lead from the robot's `speed` to the wanted ones."""
+        """Return the paces that lead from the robot's `speed` to the wanted ones.
+
+        Feedback may take the `most` m/s².
+        """
         asked = horizon.settings.control.acceleration
         own = float(((speeds[1:] - speeds[0]) / TIMES[1:]).max()) * float(wanted[0]) ** 2
         # Feedback may come on top of a schedule's own acceleration, and else is part of it.
-        budget = asked + max(own, 0.0) if self._scheduled else max(asked, own)
+        budget = most + max(own, 0.0) if self._scheduled else max(asked, own)
         stiffness, damping = horizon.bandwidth**2, math.sqrt(2) * horizon.bandwidth
-        fastest = max(speed, 0.0) + (asked - stiffness * lag) / damping
+        fastest = max(speed, 0.0) + (most - stiffness * lag) / damping
         start = min(self._pace * speeds[0], fastest)
         feedback = stiffness * lag + damping * max(start - max(speed, 0.0), 0.0)
         # The next tick starts from the first pace, so that one is a tick into the change.

@@ -70,6 +70,8 @@ class Horizon:
     share: float = 1.0
     """Of the speed that a reference asks for."""
     obstacles: Obstacles | None = None
+    held: bool = False
+    """Whether something holds the robot back."""
     measured_yaw_rate: float = 0.0
     """rad/s. It owes nothing to the model, which expects a stopped base to stand."""
 

@@ -16,8 +16,8 @@ _UNLOADING = 4.0
 """Times faster by which an effort is taken back while it drives the robot."""
 _EASING = 0.15
 """m/s² by which it eases off in one time constant, to find out whether it is still needed."""
-_CREPT = 0.004
-"""m by which a wheel then rolls, if it is."""
+_CREPT, _CREPT_TIME = 0.004, 0.5
+"""m that a wheel then rolls within about these s, if it is. A reading's bias adds up to less."""
 _WAITS = (0.1, 0.3, 20.0, 600.0)
 """s at rest before each try. The first may only have met locked wheels on ice."""
 
@@ -50,7 +50,7 @@ class Hold:
                 self._kept, self._crept = self.efforts, 0 * speeds
             return False
         self.efforts = self.efforts - clamp(self.efforts, _EASING * dt / time_constant)
-        self._crept += dt * speeds
+        self._crept += dt * (speeds - self._crept / _CREPT_TIME)
         if np.abs(self._crept).max() < _CREPT:
             return False
         needed = np.where(self._kept * self._crept < 0, self._kept, self.efforts)

@@ -116,7 +116,7 @@ class TorqueStopping(Stopping):
             self._hold = Hold(efforts, self._strongest, needed=bool(needed))
         self._smoothed, self._climbing = np.zeros((2, len(self._settings.robot.wheel_names)))
         self._wiring = WiringCheck()
-        self._watched = self._blind = self._expected = 0.0
+        self._watched = self._blind = self._promised = self._slowest = 0.0
         self.failed = self.holding = self._rested = False
         self._sure = 0 * self._smoothed if blind is None else blind / self._unit
 
@@ -170,8 +170,8 @@ class TorqueStopping(Stopping):
             hold.efforts + brake.efforts(rolling, hold.efforts, self.lag), self._strongest
         )
         efforts[(rolling != treads) & (efforts * treads > 0)] = 0.0  # Nor may the hold spin one.
-        # Only a brake that works brings a wheel back twice.
-        if self.failed or not (self.wiring_proven or brake.swings > 1):
+        # Only a brake that works throws a wheel, or brings it back twice.
+        if self.failed or not (self.wiring_proven or brake.swings > 1 or brake.has_thrown):
             self._wiring.update(treads, efforts * (not hold.released), dt)
         if self.failed and not self._wiring.failed:
             self._hold = Hold(0 * treads, self._strongest)
@@ -181,13 +181,14 @@ class TorqueStopping(Stopping):
     def _beyond_expected(self, speeds: Array, dt: float, fade: float) -> Array:
         """Return what is left of the speeds beyond where braking should have brought them."""
         speed = float(np.abs(speeds).max())
-        slowing = min(self._expected / fade + REST_SPEED, sure_deceleration(self._settings))
-        self._expected = max(self._expected - dt * LEAST_EFFECT * slowing, 0.0)
-        if not self._brake.has_thrown:  # Locked wheels say nothing of the robot's speed.
-            self._expected = min(self._expected, speed)
+        slowing = min(self._promised / fade + REST_SPEED, sure_deceleration(self._settings))
+        self._promised = max(self._promised - dt * LEAST_EFFECT * slowing, 0.0)
+        self._slowest = max(min(self._slowest - dt * LEAST_EFFECT * slowing, speed), 0.0)
         if self._watched <= self.lag:  # Until then, earlier commands act.
-            self._expected = speed
-        return speeds * (1 - self._expected / speed if speed > self._expected else 0.0)
+            self._promised = self._slowest = speed
+        # Wheels that have locked say nothing of the robot's speed.
+        expected = self._promised if self._brake.has_thrown else self._slowest
+        return speeds * (1 - expected / speed if speed > expected else 0.0)
 
     def _guessed(self, hold: Hold, treads: Array, dt: float) -> Array | None:
         """Brake against guessed speeds, and keep a hold that is known to be right."""

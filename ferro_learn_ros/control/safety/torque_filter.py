@@ -163,7 +163,10 @@ class TorqueFilter(SafetyFilter):
 
     def _braking(self, state: Array, limits: Limits) -> Array:
         """Return the torques for the promised deceleration, whatever a slope adds."""
-        braking = self._against(unlocked(state[WHEELS], self._rolling @ state[TWIST]), limits)
+        rolling = self._rolling @ state[TWIST]
+        braking = self._against(unlocked(state[WHEELS], rolling), limits)
+        if self._robot.wheel_radius * abs(float((state[WHEELS] - rolling).mean())) > _MOST_SPIN / 2:
+            return braking  # Wheels that spin have no grip to spare, and feign a pull.
         # Only the pull along the ground counts: what resists a turn is the tyres' scrub.
         rows = zip(self._resistance, self._motion, (True, False, True), strict=False)
         pull = [each * (along and each * speed > -_CREEP) for each, speed, along in rows]
