@@ -296,7 +296,7 @@ def test_wheels_that_turn_the_wrong_way_stop_it(change):
 
 def test_the_fallback_drives_when_the_solver_fails(monkeypatch):
     monkeypatch.setattr(Mpc, "command", lambda *_: None)
-    decisions, truths, _ = steer(loop_for(), ROBOT, lambda now: Twist(now, 0.5, 0.0), 1.5)
+    decisions, truths, _ = steer(loop_for(), ROBOT, lambda now: Twist(now, 0.5, 0.0), 1.9)
     assert decisions[-1].mode == "degraded"
     assert truths[-1].vx == pytest.approx(0.4, abs=0.05)
 

@@ -189,17 +189,19 @@ class Driver:
             self.plan, self.limited, self._stopping = None, False, True
             self.actuation.begin_stop(situation.model, situation.slope)
         speeds = situation.state[WHEELS]
-        if situation.now - situation.measured > _FRESH + period * situation.wheels_read:
-            speeds = self._guess(situation)[WHEELS]
+        if self._observed and situation.now - self._observed[0] > _FRESH + period:
+            # Braking past rest drives the robot backwards, so the lower of two guesses counts.
+            most = self._guess(situation, *self._observed)[WHEELS]
+            felt = situation.now - situation.measured <= _FRESH + period
+            speeds = np.clip(speeds, np.minimum(most, 0.0), np.maximum(most, 0.0)) if felt else most
         return self.stopping.command(
             speeds, self._last, situation.dt, measured=situation.wheels_read
         )
 
-    def _guess(self, situation: Situation) -> Array:
-        """Carry the last measured state on by the model, when no sensor tells a newer one."""
-        time, state = self._guessed or (-math.inf, situation.state)
-        if not situation.measured < time <= situation.acts:
-            time, state = situation.measured, situation.state
+    def _guess(self, situation: Situation, time: float, state: Array) -> Array:
+        """Carry the last state that the wheels told on by the model."""
+        if self._guessed and time < self._guessed[0] <= situation.acts:
+            time, state = self._guessed
         model = self.actuation.blind_model(situation.model)
         state = self._commands.predict(state, time, situation.acts, model)
         self._guessed = situation.acts, state

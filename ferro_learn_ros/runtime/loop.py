@@ -292,7 +292,8 @@ class Loop:
         perception, settings = self._perception, self._settings
         motion, regime = perception.motion, perception.regime(now)
         if regime is Regime.UNKNOWN:
-            settings = without_gyro(settings, self._base, self._applied)
+            separation = (self._applied.estimates | perception.estimates())["wheel_separation"]
+            settings = without_gyro(settings, self._base, abs(separation.value) + 1e-9)
         period, age = (
             max(self._wheel_period.period, self._clock.dt),
             now - max(perception.wheel_times),

@@ -22,15 +22,15 @@ def safe_speed(settings: Settings, applied: AppliedParameters, mass: float) -> f
     return settings.safety.max_speed * math.sqrt(min(grip, load))
 
 
-def without_gyro(settings: Settings, base: Base, applied: AppliedParameters) -> Settings:
-    """Return the limits for a yaw rate that is read from the wheels.
+def without_gyro(settings: Settings, base: Base, separation: float) -> Settings:
+    """Return the limits for a yaw rate that is read from the wheels, by this `separation`.
 
     A wider separation makes a turn seem slower. The wheels may then turn the robot no faster than
     the robot file alone would let them. That holds for an identified value too, which may be
     remembered from other ground, by a bundle or from the last run.
     A velocity command is limited by the robot file's geometry in any case.
     """
-    share = base.vehicle.drive.expected_separation() / applied.by_name()["wheel_separation"]
+    share = base.vehicle.drive.expected_separation() / separation
     if share >= 1 or not base.takes_torque:
         return settings
     limit = {"max_yaw_rate": share * settings.safety.max_yaw_rate}
