@@ -88,7 +88,9 @@ class DynamicCalibration:
         vx, _, yaw_rate = states[:, TWIST].mean(axis=0)
         shown = {
             "mass": surge > enough or sliding.any(),
-            "yaw_inertia": turn * self._size / 2 > enough and (sliding.all() or not scrubbing),
+            # A gyro is far more exact than a speed. Left out, this error would pass for the mass's.
+            "yaw_inertia": turn * self._size > tuning.LEAST_ACCELERATION
+            and (sliding.all() or not scrubbing),
             "friction": sliding.any(),
             "mass_height": sliding.any(),
             "mass_x": abs(yaw_rate) * (abs(vx) + abs(yaw_rate) * self._size / 2) > enough,
