@@ -14,15 +14,17 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench.cache import DATA, REPOSITORY
+from bench.cache import DATA, REPOSITORY, cached
+from bench.estimation import real_odometry
 from bench.product import Product
 from bench.proving import random_robots
 from bench.proving.gazebo import trials
 from bench.proving.gazebo.install import install
 from bench.proving.table import EQUAL_BELOW, HEADER, Row, line, summary
+from bench.real_logs import direct_fit
 from bench.trials import FIRST_SCORING_SEED
 
-PARTS = ("gazebo", "goals", "random", "fits")
+PARTS = ("gazebo", "goals", "random", "fits", "logs")
 
 
 def chosen(name: str, only: Sequence[str]) -> bool:
@@ -60,6 +62,18 @@ def goal_rows(products: Sequence[Product], only: Sequence[str]) -> Iterator[Row]
             yield Row(name, "Heading at rest, °", [math.degrees(end[1]) for end in ends], note=note)
 
 
+def log_rows() -> Iterator[Row]:
+    """Score this checkout alone, beside plain wheel-and-gyro odometry and a direct fit."""
+    if not DATA.is_dir():
+        print(f"The real logs are not in {DATA}; left out.", file=sys.stderr)
+        return
+    version = Product().version
+    for log, ours, plain in cached(f"odometry {version}", real_odometry.rows):
+        yield Row(log, "Odometry over 5 s, m", [ours], plain, note="Plain wheels and gyro")
+    for log, what, ours, direct in cached(f"direct fit {version}", direct_fit.rows):
+        yield Row(log, what.capitalize(), [ours], direct, note="A direct least-squares fit")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -84,6 +98,7 @@ def main() -> None:
         "goals": lambda: goal_rows(products, args.only),
         "random": lambda: random_robots.tracking_rows(products, seeds),
         "fits": lambda: random_robots.fit_rows(products, seeds),
+        "logs": log_rows,
     }
     print(line(*HEADER), line(*["---"] * len(HEADER)), sep="\n")
     for part in args.parts:
