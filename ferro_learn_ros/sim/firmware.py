@@ -52,7 +52,7 @@ class WheelLoops:
         wanted = firmware.gain * treads * self._circles / self._robot.wheel_radius
         share = -math.expm1(-dt / firmware.smoothing)
         self._setpoint = self._setpoint + share * (wanted - self._setpoint)
-        return self._setpoint
+        return np.asarray(self._setpoint)
 
     def torques(self, speeds: Array, dt: float) -> Array:
         """Return what the motors give for the next `dt`, to hold those."""

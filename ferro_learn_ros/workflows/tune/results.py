@@ -140,7 +140,7 @@ def _before_and_after(score: Score) -> Section:
 
 
 def _repetition(repetition: Repetition) -> Section:
-    times = STEP * np.arange(len(repetition.measured))
+    times = STEP * np.arange(len(repetition.measured), dtype=np.float64)
     charts = [
         Chart(
             title,

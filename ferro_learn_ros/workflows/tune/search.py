@@ -59,7 +59,7 @@ class Score:
         """Below 1 it is better. It charges for roughness, and for a phase that got worse."""
         rougher = max(self.roughness / _ROUGHNESS_ALLOWED, 1.0) ** _ROUGHNESS_PRICE
         worst = max(float(self._ratios("tracking", _LEAST_ERROR).max()), 1.0)
-        return self.tracking * rougher * math.sqrt(worst)
+        return float(self.tracking * rougher * math.sqrt(worst))
 
     @property
     def better(self) -> bool:
