@@ -43,7 +43,7 @@ class ShadowModel:
     def __init__(self, settings: Settings, version: str) -> None:
         self.version, self.settings = version, with_version(settings, version)
         model = load_robot_model(self.settings)
-        self.base, self.feels = model.base, model.auxiliary.feel
+        self.base, self.feels = model.base, model.auxiliary.reads_textures
         self._adapter = Adapter(self.settings, model)
         response = {each.name for each in self.base.response} - {_HELD_BY_THE_BASE}
         self._passing = {*_LOAD_AND_GROUND, *response}

@@ -26,13 +26,13 @@ class Variable:
 
 @dataclass(frozen=True)
 class Parameter:
-    """A physical value, and what is believed about it before any data."""
+    """A physical value, and its prior."""
 
     name: str
     unit: str
     value: float
     std: float = 0.0
-    """The doubt in `value`. Zero makes it a constant."""
+    """The standard deviation of `value`. Zero makes it a constant."""
     lower: float = -math.inf
     upper: float = math.inf
     accuracy: float = 0.0

@@ -72,7 +72,9 @@ class Loop:
         self._config_check = ConfigCheck(settings.robot, self._intake)
         self._command_scales = np.array(settings.command_scales)
         self._applied = AppliedParameters(base)
-        self._samples = SampleQueue(settings.robot.wheel_radius, feels=model.auxiliary.feel)
+        self._samples = SampleQueue(
+            settings.robot.wheel_radius, feels=model.auxiliary.reads_textures
+        )
         self._commands = CommandHistory(base)
         self._perception = Perception(base, self._applied, self._commands, settings)
         self._perception.estimator.seed(model.sensors)
@@ -188,7 +190,7 @@ class Loop:
     def _hand_over(self, dt: float) -> None:
         try:
             if offer := self._handover.advance(dt):
-                self._samples.feel(offer.feels)
+                self._samples.reads_textures(offer.feels)
         except ValueError:
             self._intake.dropped["offer"] += 1
 

@@ -28,7 +28,7 @@ class SampleQueue:
         """Whether they do."""
         return self._features is not None
 
-    def feel(self, wanted: bool) -> None:
+    def reads_textures(self, wanted: bool) -> None:
         """Begin or cease to add textures, also to the rows that wait."""
         if wanted != self.feels:
             self._rows.extend(with_textures(self.drain(), had=self.feels, wanted=wanted))

@@ -32,7 +32,7 @@ class AuxiliaryModels:
     policy: GoalPolicy | None = None
 
     @property
-    def feel(self) -> bool:
+    def reads_textures(self) -> bool:
         """Whether any of them reads textures, which then end each row of samples."""
         return bool(self.terrains or self.autoencoder)
 

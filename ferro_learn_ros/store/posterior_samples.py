@@ -11,7 +11,7 @@ from ferro_learn_ros.store.robot import RobotBundle
 
 
 def posterior_sample(bundle: RobotBundle | MachineBundle, seed: int) -> RobotBundle | MachineBundle:
-    """Return the model with parameters drawn from their uncertainty, and cut to their bounds."""
+    """Return the model with parameters sampled from their uncertainty, and cut to their bounds."""
     fitted = bundle.manifest.parameters
     known = bundle.manifest.guesses if isinstance(bundle, RobotBundle) else fitted
     free = [each for each in bundle.system.parameters if each.name in known and each.name in fitted]

@@ -38,7 +38,7 @@ _SPEED_ERROR = 0.02
 _ACCURACY = 0.03
 """Of the restitution: the accelerometer's gain, and the tyres' share in the jump."""
 _IDENTIFIED = 0.1
-"""The most doubt in a restitution that says something."""
+"""The largest standard deviation of a restitution that says something."""
 
 
 @dataclass(frozen=True)
@@ -103,17 +103,17 @@ def pulses(readings: Array, ticks: Array) -> Iterator[Pulse]:
     `readings` has rows of (time, s since the last reading, ax, ay). `ticks` has rows of (time,
     whether in contact, vx, vy, the sum of the wheels' speeds).
     """
-    time, steps, felt = readings[:, 0], readings[:, 1], readings[:, 2:]
+    time, steps, accel = readings[:, 0], readings[:, 1], readings[:, 2:]
     touched = np.concatenate([[-np.inf], ticks[ticks[:, 1] > 0, 0], [np.inf]])
     waiting = touched[np.searchsorted(touched, time - _REACH)] < time + _REACH
-    strength = np.linalg.norm(felt - np.median(felt, axis=0), axis=1)
+    strength = np.linalg.norm(accel - np.median(accel, axis=0), axis=1)
     unused = np.ones(len(time), dtype=bool)
     for peak in np.flatnonzero(waiting)[np.argsort(-strength[waiting])]:
         if not unused[peak] or strength[peak] < _LEAST_PEAK:
             continue
         near = slice(*np.searchsorted(time, time[peak] + np.array([-1, 1]) * _LONGEST))
-        level = np.median(felt[near.start : max(peak, near.start + 1)], axis=0)
-        excess = felt[near] - level
+        level = np.median(accel[near.start : max(peak, near.start + 1)], axis=0)
+        excess = accel[near] - level
         along = excess @ excess[peak - near.start]
         # A pulse that outlasts `near` ends at its edges, and is then too long.
         ends = np.flatnonzero(np.r_[True, along < _EDGE * along[peak - near.start], True]) - 1
@@ -122,10 +122,10 @@ def pulses(readings: Array, ticks: Array) -> Iterator[Pulse]:
         begin, end = time[rows.start] - steps[rows.start], time[rows.stop - 1]
         fresh, used = unused[rows].all(), slice(rows.start, np.searchsorted(time, end + _SETTLING))
         unused[used] = False
-        jump = steps[rows] @ (felt[rows] - level)
+        jump = steps[rows] @ (accel[rows] - level)
         if fresh and end - begin < _LONGEST and np.linalg.norm(jump) > _LEAST_JUMP:
             # Tyres that are knocked sideways still slide just after, which shows their force.
-            after = felt[rows.stop : np.searchsorted(time, end + _REACH / 2), 1] - level[1]
+            after = accel[rows.stop : np.searchsorted(time, end + _REACH / 2), 1] - level[1]
             grip = min(np.max(-np.sign(jump[1]) * after, initial=0.0), GRAVITY)
             yield _pulse(ticks, float(begin), float(end), jump, math.copysign(grip, jump[1]))
 

@@ -70,7 +70,7 @@ def evaluate_robot(
     for done, path in enumerate(paths):
         progress("Reading the logs", done / len(paths))
         logs.append(open_log(path, settings))
-        textures += [textures_of(logs[-1], settings)] if aids.feel else []
+        textures += [textures_of(logs[-1], settings)] if aids.reads_textures else []
     spans = worth_replaying(textures) if aids.terrains else {log: log.duration for log in logs}
     replays = Replays(settings, sum(spans.values()), progress)
     for log, span in spans.items():
