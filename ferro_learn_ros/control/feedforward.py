@@ -32,7 +32,7 @@ _HARDEST = 4.0
 _ASTRAY_SPEED, _ASTRAY_POSE = 0.25, 0.5
 """m/s, and m or rad. Further from the reference, feedback is catching up, and teaches nothing."""
 _PERIOD = 0.05
-"""s between two lessons."""
+"""s between two updates."""
 _AHEAD = 2
 """The row of a target up to which its acceleration is taken."""
 
@@ -41,8 +41,8 @@ class Feedforward:
     """Starts at zero, and learns while the robot drives."""
 
     def __init__(self, base: Base) -> None:
-        self._output, self._lesson = map(Kernel, _functions(base))
-        self.weights = np.zeros(self._lesson.function.size1_out(0))
+        self._output, self._update = map(Kernel, _functions(base))
+        self.weights = np.zeros(self._update.function.size1_out(0))
         self._waited = 0.0
 
     def __call__(self, target: Target) -> Array:
@@ -55,7 +55,7 @@ class Feedforward:
         if self._waited < 0.99 * _PERIOD:
             return
         wish = target.twists[0], target.twists[_AHEAD], target.poses[0]
-        (self.weights,) = self._lesson(self.weights, *wish, state, command, self._waited)
+        (self.weights,) = self._update(self.weights, *wish, state, command, self._waited)
         self._waited = 0.0
 
 
@@ -112,5 +112,5 @@ def _functions(base: Base) -> tuple[ca.Function, ca.Function]:
     added, after = ca.substitute(results, [vehicle.values], [ca.SX(base.system.values())])
     return (
         vehicle.function("feedforward", [before, twist, later], [added]),
-        vehicle.function("lesson", [before, twist, later, pose, state, command, dt], [after]),
+        vehicle.function("update", [before, twist, later, pose, state, command, dt], [after]),
     )

@@ -40,7 +40,8 @@ def angles(matrix: Array) -> tuple[float, float, float]:
 def moved_by(poses: Array, offset: complex) -> Array:
     """Return poses, or one, of the point that lies x + iy from them in their own frames."""
     shift = offset * np.exp(1j * poses[..., 2])
-    return poses + np.stack([shift.real, shift.imag, 0 * shift.real], axis=-1)
+    moved: Array = poses + np.stack([shift.real, shift.imag, 0 * shift.real], axis=-1)
+    return moved
 
 
 def clamp(values: Array, largest: Array | float) -> Array:

@@ -144,6 +144,10 @@ def robot_of(settings: Settings) -> Robot:
     axles = len(nominal.left_wheel_names)
     car_lacks_wheels = nominal.drive == "ackermann" and (axles == 1 or torque)
     lacks_motors = torque and not (nominal.mass and nominal.max_torque)
+    layouts = sorted({each.drive for each in (*ROBOTS.values(), *BASES.values())})
+    layout = next((each for each in layouts if each == nominal.drive), None)
+    if layout is None:
+        raise InputError(f"The simulator has these drives: {', '.join(layouts)}.")
     if lacks_motors or car_lacks_wheels or nominal.joint_velocity_unit != "rad/s":
         raise InputError(
             "The simulator needs robot.joint_velocity_unit: rad/s; for torque, robot.mass and "
@@ -151,7 +155,7 @@ def robot_of(settings: Settings) -> Robot:
         )
     mass = nominal.mass_guess
     return Robot(
-        drive="differential" if axles == 1 else nominal.drive,
+        drive="differential" if axles == 1 else layout,
         mass=mass,
         guessed_mass=mass,
         wheel_radius=nominal.wheel_radius,

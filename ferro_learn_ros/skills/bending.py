@@ -94,7 +94,7 @@ def bent(poses: Array, start: Array, goal: Array, lever: float, ratio: complex |
 
 
 def excess_turn(poses: Array, radius: float) -> float:
-    """Return the most, in radians, by which any stretch turns more than that radius allows."""
+    """Return the most, in radians, by which any segment turns more than that radius allows."""
     allowed = np.append(0.0, np.cumsum(np.abs(np.diff(places(poses))))) / radius
     debts = np.array([poses[:, 2], -poses[:, 2]]) - allowed
     return float((debts - np.minimum.accumulate(debts, axis=1)).max())

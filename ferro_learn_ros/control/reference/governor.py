@@ -177,7 +177,8 @@ class Governor:
         times = TIMES + 1 / horizon.settings.control.rate
         rising = (start + max(budget - feedback, 0.0) * times) / speeds
         falling = np.minimum((start - asked * times) / speeds, self._pace)
-        return np.minimum(np.maximum(wanted, falling), rising)
+        paces: Array = np.minimum(np.maximum(wanted, falling), rising)
+        return paces
 
     def _obstacle_speed(self, speed: float, horizon: Horizon) -> float:
         """Return the speed from which the robot can still stop short of any obstacle."""

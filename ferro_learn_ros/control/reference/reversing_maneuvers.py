@@ -63,8 +63,8 @@ def _apart(way: Array, route: Array) -> float:
     """Return the furthest that a way gets from a route, or half that which it skips of it."""
     if not len(way):
         return 0.0
-    way, route = (each[:: 1 + len(each) // _MOST_COMPARED, :2] @ (1, 1j) for each in (way, route))
-    distances = np.abs(way[:, None] - route)
+    ours, theirs = (each[:: 1 + len(each) // _MOST_COMPARED, :2] @ (1, 1j) for each in (way, route))
+    distances = np.abs(ours[:, None] - theirs)
     return float(max(distances.min(axis=1).max(), distances.min(axis=0).max() / 2))
 
 

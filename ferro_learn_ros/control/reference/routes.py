@@ -102,7 +102,7 @@ def along_path(
     def pieces(pose: Array, *, rolling: bool) -> list[Array]:
         velocity = _velocity(pose, twist) * rolling
         first = _next_point(pose[:2], velocity, points)
-        if holds_yaws:
+        if holds_yaws and yaws is not None:
             poses = np.vstack([pose, np.column_stack([points, yaws])[first:]])
             poses[:, 2] = np.unwrap(poses[:, 2])
             metres = np.array([1, 1, settings.robot.wheel_separation / 2])

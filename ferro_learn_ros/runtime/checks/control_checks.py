@@ -75,7 +75,8 @@ class ControlChecks:
         self._way: _Vector = (0.0, 0.0, 0.0)
         self._stalled_for = self._held_for = self._blocked_for = self._advance = 0.0
         self._one_way_for = self._wrong_for = self._slowest = self._best = self._progress = 0.0
-        self._swings, self._oscillation = [_Swings() for _ in range(4)], 0.0
+        self._swings = {axis: (_Swings(), _Swings()) for axis in (0, 2)}
+        self._oscillation = 0.0
 
     @property
     def just_let_go(self) -> bool:
@@ -174,7 +175,7 @@ class ControlChecks:
     def _count_swings(self, dt: float, asked: _Vector, made: _Vector) -> float:
         """Return the recent swings of the speed and the yaw rate that were not asked for."""
         size, count = max(_SWING, _SWING_SHARE * math.hypot(*asked)), -_FORGIVEN * dt
-        for axis, own, given in ((0, *self._swings[:2]), (2, *self._swings[2:])):
+        for axis, (own, given) in self._swings.items():
             count += own.turns(made[axis], size) - 2 * given.turns(asked[axis], _ASKED_SWING)
         # The robot answers the reference's swings later, so those leave some credit.
         self._oscillation = max(self._oscillation + count, -_SUSPECT)
