@@ -36,6 +36,12 @@ _CLOSING_SPEED, _CLOSING_TIME = 0.12, 0.3
 """The arrival takes over below these m/s, within these s of the end."""
 _ASIDE, _ASIDE_SHARE = 0.04, 0.21
 """Of an error that only steering can correct, the controller sees these m and this share."""
+_LEAST_ASIDE, _MERGING_TIME = 0.003, 0.5
+"""It sees no more than these m, and what the target drives in these s."""
+_TURNING = 0.02
+"""rad/s from which an error ahead soon lies to the side, so that the same holds for it."""
+_LOOSE_HEADING = 0.1
+"""rad within which the controller chooses the heading, so that the clock does not wait for it."""
 _HEADING_LEVER = 0.5
 """m/rad, to judge how far off the robot is."""
 _BRAKING_SHARE, _REACTION_TIME, _GAP = 0.5, 0.2, 0.05
@@ -133,8 +139,12 @@ class Governor:
         # The heading counts as far as the motion is a turn. In a bend it is only a means.
         size = speed + 1e-3
         turning = lever * yaw_rate * (lever * yaw_rate / size) ** 2 * lever
-        lag = ahead.real * vx + ahead.imag * vy + turning * wrap(turn)
-        slower = gap.real * vx + gap.imag * vy + turning * float(yaw_rate - own_turn)
+        turn = wrap(turn)
+        behind = math.copysign(max(abs(turn) - _LOOSE_HEADING, 0.0), turn)
+        lag = ahead.real * vx + ahead.imag * vy + turning * behind
+        slower = (
+            gap.real * vx + gap.imag * vy + turning * float(yaw_rate - own_turn) * (behind != 0)
+        )
         return lag / size, speed - slower / size
 
     def _follow_robot(self, asked: Target, excess: float, dt: float) -> bool:
@@ -205,7 +215,10 @@ class Governor:
         ahead = cmath.rect(1, target.poses[0, 2])
         off = seen = complex(dx, dy) / ahead
         if not self._drive.sideways:
-            aside = _ASIDE + _ASIDE_SHARE * abs(off.imag)
+            # With no speed to steer by, a controller would give up the heading for the place.
+            steerable = _LEAST_ASIDE + _MERGING_TIME * abs(float(target.twists[0, 0]))
+            aside = min(_ASIDE + _ASIDE_SHARE * abs(off.imag), steerable)
+            reach = min(reach, steerable) if abs(target.twists[0, 2]) > _TURNING else reach
             seen = complex(min(max(off.real, -reach), reach), min(max(off.imag, -aside), aside))
         elif abs(off) > reach:
             seen = off * reach / abs(off)
