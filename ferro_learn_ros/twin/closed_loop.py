@@ -34,7 +34,7 @@ _LONGEST_STEP = 0.01
 _CONVERSIONS = (
     *("robot.joint_velocity_unit", "robot.joint_position_scale", "robot.joint_velocity_scale"),
     *("robot.reversed_wheels", "robot.torque_constant", "robot.base_xy", "command.joints"),
-    *("imu.rpy", "imu.gyro_unit", "imu.accel_unit", "imu.gravity_removed", "command.listen_only"),
+    *("imu.rpy", "imu.gyro_unit", "imu.accel_unit", "command.listen_only"),
     *("safety.fence", "safety.keep_out", "topics.costmap", "store.folder"),
 )
 """Settings that go back to their defaults: the twin speaks SI in the axle's frame, in the open."""
@@ -93,7 +93,7 @@ def drive(twin: Twin, candidate: Candidate, route: Route, seed: int) -> Drive:
     vectors = [dynamics.vector(each) for each in phases]
     x, y = twin.settings.robot.base_xy
     placed = phases[0] | {"imu_x": phases[0]["imu_x"] + x, "imu_y": phases[0]["imu_y"] + y}
-    sensors = TwinSensors(twin.sensors, twin.settings.robot.wheel_names, placed, rng)
+    sensors = TwinSensors(twin.sensors, twin.settings, placed, rng)
     loop, path = _loop(candidate), route.trajectory
     loop.arm()
     loop.observe(path)

@@ -6,13 +6,14 @@ import cmath
 import heapq
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Imu, Joints, Pose, Reading
 from ferro_learn_ros.core.physics import GRAVITY
+from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.solve.noise import differences
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 
@@ -60,10 +61,12 @@ class TwinSensors:
     def __init__(
         self,
         sensors: SensorSet,
-        names: Sequence[str],
+        settings: Settings,
         values: Mapping[str, float],
         rng: np.random.Generator,
     ) -> None:
+        names = settings.robot.wheel_names
+        self._gravity = GRAVITY * (not settings.imu.gravity_removed)
         self._set, self._names, self._values, self._rng = sensors, names, values, rng
         sides = np.array([values["left_wheel_radius"], values["right_wheel_radius"]])
         self._gearing = np.repeat(sides.mean() / sides, len(names) // 2)
@@ -120,7 +123,7 @@ class TwinSensors:
         force = (self._imu_velocity - last) / period / heading
         gyro = noise[:3] + np.array([0, 0, values["gyro_scale"] * yaw_rate + values["gyro_bias"]])
         # A gyro alone comes with zeros for the accelerometer, which have no noise.
-        accel = noise[3:] + noise[3:].any() * np.array([force.real, force.imag, GRAVITY])
+        accel = noise[3:] + noise[3:].any() * np.array([force.real, force.imag, self._gravity])
         return Imu(time + values["imu_delay"], gyro, accel)
 
     def _pose(self, time: float, _period: float, state: Array, noise: Array) -> Reading:
