@@ -163,7 +163,8 @@ def test_an_upset_is_named_in_time_and_teaches_nothing(regime, scene, within):
     during = masses[named > 0][10:]
     assert len(during) >= 35
     assert np.ptp(during) < 0.01 * rig.robot.mass
-    assert during[-1] == pytest.approx(rig.robot.mass, rel=0.15)
+    last = rig.decisions[np.flatnonzero(named)[-1]].parameters["mass"]
+    assert last.value == pytest.approx(rig.robot.mass, abs=2 * last.std)
 
 
 def test_a_contact_has_the_direction_of_the_push():

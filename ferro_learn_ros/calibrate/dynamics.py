@@ -20,7 +20,7 @@ from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.estimate.traction import LoadSharing, TractionMeter
 from ferro_learn_ros.templates.vehicle import TWIST, VELOCITY, WHEELS, Vehicle, solve
 
-_RESISTANCES = ("rolling_resistance", "joint_damping", "joint_friction", "slope")
+_RESISTANCES = ("rolling_resistance", "joint_damping", "joint_friction", "caster_drag", "slope")
 _NAMES = (
     "mass",
     "yaw_inertia",

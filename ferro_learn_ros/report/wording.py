@@ -14,7 +14,16 @@ _GEOMETRY = ("wheel_separation", "wheel_radius")
 _OF_TORQUE = ("mass", "yaw_inertia", "friction")
 _OF_VELOCITY = ("command_gain", "command_turn_gain", "command_lag", "command_delay")
 """Only these three groups are missed when they are not identified."""
-_FLAWS = ("pose_x", "pose_y", "pose_yaw", "mass_x", "slope", "tyre_creep", "torque_droop")
+_FLAWS = (
+    "pose_x",
+    "pose_y",
+    "pose_yaw",
+    "mass_x",
+    "slope",
+    "tyre_creep",
+    "torque_droop",
+    "caster_drag",
+)
 """No news while they may be zero."""
 
 

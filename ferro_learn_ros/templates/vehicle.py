@@ -143,6 +143,10 @@ class Vehicle:
         body = p["mass"] * ca.vertcat(yaw_rate * vy - GRAVITY * p["slope"], -yaw_rate * vx, 0)
         # A centre of mass ahead of the axle pulls forwards in a turn, and resists the turn.
         body += p["mass"] * p["mass_x"] * yaw_rate * ca.vertcat(yaw_rate, 0, -vx)
+        # Casters drag against their own motion, which a turn makes partly sideways.
+        swing = yaw_rate * self.size / 2
+        drag = p["caster_drag"] * p["mass"] * GRAVITY / ca.sqrt(vx**2 + swing**2 + 0.06**2)
+        body -= drag * ca.vertcat(vx, 0, swing * self.size)
         # A motor gives less torque the faster it turns, but brakes in full.
         driving = ca.fmax(ca.sign(self.torque) * self.state[WHEELS], 0)
         motors = self.torque * ca.fmax(1 - p["torque_droop"] * driving, 0)
@@ -255,7 +259,9 @@ def _parameters(robot: RobotSettings) -> list[Parameter]:
         ),
         Parameter("mass_height", "m", 0.25 * track, 0.15 * track, 0.0, 2 * track, accuracy=0.3),
         # Casters let the centre of mass lie ahead of the driven wheels, or behind them.
-        Parameter("mass_x", "m", 0.0, 0.15 * track * on_casters, -2 * track, 2 * track, 0.1),
+        Parameter("mass_x", "m", 0.0, 0.15 * track * on_casters, -2 * track, 2 * track, 0.3),
+        # Their share of the weight, times their friction.
+        Parameter("caster_drag", "", 0.0, 0.015 * on_casters, 0.0, 0.3, accuracy=0.15),
         # The inverse of the motors' no-load speed, so that zero is a flat curve.
         Parameter("torque_droop", "s/rad", 0.0, droop, 0.0, 10 * droop, accuracy=0.15),
         # The ratio of slip to speed for each g that the tyres transmit.
