@@ -92,10 +92,11 @@ class DelayEstimator:
         motion = np.array([each for _, each in self._readings]) @ self._rolled.T
         seen = np.stack([np.diff(np.interp(triples, times, axis), 2)[:, 0] for axis in motion.T], 1)
         expected, seen = expected * telling, seen * telling
-        self._products = _KEPT * self._products + (expected * seen).sum(axis=1)
-        self._squares = _KEPT * self._squares + (expected**2).sum(axis=1)
-        self._observed = _KEPT * self._observed + (seen**2).sum(axis=0)
-        self._count = _KEPT * self._count + telling.sum(axis=0) * 2 * _GRID / stride
+        kept = np.where(telling.any(axis=0), _KEPT, 1.0)
+        self._products = kept * self._products + (expected * seen).sum(axis=1)
+        self._squares = kept * self._squares + (expected**2).sum(axis=1)
+        self._observed = kept * self._observed + (seen**2).sum(axis=0)
+        self._count = kept * self._count + telling.sum(axis=0) * 2 * _GRID / stride
         self._judge()
 
     def _judge(self) -> None:

@@ -37,6 +37,8 @@ class Situation:
     state: Array
     wheels_read: bool
     """Whether the wheel speeds in `state` are current readings."""
+    wheel_age: float
+    """s since the newest of them."""
     wheel_period: float
     """s between those readings."""
     regime: Regime

@@ -189,7 +189,7 @@ class Driver:
             self.plan, self.limited, self._stopping = None, False, True
             self.actuation.begin_stop(situation.model, situation.slope)
         speeds = situation.state[WHEELS]
-        if self._observed and situation.now - self._observed[0] > _FRESH + period:
+        if self._observed and situation.wheel_age > _FRESH + 2 * period:
             # Braking past rest drives the robot backwards, so the lower of two guesses counts.
             most = self._guess(situation, *self._observed)[WHEELS]
             felt = situation.now - situation.measured <= _FRESH + period

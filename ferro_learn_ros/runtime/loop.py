@@ -262,7 +262,8 @@ class Loop:
 
     def _learn_delay(self, delay: DelayEstimator, now: float, readings: list[Checked]) -> None:
         failed = self._perception.faults.keys() & self._settings.robot.wheel_names
-        if failed or self._perception.regime(now) not in DisturbanceObserver.regimes:
+        held = self._driver is not None and self._driver.checks.stopped_dead
+        if failed or held or self._perception.regime(now) not in DisturbanceObserver.regimes:
             delay.skip()
             return
         for each in readings:
@@ -308,6 +309,7 @@ class Loop:
             measured=now if motion.time is None else motion.time,
             state=motion.state(),
             wheels_read=age < max(settings.safety.sensor_timeout, 2 * period),
+            wheel_age=age,
             wheel_period=period,
             regime=regime,
             slope=motion.apparent_slope,

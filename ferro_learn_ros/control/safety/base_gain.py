@@ -79,10 +79,12 @@ class BaseGain:
         low, high = _PLAUSIBLE_GAINS
         if speed < _LEAST_SPEED or not low * most < speed < high * most:
             return
+        settled = abs(speed - before) < _SETTLED_SHARE * speed + _NOISE
+        if settled:
+            most = max(commands[quarter:])
         # A base that is slowing down may still be faster than any recent command gives.
         if speed > before - _NOISE and most < self.enough_for(speed):
             self._best = speed, most
-        settled = abs(speed - before) < _SETTLED_SHARE * speed + _NOISE
         known, command = self._settled
         if settled and least - speed / HIGHEST_GAIN > command - known / HIGHEST_GAIN:
             self._settled = speed, least

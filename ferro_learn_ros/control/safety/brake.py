@@ -27,6 +27,8 @@ _LONGEST_THROW = 0.1
 """s for which a wheel in reverse may gain speed, before the robot is taken to roll that way."""
 _SPINNING_UP = 1.0
 """m/s². Even ice brings a wheel back faster, once the brake has thrown it into reverse."""
+_LONGEST_RECOVERY = 0.35
+"""s for which it may stay in reverse at all."""
 _SWING, _SOFTER, _SLOWEST = 0.08, 1.8, 0.5
 """Each swing of this many m/s slows the brake by this factor, to this time constant."""
 
@@ -69,7 +71,7 @@ class Brake:
         self._sure = settings.safety.min_friction * GRAVITY
         count = len(settings.robot.wheel_names)
         self._direction, self._reversed_for, self._fastest, self._last = np.zeros((4, count))
-        self._unlocked_for, self._swings = np.zeros((2, count))
+        self._unlocked_for, self._opposed_for, self._swings = np.zeros((3, count))
         self._thrown = np.zeros(count, dtype=bool)
         self.turned = np.zeros(count, dtype=bool)
         """Which wheels have just begun to roll the other way."""
@@ -98,7 +100,9 @@ class Brake:
         self._thrown |= opposed & (sizes > _SWING)
         pace = np.where(self._thrown, _AFTER_THROW, 1.0)
         self._unlocked_for, self._last = (self._unlocked_for + pace * dt) * ~opposed, sizes
-        self.turned = self._reversed_for > min(2 * lag, _LONGEST_THROW)
+        self._opposed_for = (self._opposed_for + dt) * opposed
+        gaining = self._reversed_for > min(2 * lag, _LONGEST_THROW)
+        self.turned = gaining | (self._opposed_for > _LONGEST_RECOVERY)
         if self.turned.any():
             self._swings += self.turned & (np.minimum(self._fastest, sizes) > _SWING)
             self._fastest[self.turned], self._thrown[self.turned] = 0.0, False

@@ -68,7 +68,7 @@ class ControlChecks:
         """Whether it is asked to move, and whether it has since then."""
         self.stalled = self.held = self.blocked = False
         """While it is asked to move: it stands; it keeps far too slow; it has stood for long."""
-        self.stopped_dead = False
+        self.stopped_dead = self._hit = False
         """Whether something has stopped it on its way."""
         self._free_for, self._followed_for = math.inf, 0.0
         self._twist: _Vector | None = None
@@ -106,10 +106,12 @@ class ControlChecks:
         slowed = _dot(made, (*asked[:2], 0.0)) < speed * (_SLOWED_SHARE * speed - _SLOWED_SPARE)
         self._slowest = min(self._slowest, progress)
         if not (still or (slowed and speed > _GAINING)) or progress > self._slowest + _GAINING:
-            self._held_for, self._slowest = 0.0, progress
+            self._held_for, self._slowest, self._hit = 0.0, progress, False
+        else:
+            self._hit |= regime is Regime.CONTACT
         self._held_for += dt
         spinning = regime is Regime.SLIP and self._held_for > 2 * _STALL_TIME
-        self.stopped_dead = self.under_way and (self.stalled or spinning)
+        self.stopped_dead = self.under_way and (self.stalled or spinning or self._hit)
         self.held = self._held_for > response or self.stopped_dead
 
         self._free_for = 0.0 if self.held or self.stalled else self._free_for + dt
