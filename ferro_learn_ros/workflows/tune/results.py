@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 import numpy as np
@@ -34,14 +35,16 @@ def save(tuning: Tuning, original: Settings, folder: Path, title: str) -> dict[s
             if settings.store.folder:
                 steps.append(
                     "A promoted version replaces control.model, so promote this one: "
-                    f"ferro-learn models promote {model} ANOTHER_LOG --robot {robot_file}"
+                    f"ferro-learn models promote {quote(str(model))} ANOTHER_LOG "
+                    f"--robot {quote(str(robot_file))}"
                 )
         old = flatten(original)
         changes = {key: value for key, value in flatten(settings).items() if value != old[key]}
         write_whole(robot_file, dump_settings(settings))
         steps.append(
             "Try it slowly, with an emergency stop at hand: "
-            f"ros2 launch ferro_learn_ros robot.launch.py params_file:={robot_file.resolve()}"
+            "ros2 launch ferro_learn_ros robot.launch.py "
+            f"params_file:={quote(str(robot_file.resolve()))}"
         )
     report, confirmed = folder / "report.html", tuning.confirmed
     write_sections(

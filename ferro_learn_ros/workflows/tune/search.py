@@ -31,7 +31,8 @@ _BATCH = 4
 _RANDOM_TRIALS = 8
 _ROUGHNESS_ALLOWED, _ROUGHNESS_PRICE = 0.95, 3.0
 """Beyond this share of the present roughness, 1% more of it costs as much as 3% of error."""
-_SMOOTHER = 0.92
+_SMOOTHER, _WORTHWHILE = 0.92, 0.95
+"""Ratios that count as a real gain, of roughness and of cost. Less may not reach the robot."""
 _LEAST_ERROR = 1e-4
 """m. It keeps a phase in which the robot rests from deciding a ratio."""
 
@@ -64,7 +65,7 @@ class Score:
     @property
     def better(self) -> bool:
         """Whether it tracks better, with commands that are no rougher."""
-        return self.cost < 1 and self.roughness <= 1
+        return self.cost < _WORTHWHILE and self.roughness <= 1
 
     def _ratios(self, name: str, least: float) -> Array:
         ours, theirs = (
