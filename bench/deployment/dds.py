@@ -33,6 +33,7 @@ from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private_namespace
 from ferro_learn_ros.nodes.bringup.process_group import start_node
 from ferro_learn_ros.nodes.common.interfaces import Parameters, Status
+from ferro_learn_ros.nodes.common.priority import SIMULATOR, drop_priority, raise_priority
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
 from ferro_learn_ros.runtime import Loop
@@ -73,7 +74,7 @@ from ferro_learn_ros.nodes import {name}
 {name}.priority.raise_priority = lambda _: {name}.priority.NORMAL
 {name}.main()
 """
-PATIENCE = 30.0  # s
+PATIENCE = 90.0  # s
 SETTLING = 0.1  # The share of a steady run after which memory and parameters should stand still.
 
 
@@ -214,8 +215,10 @@ class Bench:
     def timing(self, start: float) -> dict[str, Any]:
         statuses = [status for *_, status in self.statuses.since(start)]
         gaps = np.diff([received for _, received, _ in self.commands.since(start)])
-        return {
-            "statuses": Counter(f"{status.mode}: {status.reason}" for status in statuses),
+        said = {"statuses": Counter(f"{status.mode}: {status.reason}" for status in statuses)}
+        if not len(gaps):  # It had stopped already.
+            return said
+        return said | {
             "rate_hz": round(1 / gaps.mean(), 2),
             "late_percent": round(100 * np.mean(gaps > 1.5 / SETTINGS.control.rate), 3),
             "tick_cpu_ms": spread([1e3 * t for status in statuses for t in status.tick_times]),
@@ -351,10 +354,7 @@ def load(bench: Bench, args: argparse.Namespace, *, privileged: bool = True) -> 
         bench.start(name, script="" if privileged else UNPRIVILEGED.format(name=name))
     bench.start("adapt", "monitor", "sim")
     bench.drive()
-    for pid in (os.getpid(), bench.processes["sim"].pid):
-        for thread in Path(f"/proc/{pid}/task").iterdir():
-            policy = os.SCHED_FIFO | os.SCHED_RESET_ON_FORK
-            os.sched_setscheduler(int(thread.name), policy, os.sched_param(50))
+    raise_priority(SIMULATOR)  # The navigator's velocities must not go stale.
     bench.wait(2.0)
     start = time.time()
     bench.start(*(f"busy{number}" for number in range(args.busy)), script="while True: pass")
@@ -410,6 +410,7 @@ def main() -> None:
                         "load_average": round(os.getloadavg()[0], 1)
                     }
                 finally:
+                    drop_priority()
                     bench.end(*reversed(bench.processes))
             rows = [[key.replace("_", " "), _cell(value)] for key, value in result.items()]
             print_table(f"The case `{name}`:", ["Figure", "Value"], rows)
