@@ -34,10 +34,8 @@ _SPIN_PERIOD = 0.05
 """s within which the action's thread notices that a goal has ended."""
 _SWITCH_INTERVAL = 0.0002
 """s for which that thread may keep the interpreter from the tick. Python's default is 5 ms."""
-_STANDING = 0.02
-"""m/s."""
-_NEARLY_STANDING = 0.1
-"""m/s, and twice as many rad/s, below which a robot within its tolerances has arrived."""
+_STANDING = 0.03
+"""m/s, and twice as many rad/s."""
 _LAST_METRES = 0.3
 """Within these, a new path to the same goal would only start the approach again."""
 
@@ -96,16 +94,16 @@ class FollowPathServer:
         if due:
             self._advance(state)
         speed = math.hypot(state.vx, state.vy)
-        slow = max(speed, abs(state.yaw_rate) / 2) < _NEARLY_STANDING
+        standing = max(speed, abs(state.yaw_rate) / 2) < _STANDING
         near = self._left < _LAST_METRES + tolerance(self._settings())[0]
         driving = decision.mode in (Mode.ACTIVE, Mode.DEGRADED)
         if decision.arrived or (
-            driving and slow and near and self._within_tolerance(state.x, state.y, state.yaw)
+            driving and standing and near and self._within_tolerance(state.x, state.y, state.yaw)
         ):
             self._end("", "NONE", success=True)
         elif BLOCKED in decision.reason:
             self._end(f"It makes no progress: {BLOCKED}.", "FAILED_TO_MAKE_PROGRESS")
-        elif OBSTACLE in decision.reason and speed < _STANDING:
+        elif OBSTACLE in decision.reason and standing:
             self._end("An obstacle in the costmap bars the path.", "NO_VALID_CONTROL")
         elif not (driving or (paused and decision.armed)):
             self._end(f"The robot cannot drive: {decision.reason}.", "UNKNOWN")
