@@ -121,4 +121,4 @@ class TfTree:
         for side, links in enumerate(route):
             for link in links:
                 in_top[side] = matrix_of(link.transform.pose) @ in_top[side]
-        return np.linalg.solve(*in_top)
+        return np.asarray(np.linalg.solve(*in_top), dtype=np.float64)
