@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ferro_learn_ros.learn.training.loop import Mask
+from ferro_learn_ros.core.messages import Mask
 
 
 def held_out(count: int, block: int, every: int = 4) -> Mask:

@@ -21,7 +21,6 @@ class Batch:
     def __init__(self, function: ca.Function) -> None:
         self._sizes = [function.numel_out(i) for i in range(function.n_out())]
         self._kernel = cache(lambda rows: Kernel(function.map(rows)))
-        self.operations: int = function.n_instructions()
 
     def __call__(self, *arguments: Array) -> list[Array]:
         """Each argument is (rows, size), or one vector that all rows share."""

@@ -43,9 +43,14 @@ class Machine:
         """The states that wrap."""
         return tuple(map(self.file.states.index, self.file.angles))
 
+    @property
+    def driven(self) -> list[int]:
+        """The states on which a force can act: all but those with an equation like `x: v`."""
+        return [i for i in range(len(self.file.states)) if i not in self.velocities]
+
     def symbols(self) -> tuple[ca.SX, ca.SX, ca.SX]:
         """Return a new symbolic state, input and parameter vector."""
-        return _symbols(self.file)
+        return symbols_of(self.file)
 
     def starting_at(self, values: Array) -> Machine:
         """Return it with other first guesses."""
@@ -87,7 +92,7 @@ class Machine:
 def build_machine(file: SystemFile, rates: ca.Function | None = None) -> Machine:
     """Build the file's equations, or take a template's (state, input, parameters) -> rate."""
     _check_names(file)
-    x, u, p = _symbols(file)
+    x, u, p = symbols_of(file)
     names = namespace(file, x, u, p)
     if rates is None:
         each = [evaluate(file.equations.get(s, "0"), names, f"equations.{s}") for s in file.states]
@@ -143,13 +148,14 @@ def namespace(file: SystemFile, x: ca.SX, u: ca.SX, p: ca.SX) -> dict[str, ca.SX
     return names
 
 
-def _symbols(file: SystemFile) -> tuple[ca.SX, ca.SX, ca.SX]:
+def symbols_of(file: SystemFile) -> tuple[ca.SX, ca.SX, ca.SX]:
+    """Return a new symbolic state, input and parameter vector for a file."""
     x, u = ca.SX.sym("x", len(file.states)), ca.SX.sym("u", len(file.inputs))
     return x, u, ca.SX.sym("p", len(file.parameters))
 
 
 def _system(file: SystemFile, rates: ca.Function) -> System:
-    x, u, p = _symbols(file)
+    x, u, p = symbols_of(file)
     d, dt = ca.SX.sym("d", x.numel()), ca.SX.sym("dt")
     dynamics = ca.Function("dynamics", [x, u, p, d], [ca.densify(rates(x, u, p) + d)])
     after = runge_kutta(lambda state, _: dynamics(state, u, p, d), x, dt)

@@ -49,8 +49,7 @@ class Propagator:
 
     def __init__(self, machine: Machine) -> None:
         x, u, p = machine.symbols()
-        self.driven = [i for i in range(x.numel()) if i not in machine.velocities]
-        """The states on which a force can act: all but those with an equation like `x: v`."""
+        self.driven = machine.driven
         pushes, disturbance = ca.SX.sym("pushes", len(self.driven)), ca.SX.zeros(x.numel())
         disturbance[self.driven] = pushes
         model, rates = ca.vertcat(pushes, p), machine.system.dynamics(x, u, p, disturbance)

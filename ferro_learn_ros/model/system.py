@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import casadi as ca
@@ -37,6 +37,11 @@ class Parameter:
     upper: float = math.inf
     accuracy: float = 0.0
     """The relative error that the model's simplifications leave, however much data there is."""
+
+
+def bounds_of(parameters: Sequence[Parameter]) -> Array:
+    """Return two rows: the lower bounds, and the upper ones."""
+    return np.array([(each.lower, each.upper) for each in parameters], float).reshape(-1, 2).T
 
 
 @dataclass(frozen=True)

@@ -90,13 +90,12 @@ class History:
             reason=reason,
         )
 
-    def note_running(self, version: str | None, reason: str = "") -> None:
+    def note_running(self, version: str | None) -> None:
         """Record that the robot has begun to drive with a version, unless that is no news."""
         self._append(
             lambda events: (last := _running(events)) is None or last.version != version,
             kind="running",
             version=version,
-            reason=reason,
         )
 
     def _append(self, is_due: Callable[[Sequence[Event]], bool], **fields: Any) -> bool:

@@ -58,7 +58,7 @@ class Initialiser:
             self._driven = list(range(x.numel() - rates.numel(), x.numel()))
             errors = mechanism.balance(x, u, p, rates)[1]
         else:
-            self._driven = [i for i in range(x.numel()) if i not in machine.velocities]
+            self._driven = machine.driven
             rates = ca.SX.sym("rates", len(self._driven))
             errors = rates - machine.system.dynamics(x, u, p, 0)[self._driven]
         function = ca.Function("errors", [ca.vertcat(x, u, rates), p], [errors])

@@ -15,6 +15,7 @@ from ferro_learn_ros.learn.shooting.start import first_fit
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.contact.smoothing import anneal
+from ferro_learn_ros.model.system import bounds_of
 
 ROUNDS = 8
 """Of the smoothed search."""
@@ -48,8 +49,7 @@ class Data:
     @property
     def bounds(self) -> Array:
         """The parameters' lower bounds, and then their upper ones."""
-        each = [(p.lower, p.upper) for p in self.machine.system.parameters]
-        return np.reshape(each, (-1, 2)).T
+        return bounds_of(self.machine.system.parameters)
 
     def windows(self, duration: float = _WINDOW) -> Windows:
         """Cut the runs into windows."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Mask
 from ferro_learn_ros.learn.contact.windows import Stepper, Windows
-from ferro_learn_ros.learn.training.loop import Linearised, Mask, error_weights
+from ferro_learn_ros.learn.training.loop import Linearised, error_weights
 from ferro_learn_ros.solve.linear import BlockDiagonal, Schur
 
 _LEAST_NOISE = 1e-4

@@ -9,8 +9,8 @@ from typing import Protocol
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.shooting.samples import Indices, Mask, Samples, wrap
+from ferro_learn_ros.core.messages import Array, Indices, Mask
+from ferro_learn_ros.learn.shooting.samples import Samples, wrap
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.contact.machine import parts_of
 from ferro_learn_ros.model.machine import Machine

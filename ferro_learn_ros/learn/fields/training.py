@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.stats import qmc
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Indices
 from ferro_learn_ros.learn.fields.equations import Field
 from ferro_learn_ros.learn.fields.samples import Record
 from ferro_learn_ros.learn.pinn.architecture import Architecture
-from ferro_learn_ros.learn.pinn.network import Indices, Network, Sites, Windows
+from ferro_learn_ros.learn.pinn.network import Network, Sites, Windows
 from ferro_learn_ros.learn.pinn.terms import Law, Term
 from ferro_learn_ros.learn.pinn.training import Training, is_steady, spread
 from ferro_learn_ros.learn.result import Progress

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.model.system import Parameter
+from ferro_learn_ros.model.system import Parameter, bounds_of
 from ferro_learn_ros.solve.linear import Dense
 
 _DECADES = 100.0
@@ -29,8 +29,7 @@ class Box:
     @classmethod
     def of(cls, parameters: Sequence[Parameter]) -> Box:
         """Take the parameters' bounds, which must be finite."""
-        bounds = np.array([(each.lower, each.upper) for each in parameters], dtype=float)
-        return cls(*bounds.reshape(-1, 2).T)
+        return cls(*bounds_of(parameters))
 
     @property
     def by_ratio(self) -> NDArray[np.bool_]:

@@ -62,7 +62,7 @@ class ResidualLearner(Learner, ABC):
             *machine.unknown
         }:
             # A state that is unknown in every way must be able to act on all others.
-            driven = (s for i, s in enumerate(machine.file.states) if i not in machine.velocities)
+            driven = (machine.file.states[i] for i in machine.driven)
             options = options.model_copy(update={"learned": tuple(driven)})
         wiring = self.wiring(machine, options)
 

@@ -11,11 +11,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Indices
 
-Indices = NDArray[np.intp]
 Order = tuple[int, ...]
 """A derivative: how often it is taken along each axis."""
 

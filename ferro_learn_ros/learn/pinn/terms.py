@@ -8,8 +8,8 @@ import casadi as ca
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.pinn.network import Indices, Network, Sites
+from ferro_learn_ros.core.messages import Array, Indices
+from ferro_learn_ros.learn.pinn.network import Network, Sites
 from ferro_learn_ros.model.kernel import Kernel
 
 _UNDEFINED = 30.0

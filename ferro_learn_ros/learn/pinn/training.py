@@ -22,7 +22,7 @@ from ferro_learn_ros.learn.pinn.architecture import Architecture
 from ferro_learn_ros.learn.pinn.network import Network
 from ferro_learn_ros.learn.pinn.normal import Normal
 from ferro_learn_ros.learn.pinn.terms import Rows, Term
-from ferro_learn_ros.model.system import Parameter
+from ferro_learn_ros.model.system import Parameter, bounds_of
 from ferro_learn_ros.solve.least_squares import Damping, Linearisation, Tolerance, minimise
 from ferro_learn_ros.solve.linear import Schur
 from ferro_learn_ros.solve.losses import Huber, LogTail, Loss
@@ -98,7 +98,7 @@ class Training:
     @property
     def bounds(self) -> Array:
         """The parameters' lower bounds, and their upper ones."""
-        return np.array([[each.lower, each.upper] for each in self.parameters]).reshape(-1, 2).T
+        return bounds_of(self.parameters)
 
     def summary(self) -> dict[str, Any]:
         """Return what was trained, as plain data for JSON."""

@@ -9,10 +9,9 @@ from functools import cache
 
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Indices
 from ferro_learn_ros.learn.inference.box import step_in_box
 from ferro_learn_ros.learn.shooting.problem import Errors, Fit, Problem
-from ferro_learn_ros.learn.shooting.samples import Indices
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 from ferro_learn_ros.solve.least_squares import Damping, Linearisation, Tolerance, minimise
 from ferro_learn_ros.solve.losses import robust_std

@@ -123,7 +123,7 @@ def _span(samples: Samples, first: int, last: int) -> dict[str, Any]:
 def _peak(diagnosis: Diagnosis, rows: slice) -> dict[str, float]:
     """Return a push at its largest: as each state's extra rate, and as the inputs that equal it."""
     at, machine = diagnosis.at, diagnosis.at.problem.machine
-    driven, forces = at.problem.driven, forces_of(at)
+    driven, forces = at.problem.machine.driven, forces_of(at)
     row = rows.start + np.argmax(np.abs(forces[rows] / at.problem.sizes(at.fit))[:, driven].max(1))
     force = forces[row, driven]
     peak = {machine.file.states[i]: float(each) for i, each in zip(driven, force, strict=True)}

@@ -7,8 +7,8 @@ import math
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.shooting.samples import Indices, Samples
+from ferro_learn_ros.core.messages import Array, Indices
+from ferro_learn_ros.learn.shooting.samples import Samples
 from ferro_learn_ros.model.codegen import build_library, load_library
 from ferro_learn_ros.model.integration import runge_kutta
 from ferro_learn_ros.model.kernel import Kernel

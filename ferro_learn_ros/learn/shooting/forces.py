@@ -10,10 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Mask
 from ferro_learn_ros.learn.shooting.descent import descend, drift_shown, reweigh
 from ferro_learn_ros.learn.shooting.horizon import Settled, horizon, relax, settle
-from ferro_learn_ros.learn.shooting.samples import Mask
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 
 _ROUNDS = 3
@@ -34,7 +33,7 @@ def with_forces(settled: Settled) -> Settled | None:
     """Return a fit with pushes, if the motion between them is far calmer than the whole."""
     at, problem = settled.loose, settled.loose.problem
     samples, first = problem.samples, at.fit.drift
-    driven = np.isin(np.arange(len(first)), problem.driven)
+    driven = np.isin(np.arange(len(first)), problem.machine.driven)
     pushed = np.zeros(len(samples.time), dtype=bool)
     width = 2 * max(round(0.75 * horizon(at) / np.median(samples.steps[samples.linked])), 2) + 1
     # Under a strong push, the loose fit took the noise for drift as well.
@@ -69,7 +68,7 @@ def forces_of(at: Smoother) -> Array:
 def contacts_of(at: Smoother) -> list[slice]:
     """Return the rows of each push."""
     strength = np.abs(forces_of(at)) * (at.fit.slack > 0) / at.problem.sizes(at.fit)
-    strength = strength[:, at.problem.driven].max(axis=1)
+    strength = strength[:, at.problem.machine.driven].max(axis=1)
     contacts = []
     for rows in _segments(at.fit.slack.any(axis=1) & at.problem.samples.linked):
         felt = rows.start + np.flatnonzero(strength[rows] >= _FELT * strength[rows].max())

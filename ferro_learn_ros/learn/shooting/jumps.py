@@ -7,13 +7,12 @@ from itertools import combinations
 
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Indices, Mask
 from ferro_learn_ros.learn.inference.selection import needless
 from ferro_learn_ros.learn.inference.uncertainty import evidence_of
 from ferro_learn_ros.learn.shooting.descent import descend, drift_shown, linearise
 from ferro_learn_ros.learn.shooting.horizon import Settled, relax, settle
 from ferro_learn_ros.learn.shooting.problem import Fit
-from ferro_learn_ros.learn.shooting.samples import Indices, Mask
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 from ferro_learn_ros.solve.changes import scan
 

@@ -83,7 +83,9 @@ def _candidates(at: Smoother) -> Iterator[tuple[int, str, Array]]:
     """Yield each state with each term that its equation's own parameters cannot make."""
     problem, fit, size = at.problem, at.fit, at.fit.states.shape[1]
     slopes = problem.flow.rates.with_slopes(fit.states, problem.samples.inputs, fit.rows)[1]
-    spans = {i: orth(np.pad(slopes[:, i, size:], ((0, 0), (0, 1))), 1e-9) for i in problem.driven}
+    spans = {
+        i: orth(np.pad(slopes[:, i, size:], ((0, 0), (0, 1))), 1e-9) for i in problem.machine.driven
+    }
     for text, feature in _features(at).items():
         for state, span in spans.items():
             if np.sum((feature @ span) ** 2) < (1 - _NEW) * (feature @ feature):
@@ -96,7 +98,7 @@ def _features(at: Smoother) -> dict[str, Array]:
     columns = np.hstack([at.fit.states, problem.samples.inputs]).T
     plain = dict(zip((*file.states, *file.inputs), columns, strict=True))
     features = {"1": np.ones(columns.shape[1]), **plain}
-    for name in (file.states[index] for index in problem.driven):
+    for name in (file.states[index] for index in problem.machine.driven):
         features[f"sign({name})"] = np.sign(plain[name])
         features[f"{name}*abs({name})"] = plain[name] * np.abs(plain[name])
     for degree in (2, 3) if len(plain) <= 6 else ():

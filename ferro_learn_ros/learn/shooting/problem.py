@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Indices, Mask
 from ferro_learn_ros.learn.inference.box import Box
 from ferro_learn_ros.learn.shooting.flow import Batched, Flow
-from ferro_learn_ros.learn.shooting.samples import Indices, Mask, Samples, wrap
+from ferro_learn_ros.learn.shooting.samples import Samples, wrap
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.model.system import Parameter
@@ -103,11 +103,6 @@ class Problem:
     def box(self, fit: Fit) -> Box:
         """Return the bounds of a fit's values."""
         return Box.of(self.parameters(fit))
-
-    @property
-    def driven(self) -> list[int]:
-        """The states on which a force can act: all but those with an equation like `x: v`."""
-        return [i for i in range(len(self.machine.file.states)) if i not in self.machine.velocities]
 
     def errors(self, fit: Fit) -> Errors:
         """Evaluate a fit."""

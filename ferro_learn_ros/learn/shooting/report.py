@@ -94,7 +94,7 @@ def _forces(diagnosis: Diagnosis, rows: slice) -> Section:
     names = problem.machine.file.states
     charts = [
         Chart(f"added to the rate of {names[i]}", _TIME, [Series("estimate", time, forces[:, i])])
-        for i in problem.driven[:_MOST_CHARTS]
+        for i in problem.machine.driven[:_MOST_CHARTS]
     ]
     contacts = [each for each in regimes_of(diagnosis) if each["regime"] == "contact"]
     keys = list(dict.fromkeys(key for each in contacts for key in each["peak"]))[-_MOST_CHARTS:]

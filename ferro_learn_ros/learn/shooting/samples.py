@@ -10,17 +10,13 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Indices, Mask
 from ferro_learn_ros.learn.inference.residuals import is_white
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine, wrapping
 from ferro_learn_ros.solve.losses import robust_std
 from ferro_learn_ros.solve.noise import differences
-
-Mask = NDArray[np.bool_]
-Indices = NDArray[np.intp]
 
 _GAP = 15
 """Usual steps. What the inputs did in a longer gap is not known, so the state starts afresh."""

@@ -7,10 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Mask
 from ferro_learn_ros.learn.shooting.descent import descend, linearise
 from ferro_learn_ros.learn.shooting.problem import Fit, Problem
-from ferro_learn_ros.learn.shooting.samples import Mask
 from ferro_learn_ros.solve.least_squares import minimise_rows
 
 _INVERSIONS = 12

@@ -7,11 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Mask
 from ferro_learn_ros.learn.inference.box import Box
 from ferro_learn_ros.learn.system.free_run_error import FreeRun
 from ferro_learn_ros.learn.system.rollout_error import column_spread
-from ferro_learn_ros.learn.training.loop import Mask
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.free_run import FittedMachine
 from ferro_learn_ros.solve.comparison import compare

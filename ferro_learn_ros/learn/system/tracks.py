@@ -10,9 +10,8 @@ from itertools import pairwise
 import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Mask
 from ferro_learn_ros.learn.system.splines import smooth
-from ferro_learn_ros.learn.training.loop import Mask
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.free_run import input_curve, input_knots
 from ferro_learn_ros.model.integration import Interpolation

@@ -14,11 +14,11 @@ import numpy as np
 
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Mask
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.learn.system.problems import RungeKuttaStepper, rate_problem, rollout_problem
 from ferro_learn_ros.learn.system.tracks import MOST_STEPS, Motion, Track
-from ferro_learn_ros.learn.training.loop import DivergedError, Mask, Trained, minimise
+from ferro_learn_ros.learn.training.loop import DivergedError, Trained, minimise
 from ferro_learn_ros.learn.training.rollouts import RolloutProblem
 from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import Approximator

@@ -13,16 +13,13 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Mask
 from ferro_learn_ros.solve import least_squares
 from ferro_learn_ros.solve.least_squares import Linearisation, Tolerance
 from ferro_learn_ros.solve.linear import Dense
 from ferro_learn_ros.solve.losses import Huber
-
-Mask = NDArray[np.bool_]
 
 _SETTLED, _PATIENCE = 2e-3, 5
 """Training ends when this many iterations together gain less than this share of the cost."""

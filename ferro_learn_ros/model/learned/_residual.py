@@ -139,7 +139,7 @@ def _inexact_states(machine: Machine) -> tuple[str, ...]:
     states = machine.file.states
     if machine.unknown:
         return tuple(states[i] for i in sorted({*machine.unknown, *fitted_states(machine)}))
-    return tuple(name for i, name in enumerate(states) if i not in machine.velocities) or states
+    return tuple(states[i] for i in machine.driven) or states
 
 
 def _features(machine: Machine, frame: BodyFrame | None) -> tuple[str, ...]:

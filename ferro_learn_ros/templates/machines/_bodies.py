@@ -79,3 +79,9 @@ def turn(axis: Array, angle: ca.SX) -> ca.SX:
     along = np.outer(axis, axis)
     across = ca.SX(ca.DM(np.eye(3) - along)) * ca.cos(angle)
     return ca.SX(ca.DM(along)) + across + ca.skew(ca.SX(ca.DM(axis))) * ca.sin(angle)
+
+
+def rotation_of(quaternion: ca.SX) -> ca.SX:
+    """Return its rotation, whatever its length, which noise and integration disturb."""
+    cross = ca.skew(quaternion[1:])
+    return ca.SX.eye(3) + 2 / ca.sumsqr(quaternion) * (quaternion[0] * cross + cross @ cross)

@@ -13,7 +13,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import SystemFile, system_file_from
 from ferro_learn_ros.model.contact.machine import ContactMachine, with_contacts
 from ferro_learn_ros.model.contact.mechanism import Contact, Mechanism
-from ferro_learn_ros.model.machine import build_machine, namespace
+from ferro_learn_ros.model.machine import build_machine, namespace, symbols_of
 from ferro_learn_ros.model.mechanics import bias_force, solve_definite
 from ferro_learn_ros.templates.machines import Example, filled, machine_of
 
@@ -50,7 +50,7 @@ def coordinates(units: Mapping[str, str]) -> dict[str, Any]:
 
 def from_energies(file: SystemFile, describe: Description) -> ContactMachine:
     """Build a machine whose states come from `coordinates`, by Lagrange's equations."""
-    x, u, p = (ca.SX.sym("each", len(kind)) for kind in (file.states, file.inputs, file.parameters))
+    x, u, p = symbols_of(file)
     q, v = ca.vertsplit(x, x.numel() // 2)
     kinetic, potential, contacts = describe(namespace(file, x, u, p), q, v)
     mass, _ = ca.hessian(kinetic, v)

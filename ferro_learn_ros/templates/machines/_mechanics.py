@@ -15,7 +15,7 @@ import casadi as ca
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.model.machine import Machine, build_machine, namespace
+from ferro_learn_ros.model.machine import Machine, build_machine, namespace, symbols_of
 from ferro_learn_ros.templates.machines import filled
 
 Laws = Callable[[Mapping[str, ca.SX], ca.SX], tuple[ca.SX, ca.SX]]
@@ -62,7 +62,7 @@ class Mechanism:
     def balance(self) -> ca.Function:
         """(state, input, parameters, accelerations) -> the pose's rates, and the effort lacking."""
         file = self.file
-        x, u, p = (ca.SX.sym("each", len(k)) for k in (file.states, file.inputs, file.parameters))
+        x, u, p = symbols_of(file)
         names = namespace(file, x, u, p)
         applied = self.applied(names)
         accelerations = ca.SX.sym("accelerations", applied.numel())

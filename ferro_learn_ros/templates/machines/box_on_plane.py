@@ -13,6 +13,7 @@ from ferro_learn_ros.model.contact.machine import ContactMachine, with_contacts
 from ferro_learn_ros.model.contact.mechanism import Contact, Mechanism
 from ferro_learn_ros.model.machine import build_machine, namespace
 from ferro_learn_ros.templates.machines import Example, filled
+from ferro_learn_ros.templates.machines._bodies import rotation_of
 from ferro_learn_ros.templates.machines._contact import LAWS, check_positive, simulated
 
 _STATES = ("x", "y", "z", "qw", "qx", "qy", "qz", "vx", "vy", "vz", "wx", "wy", "wz")
@@ -47,8 +48,8 @@ def build(file: SystemFile) -> ContactMachine:
     machine = build_machine(file)
     x, u, p = machine.symbols()
     names, anchor = namespace(file, x, u, p), ca.SX.sym("anchor", 7)
-    rotation, contacts = _rotation(x[3:7]), []
-    for corner in _lowest_face(_rotation(anchor[3:7])[2, :].T):
+    rotation, contacts = rotation_of(x[3:7]), []
+    for corner in _lowest_face(rotation_of(anchor[3:7])[2, :].T):
         arm = names["half_width"] * corner
         velocity = x[7:10] + rotation @ ca.cross(x[10:13], arm)
         gap = x[2] + rotation[2, :] @ arm - names["plane_height"]
@@ -74,11 +75,6 @@ def example(seed: int) -> Example:
     }
     truth = {"friction": 0.25, "restitution": 0.3, "plane_height": 0.01}
     return simulated(file, truth, starts, duration=0.7, noise=0.001, rng=rng)
-
-
-def _rotation(quaternion: ca.SX) -> ca.SX:
-    cross = ca.skew(quaternion[1:])
-    return ca.SX.eye(3) + 2 / ca.sumsqr(quaternion) * (quaternion[0] * cross + cross @ cross)
 
 
 def _lowest_face(up: ca.SX) -> list[ca.SX]:

@@ -12,7 +12,13 @@ from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.system_file import SystemFile, system_file_from
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.templates.machines import Example
-from ferro_learn_ros.templates.machines._bodies import geometry, moments, unknown, wrench
+from ferro_learn_ros.templates.machines._bodies import (
+    geometry,
+    moments,
+    rotation_of,
+    unknown,
+    wrench,
+)
 from ferro_learn_ros.templates.machines._examples import logged, tones
 from ferro_learn_ros.templates.machines._mechanics import TWIST, WRENCH, Mechanism
 
@@ -56,9 +62,7 @@ def example(seed: int) -> Example:
 def laws(names: Mapping[str, ca.SX], rates: ca.SX) -> tuple[ca.SX, ca.SX]:
     attitude, twist = (ca.vertcat(*(names[name] for name in keys)) for keys in (_ATTITUDE, TWIST))
     scalar, vector, velocity, spin = attitude[0], attitude[1:], twist[:3], twist[3:]
-    # This is a rotation whatever the quaternion's length, which noise and integration disturb.
-    cross = ca.skew(vector)
-    rotation = ca.SX.eye(3) + 2 * (scalar * cross + cross @ cross) / ca.sumsqr(attitude)
+    rotation = rotation_of(attitude)
     turning = ca.vertcat(-ca.dot(vector, spin), scalar * spin + ca.cross(vector, spin)) / 2
     felt = rates[:3] + ca.cross(spin, velocity) + names["g"] * rotation[2, :].T
     efforts = ca.vertcat(*wrench(names, "", spin, rates[3:], felt))
