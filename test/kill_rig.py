@@ -20,7 +20,7 @@ from pathlib import Path
 
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.folder import save_model
-from ferro_learn_ros.store.promotion_history import OvertakenError
+from ferro_learn_ros.store.promotion_and_rollback import OvertakenError
 from ferro_learn_ros.store.versions import Store
 
 WRITERS, ROBOTS = 4, ("one", "two")

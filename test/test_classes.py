@@ -149,7 +149,7 @@ def test_a_shipped_network_betters_the_balance_on_new_machines(name, monkeypatch
     rng, errors = np.random.default_rng(1), []
     trials = wheeled.trials(rng) if name == "wheeled" else mechanisms.trials(name, rng)
     for balance, found, truth in islice(trials, 30):
-        evidence = class_models.Evidence(name, balance, found)
+        evidence = class_models.ClassModelInput(name, balance, found)
         both = [balance.values(found.place), evidence.corrected(class_models.network_of(name))]
         errors.append(np.abs((both - truth) / balance.prior_std)[:, evidence.known].sum(axis=1))
     alone, corrected = np.sum(errors, axis=0)

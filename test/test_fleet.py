@@ -16,14 +16,16 @@ from field_rig import run
 from ferro_learn_ros.store.versions import Store
 from ferro_learn_ros.workflows.fleet import jobs
 from ferro_learn_ros.workflows.fleet.cluster import Cluster
-from ferro_learn_ros.workflows.fleet.outliers import History, drifts, outliers
+from ferro_learn_ros.workflows.fleet.outliers import ParameterHistory, drifts, outliers
 
 HOSTILE = '<img src=x onerror="alert(1)"> $\\frac{ _[bold]'
 
 
 def robots_with(rows, doubt=1.0, name="wheel_radius"):
     times = np.arange(rows.shape[1], dtype=float)
-    return {n: {name: History(times, row, doubt + 0 * row, "")} for n, row in enumerate(rows)}
+    return {
+        n: {name: ParameterHistory(times, row, doubt + 0 * row, "")} for n, row in enumerate(rows)
+    }
 
 
 def test_the_one_that_stands_apart_is_found_and_a_sound_class_seldom_flags_any():

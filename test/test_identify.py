@@ -15,8 +15,8 @@ from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.engine import fit
 from ferro_learn_ros.learn.inference.residuals import is_white
 from ferro_learn_ros.learn.inference.uncertainty import judge_parameters
-from ferro_learn_ros.learn.result import Job, Solution
-from ferro_learn_ros.learn.shooting.problem import Problem
+from ferro_learn_ros.learn.result import Job, MethodSolution
+from ferro_learn_ros.learn.shooting.problem import ShootingProblem
 from ferro_learn_ros.learn.system.identify import judge_solution
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.system import Parameter
@@ -262,8 +262,8 @@ def test_another_methods_values_are_judged_as_they_are():
     machine, time = machine_of(system_file_from(SPRING)), SWING["time"]
     run = Run("run", time, np.zeros((400, 0)), np.c_[SWING["x"], np.full(400, np.nan)])
     exact = simulate(spring, [1, 0], 5, {"x": 0, "v": 0})
-    off = Solution(np.array([0.5, 10.05]), [np.c_[exact["x"], exact["v"]]], True, np.ones(2))
-    estimate = judge_solution(Problem(machine, [run]), off, Job()).parameters["k"]
+    off = MethodSolution(np.array([0.5, 10.05]), [np.c_[exact["x"], exact["v"]]], True, np.ones(2))
+    estimate = judge_solution(ShootingProblem(machine, [run]), off, Job()).parameters["k"]
     assert estimate.value == 10.05
     assert 0.03 < estimate.std < 0.1
 

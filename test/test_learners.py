@@ -145,7 +145,7 @@ def test_energy_holds_for_100_periods_without_measured_velocities(tmp_path, lear
 
 @pytest.mark.parametrize("learner", ["lagrangian", "hamiltonian"])
 def test_any_network_of_three_joints_conserves_its_own_energy(learner):
-    from ferro_learn_ros.model.learned.hamiltonian import Hamiltonian, Mechanism
+    from ferro_learn_ros.model.learned.hamiltonian import Hamiltonian, LearnedMechanism
 
     file = {"states": list("abcuvw"), "equations": dict(zip("abc", "uvw", strict=True))}
     machine = machine_of(system_file_from(file | {"angles": list("abc")}))
@@ -154,7 +154,9 @@ def test_any_network_of_three_joints_conserves_its_own_energy(learner):
     part = Part(learner, {"speeds": [1, 2, 3], **forces}, {"function": network.graph()})
     start, none = np.array([0, 1, 2, 1, -1, 2.0]), np.zeros(0)
     q, v = np.hsplit(attach(machine, part).rollout(start, np.zeros((3000, 0)), 0.01, none), 2)
-    mechanism = (Hamiltonian if learner == "hamiltonian" else Mechanism).stored(machine, part)
+    mechanism = (Hamiltonian if learner == "hamiltonian" else LearnedMechanism).stored(
+        machine, part
+    )
     kinetic = np.einsum("ti,tij,tj->t", v, mechanism.mass_matrix(q), v) / 2
     assert np.ptp(kinetic + mechanism.potential(q)) < 2e-3 * np.ptp(kinetic)
 

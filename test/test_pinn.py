@@ -11,7 +11,7 @@ from scipy.signal import lsim
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.pinn import fit_pinn, search
 from ferro_learn_ros.learn.pinn.architecture import Architecture
-from ferro_learn_ros.learn.pinn.trajectory import Trajectories
+from ferro_learn_ros.learn.pinn.trajectory import TrajectoryTask
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.learn.system.identify import identify
 from ferro_learn_ros.logs.runs import Run
@@ -72,7 +72,7 @@ def test_a_rotor_under_held_steps_is_fitted_from_its_wrapped_angle():
 
 
 def test_a_trial_survives_pickling_and_scores_the_noise_on_held_out_data():
-    task = pickle.loads(pickle.dumps(Trajectories(build_machine(FILE), [swing(1)[0]], 0)))
+    task = pickle.loads(pickle.dumps(TrajectoryTask(build_machine(FILE), [swing(1)[0]], 0)))
     assert np.exp(search.score(task, task.default, np.inf)) == pytest.approx(0.01, rel=0.3)
     assert search.score(task, task.default, deadline=0.0) is None
 
@@ -123,8 +123,8 @@ def test_another_problem_inherits_neither_the_scores_nor_a_loss_for_clean_logs(
     run_search(monkeypatch, Toy(), Job(search=2))
     (path,) = tmp_path.rglob("*.json")
     lucky = Toy.default.model_copy(update={"width": 14, "loss": "squared"})
-    memory = search.Memory.model_validate_json(path.read_text())
-    memory.trials.append(search.Trial(architecture=lucky, score=-99))
+    memory = search.SearchState.model_validate_json(path.read_text())
+    memory.trials.append(search.ArchitectureTrial(architecture=lucky, score=-99))
     path.write_text(memory.model_dump_json())
     assert search.choose(Toy(), FILE, Job())[0] == lucky
     fixed, toy = FILE.model_copy(update={"hold": True}), Toy()

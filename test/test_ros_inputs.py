@@ -26,7 +26,7 @@ from ferro_learn_ros.nodes.common.message_types import installed_type
 from ferro_learn_ros.nodes.common.subscriptions import LATCHED, Inbox
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
 from ferro_learn_ros.nodes.inputs import references
-from ferro_learn_ros.nodes.inputs.sensors import Sensors
+from ferro_learn_ros.nodes.inputs.sensors import SensorInputs
 from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
 from ferro_learn_ros.workflows.robot.init import draft_robot
 
@@ -39,7 +39,7 @@ class Graph:
     def __init__(self, ours, theirs, changes):
         self.ours, self.theirs = ours, theirs
         self.settings = settings_from(ROBOT | changes, "test")
-        self.sensors = Sensors(ours, self.settings)
+        self.sensors = SensorInputs(ours, self.settings)
         self.world = WorldFrame(self.settings, self.sensors.frames)
         self.references = references.References(ours, self.settings, self.world)
 

@@ -15,7 +15,7 @@ from rclpy.executors import SingleThreadedExecutor
 from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.common.lifecycle import Managed
-from ferro_learn_ros.nodes.safety.heartbeat import Link
+from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink
 
 
 class Brakeless(Managed):
@@ -75,8 +75,8 @@ def test_a_stop_that_fails_ends_the_process_so_that_the_watchdog_brakes(worker, 
 
 
 def test_a_watchdog_stays_ready_after_a_namesake_has_come_and_gone(worker):
-    control = Link(worker.node, "control", "watchdog", 60.0)
-    ours, namesake = (Link(worker.node, "watchdog", "control", 60.0) for _ in range(2))
+    control = HeartbeatLink(worker.node, "control", "watchdog", 60.0)
+    ours, namesake = (HeartbeatLink(worker.node, "watchdog", "control", 60.0) for _ in range(2))
 
     def heard(watchdog):
         watchdog.beat(commanding=False)

@@ -27,7 +27,7 @@ from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
 from ferro_learn_ros.nodes.machine.commands import CommandTopics, command_fields
-from ferro_learn_ros.nodes.machine.fields import Field
+from ferro_learn_ros.nodes.machine.fields import MessageField
 
 SAFE = 0.125
 
@@ -35,11 +35,11 @@ SAFE = 0.125
 def test_a_column_names_a_field_by_index_or_by_joint():
     message = JointState(name=["a", "left-wheel"], position=[1.0, 2.0])
     columns = ("position.left-wheel", "position.left_wheel", "position[1]", "position.a")
-    assert [Field.of(f"/r/joints/{each}").read(message) for each in columns] == [2, 2, 2, 1]
+    assert [MessageField.of(f"/r/joints/{each}").read(message) for each in columns] == [2, 2, 2, 1]
     for absent in ("effort.a", "position.b", "position", "header.frame_id"):
-        assert str(Field.of(f"/joints/{absent}").read(message)) == "nan"
-    assert Field.of("/r/joints/position[0]").topic == "/r/joints"
-    assert Field.of("angle") is None
+        assert str(MessageField.of(f"/joints/{absent}").read(message)) == "nan"
+    assert MessageField.of("/r/joints/position[0]").topic == "/r/joints"
+    assert MessageField.of("angle") is None
 
 
 def test_a_measured_effort_is_never_taken_for_a_command_topic():

@@ -18,7 +18,7 @@ from ferro_learn_ros.nodes.bringup.loopback import localhost_discovery, private_
 from ferro_learn_ros.nodes.bringup.process_group import node_environment
 from ferro_learn_ros.nodes.common.subscriptions import LATCHED
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
-from ferro_learn_ros.nodes.safety.heartbeat import Link, heartbeat_topic
+from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink, heartbeat_topic
 
 pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
@@ -266,7 +266,9 @@ def test_a_crash_is_recorded_as_a_bag_that_replays_but_disarming_is_not(rig):
 
 def test_the_watchdog_brakes_for_a_killed_control_though_told_to_end_itself(rig):
     rig.drive()
-    namesake = Link(rig.node, "control", "watchdog", 60.0)  # A second, idle control is no excuse.
+    namesake = HeartbeatLink(
+        rig.node, "control", "watchdog", 60.0
+    )  # A second, idle control is no excuse.
     rig.until(lambda: namesake.listen() > 0, "the watchdog")
     rig.processes["control"].kill()
     rig.processes["watchdog"].terminate()

@@ -27,7 +27,7 @@ from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.store.folder import save_model
-from ferro_learn_ros.store.promotion_history import History
+from ferro_learn_ros.store.promotion_and_rollback import History
 from ferro_learn_ros.store.versions import Store
 
 ROBOT, VELOCITY = sim.ROBOTS["differential"], sim.BASES["twist_skid_steer"]
@@ -166,7 +166,7 @@ def test_a_payload_rolls_back_no_sound_version_of_a_velocity_base(
         return watch.failed()
 
     assert rolled_back()  # while nothing is known of the load
-    new.update(np.vstack(batches[:5]), felt=False)
+    new.update(np.vstack(batches[:5]), textured=False)
     assert rolled_back() == fails
 
 

@@ -19,11 +19,11 @@ from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
 from ferro_learn_ros.twin.closed_loop import Candidate, Drive
 from ferro_learn_ros.twin.dynamics import Dynamics
-from ferro_learn_ros.twin.motion import STEP, Motion, Route
+from ferro_learn_ros.twin.motion import STEP, LoggedMotion, Route
 from ferro_learn_ros.twin.sensors import Channel
 from ferro_learn_ros.workflows.tune import results
 from ferro_learn_ros.workflows.tune.search import Score, search
-from ferro_learn_ros.workflows.tune.tune import Plan, Repetition, tune
+from ferro_learn_ros.workflows.tune.tune import Repetition, TuningPlan, tune
 
 ROBOT = BASES["twist_differential"]
 SETTINGS = ROBOT.settings({"control.rate": 50})
@@ -53,7 +53,7 @@ class Elsewhere(Executor):
 def test_a_tuned_file_drives_the_true_robot_better(tmp_path):
     log = open_log(joystick(tmp_path / "bag", 28.0), SETTINGS)
     choices = [{"control.bandwidth": 1.0}, {"control.bandwidth": 5.0}]
-    plan = Plan(seconds=6.0, choices=choices, executor=Elsewhere())
+    plan = TuningPlan(seconds=6.0, choices=choices, executor=Elsewhere())
     tuning = tune([log], SETTINGS, plan, lambda *_: None)
     summary = results.save(tuning, SETTINGS, tmp_path, "<b>")
     assert [each["set"] for each in summary["comparison"]] == choices[::-1]
@@ -95,7 +95,9 @@ def test_the_twin_misses_a_weak_base_and_its_disturbance_makes_up_the_difference
         robot=SETTINGS.robot, interface="twist", parameters={}, guesses={}, origin=origin
     )
     dynamics, rows = Dynamics(RobotBundle(manifest, {}), SETTINGS), np.ones((150, 1))
-    motion = Motion(rows * (0.5, 0, 0.2), rows * (1.0, 0, 0.2), np.ones(150, bool), delayed=True)
+    motion = LoggedMotion(
+        rows * (0.5, 0, 0.2), rows * (1.0, 0, 0.2), np.ones(150, bool), delayed=True
+    )
     assert dynamics.disturbances(motion)[100] == pytest.approx([-0.5, 0, 0], abs=0.01)
     rising = 1 - np.exp(-STEP * np.arange(1, 51) / dynamics.fitted["command_lag"])
     expected = 0.5 * np.sqrt(np.mean(rising**2)) / np.hypot(0.5, 0.2 * 0.19)
@@ -105,7 +107,7 @@ def test_the_twin_misses_a_weak_base_and_its_disturbance_makes_up_the_difference
 
 def test_a_route_keeps_within_the_limits_and_leaves_out_pauses():
     twists = np.repeat([[9.0, 0, 1.0], [0, 0, 0], [-9.0, 0, 0]], 500, axis=0)
-    motion = Motion(twists, twists, np.ones(1500, bool), delayed=True)
+    motion = LoggedMotion(twists, twists, np.ones(1500, bool), delayed=True)
     route = Route.of([(motion, twists)], SETTINGS)
     assert len(route.twists) * STEP == pytest.approx(21.0, abs=0.1)
     part = route.part(0.9, 30.0).twists

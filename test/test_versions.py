@@ -21,7 +21,7 @@ from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.folder import save_model
-from ferro_learn_ros.store.promotion_history import OvertakenError
+from ferro_learn_ros.store.promotion_and_rollback import OvertakenError
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
 from ferro_learn_ros.store.versions import Store
 

@@ -74,7 +74,7 @@ RESULTS = {
     "system.states[i]": ("model.system.Variable", "name unit"),
     "model.machine": ("model.contact.machine.ContactMachine", "differentiable_step"),
     "model.mechanism": (
-        "model.learned._mechanism.Mechanism",
+        "model.learned._mechanism.LearnedMechanism",
         "inverse_dynamics mass_matrix potential",
     ),
     "fit()": (

@@ -14,7 +14,7 @@ import numpy as np
 
 from bench.identification.class_machines import MACHINES, Case
 from bench.trials import FIRST_SCORING_SEED, Trial, median_and_worst, print_table, tally
-from ferro_learn_ros.calibrate.initial_guess.class_models import Evidence, network_of
+from ferro_learn_ros.calibrate.initial_guess.class_models import ClassModelInput, network_of
 from ferro_learn_ros.calibrate.initial_guess.initialiser import Initialiser
 from ferro_learn_ros.calibrate.initial_guess.warm_start import WarmStart
 from ferro_learn_ros.core.system_file import system_file_from
@@ -52,7 +52,7 @@ def first(classes: list[str], seeds: range) -> None:
                 best = reader.fit(
                     [Run("", run.time[early], run.inputs[early], run.measured[early])]
                 )
-                read = Evidence(name, balance, best).corrected(network_of(name))
+                read = ClassModelInput(name, balance, best).corrected(network_of(name))
                 starts = balance.guess, balance.values(best.place), read
                 results.append([errors(case, mechanism.file.parameters, each) for each in starts])
         for length, results in found.items():

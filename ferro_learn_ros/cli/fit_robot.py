@@ -17,7 +17,7 @@ from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.store.folder import check_destination, save_model
 from ferro_learn_ros.store.versions import with_promoted
-from ferro_learn_ros.workflows.robot.fit import Fit, fit, robot_learner
+from ferro_learn_ros.workflows.robot.fit import RobotFit, fit, robot_learner
 
 
 def fit_robot(
@@ -59,7 +59,7 @@ def fit_robot(
     return result.good
 
 
-def _write_report(path: Path, result: Fit, robot: Path) -> None:
+def _write_report(path: Path, result: RobotFit, robot: Path) -> None:
     from ferro_learn_ros.report.run_page import write_report
 
     names = listing(result.bundle.manifest.origin.logs if result.bundle else ())

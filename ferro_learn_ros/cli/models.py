@@ -167,12 +167,12 @@ def promote(
     from ferro_learn_ros.workflows.models import promotion
 
     place = _Place(robot, store, name)
-    shelf, who, path = place.store(new=True), place.robot(), place.model(model)
+    versions, who, path = place.store(new=True), place.robot(), place.model(model)
     with progress_bar("Reading the logs") as progress:
         trial = promotion.Trial(logs, place.settings, horizon, progress)
-        verdict = promotion.judge(path, shelf, who, trial)
+        verdict = promotion.judge(path, versions, who, trial)
     if promoted := verdict.won and not dry_run:
-        promotion.promote(path, verdict, shelf, who)
+        promotion.promote(path, verdict, versions, who)
     if as_json:
         print_json({"promoted": promoted, **verdict.summary()})
     else:
@@ -193,12 +193,12 @@ def rollback(
 ) -> None:
     """Withdraw the robot's version. The one before it counts again."""
     place = _Place(robot, store, name)
-    shelf = place.store()
-    history = shelf.history(place.robot())
+    versions = place.store()
+    history = versions.history(place.robot())
     if (version := history.promoted()) is None:
         raise InputError(
             f"{listing([history.robot])}: has no promoted version, so there is nothing to roll "
-            f"back. The store's robots are: {listing(shelf.robots())}."
+            f"back. The store's robots are: {listing(versions.robots())}."
         )
     history.roll_back(version, reason)
     now = history.promoted()

@@ -27,7 +27,7 @@ from ferro_learn_ros.report import wording
 from ferro_learn_ros.workflows.output import check_outside, new_folder
 
 if TYPE_CHECKING:
-    from ferro_learn_ros.workflows.robot.replay import Result
+    from ferro_learn_ros.workflows.robot.replay import ReplayResult
 
 _SIGNALS = "For every signal in full, open signals/signals.mcap in PlotJuggler or Foxglove."
 _TIE = 1e-3
@@ -118,7 +118,7 @@ def _replay_robot(
     return all(finding.severity != "error" for finding in best.findings)
 
 
-def _write_report(path: Path, ranked: Sequence[Result], log: Path, robot: Path) -> None:
+def _write_report(path: Path, ranked: Sequence[ReplayResult], log: Path, robot: Path) -> None:
     from ferro_learn_ros.report.run_page import write_report
 
     best = ranked[0]
@@ -132,7 +132,7 @@ def _write_report(path: Path, ranked: Sequence[Result], log: Path, robot: Path) 
     write_report(path, title, runs, best.findings, f"With {robot.name}{changes}", steps=steps)
 
 
-def _print(ranked: Sequence[Result], files: Mapping[str, Path]) -> None:
+def _print(ranked: Sequence[ReplayResult], files: Mapping[str, Path]) -> None:
     from ferro_learn_ros.core.charts import Section
 
     best = ranked[0]

@@ -27,7 +27,7 @@ from ferro_learn_ros.deploy.shadow_evaluation import (
 from ferro_learn_ros.runtime.loop import Loop
 from ferro_learn_ros.runtime.model_version import check_version, history_of, starting_version
 from ferro_learn_ros.runtime.terrain_features import with_textures
-from ferro_learn_ros.store.promotion_history import History
+from ferro_learn_ros.store.promotion_and_rollback import History
 
 _LOOK_PERIOD = 1.0
 """s of samples between looks at the store."""
@@ -138,14 +138,14 @@ class Swapper:
         except InputError as error:
             self._complain(f"Nothing adapts, for {name_of(running)} cannot be read. {error}")
             return []
-        felt = self._running.feels
+        textured = self._running.reads_textures
         for each in (self._running, *self._others.values()):
-            each.update(rows, felt=felt)
+            each.update(rows, textured=textured)
         found = self._running.found
         if self._history is None:
             return [found]
         dt, self._time = found.time - self._time, found.time
-        self._score(with_textures(rows, had=felt, wanted=False))
+        self._score(with_textures(rows, had=textured, wanted=False))
         if not abs(self._time - self._looked) < _LOOK_PERIOD:
             self._looked = self._time
             try:

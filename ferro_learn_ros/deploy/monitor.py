@@ -19,7 +19,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.deploy.driving_segments import ERROR, LENGTH, DrivingSegment, DrivingSummariser
 from ferro_learn_ros.deploy.log_retention import LogRetention
 from ferro_learn_ros.deploy.monitor_state import MonitorState
-from ferro_learn_ros.deploy.retraining import WAITING, Outcome, Retraining, sweep
+from ferro_learn_ros.deploy.retraining import WAITING, Retraining, RetrainingOutcome, sweep
 from ferro_learn_ros.deploy.wear_history import Drift
 from ferro_learn_ros.store.folder import own_model
 from ferro_learn_ros.store.versions import with_promoted
@@ -109,9 +109,11 @@ class Monitor:
         try:
             outcome = self._job.poll()
         except OSError as error:
-            outcome = Outcome(False, f"{error}.")
+            outcome = RetrainingOutcome(False, f"{error}.")
         if outcome is None and self._state.driven > self._began + _PATIENCE:
-            outcome = Outcome(False, "It was given up after an hour. Is any processor time left?")
+            outcome = RetrainingOutcome(
+                False, "It was given up after an hour. Is any processor time left?"
+            )
         if outcome:
             with self._guarded():
                 self._end(self._job, outcome)
@@ -181,7 +183,7 @@ class Monitor:
             return "mlp" if last in ("", "onnx") else last, retraining
         return FINE_TUNE, tuning if model and model.tunable else math.inf
 
-    def _end(self, job: Retraining, outcome: Outcome) -> None:
+    def _end(self, job: Retraining, outcome: RetrainingOutcome) -> None:
         state, tuning = self._state, job.learner == FINE_TUNE
         job.close()
         self._job, state.trained = None, self._began

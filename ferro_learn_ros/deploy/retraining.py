@@ -29,7 +29,7 @@ _NICEST = 19
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RetrainingOutcome:
     """How a retraining ended."""
 
     won: bool
@@ -60,7 +60,7 @@ class Retraining:
             shutil.rmtree(self._scratch, ignore_errors=True)
             raise
 
-    def poll(self) -> Outcome | None:
+    def poll(self) -> RetrainingOutcome | None:
         """Return the outcome once there is one. It may raise OSError."""
         if (status := self._process.poll()) is None:
             return None
@@ -75,15 +75,15 @@ class Retraining:
             # If a new residual is not kept, new physics may still win. If a tuned one is not,
             # the model is the old one.
             if not result.get("model") or (status and self.learner == FINE_TUNE):
-                return Outcome(False, said)
+                return RetrainingOutcome(False, said)
             self._fitted, asking = True, [] if self._promote else ["--dry-run"]
             self._process = self._start("models", "promote", self._model, *self._held_out, *asking)
             return None
         if not result.get("won"):
-            return Outcome(False, said)
+            return RetrainingOutcome(False, said)
         if self._promote:
-            return Outcome(True, f"Promoted {result['version']}. {said}")
-        return Outcome(True, f"{said} To use it, run: {self._leave()}")
+            return RetrainingOutcome(True, f"Promoted {result['version']}. {said}")
+        return RetrainingOutcome(True, f"{said} To use it, run: {self._leave()}")
 
     def close(self) -> None:
         """End whatever still runs, and remove its files."""

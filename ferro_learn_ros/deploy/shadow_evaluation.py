@@ -43,7 +43,7 @@ class ShadowModel:
     def __init__(self, settings: Settings, version: str) -> None:
         self.version, self.settings = version, with_version(settings, version)
         model = load_robot_model(self.settings)
-        self.base, self.feels = model.base, model.auxiliary.reads_textures
+        self.base, self.reads_textures = model.base, model.auxiliary.reads_textures
         self._adapter = Adapter(self.settings, model)
         response = {each.name for each in self.base.response} - {_HELD_BY_THE_BASE}
         self._passing = {*_LOAD_AND_GROUND, *response}
@@ -57,9 +57,9 @@ class ShadowModel:
         self.settings = self.settings.model_copy(update={"adapt": settings.adapt})
         self._adapter.reconfigure(self.settings)
 
-    def update(self, rows: Array, *, felt: bool) -> None:
-        """Adapt. `felt` says whether the rows end in textures."""
-        found = self._adapter.update(with_textures(rows, had=felt, wanted=self.feels))
+    def update(self, rows: Array, *, textured: bool) -> None:
+        """Adapt. `textured` says whether the rows end in textures."""
+        found = self._adapter.update(with_textures(rows, had=textured, wanted=self.reads_textures))
         self.found = replace(found, version=self.version)
 
     @property

@@ -41,7 +41,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Solution:
+class MethodSolution:
     """A method's best values, before they are judged."""
 
     values: Array

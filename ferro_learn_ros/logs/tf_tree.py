@@ -57,7 +57,7 @@ def matrix_of(pose: tuple[float, ...]) -> Array:
     return matrix
 
 
-class Link(NamedTuple):
+class TfLink(NamedTuple):
     """A frame's newest transform."""
 
     transform: Transform
@@ -72,7 +72,7 @@ class TfTree:
     """
 
     def __init__(self) -> None:
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, TfLink] = {}
 
     @property
     def frames(self) -> set[str]:
@@ -85,11 +85,11 @@ class TfTree:
         parent, child = frame_name(parent), frame_name(child)
         if is_valid(pose) and (child in self._links or len(self._links) < _MOST_FRAMES):
             transform = Transform(time or arrival, parent, child, pose)
-            self._links[child] = Link(transform, math.inf if static else arrival)
+            self._links[child] = TfLink(transform, math.inf if static else arrival)
 
-    def ancestry(self, frame: str, now: float) -> list[Link]:
+    def ancestry(self, frame: str, now: float) -> list[TfLink]:
         """Return the links from a frame up to its root, or to the first that is stale."""
-        links: dict[str, Link] = {}
+        links: dict[str, TfLink] = {}
         frame = frame_name(frame)
         while (link := self._links.get(frame)) and frame not in links:
             if link.arrival < math.inf and abs(now - link.arrival) > STALE:
@@ -97,7 +97,9 @@ class TfTree:
             links[frame], frame = link, link.transform.parent
         return list(links.values())
 
-    def route(self, target: str, source: str, now: float) -> tuple[list[Link], list[Link]] | None:
+    def route(
+        self, target: str, source: str, now: float
+    ) -> tuple[list[TfLink], list[TfLink]] | None:
         """Return the links from each frame up to where they meet, if they do."""
         target, source = frame_name(target), frame_name(source)
         down, up = self.ancestry(target, now), self.ancestry(source, now)

@@ -35,7 +35,7 @@ _OUTLIERS = Huber(3.0)
 
 
 @dataclass(frozen=True)
-class Window:
+class FreeRunWindow:
     """Consecutive samples of a log, and the integrator's steps between them."""
 
     steps: Array
@@ -49,10 +49,12 @@ class Window:
     def __len__(self) -> int:
         return len(self.places)
 
-    def __getitem__(self, samples: slice) -> Window:
+    def __getitem__(self, samples: slice) -> FreeRunWindow:
         places = self.places[samples]
         steps = self.steps[places[0] : places[-1]]
-        return Window(steps, places - places[0], self.inputs[samples], self.measured[samples])
+        return FreeRunWindow(
+            steps, places - places[0], self.inputs[samples], self.measured[samples]
+        )
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class FittedMachine:
 
     def window(
         self, time: Array, inputs: Array, measured: Array, grid: Array | None = None
-    ) -> Window:
+    ) -> FreeRunWindow:
         """Return a run as a window. With a `grid`, that holds the times of `measured`."""
         grid = time if grid is None else grid
         curve, intervals = input_curve(time, inputs, self._interpolation), np.diff(grid)
@@ -89,9 +91,9 @@ class FittedMachine:
         done, parts = (np.arange(places[-1]) - places[owner])[:, None], parts[owner, None]
         knots = [each[owner] for each in input_knots(curve, grid, self.knots)]
         steps = np.hstack([*_part_of(knots, done, parts), intervals[owner, None] / parts])
-        return Window(steps, places, curve(grid), measured)
+        return FreeRunWindow(steps, places, curve(grid), measured)
 
-    def simulate(self, start: Array, window: Window, values: Array | None = None) -> Array:
+    def simulate(self, start: Array, window: FreeRunWindow, values: Array | None = None) -> Array:
         """Return the state at each sample. It is NaN from where the model diverges."""
         values, count = self.values if values is None else values, len(window.steps)
         states = np.full((count + _CHUNK + 1, len(start)), np.nan)
@@ -118,14 +120,14 @@ class FittedMachine:
             turns = np.round((predicted - measured) / np.where(self.turns, self.turns, np.inf))
             return np.asarray(predicted - np.nan_to_num(turns) * self.turns)
 
-    def free_run(self, window: Window, warmup: int = WARMUP) -> Array:
+    def free_run(self, window: FreeRunWindow, warmup: int = WARMUP) -> Array:
         """Return the states from a start that is fitted to the first `warmup` samples alone."""
         rows = np.flatnonzero(np.isfinite(window.measured).any(axis=1))
         # Where inputs are logged more often, so few samples may hold too few measurements.
         fewest = rows[: min(warmup, len(self.machine.file.states))]
         return self.simulate(self.starts([window[: fewest.max(initial=warmup - 1) + 1]])[0], window)
 
-    def starts(self, windows: Sequence[Window], *, exact_at_end: bool = False) -> Array:
+    def starts(self, windows: Sequence[FreeRunWindow], *, exact_at_end: bool = False) -> Array:
         """Return the first state of each of some equally long windows, by least squares.
 
         What the model misses beyond noise counts as a random walk, so the samples nearest to the
@@ -141,7 +143,7 @@ class FittedMachine:
             starts = self._fitted_starts(starts, [each[:length] for each in windows], order)
         return starts
 
-    def guess(self, window: Window) -> Array:
+    def guess(self, window: FreeRunWindow) -> Array:
         """Return the first state as measured, or from a position's first change, or as usual."""
         state, known = np.zeros(len(self.machine.file.states)), {}
         state[:] = 0 if self.typical is None else self.typical[0]
@@ -191,7 +193,9 @@ class FittedMachine:
         }
         return len(shown) == len(self.machine.file.states)
 
-    def _fitted_starts(self, starts: Array, windows: Sequence[Window], order: slice) -> Array:
+    def _fitted_starts(
+        self, starts: Array, windows: Sequence[FreeRunWindow], order: slice
+    ) -> Array:
         measured = np.array([each.measured for each in windows])
         known = np.isfinite(measured)
 
@@ -229,7 +233,7 @@ class FittedMachine:
 
     @cached_property
     def _step(self) -> ca.Function:
-        """(state, a row of `Window.steps`, parameters) -> the next state."""
+        """(state, a row of `FreeRunWindow.steps`, parameters) -> the next state."""
         system, width = self.machine.system, len(self.machine.file.inputs)
         symbol = ca.SX.sym if system.step.is_a("SXFunction") else ca.MX.sym
         x, p = symbol("x", len(system.states)), symbol("p", len(self.values))

@@ -94,7 +94,7 @@ class _Tensor:
 
 
 @dataclass(frozen=True)
-class _Node:
+class _OnnxNode:
     inputs: Sequence[Any]
     """Tensors, and None for an optional one that is left out."""
     attributes: Mapping[str, Any]
@@ -123,7 +123,7 @@ def _function(graph: onnx.GraphProto) -> ca.Function:
     for node in graph.node:
         attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         inputs = [values[name] if name else None for name in node.input]
-        values[node.output[0]] = result = _OPERATORS[node.op_type](_Node(inputs, attributes))
+        values[node.output[0]] = result = _OPERATORS[node.op_type](_OnnxNode(inputs, attributes))
         inner = values[node.input[0]].places.shape[-1] if node.op_type in _PRODUCTS else 1
         work += result.places.size * inner
         _limit(work)
@@ -163,7 +163,7 @@ def _product(left: _Tensor, right: _Tensor) -> _Tensor:
     return _Tensor.of(ca.vec((rows.matrix() @ columns.matrix()).T), (*a.shape[:-1], *b.shape[1:]))
 
 
-def _gemm(node: _Node) -> _Tensor:
+def _gemm(node: _OnnxNode) -> _Tensor:
     given = node.attributes.get
     left, right = (
         each.moved(each.places.T) if given(key) else each
@@ -175,7 +175,7 @@ def _gemm(node: _Node) -> _Tensor:
     )
 
 
-def _concat(node: _Node) -> _Tensor:
+def _concat(node: _OnnxNode) -> _Tensor:
     offsets = np.cumsum([0, *(each.scalars.numel() for each in node.inputs)])
     _limit(offsets[-1])
     places = [each.places + offset for each, offset in zip(node.inputs, offsets, strict=False)]
@@ -183,18 +183,18 @@ def _concat(node: _Node) -> _Tensor:
     return _Tensor(scalars, np.concatenate(places, node.attributes["axis"]))
 
 
-def _constant(node: _Node) -> _Tensor:
+def _constant(node: _OnnxNode) -> _Tensor:
     (value,) = node.attributes.values()
     return _stored(value) if isinstance(value, onnx.TensorProto) else _Tensor.constant(value)
 
 
-def _cast(node: _Node) -> Any:
+def _cast(node: _OnnxNode) -> Any:
     if node.attributes["to"] not in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE):
         raise InputError("has a Cast to other than float or double. Remove it.")
     return node.inputs[0]
 
 
-def _batch_normalisation(node: _Node) -> _Tensor:
+def _batch_normalisation(node: _OnnxNode) -> _Tensor:
     if node.inputs[0].places.ndim != 2:
         raise InputError("has a BatchNormalization of other than rows. Use plain layers.")
     epsilon = node.attributes.get("epsilon", 1e-5)
@@ -206,7 +206,7 @@ def _batch_normalisation(node: _Node) -> _Tensor:
     )
 
 
-def _slice(places: Any, node: _Node) -> Any:
+def _slice(places: Any, node: _OnnxNode) -> Any:
     starts, ends = node.integers(1, "starts"), node.integers(2, "ends")
     axes = node.integers(3, "axes") or range(len(starts))
     steps = node.integers(4, "steps") or [1] * len(starts)
@@ -220,27 +220,27 @@ def _sigmoid(x: ca.SX) -> ca.SX:
     return (1 + ca.tanh(x / 2)) / 2  # Unlike 1 / (1 + exp(-x)), its slope never overflows.
 
 
-def _elu(x: ca.SX, node: _Node) -> ca.SX:
+def _elu(x: ca.SX, node: _OnnxNode) -> ca.SX:
     return ca.fmax(x, 0) + node.attributes.get("alpha", 1.0) * (ca.exp(ca.fmin(x, 0)) - 1)
 
 
-def _leaky_relu(x: ca.SX, node: _Node) -> ca.SX:
+def _leaky_relu(x: ca.SX, node: _OnnxNode) -> ca.SX:
     return ca.fmax(x, 0) + node.attributes.get("alpha", 0.01) * ca.fmin(x, 0)
 
 
-def _clip(x: ca.SX, node: _Node) -> ca.SX:
+def _clip(x: ca.SX, node: _OnnxNode) -> ca.SX:
     return ca.fmin(ca.fmax(x, node.setting(1, "min", -1e300)), node.setting(2, "max", 1e300))
 
 
-def _on_scalars(function: Callable[[ca.SX, _Node], ca.SX]) -> Callable[[_Node], _Tensor]:
+def _on_scalars(function: Callable[[ca.SX, _OnnxNode], ca.SX]) -> Callable[[_OnnxNode], _Tensor]:
     return lambda node: _apply(lambda x: function(x, node), node.inputs[0])
 
 
-def _on_places(function: Callable[[Any, _Node], Any]) -> Callable[[_Node], _Tensor]:
+def _on_places(function: Callable[[Any, _OnnxNode], Any]) -> Callable[[_OnnxNode], _Tensor]:
     return lambda node: node.inputs[0].moved(function(node.inputs[0].places, node))
 
 
-def _elementwise(function: Callable[..., Any]) -> Callable[[_Node], _Tensor]:
+def _elementwise(function: Callable[..., Any]) -> Callable[[_OnnxNode], _Tensor]:
     return lambda node: _apply(function, *node.inputs)
 
 
@@ -256,7 +256,7 @@ _ELEMENTWISE: Mapping[str, Callable[..., Any]] = {
     "Sign": ca.sign,
     "Softplus": lambda x: ca.fmax(x, 0) + ca.log(1 + ca.exp(-ca.fabs(x))),
 }
-_SHAPING: Mapping[str, Callable[[Any, _Node], Any]] = {
+_SHAPING: Mapping[str, Callable[[Any, _OnnxNode], Any]] = {
     "Flatten": lambda a, node: a.reshape(math.prod(a.shape[: node.attributes.get("axis", 1)]), -1),
     "Gather": lambda a, node: a.take(
         node.setting(1, "").astype(int), node.attributes.get("axis", 0)
@@ -271,7 +271,7 @@ _SHAPING: Mapping[str, Callable[[Any, _Node], Any]] = {
     "Unsqueeze": lambda a, node: np.expand_dims(a, node.integers(1, "axes")),
 }
 _PRODUCTS = ("Gemm", "MatMul")
-_OPERATORS: Mapping[str, Callable[[_Node], _Tensor]] = {
+_OPERATORS: Mapping[str, Callable[[_OnnxNode], _Tensor]] = {
     **{name: _elementwise(function) for name, function in _ELEMENTWISE.items()},
     **{name: _on_places(function) for name, function in _SHAPING.items()},
     "BatchNormalization": _batch_normalisation,

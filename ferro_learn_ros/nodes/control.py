@@ -24,7 +24,7 @@ from ferro_learn_ros.nodes.common.rate import Pacer
 from ferro_learn_ros.nodes.inputs.locks import EMERGENCY_STOP, Lock
 from ferro_learn_ros.nodes.inputs.nav2_limits import Nav2Limits
 from ferro_learn_ros.nodes.inputs.references import References
-from ferro_learn_ros.nodes.inputs.sensors import Sensors
+from ferro_learn_ros.nodes.inputs.sensors import SensorInputs
 from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
 from ferro_learn_ros.nodes.outputs.publishers import Outputs
 from ferro_learn_ros.nodes.outputs.status import INTERPRETED, StatusPublisher
@@ -54,7 +54,7 @@ class Control(Managed):
         self._started = time.monotonic()
 
         real = not (options.simulated or options.replay)
-        self._sensors = sensors = Sensors(node, settings, shared_tf=real)
+        self._sensors = sensors = SensorInputs(node, settings, shared_tf=real)
         self._world = world = WorldFrame(settings, sensors.frames)
         self._references = References(node, settings, world)
         self._limits = Nav2Limits(node, settings, world)

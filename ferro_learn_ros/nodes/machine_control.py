@@ -21,7 +21,7 @@ from ferro_learn_ros.nodes.inputs.locks import EMERGENCY_STOP, Lock
 from ferro_learn_ros.nodes.machine.commands import STOP_TIME, CommandTopics, command_fields
 from ferro_learn_ros.nodes.machine.fields import system_of
 from ferro_learn_ros.nodes.machine.inputs import Measurements, Trajectories
-from ferro_learn_ros.nodes.safety.heartbeat import Link
+from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink
 from ferro_learn_ros.runtime.machine_loop import MachineDecision, MachineLoop
 from ferro_learn_ros.runtime.machine_model import machine_to_control
 
@@ -51,7 +51,7 @@ class MachineControl:
         self._commands, self._safe = CommandTopics(node, file), [safe[n] for n in self._order]
         self._measurements, self._trajectories = Measurements(node, loop), Trajectories(node, loop)
         self._emergency_stop, self._pacer = Lock(node, EMERGENCY_STOP), Pacer(loop.rate)
-        self._link = Link(node, "control", "watchdog", loop.settings.patience)
+        self._link = HeartbeatLink(node, "control", "watchdog", loop.settings.patience)
         self._link.command = self._safe
         self._publishers = [
             node.create_publisher(kind, f"ferro_learn/{name}", 10)

@@ -11,7 +11,7 @@ from ferro_learn_ros.nodes.common import priority
 from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.machine.commands import STOP_TIME, CommandTopics
 from ferro_learn_ros.nodes.machine.fields import file_at, system_of
-from ferro_learn_ros.nodes.safety.heartbeat import Link
+from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink
 
 _POLL = 0.02
 """s between looks at `control`; its deadline is met exactly, whatever this is."""
@@ -25,7 +25,7 @@ class MachineWatchdog:
     def __init__(self) -> None:
         self.node = node = Node("watchdog")
         self._commands = CommandTopics(node, file_at(system_of(node)))
-        self._link = Link(node, "watchdog", "control", _OWN_TIMEOUT)
+        self._link = HeartbeatLink(node, "watchdog", "control", _OWN_TIMEOUT)
         self._link.ready = True
         priority.raise_priority(priority.WATCHDOG)
 

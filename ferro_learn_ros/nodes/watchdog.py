@@ -20,7 +20,7 @@ from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, SENSOR, Inbox
 from ferro_learn_ros.nodes.inputs.wheels import WheelInput
 from ferro_learn_ros.nodes.safety.braking import HOLD_ENDS, Braking, WheelSpeeds
-from ferro_learn_ros.nodes.safety.heartbeat import Link
+from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink
 
 POLL = 0.02
 """s between looks at `control`; its deadline is met exactly, whatever this is."""
@@ -38,7 +38,7 @@ class Watchdog:
         self.node = node = Node("watchdog")
         self._settings = settings = Configuration(node).settings
         timeout = max(OWN_TIMEOUT, settings.safety.watchdog_timeout)
-        self._link = Link(node, "watchdog", "control", timeout)
+        self._link = HeartbeatLink(node, "watchdog", "control", timeout)
         self._braking: Braking | None = None
         self._rival_since, self._asked = math.inf, False
         self._guards = not settings.command.silence

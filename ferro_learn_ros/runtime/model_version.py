@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.controllers import check_policy
-from ferro_learn_ros.store.promotion_history import History
+from ferro_learn_ros.store.promotion_and_rollback import History
 from ferro_learn_ros.store.robot import own_bundle
 from ferro_learn_ros.store.versions import Store
 

@@ -24,7 +24,7 @@ _SETTLING = 100
 
 
 @dataclass(frozen=True)
-class Frame:
+class GroundFrame:
     """Where the ground lies in the localiser's world. A jump makes a new one."""
 
     origin: complex = 0j
@@ -37,7 +37,7 @@ class Frame:
 
     def to_ground(self, poses: Array) -> Array:
         """Undo `to_world`."""
-        return Frame(-self.origin * cmath.rect(1, -self.yaw), -self.yaw).to_world(poses)
+        return GroundFrame(-self.origin * cmath.rect(1, -self.yaw), -self.yaw).to_world(poses)
 
 
 class Breadcrumbs:
@@ -45,7 +45,7 @@ class Breadcrumbs:
 
     def __init__(self, lever: float) -> None:
         """`lever` is the m from the robot's centre to its wheels."""
-        self.frame, self._lever = Frame(), lever
+        self.frame, self._lever = GroundFrame(), lever
         self.count = 0
         """The newest crumb's number. The oldest are dropped, and the rest keep theirs."""
         self._crumbs: deque[tuple[float, float, float]] = deque(maxlen=_MOST)
@@ -114,12 +114,12 @@ class Breadcrumbs:
 
 
 def _after_jump(
-    before: tuple[Frame, list[float], list[float]],
+    before: tuple[GroundFrame, list[float], list[float]],
     pose: list[float],
     travel: list[float],
     *,
     exactly: bool = False,
-) -> Frame | None:
+) -> GroundFrame | None:
     """Return the frame in which the robot stands where its own motion took it, if that is new."""
     frame, (x0, y0, yaw0), (u0, v0, turn0) = before
     moved = complex(travel[0] - u0, travel[1] - v0) * cmath.rect(1, yaw0 - turn0)
@@ -129,4 +129,4 @@ def _after_jump(
         twist = 0.0  # Noise in one heading would swing the far end of a long way.
     if not (exactly or twist or abs(place - expected) > _LEAST_JUMP):
         return None
-    return Frame(place + (frame.origin - expected) * cmath.rect(1, twist), frame.yaw + twist)
+    return GroundFrame(place + (frame.origin - expected) * cmath.rect(1, twist), frame.yaw + twist)

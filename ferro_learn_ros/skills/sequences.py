@@ -36,12 +36,12 @@ _ON_PLAN = 0.05
 _Coordinate = Annotated[float, Field(ge=-1e8, le=1e8)]
 
 
-class _File(Section):
+class _SequenceFile(Section):
     format: Literal["1"] = "1"
     steps: list[Any] = Field(min_length=1)
 
 
-class _Options(Section):
+class _StepOptions(Section):
     amount: float | None = None
     goal: tuple[_Coordinate, _Coordinate, _Coordinate] | None = None
     duration: float | None = Field(None, gt=0, le=86_400)
@@ -51,7 +51,7 @@ class _Options(Section):
 
 
 @dataclass(frozen=True)
-class Step:
+class SequenceStep:
     """A skill, and how it is asked for."""
 
     skill: Skill
@@ -64,13 +64,13 @@ class Step:
 class Sequence:
     """Steps, none of which is a sequence itself."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[SequenceStep, ...]
 
     def start(self, request: RunSkill, moment: Moment) -> Run:
         """Plan every step, so that a bad one is refused before the first is taken."""
         return _Running(self.asked(request), moment)
 
-    def asked(self, request: RunSkill) -> tuple[Step, ...]:
+    def asked(self, request: RunSkill) -> tuple[SequenceStep, ...]:
         """Return the steps; in reverse, each one's reverse from the last to the first."""
         takes_only(request, "reverse")
         if not request.reverse:
@@ -86,10 +86,10 @@ class Sequence:
 def read_sequence(path: Path, find: Callable[[str], Skill]) -> Sequence:
     """Read a file. `find` looks up the skills that it names, and refuses a circle of them."""
     try:
-        entries = _File.model_validate(read_yaml(path, dotted=False)).steps
+        entries = _SequenceFile.model_validate(read_yaml(path, dotted=False)).steps
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error, 'a sequence')}") from None
-    steps: list[Step] = []
+    steps: list[SequenceStep] = []
     for number, entry in enumerate(entries, start=1):
         where = f"{path}, step {number}"
         name, options = _parsed(entry, where)
@@ -104,7 +104,7 @@ def read_sequence(path: Path, find: Callable[[str], Skill]) -> Sequence:
     return Sequence(tuple(steps))
 
 
-def _parsed(entry: Any, where: str) -> tuple[str, _Options]:
+def _parsed(entry: Any, where: str) -> tuple[str, _StepOptions]:
     """Take `name`, `name: amount` or `name: {option: value}`."""
     entry = {entry: None} if isinstance(entry, str) else entry
     if not (isinstance(entry, dict) and len(entry) == 1):
@@ -113,14 +113,14 @@ def _parsed(entry: Any, where: str) -> tuple[str, _Options]:
         )
     ((name, value),) = entry.items()
     try:
-        return name, _Options.model_validate(
+        return name, _StepOptions.model_validate(
             value if isinstance(value, dict) else {"amount": value}
         )
     except ValidationError as error:
         raise InputError(f"{where}: {explain(error, 'a step')}") from None
 
 
-def _steps(skill: Skill, name: str, options: _Options, where: str) -> tuple[Step, ...]:
+def _steps(skill: Skill, name: str, options: _StepOptions, where: str) -> tuple[SequenceStep, ...]:
     if options.radius is not None:
         if not isinstance(skill, Arc):
             raise InputError("Only an arc takes a radius. Remove it.")
@@ -128,7 +128,7 @@ def _steps(skill: Skill, name: str, options: _Options, where: str) -> tuple[Step
     request = RunSkill(0.0, name, options.goal, options.duration, options.amount, options.reverse)
     if isinstance(skill, Sequence):
         return skill.asked(request)
-    return (Step(skill, request, where),)
+    return (SequenceStep(skill, request, where),)
 
 
 class _Running(Run):
@@ -136,7 +136,7 @@ class _Running(Run):
 
     _run: Run
 
-    def __init__(self, steps: tuple[Step, ...], moment: Moment) -> None:
+    def __init__(self, steps: tuple[SequenceStep, ...], moment: Moment) -> None:
         self._steps, self._index = steps, -1
         self._planner = self._plan(moment)
         self.planning = next(self._planner, False)
@@ -196,7 +196,7 @@ class _Running(Run):
             raise SkillError(f"{self._steps[self._index].where}: {error}") from None
 
 
-def _started(step: Step, moment: Moment) -> Run:
+def _started(step: SequenceStep, moment: Moment) -> Run:
     try:
         return step.skill.start(replace(step.request, time=moment.now), moment)
     except InputError as error:

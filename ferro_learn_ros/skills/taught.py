@@ -37,7 +37,7 @@ _Number = Annotated[float, Field(ge=-1e12, le=1e12)]
 _Pose = tuple[_Number, _Number, _Number]
 
 
-class _File(BaseModel):
+class _TaughtFile(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     relative: bool
@@ -71,7 +71,7 @@ class Taught:
     def read(cls, path: Path) -> Taught:
         """Read a skill's file."""
         try:
-            file = _FILE.read_as(_File, path)
+            file = _FILE.read_as(_TaughtFile, path)
         except NewerFormatError as error:
             raise InputError(f"{path}: {error}. Upgrade the package, or teach it again.") from None
         except UnusableFileError as error:

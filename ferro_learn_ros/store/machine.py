@@ -20,7 +20,7 @@ from ferro_learn_ros.logs.tables.in_memory import as_paths
 from ferro_learn_ros.model.free_run import WARMUP, FittedMachine
 from ferro_learn_ros.model.integration import Interpolation
 from ferro_learn_ros.model.learned import attach
-from ferro_learn_ros.model.learned._mechanism import Mechanism
+from ferro_learn_ros.model.learned._mechanism import LearnedMechanism
 from ferro_learn_ros.model.learned.hamiltonian import Hamiltonian
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.model.system import System
@@ -59,10 +59,10 @@ class MachineBundle(Bundle[MachineManifest]):
         return attach(self.physics, part) if part else self.physics
 
     @cached_property
-    def mechanism(self) -> Mechanism:
+    def mechanism(self) -> LearnedMechanism:
         """A mechanical learner's mass matrix, potential and inverse dynamics."""
         part = self.parts.get("dynamics")
-        kinds = {"lagrangian": Mechanism, "hamiltonian": Hamiltonian}
+        kinds = {"lagrangian": LearnedMechanism, "hamiltonian": Hamiltonian}
         if part is None or part.learner not in kinds:
             raise InputError("This model has no mechanism. Fit one with --learner lagrangian.")
         return kinds[part.learner].stored(self.physics, part)

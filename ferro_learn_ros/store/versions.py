@@ -30,7 +30,7 @@ from ferro_learn_ros.store.folder import (
     write_model,
 )
 from ferro_learn_ros.store.machine import MachineBundle
-from ferro_learn_ros.store.promotion_history import History, folder_name, robot_in
+from ferro_learn_ros.store.promotion_and_rollback import History, folder_name, robot_in
 from ferro_learn_ros.store.robot import RobotBundle
 
 _MARK, _MARK_FILE = "store.json", Envelope("store's mark", 2**16)

@@ -13,7 +13,7 @@ from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.templates.sensor_model import sensor_parameters
 from ferro_learn_ros.templates.vehicle import TWIST
-from ferro_learn_ros.twin.motion import STEP, Motion
+from ferro_learn_ros.twin.motion import STEP, LoggedMotion
 
 HORIZON = 1.0
 """s for which the twin runs free when it is judged."""
@@ -73,7 +73,7 @@ class Dynamics:
         """Return the state at the origin in which it rolls at that twist."""
         return np.concatenate([np.zeros(3), twist, *self._rolling(twist, self.vector(self.fitted))])
 
-    def repeat(self, motion: Motion, rows: slice) -> Array:
+    def repeat(self, motion: LoggedMotion, rows: slice) -> Array:
         """Return the twists that the commands alone give, from a measured one every `HORIZON`.
 
         They are NaN outside `rows`, and where the motion is not usable.
@@ -90,7 +90,7 @@ class Dynamics:
             twists[row + 1] = state[TWIST]
         return twists
 
-    def disturbances(self, motion: Motion) -> Array:
+    def disturbances(self, motion: LoggedMotion) -> Array:
         """Return, for each row, the disturbance with which the commands give the measured twist.
 
         It holds all that the model lacks, such as stiction, backlash, a caster and the floor.
@@ -122,7 +122,7 @@ class Dynamics:
             state, found[rows] = after(start, rows, pushed), pushed * self._scales
         return found
 
-    def _acting(self, motion: Motion) -> Array:
+    def _acting(self, motion: LoggedMotion) -> Array:
         rows = np.arange(len(motion.commands))
         sent = rows - motion.delayed * self.fitted["command_delay"] / STEP
         return np.column_stack([np.interp(sent, rows, each) for each in motion.commands.T])

@@ -30,7 +30,7 @@ _HEADROOM = 0.8
 
 
 @dataclass(frozen=True)
-class Motion:
+class LoggedMotion:
     """One log's driving. Row i is at i·`STEP` s."""
 
     twists: Array
@@ -54,7 +54,7 @@ class Route:
     disturbances: Array
 
     @classmethod
-    def of(cls, pieces: Sequence[tuple[Motion, Array]], settings: Settings) -> Route:
+    def of(cls, pieces: Sequence[tuple[LoggedMotion, Array]], settings: Settings) -> Route:
         """Join these motions and their disturbances, within the safety limits."""
         twists, disturbances, size = [], [], settings.robot.wheel_separation
         for motion, met in pieces:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.calibrate.initial_guess.class_models import Evidence, network_of
+from ferro_learn_ros.calibrate.initial_guess.class_models import ClassModelInput, network_of
 from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import (
     FEWEST_POINTS,
     InverseDynamics,
@@ -68,7 +68,7 @@ class Initialiser:
     def values(self, found: InverseDynamicsFit) -> Array:
         """Return a fit's parameters, corrected by the class model if there is one."""
         if name := self.class_model:
-            return Evidence(name, self.dynamics, found).corrected(network_of(name))
+            return ClassModelInput(name, self.dynamics, found).corrected(network_of(name))
         return self.dynamics.values(found.place)
 
     def fit(self, runs: Sequence[Run], start: Array | None = None) -> InverseDynamicsFit | None:

@@ -12,7 +12,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.calibrate.calibrator import RollingCalibrator
-from ferro_learn_ros.calibrate.initial_guess.class_models import KINDS, Evidence, network_of
+from ferro_learn_ros.calibrate.initial_guess.class_models import KINDS, ClassModelInput, network_of
 from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import (
     FEWEST_POINTS,
     InverseDynamics,
@@ -35,7 +35,7 @@ _FAR = 1.4
 """A stated mass is far off if two readings in a row differ by this factor, beyond chance."""
 
 
-def balance_of(vehicle: Vehicle) -> InverseDynamics:
+def inverse_dynamics_of(vehicle: Vehicle) -> InverseDynamics:
     """Return the balance along the directions in which the robot rolls, where grip does no work."""
     system, names = vehicle.system, (*_READ, *_BESIDE)
     rate = ca.SX.sym("rate", vehicle.velocity.numel())
@@ -69,7 +69,7 @@ class WarmStart:
     """Reads the first seconds of driving, and then costs nothing."""
 
     def __init__(self, vehicle: Vehicle, calibrator: RollingCalibrator) -> None:
-        self._balance, self._network = balance_of(vehicle), network_of("wheeled")
+        self._dynamics, self._network = inverse_dynamics_of(vehicle), network_of("wheeled")
         self._calibrator = calibrator
         self._pieces: list[Array] = []
         self._count, self._unbroken = 0, False
@@ -95,16 +95,16 @@ class WarmStart:
 
     def read(self) -> dict[str, tuple[float, float]]:
         """Return the mass and the yaw inertia that the driving suggests, each with its std."""
-        if not (found := self._balance.fit(self._pieces)):
+        if not (found := self._dynamics.fit(self._pieces)):
             return {}
-        evidence = Evidence("wheeled", self._balance, found)
-        values, stds = evidence.corrected(self._network), evidence.std * self._balance.prior_std
+        evidence = ClassModelInput("wheeled", self._dynamics, found)
+        values, stds = evidence.corrected(self._network), evidence.std * self._dynamics.prior_std
         return {name: (float(values[i]), float(stds[i])) for i, name in enumerate(_READ)}
 
     def _move_guesses(self) -> None:
         if not (readings := self.read()):
             return
-        guesses = dict(zip(_READ, self._balance.guess.tolist(), strict=False))
+        guesses = dict(zip(_READ, self._dynamics.guess.tolist(), strict=False))
         (mass, std), stated, before = readings["mass"], guesses["mass"], self._side
         self._side = (mass - 2 * std > _FAR * stated) - (mass + 2 * std < stated / _FAR)
         # Once a guess has moved, it follows every sure reading, and so back from a wrong one.

@@ -41,7 +41,7 @@ def export(request: Request) -> Export:
             f"{request.source}: its wheel radius is a guess, and so is every speed. In the robot "
             "file, set robot.wheel_radius, remove robot.wheel_radius_guessed; fit again."
         )
-    axes = [_Axis(manifest, axis) for axis in range(3)]
+    axes = [_AxisLimits(manifest, axis) for axis in range(3)]
     x, y, yaw = axes
     delay = _delay(manifest)
     mppi = {
@@ -103,7 +103,7 @@ def _delay(manifest: RobotManifest) -> Entry:
     return Entry.fitted(delay.value, delay.std, "s", note)
 
 
-class _Axis:
+class _AxisLimits:
     """What the logs show of one of vx, vy and the yaw rate."""
 
     def __init__(self, manifest: RobotManifest, axis: int) -> None:
@@ -169,7 +169,7 @@ def _torque_limit(manifest: RobotManifest) -> Entry | None:
     return None
 
 
-def _vector(axes: list[_Axis], entries: list[Entry]) -> Entry:
+def _vector(axes: list[_AxisLimits], entries: list[Entry]) -> Entry:
     """The smoother takes all three axes or none, and a zero would forbid that motion."""
     for axis, name, each in zip(axes, _AXES, entries, strict=True):
         if axis.exists and each.value is None:
@@ -181,7 +181,7 @@ def _vector(axes: list[_Axis], entries: list[Entry]) -> Entry:
     return Entry([each.value if axis.exists else 0.0 for axis, _, each in pairs], comment)
 
 
-def _accelerations(axes: list[_Axis], *, braking: bool) -> Entry:
+def _accelerations(axes: list[_AxisLimits], *, braking: bool) -> Entry:
     """The smoother limits commands, which the base follows only by its gain."""
     entries = [axis.limit(braking=braking) for axis in axes]
     if entries[0].value is not None:

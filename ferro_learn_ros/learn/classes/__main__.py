@@ -9,7 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.initial_guess.class_models import FARTHEST, FOLDER, KINDS, Evidence
+from ferro_learn_ros.calibrate.initial_guess.class_models import (
+    FARTHEST,
+    FOLDER,
+    KINDS,
+    ClassModelInput,
+)
 from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.classes import mechanisms, wheeled
@@ -28,9 +33,9 @@ def examples(name: str, runs: int, rng: np.random.Generator) -> tuple[Array, Arr
     """Return the features of each parameter in simulated runs, and its error over its std."""
     rows, errors = [], []
     trials = wheeled.trials(rng) if name == "wheeled" else mechanisms.trials(name, rng)
-    for balance, found, truth in islice(trials, runs):
-        evidence = Evidence(name, balance, found)
-        error = ((truth - balance.guess) / balance.prior_std - found.place) / evidence.std
+    for dynamics, found, truth in islice(trials, runs):
+        evidence = ClassModelInput(name, dynamics, found)
+        error = ((truth - dynamics.guess) / dynamics.prior_std - found.place) / evidence.std
         rows.append(evidence.features()[evidence.known])
         errors.append(np.clip(error, -FARTHEST, FARTHEST)[evidence.known, None])
     return np.concatenate(rows), np.concatenate(errors)

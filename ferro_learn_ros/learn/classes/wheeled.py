@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.signal import lfilter
 
-from ferro_learn_ros.calibrate.initial_guess.warm_start import balance_of, points_of
+from ferro_learn_ros.calibrate.initial_guess.warm_start import inverse_dynamics_of, points_of
 from ferro_learn_ros.calibrate.samples import POINTS
 from ferro_learn_ros.calibrate.tuning import SEGMENT_TIME
 from ferro_learn_ros.core.messages import Array
@@ -30,7 +30,11 @@ def trials(rng: Generator) -> Iterator[Trial]:
     while True:
         robot = _robot(rng)
         vehicle = Vehicle(robot)
-        system, balance, step = vehicle.system, balance_of(vehicle), Kernel(vehicle.system.step)
+        system, dynamics, step = (
+            vehicle.system,
+            inverse_dynamics_of(vehicle),
+            Kernel(vehicle.system.step),
+        )
         for _ in range(_RUNS_A_ROBOT):
             values = _truth(vehicle, rng)
             states, torques = _driven(robot, step, values, rng)
@@ -40,8 +44,8 @@ def trials(rng: Generator) -> Iterator[Trial]:
             states += between(rng, 0.0005, 0.01) * errors
             torques = rng.normal(torques, between(rng, 0.005, 0.1) * np.abs(torques).mean())
             points = points_of(states, torques, _STEP, robot.wheel_radius, rng.normal(0, 0.003))
-            if found := balance.fit([points]):
-                yield balance, found, values[[system.index(p.name) for p in balance.parameters]]
+            if found := dynamics.fit([points]):
+                yield dynamics, found, values[[system.index(p.name) for p in dynamics.parameters]]
 
 
 def _robot(rng: Generator) -> RobotSettings:

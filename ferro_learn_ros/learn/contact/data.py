@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.contact.windows import Stepper, Windows
-from ferro_learn_ros.learn.shooting.problem import Problem
+from ferro_learn_ros.learn.contact.windows import ContactStepper, RolloutWindows
+from ferro_learn_ros.learn.shooting.problem import ShootingProblem
 from ferro_learn_ros.learn.shooting.samples import Samples
 from ferro_learn_ros.learn.shooting.start import first_fit
 from ferro_learn_ros.logs.runs import Run
@@ -39,7 +39,7 @@ class Data:
     @classmethod
     def of(cls, machine: ContactMachine, runs: Sequence[Run]) -> Data:
         """Prepare runs."""
-        problem = Problem(machine, [_unflipped(machine, run) for run in runs])
+        problem = ShootingProblem(machine, [_unflipped(machine, run) for run in runs])
         rest = np.zeros(len(machine.file.states))
         rest[list(machine.mechanism.quaternions)] = 1
         return cls(
@@ -51,11 +51,11 @@ class Data:
         """The parameters' lower bounds, and then their upper ones."""
         return bounds_of(self.machine.system.parameters)
 
-    def windows(self, duration: float = _WINDOW) -> Windows:
+    def windows(self, duration: float = _WINDOW) -> RolloutWindows:
         """Cut the runs into windows."""
-        return Windows.of(self.machine, self.samples, duration)
+        return RolloutWindows.of(self.machine, self.samples, duration)
 
-    def errors(self, windows: Windows, stepper: Stepper, cloud: Array) -> Array:
+    def errors(self, windows: RolloutWindows, stepper: ContactStepper, cloud: Array) -> Array:
         """Return (points, windows, samples, measurements): rollouts from the guessed states."""
         count = len(windows.first)
         every = windows.only(np.tile(np.arange(count), len(cloud)))
@@ -63,7 +63,11 @@ class Data:
         return errors.reshape(len(cloud), count, *errors.shape[1:])
 
     def searched(
-        self, windows: Windows, stepper: Stepper, values: Array, rng: np.random.Generator
+        self,
+        windows: RolloutWindows,
+        stepper: ContactStepper,
+        values: Array,
+        rng: np.random.Generator,
     ) -> Array:
         """Return parameters near the best, from however far off. Any weights after them stay."""
         samples, count = self.samples, self.bounds.shape[1]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Mask
-from ferro_learn_ros.learn.contact.windows import Stepper, Windows
+from ferro_learn_ros.learn.contact.windows import ContactStepper, RolloutWindows
 from ferro_learn_ros.learn.training.loop import Linearised, error_weights
 from ferro_learn_ros.solve.linear import BlockDiagonal, Schur
 
@@ -29,7 +29,7 @@ _DAMPING = 1e-9, 1e-4, 1e3
 
 
 @dataclass(frozen=True)
-class _Point:
+class _MatchingPoint:
     values: Array
     starts: Array
     damping: Array
@@ -43,10 +43,15 @@ class Matching:
     """
 
     def __init__(
-        self, windows: Windows, stepper: Stepper, starts: Array, values: Array, bounds: Array
+        self,
+        windows: RolloutWindows,
+        stepper: ContactStepper,
+        starts: Array,
+        values: Array,
+        bounds: Array,
     ) -> None:
         self.windows, self._stepper, self._bounds = windows, stepper, bounds
-        self._here = self._tried = _Point(values, starts, np.full(len(starts), _DAMPING[1]))
+        self._here = self._tried = _MatchingPoint(values, starts, np.full(len(starts), _DAMPING[1]))
         samples = windows.samples
         self._floor = _LEAST_NOISE * np.maximum(samples.spread, np.mean(samples.spread))
 
@@ -146,7 +151,7 @@ class Matching:
     def _try(self, values: Array, starts: Array, weights: Array, before: Array) -> float:
         """Return the cost there. A window that loses falls back on its old start."""
 
-        def costs_of(windows: Windows, starts: Array, weights: Array) -> Array:
+        def costs_of(windows: RolloutWindows, starts: Array, weights: Array) -> Array:
             errors = np.nan_to_num(windows.errors(self._stepper, starts, values))
             return np.asarray(np.sum((errors * weights[:, : errors.shape[1]]) ** 2, axis=(1, 2)))
 
@@ -160,7 +165,7 @@ class Matching:
                 np.maximum(30 * here.damping[back], 1e-3),
             )
             costs[worse] = np.minimum(costs[worse], stayed)
-        self._tried = _Point(values, starts, np.clip(damping, _DAMPING[0], _DAMPING[2]))
+        self._tried = _MatchingPoint(values, starts, np.clip(damping, _DAMPING[0], _DAMPING[2]))
         # One window that tumbles another way must not veto what all the others gain.
         return float(np.sum(np.minimum(costs, _ASTRAY * before + before.mean())))
 

@@ -41,7 +41,7 @@ from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.contact.batch import Steps
 from ferro_learn_ros.model.contact.machine import ContactMachine
-from ferro_learn_ros.model.contact.mechanism import Mechanism
+from ferro_learn_ros.model.contact.mechanism import ContactMechanism
 from ferro_learn_ros.model.learned._mechanism import coordinates
 from ferro_learn_ros.model.learned.contact import KINDS, through_contact
 from ferro_learn_ros.solve.losses import robust_std
@@ -149,7 +149,7 @@ class _NetworkSteps:
         x, u, p = own.state, own.inputs, own.parameters
         weights, self._count = ca.SX.sym("weights", trainee.rates.numel_in(2)), p.numel()
 
-        def moved_by(acceleration: ca.SX, mass: ca.SX, unknowns: ca.SX) -> Mechanism:
+        def moved_by(acceleration: ca.SX, mass: ca.SX, unknowns: ca.SX) -> ContactMechanism:
             rates = ca.SX(own.rates)
             rates[speeds] = acceleration
             return replace(own, parameters=ca.vertcat(p, unknowns), rates=rates, mass_matrix=mass)

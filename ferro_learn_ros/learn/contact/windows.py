@@ -22,7 +22,7 @@ _WILD = 20.0
 _FAR = 1e12
 
 
-class Stepper(Protocol):
+class ContactStepper(Protocol):
     """A batched step. `Steps` is one; a network's has its weights after the parameters."""
 
     def __call__(self, states: Array, inputs: Array, values: Array, dt: Array) -> Array: ...
@@ -33,7 +33,7 @@ class Stepper(Protocol):
 
 
 @dataclass(frozen=True)
-class Windows:
+class RolloutWindows:
     """Results are (windows, samples, measurements), and NaN where there is no sample."""
 
     machine: Machine
@@ -50,7 +50,7 @@ class Windows:
     """By the state and the parameters."""
 
     @classmethod
-    def of(cls, machine: Machine, samples: Samples, duration: float) -> Windows:
+    def of(cls, machine: Machine, samples: Samples, duration: float) -> RolloutWindows:
         """Cut every unbroken segment into equal windows of about this duration."""
         steps = samples.steps
         usual = float(np.quantile(steps[steps > 0], 0.9))
@@ -78,16 +78,16 @@ class Windows:
         """How many it takes to roll them all out."""
         return int(np.sum(self.counts - 1)) * self.parts
 
-    def only(self, chosen: Indices) -> Windows:
+    def only(self, chosen: Indices) -> RolloutWindows:
         """Return these windows. One may be named twice."""
         return replace(self, first=self.first[chosen], counts=self.counts[chosen])
 
-    def within(self, steps: int) -> Windows:
+    def within(self, steps: int) -> RolloutWindows:
         """Return a fair sample of the windows that takes about this many steps, or all."""
         order = np.random.default_rng(0).permutation(len(self.first))
         return self.only(np.sort(order[: max(len(order) * steps // self.steps, 1)]))
 
-    def errors(self, stepper: Stepper, starts: Array, values: Array) -> Array:
+    def errors(self, stepper: ContactStepper, starts: Array, values: Array) -> Array:
         """Return the rollouts less the measurements. `values` is one vector, or a row a window."""
         errors, states = self._empty(), starts.copy()
         values = np.broadcast_to(values, (len(starts), values.shape[-1]))
@@ -97,7 +97,9 @@ class Windows:
             errors[live, k] = self._missed(states[live], rows, values[live])
         return errors
 
-    def linearised(self, stepper: Stepper, starts: Array, values: Array) -> tuple[Array, Array]:
+    def linearised(
+        self, stepper: ContactStepper, starts: Array, values: Array
+    ) -> tuple[Array, Array]:
         """Return the errors, and on one more axis their derivatives by the start and the values."""
         size, total = starts.shape[1], starts.shape[1] + len(values)
         errors, states = self._empty(), starts.copy()

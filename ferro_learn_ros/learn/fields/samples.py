@@ -25,7 +25,7 @@ _BEYOND = 0.01
 
 
 @dataclass(frozen=True)
-class Record:
+class FieldRun:
     """One run of a field, in the order of its first axis."""
 
     points: Array
@@ -48,11 +48,11 @@ class Record:
         return np.reshape(each, (len(each), len(times))).T
 
 
-def read_records(logs: Sequence[Path], field: Field) -> tuple[list[Record], list[Finding]]:
+def read_records(logs: Sequence[Path], field: Field) -> tuple[list[FieldRun], list[Finding]]:
     """Read the runs: each file is one, unless its `segment` column tells several apart."""
     file = field.file
     axes = [file.time if axis == TIME else file.columns.get(axis, axis) for axis in field.axes]
-    records: list[Record] = []
+    records: list[FieldRun] = []
     findings: set[Finding] = set()
     for log in logs:
         with reading(log) as path:
@@ -64,7 +64,7 @@ def read_records(logs: Sequence[Path], field: Field) -> tuple[list[Record], list
         rng = np.random.default_rng(0)  # Every n-th row might be the same few sensors.
         for index, each in enumerate(records):
             kept = rng.permutation(len(each.points)) < max(len(each.points) / step, _FEWEST_ROWS)
-            records[index] = Record(
+            records[index] = FieldRun(
                 each.points[kept], each.readings[kept], each.extent, each.inputs
             )
         message = f"The logs are long, so one row in {step} is used, drawn at random."
@@ -72,7 +72,7 @@ def read_records(logs: Sequence[Path], field: Field) -> tuple[list[Record], list
     return records, sorted(findings, key=str)
 
 
-def _records(table: Table, axes: list[str], field: Field) -> Iterator[Record]:
+def _records(table: Table, axes: list[str], field: Field) -> Iterator[FieldRun]:
     file = field.file
     inputs = [file.columns.get(name, name) for name in file.inputs]
     sensors = [file.columns.get(name, name) for name in field.measured]
@@ -95,7 +95,7 @@ def _records(table: Table, axes: list[str], field: Field) -> Iterator[Record]:
         yield _record(f"{table.path} {label}".strip(), points, given, readings, field)
 
 
-def _record(name: str, points: Array, inputs: Array, readings: Array, field: Field) -> Record:
+def _record(name: str, points: Array, inputs: Array, readings: Array, field: Field) -> FieldRun:
     extents = dict(field.file.coordinates)
     useful = np.isfinite(points).all(axis=1) & np.isfinite(readings).any(axis=1)
     if useful.sum() < _FEWEST_ROWS:
@@ -121,4 +121,4 @@ def _record(name: str, points: Array, inputs: Array, readings: Array, field: Fie
         known, group = np.unique(times, return_inverse=True)
         series.append((known, np.bincount(group, column[there]) / np.bincount(group)))
     extent = np.array([extents[axis] for axis in field.axes], float).T
-    return Record(points[useful], readings[useful], extent, series)
+    return FieldRun(points[useful], readings[useful], extent, series)

@@ -11,9 +11,9 @@ from scipy.stats import qmc
 
 from ferro_learn_ros.core.messages import Array, Indices
 from ferro_learn_ros.learn.fields.equations import Field
-from ferro_learn_ros.learn.fields.samples import Record
+from ferro_learn_ros.learn.fields.samples import FieldRun
 from ferro_learn_ros.learn.pinn.architecture import Architecture
-from ferro_learn_ros.learn.pinn.network import Network, Sites, Windows
+from ferro_learn_ros.learn.pinn.network import Sites, TimeWindows, WindowNetwork
 from ferro_learn_ros.learn.pinn.terms import Law, Term
 from ferro_learn_ros.learn.pinn.training import Training, is_steady, spread
 from ferro_learn_ros.learn.result import Progress
@@ -58,7 +58,7 @@ class FieldTask:
     """A field and its runs: what a search sends to each worker."""
 
     field: Field
-    records: Sequence[Record]
+    records: Sequence[FieldRun]
     seed: int
 
     @property
@@ -99,7 +99,7 @@ class Continuation:
         self.task, self.field, self._rng = task, task.field, np.random.default_rng(task.seed)
         shape = (architecture.depth, architecture.width, architecture.activation)
         outputs = len(self.field.file.states)
-        self.network = Network(*shape, self.field.periodic, outputs, self.field.orders)
+        self.network = WindowNetwork(*shape, self.field.periodic, outputs, self.field.orders)
         self.signal = np.array([_size(each[np.isfinite(each)]) for each in task.readings.T])
         """How much each sensor's readings vary."""
         self.stages: list[Stage] = []
@@ -131,7 +131,7 @@ class Continuation:
                     break
             training.physics = [fresh, *training.physics[1:]]
 
-    def data(self, records: Sequence[Record]) -> Term:
+    def data(self, records: Sequence[FieldRun]) -> Term:
         """Return the term of the measurements."""
         run = np.repeat(np.arange(len(records)), [len(each.points) for each in records])
         sites = self.windows.locate(run, np.concatenate([each.points for each in records]))
@@ -249,7 +249,7 @@ class Continuation:
         return np.hstack([points, np.concatenate(inputs)])
 
 
-def _windows(records: Sequence[Record], counts: Indices) -> Windows:
+def _windows(records: Sequence[FieldRun], counts: Indices) -> TimeWindows:
     run = np.repeat(np.arange(len(records)), counts)
     lower, upper = np.array([records[each].extent for each in run.tolist()]).transpose(1, 0, 2)
     edges = [
@@ -258,7 +258,7 @@ def _windows(records: Sequence[Record], counts: Indices) -> Windows:
     ]
     lower[:, 0] = np.concatenate([each[:-1] for each in edges])
     upper[:, 0] = np.concatenate([each[1:] for each in edges])
-    return Windows(run, lower, upper)
+    return TimeWindows(run, lower, upper)
 
 
 def _size(readings: Array) -> float:

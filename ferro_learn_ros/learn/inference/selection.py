@@ -9,7 +9,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.inference.box import Box
-from ferro_learn_ros.learn.inference.uncertainty import IDENTIFIED, Evidence
+from ferro_learn_ros.learn.inference.uncertainty import IDENTIFIED, Likelihood
 
 _TERM = 10.0
 """The fall in χ² that a term must earn. An absent one does so once in 600 fits."""
@@ -37,7 +37,7 @@ def needless(effects: Array, covariance: Array, price: float) -> list[int]:
         dropped = best
 
 
-def inactive_terms(box: Box, values: Array, evidence: Evidence) -> tuple[list[int], Array]:
+def inactive_terms(box: Box, values: Array, evidence: Likelihood) -> tuple[list[int], Array]:
     """Return the parameters that the data show to be zero, and the best values without them.
 
     One that the data do not show is unknown, not zero, so it stays.

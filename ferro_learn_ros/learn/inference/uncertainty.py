@@ -35,7 +35,7 @@ _MOST_NAMED = 12
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ParameterDiagnostics:
     """What the data say about the parameters."""
 
     estimates: dict[str, Estimate]
@@ -45,7 +45,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Likelihood:
     """The data's log-likelihood near some values, as a quadratic in the unit box."""
 
     root: Array
@@ -61,24 +61,24 @@ class Evidence:
         """Return the move to the best values, as far as the data show them."""
         return -self.covariance(_UNIFORM) @ (self.root.T @ self.offset)
 
-    def without(self, directions: Array) -> Evidence:
+    def without(self, directions: Array) -> Likelihood:
         """Return it with no information along some orthonormal columns."""
-        return Evidence(self.root - self.root @ directions @ directions.T, self.offset)
+        return Likelihood(self.root - self.root @ directions @ directions.T, self.offset)
 
-    def of(self, kept: NDArray[np.bool_]) -> Evidence:
+    def of(self, kept: NDArray[np.bool_]) -> Likelihood:
         """Return the evidence on some values, when the others are known."""
-        return Evidence(self.root[:, kept], self.offset)
+        return Likelihood(self.root[:, kept], self.offset)
 
 
 def judge_parameters(
     parameters: Sequence[Parameter], values: Array, jacobian: Array, residuals: Array
-) -> Verdict:
+) -> ParameterDiagnostics:
     """Judge fitted values. `evidence_of` describes the Jacobian and the residuals."""
     scale = Box.of(parameters).scale(values)
     return judge_evidence(parameters, values, evidence_of(jacobian, residuals, scale))
 
 
-def evidence_of(jacobian: Array, residuals: Array, scale: Array) -> Evidence:
+def evidence_of(jacobian: Array, residuals: Array, scale: Array) -> Likelihood:
     """Sum up a fit, allowing for residuals that are correlated in time.
 
     `residuals` is (samples, channels) in order of time, and NaN where there is none. `jacobian`
@@ -87,7 +87,7 @@ def evidence_of(jacobian: Array, residuals: Array, scale: Array) -> Evidence:
     """
     count, seen = len(scale), np.isfinite(residuals)
     if not count:
-        return Evidence(np.zeros((0, 0)), np.zeros(0))
+        return Likelihood(np.zeros((0, 0)), np.zeros(0))
     flat = jacobian[seen]
     own, others = flat[:, :count] * scale, flat[:, count:]
     if others.size:
@@ -99,22 +99,22 @@ def evidence_of(jacobian: Array, residuals: Array, scale: Array) -> Evidence:
     pulls[seen] = basis[: len(own)]
     excess, axes = np.linalg.eigh(_variance_of_pull(pulls, residuals))
     discount = axes.T / np.sqrt(np.maximum(excess, 1.0))[:, None]
-    return Evidence(discount @ root, discount @ (residuals[seen] @ pulls[seen]))
+    return Likelihood(discount @ root, discount @ (residuals[seen] @ pulls[seen]))
 
 
 def judge_evidence(
     parameters: Sequence[Parameter],
     values: Array,
-    evidence: Evidence,
+    evidence: Likelihood,
     rivals: Sequence[Array] = (),
     zeroed: Sequence[int] = (),
-) -> Verdict:
+) -> ParameterDiagnostics:
     """Judge values. Intervals grow to reach the best values, and any other reasonable `rivals`.
 
     `zeroed` are terms that were left out of the fit.
     """
     if not parameters:
-        return Verdict({}, np.zeros((0, 0)), [])
+        return ParameterDiagnostics({}, np.zeros((0, 0)), [])
     box, names = Box.of(parameters), np.array([each.name for each in parameters])
     scale, place = box.scale(values), box.place(values)
     kept = ~np.isin(np.arange(len(values)), zeroed)
@@ -163,7 +163,7 @@ def judge_evidence(
             "to each side. Log for longer, or motion in which that matters more."
         )
         findings.append(Finding("imprecise", "info", message))
-    return Verdict(estimates, covariance, findings)
+    return ParameterDiagnostics(estimates, covariance, findings)
 
 
 def _variance_of_pull(pulls: Array, residuals: Array) -> Array:
@@ -196,7 +196,7 @@ def _hidden(
     names: NDArray[np.str_],
     values: Array,
     scale: Array,
-    evidence: Evidence,
+    evidence: Likelihood,
     lost: NDArray[np.bool_],
 ) -> list[Finding]:
     """Say why parameters are not identified: they change too little, or stand in for others."""

@@ -20,7 +20,11 @@ from ferro_learn_ros.learn.training.sparsity import matters, without
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.approximators import Scales, magnitude
 from ferro_learn_ros.model.learned import Part
-from ferro_learn_ros.model.learned._mechanism import Mechanism, coordinates, position_features
+from ferro_learn_ros.model.learned._mechanism import (
+    LearnedMechanism,
+    coordinates,
+    position_features,
+)
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.model.mechanics import output_count
 from ferro_learn_ros.model.network import Network
@@ -37,7 +41,7 @@ class MechanismOptions(Section):
 class MechanismLearner(Learner):
     """Replaces the velocities' equations with a mechanism's."""
 
-    kind: type[Mechanism] = Mechanism
+    kind: type[LearnedMechanism] = LearnedMechanism
     step_angle = Learned.step_angle
 
     def fit_system(self, machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
@@ -52,7 +56,7 @@ class MechanismLearner(Learner):
 
 
 def train_mechanism(
-    kind: type[Mechanism], trainer: Trainer, options: MechanismOptions
+    kind: type[LearnedMechanism], trainer: Trainer, options: MechanismOptions
 ) -> tuple[TrainableMechanism, Trained]:
     """Match rates and then trajectories; settle the friction; and match them once more."""
     model = TrainableMechanism(kind, trainer, options)
@@ -70,7 +74,9 @@ def train_mechanism(
 class TrainableMechanism:
     """Its weights are the network's, then the damping's triangle, dry friction and actuation."""
 
-    def __init__(self, kind: type[Mechanism], trainer: Trainer, options: MechanismOptions) -> None:
+    def __init__(
+        self, kind: type[LearnedMechanism], trainer: Trainer, options: MechanismOptions
+    ) -> None:
         machine, motion = trainer.machine, trainer.motion
         positions, velocities = coordinates(machine)
         count, states = len(positions), motion.joined("states")

@@ -22,7 +22,7 @@ from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.learn.robot.fallback_tuning import tune_fallback
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.learn.system.identify import identify
-from ferro_learn_ros.learn.system.tracks import Motion, motion_of
+from ferro_learn_ros.learn.system.tracks import TrackSet, motion_of
 from ferro_learn_ros.learn.training.gain_tuning import tune
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.learned import Part, attach
@@ -104,7 +104,9 @@ def _lateness() -> Array:
     return np.linspace(0.1, 1, _STEPS, dtype=float)
 
 
-def _responses(step: ca.Function, motion: Motion, dt: float, goals: Sequence[float]) -> ca.Function:
+def _responses(
+    step: ca.Function, motion: TrackSet, dt: float, goals: Sequence[float]
+) -> ca.Function:
     """Return gains -> rows of errors and of efforts. The input stays within what the logs hold."""
     states, inputs = motion.joined("states"), motion.joined("inputs")
     centre, usual = states.mean(axis=0), inputs.mean(axis=0)

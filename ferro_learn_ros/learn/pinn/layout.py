@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.pinn.network import Windows
+from ferro_learn_ros.learn.pinn.network import TimeWindows
 from ferro_learn_ros.learn.shooting.samples import Samples
 from ferro_learn_ros.logs.runs import Run
 
@@ -23,7 +23,7 @@ _PARTS = 8
 """Between two samples, windows end at about this many. A discontinuity would ask for ever more."""
 
 
-def first_windows(samples: Samples, hold: bool, most: int) -> Windows:
+def first_windows(samples: Samples, hold: bool, most: int) -> TimeWindows:
     """Halve each run until its pieces are smooth, or there are `most` of them."""
     signals = np.hstack([samples.tidy, samples.inputs])
     allowed = np.append(
@@ -46,11 +46,11 @@ def first_windows(samples: Samples, hold: bool, most: int) -> Windows:
     return windows_between([np.unique(each) for each in edges])
 
 
-def windows_between(edges: Sequence[Array]) -> Windows:
+def windows_between(edges: Sequence[Array]) -> TimeWindows:
     """Return the windows between each run's edges."""
     run = np.repeat(np.arange(len(edges)), [len(each) - 1 for each in edges])
     lower = np.concatenate([each[:-1] for each in edges])
-    return Windows(run, lower[:, None], np.concatenate([each[1:] for each in edges])[:, None])
+    return TimeWindows(run, lower[:, None], np.concatenate([each[1:] for each in edges])[:, None])
 
 
 def cuts(run: Run, start: float, end: float, hold: bool) -> list[float]:

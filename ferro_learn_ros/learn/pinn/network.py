@@ -23,7 +23,7 @@ compiles a network once, whatever the log's length and however the windows are s
 
 
 @dataclass(frozen=True)
-class Windows:
+class TimeWindows:
     """Boxes that follow one another along the first axis, run after run."""
 
     run: Indices
@@ -63,7 +63,7 @@ class Windows:
 class Sites:
     """Points, in the order of their windows."""
 
-    windows: Windows
+    windows: TimeWindows
     window: Indices
     local: Array
     """(points, axes), from -1 to 1 across a window."""
@@ -78,7 +78,7 @@ class Sites:
 
 
 @dataclass(frozen=True)
-class Network:
+class WindowNetwork:
     """The shape of each window's network. Its weights are a row of a matrix: layer after layer.
 
     A jet is the outputs' derivatives at a point, of shape (orders, outputs).
@@ -176,7 +176,7 @@ def _calls(window: Indices, tile: int, tiles: int) -> Iterator[tuple[Indices, An
         yield call, call >= 0
 
 
-def _features(xp: Any, network: Network, weights: Any, local: Any) -> Any:
+def _features(xp: Any, network: WindowNetwork, weights: Any, local: Any) -> Any:
     """Return the last hidden layer. `xp` is NumPy or jax.numpy."""
     inputs = []
     for axis, periodic in enumerate(network.periodic):
@@ -190,7 +190,7 @@ def _features(xp: Any, network: Network, weights: Any, local: Any) -> Any:
     return row
 
 
-def _jet(network: Network, weights: Any, point: Any) -> Any:
+def _jet(network: WindowNetwork, weights: Any, point: Any) -> Any:
     last = weights[network.hidden :].reshape(-1, network.outputs)
 
     def derivative(order: Order, at: Any) -> Any:
@@ -205,11 +205,11 @@ def _jet(network: Network, weights: Any, point: Any) -> Any:
 
 
 @partial(jax.jit, static_argnums=0)
-def _tile_jets(network: Network, weights: Any, points: Any) -> Any:
+def _tile_jets(network: WindowNetwork, weights: Any, points: Any) -> Any:
     return jax.vmap(jax.vmap(partial(_jet, network), (None, 0)))(weights, points)
 
 
 @partial(jax.jit, static_argnums=0)
-def _tile_gradients(network: Network, weights: Any, points: Any, slopes: Any) -> Any:
+def _tile_gradients(network: WindowNetwork, weights: Any, points: Any, slopes: Any) -> Any:
     gradient = jax.grad(lambda w, point, slope: jnp.sum(_jet(network, w, point) * slope))
     return jax.vmap(jax.vmap(gradient, (None, 0, 0)))(weights, points, slopes)

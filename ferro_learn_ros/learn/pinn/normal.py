@@ -16,7 +16,7 @@ _ROUNDING = 1e-14
 """Of the diagonal is added to it. A network's features are so alike that JᵀJ needs this."""
 
 
-class Normal:
+class BandedNormalEquations:
     """JᵀJ. Its cost grows only in proportion to the number of windows."""
 
     def __init__(self, terms: Sequence[Rows], windows: int, size: int) -> None:

@@ -24,7 +24,7 @@ from ferro_learn_ros.learn.pinn.training import OutOfTimeError, spread
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.model.codegen import cache_folder
 
-_HASTE = 0.005
+_TIME_COST = 0.005
 """Most trials reach the noise, so among them the quickest wins: e times the time costs 0.5%."""
 _RANDOM_TRIALS = 5
 """Before the sampler trusts its model of the scores. Budgets are short."""
@@ -49,20 +49,20 @@ class Task(Protocol):
         """Return the errors on data that the fit did not see: (samples, sensors)."""
 
 
-class Trial(BaseModel):
+class ArchitectureTrial(BaseModel):
     """One architecture, tried."""
 
     architecture: Architecture
     score: FiniteFloat
 
 
-class Memory(BaseModel):
+class SearchState(BaseModel):
     """The latest search for one class of machine. It is saved after each trial."""
 
     format: Literal[1] = 1
     data: str = ""
     """A digest of the problem, for scores compare only on the same one."""
-    trials: list[Trial] = []
+    trials: list[ArchitectureTrial] = []
     spent: FiniteFloat = Field(default=0.0, ge=0.0)
     """s, by a search that has not ended."""
 
@@ -79,11 +79,11 @@ def choose(task: Task, file: SystemFile, job: Job) -> tuple[Architecture, list[F
     # The seed decides what is held out; constants, bounds and boundaries, what can be reached.
     data = _digest(repr((file, job.seed)).encode() + task.readings.tobytes())
     try:
-        memory = Memory.model_validate_json(path.read_bytes())
+        memory = SearchState.model_validate_json(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
-        memory = Memory()
+        memory = SearchState()
     except (OSError, ValidationError):
-        memory = Memory()
+        memory = SearchState()
         message = (
             f"{path} is damaged or of a newer version, and was not used. --search replaces it."
         )
@@ -115,16 +115,16 @@ def score(task: Task, architecture: Architecture, deadline: float) -> float | No
     except FloatingPointError:
         return _FAILED
     logs = [math.log(each) for each in errors if each > 0]
-    haste = _HASTE * math.log(1 + time.process_time() - start)
-    return min(sum(logs) / len(logs) + haste, _FAILED) if logs else _FAILED
+    time_cost = _TIME_COST * math.log(1 + time.process_time() - start)
+    return min(sum(logs) / len(logs) + time_cost, _FAILED) if logs else _FAILED
 
 
 def _search(
-    task: Task, earlier: Memory, data: str, job: Job, save: Callable[[Memory], None]
-) -> Memory:
+    task: Task, earlier: SearchState, data: str, job: Job, save: Callable[[SearchState], None]
+) -> SearchState:
     if not math.isfinite(job.search):
         raise InputError("--search takes a number of seconds, such as 60.")
-    memory = earlier if earlier.data == data else Memory(data=data)
+    memory = earlier if earlier.data == data else SearchState(data=data)
     study, space = _study(task, memory, earlier.winner, job.seed)
     start = time.time() - memory.spent
     deadline = start + job.search
@@ -141,7 +141,9 @@ def _search(
             fatal = isinstance(future.exception(), BrokenExecutor)  # It ran out of memory, say.
             if (result := _FAILED if fatal else future.result()) is not None:
                 study.tell(asked, result)
-                memory.trials.append(Trial(architecture=Architecture(**asked.params), score=result))
+                memory.trials.append(
+                    ArchitectureTrial(architecture=Architecture(**asked.params), score=result)
+                )
                 memory.spent = max(time.time() - start, 0.0)
                 if memory.winner:  # Failures alone must not displace an earlier search's winner.
                     save(memory)
@@ -153,7 +155,7 @@ def _search(
 
 
 def _study(
-    task: Task, memory: Memory, champion: Architecture | None, seed: int
+    task: Task, memory: SearchState, champion: Architecture | None, seed: int
 ) -> tuple[Any, dict[str, Any]]:
     """Return a study that knows the trials so far, and the space that it searches."""
     import optuna
@@ -203,7 +205,7 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:20]
 
 
-def _save(memory: Memory, path: Path) -> None:
+def _save(memory: SearchState, path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, memory.model_dump_json(indent=1))

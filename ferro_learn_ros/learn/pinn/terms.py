@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from ferro_learn_ros.core.messages import Array, Indices
-from ferro_learn_ros.learn.pinn.network import Network, Sites
+from ferro_learn_ros.learn.pinn.network import Sites, WindowNetwork
 from ferro_learn_ros.model.kernel import Kernel
 
 _UNDEFINED = 30.0
@@ -45,7 +45,7 @@ class Term:
     beyond: Sites | None = None
     _kernels: dict[str, Kernel] = field(default_factory=dict)
 
-    def jets(self, network: Network, weights: Array) -> Array:
+    def jets(self, network: WindowNetwork, weights: Array) -> Array:
         """Return what the law sees at each site."""
         needed = self.needs(network)
         jets = needed.jets(weights, self.sites)
@@ -53,7 +53,7 @@ class Term:
             jets -= needed.jets(weights, self.beyond)
         return np.pad(jets, ((0, 0), (0, len(network.orders) - len(needed.orders)), (0, 0)))
 
-    def needs(self, network: Network) -> Network:
+    def needs(self, network: WindowNetwork) -> WindowNetwork:
         """Return the network without derivatives, if that saves more than compiling it costs."""
         spare = len(network.orders) > 2 and self.law.last_used < network.outputs
         return replace(network, orders=network.orders[:1]) if spare else network
@@ -81,7 +81,7 @@ class Rows:
     """A term with fixed weights, made linear about the present weights and parameters."""
 
     def __init__(
-        self, term: Term, weight: Array, network: Network, weights: Array, values: Array
+        self, term: Term, weight: Array, network: WindowNetwork, weights: Array, values: Array
     ) -> None:
         self._term, self._network = term, network
         jets = term.jets(network, weights)

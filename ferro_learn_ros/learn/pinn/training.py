@@ -19,8 +19,8 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.pinn.architecture import Architecture
-from ferro_learn_ros.learn.pinn.network import Network
-from ferro_learn_ros.learn.pinn.normal import Normal
+from ferro_learn_ros.learn.pinn.network import WindowNetwork
+from ferro_learn_ros.learn.pinn.normal import BandedNormalEquations
 from ferro_learn_ros.learn.pinn.terms import Rows, Term
 from ferro_learn_ros.model.system import Parameter, bounds_of
 from ferro_learn_ros.solve.least_squares import Damping, Linearisation, Tolerance, minimise
@@ -72,7 +72,7 @@ class Training:
     """One PINN on its way."""
 
     architecture: Architecture
-    network: Network
+    network: WindowNetwork
     weights: Array
     parameters: Sequence[Parameter]
     values: Array
@@ -149,7 +149,9 @@ class Training:
             self.weights, self.values = point
             rows = self.linearise()
             cost = sum(float(each.start @ each.start) for each in rows)
-            return Linearisation(cost, partial(self._try, rows, Normal(rows, *self.weights.shape)))
+            return Linearisation(
+                cost, partial(self._try, rows, BandedNormalEquations(rows, *self.weights.shape))
+            )
 
         tolerance = Tolerance(_NEGLIGIBLE, enough, trusted_damping=1e3 * _LEAST_DAMPING)
         damping = Damping(self._damping, _LEAST_DAMPING, rise=6.0, attempts=_RETRIES)
@@ -193,7 +195,7 @@ class Training:
 
     def factor(self, rows: Sequence[Rows]) -> Schur:
         """Return the loss's curvature, with no more damping than rounding asks for."""
-        normal, damping = Normal(rows, *self.weights.shape), _LEAST_DAMPING
+        normal, damping = BandedNormalEquations(rows, *self.weights.shape), _LEAST_DAMPING
         on_weights, on_values = self._metric()
         while math.isfinite(damping):
             with suppress(np.linalg.LinAlgError):
@@ -207,7 +209,9 @@ class Training:
         on_weights = np.concatenate([np.full(self.network.hidden, self.stiffness), last])
         return on_weights, np.ptp(self.bounds, axis=0) ** -2.0
 
-    def _try(self, rows: Sequence[Rows], normal: Normal, damping: float) -> tuple[_Point, float]:
+    def _try(
+        self, rows: Sequence[Rows], normal: BandedNormalEquations, damping: float
+    ) -> tuple[_Point, float]:
         on_weights, on_values = (damping * each for each in self._metric())
         factor = normal.factorised(on_weights, on_values)
         residuals = [each.start for each in rows]

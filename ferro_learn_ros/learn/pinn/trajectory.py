@@ -18,11 +18,11 @@ from numpy.polynomial import legendre
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.pinn.architecture import Architecture
 from ferro_learn_ros.learn.pinn.layout import cuts, first_windows, windows_between
-from ferro_learn_ros.learn.pinn.network import Network
+from ferro_learn_ros.learn.pinn.network import WindowNetwork
 from ferro_learn_ros.learn.pinn.terms import Law, Term
 from ferro_learn_ros.learn.pinn.training import Training, is_steady, spread
-from ferro_learn_ros.learn.result import Progress, Solution
-from ferro_learn_ros.learn.shooting.problem import Problem
+from ferro_learn_ros.learn.result import MethodSolution, Progress
+from ferro_learn_ros.learn.shooting.problem import ShootingProblem
 from ferro_learn_ros.learn.shooting.samples import Samples, wrap
 from ferro_learn_ros.learn.shooting.start import first_fit
 from ferro_learn_ros.logs.runs import Run
@@ -52,12 +52,12 @@ _LEAST_NOISE = 1e-5
 """Of a signal: about what the networks resolve. Simulated logs can have less."""
 _HIDDEN_START = 0.1
 """Of a state that no sensor shows. Zero is often a saddle, or a division by zero."""
-_STRETCHES = 200
+_SEGMENTS = 200
 """Into which a trial cuts a run, to hold out every fifth."""
 
 
 @dataclass(frozen=True)
-class Trajectories:
+class TrajectoryTask:
     """A machine and its runs: what a search sends to each worker."""
 
     machine: Machine
@@ -71,12 +71,12 @@ class Trajectories:
         """Every measurement."""
         return np.concatenate([run.measured for run in self.runs])
 
-    def train(self, architecture: Architecture, progress: Progress) -> Solution:
+    def train(self, architecture: Architecture, progress: Progress) -> MethodSolution:
         """Fit all of the data."""
         continuation = _TrajectoryContinuation(self, architecture, math.inf)
         converged, training = continuation.run(progress), continuation.training
         states = training.network.jets(training.weights, training.data.sites)[:, 0]
-        return Solution(
+        return MethodSolution(
             training.values,
             [states[rows] for rows in continuation.samples.slices],
             converged,
@@ -87,7 +87,7 @@ class Trajectories:
     def trial(self, architecture: Architecture, deadline: float) -> Array:
         """Fit without a fifth of each run, and return the errors there: (samples, sensors)."""
         held = [
-            np.arange(len(run.time)) // (1 + len(run.time) // _STRETCHES) % 5 == 2
+            np.arange(len(run.time)) // (1 + len(run.time) // _SEGMENTS) % 5 == 2
             for run in self.runs
         ]
         kept = [
@@ -104,13 +104,13 @@ class Trajectories:
 class _TrajectoryContinuation:
     """The windows of one training, and how they change."""
 
-    def __init__(self, task: Trajectories, architecture: Architecture, deadline: float) -> None:
-        machine, problem = task.machine, Problem(task.machine, task.runs)
+    def __init__(self, task: TrajectoryTask, architecture: Architecture, deadline: float) -> None:
+        machine, problem = task.machine, ShootingProblem(task.machine, task.runs)
         self.samples = samples = problem.samples
         self.hold, count = machine.file.hold, len(machine.file.states)
         self.equations, self.sensors, self.seams = _laws(machine)
         shape = (architecture.depth, architecture.width, architecture.activation)
-        self.network = network = Network(*shape, (False,), count, ((0,), (1,)))
+        self.network = network = WindowNetwork(*shape, (False,), count, ((0,), (1,)))
         self.hidden = network.start(task.seed)
         self.nodes, self.spans = legendre.leggauss(2 * architecture.width)
         self.most = int(_MOST_ENTRIES / network.size**2)

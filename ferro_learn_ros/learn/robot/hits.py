@@ -60,7 +60,7 @@ class Hit:
 
 
 @dataclass(frozen=True)
-class Pulse:
+class HitPulse:
     """A hit, before the robot's mass is known."""
 
     time: float
@@ -97,7 +97,7 @@ class Pulse:
         )
 
 
-def pulses(readings: Array, ticks: Array) -> Iterator[Pulse]:
+def pulses(readings: Array, ticks: Array) -> Iterator[HitPulse]:
     """Yield one log's pulses, strongest first.
 
     `readings` has rows of (time, s since the last reading, ax, ay). `ticks` has rows of (time,
@@ -130,7 +130,7 @@ def pulses(readings: Array, ticks: Array) -> Iterator[Pulse]:
             yield _pulse(ticks, float(begin), float(end), jump, math.copysign(grip, jump[1]))
 
 
-def _pulse(ticks: Array, begin: float, end: float, jump: Array, grip: float) -> Pulse:
+def _pulse(ticks: Array, begin: float, end: float, jump: Array, grip: float) -> HitPulse:
     def at(when: float) -> Array:
         """Return the last tick that has seen nothing later."""
         return np.asarray(ticks[max(int(np.searchsorted(ticks[:, 0], when + 1e-6)) - 1, 0)])
@@ -139,7 +139,9 @@ def _pulse(ticks: Array, begin: float, end: float, jump: Array, grip: float) -> 
     trend = (before[2:4] - earlier[2:4]) / _BEFORE
     spin = float(at(end + _REACH / 5)[4] - before[4])
     lasted = end - begin
-    return Pulse(begin, lasted, before[2:4], jump, trend * lasted, spin, _SLIDING * grip * lasted)
+    return HitPulse(
+        begin, lasted, before[2:4], jump, trend * lasted, spin, _SLIDING * grip * lasted
+    )
 
 
 def restitution(hits: Sequence[Hit]) -> Estimate | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Indices
 from ferro_learn_ros.learn.inference.box import step_in_box
-from ferro_learn_ros.learn.shooting.problem import Errors, Fit, Problem
+from ferro_learn_ros.learn.shooting.problem import Errors, Fit, ShootingProblem
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 from ferro_learn_ros.solve.least_squares import Damping, Linearisation, Tolerance, minimise
 from ferro_learn_ros.solve.losses import robust_std
@@ -33,7 +33,7 @@ _PER_ROW = 0.01
 over all samples."""
 
 
-def linearise(problem: Problem, fit: Fit) -> Smoother:
+def linearise(problem: ShootingProblem, fit: Fit) -> Smoother:
     """Evaluate and differentiate a fit."""
     return Smoother(problem, fit, problem.errors(fit), problem.slopes(fit))
 

@@ -15,7 +15,7 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.learn.shooting.forces import contacts_of, forces_of
 from ferro_learn_ros.learn.shooting.jumps import edges_of
-from ferro_learn_ros.learn.shooting.misfit_diagnosis import MILD, Diagnosis
+from ferro_learn_ros.learn.shooting.misfit_diagnosis import MILD, MisfitDiagnosis
 from ferro_learn_ros.learn.shooting.samples import Samples
 
 _NOTICEABLE = 0.01
@@ -32,7 +32,7 @@ _STEP = 0.3
 """Of its range. An input that moves this far between two samples is likely a command."""
 
 
-def findings_of(diagnosis: Diagnosis, estimates: Sequence[Estimate]) -> Iterator[Finding]:
+def findings_of(diagnosis: MisfitDiagnosis, estimates: Sequence[Estimate]) -> Iterator[Finding]:
     """Yield what the residuals and the events show. `estimates` has one for each value."""
     at, machine = diagnosis.at, diagnosis.at.problem.machine
     inputs = at.problem.samples.inputs
@@ -73,14 +73,14 @@ def findings_of(diagnosis: Diagnosis, estimates: Sequence[Estimate]) -> Iterator
         yield Finding("outliers", "info", message)
 
 
-def terms_of(diagnosis: Diagnosis) -> dict[str, list[str]]:
+def terms_of(diagnosis: MisfitDiagnosis) -> dict[str, list[str]]:
     """Return the names of the active and the inactive parameters."""
     names = [each.name for each in diagnosis.at.problem.parameters(diagnosis.at.fit)]
     active = dict.fromkeys(name for i, name in enumerate(names) if i not in diagnosis.zeroed)
     return {"active": [*active], "inactive": [n for n in dict.fromkeys(names) if n not in active]}
 
 
-def segments_of(diagnosis: Diagnosis, estimates: Sequence[Estimate]) -> list[dict[str, Any]]:
+def segments_of(diagnosis: MisfitDiagnosis, estimates: Sequence[Estimate]) -> list[dict[str, Any]]:
     """Return the parameters that held in each segment between jumps."""
     fit, problem = diagnosis.at.fit, diagnosis.at.problem
     names, samples = list(problem.machine.file.parameters), problem.samples
@@ -97,7 +97,7 @@ def segments_of(diagnosis: Diagnosis, estimates: Sequence[Estimate]) -> list[dic
     ]
 
 
-def regimes_of(diagnosis: Diagnosis) -> list[dict[str, Any]]:
+def regimes_of(diagnosis: MisfitDiagnosis) -> list[dict[str, Any]]:
     """Return contacts of `free` motion and of `contact`, with each contact's largest force."""
     at, samples = diagnosis.at, diagnosis.at.problem.samples
     contacts = {each.start: each for each in contacts_of(at)} if diagnosis.event == "force" else {}
@@ -120,7 +120,7 @@ def _span(samples: Samples, first: int, last: int) -> dict[str, Any]:
     return {**name, "start": float(samples.time[first]), "end": float(end)}
 
 
-def _peak(diagnosis: Diagnosis, rows: slice) -> dict[str, float]:
+def _peak(diagnosis: MisfitDiagnosis, rows: slice) -> dict[str, float]:
     """Return a push at its largest: as each state's extra rate, and as the inputs that equal it."""
     at, machine = diagnosis.at, diagnosis.at.problem.machine
     driven, forces = at.problem.machine.driven, forces_of(at)
@@ -138,7 +138,7 @@ def _peak(diagnosis: Diagnosis, rows: slice) -> dict[str, float]:
     return peak
 
 
-def _jumps(diagnosis: Diagnosis, estimates: Sequence[Estimate]) -> Iterator[Finding]:
+def _jumps(diagnosis: MisfitDiagnosis, estimates: Sequence[Estimate]) -> Iterator[Finding]:
     fit, problem = diagnosis.at.fit, diagnosis.at.problem
     for edge in edges_of(fit):
         pairs = zip(problem.machine.file.parameters, *fit.layout[edge - 1 : edge + 1], strict=True)
@@ -156,7 +156,7 @@ def _jumps(diagnosis: Diagnosis, estimates: Sequence[Estimate]) -> Iterator[Find
         yield Finding("parameter_jump", "warning", message)
 
 
-def _misfit(diagnosis: Diagnosis) -> Iterator[Finding]:
+def _misfit(diagnosis: MisfitDiagnosis) -> Iterator[Finding]:
     settled, problem = diagnosis.settled, diagnosis.at.problem
     if settled.white or settled.misfit.max() < _ROUNDING:
         return

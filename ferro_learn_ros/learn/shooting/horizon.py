@@ -16,7 +16,7 @@ from ferro_learn_ros.learn.shooting.descent import (
     reweigh,
     with_noise_shown,
 )
-from ferro_learn_ros.learn.shooting.problem import LOSS, Fit, Problem
+from ferro_learn_ros.learn.shooting.problem import LOSS, Fit, ShootingProblem
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 
 CLOSE = 0.01
@@ -84,7 +84,7 @@ def relax(at: Smoother, rounds: int = _ROUNDS) -> Smoother:
     return at
 
 
-def settle(problem: Problem, fit: Fit) -> Settled:
+def settle(problem: ShootingProblem, fit: Fit) -> Settled:
     """Take a relaxed fit to the longest horizon that its equations bear."""
     loose = relax(linearise(problem, problem.refined(fit)), _ROUNDS // 3)
     # What looked like a spike counts again if the fit passes through it.

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.inference.selection import inactive_terms
-from ferro_learn_ros.learn.inference.uncertainty import Evidence, evidence_of
+from ferro_learn_ros.learn.inference.uncertainty import Likelihood, evidence_of
 from ferro_learn_ros.learn.result import Progress
 from ferro_learn_ros.learn.shooting.descent import descend, linearise
 from ferro_learn_ros.learn.shooting.forces import with_forces
@@ -44,14 +44,14 @@ _STUCK = 4.0
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class MisfitDiagnosis:
     """A finished fit."""
 
     settled: Settled
     at: Smoother
     """The states and noise levels that go with the values."""
     values: Array
-    evidence: Evidence
+    evidence: Likelihood
     converged: bool
     event: Literal["jump", "force"] | None = None
     missing: MissingTerms | None = None
@@ -87,7 +87,7 @@ class Diagnosis:
         return [*self.rivals, self.values * (1 + share)]
 
 
-def diagnose(settled: Settled, progress: Progress) -> Diagnosis:
+def diagnose(settled: Settled, progress: Progress) -> MisfitDiagnosis:
     """Finish a fit. Values that are not free stay as they are, but for inactive terms."""
     missing, event = None, None
     if not settled.white:
@@ -99,7 +99,7 @@ def diagnose(settled: Settled, progress: Progress) -> Diagnosis:
     at, promise = descend(settled.best, 20, CLOSE)
     box, values = at.problem.box(at.fit), at.fit.values
     rivals = [missing.values] if missing and missing.share > _LIKELY else []
-    diagnosis = Diagnosis(
+    diagnosis = MisfitDiagnosis(
         settled, at, values, _evidence(at), promise < _STUCK, event, missing, rivals=rivals
     )
     disturbed = not settled.exact and is_disturbed(at)
@@ -140,7 +140,7 @@ def _event(settled: Settled) -> tuple[Literal["jump", "force"], Settled] | None:
     return ("jump", jumped) if jumped else None
 
 
-def _evidence(at: Smoother) -> Evidence:
+def _evidence(at: Smoother) -> Likelihood:
     fit, samples = at.fit, at.problem.samples
     spare = fit.used.sum() - len(fit.values) - fit.states.shape[1] * len(samples.runs)
     # Where nothing moves, a fit finds a faint swing in the noise, and would be sure of its pitch.
@@ -151,7 +151,7 @@ def _evidence(at: Smoother) -> Evidence:
     return evidence_of(trust * at.by_values[1], at.residuals, scale)
 
 
-def _without_inactive_terms(diagnosis: Diagnosis) -> Diagnosis:
+def _without_inactive_terms(diagnosis: MisfitDiagnosis) -> MisfitDiagnosis:
     problem, fit = diagnosis.at.problem, diagnosis.at.fit
     zeroed, values = inactive_terms(problem.box(fit), fit.values, diagnosis.evidence)
     if not zeroed:

@@ -84,7 +84,7 @@ class Slopes:
     defects_by_values: Array
 
 
-class Problem:
+class ShootingProblem:
     """A machine and its samples."""
 
     def __init__(self, machine: Machine, runs: Sequence[Run]) -> None:

@@ -12,7 +12,7 @@ from ferro_learn_ros.learn.inference.residuals import autocorrelation
 from ferro_learn_ros.learn.shooting.diagnostics import regimes_of, segments_of
 from ferro_learn_ros.learn.shooting.forces import forces_of
 from ferro_learn_ros.learn.shooting.horizon import horizon, residual_series
-from ferro_learn_ros.learn.shooting.misfit_diagnosis import Diagnosis
+from ferro_learn_ros.learn.shooting.misfit_diagnosis import MisfitDiagnosis
 
 _MOST_CHARTS = 8
 """Of one kind."""
@@ -23,7 +23,11 @@ _TIME = "time, s"
 
 
 def sections_of(
-    diagnosis: Diagnosis, estimates: Sequence[Estimate], covariance: Array, losses: Array, why: str
+    diagnosis: MisfitDiagnosis,
+    estimates: Sequence[Estimate],
+    covariance: Array,
+    losses: Array,
+    why: str,
 ) -> Iterator[Section]:
     """Yield the sections. With several runs, the plots show the one that fits worst."""
     tight, samples = diagnosis.settled.tight, diagnosis.at.problem.samples
@@ -46,7 +50,7 @@ def sections_of(
     yield _convergence(diagnosis, losses, why)
 
 
-def _fit(diagnosis: Diagnosis, rows: slice, columns: list[int], which: str) -> Section:
+def _fit(diagnosis: MisfitDiagnosis, rows: slice, columns: list[int], which: str) -> Section:
     tight, problem = diagnosis.settled.tight, diagnosis.at.problem
     samples, time = problem.samples, problem.samples.time[rows]
     charts = []
@@ -62,7 +66,7 @@ def _fit(diagnosis: Diagnosis, rows: slice, columns: list[int], which: str) -> S
     return Section("Fit against data", how + which, charts)
 
 
-def _states(diagnosis: Diagnosis, rows: slice, covariance: Array) -> Section:
+def _states(diagnosis: MisfitDiagnosis, rows: slice, covariance: Array) -> Section:
     at, problem = diagnosis.at, diagnosis.at.problem
     follow = at.by_values[0][rows]
     variance = np.mean(at.simulate(_DRAWS)[0][rows] ** 2, axis=2)
@@ -77,7 +81,7 @@ def _states(diagnosis: Diagnosis, rows: slice, covariance: Array) -> Section:
     return Section("States", text, charts)
 
 
-def _segments(diagnosis: Diagnosis, estimates: Sequence[Estimate]) -> Section:
+def _segments(diagnosis: MisfitDiagnosis, estimates: Sequence[Estimate]) -> Section:
     layout, file = diagnosis.at.fit.layout, diagnosis.at.problem.machine.file
     names = [name for name, own in zip(file.parameters, layout.T, strict=True) if np.ptp(own)]
     table = [["Segment", *names]]
@@ -88,7 +92,7 @@ def _segments(diagnosis: Diagnosis, estimates: Sequence[Estimate]) -> Section:
     return Section("Segments", "The parameters that jumped, with 95% intervals.", table=table)
 
 
-def _forces(diagnosis: Diagnosis, rows: slice) -> Section:
+def _forces(diagnosis: MisfitDiagnosis, rows: slice) -> Section:
     problem = diagnosis.at.problem
     time, forces = problem.samples.time[rows], forces_of(diagnosis.at)[rows]
     names = problem.machine.file.states
@@ -111,7 +115,7 @@ def _when(span: dict[str, object]) -> str:
     return f"{span.get('run', '')} {span['start']:.4g} to {span['end']:.4g} s".strip()
 
 
-def _residuals(diagnosis: Diagnosis, rows: slice, columns: list[int]) -> Section:
+def _residuals(diagnosis: MisfitDiagnosis, rows: slice, columns: list[int]) -> Section:
     tight, problem = diagnosis.settled.tight, diagnosis.at.problem
     every, charts = residual_series(tight), []
     for column in columns[: _MOST_CHARTS // 2]:
@@ -137,7 +141,7 @@ def _residuals(diagnosis: Diagnosis, rows: slice, columns: list[int]) -> Section
     return Section("Residuals", text, charts)
 
 
-def _convergence(diagnosis: Diagnosis, losses: Array, why: str) -> Section:
+def _convergence(diagnosis: MisfitDiagnosis, losses: Array, why: str) -> Section:
     text = f"{why} It " + ("converged" if diagnosis.converged else "did not converge")
     text += ". The curve rises whenever the weights change, and should fall again each time."
     if diagnosis.predicts:

@@ -12,7 +12,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.learn.shooting.flow import Batched
-from ferro_learn_ros.learn.shooting.problem import Problem
+from ferro_learn_ros.learn.shooting.problem import ShootingProblem
 from ferro_learn_ros.learn.shooting.start import first_fit
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.expression import CASADI, NAME, evaluate
@@ -28,7 +28,7 @@ def with_round_signs(machine: Machine, runs: Sequence[Run]) -> Machine:
     texts = " ".join([*file.definitions.values(), *file.equations.values()])
     if file.template or "sign" not in NAME.findall(texts):
         return machine
-    problem, (x, u, p) = Problem(machine, runs), machine.symbols()
+    problem, (x, u, p) = ShootingProblem(machine, runs), machine.symbols()
     rough = first_fit(problem, machine.system.values(), np.ones(len(file.states)))
 
     def sign(argument: ca.SX) -> ca.SX:

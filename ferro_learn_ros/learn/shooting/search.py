@@ -21,7 +21,7 @@ from ferro_learn_ros.learn.shooting.descent import (
     with_noise_shown,
 )
 from ferro_learn_ros.learn.shooting.horizon import Settled, relax, settle
-from ferro_learn_ros.learn.shooting.problem import Fit, Problem
+from ferro_learn_ros.learn.shooting.problem import Fit, ShootingProblem
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 from ferro_learn_ros.learn.shooting.start import first_fit
 from ferro_learn_ros.logs.runs import Run
@@ -56,7 +56,9 @@ class _Start:
     that is free to follow the data can shrink instead, if the parameters scale it."""
 
 
-def search(problem: Problem, seed: int, progress: Progress, near: Fit | None = None) -> Settled:
+def search(
+    problem: ShootingProblem, seed: int, progress: Progress, near: Fit | None = None
+) -> Settled:
     """Fit the parameters, the states and the noise, first from `near` if that is given."""
     progress("Following the data", 0.1)
     first = (
@@ -83,7 +85,7 @@ def search(problem: Problem, seed: int, progress: Progress, near: Fit | None = N
     return settled
 
 
-def _relaxed(problem: Problem, start: _Start) -> Smoother | None:
+def _relaxed(problem: ShootingProblem, start: _Start) -> Smoother | None:
     fit = first_fit(problem, start.values, np.full(len(problem.machine.file.states), start.fill))
     at = linearise(problem, fit)
     if start.strict:
@@ -95,7 +97,7 @@ def _relaxed(problem: Problem, start: _Start) -> Smoother | None:
     return at if at.deviance < 1e300 else None
 
 
-def _better_start(whole: Problem, reached: Array | None, seed: int) -> _Start | None:
+def _better_start(whole: ShootingProblem, reached: Array | None, seed: int) -> _Start | None:
     """Return a start that explains an excerpt clearly better than the values reached."""
     problem = whole if len(whole.samples.time) <= _EXCERPT else _excerpt(whole)
     best = None if reached is None else _relaxed(problem, _Start(reached))
@@ -109,7 +111,7 @@ def _better_start(whole: Problem, reached: Array | None, seed: int) -> _Start | 
     return found
 
 
-def _starts(problem: Problem, near: Smoother | None, seed: int) -> Iterator[_Start]:
+def _starts(problem: ShootingProblem, near: Smoother | None, seed: int) -> Iterator[_Start]:
     system = problem.machine.system
     work = problem.flow.rates.operations * len(problem.samples.time)
     if near and work < _BUSIEST:
@@ -153,7 +155,7 @@ def _inside_sines(expression: ca.SX, parameters: ca.SX) -> list[int]:
     return sorted(inside)
 
 
-def _excerpt(problem: Problem) -> Problem:
+def _excerpt(problem: ShootingProblem) -> ShootingProblem:
     """Return the liveliest segments of the runs, as a smaller problem."""
     samples, length = problem.samples, _EXCERPT // min(len(problem.samples.runs), 3)
     pieces = []
@@ -165,4 +167,4 @@ def _excerpt(problem: Problem) -> Problem:
             pieces.append((float(np.ma.filled(tidy[part].var(axis=0), 0).sum()), piece))
     pieces.sort(key=lambda each: -each[0] * len(each[1].time))
     enough = np.searchsorted(np.cumsum([len(piece.time) for _, piece in pieces]), _EXCERPT) + 1
-    return Problem(problem.machine, [piece for _, piece in pieces[:enough]])
+    return ShootingProblem(problem.machine, [piece for _, piece in pieces[:enough]])

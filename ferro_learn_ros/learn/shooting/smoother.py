@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg.lapack import dgbtrf, dgbtrs
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.shooting.problem import LOSS, Errors, Fit, Problem, Slopes
+from ferro_learn_ros.learn.shooting.problem import LOSS, Errors, Fit, ShootingProblem, Slopes
 
 _START_STD = 30.0
 """Of a state's size: how far one step may move a run's start that the data do not show."""
@@ -23,7 +23,7 @@ _PROBES = 6
 class Smoother:
     """A fit's weights and slopes, factorised. Its `rows` are misses and then defects, weighed."""
 
-    def __init__(self, problem: Problem, fit: Fit, errors: Errors, slopes: Slopes) -> None:
+    def __init__(self, problem: ShootingProblem, fit: Fit, errors: Errors, slopes: Slopes) -> None:
         self.problem, self.fit, self.errors, self.slopes = problem, fit, errors, slopes
         samples, (count, size) = problem.samples, fit.states.shape
         self.defect_std = problem.defect_std(fit)

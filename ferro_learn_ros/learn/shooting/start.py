@@ -9,7 +9,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Mask
 from ferro_learn_ros.learn.shooting.descent import descend, linearise
-from ferro_learn_ros.learn.shooting.problem import Fit, Problem
+from ferro_learn_ros.learn.shooting.problem import Fit, ShootingProblem
 from ferro_learn_ros.solve.least_squares import minimise_rows
 
 _INVERSIONS = 12
@@ -19,7 +19,7 @@ _KINEMATIC = 0.03
 _OBEDIENT = 1e-3
 
 
-def first_fit(problem: Problem, values: Array, fill: Array) -> Fit:
+def first_fit(problem: ShootingProblem, values: Array, fill: Array) -> Fit:
     """Return states that match the measurements. Those that none shows start at `fill`."""
     samples = problem.samples
     states, shown = _inverted(problem, _smoothed(problem), values, fill)
@@ -37,7 +37,7 @@ def first_fit(problem: Problem, values: Array, fill: Array) -> Fit:
     return fit_at(problem, values, descend(linearise(problem, fit), 4, 1.0)[0].fit.states)
 
 
-def fit_at(problem: Problem, values: Array, states: Array) -> Fit:
+def fit_at(problem: ShootingProblem, values: Array, states: Array) -> Fit:
     """Return a fit at this point, which trusts the data far more than the equations."""
     samples, count = problem.samples, len(values)
     fit = Fit(
@@ -61,7 +61,7 @@ def fit_at(problem: Problem, values: Array, states: Array) -> Fit:
     return replace(fit, drift=drift)
 
 
-def _smoothed(problem: Problem) -> Array:
+def _smoothed(problem: ShootingProblem) -> Array:
     """Return the measurements at every sample, averaged until noise no longer hides their slope."""
     samples = problem.samples
     result = np.full_like(samples.measured, np.nan)
@@ -82,7 +82,9 @@ def _smoothed(problem: Problem) -> Array:
     return result
 
 
-def _inverted(problem: Problem, target: Array, values: Array, fill: Array) -> tuple[Array, Mask]:
+def _inverted(
+    problem: ShootingProblem, target: Array, values: Array, fill: Array
+) -> tuple[Array, Mask]:
     """Solve the measurements for the states, sample by sample. Also say which states they show."""
     samples, size = problem.samples, len(fill)
     states, rows = np.tile(fill, (len(target), 1)), np.tile(values, (len(target), 1))

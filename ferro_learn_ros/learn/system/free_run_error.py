@@ -15,7 +15,7 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.system.rollout_error import MOST_CHARTS, column_spread
 from ferro_learn_ros.logs.runs import Run
-from ferro_learn_ros.model.free_run import WARMUP, FittedMachine, Window
+from ferro_learn_ros.model.free_run import WARMUP, FittedMachine, FreeRunWindow
 from ferro_learn_ros.solve.losses import robust_std
 
 _MOST_RUNS = 8
@@ -40,7 +40,7 @@ class FreeRun:
 
     model: FittedMachine
     runs: Sequence[Run]
-    windows: Sequence[Window]
+    windows: Sequence[FreeRunWindow]
     states: Sequence[Array]
 
     @classmethod
@@ -180,5 +180,5 @@ def own_log_failure(run: FreeRun, *, sensitive_is_known: bool = False) -> list[F
     return [Finding(failure.code, "error", f"{failure.message} {advice}")]
 
 
-def _warmup(window: Window) -> int:
+def _warmup(window: FreeRunWindow) -> int:
     return max(min(WARMUP, len(window) // 4), 1)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.system.tracks import Motion, TooLittleDataError, Track
+from ferro_learn_ros.learn.system.tracks import TooLittleDataError, Track, TrackSet
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.machine import Machine
@@ -21,8 +21,12 @@ _RIDGE = 1e-8
 
 
 def with_hidden_states(
-    motion: Motion, machine: Machine, values: Array, runs: Sequence[Run], smoothed: Sequence[Array]
-) -> Motion:
+    motion: TrackSet,
+    machine: Machine,
+    values: Array,
+    runs: Sequence[Run],
+    smoothed: Sequence[Array],
+) -> TrackSet:
     """Fill them in: from a model that has `smoothed` each run, where there is one.
 
     Else a state with an equation follows that, and one without is encoded from the recent past.
@@ -48,7 +52,7 @@ def with_hidden_states(
     return replace(motion, spread=spread)
 
 
-def standardised(motion: Motion, states: list[int]) -> Motion:
+def standardised(motion: TrackSet, states: list[int]) -> TrackSet:
     """Give some states a mean of 0 and a variance of 1 again. Nothing else fixes their scale."""
     every = motion.joined("states")
     own = np.isin(np.arange(every.shape[1]), states) & (every.std(axis=0) > 0)
@@ -65,7 +69,7 @@ def standardised(motion: Motion, states: list[int]) -> Motion:
     return replace(motion, tracks=tracks)
 
 
-def _encoded(motion: Motion, count: int) -> list[Array]:
+def _encoded(motion: TrackSet, count: int) -> list[Array]:
     """Return states that are linear in the past outputs and inputs, by subspace identification.
 
     They are the part of the past that best predicts the future outputs, beyond what the known

@@ -12,13 +12,13 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.inference.box import Box
 from ferro_learn_ros.learn.inference.posed import check_posed
 from ferro_learn_ros.learn.inference.symmetries import free_directions
-from ferro_learn_ros.learn.inference.uncertainty import Verdict, judge_evidence
-from ferro_learn_ros.learn.result import Job, Outcome, Solution, typical_of
+from ferro_learn_ros.learn.inference.uncertainty import ParameterDiagnostics, judge_evidence
+from ferro_learn_ros.learn.result import Job, MethodSolution, Outcome, typical_of
 from ferro_learn_ros.learn.shooting import diagnostics
 from ferro_learn_ros.learn.shooting.descent import linearise
 from ferro_learn_ros.learn.shooting.horizon import relax, settle
-from ferro_learn_ros.learn.shooting.misfit_diagnosis import MILD, Diagnosis, diagnose
-from ferro_learn_ros.learn.shooting.problem import Problem
+from ferro_learn_ros.learn.shooting.misfit_diagnosis import MILD, MisfitDiagnosis, diagnose
+from ferro_learn_ros.learn.shooting.problem import ShootingProblem
 from ferro_learn_ros.learn.shooting.report import sections_of
 from ferro_learn_ros.learn.shooting.rounding import with_round_signs
 from ferro_learn_ros.learn.shooting.search import search
@@ -47,7 +47,7 @@ def identify(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
     findings = check_posed(machine, runs)
     with np.errstate(all="ignore"):
         machine = with_round_signs(machine, runs)
-    problem = Problem(machine, runs)
+    problem = ShootingProblem(machine, runs)
     asked = "pinn" if job.search else job.method
     if asked == "auto":
         findings.append(Finding("method", "info", _REASONS[asked]))
@@ -64,7 +64,7 @@ def identify(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
     return replace(outcome, findings=[*findings, *outcome.findings])
 
 
-def judge_solution(problem: Problem, solution: Solution, job: Job) -> Outcome:
+def judge_solution(problem: ShootingProblem, solution: MethodSolution, job: Job) -> Outcome:
     """Judge a PINN's values as they are. Only the states and the noise are estimated anew."""
     with np.errstate(all="ignore"):
         fit = fit_at(problem, solution.values, np.concatenate(solution.states))
@@ -82,7 +82,7 @@ def judge_solution(problem: Problem, solution: Solution, job: Job) -> Outcome:
     )
 
 
-def _searched(problem: Problem, job: Job) -> Diagnosis:
+def _searched(problem: ShootingProblem, job: Job) -> MisfitDiagnosis:
     """Search for the best fit. A driven machine with hidden states starts from its free run.
 
     States that are free to follow the data can lead a hidden one to where imperfect equations fit
@@ -105,7 +105,7 @@ def _searched(problem: Problem, job: Job) -> Diagnosis:
     return diagnose(search(problem, job.seed, job.progress, near), job.progress)
 
 
-def _with_free_run(diagnosis: Diagnosis) -> tuple[Diagnosis, list[Finding]]:
+def _with_free_run(diagnosis: MisfitDiagnosis) -> tuple[MisfitDiagnosis, list[Finding]]:
     """Tune imperfect equations for their free run, and say if even that fails."""
     problem, fit, settled = diagnosis.at.problem, diagnosis.at.fit, diagnosis.settled
     if (settled.exact and diagnosis.random) or diagnosis.wrong or diagnosis.event:
@@ -130,13 +130,13 @@ def _with_free_run(diagnosis: Diagnosis) -> tuple[Diagnosis, list[Finding]]:
     return diagnosis, failures
 
 
-def _longest_step(diagnosis: Diagnosis) -> float:
+def _longest_step(diagnosis: MisfitDiagnosis) -> float:
     problem, fit = diagnosis.at.problem, diagnosis.at.fit
     assert fit.parts is not None
     return problem.flow.longest_step(fit.states, fit.rows, fit.parts, problem.sizes(fit))
 
 
-def _outcome(diagnosis: Diagnosis, asked: str, losses: Array) -> Outcome:
+def _outcome(diagnosis: MisfitDiagnosis, asked: str, losses: Array) -> Outcome:
     problem, fit, misfit = diagnosis.at.problem, diagnosis.at.fit, diagnosis.settled.misfit
     judged, wrong = _judged(diagnosis), diagnosis.wrong
     estimates = [
@@ -174,7 +174,7 @@ def _outcome(diagnosis: Diagnosis, asked: str, losses: Array) -> Outcome:
     )
 
 
-def _judged(diagnosis: Diagnosis) -> Verdict:
+def _judged(diagnosis: MisfitDiagnosis) -> ParameterDiagnostics:
     """Judge each value. Those that a parameter jumps to are told apart by a number."""
     parameters, names = [], []
     for each in diagnosis.at.problem.parameters(diagnosis.at.fit):

@@ -13,7 +13,7 @@ from ferro_learn_ros.core.charts import Chart, Series
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.system.tracks import TooLittleDataError, measured_states
 from ferro_learn_ros.logs.runs import Run
-from ferro_learn_ros.model.free_run import FittedMachine, Window
+from ferro_learn_ros.model.free_run import FittedMachine, FreeRunWindow
 from ferro_learn_ros.solve.comparison import Comparison, compare
 
 MODEL, PHYSICS, UNCHANGED = "model", "physics alone", "nothing changes"
@@ -175,7 +175,7 @@ def _windows(
     dt: float,
     lead: int,
     steps: int,
-) -> list[Window]:
+) -> list[FreeRunWindow]:
     """Return evenly spaced windows on a grid of `dt`, from starts at which enough is measured."""
     whole, starts = [], []
     for run, shown in zip(runs, states, strict=True):

@@ -41,7 +41,7 @@ class Track:
     """Which run it is from."""
     time: Array
     measured: Array
-    """At the nodes: the states, and then `Motion.indirect`; NaN if unknown. Angles do not wrap."""
+    """At the nodes: the states, then `TrackSet.indirect`; NaN if unknown. Angles do not wrap."""
     states: Array
     """At the nodes, smoothed."""
     middles: Array
@@ -77,7 +77,7 @@ class Track:
 
 
 @dataclass(frozen=True)
-class Motion:
+class TrackSet:
     """Tracks, and the sizes and time scales that they show."""
 
     tracks: Sequence[Track]
@@ -133,7 +133,7 @@ def motion_of(
     longest_step: float = math.inf,
     *,
     may_hide: bool = False,
-) -> Motion:
+) -> TrackSet:
     """Smooth the runs. A velocity that is not measured is its position's derivative."""
     every, size = measured_states(machine, values, runs), len(machine.file.states)
     hidden = hidden_states(machine, values, runs)
@@ -198,7 +198,7 @@ def motion_of(
         own = (each[:, :size] for each in (smoothed, curve(index, middles), rates))
         ramps = (np.hstack(input_knots(each, nodes, 2)) for each in inputs[run])
         tracks.append(Track(run, nodes, at_nodes, *own, *ramps))
-    return Motion(
+    return TrackSet(
         tracks,
         spread,
         noise=float(np.sqrt(np.mean((noises / spread)[measured] ** 2))),

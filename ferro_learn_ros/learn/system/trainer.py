@@ -17,7 +17,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Mask
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.learn.system.problems import RungeKuttaStepper, rate_problem, rollout_problem
-from ferro_learn_ros.learn.system.tracks import MOST_STEPS, Motion, Track
+from ferro_learn_ros.learn.system.tracks import MOST_STEPS, Track, TrackSet
 from ferro_learn_ros.learn.training.loop import DivergedError, Trained, minimise
 from ferro_learn_ros.learn.training.rollouts import RolloutProblem
 from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
@@ -60,7 +60,7 @@ class Learned:
 class Trainer:
     """The training data, and the equations with their fitted values."""
 
-    def __init__(self, machine: Machine, values: Array, motion: Motion, job: Job) -> None:
+    def __init__(self, machine: Machine, values: Array, motion: TrackSet, job: Job) -> None:
         self.machine, self.values, self.motion, self.job = machine, values, motion, job
         self.misfits: dict[str, Array] = {}
         """Each stage's, after each iteration."""

@@ -28,7 +28,12 @@ from ferro_learn_ros.learn.system.rollout_error import (
     horizon_errors,
 )
 from ferro_learn_ros.learn.system.smoothed_states import smoothed_states
-from ferro_learn_ros.learn.system.tracks import Motion, TooLittleDataError, hidden_states, motion_of
+from ferro_learn_ros.learn.system.tracks import (
+    TooLittleDataError,
+    TrackSet,
+    hidden_states,
+    motion_of,
+)
 from ferro_learn_ros.learn.system.trainer import Learned, Trainer
 from ferro_learn_ros.learn.training.loop import DivergedError
 from ferro_learn_ros.logs.runs import Run
@@ -147,7 +152,7 @@ def _variables(machine: Machine) -> int:
     return len(machine.file.states) + len(machine.file.inputs)
 
 
-def _narrow(machine: Machine, motion: Motion, runs: int) -> list[Finding]:
+def _narrow(machine: Machine, motion: TrackSet, runs: int) -> list[Finding]:
     """Warn of logs with fewer swings and fresh starts than there are variables to tell apart.
 
     What is held out then lies on the same short path, and cannot show a wrong model.
@@ -286,7 +291,7 @@ def _with_free_run(
     return replace(outcome, converged=driven, findings=[*findings, *outcome.findings])
 
 
-def _modes(model: Machine, values: Array, motion: Motion) -> NDArray[np.complex128]:
+def _modes(model: Machine, values: Array, motion: TrackSet) -> NDArray[np.complex128]:
     """Return the eigenvalues of the dynamics, a row for each of some logged states."""
     x, u, _ = model.symbols()
     slope = ca.densify(ca.vec(ca.jacobian(model.system.dynamics(x, u, values, 0), x)))
@@ -296,7 +301,7 @@ def _modes(model: Machine, values: Array, motion: Motion) -> NDArray[np.complex1
     return np.linalg.eigvals(slopes.reshape(-1, x.numel(), x.numel())).astype(complex)
 
 
-def _fault(result: HorizonErrors, model: str, motion: Motion) -> Finding | None:
+def _fault(result: HorizonErrors, model: str, motion: TrackSet) -> Finding | None:
     if count := result.diverged(model):
         return Finding(
             "rollout_diverged",

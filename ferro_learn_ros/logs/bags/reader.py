@@ -65,13 +65,13 @@ def read_bag(
     path: Path, records: Callable[[list[Finding]], Iterable[Record]], settings: Settings
 ) -> Log:
     """Read a bag in one pass. `records` gives its messages, and adds findings on its files."""
-    reader = _Reader(path, settings)
+    reader = _BagReader(path, settings)
     for topic, nanoseconds, data in records(reader.findings):
         reader.add(topic, nanoseconds / 1e9, data)
     return reader.finish()
 
 
-class _Reader:
+class _BagReader:
     """Keeps what the loop can observe from every topic that may turn out to be the robot's."""
 
     def __init__(self, path: Path, settings: Settings) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.codegen import compile_function
-from ferro_learn_ros.model.contact.mechanism import Mechanism
+from ferro_learn_ros.model.contact.mechanism import ContactMechanism
 from ferro_learn_ros.model.contact.step import contact_step
 
 _WORTH_COMPILING = 40_000, 20_000
@@ -23,7 +23,7 @@ class Steps:
     `expected` counts the steps, and the steps with a Jacobian, that are likely to be asked for.
     """
 
-    def __init__(self, mechanism: Mechanism, expected: tuple[int, int] = (0, 0)) -> None:
+    def __init__(self, mechanism: ContactMechanism, expected: tuple[int, int] = (0, 0)) -> None:
         self._mechanism = mechanism
         self._compiled = [a > b for a, b in zip(expected, _WORTH_COMPILING, strict=True)]
         sizes = [each.numel() for each in (mechanism.state, mechanism.inputs, mechanism.parameters)]

@@ -11,7 +11,7 @@ from pydantic import Field
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import Section
 from ferro_learn_ros.model.contact.machine import ContactMachine, with_contacts
-from ferro_learn_ros.model.contact.mechanism import Contact, Mechanism
+from ferro_learn_ros.model.contact.mechanism import Contact, ContactMechanism
 from ferro_learn_ros.model.expression import evaluate
 from ferro_learn_ros.model.machine import Machine, namespace
 
@@ -19,7 +19,7 @@ _MOST_PLACES = 40
 """The implicit derivative's cost grows with the cube of their count."""
 
 
-class _Place(Section):
+class _ContactPlace(Section):
     gap: str
     restitution: str = "0"
     friction: str = "0"
@@ -28,7 +28,7 @@ class _Place(Section):
 
 class _Declared(Section):
     kinetic_energy: str = ""
-    places: dict[str, _Place] = Field(min_length=1, max_length=_MOST_PLACES)
+    places: dict[str, _ContactPlace] = Field(min_length=1, max_length=_MOST_PLACES)
 
 
 def declared(machine: Machine) -> ContactMachine:
@@ -53,10 +53,10 @@ def declared(machine: Machine) -> ContactMachine:
         raise InputError("contact: add kinetic_energy, which tells how an impulse moves things.")
     _check_mass(machine, ca.Function("mass", [x, u, p], [mass]), ca.depends_on(mass, driving))
     rates = machine.system.dynamics(x, u, p, 0)
-    return with_contacts(machine, Mechanism(x, u, p, rates, speeds, mass, contacts))
+    return with_contacts(machine, ContactMechanism(x, u, p, rates, speeds, mass, contacts))
 
 
-def _contact(place: _Place, names: Mapping[str, ca.SX], driving: ca.SX, key: str) -> Contact:
+def _contact(place: _ContactPlace, names: Mapping[str, ca.SX], driving: ca.SX, key: str) -> Contact:
     gap = evaluate(place.gap, names, f"{key}.gap")
     if gap.is_constant() or ca.depends_on(gap, driving):
         raise InputError(f"{key}.gap: write it in the positions, with no velocity and no input.")

@@ -13,7 +13,7 @@ import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.model.contact.mechanism import Mechanism
+from ferro_learn_ros.model.contact.mechanism import ContactMechanism
 from ferro_learn_ros.model.contact.step import contact_step
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.machine import Machine
@@ -39,7 +39,7 @@ class ContactWarning(UserWarning):
 class ContactMachine(Machine):
     """Its `system.dynamics` is the free motion, and its `system.step` goes through contacts."""
 
-    mechanism: Mechanism
+    mechanism: ContactMechanism
 
     @cached_property
     def step(self) -> ca.Function:
@@ -107,7 +107,7 @@ class ContactMachine(Machine):
         return np.array(states)
 
 
-def with_contacts(machine: Machine, mechanism: Mechanism) -> ContactMachine:
+def with_contacts(machine: Machine, mechanism: ContactMechanism) -> ContactMachine:
     """Return a smooth machine with the contacts of a mechanism, which has its states and rates."""
     for each in mechanism.contacts:
         for name, law, most in (

@@ -23,7 +23,7 @@ class Contact:
 
 
 @dataclass(frozen=True)
-class Mechanism:
+class ContactMechanism:
     """Free motion, inertia and contacts, as expressions in the symbols here."""
 
     state: ca.SX

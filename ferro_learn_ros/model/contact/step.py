@@ -18,7 +18,7 @@ from collections.abc import Sequence
 
 import casadi as ca
 
-from ferro_learn_ros.model.contact.mechanism import Mechanism
+from ferro_learn_ros.model.contact.mechanism import ContactMechanism
 from ferro_learn_ros.model.contact.solver import PIECE, impulse_solver
 from ferro_learn_ros.model.integration import runge_kutta
 
@@ -30,7 +30,7 @@ _TINY = 1e-30
 
 
 def contact_step(
-    mechanism: Mechanism, sweeps: int = SWEEPS, *, differentiable: bool = False
+    mechanism: ContactMechanism, sweeps: int = SWEEPS, *, differentiable: bool = False
 ) -> ca.Function:
     """Return (state, input, parameters, dt) -> (next state, how far any solve was from settling).
 
@@ -42,7 +42,7 @@ def contact_step(
 class _Step:
     """Chains small scalar functions in a graph that skips those which a step does not need."""
 
-    def __init__(self, mechanism: Mechanism, sweeps: int, differentiable: bool) -> None:
+    def __init__(self, mechanism: ContactMechanism, sweeps: int, differentiable: bool) -> None:
         self._pieces = pieces = _Pieces(mechanism)
         tangents = [len(each.slide) for each in mechanism.contacts]
         self._count = count = len(tangents)
@@ -129,7 +129,7 @@ class _Step:
 class _Pieces:
     """The step's arithmetic. `given` stacks the input, the parameters and the anchor."""
 
-    def __init__(self, mechanism: Mechanism) -> None:
+    def __init__(self, mechanism: ContactMechanism) -> None:
         self._mechanism, x = mechanism, mechanism.state
         self.given = given = ca.vertcat(mechanism.inputs, mechanism.parameters, mechanism.anchor)
         self.anchored = mechanism.anchor.numel()

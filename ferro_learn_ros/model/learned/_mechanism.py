@@ -24,10 +24,10 @@ from ferro_learn_ros.model.machine import Machine
 
 _CREEP = 0.05
 """The share of a typical speed over which dry friction turns round. Less would be stiff."""
-_Self = TypeVar("_Self", bound="Mechanism")
+_Self = TypeVar("_Self", bound="LearnedMechanism")
 
 
-class Settings(Section):
+class MechanismSettings(Section):
     """What a bundle holds beside the network."""
 
     speeds: tuple[PositiveFloat, ...]
@@ -59,7 +59,7 @@ def position_features(machine: Machine) -> ca.Function:
 
 
 @dataclass(frozen=True)
-class Mechanism:
+class LearnedMechanism:
     """M(q)·a + bias(q, v) = actuation·u − damping·v − friction·sign(v).
 
     Motion shows masses and forces only up to a common factor. The public methods choose it so
@@ -81,7 +81,7 @@ class Mechanism:
     @classmethod
     def stored(cls: type[_Self], machine: Machine, part: Part) -> _Self:
         """Read it from a bundle's part."""
-        given, count = Settings.model_validate(part.settings), len(coordinates(machine)[0])
+        given, count = MechanismSettings.model_validate(part.settings), len(coordinates(machine)[0])
         features = position_features(machine).numel_out(0)
         return cls(
             machine,

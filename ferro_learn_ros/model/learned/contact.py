@@ -6,11 +6,14 @@ from dataclasses import replace
 
 from ferro_learn_ros.model.contact.machine import ContactMachine, with_contacts
 from ferro_learn_ros.model.learned import Part
-from ferro_learn_ros.model.learned._mechanism import Mechanism, coordinates
+from ferro_learn_ros.model.learned._mechanism import LearnedMechanism, coordinates
 from ferro_learn_ros.model.learned.hamiltonian import Hamiltonian
 from ferro_learn_ros.model.machine import Machine
 
-KINDS: dict[str, type[Mechanism]] = {"lagrangian": Mechanism, "hamiltonian": Hamiltonian}
+KINDS: dict[str, type[LearnedMechanism]] = {
+    "lagrangian": LearnedMechanism,
+    "hamiltonian": Hamiltonian,
+}
 
 
 def through_contact(part: Part) -> Part:

@@ -10,7 +10,7 @@ from dataclasses import replace
 import casadi as ca
 
 from ferro_learn_ros.model.learned import Part
-from ferro_learn_ros.model.learned._mechanism import Mechanism, coordinates
+from ferro_learn_ros.model.learned._mechanism import LearnedMechanism, coordinates
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.model.mechanics import solve_definite
 
@@ -18,7 +18,7 @@ _PASSES = 4
 """Over each implicit equation. At the longest step, each gains a factor of 20 or more."""
 
 
-class Hamiltonian(Mechanism):
+class Hamiltonian(LearnedMechanism):
     """Its network gives the mass matrix's inverse."""
 
     inverted = True

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ferro_learn_ros.model.learned import Part
-from ferro_learn_ros.model.learned._mechanism import Mechanism
+from ferro_learn_ros.model.learned._mechanism import LearnedMechanism
 from ferro_learn_ros.model.machine import Machine
 
 
 def attach(machine: Machine, part: Part) -> Machine:
     """Put the part's accelerations in the machine."""
-    return Mechanism.stored(machine, part).attached()
+    return LearnedMechanism.stored(machine, part).attached()

@@ -24,7 +24,7 @@ from ferro_learn_ros.logs.spool import Spool
 from ferro_learn_ros.logs.tf_tree import TF_TYPE
 from ferro_learn_ros.nodes.common.command_topic import unheard_commands
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
-from ferro_learn_ros.nodes.inputs.sensors import Sensors
+from ferro_learn_ros.nodes.inputs.sensors import SensorInputs
 from ferro_learn_ros.runtime.intake import EARLIEST
 
 POLL = 0.01
@@ -48,7 +48,7 @@ class Listener:
 
     def __init__(self, node: Node, settings: Settings) -> None:
         self.node, self._settings = node, settings
-        self._sensors, self._spool = Sensors(node, settings), Spool()
+        self._sensors, self._spool = SensorInputs(node, settings), Spool()
         self._ages: dict[type, deque[float]] = defaultdict(lambda: deque(maxlen=1000))
         self._joints: set[str] = set()
 

@@ -28,7 +28,7 @@ _MOUNTING_WAIT = 2.0
 """s for which the IMU is not read, if TF may yet say how it is mounted."""
 
 
-class Sensors:
+class SensorInputs:
     """The wheels, the IMU, the pose, TF, and commands."""
 
     def __init__(self, node: Node, settings: Settings, *, shared_tf: bool = True) -> None:

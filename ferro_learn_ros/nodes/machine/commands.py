@@ -17,7 +17,7 @@ from ferro_learn_ros.core.system_file import SystemFile
 from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.message_types import required_type
 from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, SENSOR, Inbox
-from ferro_learn_ros.nodes.machine.fields import Field
+from ferro_learn_ros.nodes.machine.fields import MessageField
 
 DEFAULT_TOPIC = "ferro_learn/command"
 STOP_TIME = 0.5
@@ -27,13 +27,13 @@ _MOST_UNHEARD = 200
 """Of our commands that may be on their way back to us."""
 
 
-def command_fields(file: SystemFile) -> dict[str, Field] | str:
+def command_fields(file: SystemFile) -> dict[str, MessageField] | str:
     """Return each input's field, or the topic that takes them all as one array."""
     given, types = file.control.get("commands", ""), file.control.get("types", {})
     if given and isinstance(given, str):
         return given
     columns = given or {name: file.columns.get(name, "") for name in file.control.get("safe", {})}
-    fields = {name: Field.of(column) for name, column in columns.items()}
+    fields = {name: MessageField.of(column) for name, column in columns.items()}
     usable = {n: f for n, f in fields.items() if f and (f.path[0] == "data" or f.topic in types)}
     if given and (wrong := [name for name in fields if name not in usable]):
         raise InputError(

@@ -28,14 +28,14 @@ def place_of(name: str, joints: Sequence[str]) -> int | None:
 
 
 @dataclass(frozen=True)
-class Field:
+class MessageField:
     """Names as a bag's columns have them."""
 
     topic: str
     path: tuple[str, ...]
 
     @classmethod
-    def of(cls, column: str) -> Field | None:
+    def of(cls, column: str) -> MessageField | None:
         """Return None for a plain name."""
         match = _COLUMN.fullmatch(column)
         return match and cls(match[1], tuple(re.findall(r"[^.\[\]]+", match[2])))

@@ -18,7 +18,7 @@ from ferro_learn_ros.nodes.common.message_types import installed_type
 from ferro_learn_ros.nodes.common.rate import Every
 from ferro_learn_ros.nodes.common.rclpy_internals import waiter
 from ferro_learn_ros.nodes.common.subscriptions import GRAPH_PERIOD, MAX_BYTES, SENSOR, Inbox
-from ferro_learn_ros.nodes.machine.fields import Field, place_of
+from ferro_learn_ros.nodes.machine.fields import MessageField, place_of
 from ferro_learn_ros.runtime.machine_loop import MachineLoop
 
 JOINT_STATES, TRAJECTORY = "joint_states", "ferro_learn/trajectory"
@@ -39,11 +39,11 @@ class Measurements:
         self._node, file = node, loop.machine.file
         self._timeout = loop.settings.patience
         speeds = {file.states[v]: file.states[p] for p, v in loop.machine.velocities.items()}
-        self._fields: dict[str, Field] = {}
+        self._fields: dict[str, MessageField] = {}
         for name in loop.machine.measured:
             column = file.columns.get(name, name)
             joint = ("velocity", speeds[name]) if name in speeds else ("position", column)
-            self._fields[name] = Field.of(column) or Field(JOINT_STATES, joint)
+            self._fields[name] = MessageField.of(column) or MessageField(JOINT_STATES, joint)
         # As in a log, a state that the file does not name need not be measured.
         self._needed = self._fields.keys() & {*file.columns, *file.measurements}
         read = [f for name, f in self._fields.items() if name in self._needed or not self._needed]

@@ -12,7 +12,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.nodes.common.command_topic import CommandPublisher
 from ferro_learn_ros.nodes.inputs.wheels import WheelInput
 from ferro_learn_ros.nodes.safety.braking import HOLD_ENDS, Braking
-from ferro_learn_ros.nodes.safety.heartbeat import Link
+from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink
 
 NO_WATCHDOG = "the watchdog is not running, or cannot hear us"
 WATCHDOG_DEAF = "the watchdog has yet to hear the wheels"
@@ -26,7 +26,7 @@ class CommandAuthority:
     def __init__(self, node: Node, settings: Settings, wheels: WheelInput) -> None:
         self._node, self._settings, self._wheels = node, settings, wheels
         self._publisher = CommandPublisher(node, settings)
-        self.link = Link(node, "control", "watchdog", settings.safety.watchdog_timeout)
+        self.link = HeartbeatLink(node, "control", "watchdog", settings.safety.watchdog_timeout)
         self._watchdog_held = -math.inf
         self.permitted = False
         """From arming until `stop`. Disarming leaves it, as the robot must be braked and held."""

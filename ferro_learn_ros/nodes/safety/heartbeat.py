@@ -20,7 +20,7 @@ def heartbeat_topic(name: str) -> str:
     return f"ferro_learn/_{name}/heartbeat"
 
 
-class Link:
+class HeartbeatLink:
     """One end of the pair. All times are monotonic: a paused simulation is not a dead process."""
 
     def __init__(self, node: Node, name: str, peer: str, timeout: float) -> None:

@@ -19,13 +19,13 @@ _APART = 1e-18
 """m². Gives two centres in one place a finite distance and direction."""
 
 
-class _Options(Section):
+class _BouncingOptions(Section):
     count: int = Field(2, ge=1, le=5)
 
 
 def bouncing(file: SystemFile, *, turning: bool) -> ContactMachine:
     """Build uniform discs, or else bodies that neither turn nor rub."""
-    count = file.section("options", _Options).count
+    count = file.section("options", _BouncingOptions).count
     axes = {"x": "m", "y": "m", **({"angle": "rad"} if turning else {})}
     numbers = range(1, count + 1)
     states = _contact.coordinates({f"{a}{i}": unit for i in numbers for a, unit in axes.items()})

@@ -12,7 +12,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import SystemFile, system_file_from
 from ferro_learn_ros.model.contact.machine import ContactMachine, with_contacts
-from ferro_learn_ros.model.contact.mechanism import Contact, Mechanism
+from ferro_learn_ros.model.contact.mechanism import Contact, ContactMechanism
 from ferro_learn_ros.model.machine import build_machine, namespace, symbols_of
 from ferro_learn_ros.model.mechanics import bias_force, solve_definite
 from ferro_learn_ros.templates.machines import Example, filled, machine_of
@@ -57,7 +57,7 @@ def from_energies(file: SystemFile, describe: Description) -> ContactMachine:
     rates = ca.vertcat(v, solve_definite(mass, -bias_force(mass, potential, q, v)))
     machine = build_machine(file, ca.Function("rates", [x, u, p], [rates], {"cse": True}))
     speeds = tuple(range(q.numel(), x.numel()))
-    return with_contacts(machine, Mechanism(x, u, p, rates, speeds, mass, contacts))
+    return with_contacts(machine, ContactMechanism(x, u, p, rates, speeds, mass, contacts))
 
 
 def simulated(

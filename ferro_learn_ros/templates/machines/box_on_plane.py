@@ -10,7 +10,7 @@ import numpy as np
 
 from ferro_learn_ros.core.system_file import SystemFile
 from ferro_learn_ros.model.contact.machine import ContactMachine, with_contacts
-from ferro_learn_ros.model.contact.mechanism import Contact, Mechanism
+from ferro_learn_ros.model.contact.mechanism import Contact, ContactMechanism
 from ferro_learn_ros.model.machine import build_machine, namespace
 from ferro_learn_ros.templates.machines import Example, filled
 from ferro_learn_ros.templates.machines._bodies import rotation_of
@@ -57,7 +57,9 @@ def build(file: SystemFile) -> ContactMachine:
         contacts.append(Contact(gap, names["restitution"], names["friction"], slide))
     masses = ca.diag(ca.vertcat(*[names["mass"]] * 3, *[names["inertia"]] * 3))
     rates, speeds = machine.system.dynamics(x, u, p, 0), tuple(range(7, 13))
-    return with_contacts(machine, Mechanism(x, u, p, rates, speeds, masses, contacts, anchor, (3,)))
+    return with_contacts(
+        machine, ContactMechanism(x, u, p, rates, speeds, masses, contacts, anchor, (3,))
+    )
 
 
 def example(seed: int) -> Example:

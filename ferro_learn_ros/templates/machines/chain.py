@@ -54,7 +54,7 @@ _GROUPS = {
 }
 
 
-class _Options(Section):
+class _ChainOptions(Section):
     fit: tuple[Literal["mass", "com", "inertia", "friction", "payload"], ...] = (
         "mass",
         "com",
@@ -124,7 +124,9 @@ def mechanism(
         unknowns = [_unknowns(body, bodies, total, reach) for body in bodies]
     more = more or {}
     options = file.model_copy(update={"options": more.get("options", {}) | file.options})
-    groups, motors = (getattr(options.section("options", _Options), k) for k in ("fit", "coupled"))
+    groups, motors = (
+        getattr(options.section("options", _ChainOptions), k) for k in ("fit", "coupled")
+    )
     fitted = {name for group in groups for name in _GROUPS[group]}
     parameters, constants = {}, {"g": GRAVITY, "friction_speed": _FRICTION_SPEED}
     definitions: dict[str, str] = {}

@@ -12,13 +12,13 @@ from ferro_learn_ros.model.contact.mechanism import Contact
 from ferro_learn_ros.templates.machines import Example, _contact
 
 
-class _Options(Section):
+class _PendulumOptions(Section):
     links: int = Field(3, ge=1, le=10)
 
 
 def build(file: SystemFile) -> ContactMachine:
     """Build it. The ground lies `height` below the pivot."""
-    links = file.section("options", _Options).links
+    links = file.section("options", _PendulumOptions).links
     more = {"constants": {"height": 0.4 * links}, "parameters": _contact.LAWS}
     return _contact.from_energies(_contact.chain_file(file, links, 1.0, 0.5, more), _describe)
 

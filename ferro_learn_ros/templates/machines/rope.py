@@ -12,13 +12,13 @@ from ferro_learn_ros.model.contact.mechanism import Contact
 from ferro_learn_ros.templates.machines import Example, _contact
 
 
-class _Options(Section):
+class _RopeOptions(Section):
     links: int = Field(5, ge=2, le=12)
 
 
 def build(file: SystemFile) -> ContactMachine:
     """Build it."""
-    links = file.section("options", _Options).links
+    links = file.section("options", _RopeOptions).links
     more = {
         "constants": {"limit": 0.3},
         "parameters": {"restitution": _contact.LAWS["restitution"]},

@@ -24,7 +24,7 @@ _PIECES = 5
 """Straight ones that stand for a section's arc. At a bend of 90°, its end is off by 0.4%."""
 
 
-class _Options(Section):
+class _SoftArmOptions(Section):
     sections: int = Field(2, ge=1, le=6)
 
 
@@ -33,7 +33,7 @@ def build(file: SystemFile) -> Machine:
 
 
 def mechanism(file: SystemFile) -> Mechanism:
-    numbers = range(1, file.section("options", _Options).sections + 1)
+    numbers = range(1, file.section("options", _SoftArmOptions).sections + 1)
     length, mass = required(file, "The limb's length and mass must be known.", "length", "mass")
     # A limb of this stiffness sags by an eighth of its length, if it is held level.
     firm, swing = mass * GRAVITY * length**2, (length / GRAVITY) ** 0.5

@@ -26,11 +26,11 @@ from ferro_learn_ros.deploy.driving_segments import RESISTANCE, DrivingSummarise
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.store.folder import save_model
-from ferro_learn_ros.store.promotion_history import folder_name
+from ferro_learn_ros.store.promotion_and_rollback import folder_name
 from ferro_learn_ros.store.versions import Store, with_promoted
 from ferro_learn_ros.workflows.fleet.cluster import Cluster
 from ferro_learn_ros.workflows.models import promotion
-from ferro_learn_ros.workflows.robot.fit import Fit, fit
+from ferro_learn_ros.workflows.robot.fit import RobotFit, fit
 from ferro_learn_ros.workflows.system.fit import fit_system
 
 MODEL, _RESULT = "model", "result.json"
@@ -182,7 +182,7 @@ def _fit(job: Work, file: Settings | SystemFile, model: Path) -> Result:
     )
 
 
-def _signs(fitted: Fit, settings: Settings) -> dict[str, Estimate]:
+def _signs(fitted: RobotFit, settings: Settings) -> dict[str, Estimate]:
     """Return the signs of wear that `monitor` watches beside the parameters."""
     if fitted.bundle is None:
         return {}

@@ -31,7 +31,7 @@ the loads, by chance."""
 
 
 @dataclass(frozen=True)
-class History:
+class ParameterHistory:
     """One parameter of one robot, over the logs that identified it."""
 
     times: Array
@@ -45,7 +45,7 @@ class History:
         return float(np.median(self.values[-_LATEST:])), float(np.median(self.stds[-_LATEST:]))
 
 
-Histories = Mapping[str, History]
+Histories = Mapping[str, ParameterHistory]
 """One robot's, by parameter."""
 
 
@@ -61,14 +61,16 @@ class Flag:
     """Before the drift, or in the class."""
 
 
-def histories(times: Sequence[float], fits: Sequence[Mapping[str, Estimate]]) -> dict[str, History]:
+def histories(
+    times: Sequence[float], fits: Sequence[Mapping[str, Estimate]]
+) -> dict[str, ParameterHistory]:
     """Sort a robot's fits by parameter."""
     found = {}
     for name in dict.fromkeys(name for fit in fits for name in fit):
         pairs = zip(times, (fit.get(name) for fit in fits), strict=True)
         if known := [(time, each) for time, each in pairs if each and each.identified]:
             columns = np.array([(time, each.value, each.std) for time, each in known]).T
-            found[name] = History(columns[0], columns[1], columns[2], known[0][1].unit)
+            found[name] = ParameterHistory(columns[0], columns[1], columns[2], known[0][1].unit)
     return found
 
 
@@ -86,7 +88,7 @@ def drifts(robots: Mapping[str, Histories], *, wheeled: bool) -> Iterator[tuple[
                 yield robot, Flag("drifts", name, before + found.change, before)
 
 
-def _widening(alike: Sequence[History]) -> float:
+def _widening(alike: Sequence[ParameterHistory]) -> float:
     """Return how much more the class's values vary from log to log than their intervals say.
 
     Second differences are blind to a steady drift, even one that the whole class shares.
@@ -98,8 +100,8 @@ def _widening(alike: Sequence[History]) -> float:
     return max(float(typical) / math.sqrt(6), 1.0)  # 6 = 1² + 2² + 1²
 
 
-def _by_parameter(robots: Mapping[str, Histories]) -> dict[str, dict[str, History]]:
-    found: dict[str, dict[str, History]] = {}
+def _by_parameter(robots: Mapping[str, Histories]) -> dict[str, dict[str, ParameterHistory]]:
+    found: dict[str, dict[str, ParameterHistory]] = {}
     for robot, own in robots.items():
         for name, each in own.items():
             found.setdefault(name, {})[robot] = each

@@ -12,7 +12,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.deploy.driving_segments import IMBALANCE
 from ferro_learn_ros.workflows.fleet.outliers import LEAST_CLASS, Flag
-from ferro_learn_ros.workflows.fleet.run import Fleet, Robot
+from ferro_learn_ros.workflows.fleet.run import Fleet, MemberResult
 from ferro_learn_ros.workflows.models.catalogue import deployment_cells, text
 
 _MOST_CHARTS, _MOST_CLASSES = 12, 12
@@ -121,12 +121,12 @@ def sections(fleet: Fleet) -> list[Section]:
 class _Class:
     """Draws alike robots on one axis: of dates if all their logs are dated, and else of logs."""
 
-    def __init__(self, robots: Sequence[Robot]) -> None:
+    def __init__(self, robots: Sequence[MemberResult]) -> None:
         self.robots = robots
         self.parameters = list(dict.fromkeys(name for robot in robots for name in robot.histories))
         self._dated = all(robot.dated for robot in robots)
 
-    def chart(self, name: str, subject: Robot | None = None) -> Chart:
+    def chart(self, name: str, subject: MemberResult | None = None) -> Chart:
         known = [robot for robot in self.robots if name in robot.histories]
         x = np.concatenate([self._x(robot, name) for robot in known])
         y = np.concatenate([robot.histories[name].values for robot in known])
@@ -145,7 +145,7 @@ class _Class:
         label = "Date, UTC" if self._dated else "Log"
         return Chart(title, label, [line, Series("class", x, y, "dots")], dates=self._dated)
 
-    def _x(self, robot: Robot, name: str) -> Array:
+    def _x(self, robot: MemberResult, name: str) -> Array:
         times = robot.histories[name].times
         if self._dated or not robot.dated:
             return times
@@ -153,14 +153,14 @@ class _Class:
         return np.asarray(1 + np.searchsorted(starts, times), float)
 
 
-def _inspection(robot: Robot, flag: Flag) -> str:
+def _inspection(robot: MemberResult, flag: Flag) -> str:
     if flag.parameter == IMBALANCE:
         return f"the {'left' if flag.value > flag.usual else 'right'} tyres' pressure and wear"
     known = _INSPECT.get(flag.parameter) if isinstance(robot.member.file, Settings) else None
     return known or f"the parts that set {text(flag.parameter)}, and the sensors that measure it"
 
 
-def _last_log(robot: Robot) -> str:
+def _last_log(robot: MemberResult) -> str:
     starts = [each.result.start for each in robot.fits if robot.dated and each.result.start]
     return f"{datetime.fromtimestamp(max(starts), timezone.utc):%Y-%m-%d}" if starts else "undated"
 
@@ -196,7 +196,7 @@ def _versions(fleet: Fleet) -> Section:
     return Section("Robots", about, table=[list(columns), *zip(*columns.values(), strict=True)])
 
 
-def _retraining(robot: Robot) -> str:
+def _retraining(robot: MemberResult) -> str:
     if robot.retrained is None:
         return "Needs two logs." if len(robot.fits) < 2 else "Failed."
     result = robot.retrained.result

@@ -23,7 +23,7 @@ from ferro_learn_ros.workflows.fleet.jobs import MODEL, Member, Result, Work, re
 from ferro_learn_ros.workflows.fleet.outliers import (
     OF_THE_DAY,
     Flag,
-    History,
+    ParameterHistory,
     drifts,
     histories,
     outliers,
@@ -48,13 +48,13 @@ class Done:
 
 
 @dataclass
-class Robot:
+class MemberResult:
     """What the fleet's run found of one member."""
 
     member: Member
     fits: list[Done] = field(default_factory=list)
     """Those that gave a model, oldest first."""
-    histories: Mapping[str, History] = field(default_factory=dict)
+    histories: Mapping[str, ParameterHistory] = field(default_factory=dict)
     flags: list[Flag] = field(default_factory=list)
     retrained: Done | None = None
     deployed: Mapping[str, Any] | None = None
@@ -92,7 +92,7 @@ class Fleet:
 
     def __init__(self, folder: Path, file: Settings | SystemFile | None, source: str) -> None:
         """A robot's own `robot.yaml`, in its folder, replaces `file`."""
-        self.robots: dict[str, Robot] = {}
+        self.robots: dict[str, MemberResult] = {}
         self.findings: list[Finding] = []
         self.jobs = {"run": 0, "skipped": 0, "failed": 0}
         with reading(folder):
@@ -148,9 +148,9 @@ class Fleet:
         for name, robot in self.robots.items():
             robot.deployed = self._deployed(store, name)
 
-    def classes(self) -> dict[str, list[Robot]]:
+    def classes(self) -> dict[str, list[MemberResult]]:
         """Return the robots, by class."""
-        found: dict[str, list[Robot]] = {}
+        found: dict[str, list[MemberResult]] = {}
         for robot in self.robots.values():
             found.setdefault(robot.kind, []).append(robot)
         return found
@@ -174,7 +174,7 @@ class Fleet:
         except InputError as error:
             self.findings.append(Finding("robot_skipped", "error", text(str(error))))
         else:
-            self.robots[folder.name] = Robot(Member(folder.name, file, source, logs))
+            self.robots[folder.name] = MemberResult(Member(folder.name, file, source, logs))
 
     def _run(
         self,

@@ -12,7 +12,7 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.robot_file import flatten, spell
 from ferro_learn_ros.report import wording
 from ferro_learn_ros.store.machine import MachineBundle
-from ferro_learn_ros.store.promotion_history import Event
+from ferro_learn_ros.store.promotion_and_rollback import Event
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.store.versions import Store
 

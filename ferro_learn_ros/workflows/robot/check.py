@@ -12,14 +12,14 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import Log, open_log
 from ferro_learn_ros.logs.folders import largest_run
-from ferro_learn_ros.workflows.robot.replay import Result, Trial, replay
+from ferro_learn_ros.workflows.robot.replay import ReplayResult, ReplayTrial, replay
 
 
 @dataclass(frozen=True)
 class Check:
     """All that was found."""
 
-    result: Result | None
+    result: ReplayResult | None
     """None when the robot's wheels were never heard."""
     findings: list[Finding]
 
@@ -70,7 +70,7 @@ def check_live(
 
 
 def _check(log: Log | None, settings: Settings, findings: Sequence[Finding]) -> Check:
-    result = replay(log, Trial("check", {}, settings)) if log else None
+    result = replay(log, ReplayTrial("check", {}, settings)) if log else None
     told = {finding.code for finding in findings}
     rest = [each for each in result.findings if each.code not in told] if result else []
     return Check(result, [*findings, *rest])

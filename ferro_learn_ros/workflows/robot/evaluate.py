@@ -62,16 +62,16 @@ def evaluate_robot(
     bundle: RobotBundle, paths: Sequence[Path], progress: Progress = lambda _stage, _share: None
 ) -> Evaluation:
     """Read the logs as those of the fit were read, and score every part of the model on them."""
-    manifest, aids = bundle.manifest, bundle.auxiliary
-    paths = logs_below(paths) if aids.terrains else paths
+    manifest, auxiliary = bundle.manifest, bundle.auxiliary
+    paths = logs_below(paths) if auxiliary.terrains else paths
     values = {"command.interface": manifest.interface, **manifest.settings}
     settings = settings_from(values | flatten(manifest.robot, "robot."), "The model's robot file")
     logs, textures = [], []
     for done, path in enumerate(paths):
         progress("Reading the logs", done / len(paths))
         logs.append(open_log(path, settings))
-        textures += [textures_of(logs[-1], settings)] if aids.reads_textures else []
-    spans = worth_replaying(textures) if aids.terrains else {log: log.duration for log in logs}
+        textures += [textures_of(logs[-1], settings)] if auxiliary.reads_textures else []
+    spans = worth_replaying(textures) if auxiliary.terrains else {log: log.duration for log in logs}
     replays = Replays(settings, sum(spans.values()), progress)
     for log, span in spans.items():
         replays.read(log, span)
@@ -81,10 +81,10 @@ def evaluate_robot(
     result.findings += [each for each in replays.close({}) if each.severity != "info"]
     _add_odometry(result, bundle, replays)
     _add_predictions(result, bundle, replays.driving)
-    if aids.terrains:
-        _add_terrain(result, aids.terrains, textures)
-    if aids.autoencoder:
-        _add_familiarity(result, aids.autoencoder, textures)
+    if auxiliary.terrains:
+        _add_terrain(result, auxiliary.terrains, textures)
+    if auxiliary.autoencoder:
+        _add_familiarity(result, auxiliary.autoencoder, textures)
     if not result.sections:
         message = (
             f"The robot never drives for {_HORIZONS[-1]:g} s on end in these logs, so there is "

@@ -42,7 +42,7 @@ from ferro_learn_ros.workflows.robot.replay_samples import Replays, textures_of
 
 
 @dataclass(frozen=True)
-class Fit:
+class RobotFit:
     """A fitted model, and what there is to say about it."""
 
     bundle: RobotBundle | None
@@ -105,7 +105,7 @@ def fit(
     learner: str | None = None,
     seed: int = 0,
     progress: Progress = lambda _stage, _share: None,
-) -> Fit:
+) -> RobotFit:
     """Fit one model to all of the logs. What is learned is kept only if it wins on held-out data.
 
     The other parts of the model that `control.model` names are carried over.
@@ -178,7 +178,7 @@ def fit(
     findings += [each for each in sensors.findings if each.code not in {e.code for e in findings}]
     converged = outcome.converged and all(each.code != "diverged" for each in outcome.findings)
     sections = [*([proof.section] if proof else []), *outcome.sections, *hit_sections(hits)]
-    return Fit(
+    return RobotFit(
         bundle,
         replays.recording,
         findings,

@@ -35,7 +35,7 @@ _UNJUDGED = ("control.", "safety.", "frames.", "store.", "metrics.", "monitor.")
 
 
 @dataclass(frozen=True)
-class Trial:
+class ReplayTrial:
     """One set of settings to replay with."""
 
     name: str
@@ -45,10 +45,10 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Result:
+class ReplayResult:
     """What one trial showed."""
 
-    trial: Trial
+    trial: ReplayTrial
     recording: Recording
     findings: list[Finding]
     rates: Mapping[str, float]
@@ -78,7 +78,7 @@ def _refuse_unjudged(key: str) -> None:
 
 def plan_trials(
     robot: Path, assignments: Sequence[str], refuse: Callable[[str], None] = _refuse_unjudged
-) -> list[Trial]:
+) -> list[ReplayTrial]:
     """Expand `key=value` and `key=a,b` into every combination, and validate them all.
 
     `refuse` raises for a key whose values cannot be ranked.
@@ -103,11 +103,11 @@ def plan_trials(
         varied = [f"{key}={value}" for key, value in overrides.items() if len(choices[key]) > 1]
         settings = load_settings(robot, overrides)
         changes = {key: value for key, value in flatten(settings).items() if key in overrides}
-        trials.append(Trial(", ".join(varied) or "estimate", changes, settings))
+        trials.append(ReplayTrial(", ".join(varied) or "estimate", changes, settings))
     return trials
 
 
-def open_logs(path: Path, trials: Sequence[Trial]) -> list[Log]:
+def open_logs(path: Path, trials: Sequence[ReplayTrial]) -> list[Log]:
     """Return each trial's log, reading it again only for settings that choose other data."""
     logs: dict[object, Log] = {}
 
@@ -122,11 +122,11 @@ def open_logs(path: Path, trials: Sequence[Trial]) -> list[Log]:
 
 def replay(
     log: Log,
-    trial: Trial,
+    trial: ReplayTrial,
     progress: Callable[[str, float], None] = lambda *_: None,
     span: tuple[float, float] = (0.0, math.inf),
     signals: Path | None = None,
-) -> Result:
+) -> ReplayResult:
     """Replay the seconds in `span`, and write every estimate as a bag in the folder `signals`."""
     diagnosis = Diagnosis(log, trial.settings)  # All of the log, which shows its quirks best.
     settings, part = observing(diagnosis.settings), log.between(*span)
@@ -150,7 +150,7 @@ def replay(
     if signals:  # Only a report shows them.
         add_commands(recording, part, settings, begins)
     rates = {name: timing.rate for name, timing in diagnosis.survey.timing.items()}
-    return Result(trial, recording, diagnosis.findings(recording.parameters), rates)
+    return ReplayResult(trial, recording, diagnosis.findings(recording.parameters), rates)
 
 
 def add_commands(recording: Recording, log: Log, settings: Settings, begins: float) -> None:

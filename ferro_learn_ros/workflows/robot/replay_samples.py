@@ -188,7 +188,7 @@ class _Excerpt:
 
 def textures_of(log: Log, settings: Settings) -> Textures:
     """Return the textures that the loop would make of a log, in a tenth of a replay's time."""
-    intake, feeler = Intake(settings), TerrainFeatures(settings.robot.wheel_radius)
+    intake, terrain = Intake(settings), TerrainFeatures(settings.robot.wheel_radius)
     times, rows, latest = [], [], -math.inf
     for arrival, message in log:
         if arrival < latest - JUMP_BACK:
@@ -197,8 +197,8 @@ def textures_of(log: Log, settings: Settings) -> Textures:
         if isinstance(message, Imu | Joints):
             intake.add(message)
         if isinstance(message, Joints):
-            feeler.add(intake.take(arrival))
-            if not math.isnan((row := feeler.take())[0]):
-                times.append(feeler.time)
+            terrain.add(intake.take(arrival))
+            if not math.isnan((row := terrain.take())[0]):
+                times.append(terrain.time)
                 rows.append(row)
     return Textures(log, np.array(times), np.reshape(rows, (-1, vibration_spectrum.WIDTH)))

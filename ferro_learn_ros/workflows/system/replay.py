@@ -44,7 +44,7 @@ _ALARMS, _ALARM_RATE = 3, 0.4
 
 
 @dataclass(frozen=True)
-class Track:
+class ReplayTrack:
     """Every `Tick` of a replay, as columns. Runs follow one another on one clock."""
 
     samples: Array
@@ -57,7 +57,7 @@ class Track:
 
 
 @dataclass(frozen=True)
-class Segment:
+class ReplaySegment:
     """The time between two jumps, and what was known at its end."""
 
     start: float
@@ -71,8 +71,8 @@ class SystemReplay:
 
     machine: Machine
     runs: Sequence[Run]
-    track: Track
-    segments: Sequence[Segment]
+    track: ReplayTrack
+    segments: Sequence[ReplaySegment]
     findings: Sequence[Finding]
 
     @property
@@ -130,7 +130,7 @@ def follow(
     runs: Sequence[Run],
     period: float,
     progress: Progress = lambda _stage, _share: None,
-) -> Track:
+) -> ReplayTrack:
     """Feed the runs to the estimator, one tick at a time."""
     stride, times = max(1, round(_TICK / period)), times_of(runs)
     samples, seconds, ticks, before = [], [], [], 0
@@ -144,7 +144,7 @@ def follow(
             progress("Replaying", samples[-1] / len(times))
         before += len(run.time)
     columns = {e.name: np.array([getattr(tick, e.name) for tick in ticks]) for e in fields(Tick)}
-    return Track(np.array(samples), times[samples], np.array(seconds), columns)
+    return ReplayTrack(np.array(samples), times[samples], np.array(seconds), columns)
 
 
 def times_of(runs: Sequence[Run]) -> Array:
@@ -153,7 +153,7 @@ def times_of(runs: Sequence[Run]) -> Array:
     return np.concatenate([start + run.time for start, run in zip(starts, runs, strict=True)])
 
 
-def _onsets(machine: Machine, track: Track) -> list[int]:
+def _onsets(machine: Machine, track: ReplayTrack) -> list[int]:
     """Return the first sample, and those at which the parameters may have jumped.
 
     Detections within a window of each other are one jump, and those of the first window are none.
@@ -171,13 +171,13 @@ def _onsets(machine: Machine, track: Track) -> list[int]:
     return onsets
 
 
-def _is_rough(track: Track) -> bool:
+def _is_rough(track: ReplayTrack) -> bool:
     return bool(not np.median(track.columns["roughness"][len(track.time) // 2 :]) < ROUGH)
 
 
 def _segments(
-    machine: Machine, signals: Signals, runs: Sequence[Run], track: Track
-) -> list[Segment]:
+    machine: Machine, signals: Signals, runs: Sequence[Run], track: ReplayTrack
+) -> list[ReplaySegment]:
     """Split the log at the jumps across which some parameter is known to differ."""
     values, stds, times = track.columns["values"], track.columns["values_std"], times_of(runs)
     onsets = _onsets(machine, track)
@@ -196,7 +196,7 @@ def _segments(
             )
             best = _as_constant(machine, signals, _cut(runs, rows), *best)
         found = estimates(machine.system.parameters, *best, rough=rough)
-        segments.append(Segment(float(times[first]), float(track.time[tick]), found))
+        segments.append(ReplaySegment(float(times[first]), float(track.time[tick]), found))
     return segments
 
 
@@ -224,7 +224,9 @@ def _as_constant(
     return values, stds
 
 
-def _findings(machine: Machine, track: Track, segments: Sequence[Segment]) -> Iterator[Finding]:
+def _findings(
+    machine: Machine, track: ReplayTrack, segments: Sequence[ReplaySegment]
+) -> Iterator[Finding]:
     if (lost := track.columns["lost"].astype(bool)).any():
         yield Finding(
             "diverged",

@@ -18,7 +18,7 @@ from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.runtime.intake import Inertial, Intake
-from ferro_learn_ros.twin.motion import STEP, Motion
+from ferro_learn_ros.twin.motion import STEP, LoggedMotion
 from ferro_learn_ros.twin.sensors import Channel, SensorSet
 from ferro_learn_ros.workflows.robot.replay import decisions, observing
 
@@ -33,7 +33,7 @@ WHAT_TO_DRIVE = (
 )
 
 
-class Observation:
+class ObservedReplay:
     """One replay of a log."""
 
     def __init__(self, log: Log, settings: Settings, progress: Callable[[float], None]) -> None:
@@ -92,7 +92,7 @@ class Observation:
             raise ValueError("a log in which the robot drives has wheel readings")
         return SensorSet(wheels, channel(Inertial), channel(Pose), self.has_effort)
 
-    def _motion(self, ticks: Array) -> Motion:
+    def _motion(self, ticks: Array) -> LoggedMotion:
         edges = np.arange(0.0, ticks[-1, 0] + 2 * STEP, STEP)
         times, settings = edges[:-1], self._settings
         upset, *twists = (np.interp(times, ticks[:, 0], each) for each in ticks[:, 1:].T)
@@ -110,10 +110,10 @@ class Observation:
             np.vstack([0 * sent[:1, 2:], np.diff(stamps)[:, None] * sent[:, 2:]]), axis=0
         )
         commands = np.diff([np.interp(edges, stamps, each) for each in totals.T]).T / STEP
-        return Motion(np.column_stack(twists), commands, usable, delayed)
+        return LoggedMotion(np.column_stack(twists), commands, usable, delayed)
 
 
-def shortcoming(observations: Sequence[Observation], settings: Settings) -> Finding | None:
+def shortcoming(observations: Sequence[ObservedReplay], settings: Settings) -> Finding | None:
     """Return why these logs cannot support tuning, if so."""
     takes_torque = settings.command.takes_torque
     if not any(

@@ -21,10 +21,10 @@ from ferro_learn_ros.store.folder import own_model
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.twin.closed_loop import Candidate, Twin
 from ferro_learn_ros.twin.dynamics import HORIZON, Dynamics
-from ferro_learn_ros.twin.motion import STEP, Motion, Route, tread_speeds
+from ferro_learn_ros.twin.motion import STEP, LoggedMotion, Route, tread_speeds
 from ferro_learn_ros.workflows.checks.log_findings import Diagnosis
 from ferro_learn_ros.workflows.robot.fit import fit
-from ferro_learn_ros.workflows.tune.observation import WHAT_TO_DRIVE, Observation, shortcoming
+from ferro_learn_ros.workflows.tune.observation import WHAT_TO_DRIVE, ObservedReplay, shortcoming
 from ferro_learn_ros.workflows.tune.search import Rig, Score, finalists, search
 
 HELD_OUT = 0.25
@@ -36,7 +36,7 @@ _CONFIRMATIONS, _FINALISTS = 2, 3
 
 
 @dataclass(frozen=True)
-class Plan:
+class TuningPlan:
     """How to tune."""
 
     trials: int = 16
@@ -80,12 +80,12 @@ class Tuning:
     after: Candidate | None = None
 
 
-def tune(logs: Sequence[Log], settings: Settings, plan: Plan, progress: Progress) -> Tuning:
+def tune(logs: Sequence[Log], settings: Settings, plan: TuningPlan, progress: Progress) -> Tuning:
     """Return the robot file that tracks best on the twin, with commands that are no rougher."""
     settings = Diagnosis(logs[0], settings).settings
     result, earlier = Tuning(settings), own_model(settings)
     seen = [
-        Observation(log, settings, partial(progress, f"Reading {log.path.name}")) for log in logs
+        ObservedReplay(log, settings, partial(progress, f"Reading {log.path.name}")) for log in logs
     ]
     if lack := shortcoming(seen, settings):
         return replace(result, findings=[lack])
@@ -123,7 +123,12 @@ def tune(logs: Sequence[Log], settings: Settings, plan: Plan, progress: Progress
 
 
 def _choose(
-    result: Tuning, twin: Twin, before: Candidate, route: Route, plan: Plan, progress: Progress
+    result: Tuning,
+    twin: Twin,
+    before: Candidate,
+    route: Route,
+    plan: TuningPlan,
+    progress: Progress,
 ) -> None:
     """Search on one part of the route, and confirm the winner on others."""
     total, count = 1 + (len(plan.choices) or plan.trials) + 2 * _CONFIRMATIONS, itertools.count(1)
@@ -172,7 +177,7 @@ def _choose(
         result.after, result.confirmed = before, replace(confirmed, drives=confirmed.before)
 
 
-def _split(motion: Motion, size: float) -> int:
+def _split(motion: LoggedMotion, size: float) -> int:
     """Return the first row that is held out."""
     driven = np.cumsum(motion.moving(size))
     return max(int(np.searchsorted(driven, (1 - HELD_OUT) * driven[-1])), 1)

@@ -49,20 +49,23 @@ _TRUST = 9.0
 """The weight of a network's reading against the balance's, for a value that stands alone."""
 
 
-class Evidence:
+class ClassModelInput:
     """What a balance tells a class's network. Vectors are in units of the prior stds."""
 
-    def __init__(self, name: str, balance: InverseDynamics, found: InverseDynamicsFit) -> None:
-        self._balance, self._found, self._normal = balance, found, found.normal(found.width)
+    def __init__(self, name: str, dynamics: InverseDynamics, found: InverseDynamicsFit) -> None:
+        self._dynamics, self._found, self._normal = dynamics, found, found.normal(found.width)
         self.std = np.sqrt(self._normal.covariance().diagonal())
         self._kinds = np.array(
-            [[bool(re.fullmatch(k, each.name)) for k in KINDS[name]] for each in balance.parameters]
+            [
+                [bool(re.fullmatch(k, each.name)) for k in KINDS[name]]
+                for each in dynamics.parameters
+            ]
         )
         self.known = self._kinds.any(axis=1)
 
     def features(self) -> Array:
         """Return a row for each parameter."""
-        balance, found, std = self._balance, self._found, self.std
+        dynamics, found, std = self._dynamics, self._found, self.std
         place, shifts, ratios = found.place, [], []
         for share, prior in _VARIANTS:
             normal = self._normal if share == 1 else found.normal(share * found.width)
@@ -72,10 +75,10 @@ class Evidence:
         # Parameters of one kind tend to be off together, as under a wrong torque constant.
         kin = self._kinds @ self._kinds.T * (1 - np.eye(len(std))) / (std**2 + 0.01)
         shifts += [kin @ place / (kin.sum(axis=1) + 1) - place, place]
-        shifts += [place - balance.lower, balance.upper - place]
+        shifts += [place - dynamics.lower, dynamics.upper - place]
         ratios += [std, std * np.sqrt(self._normal.information.diagonal() + 1)]
         ratios += [np.full(len(std), each) for each in (found.width, len(found.rows))]
-        ratios.append((place - balance.lower + std) / (balance.upper - balance.lower))
+        ratios.append((place - dynamics.lower + std) / (dynamics.upper - dynamics.lower))
         columns = [*np.arcsinh(shifts / std), *np.log(ratios), np.arcsinh(10 * place)]
         return np.column_stack([*columns, self._kinds])
 
@@ -89,12 +92,12 @@ class Evidence:
         trust, information = _TRUST * self.known / self.std**2, self._normal.information
         move = np.linalg.solve(information + np.diag(1 + trust), trust * reading * self.std)
         shown = self._normal.covariance() @ information @ move
-        return self._balance.values(self._found.place + shown)
+        return self._dynamics.values(self._found.place + shown)
 
 
 @cache
 def network_of(name: str) -> Network:
-    """Return a class's network: from `Evidence.features` to standard deviations to move by."""
+    """Return a class's network: from `ClassModelInput.features` to moves in standard deviations."""
     from ferro_learn_ros.model.onnx_network import from_onnx  # The control node does without it.
 
     return from_onnx((FOLDER / f"{name}.onnx").read_bytes())
