@@ -50,7 +50,7 @@ def adam(
     rows = ((features - scales.centre) / scales.spread).astype(np.float32)
     wanted = (targets / scales.size).astype(np.float32)
     weights: Any = start.weights.astype(np.float32)
-    gradient, mean, square = np.zeros((3, len(weights)), np.float32)
+    gradient, mean, square = (0 * weights for _ in range(3))
     layers, slopes = (start.with_weights(flat).layers for flat in (weights, gradient))  # views
     for step, batch in enumerate(rng.choice(len(rows), (steps, _BATCH), p=shares), start=1):
         hidden = [rows[batch]]
