@@ -32,8 +32,9 @@ from ferro_learn_ros.templates.bases import LONGEST_DELAY, RAMPS, Base, Velocity
 from ferro_learn_ros.templates.vehicle import TWIST
 
 _JUMPS = (
-    # A payload. A base that is held back, as by a safety scanner, changes by far more.
-    Jump({"command_lag": 0.5, "command_gain": 0.4, "command_turn_gain": 0.3}, largest=2.5),
+    # A payload. The speed's gain never jumps: wheel loops keep it, and what looks like a jump in it
+    # is a slow integrator, or a safety scanner.
+    Jump({"command_lag": 0.5, "command_turn_gain": 0.3}, largest=2.5),
     Jump({"command_turn_gain": 0.7, "turn_drag": 0.7, "side_drift": 0.7}, largest=2.5),  # ground
 )
 _CATCH_UP = Parameter("catch_up", "", 0.0, std=0.3, lower=0.0, upper=1.0)
