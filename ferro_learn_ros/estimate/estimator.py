@@ -148,12 +148,22 @@ class Estimator:
         dt = dt if dt < tuning.longest_period else imu.pulse.period
         vertical.add(gyro, accel, dt, kalman.velocity.real, imu.accel_noise.std)
         period = max(dt, imu.pulse.period)
-        noise = max(imu.accel_noise.std, vertical.shaking)
+        # Jolts make wheels hop. Yet between slow readings of those, the accelerometer errs more.
+        slow, (by_jolts, by_rocking, harmless) = (
+            self.wheels.period > tuning.slow_wheels,
+            tuning.shaking,
+        )
+        noise = max(
+            imu.accel_noise.std,
+            slow * by_jolts * vertical.jolting,
+            by_rocking * (vertical.rocking - harmless * (1 - slow / 3)),
+        )
+        hopping = (not slow) * max(vertical.jolting - noise, 0.0)
         useful = (
             unbroken and imu.has_accelerometer and kalman.can_integrate(noise * math.sqrt(period))
         )
         sensing = Sensing(
-            True, useful, period, imu.gyro_noise.std, noise * useful, self.wheels.noise.std
+            True, useful, period, imu.gyro_noise.std, noise * useful, self.wheels.noise.std, hopping
         )
         kalman.add_imu(
             time, gyro, accel, sensing, GRAVITY * (unbroken and self.feels_slope), self._calibrating
@@ -259,7 +269,8 @@ class Estimator:
             reading, sensing, regime = queue.popleft(), kalman.sensing, regimes.regime
             # Only in calm driving can the sensors' disagreement come from their calibration alone.
             calm = regime is Regime.GRIP and not (self.suspect or regimes.labouring)
-            healthy = reading.whole and not self.faults.keys() - {"pose"}
+            # A pose still calibrates the wheels while the IMU is isolated.
+            healthy = reading.whole and (kalman.located or "imu" not in self.faults)
             self._calibrating = healthy and not kalman.idle and (calm or not sensing.gyro)
             kind: Kind = "motion"
             if self._calibrating and sensing.gyro:

@@ -40,9 +40,13 @@ class Tuning:
     """With more, the accelerometer is left out until it has half as much."""
     inertial_error: float = 0.01
     """More of that for each m/s²."""
-    shaking: tuple[float, float, float] = (0.6, 20.0, 0.08)
+    shaking: tuple[float, float, float] = (0.6, 25.0, 0.12)
     """m/s² of level noise for each m/s² of vertical jolts, and for each rad/s by which the body
     rocks beyond this many. An IMU sways with the body, by a height that is not known."""
+    slow_wheels: float = 0.07
+    """s between their readings, beyond which vertical jolts count as that noise."""
+    hop_error: float = 0.12
+    """m/s by which quicker wheels misjudge the speed, for each m/s² of those jolts."""
     least_tilt: float = 0.25
     """m/s² of gravity along the robot. Less may be the accelerometer's bias."""
     tilt_error: float = 0.01
@@ -65,9 +69,11 @@ class Tuning:
     """m/s or rad/s. Slower motion is mostly noise, and calibrates nothing."""
     least_acceleration: float = 0.15
     """The same, in m/s² or rad/s²."""
-    place_std: float = 0.15
-    """Of a sensor's place, as a share of the separation. Most are where the robot file says, and
-    the wide prior of `fit` would let a first skid pass for one that is not."""
+    place_std: tuple[float, float] = (0.015, 0.2)
+    """Of a sensor's place, as a share of the separation: at first, and once it is opened. Most are
+    where the robot file says, and a wide prior would let a first skid pass for one that is not."""
+    opening: tuple[float, float] = (6.0, 1.4)
+    """rad of turning after which it is opened; and m/s² below which a misfit opens it sooner."""
     pose_gate: float = 16.0
     """Squared standard deviations beyond which a pose is a glitch or, if it lasts, a jump."""
 

@@ -104,7 +104,7 @@ class FaultDetector:
         self._sway += share * (sideways - body.vx * turn - self._sway)
         (least, by_turn), gap = tuning.gyro_gap, abs(self._gap)
         late = (seen.delay + lag) * max(abs(self._swerve), abs(swerve))
-        self.gyro_ratio = gap / (least + by_turn * abs(self._turn) + late)
+        self.gyro_ratio = gap / (least + (by_turn + 2 * seen.gyro_error) * abs(self._turn) + late)
         if gap < least / 2:
             self._tilt += blend(dt, 3.0) * (self._sway - self._tilt)
 

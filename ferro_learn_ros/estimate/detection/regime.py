@@ -52,6 +52,8 @@ class Evidence(NamedTuple):
     """m/s² that the IMU may misread, as its place is not known."""
     gyro_bias: float
     gyro_scale: float
+    gyro_error: float
+    """The standard deviation of that scale, as a share of it."""
     delay: float
     """s by which the IMU and the wheels may be apart."""
 

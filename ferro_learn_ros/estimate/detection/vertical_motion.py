@@ -19,8 +19,8 @@ class VerticalMotion:
         """The peak jolt of the last second or so, m/s²."""
         self.roughness = 0.0
         """The same over the last ten: the floor stays rough while the robot pauses on it."""
-        self.shaking = 0.0
-        """m/s² of noise in the level axes that lasting jolts and rocking suggest."""
+        self.jolting = self.rocking = 0.0
+        """The mean jolt, which single knocks hardly raise; and the mean rad/s of quick tilting."""
         self.weighs = False
         """Whether the accelerometer feels gravity."""
         self.swaying = False
@@ -35,7 +35,7 @@ class VerticalMotion:
         self._gravity: float | None = None
         self._falling, self._moving = Cusum(0.25, 0.0), Cusum(0.0, 0.3)
         self._rates = self._bias = 0j
-        self._jolting = self._rocking = self._climb = self._sway = self._heard = 0.0
+        self._climb = self._sway = self._heard = 0.0
 
     def add(
         self, gyro: Sequence[float], accel: Sequence[float], dt: float, speed: float, rattle: float
@@ -57,10 +57,8 @@ class VerticalMotion:
         # The gyro's bias is no sway, and nor is a turn, as seen by an IMU that sits askew.
         rates, self._heard = complex(roll_rate, pitch_rate) - self._bias, min(self._heard + dt, 5.0)
         self._bias += dt * rates / (self._heard or 1.0)
-        self._jolting += blend(dt, 0.7) * (min(abs(jolt), 4 * self._jolting + 0.5) - self._jolting)
-        self._rocking += blend(dt, 0.4) * (abs(rates - self._rates) - self._rocking)
-        by_jolts, by_rocking, harmless = tuning.shaking
-        self.shaking = max(by_jolts * self._jolting, by_rocking * (self._rocking - harmless))
+        self.jolting += blend(dt, 0.7) * (min(abs(jolt), 4 * self.jolting + 0.5) - self.jolting)
+        self.rocking += blend(dt, 0.4) * (abs(rates - self._rates) - self.rocking)
         self._rates += blend(dt, 0.2) * (rates - self._rates)
         size = max(abs(self._rates) - 0.03 * abs(yaw_rate), 0.0)
         at_rest, by_speed, by_rattle = tuning.steadiness

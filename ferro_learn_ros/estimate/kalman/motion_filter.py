@@ -97,6 +97,9 @@ class MotionFilter:
             self._masks["wheels and gyro"][s.GYRO_BIAS] = self._masks["wheels and imu"][
                 s.GYRO_BIAS
             ] = 1
+        self._gentle = tuning.opening[1] / (1 + vehicle.drive.scrubs)
+        self._unturned = tuning.opening[0]
+        """rad until the sensors' places are opened; infinite once they are."""
         self._start, self._variances = self.priors.value.copy(), self.priors.std**2
         self.reset()
 
@@ -116,7 +119,7 @@ class MotionFilter:
 
     def restart(self) -> None:
         """Forget the clock and the velocity, and keep what is known about the sensors."""
-        self.time = self._read = self._rolled = -math.inf
+        self.time = self._read = self._overdue = self._rolled = -math.inf
         self._times: list[float] = []
         self._history: list[Array] = []
         self._forget([s.VX, s.VY], self._variances[s.VX])
@@ -144,9 +147,9 @@ class MotionFilter:
 
     def estimates(self) -> dict[str, Estimate]:
         """Return the calibration, by name."""
-        return self.priors.estimates(self.mean, self.covariance)
+        return self.priors.estimates(self.mean, self.covariance, self._variances)
 
-    def context(self) -> tuple[float, float, float, float, float, float]:
+    def context(self) -> tuple[float, float, float, float, float, float, float]:
         """Return what the change tests need of the calibration, as `Evidence` ends with it."""
         mean, variances = self.mean.tolist(), self.covariance.diagonal().tolist()
         signals = Signals(*self.signals.tolist())
@@ -157,6 +160,7 @@ class MotionFilter:
             2 * lever * (abs(signals.yaw_acceleration) + signals.yaw_rate**2),
             mean[s.GYRO_BIAS],
             mean[s.GYRO_SCALE],
+            math.sqrt(variances[s.GYRO_SCALE]) / mean[s.GYRO_SCALE],
             abs(mean[s.IMU_DELAY]) + 2 * math.sqrt(variances[s.IMU_DELAY]),
         )
 
@@ -186,7 +190,7 @@ class MotionFilter:
                 max(value, priors.lower[state]), priors.upper[state]
             )
             if state != s.GYRO_BIAS:  # which changes with every start
-                self._variances[state] = (priors.std[state] / 3) ** 2
+                self._variances[state] = (priors.std[state] / (1 if state in s.PLACES else 3)) ** 2
             self._forget([state], self._variances[state] * (self.covariance[state, state] > 0))
 
     def reopen(self, state: int, std: float) -> None:
@@ -207,6 +211,9 @@ class MotionFilter:
             self.reopen(state, std)
         if lost == "velocity":
             self._inertial_noise.add(math.inf, 0.25)
+            self._open_places()
+        else:  # What has been put down to the localiser was that.
+            self._pose_walk = [ProcessNoise(least, 1.0) for least in tuning.pose_walk]
 
     def adapt(self, body: WheelSummary, dt: float) -> None:
         """Blame the accelerometer for what it and wheels that grip disagree on."""
@@ -251,6 +258,7 @@ class MotionFilter:
         """Take a reading of that time. `verdict` is what `Rolling` ends with."""
         gap = reading.time - self._read if self._read > -math.inf else 0.0
         dt, self._read = min(max(gap, 1e-4), tuning.longest_period), reading.time
+        self._overdue = max(time, self.time) + max(3 * dt, 2 * tuning.smoothing)
         age, then, count, signals = (
             self.time - time,
             self.signals_at(time),
@@ -271,6 +279,9 @@ class MotionFilter:
             kind = "motion" if self.sensing.accelerometer else "wheels"
         dx, dy = self._correct(residual, rows, noise, kind)[s.VELOCITY].tolist()
         self._follow_wheels(time, dt, reading.treads, body.yaw_rate + body.error_yaw)
+
+        if self._unturned < 0 or (body.offset and self._turns_gently()):
+            self._open_places()
 
         before = self.velocity
         signals[-4:] = (
@@ -325,6 +336,9 @@ class MotionFilter:
         ).tolist()
         self.pose_square = (x + y + yaw) * self.located
         outlier = self.pose_square > tuning.pose_gate
+        # An offset shows by degrees, unlike a jump.
+        if tuning.pose_gate / 2 < x + y < 10 * tuning.pose_gate and self._turns_gently():
+            self._open_places()
         if not self.located or (outlier and self._outlier):
             stated = np.zeros(3) if pose.std is None else np.array(pose.std)
             self._locate(residual, np.maximum(variances, stated**2), time)
@@ -341,7 +355,8 @@ class MotionFilter:
         if (dt := time - self.time) > _LONGEST_STEP:
             self.restart()
             dt = 0.0
-        self._surge *= dt < tuning.longest_period
+        if time > self._overdue:  # The wheels have fallen silent, or there is a gap.
+            self._surge = self.signals[-2:] = 0.0
         position, heading = self._pose_walk
         step = Step(
             dt,
@@ -361,6 +376,7 @@ class MotionFilter:
         self._ages += noise[s.SIZE :]
         if self._ages[0] > 0.1:  # However long it drives, no less is known than at the start.
             self._ages[1:] *= calibrating
+            self._unturned -= self._ages[2]
             variances += (
                 (variances > 0) * (variances < self._variances) * (self.priors.wander @ self._ages)
             )
@@ -372,6 +388,17 @@ class MotionFilter:
         if time - self._times[0] > 2 * _HISTORY:
             old = bisect.bisect(self._times, time - _HISTORY)
             del self._times[:old], self._history[:old]
+
+    def _turns_gently(self) -> bool:
+        """Say whether the robot turns, and too gently for any tyre to slide."""
+        turning = Signals(*self.signals.tolist()).turning
+        return turning != 0 and math.hypot(turning * self._speed, self._surge) < self._gentle
+
+    def _open_places(self) -> None:
+        if self._unturned < math.inf:
+            self._unturned = math.inf
+            self._variances[s.PLACES] += self.priors.opened_std**2
+            self.covariance[s.PLACES, s.PLACES] += self.priors.opened_std**2
 
     def _blend(self) -> None:
         vx, vy = self.mean[s.VELOCITY].tolist()

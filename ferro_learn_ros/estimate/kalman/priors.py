@@ -27,7 +27,6 @@ _STATES = {
     "pose_y": s.POSE_Y,
     "pose_yaw": s.POSE_YAW,
 }
-_PLACES = [s.IMU_X, s.IMU_Y, s.POSE_X, s.POSE_Y]
 _SIDES = {"left_wheel_radius": -1, "right_wheel_radius": 1}
 
 
@@ -97,7 +96,8 @@ class Priors:
         self.value, self.std, self.lower, self.upper, wander, self.accuracy = map(np.array, columns)
         self.wander = wander**2
         self._stated_std = self.std.copy()
-        self.std[_PLACES] = tuning.place_std * size
+        self.std[s.PLACES] = tuning.place_std[0] * size
+        self.opened_std = tuning.place_std[1] * size
 
     def states(self, values: Mapping[str, float]) -> dict[int, float]:
         """Return the states that stand for named values. Other names are left out."""
@@ -108,17 +108,20 @@ class Priors:
             found[s.ASYMMETRY] = (right - left) / (right + left)
         return found
 
-    def estimates(self, mean: Array, covariance: Array) -> dict[str, Estimate]:
-        """Return the calibrated values by name. One that has no variance is taken as given."""
+    def estimates(self, mean: Array, covariance: Array, prior: Array) -> dict[str, Estimate]:
+        """Return the calibrated values by name. `prior` holds the variances that they started with.
+
+        One that has no variance is taken as given.
+        """
         variances = covariance.diagonal()
         variances = np.where(variances > 0, variances, self.std**2)
         # What the data show is reported under the stated priors, where those are wider.
         stds = np.sqrt(variances)
-        shown = np.maximum(1 / variances[_PLACES] - self.std[_PLACES] ** -2, 0.0)
-        stds[_PLACES] = (shown + self._stated_std[_PLACES] ** -2) ** -0.5
+        shown = np.maximum(1 / variances[s.PLACES] - 1 / prior[s.PLACES], 0.0)
+        stds[s.PLACES] = (shown + self._stated_std[s.PLACES] ** -2) ** -0.5
         inside, mean = (self.lower < mean) & (mean < self.upper), mean.copy()
-        pulled = np.minimum(stds[_PLACES] ** 2 / variances[_PLACES] - 1, 1.0)
-        mean[_PLACES] += pulled * (mean - self.value)[_PLACES]
+        pulled = np.minimum(stds[s.PLACES] ** 2 / variances[s.PLACES] - 1, 1.0)
+        mean[s.PLACES] += pulled * (mean - self.value)[s.PLACES]
         widest = 0.3 * self._stated_std
         widest[s.SEPARATION] = 0.04 * mean[s.SEPARATION] + 2 * self.accuracy[s.SEPARATION]
         known, values = (inside & (stds < widest)).tolist(), mean.tolist()

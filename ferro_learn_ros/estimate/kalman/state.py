@@ -32,6 +32,7 @@ POSE_X, POSE_Y, POSE_YAW, POSE_DELAY = range(23, 27)
 POSITION, VELOCITY, TILT, TIPPING, BIAS, IMU_PLACE, POSE_PLACE = (
     slice(first, first + 2) for first in (X, VX, TILT_X, TIPPING_X, BIAS_X, IMU_X, POSE_X)
 )
+PLACES = [IMU_X, IMU_Y, POSE_X, POSE_Y]
 
 
 class Signals(NamedTuple):
@@ -71,3 +72,5 @@ class Sensing(NamedTuple):
     gyro_std: float = 0.0
     accel_std: float = 0.0
     tread_std: float = 0.0
+    hopping: float = 0.0
+    """m/s² of true vertical motion, which unloads the tyres."""

@@ -167,11 +167,11 @@ class _WheelModel:
         noisy = white + has.tread_std**2 * ca.sum2(split**2)
         known = self._variances(split @ self._rows)
         excess = self._beyond(self._residual, 2 * ca.sqrt(known + wrong**2 + noisy), 2)
-        residual, rows, std = self._residual, self._rows, ca.sqrt(known + wrong**2 + noisy)
+        residual, rows = self._residual, self._rows
         if self._drive.scrubs:
             residual, rows, more = self._balanced(scrub)
             wrong += more
-            std = ca.sqrt(self._variances(split @ rows) + wrong**2 + noisy)
+        std = ca.sqrt(self._variances(split @ rows) + wrong**2 + noisy)
 
         misfit = self._beyond(residual, 2 * std, 2)
         trust = self._read / (misfit**2 + (tuning.slip_speed / 5) ** 2)
@@ -253,7 +253,7 @@ class _WheelModel:
         (always, by_speed, by_force), then, vx = tuning.rolling_error, self._then, self._twist[0]
         by_force += self._has.imu_period / 6
         speed = always + by_speed * ca.fabs(vx) + by_force * ca.norm_2(self._acceleration)
-        speed += tuning.scrub_error * scrub
+        speed += tuning.scrub_error * scrub + tuning.hop_error * self._has.hopping
         turn = turn_error(self._drive, then.smooth_yaw_rate, vx, self._arm)
         turn += by_force * (ca.fabs(then.yaw_acceleration) + ca.fabs(then.ax) / self._arm)
         return ca.vertcat(speed, speed, turn) + tuning.creep_error * ca.fabs(self._creep)
