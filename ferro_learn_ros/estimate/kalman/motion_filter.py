@@ -62,8 +62,8 @@ _CORRECTS: dict[Kind, Sequence[int]] = {
 }
 """The states that each kind of observation may correct. The uncertainty of the others still counts,
 as in Schmidt's filter. So only a pose teaches a scale, and a slipping wheel teaches nothing."""
-_SCALES = (s.RADIUS, s.GYRO_SCALE)
-"""They are taken as given, with no variance, until a pose can tell them."""
+_GIVEN = (s.RADIUS, s.GYRO_SCALE, s.GYRO_BIAS)
+"""They are taken as given, with no variance, until a pose can tell them; or for the bias, a rest."""
 _LONGEST_STEP, _HISTORY = 2.0, 1.5
 """s. Over a longer silence the motion is unknown; and an older reading cannot be dated."""
 
@@ -93,10 +93,8 @@ class MotionFilter:
         self._masks = {
             kind: np.isin(range(s.SIZE), each)[:, None] * 1.0 for kind, each in _CORRECTS.items()
         }
-        if settings.robot.drive == "differential":  # Only its wheels tell a turn that finely.
-            self._masks["wheels and gyro"][s.GYRO_BIAS] = self._masks["wheels and imu"][
-                s.GYRO_BIAS
-            ] = 1
+        for kind in ("wheels and gyro", "wheels and imu"):  # Few wheels tell a turn that finely.
+            self._masks[kind][s.GYRO_BIAS] = settings.robot.drive == "differential"
         self._gentle = tuning.opening[1] / (1 + vehicle.drive.scrubs)
         self._unturned = tuning.opening[0]
         """rad until the sensors' places are opened; infinite once they are."""
@@ -106,7 +104,7 @@ class MotionFilter:
     def reset(self, travel: Sequence[float] = ()) -> None:
         """Start anew, from where dead reckoning had got to."""
         self.mean, self.signals = self._start.copy(), np.array(Signals(*travel))
-        self.covariance = np.diag(self._variances * ~np.isin(range(s.SIZE), _SCALES))
+        self.covariance = np.diag(self._variances * ~np.isin(range(s.SIZE), _GIVEN))
         self.sensing, self.located = Sensing(), False
         self.pose_noise = [NoiseMeter(floor=0.001, start=0.03) for _ in tuning.pose_walk]
         self._pose_walk = [ProcessNoise(least, 1.0) for least in tuning.pose_walk]
@@ -308,6 +306,7 @@ class MotionFilter:
 
     def add_rest(self, yaw_rate: float, variance: float) -> bool:
         """Take the mean yaw rate that was estimated on standing wheels. Say whether it is bias."""
+        self._stop_assuming(s.GYRO_BIAS)
         residual, bias = (
             self.mean[s.GYRO_SCALE] * yaw_rate,
             self.covariance[s.GYRO_BIAS, s.GYRO_BIAS],
@@ -437,10 +436,16 @@ class MotionFilter:
         )
         self.mean[: s.VX] += residual + np.array([swung.real, swung.imag, 0.0])
         self._forget(list(_POSE), variances)
-        for state in () if self.located else _SCALES:
+        for state in _GIVEN:
+            self._stop_assuming(state)
+        self.located = True
+
+    def _stop_assuming(self, state: int) -> None:
+        """Give a state its variance, and loosen what was calibrated against it."""
+        if not self.covariance[state, state]:
             self.reopen(state, std := math.sqrt(self._variances[state]))
             self.reopen(s.SEPARATION, std * self.mean[s.SEPARATION])
-        self.located = True
+            self.reopen(s.ASYMMETRY, std * self.mean[s.SEPARATION] * (state == s.GYRO_BIAS))
 
     def _correct(self, residual: Array, rows: Array, noise: Array, kind: Kind) -> Array:
         """Update by Joseph's form, which holds for any gain. Return the change of the mean."""
