@@ -114,6 +114,7 @@ def test_a_failed_sensor_is_isolated_bridged_and_taken_back(failure):
 def test_a_base_that_takes_velocity_carries_on_without_a_sensor(name, failure):
     kind, fault, *_ = failure.split()
     rig = cruising(BASES[name])
+    rig.run(1.0, circle)  # It is slower to get up to speed.
     rig.passes = failing(Imu if kind == "imu" else Joints, FAILURES[failure])
     assert list(rig.run(0.2, circle).faults.values()) == [fault]
     assert rig.run(1.0, circle).mode == "degraded"

@@ -111,7 +111,8 @@ class Estimator:
         body, creep = self.last[1].body, max(float(self.filter.mean[s.CREEP_X]), 0.0)
         force = GRAVITY * traction.proven if traction else math.hypot(body.ax, body.ay)
         crept: float = creep_speed(creep, abs(body.vx)) * min(force, GRAVITY)
-        return tuning.sliding_speed + 2 * min(body.speed_std, tuning.slip_speed) + crept
+        hopped = tuning.hop_error * self.filter.sensing.hopping
+        return tuning.sliding_speed + 2 * min(body.speed_std, tuning.slip_speed) + crept + hopped
 
     @property
     def feels_slope(self) -> bool:

@@ -63,7 +63,7 @@ _CORRECTS: dict[Kind, Sequence[int]] = {
 """The states that each kind of observation may correct. The uncertainty of the others still counts,
 as in Schmidt's filter. So only a pose teaches a scale, and a slipping wheel teaches nothing."""
 _GIVEN = (s.RADIUS, s.GYRO_SCALE, s.GYRO_BIAS)
-"""They are taken as given, with no variance, until a pose can tell them; or for the bias, a rest."""
+"""They are taken as given, with no variance, until a pose (or a rest) can tell them."""
 _LONGEST_STEP, _HISTORY = 2.0, 1.5
 """s. Over a longer silence the motion is unknown; and an older reading cannot be dated."""
 
@@ -301,7 +301,8 @@ class MotionFilter:
         )
         treads, slips = wheels[:count], [slip - dx for slip in wheels[count : 2 * count]]
         self.rolling = [tread - slip for tread, slip in zip(treads, slips, strict=True)]
-        body = WheelSummary(body.vx + dx, body.vy + dy, *body[2:])
+        felt = self.signals_at(time + reading.lag)[11:13].tolist()
+        body = WheelSummary(body.vx + dx, body.vy + dy, *body[2:-2], *felt)
         return WheelResiduals(body, treads, slips, wheels[2 * count :])
 
     def add_rest(self, yaw_rate: float, variance: float) -> bool:

@@ -81,15 +81,15 @@ class WheelSummary(NamedTuple):
     """Of the body's speed against the treads."""
     scrub: float
     """m/s at which the tyres must slide to turn as they do."""
-    ax: float
-    ay: float
-    """Not smoothed."""
     lead_x: float
     lead_y: float
     """The wheels' velocity, less the filter's."""
     reliance_x: float
     reliance_y: float
     """The new values for `Signals`."""
+    ax: float = 0.0
+    ay: float = 0.0
+    """At the stamp, and not smoothed. The filter adds them from its history."""
 
 
 def creep_speed(creep: Any, speed: Any) -> Any:
@@ -212,8 +212,6 @@ class _WheelModel:
             pulled,
             ca.sqrt(ca.fmin(known[0], self._variances(self._speed_row))),
             scrub,
-            self._then.raw_ax,
-            self._then.raw_ay,
             lead,
             reliance,
         )
