@@ -78,7 +78,9 @@ def tune(
     with cluster_at(scheduler) as cluster, progress_bar("Reading") as progress:
         opened = [open_log(path, settings) for path in logs]
         folder = new_folder(out)
-        plan = workflow.Plan(trials, seed=seed, learner=learner, choices=choices, executor=cluster)
+        plan = workflow.TuningPlan(
+            trials, seed=seed, learner=learner, choices=choices, executor=cluster
+        )
         tuning = workflow.tune(opened, settings, plan, progress)
     title = f"Tuned on {listing(path.resolve().name for path in logs)}"
     summary = files.save(tuning, original, folder, title)
