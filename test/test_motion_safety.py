@@ -410,3 +410,51 @@ def test_a_localiser_like_amcl_causes_no_stop():
     assert rig.go(line(3.5), 11.0).arrived
     assert {each.mode for each in rig.decisions[50:]} == {"active"}
     assert rig.speeds.max() < 0.55
+
+
+def test_a_localiser_that_jumps_far_at_the_goal_does_not_send_it_off():
+    rig = rig_for()
+    assert rig.go(Goal(0.0, 0.3, 0.0, 0.0), 2.0).arrived
+    with_poses(rig, lambda pose: replace(pose, x=pose.x - 3))
+    assert rig.run(1.0).reason == "the localiser jumped"
+    assert rig.truth[-1].x == pytest.approx(0.3, abs=0.01)
+
+
+def test_replanning_does_not_keep_it_pushing_on_a_wall():
+    def replan(now):
+        return Goal(now, 3.0 + now, 0.0, 0.0) if round(50 * now) % 50 == 1 else None
+
+    rig = rig_for(scene=Scene(walls=(Wall(0.6),)), control__rate=50)
+    rig.run(10.0, replan)
+    assert np.mean([each.mode == "stopped" for each in rig.decisions[-100:]]) > 0.8
+
+
+def test_a_skid_steer_whose_sides_are_swapped_ends_with_no_torque_though_it_drove_straight():
+    rig = rig_for("skid_steer")
+    send = rig.simulation.command
+    rig.simulation.command = lambda torques: send(np.roll(torques, 2))
+    rig.run(2.5, lambda now: Twist(now, 0.5, 0.6 * (now > 2)))
+    rig.loop.stop()
+    assert rig.run(2.0).command is None
+    assert abs(rig.truth[-1].yaw_rate) < 0.1
+
+
+def test_a_dense_and_noisy_path_is_driven_at_its_cruise_speed():
+    x = np.arange(0, 2, 0.005)
+    noise = np.random.default_rng(0).normal(0, 0.003, (2, len(x)))
+    settings = ROBOTS["differential"].settings()
+    points, drive = np.column_stack([x + noise[0], noise[1]]), drive_of(settings.robot)
+    assert routes.along_path(ORIGIN, STILL, points, None, drive, settings).motion.times[-1] < 6
+
+
+def test_a_trajectory_that_is_sent_again_and_again_arrives():
+    def rest_of_it(now):
+        left = times[min(int(times.searchsorted(now)), len(times) - 2) :]
+        return Trajectory(left, 0.15 - 0.15 * np.cos(left * math.pi / 2), 0 * left, 0 * left)
+
+    times = np.linspace(0, 2, 41)
+    assert (
+        rig_for()
+        .run(3.5, lambda now: rest_of_it(now) if round(100 * now) % 10 == 1 else None)
+        .arrived
+    )

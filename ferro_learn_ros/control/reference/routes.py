@@ -32,6 +32,8 @@ _SPACING = 0.02
 _MOST_POINTS = 20_000
 _SMOOTHING = 5
 """Points either side over which a bend is rounded, such as a grid planner's steps."""
+_LEAST_STEP = 0.04
+"""m between the points of a path that count."""
 _SAME_PLACE = 0.4
 """m by which a later part of a path must be nearer, for the robot to skip what comes before."""
 _ROLLING, _STEERABLE = 0.05, 0.7
@@ -87,6 +89,8 @@ def along_path(
     `yaws` give the final heading. They also ask for reversing, if they all lie along the path.
     A drive that can move sideways holds them all the way.
     """
+    kept = _thinned(points, yaws, drive)
+    points, yaws = points[kept], None if yaws is None else yaws[kept]
     steps, backwards = np.diff(points, axis=0), np.zeros(len(points), dtype=bool)
     holds_yaws = drive.sideways and yaws is not None
     if yaws is not None and len(points) > 1:
@@ -135,6 +139,17 @@ def check_way(way: Array, safety: SafetySettings) -> None:
         f"{what} {where}, at x {way[row, 0]:.2f}, y {way[row, 1]:.2f}. "
         "Choose another goal, or another start."
     )
+
+
+def _thinned(points: Array, yaws: Array | None, drive: Drive) -> list[int]:
+    """Return the rows to keep. Between closer ones, noise would pass for corners."""
+    turns = np.zeros(len(points)) if yaws is None or not drive.sideways else np.unwrap(yaws)
+    rows = np.column_stack([points, turns * drive.robot.wheel_separation / 2]).tolist()
+    kept, last = [0], len(rows) - 1
+    for index, row in enumerate(rows):
+        if math.dist(row, rows[kept[-1]]) > _LEAST_STEP:
+            kept.append(index)
+    return [*kept[: -1 if len(kept) > 1 else None], last] if kept[-1] != last else kept
 
 
 def _next_point(position: Array, velocity: complex, points: Array) -> int:

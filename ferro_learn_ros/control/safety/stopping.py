@@ -41,7 +41,7 @@ class Stopping(ABC):
     failed = False
     """Whether braking sped the wheels up, and was given up."""
     wiring_proven = False
-    """Set it once the robot has followed its commands. Braking is then never given up."""
+    """Set it once the robot has followed its commands. Only a runaway then ends braking."""
     holding = False
     """Whether the robot rests, and needs torque to stay so."""
 
@@ -171,8 +171,8 @@ class TorqueStopping(Stopping):
         )
         efforts[(rolling != treads) & (efforts * treads > 0)] = 0.0  # Nor may the hold spin one.
         # Only a brake that works throws a wheel, or brings it back twice.
-        if self.failed or not (self.wiring_proven or brake.swings > 1 or brake.has_thrown):
-            self._wiring.update(treads, efforts * (not hold.released), dt)
+        presumed = self.wiring_proven or brake.swings > 1 or brake.has_thrown
+        self._wiring.update(treads, efforts * (not hold.released), dt, presumed=presumed)
         if self.failed and not self._wiring.failed:
             self._hold = Hold(0 * treads, self._strongest)
         self.failed = self._wiring.failed

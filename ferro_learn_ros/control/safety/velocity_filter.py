@@ -89,6 +89,10 @@ class VelocityFilter(SafetyFilter):
     def apply(self, command: Array, state: Array, _pending: Array, limits: Limits) -> Array:
         """Return `command` itself if it is safe, and else the nearest that is."""
         safety, (speed, turn) = limits.safety, self._sizes(self._twist(command))
+        # The base's wheel loops wind up while it is stopped dead, and add that to the command.
+        if limits.stopped_dead and (tread := max(speed, turn)) > _FEELING_SPEED:
+            command = np.where(self._moving, command * _FEELING_SPEED / tread, command)
+            speed, turn = self._sizes(self._twist(command))
         if speed > (most := self._most_for(limits, turn)):
             command = np.where(self._forward, command * most / speed, command)
             speed, turn = self._sizes(self._twist(command))
@@ -116,8 +120,6 @@ class VelocityFilter(SafetyFilter):
             + _SCRUB_SHARE * turn * self._scrubs
         )
         self._earlier_top += blend(limits.dt, _BOOST_TIME) * (top - self._earlier_top)
-        if limits.stopped_dead:  # The base's wheel loops wind up, and add that to the command.
-            return _FEELING_SPEED
         gain, boost = self._speed_gain, max(top - self._earlier_top, 0.0)
         if self._driven < _UNTRIED_TIME:
             return gain.not_beyond(top) + min(boost, _FIRST_BOOST)

@@ -20,6 +20,8 @@ LEAST_EFFECT = 0.5
 
 _LARGEST_RISE = 0.3
 """m/s that a wheel may gain under the brake, beyond what a slope explains."""
+_RUNAWAY = 1.5
+"""m/s that no shove gives it."""
 _LATEST = 0.15
 """s that a torque may take to act."""
 
@@ -37,8 +39,11 @@ class WiringCheck:
         self._effort = self._one_way_for = np.zeros(0)
         self._coasted = 0.0
 
-    def update(self, speeds: Array, efforts: Array, dt: float) -> None:
-        """Take the wheels' speeds, and the efforts that are to brake them."""
+    def update(self, speeds: Array, efforts: Array, dt: float, *, presumed: bool) -> None:
+        """Take the wheels' speeds, and the efforts that are to brake them.
+
+        If the wiring is `presumed` to be right, it takes far more to fail.
+        """
         sizes, direction = np.abs(speeds), np.sign(speeds)
         if self._plausible is None:
             self._plausible, self._direction = sizes, direction
@@ -56,5 +61,8 @@ class WiringCheck:
         self._effort += blend(dt, _LATEST) * (np.abs(efforts) - self._effort)
         gain = np.maximum(STEEPEST - LEAST_EFFECT * self._effort, 0.0)
         plausible = np.minimum(self._plausible + dt * gain, sizes + _LATEST * STEEPEST)
-        self._plausible = np.where(self._one_way_for < _LATEST, sizes, plausible)
-        self.failed, self._coasted = bool((sizes > self._plausible + _LARGEST_RISE).any()), 0.0
+        self._plausible = np.where(
+            self._one_way_for < _LATEST * (1 + 2 * presumed), sizes, plausible
+        )
+        rise = _RUNAWAY if presumed else _LARGEST_RISE
+        self.failed, self._coasted = bool((sizes > self._plausible + rise).any()), 0.0

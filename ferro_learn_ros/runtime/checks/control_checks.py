@@ -25,12 +25,14 @@ _SLOWED_SHARE, _SLOWED_SPARE, _GAINING = 0.6, 0.03, 0.05
 """It is held back below this share of the asked speed, less this, unless it is gaining this."""
 _STALL_TIME = 0.1
 """s for which it must stand. It passes through rest sooner."""
-_PROOF_TIME = 1.0
+_PROOF_TIME = 0.5
 """s for which it must follow, for its wiring to be right."""
 _SURGE_TIME = 0.4
 """s for which wheel loops surge once the robot is let go."""
 _BLOCKED_TIME, _HEADWAY = 5.1, 0.03
 """s without gaining these m, after which it stops pushing."""
+_PAUSE = 0.5
+"""s without pushing, after which that count starts anew. A new plan begins with a shorter one."""
 _RETRY_TIME = 2.0
 """s for which nothing must ask the same of it, before it tries again. Planners repeat sooner."""
 _WRONG_SPEED, _WRONG_TIME = 0.4, 0.1
@@ -54,8 +56,8 @@ class ControlChecks:
         self._last_refused = -math.inf
         self.bandwidth_share = 1.0
         """Below 1 once the robot has oscillated, until it is armed again."""
-        self.has_followed = False
-        """Whether it has ever kept to a motion for a while, which wrong wiring never lets it."""
+        self._followed = [0.0, 0.0]
+        """s for which it has kept to a speed, and to a turn."""
         self.reset()
 
     def reset(self) -> None:
@@ -70,7 +72,7 @@ class ControlChecks:
         """While it is asked to move: it stands; it keeps far too slow; it has stood for long."""
         self.stopped_dead = self._hit = False
         """Whether something has stopped it on its way."""
-        self._free_for, self._followed_for = math.inf, 0.0
+        self._free_for, self._idle_for = math.inf, 0.0
         self._twist: _Vector | None = None
         self._way: _Vector = (0.0, 0.0, 0.0)
         self._stalled_for = self._held_for = self._blocked_for = self._advance = 0.0
@@ -82,6 +84,11 @@ class ControlChecks:
     def just_let_go(self) -> bool:
         """Whether a base's own wheel loops may be giving back what they wound up."""
         return self._free_for < _SURGE_TIME
+
+    @property
+    def has_followed(self) -> bool:
+        """Whether it has driven and turned as it was asked, which wrong wiring never lets it."""
+        return min(self._followed) > _PROOF_TIME
 
     def forgive(self) -> None:
         """Let it try again, as somebody has armed it."""
@@ -97,7 +104,9 @@ class ControlChecks:
         self.pushing = size > _LEAST_ASKED and not target.rests
         way = (asked[0] / size, asked[1] / size, asked[2] / size) if self.pushing else self._way
         progress = 0.0 if stuck else _dot(made, way)
-        self.under_way = self.pushing and (self.under_way or progress > min(_GAINING, size / 2))
+        self.under_way = self._idle_for < _PAUSE and (
+            self.under_way or progress > min(_GAINING, size / 2) > 0
+        )
 
         still = self.pushing and (stuck or math.hypot(*made) < min(_STILL, size / 2))
         self._stalled_for = self._stalled_for + dt if still else 0.0
@@ -111,13 +120,13 @@ class ControlChecks:
             self._hit |= regime is Regime.CONTACT
         self._held_for += dt
         spinning = regime is Regime.SLIP and self._held_for > 2 * _STALL_TIME
-        self.stopped_dead = self.under_way and (self.stalled or spinning or self._hit)
+        self.stopped_dead = (self.held and (spinning or stuck)) or (
+            self.under_way and (self.stalled or spinning or self._hit)
+        )
         self.held = self._held_for > response or self.stopped_dead
 
         self._free_for = 0.0 if self.held or self.stalled else self._free_for + dt
-        following = self.under_way and math.dist(made, asked) < _SWING
-        self._followed_for = self._followed_for + dt if following else 0.0
-        self.has_followed |= self._followed_for > _PROOF_TIME
+        self._note_following(dt, asked, made)
         self._check_blocked(now, dt, way, progress, size)
         self.held |= self.blocked
         wrong = self._moves_wrong_way(dt, way, progress, response)
@@ -148,11 +157,18 @@ class ControlChecks:
         self._twist = a + share * (x - a), b + share * (y - b), c + share * (turn - c)
         return self._twist
 
+    def _note_following(self, dt: float, asked: _Vector, made: _Vector) -> None:
+        for i, axis in enumerate((0, 2)):
+            follows = abs(made[axis] - asked[axis]) < abs(asked[axis]) / 3 - _STILL
+            if self._followed[i] <= _PROOF_TIME:
+                self._followed[i] = (self._followed[i] + dt) * follows
+
     def _check_blocked(
         self, now: float, dt: float, way: _Vector, progress: float, asked: float
     ) -> None:
         self._advance = max(self._advance + dt * progress, -_HEADWAY)
-        if self._advance > _HEADWAY or not self.pushing:
+        self._idle_for = 0.0 if self.pushing else self._idle_for + dt
+        if self._advance > _HEADWAY or self._idle_for > _PAUSE:
             self._blocked_for = self._advance = 0.0
         self._blocked_for += dt * (progress < asked / 4)
         if now > self._last_refused + _RETRY_TIME:

@@ -16,7 +16,7 @@ _LEG = 0.3
 """m. The pose runs against the odometry if it does so over two legs in a row: a jump takes one."""
 _TURN_LEVER = 0.6
 """m that count for a radian. AMCL speaks every 0.25 m or 0.2 rad, and not at all at rest."""
-_SILENT, _LOST, _LOST_NEAR_FENCE = (1.0, 0.6), (3.0, 2.0), (0.5, 0.35)
+_SILENT, _LOST, _LOST_NEAR_FENCE = (1.0, 0.7), (3.0, 2.0), (0.5, 0.7)
 """s and m without a pose, both of which must be passed."""
 _FURTHER_OUT = 0.3
 """m by which a robot that is beyond a boundary may seem to go further. Localisers jump less."""
@@ -61,7 +61,7 @@ class LocalizationCheck:
         )
         self._leg = leg = self._leg or (place, odometry)
         if abs(odometry[0] - leg[1][0]) > _LEG:
-            against = (_motion(leg[0], place)[0] / _motion(leg[1], odometry)[0]).real < 0
+            against = (_motion(leg[0], place)[0] / _motion(leg[1], odometry)[0]).real < -0.5
             self._leg, self._legs_against = None, (self._legs_against + 1) * against
         if self._geofence and not self._geofence.all_beyond(pose[:2], 0.0):
             clearance = float(self._geofence.clearances(pose[:2]).min())
@@ -76,12 +76,12 @@ class LocalizationCheck:
         if self._geofence:
             if self._without_pose(_LOST_NEAR_FENCE):
                 return "there is no current pose, which the fence and the keep-out circles need"
-            if self.jumped:
-                return "the localiser jumped, so the fence cannot be trusted"
             if self._clearance < self._nearest_inside - _FURTHER_OUT:
                 return "the robot is moving further beyond the fence or into a keep-out circle"
         elif not needed:
             return None
+        if self.jumped:
+            return "the localiser jumped"
         if self._expected and self._without_pose(_LOST):
             return "there is no current pose on topics.pose, which the reference needs"
         if self._legs_against > 1:

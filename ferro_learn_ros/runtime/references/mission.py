@@ -30,6 +30,8 @@ _MOST_APPROACHES = 3
 _DISPLACED, _TURNED = 0.3, 0.5
 """m and rad from its goal at which a robot that had arrived drives back. A localiser's usual
 jumps are smaller."""
+_CARRIED_OFF = 1.0
+"""m from which it does not, as nothing is known of the way."""
 _SAME_GOAL = 0.005
 """m and rad."""
 _STANDING = Twist(0.0, 0.0, 0.0)
@@ -141,7 +143,7 @@ class Mission:
         message, execution = self._message, self._execution
         if isinstance(message, Goal | Trajectory) and ready:
             try:
-                self._reference = self._still_closing(self._planned(message, moment))
+                self._reference = self._still_closing(self._planned(message, moment), moment.now)
             except InputError as error:
                 kind = "goal" if isinstance(message, Goal) else "path"
                 self.give_up(f"the {kind} was refused. {error}")
@@ -175,7 +177,7 @@ class Mission:
             return None
         message, poses = checked_trajectory(message, self._base)
         # A path that passes twice would be joined at its first pass again.
-        if same_path(message, self._message) and not self.arrived:
+        if same_path(message, self._message) and not (self.arrived and message.time is None):
             return None
         self._replace(message)
         if message.time is not None:
@@ -187,12 +189,14 @@ class Mission:
         self.clear("a newer reference replaced it")
         self._message, self._closing = message, closing
 
-    def _still_closing(self, route: Reference | None) -> Reference | None:
+    def _still_closing(self, route: Reference | None, now: float) -> Reference | None:
         """Return the last reference's arrival in place of a route that only repeats it."""
         closing, self._closing = self._closing, None
         way = route.way if isinstance(route, Destination) else route
         if isinstance(way, Governor) and (arrival := _arrival_of(closing)) and not arrival.missed:
-            offsets = way.motion.poses - arrival.goal
+            timed = isinstance(self._message, Trajectory) and self._message.time is not None
+            passed = int(way.motion.times[:-1].searchsorted(now)) * timed
+            offsets = way.motion.poses[passed:] - arrival.goal
             near = np.abs(offsets[:, :2]).max() < _DISPLACED / 2 and self._schedule is None
             if near and math.hypot(*offsets[-1, :2], wrap(offsets[-1, 2])) < _SAME_GOAL:
                 return closing
@@ -228,7 +232,8 @@ class Mission:
             return self._reference
         # A car's manoeuvre would take it far off a path.
         on_path = self._drive.turning_radius and isinstance(self._message, Trajectory)
-        if self._approaches == _MOST_APPROACHES or on_path:
+        carried_off = math.hypot(dx, dy) > _CARRIED_OFF
+        if self._approaches == _MOST_APPROACHES or on_path or carried_off:
             self.give_up(f"it ended {arrival.missed or 'at its goal, and was moved off it'}")
             return None
         self._approaches += 1

@@ -37,10 +37,10 @@ def checked_trajectory(trajectory: Trajectory, base: complex) -> tuple[Trajector
 
 
 def same_path(new: Trajectory, old: messages.Reference | None) -> bool:
-    """Say whether an untimed path is the last one again."""
-    if not (isinstance(old, Trajectory) and new.time is None and old.time is None):
+    """Say whether a path or a trajectory is the last one again."""
+    if not isinstance(old, Trajectory):
         return False
-    pairs = (new.x, old.x), (new.y, old.y), (new.yaw, old.yaw)
+    pairs = (new.time, old.time), (new.x, old.x), (new.y, old.y), (new.yaw, old.yaw)
     return all(np.array_equal(np.asarray(a), np.asarray(b)) for a, b in pairs)
 
 
