@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import casadi as ca
 import numpy as np
 
+from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
-from ferro_learn_ros.calibrate.tuning import SEGMENT_TIME
 from ferro_learn_ros.core.messages import Array, PredictionError
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.model.kernel import Kernel
@@ -18,15 +18,11 @@ from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle, adva
 
 _HORIZON = 1.0
 """s."""
-_LEAST_TRAVEL = 0.05
-"""m of tread. A parked robot is predicted perfectly, and would flatter any model."""
-_HEADING_ARM = 0.5
-"""m. Weighs a heading error as the offset that it causes after this much more driving."""
 
 
 def distance(error: PredictionError) -> float:
     """Return the position and heading errors as one figure, in metres."""
-    return math.hypot(error.position, _HEADING_ARM * error.heading)
+    return math.hypot(error.position, tuning.HEADING_ARM * error.heading)
 
 
 def seconds(segments: Iterable[Segment], length: float = _HORIZON) -> Iterator[list[Segment]]:
@@ -40,7 +36,7 @@ def seconds(segments: Iterable[Segment], length: float = _HORIZON) -> Iterator[l
 
 
 def _is_whole(second: list[Segment], length: float = _HORIZON) -> bool:
-    return sum(each.duration for each in second) > length - SEGMENT_TIME / 2
+    return sum(each.duration for each in second) > length - tuning.SEGMENT_TIME / 2
 
 
 def model_vector(plant: Base | Vehicle, values: Array, weights: Array | None = None) -> Array:
@@ -113,7 +109,7 @@ class Forecast:
 def moves(segments: Sequence[Segment]) -> bool:
     """Return whether the robot drives far enough for a prediction to say anything."""
     travel = sum(np.abs(s.states[:, WHEELS]).mean() * s.radius * s.duration for s in segments)
-    return bool(travel >= _LEAST_TRAVEL)
+    return bool(travel >= tuning.LEAST_TRAVEL)
 
 
 def _middles(segment: Segment) -> Array:

@@ -7,20 +7,10 @@ from collections import deque
 
 import numpy as np
 
+from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.residual import Residual
 from ferro_learn_ros.solve.comparison import compare
-
-_RIDGE = 30.0
-"""The trained weights count as much as this many segments, which is a default window."""
-_LARGEST_MISS = 0.5
-"""m/s². A segment that is missed by more counts as missed by this: it is an event, not a trend."""
-_LARGEST_CHANGE = 1.0
-"""m/s² that adaptation may add to the trained bound."""
-_SCORE_MEMORY = 0.7
-"""The weight that past seconds keep at each new one, so about three decide."""
-_MARGIN = 0.09
-"""The share by which the other model's error must be less for a switch, against chatter."""
 
 
 class LastLayer:
@@ -37,7 +27,7 @@ class LastLayer:
 
     def add(self, time: float, hidden: Array, missed: Array, window: float) -> None:
         """Take a segment's hidden features, and what the trained residual missed there."""
-        miss = np.clip(missed / self._scale, -_LARGEST_MISS, _LARGEST_MISS)
+        miss = np.clip(missed / self._scale, -tuning.LARGEST_MISS, tuning.LARGEST_MISS)
         self._window.append((time, np.append(hidden.mean(axis=0), 1.0), miss))
         while not 0 <= time - self._window[0][0] <= window:
             self._window.popleft()
@@ -47,8 +37,10 @@ class LastLayer:
             self._window.clear()
             self.weights = self._trained
             return
-        change = np.linalg.solve(rows.T @ rows + _RIDGE * np.eye(rows.shape[1]), rows.T @ misses)
-        change /= np.maximum(np.abs(change).sum(axis=0) / _LARGEST_CHANGE, 1.0)
+        change = np.linalg.solve(
+            rows.T @ rows + tuning.LAST_LAYER_RIDGE * np.eye(rows.shape[1]), rows.T @ misses
+        )
+        change /= np.maximum(np.abs(change).sum(axis=0) / tuning.LARGEST_CHANGE, 1.0)
         self.weights = self._trained + (change * self._scale).ravel()
 
 
@@ -67,8 +59,8 @@ class ModelSelector:
         if not np.isfinite(with_residual):
             self.trusted = False
             return
-        self._with = _SCORE_MEMORY * self._with + with_residual**2
-        self._without = _SCORE_MEMORY * self._without + without**2
+        self._with = tuning.SCORE_MEMORY * self._with + with_residual**2
+        self._without = tuning.SCORE_MEMORY * self._without + without**2
         errors = math.sqrt(self._with), math.sqrt(self._without)
-        if compare(errors[::-1] if self.trusted else errors, _MARGIN).better:
+        if compare(errors[::-1] if self.trusted else errors, tuning.SWITCH_MARGIN).better:
             self.trusted = not self.trusted

@@ -8,16 +8,12 @@ from dataclasses import replace
 import casadi as ca
 import numpy as np
 
+from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import LONGEST_DELAY, Base
 from ferro_learn_ros.templates.vehicle import AXES, SIDES, TWIST, VELOCITY, WHEELS, Vehicle
-
-_LEAST_SPEED = 0.05
-"""m/s of tread. Slower, static friction may hold any force."""
-_TYPICAL_LAG = 0.3
-"""s. Turns an acceleration into the offset of a twist that would cause it."""
 
 
 class Meter(ABC):
@@ -53,7 +49,11 @@ class Meter(ABC):
     def teaches(self, segment: Segment) -> bool:
         """Return whether a residual can learn from a segment."""
         speed = np.abs(segment.states[:, WHEELS]).mean(axis=1).min() * segment.radius
-        return bool(segment.gyro and speed > _LEAST_SPEED and not np.isnan(segment.inputs).any())
+        return bool(
+            segment.gyro
+            and speed > tuning.LEAST_RESIDUAL_SPEED
+            and not np.isnan(segment.inputs).any()
+        )
 
     @abstractmethod
     def acting(self, segment: Segment, values: Array) -> Segment:
@@ -119,7 +119,7 @@ class TwistMeter(Meter):
         added, count = ca.SX.sym("added", AXES), base.command.numel()
         super().__init__(base, base.command, added, [base.command, added])
         self.names = ("vx", "yaw_rate", *(f"command_{each.name}" for each in base.system.inputs))
-        self.scale = _TYPICAL_LAG * np.array([1.0, 1.0, 2 / base.vehicle.size])
+        self.scale = tuning.TYPICAL_LAG * np.array([1.0, 1.0, 2 / base.vehicle.size])
         self.mirror = np.diag([1.0, -1.0, 1.0, *[-1.0] * (count - 1)]), np.diag([1.0, -1.0, -1.0])
         self.resting = np.zeros(len(self.names))
         self._delay = base.system.index("command_delay")

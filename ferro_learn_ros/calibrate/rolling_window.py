@@ -9,12 +9,10 @@ from dataclasses import dataclass
 import casadi as ca
 import numpy as np
 
+from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.system import Parameter
-
-_MOVED = 0.05
-"""Share of a prior's standard deviation. A smaller move needs no new linearisation."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,7 @@ class Window:
 
     def follow(self, estimate: Array) -> None:
         """Linearise again wherever the estimate has moved enough to matter."""
-        stale = np.flatnonzero(np.abs(estimate - self._points).max(axis=1) > _MOVED)
+        stale = np.flatnonzero(np.abs(estimate - self._points).max(axis=1) > tuning.RELINEARISE)
         self._rows[stale] = self.evaluate([self.observations[i] for i in stale], estimate)
         self._points[stale] = estimate
 

@@ -19,6 +19,8 @@ HOLD_OFF = 0.5
 """s after an upset, while the filter settles and nothing is learned."""
 LONGEST_GAP = 0.35
 """s between readings, beyond which nothing is known about the time between."""
+RELINEARISE = 0.05
+"""Share of a prior's standard deviation. A smaller move needs no new linearisation."""
 
 # Jumps
 
@@ -86,3 +88,24 @@ WHOLE_LOG_ACCURACY = 0.5
 """The share of a parameter's `accuracy` that is left when blocks show the model's other errors."""
 LEAST_ERROR = {"imu_x": 0.02, "imu_y": 0.02, "gyro_scale": 0.02, "radius_difference": 0.01}
 """Errors that last a whole log, as from a leaning body, as shares of each prior."""
+
+# Predictions, and a residual while the robot drives
+
+LAST_LAYER_RIDGE = 30.0
+"""The trained weights count as much as this many segments, which is a default window."""
+LARGEST_MISS = 0.5
+"""m/s². A segment that is missed by more counts as missed by this: it is an event, not a trend."""
+LARGEST_CHANGE = 1.0
+"""m/s² that adaptation may add to the trained bound."""
+SCORE_MEMORY = 0.7
+"""The weight that past seconds keep at each new one, so about three decide."""
+SWITCH_MARGIN = 0.09
+"""The share by which the other model's error must be less for a switch, against chatter."""
+LEAST_RESIDUAL_SPEED = 0.05
+"""m/s of tread. Slower, static friction may hold any force."""
+TYPICAL_LAG = 0.3
+"""s. Turns an acceleration into the offset of a twist that would cause it."""
+LEAST_TRAVEL = 0.05
+"""m of tread. A parked robot is predicted perfectly, and would flatter any model."""
+HEADING_ARM = 0.5
+"""m. Weighs a heading error as the offset that it causes after this much more driving."""
