@@ -420,11 +420,12 @@ def test_a_localiser_that_jumps_far_at_the_goal_does_not_send_it_off():
     assert rig.truth[-1].x == pytest.approx(0.3, abs=0.01)
 
 
-def test_replanning_does_not_keep_it_pushing_on_a_wall():
+@pytest.mark.parametrize("robot", ["differential", BASE])
+def test_replanning_does_not_keep_it_pushing_on_a_wall(robot):
     def replan(now):
         return Goal(now, 3.0 + now, 0.0, 0.0) if round(50 * now) % 50 == 1 else None
 
-    rig = rig_for(scene=Scene(walls=(Wall(0.6),)), control__rate=50)
+    rig = rig_for(robot, Scene(walls=(Wall(0.6),)), control__rate=50)
     rig.run(10.0, replan)
     assert np.mean([each.mode == "stopped" for each in rig.decisions[-100:]]) > 0.8
 

@@ -128,7 +128,7 @@ class Driver:
         commanded = isinstance(reference, Steady)
         if isinstance(target, Torques) or (commanded and self._filter.fenced):
             checks.excuse()
-        checks.update(situation.now, situation.dt, target, state[TWIST], response, situation.regime)
+        checks.update(situation.now, situation.dt, target, state, response, situation.regime)
         passes = commanded and (checks.blocked or (checks.held and not checks.stopped_dead))
         self.passed_on = self.actuation.passed_on(target) if passes else None
         if commanded and self.passed_on is None:

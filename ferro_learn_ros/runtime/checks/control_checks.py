@@ -11,6 +11,8 @@ from ferro_learn_ros.control.reference.targets import Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import blend
+from ferro_learn_ros.runtime.checks.blocked_check import BlockedCheck, Vector, dot
+from ferro_learn_ros.templates.vehicle import POSE, TWIST
 
 FAR_OFF = "the robot is far off its reference"
 WRONG_WAY = "the robot moves the wrong way"
@@ -29,12 +31,6 @@ _PROOF_TIME = 0.5
 """s for which it must follow, for its wiring to be right."""
 _SURGE_TIME = 0.4
 """s for which wheel loops surge once the robot is let go."""
-_BLOCKED_TIME, _HEADWAY = 5.1, 0.03
-"""s without gaining these m, after which it stops pushing."""
-_PAUSE = 0.5
-"""s without pushing, after which that count starts anew. A new plan begins with a shorter one."""
-_RETRY_TIME = 2.0
-"""s for which nothing must ask the same of it, before it tries again. Planners repeat sooner."""
 _WRONG_SPEED, _WRONG_TIME = 0.4, 0.1
 """It moves the wrong way once it has gained this speed backwards, and gains on for these s."""
 _SWING, _SWING_SHARE, _ASKED_SWING = 0.15, 0.2, 0.04
@@ -44,16 +40,13 @@ _FORGIVEN, _SUSPECT, _LASTING = 0.8, 4.0, 14.0
 _CALMER = 0.6
 """The share of the bandwidth that is then left."""
 
-_Vector = tuple[float, float, float]
-
 
 class ControlChecks:
     """Call `update` on every tick that has a target, and `reset` after any that has none."""
 
     def __init__(self, lever: float) -> None:
         self._lever = lever
-        self._blocked_way: _Vector | None = None
-        self._last_refused = -math.inf
+        self._blocked = BlockedCheck(lever)
         self.bandwidth_share = 1.0
         """Below 1 once the robot has oscillated, until it is armed again."""
         self._followed = [0.0, 0.0]
@@ -72,10 +65,11 @@ class ControlChecks:
         """While it is asked to move: it stands; it keeps far too slow; it has stood for long."""
         self.stopped_dead = self._hit = False
         """Whether something has stopped it on its way."""
-        self._free_for, self._idle_for = math.inf, 0.0
-        self._twist: _Vector | None = None
-        self._way: _Vector = (0.0, 0.0, 0.0)
-        self._stalled_for = self._held_for = self._blocked_for = self._advance = 0.0
+        self._free_for = math.inf
+        self._blocked.reset()
+        self._twist: Vector | None = None
+        self._way: Vector = (0.0, 0.0, 0.0)
+        self._stalled_for = self._held_for = 0.0
         self._one_way_for = self._wrong_for = self._slowest = self._best = self._progress = 0.0
         self._swings = {axis: (_Swings(), _Swings()) for axis in (0, 2)}
         self._oscillation = 0.0
@@ -92,19 +86,21 @@ class ControlChecks:
 
     def forgive(self) -> None:
         """Let it try again, as somebody has armed it."""
-        self._blocked_way, self.bandwidth_share = None, 1.0
+        self._blocked.forgive()
+        self.bandwidth_share = 1.0
 
     def update(
-        self, now: float, dt: float, target: Target, twist: Array, response: float, regime: Regime
+        self, now: float, dt: float, target: Target, state: Array, response: float, regime: Regime
     ) -> None:
-        """Take the measured twist, which answers a command within `response` s."""
+        """Take the estimated state, whose twist answers a command within `response` s."""
         stuck = regime is Regime.STUCK
-        asked, made = self._metres((target.asked or target).twists[0]), self._smoothed(twist, dt)
+        asked = self._metres((target.asked or target).twists[0])
+        made = self._smoothed(state[TWIST], dt)
         size = math.hypot(*asked)
         self.pushing = size > _LEAST_ASKED and not target.rests
         way = (asked[0] / size, asked[1] / size, asked[2] / size) if self.pushing else self._way
-        progress = 0.0 if stuck else _dot(made, way)
-        self.under_way = self._idle_for < _PAUSE and (
+        progress = 0.0 if stuck else dot(made, way)
+        self.under_way = not self._blocked.paused and (
             self.under_way or progress > min(_GAINING, size / 2) > 0
         )
 
@@ -112,7 +108,7 @@ class ControlChecks:
         self._stalled_for = self._stalled_for + dt if still else 0.0
         self.stalled = self._stalled_for > _STALL_TIME
         speed = math.hypot(*asked[:2])
-        slowed = _dot(made, (*asked[:2], 0.0)) < speed * (_SLOWED_SHARE * speed - _SLOWED_SPARE)
+        slowed = dot(made, (*asked[:2], 0.0)) < speed * (_SLOWED_SHARE * speed - _SLOWED_SPARE)
         self._slowest = min(self._slowest, progress)
         if not (still or (slowed and speed > _GAINING)) or progress > self._slowest + _GAINING:
             self._held_for, self._slowest, self._hit = 0.0, progress, False
@@ -127,7 +123,9 @@ class ControlChecks:
 
         self._free_for = 0.0 if self.held or self.stalled else self._free_for + dt
         self._note_following(dt, asked, made)
-        self._check_blocked(now, dt, way, progress, size)
+        self.blocked = self._blocked.update(
+            now, dt, state[POSE], way, size * self.pushing, progress
+        )
         self.held |= self.blocked
         wrong = self._moves_wrong_way(dt, way, progress, response)
         swings = self._count_swings(dt, asked, made)
@@ -145,44 +143,27 @@ class ControlChecks:
 
     def excuse(self) -> None:
         """Take the knowledge that the robot stands, or strains, on purpose."""
-        self._blocked_for = self._oscillation = self._one_way_for = 0.0
+        self._blocked.excuse()
+        self._oscillation = self._one_way_for = 0.0
 
-    def _metres(self, twist: Array) -> _Vector:
+    def _metres(self, twist: Array) -> Vector:
         vx, vy, yaw_rate = twist.tolist()
         return vx, vy, self._lever * yaw_rate
 
-    def _smoothed(self, twist: Array, dt: float) -> _Vector:
+    def _smoothed(self, twist: Array, dt: float) -> Vector:
         (x, y, turn), share = self._metres(twist), blend(dt, _SMOOTHING_TIME)
         a, b, c = self._twist or (x, y, turn)
         self._twist = a + share * (x - a), b + share * (y - b), c + share * (turn - c)
         return self._twist
 
-    def _note_following(self, dt: float, asked: _Vector, made: _Vector) -> None:
+    def _note_following(self, dt: float, asked: Vector, made: Vector) -> None:
         for i, axis in enumerate((0, 2)):
             follows = abs(made[axis] - asked[axis]) < abs(asked[axis]) / 3 - _STILL
             if self._followed[i] <= _PROOF_TIME:
                 self._followed[i] = (self._followed[i] + dt) * follows
 
-    def _check_blocked(
-        self, now: float, dt: float, way: _Vector, progress: float, asked: float
-    ) -> None:
-        self._advance = max(self._advance + dt * progress, -_HEADWAY)
-        self._idle_for = 0.0 if self.pushing else self._idle_for + dt
-        if self._advance > _HEADWAY or self._idle_for > _PAUSE:
-            self._blocked_for = self._advance = 0.0
-        self._blocked_for += dt * (progress < asked / 4)
-        if now > self._last_refused + _RETRY_TIME:
-            self._blocked_way = None
-        if self._blocked_for > _BLOCKED_TIME:
-            self._blocked_way = way
-        self.blocked = self.pushing and _dot(way, self._blocked_way or (0.0, 0.0, 0.0)) > 0.5
-        if self.blocked and progress > asked / 4:
-            self.blocked, self._blocked_way = False, None
-        if self.blocked:
-            self._last_refused = now
-
-    def _moves_wrong_way(self, dt: float, way: _Vector, progress: float, response: float) -> bool:
-        self._one_way_for = self._one_way_for + dt if _dot(way, self._way) > 0.9 else 0.0
+    def _moves_wrong_way(self, dt: float, way: Vector, progress: float, response: float) -> bool:
+        self._one_way_for = self._one_way_for + dt if dot(way, self._way) > 0.9 else 0.0
         # At first, the robot still answers what it was asked before.
         settled = self.pushing and self._one_way_for > response
         self._best = min(max(self._best, progress) if settled else progress, 0.0)
@@ -190,7 +171,7 @@ class ControlChecks:
         self._wrong_for = self._wrong_for + dt if wrong else 0.0
         return self._wrong_for > _WRONG_TIME
 
-    def _count_swings(self, dt: float, asked: _Vector, made: _Vector) -> float:
+    def _count_swings(self, dt: float, asked: Vector, made: Vector) -> float:
         """Return the recent swings of the speed and the yaw rate that were not asked for."""
         size, count = max(_SWING, _SWING_SHARE * math.hypot(*asked)), -_FORGIVEN * dt
         for axis, (own, given) in self._swings.items():
@@ -212,7 +193,3 @@ class _Swings:
         if back < 0 or back > size:
             self._extreme, self._sign = value, -self._sign if back > size else self._sign
         return back > size
-
-
-def _dot(a: _Vector, b: _Vector) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
