@@ -65,8 +65,8 @@ class Track:
 
     def at(self, times: Array) -> Track:
         """Return the poses at other times."""
-        positions, yaws = (np.interp(times, self.times, e) for e in (self.positions, self.yaws))
-        return Track(times, positions, yaws)
+        positions = np.interp(times, self.times, self.positions)
+        return Track(times, positions, np.interp(times, self.times, self.yaws))
 
     def of_point(self, offset: complex, yaw: float = 0.0) -> Track:
         """Return the track of a frame that is fixed to the moving one."""
