@@ -32,7 +32,7 @@ from ferro_learn_ros.nodes.inputs.nav2_limits import occupied_cells
 from ferro_learn_ros.nodes.outputs.publishers import Outputs
 from ferro_learn_ros.nodes.safety import braking
 from ferro_learn_ros.nodes.safety.braking import WheelSpeeds
-from ferro_learn_ros.runtime import Loop
+from ferro_learn_ros.runtime import Imu, Loop, Twist
 
 FRAMES = st.text("abc/_é", max_size=12)
 
@@ -315,3 +315,18 @@ def test_loopback_leaves_the_users_domain_and_peers(monkeypatch):
 def test_a_middleware_that_ignores_the_profile_is_confined_by_ros(monkeypatch):
     monkeypatch.setenv("RMW_IMPLEMENTATION", "rmw_cyclonedds_cpp")
     assert loopback_environment()["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
+
+
+def test_wheels_that_were_braked_while_control_was_frozen_are_not_taken_for_frozen():
+    torque = {"command.interface": "effort", "robot.mass": 10.0, "robot.max_torque": 5.0}
+    loop = Loop(settings_from(ROBOT | torque, "test"), adapt_inline=False)
+    loop.arm()
+    for tick in [*range(1, 60), *range(220, 320)]:
+        now, speed = tick / 100, min(tick / 50, 1.0) * (tick < 60)
+        loop.observe(
+            Imu(now, [0, 0, 1e-4 * (-1) ** tick], [2.0 * (tick <= 50), 0.01 * (-1) ** tick, 9.81])
+        )
+        loop.observe(Joints(now, ["left", "right"], velocity=[10 * speed] * 2))
+        loop.observe(Twist(now, 1.0, 0.0))
+        decision = loop.tick(now)
+    assert (dict(decision.faults), decision.state.vx) == ({}, pytest.approx(0.0, abs=0.02))

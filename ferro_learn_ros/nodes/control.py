@@ -104,7 +104,8 @@ class Control(Managed):
             reason = f"control failed: {sys.exc_info()[1]!r}"
         try:
             if self._authority:
-                self._authority.stop()
+                applied = self._world.decision.applied if self._world.decision else {}
+                self._authority.stop(applied.get("command_delay", 0.0))
         finally:
             self._stop(reason)
         priority.drop_priority()

@@ -15,9 +15,10 @@ from rclpy.node import Node
 from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.nodes.common import priority
 from ferro_learn_ros.nodes.common.command_topic import CommandPublisher, command_type
+from ferro_learn_ros.nodes.common.interfaces import Parameters
 from ferro_learn_ros.nodes.common.parameters import Configuration
 from ferro_learn_ros.nodes.common.process import serve
-from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, SENSOR, Inbox
+from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, NEWEST, SENSOR, Inbox
 from ferro_learn_ros.nodes.inputs.wheels import WheelInput
 from ferro_learn_ros.nodes.safety.braking import HOLD_ENDS, Braking, WheelSpeeds
 from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink
@@ -50,6 +51,8 @@ class Watchdog:
             self._speeds = WheelSpeeds(settings, time.monotonic())
             kind, topic = command_type(settings), settings.command.topic
             self._commands = Inbox(node, kind, topic, SENSOR, largest=MAX_BYTES)
+            self._parameters = Inbox(node, Parameters, "ferro_learn/parameters", NEWEST)
+            self._delay = 0.0
             priority.raise_priority(priority.WATCHDOG)
 
     def step(self) -> None:
@@ -95,7 +98,12 @@ class Watchdog:
         self._asked = link.peer_leaving
         link.beat(commanding=True)
         self._commands.take()
-        self._braking = Braking(self._settings, self._publisher, self._wheels, link.peer_command)
+        for message in self._parameters.take():
+            applied = {each.name: each.applied for each in message.parameters}
+            self._delay = applied.get("command_delay", 0.0)
+        self._braking = Braking(
+            self._settings, self._publisher, self._wheels, link.peer_command, self._delay
+        )
 
     def _brake(self, braking: Braking, *, control_commands: bool) -> None:
         """Insist on the command topic until the robot rests. Then hold it until others command."""

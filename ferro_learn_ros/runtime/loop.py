@@ -24,7 +24,7 @@ from ferro_learn_ros.core.messages import (
     Reference,
     SpeedLimit,
 )
-from ferro_learn_ros.core.names import Regime
+from ferro_learn_ros.core.names import Mode, Regime
 from ferro_learn_ros.core.reasons import DISARMED
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.settings import Settings, fixed_changes
@@ -227,8 +227,11 @@ class Loop:
             self._intake.restart()
             self._perception.restart()
             self._commands.clear()
-        elif clock.jumped_ahead and self._supervisor.driving:
-            self.stop("time jumped ahead")
+        elif clock.jumped_ahead and self._supervisor.mode is not Mode.SHADOW:
+            if self._supervisor.driving:
+                self.stop("time jumped ahead")
+            # The watchdog may have braked meanwhile, and wheels that now stand are not frozen.
+            self._perception.restart()
         return now
 
     def _estimate(self, now: float) -> str | None:

@@ -44,9 +44,17 @@ class Braking:
     """One stop. Call `step` every `period`, for as long as the robot is to be held."""
 
     def __init__(
-        self, settings: Settings, publisher: CommandPublisher, wheels: WheelInput, last: Numbers
+        self,
+        settings: Settings,
+        publisher: CommandPublisher,
+        wheels: WheelInput,
+        last: Numbers,
+        delay: float = 0.0,
     ) -> None:
-        """`last` is the newest of our own commands, as it was sent."""
+        """`last` is the newest of our own commands, as it was sent.
+
+        A learned `delay` of the commands can only make the brake gentler than the file's does.
+        """
         self.period = 1.0 / settings.control.rate
         self.sending = True
         """Whether the last step sent a command."""
@@ -56,7 +64,8 @@ class Braking:
         self._order, self._units = settings.command_order, np.array(settings.command_scales)
         self._torque = settings.command.takes_torque
         self._stopping = stopping_for(settings)
-        self._least_lag = self._stopping.lag
+        unstated = delay - settings.command_delay
+        self._least_lag = self._stopping.lag + (min(unstated, SLOWEST) if unstated > 0 else 0.0)
         self._started = self._stepped = time.monotonic()
         self._rested = math.inf
         self._speeds = WheelSpeeds(settings, self._started)

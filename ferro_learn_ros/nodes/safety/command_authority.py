@@ -66,11 +66,13 @@ class CommandAuthority:
             self._publisher.send(command)
             link.command = self._publisher.last
 
-    def stop(self) -> None:
+    def stop(self, delay: float) -> None:
         """Brake to rest without the loop. On a slope, leave the hold to the watchdog, if any."""
         link, self.permitted = self.link, False
         if link.commanding and not self._watchdog_brakes():
-            braking = Braking(self._settings, self._publisher, self._wheels, self._publisher.last)
+            braking = Braking(
+                self._settings, self._publisher, self._wheels, self._publisher.last, delay
+            )
             try:
                 while not braking.settled:
                     braking.step()
