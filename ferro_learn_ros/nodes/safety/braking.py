@@ -86,7 +86,8 @@ class Braking:
         for joints, arrival in self._wheels.take(now):
             self._speeds.update(joints, arrival)
         speeds = self._speeds.speeds(now)
-        stopping.lag = self._least_lag + self._speeds.period
+        # A speed is the mean over its period, and is then acted on for one more.
+        stopping.lag = self._least_lag + 1.5 * self._speeds.period
         dt, current = min(now - self._stepped, SLOWEST), self._speeds.is_current(now)
         command = stopping.command(speeds, self._last, dt, measured=current)
         self._stepped, self.sending = now, command is not None
