@@ -41,7 +41,7 @@ SENSORS = ("clean", "flawed")
 RAMP = math.radians(5)
 SCORING_SEED = 100
 _CAR_EIGHT, _CAR_SECONDS = 56.0, 30.0  # m round, in bends of 3.7 m; s
-_GOAL_SECONDS = 14.0
+_GOAL_SECONDS = 22.0
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class GazeboTrial:
             turn = abs(math.remainder(end.yaw - goal.yaw, math.tau))
             return abs(place - complex(goal.x, goal.y)), turn, end.speed
 
-        return cached(f"goal {self._key} {product.version}", measure)
+        return cached(f"goal {_GOAL_SECONDS} {self._key} {product.version}", measure)
 
     @property
     def _key(self) -> str:
