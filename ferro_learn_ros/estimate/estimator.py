@@ -161,7 +161,9 @@ class Estimator:
         )
         hopping = (not slow) * max(vertical.jolting - noise, 0.0)
         useful = (
-            unbroken and imu.has_accelerometer and kalman.can_integrate(noise * math.sqrt(period))
+            unbroken
+            and imu.has_accelerometer
+            and kalman.can_integrate(noise * math.sqrt(period), slow)
         )
         sensing = Sensing(
             True, useful, period, imu.gyro_noise.std, noise * useful, self.wheels.noise.std, hopping

@@ -37,7 +37,8 @@ class Tuning:
     inertial_noise: tuple[float, float] = (0.004, 1.0)
     """m/s per √s that the velocity drifts: with the best accelerometer, and with none."""
     useless_noise: float = 0.16
-    """With more, the accelerometer is left out until it has half as much."""
+    """With more, the accelerometer is left out until it has half as much. Between slow wheels'
+    readings it runs free for longer, and a third of this is too much."""
     inertial_error: float = 0.01
     """More of that for each m/s²."""
     shaking: tuple[float, float, float] = (0.6, 25.0, 0.12)

@@ -175,9 +175,9 @@ class MotionFilter:
         before = self._history[later - 1]
         return before + (time - start) / (end - start) * (self._history[later] - before)
 
-    def can_integrate(self, noise: float) -> bool:
+    def can_integrate(self, noise: float, slow_wheels: bool) -> bool:
         """Say whether an accelerometer of this many m/s per √s is still of use."""
-        drift = math.hypot(self._inertial_noise.density, noise)
+        drift = math.hypot(self._inertial_noise.density, noise) * (3 if slow_wheels else 1)
         return drift < tuning.useless_noise * (1.0 if self.sensing.accelerometer else 0.5)
 
     def seed(self, values: Mapping[str, float]) -> None:
