@@ -183,6 +183,8 @@ class _WheelModel:
         slip = ca.if_else(
             possible, self._beyond(residual, std, 1), shrunk(misfit, tuning.slip_speed)
         )
+        # Without one, nothing tells which side misjudges a turn, and the mean is the best guess.
+        slip = ca.if_else(has.accelerometer, slip, self._beyond(residual, _UNKNOWN, 2))
         slip = tuning.slip_error * ca.fabs(slip) + u.touched * (
             ca.fabs(residual) + 2 * tuning.slip_speed
         )
@@ -241,7 +243,7 @@ class _WheelModel:
     def _variances(self, rows: ca.SX) -> ca.SX:
         return ca.fmax(ca.sum2((rows @ self._covariance) * rows), 0)
 
-    def _beyond(self, residual: ca.SX, allowed: ca.SX, stds: float) -> ca.SX:
+    def _beyond(self, residual: ca.SX, allowed: Any, stds: float) -> ca.SX:
         """Return what is left of each row, past an `allowed` twist and the encoders' noise."""
         own = residual - self._spread @ clipped(self._split @ residual, allowed)
         return self._read * shrunk(clipped(own, ca.fabs(residual)), stds * self._has.tread_std)
