@@ -87,9 +87,9 @@ class MotionFilter:
         self.priors, self._count = Priors(vehicle, settings), vehicle.wheel_count
         self.span = vehicle.drive.sideways * (settings.robot.wheelbase or 0.0)
         """m that a turn's spread of tread speeds has beyond the separation."""
-        self._predict = Kernel(prediction(vehicle))
-        self._wheels = Kernel(wheel_observation(vehicle))
-        self._pose = Kernel(pose_observation(vehicle))
+        self._predict = Kernel(prediction(settings.robot))
+        self._wheels = Kernel(wheel_observation(settings.robot))
+        self._pose = Kernel(pose_observation())
         self._masks = {
             kind: np.isin(range(s.SIZE), each)[:, None] * 1.0 for kind, each in _CORRECTS.items()
         }

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import casadi as ca
 
+from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.estimate.kalman import state as s
 from ferro_learn_ros.estimate.kalman.state import Sensing, Signals
 from ferro_learn_ros.estimate.kalman.symbolic import (
     dx,
     excitation,
+    function,
     gained,
     jacobian,
     left_of,
@@ -22,7 +25,7 @@ from ferro_learn_ros.estimate.kalman.symbolic import (
     x,
 )
 from ferro_learn_ros.estimate.tuning import tuning
-from ferro_learn_ros.templates.vehicle import Vehicle
+from ferro_learn_ros.templates.drives import drive_of
 
 
 class Step(NamedTuple):
@@ -47,13 +50,14 @@ class Step(NamedTuple):
     """The gravity that it feels: none, if its driver takes that out."""
 
 
-def prediction(vehicle: Vehicle) -> ca.Function:
+@lru_cache(16)
+def prediction(robot: RobotSettings) -> ca.Function:
     """Return (state, signals, Sensing, Step) -> state, signals, transition and process noise.
 
     The noise is a variance for each state, and then the s, m and rad that calibrations age by.
     """
     (signals, was), (sensing, has), (step, u) = symbols(Signals), symbols(Sensing), symbols(Step)
-    y, dt, arm = x + dx, u.dt, -tread_map(vehicle.drive, x[s.SEPARATION])[0, 2]
+    y, dt, arm = x + dx, u.dt, -tread_map(drive_of(robot), x[s.SEPARATION])[0, 2]
     speed = excitation(x[s.VX], tuning.least_motion + has.tread_std)
     turn_std = ca.if_else(has.gyro, has.gyro_std, has.tread_std / arm)
     turning = excitation(was.smooth_yaw_rate, tuning.least_motion + 2 * turn_std)
@@ -115,7 +119,7 @@ def prediction(vehicle: Vehicle) -> ca.Function:
 
     rates = ca.SX(s.SIZE, 1)
     misjudged = (
-        turn_error(vehicle.drive, was.smooth_yaw_rate, x[s.VX], arm) ** 2 * tuning.error_time
+        turn_error(drive_of(robot), was.smooth_yaw_rate, x[s.VX], arm) ** 2 * tuning.error_time
     )
     rates[s.POSITION] = u.position_walk**2
     rates[s.YAW] = u.heading_walk**2 + (1 - has.gyro) * misjudged + dt * turn_std**2
@@ -127,10 +131,11 @@ def prediction(vehicle: Vehicle) -> ca.Function:
     rates[s.TILT] *= ca.fmax(has.accelerometer, u.weight > 0)
     ages = ca.vertcat(1, u.calibrating * ca.fabs(speed), u.calibrating * ca.fabs(turning))
     results = [value(after), value(now), jacobian(after).T, dt * ca.vertcat(rates, ages)]
-    return vehicle.function("predict", [x, signals, sensing, step], results)
+    return function("predict", [x, signals, sensing, step], results)
 
 
-def pose_observation(vehicle: Vehicle) -> ca.Function:
+@lru_cache(1)
+def pose_observation() -> ca.Function:
     """Return (state, signals now and then, Sensing, times) -> the pose then, and its Jacobian.
 
     The times are the s by which the pose is older than the filter, and newer.
@@ -150,4 +155,4 @@ def pose_observation(vehicle: Vehicle) -> ca.Function:
     position = y[s.POSITION] + turned(back, y[s.YAW] - y[s.POSE_YAW])
     pose = ca.vertcat(position, y[s.YAW] + turn + later * then.turning)
     arguments = [x, newest, dated, sensing, times]
-    return vehicle.function("pose", arguments, [value(pose), jacobian(pose).T])
+    return function("pose", arguments, [value(pose), jacobian(pose).T])

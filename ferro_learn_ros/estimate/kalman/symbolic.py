@@ -27,6 +27,11 @@ def symbols(kind: type[_T]) -> tuple[ca.SX, _T]:
     return vector, kind(*ca.vertsplit(vector))
 
 
+def function(name: str, arguments: list[ca.SX], results: list[ca.SX]) -> ca.Function:
+    """Return a function with dense results, as a `Kernel` needs."""
+    return ca.Function(name, arguments, [ca.densify(each) for each in results], {"cse": True})
+
+
 def value(expression: ca.SX) -> ca.SX:
     """Return it without the error."""
     return ca.substitute(expression, dx, ca.SX.zeros(SIZE))

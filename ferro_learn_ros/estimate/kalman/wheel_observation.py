@@ -7,17 +7,20 @@ the rows. A wheel that slips counts for less, the more it slips.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import casadi as ca
 
 from ferro_learn_ros.core.physics import GRAVITY
+from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.estimate.kalman import state as s
 from ferro_learn_ros.estimate.kalman.state import Sensing, Signals
 from ferro_learn_ros.estimate.kalman.symbolic import (
     clipped,
     dx,
     excitation,
+    function,
     gained,
     geometry,
     jacobian,
@@ -30,7 +33,8 @@ from ferro_learn_ros.estimate.kalman.symbolic import (
     x,
 )
 from ferro_learn_ros.estimate.tuning import tuning
-from ferro_learn_ros.templates.vehicle import CREEP, Vehicle
+from ferro_learn_ros.templates.drives import drive_of
+from ferro_learn_ros.templates.vehicle import CREEP
 
 _UNKNOWN = 1e3
 """The variance of a speed that was not measured."""
@@ -97,22 +101,23 @@ def creep_speed(creep: Any, speed: Any) -> Any:
     return creep * (0.5 + speed)
 
 
-def wheel_observation(vehicle: Vehicle) -> ca.Function:
+@lru_cache(16)
+def wheel_observation(robot: RobotSettings) -> ca.Function:
     """Return (state, covariance, signals now and then, Sensing, Rolling, treads) -> four results.
 
     They are the residual, its Jacobian, its covariance, and a report. That is a `WheelSummary`, and
     then for each wheel its tread's speed, its slip, and its slip beyond noise and creep, and last
     the same for the sideways slip. A tread that was not read is NaN.
     """
-    model = _WheelModel(vehicle)
-    return vehicle.function("wheels", model.arguments, model.results())
+    model = _WheelModel(robot)
+    return function("wheels", model.arguments, model.results())
 
 
 class _WheelModel:
-    def __init__(self, vehicle: Vehicle) -> None:
-        self._drive = drive = vehicle.drive
+    def __init__(self, robot: RobotSettings) -> None:
+        self._drive = drive = drive_of(robot)
         self._covariance = ca.SX.sym("covariance", s.SIZE, s.SIZE)
-        treads = ca.SX.sym("treads", vehicle.wheel_count)
+        treads = ca.SX.sym("treads", len(robot.wheel_names))
         (newest, now), (dated, self._then) = symbols(Signals), symbols(Signals)
         (sensing, self._has), (rolling, self._u) = symbols(Sensing), symbols(Rolling)
         self.arguments = [x, self._covariance, newest, dated, sensing, rolling, treads]
