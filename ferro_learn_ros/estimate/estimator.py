@@ -154,11 +154,11 @@ class Estimator:
             self.wheels.period > tuning.slow_wheels,
             tuning.shaking,
         )
-        noise = max(
-            imu.accel_noise.std,
+        shaking = max(
             slow * by_jolts * vertical.jolting,
             by_rocking * (vertical.rocking - harmless * (1 - slow / 3)),
         )
+        noise = max(imu.accel_noise.std, shaking * (slow or not self.regimes.shaken))
         hopping = (not slow) * max(vertical.jolting - noise, 0.0)
         useful = (
             unbroken
@@ -241,7 +241,7 @@ class Estimator:
         if kalman.sensing.gyro:
             regimes.update(seen, sensitivity)
             blame.update(seen, regimes, refuted, reading.whole)
-            if regimes.regime is Regime.GRIP and not regimes.blocked:
+            if regimes.regime is Regime.GRIP and not (regimes.blocked or regimes.shaken):
                 kalman.adapt(wheels.body, dt)
         if (
             pose
@@ -283,7 +283,8 @@ class Estimator:
                 self._stepped = now
             touched = regime is Regime.CONTACT
             upset = touched or regime is Regime.AIRBORNE or regimes.blocked
-            wheels = kalman.add_wheels(time, reading, kind, (upset, touched, self._standstill()))
+            verdict = upset or regimes.shaken, touched, self._standstill()
+            wheels = kalman.add_wheels(time, reading, kind, verdict)
             self.last = reading, wheels
             if reading.whole:
                 self._efforts.append(reading.torques)
@@ -306,8 +307,15 @@ class Estimator:
         if regimes.carried:
             return carried
         held = regimes.blocked or (regimes.regime is Regime.STUCK and regimes.standing)
-        if not held or self.wheels.fastest < 2 * tuning.still_speed:  # Such wheels say so too.
+        # Slow wheels say so too, unless they begin to spin against the obstacle.
+        pressed = regimes.blocked and regimes.standing
+        if not held or self.wheels.fastest < (0.4 if pressed else 2) * tuning.still_speed:
             return 0.0
+        if regimes.refuted and not regimes.blocked:
+            # What the wheels gained has been put down to a tilt, and would pass for a getaway.
+            for state in (s.VX, s.TILT_X):
+                self.filter.reopen(state, abs(self.filter.velocity))
+            return stuck
         # It must never overrule the accelerometer: a robot on ice gets away slowly.
         getaway = tuning.getaway[regimes.blocked] + sensing.accel_std
         if sensing.accelerometer and self.filter.acceleration > getaway:

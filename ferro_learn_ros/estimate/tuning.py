@@ -116,6 +116,8 @@ class Tuning:
     """m/s below which the body goes nowhere."""
     stuck_time: float = 0.3
     """s. Every start on ice looks like being stuck for a moment."""
+    shaken_time: float = 1.0
+    """s after a contact for which the body rocks, and the wheels are the less to be believed."""
     stall_force: tuple[float, float] = (0.25, 0.04)
     """Shares of the weight that mean being stuck if nothing moves; and after hitting something."""
     getaway: tuple[float, float] = (0.25, 0.6)

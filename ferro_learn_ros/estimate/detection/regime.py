@@ -79,6 +79,8 @@ class RegimeDetector:
         self.slipping = (False,) * self._count
         self.standing = self.labouring = False
         """Whether the body is seen to be held; and whether a turn on the spot nearly fails."""
+        self.refuted = False
+        """Whether the pose stands while dead reckoning moves on."""
         self.slip_ratio = 0.0
         """The largest slip, over its threshold."""
         self._tests = {regime: Cusum(*times) for regime, times in _TRANSITIONS.items()}
@@ -86,6 +88,7 @@ class RegimeDetector:
         self._free, self._backing = Cusum(0.15, 0.0), Cusum(0.08, 0.0)
         self._rolls = Cusum(0.3, 0.05)
         self._blocked = Cusum(0.0, 0.6)  # s within which wheels break loose after an impact
+        self._shaken = Cusum(0.0, tuning.shaken_time)
         self._called = self._made = self._advance = self._approach = self._towards = 0.0
         self._aloft, self._quiet = 0.0, math.inf
 
@@ -93,6 +96,11 @@ class RegimeDetector:
     def blocked(self) -> bool:
         """Whether the robot was stopped dead, as by an obstacle, and has not got away since."""
         return self._blocked.alarm
+
+    @property
+    def shaken(self) -> bool:
+        """Whether something touched the robot a moment ago, or its wheels have spun ever since."""
+        return self._shaken.alarm
 
     @property
     def carried(self) -> bool:
@@ -110,6 +118,9 @@ class RegimeDetector:
         held = self._is_held(seen, sliding)
         signs = self._is_aloft(seen, sliding, held or touched), held, touched, any(self.slipping)
         self._note_obstacle(seen, touched, held)
+        if touched or self.shaken:
+            spinning = seen.pose is not None and abs(body.error_x) > tuning.slip_speed
+            self._shaken.vote(touched or spinning, dt)
         self.regime = Regime.GRIP
         for (regime, test), sign in zip(
             reversed(self._tests.items()), reversed(signs), strict=True
@@ -154,13 +165,14 @@ class RegimeDetector:
         if still and traction:
             force = abs(traction.forward - seen.tilt / GRAVITY)
             pressing = force > (tuning.stall_force[1] if self.blocked else self._stall)
-        self.standing = still and (sliding or pressing)
+        self.standing, self.refuted = still and (sliding or pressing), False
         if pose:  # It tells even when the accelerometer cannot.
             speed, rolling = abs(pose.speed + pose.speed_error), abs(sum(treads)) / len(treads)
             if self.regime is not Regime.STUCK:  # The pose's speed lags, and so must the wheels'.
                 rolling = min(rolling, abs(pose.speed))
             least = tuning.still_speed + tuning.false_alarms * pose.speed_noise
             self.standing |= speed < least < rolling - 2 * speed
+            self.refuted = speed < least < abs(pose.speed) - 2 * speed
 
         # A turn on the spot that fails. Shaking hides that from single readings.
         least, share, creeping = tuning.churn

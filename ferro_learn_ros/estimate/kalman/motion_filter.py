@@ -243,6 +243,8 @@ class MotionFilter:
                 self._forget([s.VX, s.VY], tuning.still_speed**2)
         # Some drivers give the mean since their last reading, and others a sample.
         mean, self.sensing = ((self._felt or felt) + 3 * felt) / 4, sensing
+        if abs(felt - mean) > tuning.impact / 4:  # No part of an impact may come a reading late.
+            mean = felt
         self._felt = felt if sensing.accelerometer or self._felt is not None else None
         self._advance(time, calibrating, 0.0, 0.0, *gyro, mean.real, mean.imag, weight)
 
