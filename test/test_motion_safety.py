@@ -128,7 +128,7 @@ def test_a_late_trajectory_regains_its_schedule_gently():
     times = np.arange(0, 14, 0.1)
     along = np.where(times < 1, 0.25 * times**2, 0.5 * times - 0.25)
     rig = rig_for(scene=Scene(events=(Hold(1.5, 0.25),)), control__rate=50)
-    rig.go(Trajectory(times, along, 0 * times), 12.0)
+    rig.go(Trajectory(times, along, 0 * times), 13.0)
     lag = np.interp(rig.true("time"), times, along) - rig.true("x")
     assert lag.max() > 0.1
     assert abs(lag[-1]) < 0.01

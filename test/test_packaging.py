@@ -10,7 +10,7 @@ tomllib = pytest.importorskip("tomllib", reason="needs Python 3.11")
 
 TOP = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((TOP / "pyproject.toml").read_text())
-DEBIAN_NAMES = {"python-dateutil": "dateutil", "pyyaml": "yaml"}
+DEBIAN_NAMES = {"beautifulsoup4": "bs4", "python-dateutil": "dateutil", "pyyaml": "yaml"}
 WITH_ROSBAGS = {"backports.zstd", "lz4"}
 
 

@@ -24,6 +24,8 @@ _CLOSING_RATE, _CREEPING, _FASTEST = 2.5, 0.015, 0.1
 """1/s at which it closes in, at between these m/s."""
 _STILL, _DWELL = 0.006, 0.25
 """m/s, and s for which it must stay so slow. A base's wound-up wheel loops swing on through."""
+_STILL_TURN = 0.001
+"""rad that it may turn in that time. One reading of a gyro is too noisy to show such creep."""
 _ROUGHLY_STILL = 0.02
 """m/s that are enough once the time is up, as the estimate may be noisy."""
 _SETTLING, _LONGEST = 4.0, 6.0
@@ -46,6 +48,8 @@ class Arrival:
         """How far from its goal it came to rest, if that is too far."""
         self._began: float | None = None
         self._moved, self._braking, self._coasting = 0.0, False, _BRAKING_TIME
+        self._elapsed = self._turned = 0.0
+        """s since it began, and rad turned since it last counted as moving."""
         self._braked = (0.0, 0.0)
         """When it began to brake, and the yaw rate then."""
 
@@ -71,8 +75,10 @@ class Arrival:
         exact = left < 2 if self._braking else left < 1 and speed < _SLOW
         over = self.arrived or self.missed or elapsed > (_SETTLING if within else _LONGEST)
         self._braking = bool(exact or over)
-        if speed > (_ROUGHLY_STILL if over else _STILL) or not self._braking:
-            self._moved = elapsed
+        self._elapsed, self._turned = elapsed, self._turned + yaw_rate * (elapsed - self._elapsed)
+        creeps = speed > _STILL or abs(self._turned) > _STILL_TURN
+        if (speed > _ROUGHLY_STILL if over else creeps) or not self._braking:
+            self._moved, self._turned = elapsed, 0.0
         elif elapsed - self._moved > _DWELL and not (self.arrived or self.missed):
             self.arrived = within
             if not within:
