@@ -140,8 +140,9 @@ def test_a_payload_does_not_hide_a_worse_version(tmp_path, driving):
 def test_a_payload_decides_the_comparison_only_if_nothing_adapts_to_it(tmp_path, driving, adapting):
     """The new one knows the bearings better, but was fitted under a load that has come off."""
     robot = Replayed(tmp_path, TRUE | {"joint_friction": 0.08}, {"adapt.enabled": adapting})
+    robot.offers(driving[:15])
     loaded = robot.promote(TRUE | {"mass": 30.0})
-    assert robot.offers(driving) == ({loaded} if adapting else set())
+    assert robot.offers(driving[15:]) == ({loaded} if adapting else set())
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,10 @@ class Envelope:
 
     def read(self, path: Path) -> dict[str, Any]:
         """Return a sound file's content."""
-        return self.parse(self.read_bytes(path))
+        try:
+            return self.parse(self.read_bytes(path))
+        except OSError as error:
+            raise UnusableFileError(f"cannot be read: {error.strerror}") from None
 
     def read_as(self, model: type[_Model], path: Path, key: str = "") -> _Model:
         """Return it, or what it holds under `key`, validated."""
@@ -57,12 +60,9 @@ class Envelope:
 
     def read_bytes(self, path: Path) -> bytes:
         """Return a file as it is, unless it is no plain file or is far too large."""
-        try:
-            if path.stat().st_size > self.largest or not path.is_file():
-                raise UnusableFileError(f"is no {self.kind}")
-            return path.read_bytes()
-        except OSError as error:
-            raise UnusableFileError(f"cannot be read: {error.strerror}") from None
+        if path.stat().st_size > self.largest or not path.is_file():
+            raise UnusableFileError(f"is no {self.kind}")
+        return path.read_bytes()
 
     def parse(self, data: bytes) -> dict[str, Any]:
         """Return the content of a file's bytes. The first events of a store had no format."""

@@ -186,8 +186,10 @@ def _read_bundle(folder: Path) -> tuple[RobotBundle | MachineBundle, dict[str, b
 def _read(path: Path) -> bytes:
     try:
         return _FILE.read_bytes(path)
+    except FileNotFoundError:
+        raise ValueError(f"{path.name} is missing") from None
     except UnusableFileError as error:
-        raise ValueError(f"{path.name} {error if path.exists() else 'is missing'}") from None
+        raise ValueError(f"{path.name} {error}") from None
 
 
 def _parse(name: str, text: bytes) -> dict[str, Any]:
