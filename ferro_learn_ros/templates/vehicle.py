@@ -237,7 +237,7 @@ def _parameters(robot: RobotSettings) -> list[Parameter]:
     yaw_inertia = mass * (track**2 + 1.5 * (robot.wheelbase or 0.8 * track) ** 2) / 10
     spin = robot.wheel_inertia_guess
     holding = mass * radius / count  # N·m on each wheel for 1 m/s²
-    on_casters, droop = robot.drive == "differential", radius / (6 * track**0.5)
+    on_casters, droop = robot.drive == "differential", radius / (10 * track**0.5)
 
     def scale(name: str, unit: str, value: float, share: float, accuracy: float) -> Parameter:
         return Parameter(name, unit, value, share * value, value / 5, value * 10, accuracy)
@@ -263,7 +263,7 @@ def _parameters(robot: RobotSettings) -> list[Parameter]:
         # Their share of the weight, times their friction.
         Parameter("caster_drag", "", 0.0, 0.015 * on_casters, 0.0, 0.3, accuracy=0.15),
         # The inverse of the motors' no-load speed, so that zero is a flat curve.
-        Parameter("torque_droop", "s/rad", 0.0, droop, 0.0, 10 * droop, accuracy=0.15),
+        Parameter("torque_droop", "s/rad", 0.0, droop, 0.0, 16 * droop, accuracy=0.15),
         # The ratio of slip to speed for each g that the tyres transmit.
         Parameter("tyre_creep", "", 0.0, std=0.08, lower=0.0, upper=1.0, accuracy=0.2),
         Parameter("slope", "rad", 0.0, std=0.003, lower=-0.5, upper=0.5),

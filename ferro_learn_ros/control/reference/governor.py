@@ -97,7 +97,9 @@ class Governor:
         # No schedule excuses a lag on an untimed motion: its progress is what the robot has made.
         leash = reach if self._scheduled else min(reach, _SPARE_SPEED * top / horizon.bandwidth)
         lag, speed = self._along(asked, horizon)
-        if abs(lag) > leash and self._follow_robot(asked, lag - math.copysign(leash, lag), dt):
+        waits = lag > leash and not self._about_to_stop(asked, horizon.bandwidth)
+        excess = lag - math.copysign(leash, lag)
+        if (waits or lag < -leash) and self._follow_robot(asked, excess, dt):
             asked = self.motion.at(self.phase + TIMES)
             lag, speed = self._along(asked, horizon)
         speeds = np.hypot.reduce(asked.twists * self._metres, axis=1) + 1e-9
@@ -146,6 +148,14 @@ class Governor:
             gap.real * vx + gap.imag * vy + turning * float(yaw_rate - own_turn) * (behind != 0)
         )
         return lag / size, speed - slower / size
+
+    def _about_to_stop(self, asked: Target, bandwidth: float) -> bool:
+        """Say whether the motion's braking outweighs the controller's answer to its speed.
+
+        A robot at rest would then not be asked to move, and a clock that waited would never go on.
+        """
+        now, soon = asked.twists[:2] * self._metres
+        return bool(now @ (now - soon) / TIMES[1] > bandwidth * (now @ now))
 
     def _follow_robot(self, asked: Target, excess: float, dt: float) -> bool:
         """Move the phase towards the robot by `excess` m. Say whether it moved."""

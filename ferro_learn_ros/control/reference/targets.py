@@ -92,9 +92,10 @@ class Timed:
         self.times, self.poses = times, poses
         spans, change = np.diff(times)[:, None], np.diff(poses, axis=0)
         slopes = np.gradient(poses, times, axis=0)
-        # A curve through a pause would otherwise overshoot it.
-        paused = np.flatnonzero(~change.any(axis=1))
-        slopes[paused] = slopes[paused + 1] = 0.0
+        # A curve would otherwise overshoot where the place stays, or the heading does.
+        for axes in (slice(0, 2), slice(2, 3)):
+            stays = np.flatnonzero(np.abs(change[:, axes]).max(axis=1) < 1e-9)
+            slopes[stays, axes] = slopes[stays + 1, axes] = 0.0
         first, last = slopes[:-1] * spans, slopes[1:] * spans
         cubic = [poses[:-1], first, 3 * change - 2 * first - last, first + last - 2 * change]
         self._pieces, self._joins = np.column_stack([times[:-1], times[1:], *cubic]), times[1:-1]
