@@ -273,7 +273,7 @@ def test_against_a_wall_it_stays_stuck_and_odometry_stands_until_it_backs_off(ro
     last = rig.run(3.5, lambda now: Twist(now, 0.4, 0.0))
     assert share(rig.decisions, "stuck", 2.5) == 1
     assert last.odometry.x == pytest.approx(rig.truth[-1].x, abs=0.025)
-    last = rig.run(2.0, lambda now: Twist(now, -0.1, 0.0))  # A base first unwinds its own loops.
+    last = rig.run(2.7, lambda now: Twist(now, -0.1, 0.0))  # A base first unwinds its own loops.
     assert (last.regime, rig.truth[-1].vx) == ("grip", pytest.approx(-0.1, abs=0.04))
     assert last.odometry.x == pytest.approx(rig.truth[-1].x, abs=0.04)
 

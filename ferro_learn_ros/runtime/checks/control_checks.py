@@ -60,7 +60,7 @@ class ControlChecks:
         self.warning: str | None = None
         """Why it drives more gently."""
         self.pushing = self.under_way = False
-        """Whether it is asked to move, and whether it has since then."""
+        """Whether it is asked to move, and whether it has gone that way since then."""
         self.stalled = self.held = self.blocked = False
         """While it is asked to move: it stands; it keeps far too slow; it has stood for long."""
         self.stopped_dead = self._hit = False
@@ -100,9 +100,8 @@ class ControlChecks:
         self.pushing = size > _LEAST_ASKED and not target.rests
         way = (asked[0] / size, asked[1] / size, asked[2] / size) if self.pushing else self._way
         progress = 0.0 if stuck else dot(made, way)
-        self.under_way = not self._blocked.paused and (
-            self.under_way or progress > min(_GAINING, size / 2) > 0
-        )
+        carries_on = not self._blocked.paused and dot(way, self._way) > -0.5
+        self.under_way = carries_on and (self.under_way or progress > min(_GAINING, size / 2) > 0)
 
         still = self.pushing and (stuck or math.hypot(*made) < min(_STILL, size / 2))
         self._stalled_for = self._stalled_for + dt if still else 0.0
