@@ -297,3 +297,9 @@ def test_a_real_husky_that_digs_itself_in_is_stuck(data):
     seen = drives.borealtc(data, "snow/05").replay(rate=7)
     assert share(seen, "stuck", 4.7, 41.9) > 0.9
     assert share(seen, "stuck", 43) < 0.02  # one reading, just after a jolt
+
+
+def test_the_wait_for_the_first_readings_adds_nothing_to_the_odometrys_covariance():
+    rig = Rig("differential")
+    rig.passes = lambda message: message if message.time > 1.0 else None
+    assert rig.run(2.0).odometry.covariance[0, 0] < 0.01**2

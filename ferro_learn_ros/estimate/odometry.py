@@ -60,7 +60,9 @@ class DeadReckoning:
         if not estimator.parked:
             self._yaw += self._travel[2] - yaw
             self._moving += max(now - self._time, 0.0)
-        self._time, place = now, self._place + self._base * cmath.rect(1, self._yaw)
+        if estimator.last or self._time < math.inf:  # It starts with the wheels' first reading.
+            self._time = now
+        place = self._place + self._base * cmath.rect(1, self._yaw)
         covariance, twist_std = self.odometry.covariance, self.odometry.twist_std
         if not 0 <= now - self._grown < 0.095:  # The covariance changes slowly.
             self._grown = now
