@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.cache import DATA
 from bench.identification.ode_problems import PROBLEMS, SIX_TERMS
 from ferro_learn_ros.engine import fit
 from ferro_learn_ros.learn.result import Job
@@ -152,7 +153,7 @@ if __name__ == "__main__":
     parts = {each.__name__: each for each in (accuracy, coverage, terms, command, pendulum)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--data", type=Path, default=DATA)
     arguments = parser.parse_args()
     np.set_printoptions(precision=3, suppress=True)
     for part in arguments.parts:

@@ -20,7 +20,7 @@ from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.detection.faults import FaultDetector
 from ferro_learn_ros.estimate.detection.pose_witness import PoseWitness
-from ferro_learn_ros.estimate.detection.regime import Evidence, RegimeDetector
+from ferro_learn_ros.estimate.detection.slip_and_regime import Evidence, RegimeDetector
 from ferro_learn_ros.estimate.detection.vertical_motion import VerticalMotion
 from ferro_learn_ros.estimate.kalman import state as s
 from ferro_learn_ros.estimate.kalman.gyro_zeroing import GyroZeroing

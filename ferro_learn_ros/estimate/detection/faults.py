@@ -11,7 +11,7 @@ from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.estimate.cusum import Cusum
 from ferro_learn_ros.estimate.detection.pose_witness import PoseWitness
-from ferro_learn_ros.estimate.detection.regime import Evidence, RegimeDetector
+from ferro_learn_ros.estimate.detection.slip_and_regime import Evidence, RegimeDetector
 from ferro_learn_ros.estimate.kalman.motion_filter import Lost
 from ferro_learn_ros.estimate.screening.encoders import Encoder
 from ferro_learn_ros.estimate.tuning import tuning
