@@ -484,3 +484,12 @@ def test_the_clock_does_not_wait_where_the_motion_brakes_harder_than_feedback_pu
     for now in np.arange(0, 1, 0.01):
         governor.target(Horizon(now, short, STILL, settings, 3.5))
     assert 0.6 < governor.phase < 0.8
+
+
+@pytest.mark.parametrize("robot", ["mecanum", "skid_steer"])
+def test_a_robot_that_starts_out_rolling_down_a_ramp_knows_its_speed(robot):
+    rig = rig_for(robot, Scene(slope=math.radians(12)))
+    rig.loop.stop()
+    last = rig.run(0.6)
+    assert abs(rig.truth[-1].vx) > 0.6
+    assert (last.regime, last.state.vx) == ("grip", pytest.approx(rig.truth[-1].vx, abs=0.05))

@@ -52,6 +52,7 @@ class Estimator:
         self.faults: dict[str, str] = {}
         self.estimates = self.filter.estimates()
         """The calibration, by name. It is replaced ten times a second."""
+        self._began = math.inf
         self.restart()
 
     def restart(self) -> None:
@@ -180,9 +181,14 @@ class Estimator:
     def add_wheels(self, now: float, reading: WheelReading, commands: Sequence[float]) -> None:
         """Take the wheels' speeds. `commands` are the torques that we send; zeros if none."""
         kalman = self.filter
-        self._wheel_queue.append(
-            self.wheels.screen(now, reading, commands, kalman.rolling, kalman.sensing.gyro)
-        )
+        screened = self.wheels.screen(now, reading, commands, kalman.rolling, kalman.sensing.gyro)
+        self._wheel_queue.append(screened)
+        self._began = min(self._began, now)
+        if now < self._began + tuning.rolling_start[0]:
+            # The accelerometer of a robot that rolls freely feels nothing of the slope.
+            speed = sum(screened.treads) / len(screened.treads)
+            if abs(speed) > tuning.least_motion and speed * sum(commands) <= 0:
+                kalman.reopen(s.TILT_X, tuning.rolling_start[1])
         self._own.add_wheels(reading)
 
     def add_pose(self, pose: Pose) -> None:

@@ -50,6 +50,8 @@ class Tuning:
     """m/s by which quicker wheels misjudge the speed, for each m/s² of those jolts."""
     least_tilt: float = 0.25
     """m/s² of gravity along the robot. Less may be the accelerometer's bias."""
+    rolling_start: tuple[float, float] = (0.12, 2.5)
+    """A robot that rolls unasked within these s of the start may feel these m/s² of slope."""
     tilt_error: float = 0.01
     """m/s² per √s by which the tilt changes unseen, for each rad/s of turning and √(m/s)."""
     pose_walk: tuple[float, float] = (1e-3, 5e-4)
