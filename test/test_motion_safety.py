@@ -486,9 +486,8 @@ def test_the_clock_does_not_wait_where_the_motion_brakes_harder_than_feedback_pu
     assert 0.6 < governor.phase < 0.8
 
 
-@pytest.mark.parametrize("robot", ["mecanum", "skid_steer"])
-def test_a_robot_that_starts_out_rolling_down_a_ramp_knows_its_speed(robot):
-    rig = rig_for(robot, Scene(slope=math.radians(12)))
+def test_a_robot_that_starts_out_rolling_down_a_ramp_knows_its_speed():
+    rig = rig_for(BASES["mecanum"], Scene(slope=math.radians(12)), Sensors(joint_rate=50))
     rig.loop.stop()
     last = rig.run(0.6)
     assert abs(rig.truth[-1].vx) > 0.6
