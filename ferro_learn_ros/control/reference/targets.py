@@ -92,10 +92,12 @@ class Timed:
         self.times, self.poses = times, poses
         spans, change = np.diff(times)[:, None], np.diff(poses, axis=0)
         slopes = np.gradient(poses, times, axis=0)
-        # A curve would otherwise overshoot where the place stays, or the heading does.
-        for axes in (slice(0, 2), slice(2, 3)):
-            stays = np.flatnonzero(np.abs(change[:, axes]).max(axis=1) < 1e-9)
-            slopes[stays, axes] = slopes[stays + 1, axes] = 0.0
+        # A curve would otherwise overshoot a pause, or either end of a turn on the spot.
+        stays = np.pad(np.abs(change) < 1e-9, ((1, 1), (0, 0)))
+        in_place, straight = stays[:, 0] & stays[:, 1], stays[:, 2]
+        stands = in_place[:-1] | in_place[1:]
+        slopes[stands, :2] = 0.0
+        slopes[stands & (straight[:-1] | straight[1:]), 2] = 0.0
         first, last = slopes[:-1] * spans, slopes[1:] * spans
         cubic = [poses[:-1], first, 3 * change - 2 * first - last, first + last - 2 * change]
         self._pieces, self._joins = np.column_stack([times[:-1], times[1:], *cubic]), times[1:-1]
