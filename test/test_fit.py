@@ -261,7 +261,7 @@ def watch(robot, model, messages):
 
 
 def test_the_residual_is_dropped_while_it_is_wrong_and_then_taken_back(robot, learned):
-    messages = readings(0, 36, lambda t: ideal(t) if 8 < t < 22 else commanded(t))
+    messages = readings(0, 36, lambda t: commanded(t, drag=0.0) if 8 < t < 22 else commanded(t))
     found = watch(robot, learned["model"], messages)
     assert [found[t].last_layer.any() for t in (7, 21, 35)] == [True, False, True]
     assert found[21].parameters["mass"].value == pytest.approx(MASS, rel=0.07)
