@@ -313,8 +313,8 @@ class Estimator:
         if regimes.carried:
             return carried
         held = regimes.blocked or (regimes.regime is Regime.STUCK and regimes.standing)
-        # Slow wheels say so too, unless they begin to spin against the obstacle.
-        pressed = regimes.blocked and regimes.standing
+        # Slow wheels say so too, unless a base's own loops begin to spin them against an obstacle.
+        pressed = regimes.blocked and regimes.standing and not self._settings.command.takes_torque
         if not held or self.wheels.fastest < (0.4 if pressed else 2) * tuning.still_speed:
             return 0.0
         if regimes.refuted and not regimes.blocked:

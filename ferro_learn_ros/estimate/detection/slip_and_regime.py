@@ -173,6 +173,9 @@ class RegimeDetector:
             least = tuning.still_speed + tuning.false_alarms * pose.speed_noise
             self.standing |= speed < least < rolling - 2 * speed
             self.refuted = speed < least < abs(pose.speed) - 2 * speed
+            if self.regime is Regime.STUCK and speed > max(least, rolling / 2):  # It has got away.
+                self.standing = False
+                self._blocked.reset()
 
         # A turn on the spot that fails. Shaking hides that from single readings.
         least, share, creeping = tuning.churn
