@@ -21,10 +21,10 @@ from ferro_learn_ros.workflows.fleet.outliers import ParameterHistory, drifts, o
 HOSTILE = '<img src=x onerror="alert(1)"> $\\frac{ _[bold]'
 
 
-def robots_with(rows, doubt=1.0, name="wheel_radius"):
+def robots_with(rows, std=1.0, name="wheel_radius"):
     times = np.arange(rows.shape[1], dtype=float)
     return {
-        n: {name: ParameterHistory(times, row, doubt + 0 * row, "")} for n, row in enumerate(rows)
+        n: {name: ParameterHistory(times, row, std + 0 * row, "")} for n, row in enumerate(rows)
     }
 
 
@@ -39,10 +39,10 @@ def test_the_one_that_stands_apart_is_found_and_a_sound_class_seldom_flags_any()
     assert [name for name, _ in outliers(robots_with(rows))] == [7]
 
 
-def test_a_class_corrects_doubts_that_are_too_small_and_still_shows_a_drift_that_all_share():
+def test_a_class_corrects_stds_that_are_too_small_and_still_shows_a_drift_that_all_share():
     rows = np.random.default_rng(1).normal(0, 1, (150, 5))
     rows[3] += 4 * np.arange(5)
-    assert [name for name, _ in drifts(robots_with(rows, doubt=0.1), wheeled=True)] == [3]
+    assert [name for name, _ in drifts(robots_with(rows, std=0.1), wheeled=True)] == [3]
     shared = rows[4:24] + 5 * np.arange(5)
     assert len(list(drifts(robots_with(shared), wheeled=True))) >= 18
     assert not list(drifts(robots_with(shared, name="mass"), wheeled=True))

@@ -293,6 +293,14 @@ def test_ordinary_driving_in_real_bags_grips(data, bag, unit, separation):
     assert {fault for each in seen for fault in each.faults.values()} <= {"silent"}  # a true gap
 
 
+def test_a_real_huskys_vibration_does_not_run_away_with_its_speed(data):
+    drive = drives.borealtc(data, "asphalt/06")
+    seen, (stamps, treads) = drive.replay(rate=7), drive.treads()
+    speeds = np.interp([each.time for each in seen], stamps, treads.mean(axis=1))
+    errors = np.hypot([each.state.vx for each in seen] - speeds, [each.state.vy for each in seen])
+    assert np.sqrt(np.mean(errors**2)) < 0.2
+
+
 def test_a_real_husky_that_digs_itself_in_is_stuck(data):
     seen = drives.borealtc(data, "snow/05").replay(rate=7)
     assert share(seen, "stuck", 4.7, 41.9) > 0.9
