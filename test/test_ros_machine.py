@@ -140,7 +140,7 @@ def test_it_observes_until_armed_follows_a_trajectory_and_stops_safely(tmp_path)
             bench.arm()
             bench.until(lambda: not bench.is_safe(), "command")
             children = subprocess.check_output(
-                ["ps", "-o", "pid=,args=", "--ppid", str(run.pid)], text=True
+                ["ps", "-ww", "-o", "pid=,args=", "--ppid", str(run.pid)], text=True
             )
             (control,) = (line for line in children.splitlines() if "machine_control" in line)
             os.kill(int(control.split()[0]), signal.SIGKILL)
