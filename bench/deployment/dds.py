@@ -3,6 +3,7 @@
 Run on an idle Linux machine:
 python -m bench.deployment.dds [--cases ...] [--seconds 20] [--trials 10]
 The soak is --cases steady --seconds 1800. The cases of load need real-time priority to be allowed.
+For the cost beside another version, name its checkout, with its messages built, in --peer.
 All settings are the defaults. Times between messages come from the middleware's own stamps.
 """
 
@@ -17,11 +18,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
+import yaml
 from geometry_msgs.msg import TwistStamped
 from nav_msgs.msg import Odometry
 from sensor_msgs.msg import JointState
@@ -29,10 +32,12 @@ from std_msgs.msg import Bool, Float64MultiArray
 from std_srvs.srv import SetBool
 
 from bench.trials import print_table, tally
-from ferro_learn_ros.core.robot_file import dump_settings
+from ferro_learn_ros.logs.tf_tree import TF_TYPE
 from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private_namespace
+from ferro_learn_ros.nodes.bringup.node_table import ROBOT
 from ferro_learn_ros.nodes.bringup.process_group import start_node
 from ferro_learn_ros.nodes.common.interfaces import Parameters, Status
+from ferro_learn_ros.nodes.common.message_types import installed_type
 from ferro_learn_ros.nodes.common.priority import SIMULATOR, drop_priority, raise_priority
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
@@ -104,7 +109,8 @@ class Bench:
 
     def __init__(self, node: Any, folder: Path) -> None:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
-        (folder / "robot.yaml").write_text(dump_settings(SETTINGS))
+        stated = SETTINGS.model_dump(mode="json", exclude_defaults=True)  # A peer reads it too.
+        (folder / "robot.yaml").write_text(yaml.safe_dump({"/**": {"ros__parameters": stated}}))
         self._arguments = ["--params-file", str(folder / "robot.yaml"), "-p", "course:=none"]
         self._arguments += ["-r", f"__ns:={node.get_namespace()}"]
         self.yaw_rate = 0.3
@@ -130,14 +136,15 @@ class Bench:
             lambda m: {each.name: each.applied for each in m.parameters},
         )
 
-    def start(self, *names: str, script: str = "") -> None:
+    def start(self, *names: str, script: str = "", options: Sequence[str] = ()) -> None:
+        arguments = [*self._arguments, *options]
         with self.log.open("a") as log:
             for name in names:
-                command = [sys.executable, "-c", script, "--ros-args", *self._arguments]
+                command = [sys.executable, "-c", script, "--ros-args", *arguments]
                 self.processes[name] = (
                     subprocess.Popen(command, stderr=log)
                     if script
-                    else start_node(name, self._arguments, log)
+                    else start_node(name, arguments, log)
                 )
 
     def end(self, *names: str) -> None:
@@ -203,14 +210,19 @@ class Bench:
         replied, received = np.array([entry[:2] for entry in replies.since(start)]).T
         return spread(1e3 * (received - sent[np.searchsorted(sent, replied) - 1]))
 
-    def memory(self, field: str) -> dict[str, float]:
+    def memory(self, field: str, table: str = "status") -> dict[str, float]:
         """Return each process's MB."""
         sizes = {}
         for name, process in self.processes.items():
-            lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+            lines = Path(f"/proc/{process.pid}/{table}").read_text().splitlines()
             kib = next(int(line.split()[1]) for line in lines if line.startswith(field))
             sizes[name] = round(kib * 1024 / 1e6, 1)
         return sizes
+
+    def cpu(self, name: str) -> float:
+        """Return the seconds that all the threads of a process have run."""
+        threads = Path(f"/proc/{self.processes[name].pid}/task").glob("*/schedstat")
+        return sum(int(each.read_text().split()[0]) for each in threads) * 1e-9
 
     def timing(self, start: float) -> dict[str, Any]:
         statuses = [status for *_, status in self.statuses.since(start)]
@@ -273,6 +285,36 @@ def steady(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
         },
         "applied": {n: f"{before[n]:.4g} -> {v:.4g}" for n, v in after.items() if np.isfinite(v)},
     }
+
+
+def cost(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
+    """Measure the four nodes of a robot, and then those of `--peer` on the same simulator.
+
+    They publish TF if `tf2_msgs` is installed. Of all memory, PSS counts a shared library once.
+    """
+    names, with_tf = [node.name for node in ROBOT], bool(installed_type(TF_TYPE))
+    versions = {"this": {}} | ({"peer": {"PYTHONPATH": args.peer}} if args.peer else {})
+    result: dict[str, Any] = {"with_tf": with_tf}
+    bench.start("sim")
+    for version, variables in versions.items():
+        with patch.dict(os.environ, variables):
+            bench.start(*names, options=["-p", f"frames.publish_tf:={with_tf}"])
+        bench.drive()
+        bench.wait(2.0)
+        start, before = time.time(), {name: bench.cpu(name) for name in names}
+        bench.wait(args.seconds)
+        busy = {name: (bench.cpu(name) - before[name]) / (time.time() - start) for name in names}
+        figures = {
+            "percent_of_a_core": {name: 100 * share for name, share in busy.items()},
+            "rss_mb": bench.memory("Rss:", "smaps_rollup"),
+            "pss_mb": bench.memory("Pss:", "smaps_rollup"),
+        }
+        for figure, values in figures.items():
+            own = {"all": sum(map(values.get, names))} | {name: values[name] for name in names}
+            result[f"{version}:_{figure}"] = {name: round(each, 1) for name, each in own.items()}
+        result |= {f"{version}:_{name}": each for name, each in bench.timing(start).items()}
+        bench.end("control", "watchdog", "adapt", "monitor")
+    return result
 
 
 def echo(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
@@ -390,11 +432,12 @@ def _cell(value: Any) -> str:
 def main() -> None:
     cases = {
         case.__name__: case
-        for case in (steady, echo, faults, slope, load, load_unprivileged, flood)
+        for case in (steady, cost, echo, faults, slope, load, load_unprivileged, flood)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     parser.add_argument("--seconds", type=float, default=20.0, help="of driving")
+    parser.add_argument("--peer", help="another version's checkout, for the case `cost`")
     parser.add_argument("--trials", type=int, default=10, help="of the watchdog")
     parser.add_argument("--busy", type=int, default=6, help="processes, under load")
     parser.add_argument("--joint-rate", type=float, default=100.0, help="Hz, on the slope")

@@ -16,12 +16,18 @@ from ferro_learn_ros.core.messages import Message
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime import Decision, Loop
 from ferro_learn_ros.runtime.adapter import Adapter
+from ferro_learn_ros.runtime.authority import Authority
 from ferro_learn_ros.runtime.driver import Driver
 from ferro_learn_ros.runtime.supervisor import Supervisor
 from ferro_learn_ros.sim import COURSES, Run, Truth
 
 HANDOVER_PERIOD = 0.1  # s between batches of samples
-GUARDS = ((Driver, "_filtered"), (Loop, "_fault"), (Supervisor, "check"), (Supervisor, "report"))
+GUARDS = (
+    (Driver, "_filtered"),
+    (Authority, "_fault"),
+    (Supervisor, "check"),
+    (Supervisor, "report"),
+)
 FAR_BOUNDARIES = {
     "safety.fence": [-9.0, -9.0, 9.0, -9.0, 9.0, 9.0, -9.0, 9.0],
     "safety.keep_out": [7.0, 7.0, 0.5],
@@ -95,7 +101,7 @@ def guards(trial: Trial) -> tuple[float, int, float, float]:
         for kind, name in GUARDS:
             patches.enter_context(patch.object(kind, name, timed(getattr(kind, name))))
         guarded = run()
-    with patch.object(Driver, "_filtered", lambda _, command, __: command):
+    with patch.object(Driver, "_filtered", lambda _, command, *__: command):
         bare = run()
     limited = sum(decision.limited for decision in guarded.decisions)
     return spent / sum(guarded.tick_seconds), limited, guarded.rms, bare.rms
