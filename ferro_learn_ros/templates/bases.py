@@ -228,11 +228,16 @@ def lags_of(p: Symbols) -> ca.SX:
 
 
 def _scrubbed(obeyed: ca.SX, gains: ca.SX, p: Symbols) -> ca.SX:
-    """Return what is left of a twist when the tyres must scrub to turn."""
+    """Return what is left of a twist when the tyres must scrub to turn.
+
+    The faster they slide, the more they yield along and across alike. So the drift grows with the
+    treads' speed, of which a hard turn leaves the body only a part.
+    """
     turning = ca.sqrt((obeyed[2] * p["track"] / 2) ** 2 + 1e-4) - 1e-2  # m/s of tread
-    speed = gains[0] * obeyed[0] / (1 + p["turn_drag"] * turning)
+    rolled = gains[0] * obeyed[0]
+    speed = rolled / (1 + p["turn_drag"] * turning)
     yaw_rate = gains[2] * obeyed[2] / ca.sqrt(ca.sqrt(1 + (p["turn_saturation"] * turning) ** 4))
-    return ca.vertcat(speed, -p["side_drift"] * speed * yaw_rate, yaw_rate)
+    return ca.vertcat(speed, -p["side_drift"] * rolled * yaw_rate, yaw_rate)
 
 
 def _deadened(speed: ca.SX, dead_band: ca.SX) -> ca.SX:
