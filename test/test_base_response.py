@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ferro_learn_ros.calibrate.base_response import ResponseCalibration
+from ferro_learn_ros.calibrate.identification import LATENESS, estimate_of, usable, with_split_error
 from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.robot_file import settings_from
@@ -74,3 +75,25 @@ def test_a_model_with_one_limit_brakes_at_that_limit_too():
     base = base_of(SETTINGS.robot, "twist", guesses={"command_ramp": 2.0, "command_delay": 0.0})
     speeds = base.rollout(np.eye(8)[3], np.zeros((10, 3)), 0.1)[:, 3]
     assert speeds[-1] == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("lag", "delay", "noise", "identified", "taken"),
+    [
+        (0.3, 0.1, 0.01, [True, True], True),
+        (0.051, 0.15, 0.01, [False, True], True),  # at its bound
+        (0.9, 0.3, 0.05, [True, False], True),  # The lag could stand in for the delay.
+        (0.3, 0.1, 0.2, [False, False], False),
+    ],
+)
+def test_a_lag_and_a_delay_are_judged_apart_and_taken_together(
+    lag, delay, noise, identified, taken
+):
+    system = BASE.system
+    fitted = {
+        name: estimate_of(system.parameters[system.index(name)], value, noise)
+        for name, value in zip(LATENESS, (lag, delay), strict=True)
+    }
+    judged = with_split_error(system, fitted)
+    assert [each.identified for each in judged.values()] == identified
+    assert usable(system, judged) == set(LATENESS if taken else ())

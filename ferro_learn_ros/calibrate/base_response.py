@@ -21,7 +21,7 @@ import numpy as np
 from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.calibrate.acceleration_limits import AccelerationLimits, SpeedChange
 from ferro_learn_ros.calibrate.calibrator import Jump, Observation, RollingCalibrator
-from ferro_learn_ros.calibrate.identification import is_usable
+from ferro_learn_ros.calibrate.identification import with_split_error
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.calibrate.sliding_friction import SlidingFriction
 from ferro_learn_ros.core.messages import Array, Estimate
@@ -72,19 +72,7 @@ class ResponseCalibration:
         """`by_torque` is the friction that the wheels' effort shows, if they report any."""
         friction = by_torque if by_torque.identified else self._friction.estimate()
         found = self._limits.judged(self._fitted()) | {"friction": friction}
-        # Their sum is known far better than either, and one applied alone would spoil it.
-        pair = [
-            self._system.parameters[self._system.index(f"command_{n}")] for n in ("lag", "delay")
-        ]
-        usable = [is_usable(each, found[each.name]) for each in pair]
-        rough = all(found[each.name].std < 2 * tuning.IDENTIFIED_SHARE * each.std for each in pair)
-        # Wheel loops are a further lag, which passes for either.
-        blur = tuning.SPLIT_ACCURACY * sum(found[each.name].value for each in pair)
-        for each in pair:
-            own = found[each.name]
-            known = (all(usable) or (any(usable) and rough)) and each.lower < own.value < each.upper
-            found[each.name] = replace(own, std=math.hypot(own.std, blur), identified=known)
-        return found
+        return found | with_split_error(self._system, found)
 
     def reopen(self, name: str, value: float) -> None:
         """Drop what is known about a parameter, which other evidence has put near `value`."""

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.model.system import Parameter
+from ferro_learn_ros.model.system import Parameter, System
+
+LATENESS = ("command_lag", "command_delay")
+"""Their sum is known far better than either."""
 
 
 def estimate_of(parameter: Parameter, value: float, std: float) -> Estimate:
@@ -17,10 +22,23 @@ def estimate_of(parameter: Parameter, value: float, std: float) -> Estimate:
 
     It is identified when that is well below its prior's, and no bound holds it.
     """
-    identified = std < tuning.IDENTIFIED_SHARE * parameter.std
-    identified &= parameter.lower + _slack(parameter) < value < parameter.upper - _slack(parameter)
     total = math.hypot(std, parameter.accuracy * max(abs(value), parameter.std / 2))
+    slack = _slack(parameter, total)
+    identified = std < tuning.IDENTIFIED_SHARE * parameter.std
+    identified &= parameter.lower + slack < value < parameter.upper - slack
     return Estimate(value, total, parameter.unit, bool(identified))
+
+
+def with_split_error(system: System, estimates: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    """Return a base's lag and delay. Wheel loops are a further lag, which passes for either."""
+    found, error = {}, tuning.SPLIT_ACCURACY * sum(estimates[name].value for name in LATENESS)
+    for name in LATENESS:
+        own, prior = estimates[name], system.parameters[system.index(name)]
+        std = math.hypot(own.std, error)
+        narrow = std < tuning.IDENTIFIED_SHARE * max(prior.std, own.value)
+        inside = own.value > prior.lower + _slack(prior, std)
+        found[name] = replace(own, std=std, identified=own.identified and narrow and inside)
+    return found
 
 
 def is_usable(parameter: Parameter, estimate: Estimate) -> bool:
@@ -29,10 +47,29 @@ def is_usable(parameter: Parameter, estimate: Estimate) -> bool:
     It should if that is identified, or surely at a lower bound which the prior finds likely: a
     base without any delay has none, although the fit cannot tell that from a wrong model.
     """
-    at_bound = estimate.value <= parameter.lower + _slack(parameter)
+    at_bound = estimate.value <= parameter.lower + _slack(parameter, estimate.std)
     likely = parameter.value - parameter.lower < parameter.std
     narrow = estimate.std < tuning.IDENTIFIED_SHARE * parameter.std
     return estimate.identified or (at_bound and likely and narrow)
+
+
+def usable(system: System, estimates: Mapping[str, Estimate]) -> set[str]:
+    """Return the estimates that a model should take.
+
+    A lag and a delay are taken together, even if neither is identified, once the data's noise no
+    longer decides their split. One taken alone would spoil their sum.
+    """
+    priors = {name: system.parameters[system.index(name)] for name in estimates}
+    found = {name for name, each in estimates.items() if is_usable(priors[name], each)}
+    if not all(name in estimates for name in LATENESS):
+        return found
+    split = tuning.SPLIT_ACCURACY * sum(estimates[name].value for name in LATENESS)
+    noises = []
+    for name in LATENESS:
+        each, prior = estimates[name], priors[name]
+        variance = each.std**2 - split**2 - (prior.accuracy * each.value) ** 2
+        noises.append(variance / (tuning.IDENTIFIED_SHARE * prior.std) ** 2)
+    return found.union(LATENESS) if min(noises) < 1 and max(noises) < 4 else found - {*LATENESS}
 
 
 def variances(
@@ -62,6 +99,6 @@ def variances(
     return np.asarray(from_prior + np.max(found, axis=0))
 
 
-def _slack(parameter: Parameter) -> float:
-    """Return the distance within which rounding may leave a value from its bound."""
-    return 1e-6 * parameter.std
+def _slack(parameter: Parameter, std: float) -> float:
+    """Return the distance from a bound within which a value counts as at it."""
+    return 1e-6 * parameter.std + std / 4

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.identification import is_usable
+from ferro_learn_ros.calibrate.identification import usable
 from ferro_learn_ros.calibrate.tuning import IDENTIFIED_SHARE
 from ferro_learn_ros.control.disturbance_observer import observer_for
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
@@ -127,11 +127,12 @@ class AppliedParameters:
 
     def _want(self, estimates: dict[str, Estimate]) -> None:
         self.estimates = self.estimates | estimates
+        taken = usable(self._system, estimates)
         for name, estimate in estimates.items():
             index = self._reported[name]
             bounds = self._system.parameters[index]
-            usable = is_usable(bounds, estimate) or self._is_overrated(name, estimate)
-            wanted = estimate.value if usable else self._wanted[index]
+            take = name in taken or self._is_overrated(name, estimate)
+            wanted = estimate.value if take else self._wanted[index]
             wanted = max(wanted, bounds.lower, estimate.at_least or bounds.lower)
             self._wanted[index] = min(wanted, bounds.upper)
         for name, like in OPPOSITE.items():

@@ -172,6 +172,8 @@ class SensorProblem:
         """Return an error that is the same throughout a log, so that no block can show it."""
         if name == "imu_delay":  # A reading may be an instant's, or the mean since the last one.
             return float(np.median(np.diff(self.reckoner.signals.imu.times))) / 4
+        if name == "pose_x" and self._vehicle.drive.scrubs:  # Only its prior tells it from that.
+            return self._parameters["pivot_x"].std
         return tuning.LEAST_ERROR.get(name, 0.0) * self._parameters[name].std
 
     def _reported(self, unknowns: Mapping[str, Estimate]) -> dict[str, Estimate]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ferro_learn_ros.calibrate.base_response import ResponseCalibration
 from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
-from ferro_learn_ros.calibrate.identification import is_usable
+from ferro_learn_ros.calibrate.identification import usable
 from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.calibrate.sensors.fit import SensorFit
 from ferro_learn_ros.core.findings import Finding
@@ -112,12 +112,8 @@ def calibrate(vehicle: Vehicle, segments: Sequence[Segment]) -> Physics:
 def _usable(
     vehicle: Vehicle, estimates: Mapping[str, Estimate], always: Collection[str]
 ) -> dict[str, float]:
-    system = vehicle.system
-    return {
-        name: each.value
-        for name, each in estimates.items()
-        if name in always or is_usable(system.parameters[system.index(name)], each)
-    }
+    taken = usable(vehicle.system, estimates).union(always)
+    return {name: each.value for name, each in estimates.items() if name in taken}
 
 
 def pooled_separation(fits: Sequence[SensorFit]) -> Physics:
