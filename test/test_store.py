@@ -209,7 +209,8 @@ import sys
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.runtime import Loop
 loop = Loop(settings_from({ROBOT | {"control.model": str(model)}!r}, "test"), adapt_inline=False)
-print(loop.tick(0.0).applied["mass"], *{{"jax", "onnxruntime"}} & set(sys.modules))
+heavy = {{"jax", "onnxruntime", "scipy", "h5py", "bs4"}}
+print(loop.tick(0.0).applied["mass"], *heavy & set(sys.modules))
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.split() == [str(MASS)]

@@ -20,9 +20,16 @@ def wrap(angle: float) -> float:
 
 def rotation(roll: float, pitch: float, yaw: float) -> Array:
     """Return the matrix that takes vectors out of a frame with these URDF angles."""
-    from scipy.spatial.transform import Rotation  # Slow to import, and most nodes never need it.
+    matrix = np.eye(3)
+    for axis, angle in zip(np.eye(3), (roll, pitch, yaw), strict=True):
+        matrix = quaternion_matrix(*math.sin(angle / 2) * axis, math.cos(angle / 2)) @ matrix
+    return matrix
 
-    matrix: Array = Rotation.from_euler("xyz", [roll, pitch, yaw]).as_matrix()
+
+def quaternion_matrix(x: float, y: float, z: float, w: float) -> Array:
+    """Return the rotation of a quaternion of any length. SciPy's would cost each node 30 MB."""
+    cross = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
+    matrix: Array = np.eye(3) + 2 / (x * x + y * y + z * z + w * w) * (w * cross + cross @ cross)
     return matrix
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import quaternion_matrix
 from ferro_learn_ros.logs.ros_messages import seconds
 
 TF_TYPE = "tf2_msgs/msg/TFMessage"
@@ -53,7 +53,7 @@ def is_valid(pose: tuple[float, ...]) -> bool:
 def matrix_of(pose: tuple[float, ...]) -> Array:
     """Return the 4 x 4 matrix of a valid pose."""
     matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = Rotation.from_quat(pose[3:]).as_matrix(), pose[:3]
+    matrix[:3, :3], matrix[:3, 3] = quaternion_matrix(*pose[3:]), pose[:3]
     return matrix
 
 

@@ -25,7 +25,6 @@ from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.common.rate import Every
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
 from ferro_learn_ros.nodes.monitoring.flight_recorder import DEEP, Recorder
-from ferro_learn_ros.nodes.monitoring.metrics import Metrics
 from ferro_learn_ros.nodes.outputs.status import DIAGNOSTICS_PERIOD, diagnostic
 
 PERIOD = 0.1
@@ -53,7 +52,11 @@ class MonitorNode:
         self._calibrations = Inbox(node, Calibration, f"{options.private_prefix}/calibration", DEEP)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._diagnostics_due = Every(DIAGNOSTICS_PERIOD)
-        self._metrics = Metrics(node, settings) if settings.metrics.port else None
+        self._metrics = None
+        if settings.metrics.port:
+            from ferro_learn_ros.nodes.monitoring.metrics import Metrics  # Prometheus takes 5 MB.
+
+            self._metrics = Metrics(node, settings)
 
     def step(self) -> None:
         self._recorder.collect()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import casadi as ca
 import numpy as np
@@ -15,8 +15,6 @@ from pydantic import PositiveFloat
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.logs.runs import Run, read_runs
-from ferro_learn_ros.logs.tables.in_memory import as_paths
 from ferro_learn_ros.model.free_run import WARMUP, FittedMachine
 from ferro_learn_ros.model.integration import Interpolation
 from ferro_learn_ros.model.learned import attach
@@ -26,6 +24,9 @@ from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.model.system import System
 from ferro_learn_ros.store.bundle import Bundle, Manifest
 from ferro_learn_ros.templates.machines import is_field, machine_of
+
+if TYPE_CHECKING:
+    from ferro_learn_ros.logs.runs import Run
 
 
 class MachineManifest(Manifest):
@@ -92,6 +93,10 @@ class MachineBundle(Bundle[MachineManifest]):
         )
 
     def predict(self, log: Any, warmup: int = WARMUP) -> dict[str, Array]:
+        # Imported late: the nodes open bundles, and should not pay for the readers of logs.
+        from ferro_learn_ros.logs.runs import read_runs
+        from ferro_learn_ros.logs.tables.in_memory import as_paths
+
         if not isinstance(warmup, int | np.integer) or warmup < 1:
             raise InputError(f"warmup is {warmup!r}. Give a whole number of samples, 1 or more.")
         with as_paths([log], self.machine.file.time) as (path,):

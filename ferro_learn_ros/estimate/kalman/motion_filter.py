@@ -13,7 +13,6 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.linalg.lapack import dgesv
 
 from ferro_learn_ros.core.messages import Array, Estimate, Pose
 from ferro_learn_ros.core.physics import blend, wrap
@@ -454,7 +453,10 @@ class MotionFilter:
         """Update by Joseph's form, which holds for any gain. Return the change of the mean."""
         shared = rows @ self.covariance
         spread = shared @ rows.T + noise
-        gain = self._masks[kind] * dgesv(spread, shared)[2].T  # a third of np.linalg.solve's time
+        try:
+            gain = self._masks[kind] * np.linalg.solve(spread, shared).T
+        except np.linalg.LinAlgError:  # It has diverged, and is no longer `sound`.
+            gain = math.nan * shared.T
         change: Array = gain @ residual
         self.mean = np.minimum(np.maximum(self.mean + change, self.priors.lower), self.priors.upper)
         half = 0.5 * self.covariance - gain @ (shared - 0.5 * spread @ gain.T)
