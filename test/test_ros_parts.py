@@ -4,6 +4,7 @@ import math
 import struct
 import sys
 from collections import defaultdict
+from functools import partial
 from itertools import pairwise
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -13,21 +14,31 @@ import pytest
 import ros_rig  # noqa: F401  Skips this module where there is no ROS.
 
 # isort: split
+from geometry_msgs.msg import TwistStamped, Vector3
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from least_robot import ROBOT
 from nav_msgs.msg import OccupancyGrid
 from rclpy.serialization import serialize_message
 from rosbags.typesys import Stores
+from sensor_msgs import msg as sensor_msgs
+from std_msgs.msg import Float64MultiArray, MultiArrayDimension
 
 from ferro_learn_ros.core.messages import Calibration, Command, Estimate, Joints, PredictionError
 from ferro_learn_ros.core.robot_file import settings_from
+from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.logs.bags.types import typestore
 from ferro_learn_ros.nodes.bringup.loopback import loopback_environment
 from ferro_learn_ros.nodes.common import conversions, paths
 from ferro_learn_ros.nodes.common.command_topic import CommandPublisher
 from ferro_learn_ros.nodes.common.rate import Pacer
-from ferro_learn_ros.nodes.common.rclpy_internals import unpack_path, unpack_transforms
+from ferro_learn_ros.nodes.common.rclpy_internals import (
+    unpack_command,
+    unpack_imu,
+    unpack_joint_state,
+    unpack_path,
+    unpack_transforms,
+)
 from ferro_learn_ros.nodes.inputs.nav2_limits import occupied_cells
 from ferro_learn_ros.nodes.outputs.publishers import Outputs
 from ferro_learn_ros.nodes.safety import braking
@@ -95,6 +106,44 @@ def test_transforms_read_as_another_library_wrote_them(sent, little_endian, data
     assert unpack_transforms(whole) == [(7.25, a, b, (x, 1, 2, 3, 4, 5, 6)) for a, b, x in sent]
     with pytest.raises(struct.error):
         unpack_transforms(whole[: data.draw(st.integers(0, len(whole) - 1))])
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    FRAMES, st.lists(FRAMES, max_size=3), st.tuples(*[st.lists(st.floats(-9, 9), max_size=3)] * 3)
+)
+def test_readings_and_commands_read_as_ros_wrote_them(frame, names, arrays):
+    header, (position, velocity, effort) = conversions.header(7.25, frame), arrays
+    first, second = Vector3(x=1.0, y=2.0, z=3.0), Vector3(x=4.0, y=5.0, z=6.0)
+    joints = sensor_msgs.JointState(
+        header=header, name=names, position=position, velocity=velocity, effort=effort
+    )
+    imu = sensor_msgs.Imu(header=header, angular_velocity=first, linear_acceleration=second)
+    torques, twist = Float64MultiArray(data=effort), TwistStamped(header=header)
+    torques.layout.dim = [MultiArrayDimension(label=name, size=1) for name in names]
+    twist.twist.linear, twist.twist.angular = first, second
+    for message, unpack, convert in (
+        (joints, unpack_joint_state, ros_messages.joints),
+        (imu, unpack_imu, ros_messages.imu),
+        (torques, partial(unpack_command, "effort"), ros_messages.command),
+        (twist, partial(unpack_command, "twist_stamped"), ros_messages.command),
+        (twist.twist, partial(unpack_command, "twist"), ros_messages.command),
+    ):
+        data = serialize_message(message)
+        assert convert(unpack(data), 0.0) == convert(message, 0.0)
+        for malformed in (data[: len(data) // 2], b"\0\7" + data[2:]):
+            with pytest.raises(struct.error):
+                unpack(malformed)
+
+
+def test_an_ackermann_command_reads_as_another_library_wrote_it():
+    store = typestore(Stores.ROS2_JAZZY)
+    time = store.types["builtin_interfaces/msg/Time"](7, 0)
+    drive = store.types["ackermann_msgs/msg/AckermannDrive"](0.25, 9.0, 1.5, 9.0, 9.0)
+    kind = ros_messages.COMMAND_TYPES["ackermann"]
+    message = store.types[kind](store.types["std_msgs/msg/Header"](time, "base"), drive)
+    data = bytes(store.serialize_cdr(message, kind))
+    assert ros_messages.command(unpack_command("ackermann", data), 0.0).values == [1.5, 0.25]
 
 
 def test_only_a_costmaps_lethal_cells_near_the_robot_are_passed_on_in_its_frame():

@@ -51,7 +51,7 @@ class Control(Managed):
         self._loop: Loop | None = None
         self._pacer = Pacer(settings.control.rate)
         self._armed, self._arm_when_ready = False, options.armed
-        self._started = time.monotonic()
+        self._started, self._clock = time.monotonic(), node.get_clock()
 
         real = not (options.simulated or options.replay)
         self._sensors = sensors = SensorInputs(node, settings, shared_tf=real)
@@ -128,7 +128,7 @@ class Control(Managed):
                 action.abort(f"Refused: {INACTIVE}.")
             time.sleep(LONGEST_WAIT)
             return
-        longest = SIM_TIME_WAIT if self.node.get_clock().ros_time_is_active else LONGEST_WAIT
+        longest = SIM_TIME_WAIT if self._clock.ros_time_is_active else LONGEST_WAIT
         self._sensors.wheels.wait(min(self._pacer.remaining(self._now()), longest))
         now = self._now()
         for arrival in self._sensors.collect_joints(now):
@@ -244,7 +244,9 @@ class Control(Managed):
         self._outputs.settings = settings
 
     def _now(self) -> float:
-        return float(self.node.get_clock().now().nanoseconds) * 1e-9
+        if self._clock.ros_time_is_active:
+            return float(self._clock.now().nanoseconds) * 1e-9
+        return time.time()  # The same, in a fraction of the time.
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ from ferro_learn_ros.nodes.inputs.wheels import WheelInput
 from ferro_learn_ros.nodes.safety.braking import HOLD_ENDS, Braking, WheelSpeeds
 from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink
 
-POLL = 0.02
+POLL = 0.05
 """s between looks at `control`; its deadline is met exactly, whatever this is."""
 OWN_TIMEOUT = 1.0
 """s, at least, before `control` misses us. It is still driving then, so there is no hurry."""

@@ -21,6 +21,7 @@ class ActionGoal:
 
     handle: Any
     request: Any
+    wake_executor: Callable[[], None]
     _result: Any = field(default_factory=Future)
 
     @property
@@ -37,6 +38,7 @@ class ActionGoal:
         else:
             self.handle.abort()
         self._result.set_result(result)
+        self.wake_executor()
 
     async def result(self) -> Any:
         """Return the result, once it has ended."""
@@ -50,7 +52,7 @@ class GoalQueue:
         self, node: Node, kind: Any, name: str, read: Callable[[Any], Any] = lambda goal: goal
     ) -> None:
         """`read` turns a goal message into `ActionGoal.request`, on the executor's thread."""
-        self._read = read
+        self._read, self._ended = read, node.create_guard_condition(lambda: None)
         self._new: deque[ActionGoal] = deque()
         self._unfinished: dict[bytes, ActionGoal] = {}
         self._server = ActionServer(
@@ -68,7 +70,7 @@ class GoalQueue:
         return [self._new.popleft() for _ in range(len(self._new))]
 
     def _accept(self, handle: Any) -> None:
-        goal = ActionGoal(handle, self._read(handle.request))
+        goal = ActionGoal(handle, self._read(handle.request), self._ended.trigger)
         self._unfinished[bytes(handle.goal_id.uuid)] = goal
         handle.execute()
         self._new.append(goal)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import deque
 from typing import Any
-
-import numpy as np
 
 from ferro_learn_ros.core.errors import listing
 from ferro_learn_ros.core.messages import Command, Numbers
@@ -33,15 +32,16 @@ class CommandPublisher:
     def __init__(self, node: Any, settings: Settings, depth: int = 1) -> None:
         """A depth of 1 suits a base: a command that comes late is better never delivered."""
         self._clock, self._frame = node.get_clock(), settings.frames.base
-        self._type = command_type(settings)
-        self._publisher = node.create_publisher(self._type, settings.command.topic, depth)
+        kind = command_type(settings)
+        self._message = kind()
+        self._publisher = node.create_publisher(kind, settings.command.topic, depth)
         self._unheard: deque[bytes] = deque(maxlen=_MOST_UNHEARD)
         self.last = [0.0] * len(settings.command_order)
         """The newest that was sent."""
 
     def send(self, command: Numbers) -> None:
         """Publish one, stamped now if its type has a stamp."""
-        message, values = self._type(), [float(value) for value in command]
+        message, values = self._message, [float(value) for value in command]
         if hasattr(message, "header"):
             message.header = conversions.header(self._clock.now().nanoseconds * 1e-9, self._frame)
         if hasattr(message, "data"):
@@ -97,5 +97,4 @@ def unheard_commands(node: Any, settings: Settings) -> str:
 
 
 def _fingerprint(values: Numbers) -> bytes:
-    with np.errstate(over="ignore"):
-        return np.array(values, dtype=np.float32).tobytes()  # All that Ackermann commands keep.
+    return array("f", values).tobytes()  # All that Ackermann commands keep.

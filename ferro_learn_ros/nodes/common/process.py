@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 import os
 import sys
 import time
@@ -19,9 +20,16 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.nodes.bringup.middleware import avoid_shared_memory, avoid_type_lookup
 from ferro_learn_ros.nodes.bringup.process_group import PARENT_VARIABLE, stop_requests
 from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.rclpy_internals import request_check
 
 SERVICE_PERIOD = 0.02
-"""s between looks at the services. One look costs about as much as a solve."""
+"""s between looks at the services."""
+BUSY_TIME = 0.3
+"""s for which the executor runs after a request. An action's result takes it several turns."""
+IDLE_PERIOD = 1.0
+"""s between its turns otherwise, for the middleware's warnings. A turn costs several solves."""
+PARENT_PERIOD = 0.1
+"""s between looks at whether the process that started this one still runs."""
 _PARENT = os.getppid()
 
 
@@ -43,7 +51,8 @@ def serve(make_worker: Callable[[], Worker]) -> None:
         try:
             _start_ros()
             worker = make_worker()
-            _spin(worker, lambda: bool(requests) or _orphaned())
+            parent_due = Every(PARENT_PERIOD)
+            _spin(worker, lambda: bool(requests) or (parent_due(time.monotonic()) and _orphaned()))
         except InputError as error:
             sys.stderr.write(f"{error}\n")
             raise SystemExit(2) from None
@@ -70,13 +79,16 @@ def _start_ros() -> None:
 def _spin(worker: Worker, should_end: Callable[[], bool]) -> None:
     executor = SingleThreadedExecutor()
     executor.add_node(worker.node)
-    services_due = Every(SERVICE_PERIOD)
+    clock, has_work, requested = worker.node.get_clock(), request_check(worker.node), -math.inf
+    services_due, idle_due = Every(SERVICE_PERIOD), Every(IDLE_PERIOD)
     gc.freeze()  # A full collection would otherwise take longer than two ticks.
     try:
         while not should_end():
             worker.step()
-            # Only services and /clock come this way.
-            if services_due(time.monotonic()) or worker.node.get_clock().ros_time_is_active:
+            if (looking := services_due(now := time.monotonic())) and has_work():
+                requested = now
+            serving = looking and (now < requested + BUSY_TIME or idle_due(now))
+            if serving or clock.ros_time_is_active:  # Only services and /clock come this way.
                 executor.spin_once(timeout_sec=0.0)
     finally:
         worker.finish()

@@ -6,8 +6,9 @@ hands over one message at a time, so a backlog can form. An inbox gives all that
 
 from __future__ import annotations
 
+import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rclpy.callback_groups import CallbackGroup
@@ -51,9 +52,14 @@ class Inbox:
         *,
         raw: bool = False,
         largest: int | None = None,
+        unpack: Callable[[bytes], Any] | None = None,
     ) -> None:
-        """With `raw` they are left as bytes. Any of more than `largest` bytes is dropped unread."""
+        """With `raw` they are left as bytes. Any of more than `largest` bytes is dropped unread.
+
+        `unpack` reads the rest in rclpy's place.
+        """
         self._node, self._topic, self._raw, self._largest = node, topic, raw, largest
+        self._unpack = unpack or (lambda data: deserialize_message(data, self.kind))
         self.dropped, self._log_due = 0, Every(LOG_PERIOD)
         self._emptied = time.time_ns()
         self._subscribe(kind, qos)
@@ -98,8 +104,8 @@ class Inbox:
                 self.drop(f"it is over {self._largest:,} bytes. Send less in one message.")
             elif self._largest and not self._raw:
                 try:
-                    taken.append((deserialize_message(message, self.kind), info))
-                except (RuntimeError, ValueError):
+                    taken.append((self._unpack(message), info))
+                except (RuntimeError, ValueError, struct.error):
                     self.drop("it is malformed.")
             else:
                 taken.append(item)

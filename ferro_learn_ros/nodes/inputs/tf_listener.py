@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import struct
+from functools import partial
 from typing import Any
 
 from rclpy.node import Node
@@ -22,7 +22,9 @@ _MAX_BYTES = 2**17
 """Of one message: a thousand transforms."""
 
 
-def tf_inboxes(node: Node, settings: Settings, *, shared: bool) -> list[tuple[Inbox, Inbox]]:
+def tf_inboxes(
+    node: Node, settings: Settings, *, shared: bool, raw: bool = False
+) -> list[tuple[Inbox, Inbox]]:
     """Subscribe to `tf` and `tf_static` in the node's namespace, and if `shared` at the root too.
 
     Without `tf2_msgs` there are none, which only `topics.pose: tf` cannot do without.
@@ -32,11 +34,9 @@ def tf_inboxes(node: Node, settings: Settings, *, shared: bool) -> list[tuple[In
     if kind is None:
         return []
     apart = node.resolve_topic_name("tf") != node.resolve_topic_name("/tf")
+    inbox = partial(Inbox, node, kind, raw=raw, largest=_MAX_BYTES, unpack=unpack_transforms)
     return [
-        (
-            Inbox(node, kind, f"{root}tf_static", STATIC, raw=True, largest=_MAX_BYTES),
-            Inbox(node, kind, f"{root}tf", DYNAMIC, raw=True, largest=_MAX_BYTES),
-        )
+        (inbox(f"{root}tf_static", STATIC), inbox(f"{root}tf", DYNAMIC))
         for root in (["", "/"] if shared and apart else [""])
     ]
 
@@ -59,15 +59,10 @@ class TfListener:
         poses = []
         for pair in self._pairs:
             for inbox, static in zip(pair, (True, False), strict=True):
-                for data, arrival in inbox.take_timed(now):
+                for transforms, arrival in inbox.take_timed(now):
                     if pair is not self._pairs[-1]:  # `/tf` is then another robot's.
                         del self._pairs[1:]
                         self._frames.tree = TfTree()
-                    try:
-                        transforms = unpack_transforms(data)
-                    except struct.error:
-                        inbox.drop("it is malformed.")
-                        continue
                     if pose := self._frames.add(transforms, arrival, static=static):
                         poses.append(pose)
         return poses

@@ -12,7 +12,7 @@ from sensor_msgs.msg import JointState
 from ferro_learn_ros.core.messages import Joints
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs.wheel_source import WheelSource
-from ferro_learn_ros.nodes.common.rclpy_internals import waiter
+from ferro_learn_ros.nodes.common.rclpy_internals import unpack_joint_state, waiter
 from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, SENSOR, Inbox
 
 
@@ -20,9 +20,15 @@ class WheelInput:
     """Joint states, or the base's odometry where `topics.odometry` stands in for them."""
 
     def __init__(self, node: Node, settings: Settings) -> None:
-        topics = (JointState, settings.topics.joint_states), (Odometry, settings.topics.odometry)
+        topics = settings.topics
+        sources = (
+            (JointState, topics.joint_states, unpack_joint_state),
+            (Odometry, topics.odometry, None),
+        )
         self.inboxes = [
-            Inbox(node, kind, topic, SENSOR, largest=MAX_BYTES) for kind, topic in topics if topic
+            Inbox(node, kind, topic, SENSOR, largest=MAX_BYTES, unpack=unpack)
+            for kind, topic, unpack in sources
+            if topic
         ]
         self._source = WheelSource(settings)
         self.wait = waiter(node, [inbox.subscription for inbox in self.inboxes])

@@ -62,7 +62,7 @@ class Recorder:
             for topic, kinds, qos in recorded
             if topic
         }
-        self._tf = tf_inboxes(node, settings, shared=True)
+        self._tf = tf_inboxes(node, settings, shared=True, raw=True)
         self._statuses = Inbox(node, Status, "ferro_learn/status", DEEP, raw=True)
         self._watchdog = Inbox(node, Heartbeat, heartbeat_topic("watchdog"), SENSOR)
         self._reason, self._watchdog_brakes = "", False
