@@ -107,6 +107,46 @@ def test_a_pole_is_balanced_while_its_cart_moves():
     assert states[-1, :2] == pytest.approx([0.5, 0], abs=0.02)
 
 
+def test_a_thruster_without_a_slope_at_rest_sets_off():
+    keys = {"states": ["x", "v"], "inputs": ["n"], "parameters": {"k": {"bounds": [5, 100]}}}
+    keys["equations"] = {"x": "v", "v": "k * n * abs(n) - v"}
+    loop = engine.control(
+        keys | {"control": {"rate": 100, "track": ["x"], "limits": {"n": [-1, 1]}}}
+    )
+    loop.follow([0], {"x": [1]})
+    states, _ = drive(
+        loop, lambda x, n: np.array([x[1], 20 * n * abs(n) - x[1]]), [0, 0], 2, 0, "x"
+    )
+    assert states[-1, 0] == pytest.approx(1, abs=0.02)
+
+
+def test_a_planar_quadrotor_flies_to_a_step():
+    def rates(x, left, right):
+        lift = left**2 + right**2
+        pushes = -lift * np.sin(x[2]), lift * np.cos(x[2]) - 9.81, 10 * (right**2 - left**2)
+        return np.array([*x[3:], *pushes])
+
+    equations = {"y": "vy", "z": "vz", "a": "w", "vy": "-lift * sin(a)"}
+    equations |= {"vz": "lift * cos(a) - 9.81", "w": "10 * (right**2 - left**2)"}
+    limits = {"left": [0, 3.8], "right": [0, 3.8]}
+    loop = engine.control(
+        {
+            "states": list(equations),
+            "inputs": list(limits),
+            "parameters": {"mass": {"bounds": [0.5, 3]}},
+            "definitions": {"lift": "(left**2 + right**2) / mass"},
+            "equations": equations,
+            "control": {"rate": 100, "track": ["y", "z", "a"], "limits": limits},
+        }
+    )
+    loop.follow([0], {"y": [1], "z": [1], "a": [0]})
+    x = np.zeros(6)
+    for tick in range(250):
+        held = loop.tick(tick * PERIOD, dict(zip("yza", x, strict=False))).command.values()
+        x = x + PERIOD * rates(x + PERIOD / 2 * rates(x, *held), *held)
+    assert x[:3] == pytest.approx([1, 1, 0], abs=0.05)
+
+
 def test_a_lag_that_the_equations_lack_does_not_leave_it_chattering():
     def lagging(x, torque):
         return np.append(swing(x, x[2]), (torque - x[2]) / 0.03)

@@ -44,9 +44,11 @@ _CHANGE_WEIGHT = 2.0
 """It puts the poles of a double integrator at the bandwidth."""
 _SPARE_WEIGHT, _EFFORT_WEIGHT = 0.02, 1e-3
 """On each input's own change and size, which settle how spare inputs share the work."""
-_LIMIT_WEIGHT = 200.0
+_LIMIT_WEIGHT, _UNBOUNDED = 200.0, 1e15
 _ITERATIONS, _SETTLED = 3, 0.1
 """A tick iterates again while its command moves by this share of the input's range."""
+_SECANT = 0.1
+"""Of an input's range, to either side."""
 
 
 class MachineMpc:
@@ -73,7 +75,8 @@ class MachineMpc:
 
         x, u, model = rates.sx_in()
         rate = rates(x, u, model)
-        table = ca.densify(ca.vec(ca.horzcat(ca.jacobian(rate, ca.vertcat(x, u)), rate).T))
+        gains = (_gain(rate, u[i], self._lower[i], self._upper[i]) for i in range(self._m))
+        table = ca.densify(ca.vec(ca.horzcat(ca.jacobian(rate, x), *gains, rate).T))
         one = ca.Function("linearise", [ca.vertcat(x, u), model], [table], {"cse": True})
         self._linearise = Kernel(one.map(_LINEARISED))
         self._iterate = Kernel(build_iteration(self._problem()))
@@ -103,7 +106,7 @@ class MachineMpc:
         `state` is the one expected then, and `last` the command that acts until then. `reference`
         maps times to the tracked states, a row each.
         """
-        if not len(self._times):
+        if fresh := not len(self._times):
             self._times, self._points = (
                 np.array([time]),
                 np.append(state, self._lower + self._range)[None],
@@ -115,7 +118,7 @@ class MachineMpc:
                     before = self._planned(np.array([time]))[0, self._n :]
                     self._improve(time, state, state_std, last, model, reference)
                     command = self._points[0, self._n :]
-                    if np.all(np.abs(command - before) < _SETTLED * self._range):
+                    if not fresh and np.all(np.abs(command - before) < _SETTLED * self._range):
                         break
         except FloatingPointError:
             self.reset()
@@ -165,7 +168,13 @@ class MachineMpc:
         transitions, integrals = discretise(table[:, :, :n], steps[:, None, None], rate)
         linear = np.concatenate([transitions, integrals @ table[:, :, n:]], axis=2)
 
-        errors = np.abs(wished - points[1:, self._tracked])[: _LINEARISED + 2].max(axis=0)
+        # No more than standing still would leave, or a poor plan would lengthen its own horizon.
+        errors = np.minimum(
+            *(
+                np.abs(wished - each[..., self._tracked])[: _LINEARISED + 2].max(axis=0)
+                for each in (points[1:], state)
+            )
+        )
         needed = np.maximum(errors / _LARGEST_ERROR, state_std[self._tracked] / _LARGEST_NOISE)
         self._growth = max(np.linalg.eigvals(table[0, :, :n]).real.max(), 0.99 * self._growth, 1e-9)
         weights = self._weights(table[0], rate, needed)
@@ -174,9 +183,7 @@ class MachineMpc:
         data = np.column_stack([linear.reshape(_STAGES, -1), wished, *scales])
         earlier = np.vstack([last, points[:-2, n:]])
         guess = np.hstack([points[:-1, :n], earlier, points[:-1, n:], self._gains])
-        plan, cost = self._iterate(
-            np.append(state, last), guess, data, weights, self._lower, self._upper
-        )
+        plan, cost = self._solve(np.append(state, last), guess, data, weights)
         inputs = plan[:, n + self._m : n + 2 * self._m]
         self._points = np.hstack([plan[:, :n], inputs])
         end = np.append(linear[-1] @ np.append(self._points[-1], 1), inputs[-1])
@@ -184,6 +191,23 @@ class MachineMpc:
         self._gains = plan[:, n + 2 * self._m :]
         if not np.isfinite(cost[0] + plan.sum()):
             raise FloatingPointError
+
+    def _solve(self, start: Array, guess: Array, data: Array, weights: Array) -> list[Array]:
+        """Return the linear problem's plan and its cost.
+
+        Without limits one iteration is exact. But a guess that saturates can run away, and one
+        iteration does not bring it back. The plan without limits is then tried as a guess too.
+        """
+        bounds = self._lower, self._upper
+        warm = self._iterate(start, guess, data, weights, *bounds)
+        inputs = warm[0][:, self._n + self._m : self._n + 2 * self._m]
+        if np.all((self._lower < inputs) & (inputs < self._upper)):
+            return warm
+        unlimited = weights.copy()
+        unlimited[len(self._tracked) :][: len(self._limited)] = 0.0
+        guess, _ = self._iterate(start, guess, data, unlimited, -_UNBOUNDED, _UNBOUNDED)
+        cold = self._iterate(start, guess, data, weights, *bounds)
+        return cold if cold[1][0] < warm[1][0] else warm
 
     def _weights(self, table: Array, rate: float, needed: Array) -> Array:
         """Choose the response time in which each tracked state can move by what is `needed`."""
@@ -203,10 +227,11 @@ class MachineMpc:
         ]
         level = np.log2(self.response_time / self._shortest)
         elapsed = self._period / self.response_time
+        rise = _RISE * elapsed if len(self._times) > 1 else _DOUBLINGS  # A new plan starts there.
         level = np.clip(
             max(enough, default=0) + self._slower,
             level * (1 - _RECOVERY * elapsed),
-            level + _RISE * elapsed,
+            level + rise,
         )
         level = min(max(level, 0.0), _DOUBLINGS)
         self.response_time = self._shortest * 2**level
@@ -246,3 +271,15 @@ class MachineMpc:
             ca.Function("residual", [x, u, after, data, shared], [errors]),
             _STAGES,
         )
+
+
+def _gain(rate: ca.SX, held: ca.SX, lower: float, upper: float) -> ca.SX:
+    """Return the rates' slope by one input. Where they are not linear in it, that is a secant.
+
+    A propeller's u·|u| and a magnet's u² have no slope at zero, and a plan would stay there.
+    """
+    if ca.is_linear(rate, held):
+        return ca.jacobian(rate, held)
+    reach = _SECANT * (upper - lower)
+    low, high = ca.fmax(held - reach, lower), ca.fmin(held + reach, upper)
+    return (ca.substitute(rate, held, high) - ca.substitute(rate, held, low)) / (high - low)

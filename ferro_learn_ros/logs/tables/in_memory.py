@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,12 +20,16 @@ from ferro_learn_ros.logs.tables.table import plain_name
 def as_paths(logs: Sequence[Any], time: str = "time") -> Iterator[list[Path]]:
     """Give each log's path. A DataFrame without the column `time` has it as its index."""
     with tempfile.TemporaryDirectory() as folder:
-        yield [
-            Path(log)
-            if isinstance(log, str | Path)
-            else _write(log, time, Path(folder, f"log_{n}"))
-            for n, log in enumerate(logs, start=1)
-        ]
+        try:
+            yield [
+                Path(log)
+                if isinstance(log, str | Path)
+                else _write(log, time, Path(folder, f"log_{n}"))
+                for n, log in enumerate(logs, start=1)
+            ]
+        except InputError as error:  # The user knows of no such file.
+            error.args = (re.sub(rf"{re.escape(folder)}/log_(\d+)\.csv", r"log \1", str(error)),)
+            raise
 
 
 def _write(log: Any, time: str, stem: Path) -> Path:
