@@ -103,15 +103,25 @@ class Bench:
         return list(self.machine.commands[-1].data) == [SAFE]
 
 
+def by_run(system, namespace):
+    main = "from ferro_learn_ros.cli.main import main; main()"
+    return [sys.executable, "-c", main, "run", "--system", system, "--namespace", namespace]
+
+
+def by_launch(system, namespace):
+    pytest.importorskip("ros2launch", reason="launch comes with a ROS distribution")
+    arguments = [f"system:={system}", f"namespace:={namespace}"]
+    return ["ros2", "launch", "ferro_learn_ros", "machine.launch.py", *arguments]
+
+
 @pytest.mark.dds
-def test_it_observes_until_armed_follows_a_trajectory_and_stops_safely(tmp_path):
+@pytest.mark.parametrize(("command", "status"), [(by_run, 1), (by_launch, 0)])
+def test_it_observes_until_armed_follows_a_trajectory_and_stops_safely(tmp_path, command, status):
     keys = yaml.safe_load(Joint.system.read_text())
     keys["control"] |= {"safe": {"torque": SAFE}, "timeout": 0.6, "bandwidth": 12}
     (system := tmp_path / "joint.yaml").write_text(yaml.safe_dump(keys, sort_keys=False))
     with guest_node("test", private_namespace()) as node:
-        main = "from ferro_learn_ros.cli.main import main; main()"
-        arguments = ["run", "--system", str(system), "--namespace", node.get_namespace()]
-        run, bench = subprocess.Popen([sys.executable, "-c", main, *arguments]), Bench(node)
+        run, bench = subprocess.Popen(command(system, node.get_namespace())), Bench(node)
         machine = bench.machine
         try:
             bench.until(lambda: len(bench.statuses) > 5, "status")
@@ -145,7 +155,7 @@ def test_it_observes_until_armed_follows_a_trajectory_and_stops_safely(tmp_path)
             (control,) = (line for line in children.splitlines() if "machine_control" in line)
             os.kill(int(control.split()[0]), signal.SIGKILL)
             bench.until(bench.is_safe, "safe command from the watchdog")
-            assert run.wait(30) == 1
+            assert run.wait(30) == status
         finally:
             run.terminate()
             run.wait(30)
