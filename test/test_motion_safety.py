@@ -200,6 +200,16 @@ def test_it_waits_before_an_obstacle_and_goes_on_when_that_clears(robot, frictio
     assert rig.run(1.2).state.vx > 0.4
 
 
+def test_a_body_that_reaches_far_beyond_its_wheels_is_kept_clear():
+    rig = rig_for(BASE)
+    rig.go(line(), 1.5)
+    obstacle = rig.truth[-1].x + 1.2
+    body = [(0.7, 0.3), (0.7, -0.3), (-0.3, -0.3), (-0.3, 0.3)]
+    rig.loop.observe(Costmap(rig.now, [obstacle], [0.28], 0.05, body))
+    assert "obstacle" in rig.run(2.5).reason
+    assert obstacle - 0.3 < rig.true("x").max() + 0.7 < obstacle - 0.025
+
+
 def planned(robot, x, y, yaws=None):
     settings = (ROBOTS | BASES)[robot].settings()
     points, drive = np.column_stack([x, y]), drive_of(settings.robot)

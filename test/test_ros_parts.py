@@ -3,6 +3,7 @@
 import math
 import struct
 import sys
+import time
 from collections import defaultdict
 from functools import partial
 from itertools import pairwise
@@ -14,7 +15,7 @@ import pytest
 import ros_rig  # noqa: F401  Skips this module where there is no ROS.
 
 # isort: split
-from geometry_msgs.msg import TwistStamped, Vector3
+from geometry_msgs.msg import Point32, PolygonStamped, TwistStamped, Vector3
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from least_robot import ROBOT
@@ -28,7 +29,7 @@ from ferro_learn_ros.core.messages import Calibration, Command, Estimate, Joints
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.logs.bags.types import typestore
-from ferro_learn_ros.nodes.bringup.loopback import loopback_environment
+from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private_namespace
 from ferro_learn_ros.nodes.common import conversions, paths
 from ferro_learn_ros.nodes.common.command_topic import CommandPublisher
 from ferro_learn_ros.nodes.common.rate import Pacer
@@ -39,7 +40,8 @@ from ferro_learn_ros.nodes.common.rclpy_internals import (
     unpack_path,
     unpack_transforms,
 )
-from ferro_learn_ros.nodes.inputs.nav2_limits import occupied_cells
+from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.inputs.nav2_limits import Nav2Limits, occupied_cells
 from ferro_learn_ros.nodes.outputs.publishers import Outputs
 from ferro_learn_ros.nodes.safety import braking
 from ferro_learn_ros.nodes.safety.braking import WheelSpeeds
@@ -156,6 +158,32 @@ def test_only_a_costmaps_lethal_cells_near_the_robot_are_passed_on_in_its_frame(
     shift[0, 3] = 10.0
     cells = np.ravel(occupied_cells(grid, shift, 10.0, 0.0))
     assert cells == pytest.approx([11 - 0.35, 2.05])
+
+
+@pytest.mark.dds
+def test_nav2s_footprint_is_read_beside_its_costmap_and_shows_that_it_lives():
+    state = SimpleNamespace(x=5.0, y=1.1, yaw=math.pi / 2, vx=1.0, vy=0.0, yaw_rate=0.0)
+    world = Mock(decision=Mock(time=10.1, state=state), transform_from=lambda *_: np.eye(4))
+    grid = OccupancyGrid(data=[100])
+    grid.info.resolution, grid.info.height, grid.info.width = 0.1, 1, 1
+    footprint = PolygonStamped(header=conversions.header(10.0, "odom"))  # The robot was at y = 1.
+    footprint.polygon.points = [Point32(x=4.7, y=1.5), Point32(x=5.3, y=0.8)]
+    with guest_node("test", private_namespace()) as node:
+        limits = Nav2Limits(node, settings_from(ROBOT | {"topics.costmap": "local/map"}), world)
+        grids = node.create_publisher(OccupancyGrid, "local/map", 1)
+        footprints = node.create_publisher(PolygonStamped, "local/published_footprint", 1)
+        now, read, deadline = 10.0, [], time.monotonic() + 30
+        while len(read) < 5 and time.monotonic() < deadline:
+            grids.publish(grid)
+            footprints.publish(footprint)
+            time.sleep(0.01)
+            now += 0.1
+            read += [each.footprint for each in limits.take(now) if each.footprint]
+        assert np.ravel(read[-1]) == pytest.approx([0.5, 0.3, -0.2, -0.3], abs=1e-6)
+        assert not limits.missing
+        for later in (now + 0.1, now + 5.0):
+            limits.take(later)
+        assert "stopped updating" in limits.missing
 
 
 @pytest.mark.parametrize("error", [None, PredictionError(2.0, 0.1, 0.2)])

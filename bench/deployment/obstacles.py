@@ -1,4 +1,4 @@
-"""An obstacle appears on the path of a robot at cruise speed. Does it stop short of it?
+"""Whether a robot at cruise speed stops short of an obstacle that appears on its path.
 
 python -m bench.deployment.obstacles [--runs 50] [--first-seed 100]
 

@@ -141,6 +141,8 @@ class Costmap:
     """Of each occupied cell's centre."""
     resolution: float
     """m, the side of a cell."""
+    footprint: Sequence[Numbers] = ()
+    """The x and y of the body's corners in `frames.base`; by default those around the wheels."""
 
 
 @dataclass(frozen=True)

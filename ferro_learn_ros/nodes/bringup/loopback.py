@@ -41,7 +41,7 @@ def loopback_environment() -> dict[str, str]:
         # Its localhost discovery turns shared memory on, whose locks let a frozen node stall all.
         profile = (share_folder() / "config" / "localhost.xml").resolve(strict=True)
         variables |= dict.fromkeys(_profile_variables(), str(profile))
-        variables |= {"ROS_AUTOMATIC_DISCOVERY_RANGE": "SYSTEM_DEFAULT", "ROS_LOCALHOST_ONLY": "0"}
+        variables |= {"ROS_AUTOMATIC_DISCOVERY_RANGE": "SYSTEM_DEFAULT", "ROS_LOCALHOST_ONLY": ""}
     return variables
 
 
@@ -58,7 +58,7 @@ def localhost_discovery() -> dict[str, str]:
         **{name: "" for name in _PEER_VARIABLES if name in os.environ},
         "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
         # Humble knows only this older switch; later releases warn about it.
-        "ROS_LOCALHOST_ONLY": "1" if os.environ.get("ROS_DISTRO") == "humble" else "0",
+        "ROS_LOCALHOST_ONLY": "1" if os.environ.get("ROS_DISTRO") == "humble" else "",
     }
 
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
+import posixpath
 from typing import Any
 
 import numpy as np
+from geometry_msgs.msg import PolygonStamped
 from nav_msgs.msg import OccupancyGrid
 from rclpy.node import Node
 
 from ferro_learn_ros.core.messages import Array, Costmap, SpeedLimit
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.logs import tf_tree
+from ferro_learn_ros.logs import ros_messages, tf_tree
 from ferro_learn_ros.nodes.common.message_types import installed_type
 from ferro_learn_ros.nodes.common.rate import Every
 from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, NEWEST, MatchingInbox
 from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
+from ferro_learn_ros.runtime.decision import State
 
 SPEED_LIMIT_TYPE = "nav2_msgs/msg/SpeedLimit"
 LETHAL = 100
@@ -26,6 +29,10 @@ _MOST_CELLS = 200_000
 _MAX_GRID_BYTES = 2**24
 _REFRESH = 1.0
 """s after which the same grid is passed on again, as the robot and its frame will have moved."""
+_LEAST_SILENCE, _MISSED_UPDATES = 1.0, 3
+"""Nav2 sends the footprint at each update. After these s and this many, its costmap is dead."""
+_OLDEST_FOOTPRINT = 0.3
+"""s. A stamp that is older comes from another computer's clock."""
 
 
 class Nav2Limits:
@@ -40,7 +47,11 @@ class Nav2Limits:
         self._world = world
         self._limits = inbox(installed_type(SPEED_LIMIT_TYPE), "speed_limit", MAX_BYTES)
         self._grids = inbox(OccupancyGrid, settings.topics.costmap, _MAX_GRID_BYTES)
+        beside = posixpath.join(posixpath.dirname(settings.topics.costmap), "published_footprint")
+        self._footprints = inbox(PolygonStamped, settings.topics.costmap and beside, MAX_BYTES)
         self._grid: Any = None
+        self._footprint: list[tuple[float, float]] = []
+        self._updated, self._patience = math.nan, math.inf
         self._refresh_due = Every(_REFRESH)
         self.missing = f"no costmap has come on {self._grids.name}" if self._grids else ""
         """Why the obstacles are unknown, if a costmap is set and they are."""
@@ -48,15 +59,29 @@ class Nav2Limits:
     @property
     def dropped(self) -> int:
         """How many messages were refused."""
-        return sum(inbox.dropped for inbox in (self._limits, self._grids) if inbox)
+        inboxes = (self._limits, self._grids, self._footprints)
+        return sum(inbox.dropped for inbox in inboxes if inbox)
 
     def take(self, now: float) -> list[SpeedLimit | Costmap]:
         """Return what the loop is to be told."""
         limits = self._limits.take() if self._limits else []
         told: list[SpeedLimit | Costmap] = [speed_limit(message, now) for message in limits]
+        for footprint in self._footprints.take() if self._footprints else ():
+            self._take_footprint(footprint, now)
         if self._grids and (costmap := self._costmap(self._grids, now)):
             told.append(costmap)
         return told
+
+    def _take_footprint(self, message: Any, now: float) -> None:
+        if (interval := now - self._updated) > 0:
+            self._patience = max(_LEAST_SILENCE, _MISSED_UPDATES * min(interval, self._patience))
+        self._updated, decision = now, self._world.decision
+        matrix = self._world.transform_from(message.header.frame_id, now)
+        if matrix is not None and decision and message.polygon.points:
+            age = decision.time - ros_messages.seconds(message.header.stamp)
+            age = age if abs(age) < _OLDEST_FOOTPRINT else 0.0
+            corners = footprint_in_base(message.polygon, matrix, decision.state, age)
+            self._footprint = corners if np.isfinite(corners).all() else self._footprint
 
     def _costmap(self, inbox: MatchingInbox, now: float) -> Costmap | None:
         last, decision = self._grid, self._world.decision
@@ -68,6 +93,9 @@ class Nav2Limits:
         grid = self._grid
         if grid is None or decision is None:
             return None
+        if now - self._updated > self._patience:
+            self.missing = f"Nav2 has stopped updating the costmap on {inbox.name}"
+            return None
         if not (self._refresh_due(now) or grid is not last or self.missing):
             return None
         if (matrix := self._world.transform_from(grid.header.frame_id, now)) is None:
@@ -75,7 +103,7 @@ class Nav2Limits:
             return None
         self.missing = ""
         x, y = occupied_cells(grid, matrix, decision.state.x, decision.state.y)
-        return Costmap(now, x, y, grid.info.resolution)
+        return Costmap(now, x, y, grid.info.resolution, self._footprint)
 
 
 def speed_limit(message: Any, now: float) -> SpeedLimit:
@@ -85,6 +113,15 @@ def speed_limit(message: Any, now: float) -> SpeedLimit:
     if message.percentage:
         return SpeedLimit(now, share=min(message.speed_limit / 100, 1.0))
     return SpeedLimit(now, message.speed_limit)
+
+
+def footprint_in_base(
+    polygon: Any, matrix: Array, state: State, age: float
+) -> list[tuple[float, float]]:
+    """Return the corners of a footprint, which Nav2 drew where the robot was `age` s ago."""
+    x, y = matrix[:2] @ np.transpose([(each.x, each.y, 0.0, 1.0) for each in polygon.points])
+    seen = (x - state.x + 1j * (y - state.y)) * np.exp(-1j * (state.yaw - age * state.yaw_rate))
+    return [(each.real, each.imag) for each in (seen + age * complex(state.vx, state.vy)).tolist()]
 
 
 def occupied_cells(grid: Any, matrix: Array, x: float, y: float) -> tuple[Array, Array]:
