@@ -168,8 +168,9 @@ def test_nav2s_footprint_is_read_beside_its_costmap_and_shows_that_it_lives():
     grid.info.resolution, grid.info.height, grid.info.width = 0.1, 1, 1
     footprint = PolygonStamped(header=conversions.header(10.0, "odom"))  # The robot was at y = 1.
     footprint.polygon.points = [Point32(x=4.7, y=1.5), Point32(x=5.3, y=0.8)]
+    robot = settings_from(ROBOT | {"topics.costmap": "local/map"}, "test")
     with guest_node("test", private_namespace()) as node:
-        limits = Nav2Limits(node, settings_from(ROBOT | {"topics.costmap": "local/map"}), world)
+        limits = Nav2Limits(node, robot, world)
         grids = node.create_publisher(OccupancyGrid, "local/map", 1)
         footprints = node.create_publisher(PolygonStamped, "local/published_footprint", 1)
         now, read, deadline = 10.0, [], time.monotonic() + 30
