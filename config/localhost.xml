@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!-- Keeps Fast DDS on this computer, without shared memory or type lookup.
-     See "Middleware" in docs/ros.md. -->
+     See "DDS middleware" in docs/ros.md. -->
 <profiles xmlns="http://www.eprosima.com">
   <transport_descriptors>
     <transport_descriptor>

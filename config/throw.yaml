@@ -1,4 +1,4 @@
-# A ball, the ground, and a wall that is 2 m high at x = 5 m. docs/contact.md plans a throw over it.
+# A ball, the ground, and a wall that is 2 m high at x = 5 m. docs/templates.md throws over it.
 states: [x, y, vx, vy]
 constants: {g: 9.81, radius: 0.1}
 equations: {x: vx, y: vy, vx: 0, vy: -g}

@@ -1,4 +1,4 @@
-"""The guides in docs/guides, run as they stand."""
+"""The manual's guides, run as they stand."""
 
 import os
 import re
@@ -21,9 +21,11 @@ ROOT = Path(__file__).resolve().parents[1]
 PATIENCE = 300  # s
 
 
-def follow(name, folder, *replacements, after=""):
-    """Run a guide's `sh` blocks in one shell, and return what they print."""
-    text = (ROOT / "docs" / "guides" / f"{name}.md").read_text(encoding="utf-8")
+def follow(page, folder, *replacements, section=None, after=""):
+    """Run the `sh` blocks of a page or of one section in one shell, and return what they print."""
+    text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    if section:
+        text = text.split(f"\n## {section}")[1].split("\n## ")[0]
     script = "".join(re.findall(r"^```sh\n(.*?)^```$", text, re.MULTILINE | re.DOTALL))
     for old, new in replacements:
         script = script.replace(old, new)
@@ -56,7 +58,7 @@ def separation(folder):
 
 def test_every_guide_is_run_here():
     names = {path.stem for path in (ROOT / "docs" / "guides").glob("*.md")}
-    assert names == set(re.findall(r'follow\(\s*"(\w+)"', Path(__file__).read_text()))
+    assert names == set(re.findall(r'follow\(\s*"guides/(\w+)"', Path(__file__).read_text()))
 
 
 def test_a_bag_becomes_a_report_and_an_overlay(tmp_path, monkeypatch):
@@ -68,26 +70,26 @@ def test_a_bag_becomes_a_report_and_an_overlay(tmp_path, monkeypatch):
     wheels = {"robot.left_wheel_names": names[:1], "robot.right_wheel_names": names[1:]}
     field_rig.record(tmp_path / "my_bag", as_sent(messages), wheels)
 
-    follow("bag", tmp_path)
+    follow("guides/bag", tmp_path)
     assert separation(tmp_path) == pytest.approx(0.178, rel=0.01)
     assert "wheel_separation" in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_so_does_a_real_turtlebot_s(tmp_path, data):
     (tmp_path / "my_bag").symlink_to(data / "bags" / "turtlebot3_real")
-    follow("bag", tmp_path)
+    follow("guides/bag", tmp_path)
     assert separation(tmp_path) == pytest.approx(0.179, rel=0.02)
 
 
 @pytest.mark.skipif(not find_spec("mujoco"), reason="needs MuJoCo: pip install '.[sim]'")
 def test_drift_is_found_and_a_retrained_model_promoted(tmp_path):
-    printed = follow("drift", tmp_path)
+    printed = follow("deployment", tmp_path, section="Try it")
     assert re.search(r"rover +resistance +drifts", printed)
     assert "is now the version for rover" in printed
 
 
 def test_equations_become_an_onnx_model(tmp_path):
-    printed = follow("equations", tmp_path).splitlines()[-1]
+    printed = follow("guides/equations", tmp_path).splitlines()[-1]
     position, velocity = map(float, printed.strip("[] ").split())
     acceleration = (10 - 30) / 50
     assert velocity == pytest.approx(1 + 0.02 * acceleration, abs=2e-4)
@@ -100,7 +102,8 @@ def test_equations_become_an_onnx_model(tmp_path):
 )
 def test_the_demo_adapts_and_leaves_a_bag_that_replays(tmp_path):
     (tmp_path / ".venv").symlink_to(sys.prefix)
-    printed = follow("demo", tmp_path, ("make demo", f"make -C '{ROOT}' demo"))
+    here = ("make demo", f"make -C '{ROOT}' demo")
+    printed = follow("guides/simulation", tmp_path, here, section="Run the demo")
     errors = re.search(r"Tracking error: (\S+) cm with adaptation, (\S+) without", printed)
     assert float(errors[1]) < float(errors[2]) / 2
     assert "without adaptation" in (tmp_path / "demo" / "report.html").read_text()
@@ -112,7 +115,7 @@ def test_the_demo_adapts_and_leaves_a_bag_that_replays(tmp_path):
 @pytest.mark.dds
 @pytest.mark.skipif(not find_spec("ros2topic"), reason="`ros2` comes with a ROS distribution")
 def test_a_launched_robot_goes_through_shadow_arming_a_fault_and_a_restart(tmp_path):
-    printed = follow("launch", tmp_path, after="ros2 daemon stop")
+    printed = follow("guides/simulation", tmp_path, section="Launch", after="ros2 daemon stop")
     modes = re.findall(r"^(\w+)\n---", printed, re.MULTILINE)
     assert modes == ["shadow", "active", "stopped", "shadow"]
     first = (tmp_path / "first.log").read_text()

@@ -9,23 +9,31 @@ from typing import Any
 import surface
 
 _INTRODUCTION = """\
-# The public surface
+# Stable interfaces
 
-What this page names keeps working in every later release, with the keys of [the robot
-file](settings.md), the [launch arguments](install.md#launch-files), the [nodes'
+Everything that this page lists keeps working in every later release. So do the keys of [the robot
+file](settings.md), the [launch arguments](ros.md#launch-files), the [nodes'
 parameters](ros.md#parameters), the exit statuses, and the JSON keys, finding codes and metrics
-that the manual documents. All else is private, and may change: any other module or member, hidden
-topics and their messages, the wording of messages and reports, and the cache. A corrected wrong
-result is no break.
+that the manual documents.
+
+Everything else is private, and may change: other modules and members, hidden topics and their
+messages, the wording of messages and reports, and the cache. Correcting a wrong result does not
+count as a breaking change.
 """
 _COMMANDS = """\
 ## Commands
 
-Every command takes `--json`, which prints one JSON object and nothing else. The exit status is 0
-when it is done, 1 when it ran but the result is not good, and 2 when the input was refused.
-A refusal is one message on standard error, and under `--json` also the one entry of `findings`, as
-a rule `input_refused`. A failing disk or network gives `system_error`, and status 1. `--help`
-explains each flag.
+`--help` explains each flag. Every command also takes `--json`, which prints one JSON object and
+nothing else.
+
+| Exit status | Meaning |
+|---|---|
+| 0 | The command succeeded |
+| 1 | It ran, but the result is not good; or the disk or network failed (`system_error`) |
+| 2 | The input was refused |
+
+A refusal is one message on standard error. With `--json` it is also the only entry of `findings`,
+usually with the code `input_refused`.
 """
 _FILES = """\
 ## Stored files
@@ -34,12 +42,13 @@ Each carries a format version, and opens in every later release. `test/stored` k
 
 | File | Format | Described in |
 |---|---|---|
-| A model's folder | 1 | [Learning](learning.md#the-models-folder) |
-| A model store | 1 | [Versions](versions.md) |
-| A taught skill; a sequence | 1; 1 | [Skills](skills.md), [Blocks](blocks.md#sequences) |
-| A fleet's finished job | 1 | [Fleets](fleet.md) |
-| The monitor's history | 1 | [Wear](deployment.md#the-logs-that-it-keeps) |
-| A kept calibration | 1 | [The nodes](ros.md#what-outlives-the-nodes) |
+| A model folder | 1 | [Learned models](learning.md#the-model-folder) |
+| A model store | 1 | [Model versions](deployment.md#the-stores-format) |
+| A taught skill | 1 | [Skills](skills.md#teach-a-skill) |
+| A sequence | 1 | [Sequences](skills.md#sequences) |
+| A fleet's finished job | 1 | [Fleets](deployment.md#fleets) |
+| The monitor's history | 1 | [The monitor's files](deployment.md#the-monitors-files) |
+| A saved calibration | 1 | [Saved files](ros.md#saved-files) |
 """
 
 
@@ -59,7 +68,7 @@ def reference_page() -> str:
         _table(["In `ferro_learn_ros.`", "Name"], _python()),
         _table(["The result of", "Has"], _results()),
         "## ROS\n",
-        "Beside these, the robot file names the sensors' topics and the command's.\n",
+        "The robot file names the sensor and command topics. See also [the nodes](ros.md).\n",
         _table(["Name", "Direction", "Type"], topics),
         _table(["Interface", "Fields"], messages),
         "## Names to choose from\n",

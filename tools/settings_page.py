@@ -10,9 +10,11 @@ from pydantic.fields import FieldInfo
 from ferro_learn_ros.core.robot_file import SECTIONS
 
 _INTRODUCTION = """\
-# The robot file
+# Parameters: the robot file
 
-One YAML file serves the nodes, the command line and Python. This is the least that it holds:
+The nodes, the command line and Python share one ROS parameter file, the *robot file*.
+[`ferro-learn init`](robot_setup.md#1-write-the-robot-file) writes it for you, and
+[Tuning](tuning.md) says what to change. This is the smallest valid one:
 
 ```yaml
 /**:
@@ -27,9 +29,10 @@ One YAML file serves the nodes, the command line and Python. This is the least t
 
 - The first two lines are optional outside ROS. Every node needs the same settings, so they go
   under `/**`; under one node's name they are refused. Other nodes' parameters may share the file.
-- `preset: NAME`, beside `robot`, fills in [a known robot](your_robot.md#presets). The file's own
-  lines win.
-- Units are SI. `100` and `1e-5` are both numbers.
+- `preset: NAME`, beside `robot`, fills in [a known robot](robot_setup.md#presets). The file's own
+  lines override it.
+- Units are SI. `100` and `1e-5` are both numbers. Write decimal points: a list such as
+  `[1,5, 2,5]` is ambiguous, and is refused.
 - An unknown key, a key given twice and a value out of range are refused, with the fix.
 - A *live* setting can be changed with `ros2 param set` while the robot drives.
 """

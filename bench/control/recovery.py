@@ -1,4 +1,4 @@
-"""Retracing and getting unstuck, in MuJoCo. docs/benchmarks/blocks.md gives the method."""
+"""Retracing and getting unstuck, in MuJoCo. docs/benchmarks.md gives the method."""
 
 from __future__ import annotations
 

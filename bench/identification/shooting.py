@@ -1,4 +1,4 @@
-"""The inverse engine by shooting, against the figures in docs/benchmarks/inverse.md.
+"""The inverse engine by shooting, against the figures in docs/benchmarks_machines.md.
 
 python -m bench.identification.shooting accuracy|coverage|terms|command|pendulum [--data FOLDER]
 """

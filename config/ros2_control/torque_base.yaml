@@ -1,4 +1,4 @@
-# The controllers of a base whose motors take a torque. See docs/ros2_control.md.
+# The controllers of a base whose motors take a torque. See docs/robot_setup.md.
 # Change the joints' names to those of your robot file, in the order of its command.joints.
 /**/controller_manager:
   ros__parameters:

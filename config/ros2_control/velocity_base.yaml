@@ -1,4 +1,4 @@
-# The controllers of a base whose motors hold a speed. See docs/ros2_control.md.
+# The controllers of a base whose motors hold a speed. See docs/robot_setup.md.
 # Change the joints' names and the two dimensions to those of your robot file.
 /**/controller_manager:
   ros__parameters:

@@ -14,7 +14,7 @@ _LONGEST_DELAY = 100
 
 
 class ControlSection(Section):
-    """docs/online.md describes each key."""
+    """docs/machine_control.md describes each key."""
 
     rate: PositiveFloat = Field(le=10_000)
     """Hz."""

@@ -1,4 +1,4 @@
-"""Frees a robot that is stuck, by what its wheels' grip shows. docs/blocks.md has the ladder."""
+"""Frees a robot that is stuck, by what its wheels' grip shows. docs/skills.md lists the steps."""
 
 from __future__ import annotations
 

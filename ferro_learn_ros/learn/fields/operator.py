@@ -59,7 +59,7 @@ class Operator:
             has = ", ".join(f"{name[:80]} {each.shape}" for name, each in inputs.items())
             raise InputError(
                 f"{path}: its inputs must be the floats field [1, {wanted[1]}, {cells}] and time "
-                f"[1], but are {has}. Wrap it as docs/fields.md describes."
+                f"[1], but are {has}. Wrap it as docs/templates.md says."
             )
         self._shape = tuple(shape)
         self._types = {name: _TYPES[each.type] for name, each in inputs.items()}
