@@ -7,6 +7,7 @@ round. A loop that swings because of its delay therefore shows that delay within
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable
 
@@ -18,6 +19,7 @@ from ferro_learn_ros.templates.vehicle import Vehicle
 _GRID = 0.01
 _DELAYS = np.arange(0.0, 0.205, _GRID)
 """The candidates, s."""
+_SECOND_DIFFERENCE = np.array([1.0, -2.0, 1.0])
 _BATCH, _STRIDE = 0.1, 0.05
 """s between updates, and the least s over which differences are taken."""
 _LONGEST_GAP = 0.25
@@ -85,12 +87,14 @@ class DelayEstimator:
         sent_at = triples - period / 2 - _DELAYS[:, None, None]
         if not len(ends) or (sent := impulses(sent_at)) is None:
             return
-        expected = np.diff(sent @ self._response.T, 2, axis=2)[:, :, 0]
+        expected = (_SECOND_DIFFERENCE @ sent) @ self._response.T
         telling = np.abs(expected).max(axis=0) > _LEAST_CHANGE * stride
         if not telling.any():
             return
         motion = np.array([each for _, each in self._readings]) @ self._rolled.T
-        seen = np.stack([np.diff(np.interp(triples, times, axis), 2)[:, 0] for axis in motion.T], 1)
+        seen = np.array(
+            [np.interp(triples, times, axis) @ _SECOND_DIFFERENCE for axis in motion.T]
+        ).T
         expected, seen = expected * telling, seen * telling
         kept = np.where(telling.any(axis=0), _KEPT, 1.0)
         self._products = kept * self._products + (expected * seen).sum(axis=1)
@@ -106,8 +110,9 @@ class DelayEstimator:
         scores = -np.log(unexplained) @ np.maximum(self._count - 2, 0) / 2
         scores -= ((_DELAYS - self._stated) / _PRIOR_STD) ** 2 / 2
         weights = np.exp(scores - scores.max())
-        mean = float(np.average(_DELAYS, weights=weights))
-        std = float(np.hypot(np.average((_DELAYS - mean) ** 2, weights=weights) ** 0.5, _GRID / 2))
+        weights /= weights.sum()
+        mean = float(weights @ _DELAYS)
+        std = math.sqrt(weights @ (_DELAYS - mean) ** 2 + (_GRID / 2) ** 2)
         fits = unexplained[scores.argmax()].min() < _MOST_UNEXPLAINED
         identified = bool(fits and std < _IDENTIFIED_STD)
         if identified or not self.estimate.identified:

@@ -23,7 +23,7 @@ _SLIDING_SPEED, _SEPARATION, _SEPARATION_STD, _STATE = range(7, 11)
 _UPSETS = {Regime.STUCK, Regime.CONTACT, Regime.AIRBORNE, Regime.UNKNOWN}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Sample:
     """What one tick knew."""
 
@@ -51,7 +51,7 @@ class Sample:
         code = _REGIMES.index(self.regime)
         head = [self.time, code, self.gyro, self.speed_std, self.vibration, self.radius, self.slope]
         head += self.sliding_speed, self.separation, self.separation_std
-        return np.concatenate([head, self.state, self.inputs, self.commands])
+        return np.array(head + self.state.tolist() + self.inputs.tolist() + self.commands.tolist())
 
 
 @dataclass(frozen=True)

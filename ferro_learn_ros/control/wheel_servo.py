@@ -16,7 +16,7 @@ _SPEED_GAIN, _ANGLE_GAIN, _SUM_GAIN = 0.6, 0.3, 0.045
 twelve times its own inertia."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Torques(Target):
     """A target that needs no controller. The safety filter still has the last word."""
 

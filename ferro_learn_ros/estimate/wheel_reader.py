@@ -26,7 +26,7 @@ _FIRST_CHANGE = 0.01
 """m/s. Until the velocities have changed by about this much, they are taken to have no lag."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class WheelReading:
     """One entry a wheel, NaN where there was none."""
 
@@ -144,10 +144,10 @@ class WheelReader:
 
     def _finish(self) -> WheelReading:
         unread = (-math.inf, math.nan, math.nan, math.nan)
-        table = np.array([self._pending.get(i, unread) for i in self._index.values()])
-        time, self._pending = max(self._pending.values())[0], {}
+        rows = [self._pending.get(i, unread) for i in self._index.values()]
+        (times, speeds, torques, angles), self._pending = zip(*rows, strict=True), {}
         lag = self._step * min(max(self._behind / self._changes, 0.0), 2.0)
-        return WheelReading(time, table[:, 1], table[:, 2], table[:, 3], lag)
+        return WheelReading(max(times), np.array(speeds), np.array(torques), np.array(angles), lag)
 
 
 def _entries(values: Any, places: list[int], scale: float = 1.0) -> Sequence[float | None]:

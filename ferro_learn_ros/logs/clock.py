@@ -79,5 +79,6 @@ def _with_wheels_lead(messages: Iterable[Timed]) -> Iterator[tuple[float, Readin
     for arrival, message in messages:
         if isinstance(message, Joints):
             recent.append(message.time - arrival)
+            lead = median_low(recent)
         if recent:
-            yield arrival, message, median_low(recent)
+            yield arrival, message, lead

@@ -162,7 +162,7 @@ def _twist(time: float, values: list[float]) -> Command:
 
 def _odometry(robot: RobotSettings, time: float, values: list[float]) -> Joints:
     velocities = wheel_velocities(robot, *_twist(time, values).values)
-    return Joints(time, robot.wheel_names, None, velocities)
+    return Joints(time, list(robot.wheel_names), None, velocities)
 
 
 def _sides(robot: RobotSettings, time: float, values: list[float]) -> Command:
@@ -178,7 +178,7 @@ def _joints(wheels: Sequence[str], sizes: list[int], time: float, values: list[f
         [value for value in islice(cells, size) for _ in range(len(wheels) // size)] or None
         for size in sizes
     )
-    return Joints(time, wheels, position, velocity, effort)
+    return Joints(time, list(wheels), position, velocity, effort)
 
 
 def _tables_of(sensor: _Sensor, tables: list[Table], path: Path) -> list[Table]:

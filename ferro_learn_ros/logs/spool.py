@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import math
+import pickle
 import sqlite3
 import weakref
 from collections import Counter
@@ -63,12 +63,13 @@ class Spool:
         query = "SELECT arrival, source, kind, fields FROM log ORDER BY lap, arrival, rowid"
         for arrival, name, kind, fields in self._database.execute(query):
             if name in names:
-                message, correct = _KINDS[kind](**json.loads(fields)), self.corrections.get(name)
+                message, correct = _KINDS[kind](*pickle.loads(fields)), self.corrections.get(name)
                 yield arrival, correct(message) if correct else message
 
     def _store(self, name: str, source: _Source) -> None:
         arrival, message = source.waiting
         source.lap += arrival < source.previous - JUMP_BACK
         source.previous = arrival
-        row = (source.lap, arrival, name, _KINDS.index(type(message)), json.dumps(vars(message)))
+        fields = pickle.dumps([*vars(message).values()])  # Only this object reads them again.
+        row = (source.lap, arrival, name, _KINDS.index(type(message)), fields)
         self._database.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?)", row)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,6 +13,8 @@ from ferro_learn_ros.templates.bases import Base
 
 _KNOWN_FOR = 0.5
 """s after the last command, beyond which nobody knows what drives the wheels."""
+_INSTANT = 1e-6
+"""s. A shorter time is only rounding."""
 
 
 class CommandHistory:
@@ -53,11 +54,11 @@ class CommandHistory:
         """Return the mean command, or NaN if it is not known."""
         if end <= start or not self.covers(start, end):
             return self._idle + math.nan
-        pieces = list(self._pieces(start, end))
+        pieces = self._pieces(start, end)
         if len(pieces) < 2:
-            return pieces[0][1].copy() if pieces else self.last.copy()
-        shares = [dt / (end - start) for dt, _ in pieces]
-        mean: Array = np.dot(shares, [command for _, command in pieces])
+            return (pieces[0][1] if pieces else self.last).copy()
+        durations, commands = zip(*pieces, strict=True)
+        mean: Array = np.array(durations).dot(commands) / (end - start)
         return mean
 
     def sent(self, start: float, end: float) -> Array:
@@ -73,25 +74,27 @@ class CommandHistory:
                 break
         if not recent or times.max() > recent[0][0] + _KNOWN_FOR:
             return None
-        knots = np.array([time for time, _ in reversed(recent)] + [recent[0][0] + _KNOWN_FOR])
-        areas = np.diff(knots)[:, None] * [command for _, command in reversed(recent)]
-        sums = np.vstack([self._idle, np.cumsum(areas, axis=0)])
-        return np.stack([np.interp(times, knots, each) for each in sums.T], axis=-1)
+        knots, commands = (np.array(each) for each in zip(*reversed(recent), strict=True))
+        sums = np.zeros(commands.shape)
+        np.cumsum((knots[1:] - knots[:-1])[:, None] * commands[:-1], axis=0, out=sums[1:])
+        times = np.maximum(times, knots[0])
+        acting = knots.searchsorted(times, "right") - 1
+        partly = (times - knots[acting])[..., None] * commands.take(acting, axis=0)
+        return np.asarray(sums.take(acting, axis=0) + partly)
 
     def predict(self, state: Array, start: float, end: float, model: Array) -> Array:
         """Carry the state at `start` to `end`."""
-        for dt, command in reversed(list(self._pieces(start, end))):
+        for dt, command in reversed(self._pieces(start, end)):
             (state,) = self._step(state, command, model, dt)
         return state
 
-    def _pieces(self, start: float, end: float) -> Iterator[tuple[float, Array]]:
-        """Yield how long each command acts between the two times, the latest first."""
+    def _pieces(self, start: float, end: float) -> list[tuple[float, Array]]:
+        """Return how long each command acts between the two times, the latest first."""
+        pieces = []
         for sent, command in reversed(self._commands):
-            time = sent + self.delay
-            if end - max(time, start) > 1e-6:
-                yield end - max(time, start), command
+            if (time := sent + self.delay) <= start:
+                return [*pieces, (end - start, command)] if end - start > _INSTANT else pieces
+            if end - time > _INSTANT:
+                pieces.append((end - time, command))
             end = min(end, time)
-            if end <= start:
-                return
-        if end > start:
-            yield end - start, self._idle
+        return [*pieces, (end - start, self._idle)] if end > start else pieces

@@ -23,7 +23,7 @@ from ferro_learn_ros.store.robot import RobotModel
 from ferro_learn_ros.templates.vehicle import POSE, TWIST
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Situation:
     """What one tick's command is made from."""
 

@@ -27,7 +27,7 @@ _MOST_WAITING = 256
 """Readings kept between ticks. Under a flood, the oldest are dropped."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Inertial:
     """A checked IMU reading, in the robot's frame."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +24,7 @@ from ferro_learn_ros.core.messages import (
     SpeedLimit,
 )
 from ferro_learn_ros.core.names import Mode, Regime
+from ferro_learn_ros.core.physics import finite
 from ferro_learn_ros.core.reasons import DISARMED
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.settings import Settings, fixed_changes
@@ -264,13 +264,14 @@ class Loop:
         return contradiction
 
     def _learn_delay(self, delay: DelayEstimator, now: float, readings: list[Checked]) -> None:
-        failed = self._perception.faults.keys() & self._settings.robot.wheel_names
+        faults = self._perception.faults
+        failed = faults and faults.keys() & self._settings.robot.wheel_names
         held = self._driver is not None and self._driver.checks.stopped_dead
         if failed or held or self._perception.regime(now) not in DisturbanceObserver.regimes:
             delay.skip()
             return
         for each in readings:
-            if isinstance(each, WheelReading) and math.isfinite(each.speeds.sum()):
+            if isinstance(each, WheelReading) and finite(each.speeds):
                 delay.add(each.time, each.speeds, self._commands.integrals)
 
     def _command_delay(self) -> float:
@@ -300,11 +301,12 @@ class Loop:
         if regime is Regime.UNKNOWN:
             separation = (self._applied.estimates | perception.estimates())["wheel_separation"]
             settings = without_gyro(settings, self._base, abs(separation.value) + 1e-9)
-        period, age = (
-            max(self._wheel_period.period, self._clock.dt),
-            now - max(perception.wheel_times),
-        )
-        delay_std = self._applied.uncertainty("command_delay")
+        period = max(self._wheel_period.period, self._clock.dt)
+        age = now - max(perception.wheel_times)
+        if self._delay:
+            delay_std = self._delay.margin(self._commands.delay)
+        else:
+            delay_std = self._applied.uncertainty("command_delay")
         return Situation(
             now=now,
             dt=self._clock.dt,
@@ -317,7 +319,7 @@ class Loop:
             regime=regime,
             slope=motion.apparent_slope,
             model=self._applied.model(),
-            delay_std=self._delay.margin(self._commands.delay) if self._delay else delay_std,
+            delay_std=delay_std,
             settings=settings,
         )
 

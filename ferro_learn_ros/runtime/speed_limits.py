@@ -17,7 +17,7 @@ def safe_speed(settings: Settings, applied: AppliedParameters, mass: float) -> f
 
     That is on a dry floor, at the nominal mass. The room grows with the speed's square.
     """
-    grip = min(float(applied.grip.friction.min()) / _DRY_FRICTION, 1.0)
+    grip = min(min(applied.grip.friction.tolist()) / _DRY_FRICTION, 1.0)
     load = min(settings.robot.mass_guess / mass, 1.0) if settings.robot.mass else 1.0
     return settings.safety.max_speed * math.sqrt(min(grip, load))
 

@@ -102,7 +102,7 @@ class Governor:
         if (waits or lag < -leash) and self._follow_robot(asked, excess, dt):
             asked = self.motion.at(self.phase + TIMES)
             lag, speed = self._along(asked, horizon)
-        speeds = np.hypot.reduce(asked.twists * self._metres, axis=1) + 1e-9
+        speeds = np.sqrt((asked.twists**2).dot(self._metres**2)) + 1e-9
         wanted = self._wanted_paces(asked, speeds, horizon)
         allowed = self._obstacle_speed(speed, horizon)
         # Once it waits, only a way that has cleared sets it off again.
@@ -115,7 +115,7 @@ class Governor:
         paces = self._paces(wanted, speeds, min(max(lag, 0.0), leash), speed, feedback, horizon)
         self._resuming &= bool(paces[0] < wanted[0] or lag > leash / 2)
         self._pace, governed = float(paces[0]), asked
-        if np.abs(paces - 1).max() > 1e-4:
+        if max(np.abs(paces - 1).tolist()) > 1e-4:
             phases = self.phase + np.append(0.0, np.cumsum(STEPS * (paces[:-1] + paces[1:]) / 2))
             slowed = self.motion.at(phases)
             asked = Target(asked.poses, asked.twists * np.minimum(wanted, 1.0)[:, None])
@@ -134,7 +134,10 @@ class Governor:
     def _along(self, asked: Target, horizon: Horizon) -> tuple[float, float]:
         """Return the robot's lag along the motion, and its speed along it."""
         (dx, dy, turn), lever = (asked.poses[0] - horizon.pose).tolist(), float(self._metres[2])
-        (vx, vy, yaw_rate), (own_x, own_y, own_turn) = asked.twists[0].tolist(), horizon.twist
+        (vx, vy, yaw_rate), (own_x, own_y, own_turn) = (
+            asked.twists[0].tolist(),
+            horizon.twist.tolist(),
+        )
         ahead = complex(dx, dy) * cmath.rect(1, -asked.poses[0, 2])
         gap = complex(vx, vy) - complex(own_x, own_y) * cmath.rect(1, -turn)
         speed = math.hypot(vx, vy, lever * yaw_rate)
@@ -144,9 +147,7 @@ class Governor:
         turn = wrap(turn)
         behind = math.copysign(max(abs(turn) - _LOOSE_HEADING, 0.0), turn)
         lag = ahead.real * vx + ahead.imag * vy + turning * behind
-        slower = (
-            gap.real * vx + gap.imag * vy + turning * float(yaw_rate - own_turn) * (behind != 0)
-        )
+        slower = gap.real * vx + gap.imag * vy + turning * (yaw_rate - own_turn) * (behind != 0)
         return lag / size, speed - slower / size
 
     def _about_to_stop(self, asked: Target, bandwidth: float) -> bool:
@@ -172,7 +173,7 @@ class Governor:
         pace = 1.0
         if self._scheduled:
             late = (horizon.time - self.phase) / _SCHEDULE_TIME
-            pausing = speeds.max() < _CREEPING
+            pausing = max(speeds.tolist()) < _CREEPING
             pace += min(max(late, _SLOWEST_PACE - 1), 1.0 if pausing else _CATCH_UP)
         limit = min(horizon.speed_limit, horizon.settings.safety.max_speed)
         forward = np.hypot(asked.twists[:, 0], asked.twists[:, 1]) + 1e-9
@@ -186,7 +187,7 @@ class Governor:
         Feedback may take the `most` m/s².
         """
         asked = horizon.settings.control.acceleration
-        own = float(((speeds[1:] - speeds[0]) / TIMES[1:]).max()) * float(wanted[0]) ** 2
+        own = max(((speeds[1:] - speeds[0]) / TIMES[1:]).tolist()) * float(wanted[0]) ** 2
         # Feedback may come on top of a schedule's own acceleration, and else is part of it.
         budget = most + max(own, 0.0) if self._scheduled else max(asked, own)
         stiffness, damping = horizon.bandwidth**2, math.sqrt(2) * horizon.bandwidth

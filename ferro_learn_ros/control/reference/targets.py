@@ -22,7 +22,7 @@ STEPS = np.linspace(0.03, 0.09, 16)
 TIMES = np.append(0.0, np.cumsum(STEPS))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Target:
     """Poses (x, y, yaw) and twists (vx, vy, yaw rate), one row for each of `TIMES`."""
 
@@ -55,7 +55,7 @@ class Target:
         return replace(self, twists=self.twists * speed / self.top_speed, asked=self)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Horizon:
     """Where this tick's command will find the robot, and what it may do from there."""
 

@@ -15,7 +15,7 @@ from ferro_learn_ros.core.settings import SafetySettings
 _BISECTIONS = 6
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Limits:
     """What one tick's command must keep to."""
 

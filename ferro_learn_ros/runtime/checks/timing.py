@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections import deque
 
 from ferro_learn_ros.core.physics import blend
@@ -89,7 +88,7 @@ class ReadingPeriod:
         if time <= self._time:
             return False
         self._gaps.append(time - self._time)
-        self._time, self.period = time, statistics.median_low(self._gaps)
+        self._time, self.period = time, sorted(self._gaps)[(len(self._gaps) - 1) // 2]
         return True
 
 
