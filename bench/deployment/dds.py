@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -210,14 +211,25 @@ class Bench:
         replied, received = np.array([entry[:2] for entry in replies.since(start)]).T
         return spread(1e3 * (received - sent[np.searchsorted(sent, replied) - 1]))
 
-    def memory(self, field: str, table: str = "status") -> dict[str, float]:
+    def memory(self, field: str) -> dict[str, float]:
         """Return each process's MB."""
         sizes = {}
         for name, process in self.processes.items():
-            lines = Path(f"/proc/{process.pid}/{table}").read_text().splitlines()
+            lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
             kib = next(int(line.split()[1]) for line in lines if line.startswith(field))
             sizes[name] = round(kib * 1024 / 1e6, 1)
         return sizes
+
+    def memory_together(self, names: Sequence[str]) -> float:
+        """Return the MB that they take from the computer, which holds each library only once."""
+        own, files = 0, Counter()
+        for name in names:
+            text = Path(f"/proc/{self.processes[name].pid}/smaps").read_text()
+            pattern = r"^\S+ \S+ (\S+ \S+ \d+) .*?^Rss: +(\d+).*?^Anonymous: +(\d+)"
+            for place, resident, anonymous in re.findall(pattern, text, re.MULTILINE | re.DOTALL):
+                own += int(anonymous)
+                files[place] = max(files[place], int(resident) - int(anonymous))
+        return round((own + files.total()) * 1024 / 1e6, 1)
 
     def cpu(self, name: str) -> float:
         """Return the seconds that all the threads of a process have run."""
@@ -290,7 +302,7 @@ def steady(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
 def cost(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
     """Measure the four nodes of a robot, and then those of `--peer` on the same simulator.
 
-    They publish TF if `tf2_msgs` is installed. Of all memory, PSS counts a shared library once.
+    They publish TF if `tf2_msgs` is installed.
     """
     names, with_tf = [node.name for node in ROBOT], bool(installed_type(TF_TYPE))
     versions = {"this": {}} | ({"peer": {"PYTHONPATH": args.peer}} if args.peer else {})
@@ -306,12 +318,12 @@ def cost(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
         busy = {name: (bench.cpu(name) - before[name]) / (time.time() - start) for name in names}
         figures = {
             "percent_of_a_core": {name: 100 * share for name, share in busy.items()},
-            "rss_mb": bench.memory("Rss:", "smaps_rollup"),
-            "pss_mb": bench.memory("Pss:", "smaps_rollup"),
+            "resident_mb": bench.memory("VmRSS"),
         }
         for figure, values in figures.items():
             own = {"all": sum(map(values.get, names))} | {name: values[name] for name in names}
             result[f"{version}:_{figure}"] = {name: round(each, 1) for name, each in own.items()}
+        result[f"{version}:_mb_with_each_library_once"] = bench.memory_together(names)
         result |= {f"{version}:_{name}": each for name, each in bench.timing(start).items()}
         bench.end("control", "watchdog", "adapt", "monitor")
     return result

@@ -116,12 +116,19 @@ def slalom(path, seconds, rate=50):
 
 def long(folder):
     (robot := folder / "burger.yaml").write_text("preset: turtlebot3_burger")
-    print("| Log, at 50 Hz | Command | CPU s | Peak MB |\n|---|---|---|---|")
+    real, drafted = DATA / "bags" / "turtlebot3_real", folder / "real.yaml"
+    command("init", real, "--out", drafted)
+    logs = {"The real TurtleBot3": (real, drafted)}
     for seconds in (120, 1200):
-        bag = slalom(folder / f"slalom{seconds}", seconds)
+        logs[f"{seconds} s at 50 Hz"] = slalom(folder / f"slalom{seconds}", seconds), robot
+    print("| Log | Command | CPU s, with its start | Times real time | Peak MB |")
+    print("|---|---|---|---|---|")
+    for label, (bag, file) in logs.items():
         for name in ("replay", "fit"):
-            _, _, cpu, memory = command(name, bag, "--robot", robot)
-            print(f"| {seconds} s | {name} | {cpu:.1f} | {memory:.0f} |")
+            _, result, cpu, memory = command(name, bag, "--robot", file)
+            print(
+                f"| {label} | {name} | {cpu:.1f} | {result['duration'] / cpu:.0f} | {memory:.0f} |"
+            )
 
 
 def large(folder):
