@@ -26,25 +26,36 @@ def check(
     robot: Robot,
     log: Annotated[
         Path | None,
-        typer.Argument(metavar="LOG", help="A log. Without one, the live robot is listened to."),
+        typer.Argument(
+            metavar="LOG", help="A bag, CSV or HDF5 log. Leave it out to check the live robot."
+        ),
     ] = None,
     seconds: Annotated[
-        float, typer.Option(metavar="S", min=1, max=3600, help="How long to listen.")
+        float,
+        typer.Option(metavar="S", min=1, max=3600, help="Seconds to listen to the live robot."),
     ] = 10.0,
-    namespace: Annotated[str, typer.Option(metavar="NAME", help="The live robot's.")] = "/",
+    namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="The live robot's ROS namespace.")
+    ] = "/",
     drive: Annotated[
         bool, typer.Option("--drive", help="MOVE the armed robot through a calibration drive.")
     ] = False,
     space: Annotated[
         float | None,
-        typer.Option(metavar="M", min=0.2, max=100, help="How far its centre may go, any way."),
+        typer.Option(
+            metavar="M",
+            min=0.2,
+            max=100,
+            help="With --drive: the metres that its centre may move in any direction.",
+        ),
     ] = None,
     speed: Annotated[
-        float | None, typer.Option(metavar="M/S", min=0.05, max=30, help="How fast it may go.")
+        float | None,
+        typer.Option(metavar="M/S", min=0.05, max=30, help="With --drive: its highest speed."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Say what is wrong with a log or with the live robot. Show what the driving identifies."""
+    """Find wrong units, signs and clocks in a log or a live robot."""
     from ferro_learn_ros.core.robot_file import load_settings
     from ferro_learn_ros.workflows.robot.check import check_live, check_log
 

@@ -29,7 +29,7 @@ def demo(
     ] = Path("demo"),
     as_json: Json = False,
 ) -> None:
-    """Drive a simulated robot on real ROS 2 nodes. It meets a payload, and then ice."""
+    """Watch a simulated robot adapt to a payload and to ice."""
     require("ros", "sim")
     from ferro_learn_ros.nodes.bringup.process_group import require_messages
 

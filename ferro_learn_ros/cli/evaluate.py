@@ -28,14 +28,20 @@ def _checked(horizon: float | None) -> float | None:
 
 Horizon = Annotated[
     float | None,
-    typer.Option(metavar="SECONDS", help="How far ahead a system is predicted.", callback=_checked),
+    typer.Option(
+        metavar="SECONDS",
+        help="How far ahead to predict. Not for a wheeled robot.",
+        callback=_checked,
+    ),
 ]
 
 
 def evaluate(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The folder that `fit` wrote.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="The model folder that `fit --out` wrote.")
+    ],
     logs: Annotated[
-        list[Path], typer.Argument(metavar="LOG", help="Logs that it was not fitted to.")
+        list[Path], typer.Argument(metavar="LOG", help="Logs that the model was not fitted to.")
     ],
     horizon: Horizon = None,
     out: Annotated[
@@ -43,7 +49,7 @@ def evaluate(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Score a model on other logs. It is set beside the physics alone and "nothing changes"."""
+    """Test a fitted model's predictions on other logs."""
     from ferro_learn_ros.store.bundle import name_of
     from ferro_learn_ros.store.folder import load_model
     from ferro_learn_ros.store.machine import MachineBundle

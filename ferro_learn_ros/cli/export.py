@@ -22,29 +22,47 @@ def formats() -> list[str]:
 
 
 def export(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A folder from `fit --out`.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="The model folder that `fit --out` wrote.")
+    ],
     to: Annotated[str, typer.Option(metavar="FORMAT", help=f"One of: {', '.join(formats())}.")],
-    out: Annotated[Path, typer.Option(metavar="PATH", help="The new file.")],
-    dt: Annotated[float, typer.Option(metavar="SECONDS", help="The length of a step.")] = 0.01,
+    out: Annotated[
+        Path, typer.Option(metavar="PATH", help="The file to write. It must not exist.")
+    ],
+    dt: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The length of one simulation step.")
+    ] = 0.01,
     interpolate: Annotated[
         bool,
         typer.Option("--interpolate", help="Let the inputs change within a step, as the fit did."),
     ] = False,
     draw: Annotated[
         int | None,
-        typer.Option(min=0, metavar="SEED", help="Draw the parameters from their uncertainty."),
+        typer.Option(
+            min=0,
+            metavar="SEED",
+            help="Sample the parameters from their uncertainty, with this seed.",
+        ),
     ] = None,
     mpc: Annotated[
-        int, typer.Option(min=0, max=1000, metavar="STEPS", help="C: add an MPC of this horizon.")
+        int,
+        typer.Option(
+            min=0, max=1000, metavar="STEPS", help="With --to c: add an MPC with this horizon."
+        ),
     ] = 0,
-    float32: Annotated[bool, typer.Option("--float32", help="C: use float, not double.")] = False,
+    float32: Annotated[
+        bool, typer.Option("--float32", help="With --to c: use float in place of double.")
+    ] = False,
     controller: Annotated[
         str,
-        typer.Option(metavar="NAME", help="ros2-control: the controller's name, if not the usual."),
+        typer.Option(
+            metavar="NAME",
+            help="With --to ros2-control: your controller's name, if it is not the default.",
+        ),
     ] = "diff_drive_controller",
     as_json: Json = False,
 ) -> None:
-    """Write a fitted model in a form that other software takes."""
+    """Export a model for ros2_control, Nav2, ONNX, C and others."""
     from ferro_learn_ros.export.request import STEP_OPTIONS, Request
     from ferro_learn_ros.store import load_model
     from ferro_learn_ros.store.posterior_samples import posterior_sample

@@ -26,7 +26,8 @@ def fit(
     learner: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="Also learn what the equations lack, as by mlp or sindy."
+            metavar="NAME",
+            help="Also learn what the equations miss, with a learner such as mlp or sindy.",
         ),
     ] = None,
     search: Annotated[
@@ -34,16 +35,20 @@ def fit(
         typer.Option(min=0, metavar="SECONDS", help="Search this long for a PINN's architecture."),
     ] = 0.0,
     initial_guess: Annotated[
-        Path | None, typer.Option(metavar="ONNX", help="Start a field from a pretrained operator.")
+        Path | None,
+        typer.Option(
+            metavar="ONNX", help="Start a PDE's fit from this pretrained neural operator."
+        ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="Save the model and its report here.")
+        Path | None,
+        typer.Option(metavar="MODEL", help="Save the model and its report in this new folder."),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds all training.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")] = 0,
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Fit a robot's or a system's model to whole logs. Needs no ROS."""
+    """Calibrate a robot, or fit a system's parameters, from logs."""
     from ferro_learn_ros.learn.result import Job
     from ferro_learn_ros.store.folder import check_destination
 

@@ -32,24 +32,37 @@ _PAGE = "fleet.html"
 
 def fleet(
     logs: Annotated[
-        Path, typer.Argument(metavar="FOLDER", help="Holds a folder of logs for each robot.")
+        Path,
+        typer.Argument(
+            metavar="FOLDER", help="A folder with one subfolder of logs for each robot."
+        ),
     ],
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="For the page, and the fits that a rerun skips.")
+        Path,
+        typer.Option(
+            metavar="DIR", help="Write fleet.html here, and keep the fits for the next run."
+        ),
     ],
     robot: MaybeRobot = None,
     system: MaybeSystem = None,
     store: MaybeStore = None,
     promote: Annotated[
-        bool, typer.Option("--promote", help="Retrain each robot, and promote what wins.")
+        bool,
+        typer.Option(
+            "--promote", help="Retrain each robot's model, and promote it if it is better."
+        ),
     ] = False,
     learner: Annotated[
-        str | None, typer.Option(metavar="NAME", help="To retrain with. By default, as before.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The learner to retrain with. The default is the promoted version's.",
+        ),
     ] = None,
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Fit many robots' logs. One page shows which of them drift or stand apart."""
+    """Fit many robots' logs, and report drift and outliers."""
     from ferro_learn_ros.core.charts import Section
     from ferro_learn_ros.core.settings import Settings
     from ferro_learn_ros.report.sections import write_sections

@@ -20,11 +20,14 @@ from ferro_learn_ros.workflows.output import check_new_file, check_outside, writ
 
 def init(
     out: Annotated[
-        Path, typer.Option(metavar="ROBOT", help="The new robot file; with --template, a folder.")
+        Path,
+        typer.Option(metavar="ROBOT", help="The file to write, or with --template the folder."),
     ],
     log: Annotated[
         Path | None,
-        typer.Argument(metavar="LOG", help="For names, units, signs and the IMU's mounting."),
+        typer.Argument(
+            metavar="LOG", help="A log from which to take the joint names, topics, units and signs."
+        ),
     ] = None,
     preset: Annotated[
         str | None, typer.Option(metavar="NAME", help="A known robot, such as turtlebot4.")
@@ -33,22 +36,36 @@ def init(
         Path | None, typer.Option(metavar="FILE", help="The robot's URDF, with xacro expanded.")
     ] = None,
     wheel_radius: Annotated[
-        float | None, typer.Option(metavar="M", min=0.005, max=2, help="If you have measured it.")
+        float | None,
+        typer.Option(
+            metavar="M",
+            min=0.005,
+            max=2,
+            help="The wheel radius in metres, if you have measured it.",
+        ),
     ] = None,
     template: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Write this template's example system file and log."),
+        typer.Option(
+            metavar="NAME",
+            help="Write an example system file and log for this template, such as chain.",
+        ),
     ] = None,
     live: Annotated[
         float | None,
         typer.Option(
-            metavar="SECONDS", min=3, max=600, help="Listen to the robot, for want of a log."
+            metavar="SECONDS",
+            min=3,
+            max=600,
+            help="Listen to the live robot for this long, in place of a log.",
         ),
     ] = None,
-    namespace: Annotated[str, typer.Option(metavar="NAME", help="The live robot's.")] = "/",
+    namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="The live robot's ROS namespace.")
+    ] = "/",
     as_json: Json = False,
 ) -> None:
-    """Write a robot file from a log, a robot, a URDF or a preset; or a template's example."""
+    """Write a robot's parameter file from a log, a URDF or a preset."""
     if template is not None:
         if log or preset or urdf or wheel_radius or live:
             raise InputError("--template writes an example, and takes only --out. Drop the rest.")

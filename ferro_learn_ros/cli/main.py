@@ -38,7 +38,11 @@ app.add_typer(models, name="models")
 
 @app.callback()
 def _about() -> None:
-    """Adaptive MPC that fixes a wheeled robot's model while it drives."""
+    """Calibrate, tune and drive a wheeled robot, or identify and control any other machine.
+
+    With a bag of your robot, start with init, then check, then fit. Only run and check --drive
+    can move a real robot.
+    """
 
 
 def main() -> None:

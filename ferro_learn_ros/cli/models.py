@@ -26,16 +26,22 @@ if TYPE_CHECKING:
     from ferro_learn_ros.store.versions import Store
 
 models = typer.Typer(
-    help="Keep models by version: compare, promote and roll back.",
+    help="List, compare, promote and roll back model versions.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
 
 _Name = Annotated[
     str | None,
-    typer.Option("--name", metavar="NAME", help="The robot in it. By default, store.name."),
+    typer.Option(
+        "--name",
+        metavar="NAME",
+        help="The robot's name in the store. The default is store.name in ROBOT.",
+    ),
 ]
-_Model = Annotated[str, typer.Argument(metavar="MODEL", help="A bundle's folder, or a version.")]
+_Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model folder, or a version in the store.")
+]
 
 
 class _Place:
@@ -75,7 +81,7 @@ class _Place:
 def list_(
     robot: MaybeRobot = None, store: MaybeStore = None, name: _Name = None, as_json: Json = False
 ) -> None:
-    """List the versions, and who runs them. For one robot, its history too."""
+    """List the versions, and which robots run them."""
     from ferro_learn_ros.workflows.models.catalogue import survey
 
     place = _Place(robot, store, name)
@@ -93,7 +99,7 @@ def list_(
 def show(
     model: _Model, robot: MaybeRobot = None, store: MaybeStore = None, as_json: Json = False
 ) -> None:
-    """Show one model. That is its origin, parameters, scores and settings, and who ran it when."""
+    """Show a model's origin, parameters, scores and history."""
     from ferro_learn_ros.store.folder import load_model, version_of
     from ferro_learn_ros.workflows.models import catalogue
 
@@ -110,17 +116,19 @@ def show(
 
 @models.command()
 def compare(
-    first: Annotated[str, typer.Argument(metavar="A", help="A folder, or a version.")],
-    second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    first: Annotated[
+        str, typer.Argument(metavar="A", help="A model folder, or a version in the store.")
+    ],
+    second: Annotated[str, typer.Argument(metavar="B", help="The model to compare it with.")],
     logs: Annotated[
-        list[Path] | None, typer.Argument(metavar="LOG", help="Also score both on these.")
+        list[Path] | None, typer.Argument(metavar="LOG", help="Logs on which to score both models.")
     ] = None,
     robot: MaybeRobot = None,
     store: MaybeStore = None,
     horizon: Horizon = None,
     as_json: Json = False,
 ) -> None:
-    """Set two models side by side."""
+    """Show two models side by side."""
     from ferro_learn_ros.core.charts import Section
     from ferro_learn_ros.store.folder import load_model, version_of
     from ferro_learn_ros.workflows.models import catalogue, promotion
@@ -154,16 +162,18 @@ def compare(
 def promote(
     model: _Model,
     logs: Annotated[
-        list[Path], typer.Argument(metavar="LOG", help="Logs that it was not fitted to.")
+        list[Path], typer.Argument(metavar="LOG", help="Logs that the model was not fitted to.")
     ],
     robot: MaybeRobot = None,
     store: MaybeStore = None,
     name: _Name = None,
     horizon: Horizon = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Judge, and write nothing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Test the model, but write nothing.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Make a model the robot's version. It must beat the current one on held-out logs."""
+    """Deploy a model, if it beats the current one on held-out logs."""
     from ferro_learn_ros.workflows.models import promotion
 
     place = _Place(robot, store, name)
@@ -188,10 +198,12 @@ def rollback(
     robot: MaybeRobot = None,
     store: MaybeStore = None,
     name: _Name = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the history.")] = "",
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="A reason to record in the history.")
+    ] = "",
     as_json: Json = False,
 ) -> None:
-    """Withdraw the robot's version. The one before it counts again."""
+    """Return a robot to its previous model."""
     place = _Place(robot, store, name)
     versions = place.store()
     history = versions.history(place.robot())

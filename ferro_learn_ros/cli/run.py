@@ -18,14 +18,18 @@ def run(
     robot: MaybeRobot = None,
     system: MaybeSystem = None,
     armed: Annotated[
-        bool, typer.Option("--armed", help="Drive as soon as there is a reference to follow.")
+        bool,
+        typer.Option(
+            "--armed",
+            help="Arm at the start: it MOVES as soon as it gets a path, goal or velocity.",
+        ),
     ] = False,
     namespace: Annotated[
-        str, typer.Option(metavar="NS", help="Of the nodes and their topics.")
+        str, typer.Option(metavar="NS", help="The namespace of the nodes and their topics.")
     ] = "/",
     as_json: Json = False,
 ) -> None:
-    """Start the nodes of a real robot or other machine. Until it is armed, it is only observed."""
+    """Start the ROS 2 nodes. They only observe until they are armed."""
     from ferro_learn_ros.core.robot_file import load_settings
     from ferro_learn_ros.nodes.bringup.node_table import MACHINE, ROBOT
     from ferro_learn_ros.nodes.bringup.process_group import NodeGroup, stop_requests

@@ -22,25 +22,40 @@ from ferro_learn_ros.core.findings import Finding
 
 
 def teach(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="By which it is run, such as dock.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="The new skill's name, such as dock.")
+    ],
     robot: Robot,
     log: Annotated[
         Path | None,
         typer.Argument(
             metavar="LOG",
-            help="A log, or a CSV of time, x, y and yaw. Without one, drive the live robot.",
+            help="A log, or a CSV of time, x, y and yaw. Leave it out to record the live robot "
+            "while you drive it.",
         ),
     ] = None,
-    start: Annotated[float, typer.Option(metavar="S", help="Since the log's start.")] = 0.0,
-    end: Annotated[float | None, typer.Option(metavar="S", help="Since the log's start.")] = None,
+    start: Annotated[
+        float, typer.Option(metavar="S", help="Start at this many seconds into the log.")
+    ] = 0.0,
+    end: Annotated[
+        float | None, typer.Option(metavar="S", help="End at this many seconds into the log.")
+    ] = None,
     relative: Annotated[
-        bool, typer.Option("--relative", help="Repeat the move anywhere, not to this same place.")
+        bool,
+        typer.Option(
+            "--relative",
+            help="Repeat the move from wherever the robot is, and not to the same place.",
+        ),
     ] = False,
-    replace: Annotated[bool, typer.Option("--replace", help="A skill of that name.")] = False,
-    namespace: Annotated[str, typer.Option(metavar="NAME", help="The live robot's.")] = "/",
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Overwrite an existing skill of that name.")
+    ] = False,
+    namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="The live robot's ROS namespace.")
+    ] = "/",
     as_json: Json = False,
 ) -> None:
-    """Teach a skill from one demonstration, such as docking. Never commands a robot."""
+    """Teach a skill, such as docking, from one demonstration."""
     from ferro_learn_ros.core.robot_file import load_settings
     from ferro_learn_ros.workflows.robot import demonstration
     from ferro_learn_ros.workflows.robot import teach as workflow

@@ -36,7 +36,10 @@ def tune(
     ],
     robot: Robot,
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="For robot.yaml, its model and report.html.")
+        Path,
+        typer.Option(
+            metavar="DIR", help="Write the tuned robot.yaml, its model and report.html here."
+        ),
     ],
     assignments: Annotated[
         list[str] | None,
@@ -48,13 +51,16 @@ def tune(
     ] = None,
     trials: Annotated[int, typer.Option(min=1, max=1000, help="How many settings to try.")] = 16,
     learner: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Also learn a residual, as by mlp.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Also learn a residual model, with a learner such as mlp."
+        ),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds all of it.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")] = 0,
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Tune the controller on a twin that is fitted to logs. Never commands a robot."""
+    """Tune the controller offline, on a twin fitted to logs."""
     from ferro_learn_ros.core.robot_file import load_settings
     from ferro_learn_ros.logs import open_log
     from ferro_learn_ros.store.versions import with_promoted

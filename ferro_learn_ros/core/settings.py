@@ -28,7 +28,7 @@ class _Section(BaseModel):
 
 
 class RobotSettings(_Section):
-    """The machine's nominal values."""
+    """The robot's nominal geometry and mass, and the units of its wheel joints."""
 
     drive: DriveName = _setting(..., "The wheel layout.")
     left_wheel_names: tuple[str, ...] = _setting(
@@ -37,28 +37,36 @@ class RobotSettings(_Section):
     right_wheel_names: tuple[str, ...] = _setting(
         ..., "Joints of the right wheels, front to rear.", min_length=1, max_length=8
     )
-    wheel_radius: float = _setting(..., "m. Refined only when there is a pose.", ge=0.005, le=2)
+    wheel_radius: float = _setting(
+        ..., "The wheel radius, in m. It is calibrated only with a pose.", ge=0.005, le=2
+    )
     wheel_radius_guessed: bool = _setting(
         False, "Set by `init` when nothing gave the radius. Remove it once that is measured."
     )
     wheel_separation: float = _setting(
-        ..., "m, nominal. The effective value is estimated.", ge=0.02, le=10
+        ..., "The nominal track width, in m. The effective value is calibrated.", ge=0.02, le=10
     )
     wheelbase: float | None = _setting(
         None,
-        "m, first axle to last. On a differential drive, optionally, to the caster.",
+        "The distance from the first axle to the last, in m. On a differential drive it"
+        " is optional, and is the distance to the caster.",
         ge=0.02,
         le=20,
     )
-    max_steering_angle: float = _setting(0.4, "rad. Only for an Ackermann drive.", ge=0.05, le=1.2)
+    max_steering_angle: float = _setting(
+        0.4, "An Ackermann drive's steering limit, in rad.", ge=0.05, le=1.2
+    )
     mass: float | None = _setting(
-        None, "kg, a first guess. Only torque control needs it.", ge=0.05, le=1e5
+        None, "The approximate mass, in kg. Only torque control needs it.", ge=0.05, le=1e5
     )
     max_torque: float | None = _setting(
-        None, "N·m per wheel. Only torque control needs it.", gt=0, le=1e6
+        None, "Each wheel's torque limit, in N·m. Only torque control needs it.", gt=0, le=1e6
     )
     wheel_inertia: float | None = _setting(
-        None, "kg·m² per wheel, rotor included. If unknown, it blurs the mass.", gt=0, le=1e4
+        None,
+        "Each wheel's inertia with its rotor, in kg·m². It makes the mass estimate more exact.",
+        gt=0,
+        le=1e4,
     )
     joint_velocity_unit: Literal["rad/s", "m/s"] = _setting(
         "rad/s", "The unit in which the base reports wheel velocity."
@@ -74,7 +82,7 @@ class RobotSettings(_Section):
     )
     base_xy: tuple[float, ...] = _setting(
         (0.0, 0.0),
-        "m. Where `frames.base` lies, from the middle of the driven wheels.",
+        "The position of `frames.base` relative to the middle of the driven wheels, in m.",
         min_length=2,
         max_length=2,
     )
@@ -143,19 +151,22 @@ class ImuSettings(_Section):
 
     rpy: tuple[float, ...] = _setting(
         (0.0, 0.0, 0.0),
-        "rad. Its roll, pitch and yaw on the robot, as in a URDF. While all zero, TF gives them.",
+        "The IMU's roll, pitch and yaw, in rad as in a URDF. If all are zero, TF gives them.",
         min_length=3,
         max_length=3,
     )
     xyz: tuple[float, ...] = _setting(
-        (0.0, 0.0, 0.0), "m. Its place in `frames.base`; a first guess.", min_length=3, max_length=3
+        (0.0, 0.0, 0.0),
+        "The IMU's approximate position in `frames.base`, in m.",
+        min_length=3,
+        max_length=3,
     )
     delay: float = _setting(
-        0.0, "s by which its stamps are later than the wheels'; a first guess.", ge=-1, le=1
+        0.0, "Roughly how much later the IMU's stamps are than the wheels', in s.", ge=-1, le=1
     )
-    gyro_unit: Literal["rad/s", "deg/s"] = _setting("rad/s", "Of its angular velocity.")
-    accel_unit: Literal["m/s^2", "g"] = _setting("m/s^2", "Of its acceleration.")
-    gravity_removed: bool = _setting(False, "Whether its acceleration reads zero at rest.")
+    gyro_unit: Literal["rad/s", "deg/s"] = _setting("rad/s", "The unit of the angular velocity.")
+    accel_unit: Literal["m/s^2", "g"] = _setting("m/s^2", "The unit of the linear acceleration.")
+    gravity_removed: bool = _setting(False, "Whether the acceleration reads zero at rest.")
 
     @model_validator(mode="after")
     def _check_angles(self) -> ImuSettings:
@@ -171,15 +182,17 @@ _USUAL_TOPICS = {"twist": "cmd_vel", "twist_stamped": "cmd_vel", "ackermann": "d
 class CommandSettings(_Section):
     """What is sent to the base."""
 
-    interface: Interface = _setting("none", "What the base takes. With `none`, it only observes.")
+    interface: Interface = _setting(
+        "none", "The type of command that the base takes. With `none`, the nodes only observe."
+    )
     topic: str = _setting(
         "effort_controller/commands",
         "Where commands are published. By default `cmd_vel` for a twist, `drive` for Ackermann.",
     )
     base_topic: str = _setting(
         "",
-        "Where the base takes its commands, if a collision monitor or a multiplexer passes ours "
-        "on. What it was really sent is then learned from.",
+        "The base's own command topic, if a collision monitor or a multiplexer sits "
+        "between. The nodes then learn from what the base really received.",
     )
     listen_only: bool = _setting(False, "Learn from the commands that others send, and send none.")
     joints: tuple[str, ...] = _setting(
@@ -187,7 +200,8 @@ class CommandSettings(_Section):
     )
     delay: float | None = _setting(
         None,
-        "s from a tick until its torques act. One tick by default. A velocity's delay is learned.",
+        "The time until a torque command acts, in s; one tick by default. The delay is "
+        "also learned.",
         live=True,
         ge=0,
         le=0.5,
@@ -218,25 +232,27 @@ class CommandSettings(_Section):
 
 
 class TopicSettings(_Section):
-    """Where readings come from."""
+    """The topics that the nodes subscribe to."""
 
-    joint_states: str = _setting("joint_states", "`sensor_msgs/JointState`.")
+    joint_states: str = _setting("joint_states", "The wheels' `sensor_msgs/JointState`.")
     odometry: str = _setting(
-        "", "The base's own `nav_msgs/Odometry`, which stands in for joint states that it lacks."
+        "", "The base's own `nav_msgs/Odometry`, for a base without joint states."
     )
-    imu: str = _setting("imu", "`sensor_msgs/Imu`.")
+    imu: str = _setting("imu", "The IMU's `sensor_msgs/Imu`.")
     pose: str = _setting(
         "",
         "A localiser's `Odometry`, `PoseStamped` or `PoseWithCovarianceStamped`, or `tf` for the "
         "transform from `map`. Never the base's own odometry.",
     )
-    goal: str = _setting("ferro_learn/goal_pose", "`geometry_msgs/PoseStamped` to drive to.")
+    goal: str = _setting("ferro_learn/goal_pose", "Goal poses, as `geometry_msgs/PoseStamped`.")
     pause: tuple[str, ...] = _setting(
         (),
-        "`std_msgs/Bool` topics, as twist_mux's locks. Any true holds the robot, still armed.",
+        "`std_msgs/Bool` topics, such as twist_mux's locks. While any is true, the robot waits.",
         max_length=16,
     )
-    costmap: str = _setting("", "`nav_msgs/OccupancyGrid`, for whose occupied cells it stops.")
+    costmap: str = _setting(
+        "", "A `nav_msgs/OccupancyGrid`. The robot stops before its lethal cells."
+    )
     cmd_vel_stamped: bool = _setting(
         True, "Whether `ferro_learn/cmd_vel` is a `TwistStamped`, until a publisher shows its type."
     )
@@ -252,8 +268,8 @@ class FrameSettings(_Section):
 
     world: str = _setting(
         "odom",
-        "The frame of the state and the references, unless the pose names another. With "
-        "`topics.pose: tf` it is the pose's frame, and `map` stands in for `frames.odom`.",
+        "The frame of the state and the references, unless the pose names another. With"
+        " `topics.pose: tf`, the default means `map`.",
     )
     odom: str = _setting("odom", "The frame of `ferro_learn/odom`, which never jumps.")
     base: str = _setting("base_link", "The robot's frame. `robot.base_xy` says where it lies.")
@@ -267,37 +283,50 @@ class ControlSettings(_Section):
 
     controller: Literal["mpc", "policy", "pid"] = _setting(
         "mpc",
-        "What drives. `pid` needs no compiler and little CPU; `policy` is `pid` with a learned "
+        "The controller. `pid` needs no compiler, and `policy` is `pid` with a learned "
         "policy for goals.",
     )
-    rate: float = _setting(100.0, "Hz.", ge=20, le=200)
+    rate: float = _setting(100.0, "The control rate, in Hz.", ge=20, le=200)
     bandwidth: float = _setting(
-        6.0, "rad/s. Higher tracks more tightly, with rougher torques.", live=True, ge=1, le=15
+        6.0,
+        "The feedback bandwidth, in rad/s. A higher value tracks more tightly, with "
+        "rougher commands.",
+        live=True,
+        ge=1,
+        le=15,
     )
     smoothing: float = _setting(
-        1.0, "Higher gives smoother commands, which answer later.", live=True, ge=0.5, le=20
+        1.0,
+        "A higher value gives smoother commands and a slower response.",
+        live=True,
+        ge=0.5,
+        le=20,
     )
     cruise_speed: float = _setting(
-        0.5, "m/s along untimed paths and to goals.", live=True, gt=0, le=30
+        0.5, "The speed along paths and to goals, in m/s.", live=True, gt=0, le=30
     )
     acceleration: float = _setting(
-        1.0, "m/s² along untimed paths and to goals.", live=True, gt=0, le=20
+        1.0, "The acceleration along paths and to goals, in m/s².", live=True, gt=0, le=20
     )
     xy_goal_tolerance: float | None = _setting(
         None,
-        "m from a goal within which it has arrived. By default 0.05, or a tenth of a wider robot.",
+        "The position tolerance at a goal, in m. The default is 0.05, or a tenth of the"
+        " robot's width if that is more.",
         live=True,
         ge=0.01,
         le=10,
     )
-    yaw_goal_tolerance: float = _setting(0.0873, "rad, likewise.", live=True, ge=0.01, le=3.15)
+    yaw_goal_tolerance: float = _setting(
+        0.0873, "The heading tolerance at a goal, in rad.", live=True, ge=0.01, le=3.15
+    )
     estimate_disturbance: bool = _setting(
         True, "Estimate and cancel forces that the model lacks.", live=True
     )
-    model: str = _setting("", "A bundle's folder, from `ferro-learn fit`.")
+    model: str = _setting("", "The full path of a model folder from `ferro-learn fit`.")
     unstuck_speed: float = _setting(
         0.0,
-        "m/s of the run-up with which a stuck robot may free itself. At 0 it never tries unasked.",
+        "The highest speed at which a stuck robot may ram its way free, in m/s. At 0 it"
+        " never tries by itself.",
         live=True,
         ge=0,
         le=30,
@@ -311,11 +340,15 @@ class AdaptSettings(_Section):
     """Rolling-window calibration."""
 
     enabled: bool = _setting(True, "Whether the controller uses what is learned.", live=True)
-    window: float = _setting(3.0, "s of driving that each update refits.", live=True, ge=1, le=30)
-    memory: float = _setting(60.0, "s over which older driving fades.", live=True, ge=1, le=86400)
+    window: float = _setting(
+        3.0, "The seconds of driving that each update refits.", live=True, ge=1, le=30
+    )
+    memory: float = _setting(
+        60.0, "The seconds over which older driving is forgotten.", live=True, ge=1, le=86400
+    )
     slip_sensitivity: float = _setting(
         1.0,
-        "Divides the least slip that is reported. Higher sees slip sooner, with more false alarms.",
+        "A higher value detects slip sooner, with more false alarms. 2 halves the threshold.",
         live=True,
         ge=0.2,
         le=5,
@@ -325,8 +358,8 @@ class AdaptSettings(_Section):
 class SafetySettings(_Section):
     """Limits that nothing learned can change."""
 
-    max_speed: float = _setting(2.0, "m/s.", live=True, gt=0, le=30)
-    max_yaw_rate: float = _setting(2.0, "rad/s.", live=True, gt=0, le=20)
+    max_speed: float = _setting(2.0, "The speed limit, in m/s.", live=True, gt=0, le=30)
+    max_yaw_rate: float = _setting(2.0, "The yaw rate limit, in rad/s.", live=True, gt=0, le=20)
     fence: tuple[float, ...] = _setting(
         (),
         "A convex polygon for the robot's centre to stay in, as x y pairs. Needs a pose.",
@@ -337,16 +370,25 @@ class SafetySettings(_Section):
         "Circles for its centre to stay out of, as x y radius triples. Needs a pose.",
         max_length=768,
     )
-    min_friction: float = _setting(0.15, "The least grip that braking assumes.", ge=0.02, le=2)
+    min_friction: float = _setting(
+        0.15,
+        "The lowest friction coefficient of any floor. Braking distances assume it.",
+        ge=0.02,
+        le=2,
+    )
     sensor_timeout: float = _setting(
         0.25,
-        "s without wheel data after which the robot stops; at least three of their periods.",
+        "The robot stops after this many seconds without wheel data, or three of their "
+        "periods if that is longer.",
         live=True,
         ge=0.02,
         le=2,
     )
     watchdog_timeout: float = _setting(
-        0.075, "s of silence from `control` after which the watchdog brakes.", ge=0.03, le=5
+        0.075,
+        "The watchdog brakes after this many seconds without a heartbeat from `control`.",
+        ge=0.03,
+        le=5,
     )
 
     @property
@@ -384,7 +426,9 @@ class StoreSettings(_Section):
         "", "The model store. A version that is promoted there replaces `control.model`."
     )
     name: str = _setting(
-        "robot", "This robot's name in it. Robots that share a store need one each.", min_length=1
+        "robot",
+        "This robot's name in the store. Robots that share a store need different names.",
+        min_length=1,
     )
 
 
@@ -409,25 +453,39 @@ class MonitorSettings(_Section):
     """Watching for wear. Retraining needs `store.folder`."""
 
     promote: bool = _setting(
-        False, "Whether a retrained model that wins on held-out driving is promoted unasked."
+        False, "Whether a retrained model that wins on held-out driving is promoted automatically."
     )
     fine_tune_every: float = _setting(
-        600.0, "s of driving between fine-tunings of the residual; 0 for none.", ge=0, le=1e9
+        600.0,
+        "The seconds of driving between fine-tunings of the residual. 0 turns them off.",
+        ge=0,
+        le=1e9,
     )
     disk_budget: float = _setting(
-        200.0, "MB for the driving that it keeps. With 0, nothing is retrained.", ge=0, le=1e6
+        200.0,
+        "The disk space for training logs, in MB. With 0, nothing is retrained.",
+        ge=0,
+        le=1e6,
     )
 
 
 class ColumnSettings(_Section):
     """Column names, only for CSV and HDF5 logs."""
 
-    time: str = _setting("time", "In s, ms, µs or ns; or the seconds beside a column `ns`.")
-    gyro: tuple[str, ...] = _setting((), "x, y, z; or z alone.")
-    accel: tuple[str, ...] = _setting((), "x, y, z.")
-    wheel_position: tuple[str, ...] = _setting((), "Left, then right: one a wheel, or one a side.")
-    wheel_velocity: tuple[str, ...] = _setting((), "Left, then right: one a wheel, or one a side.")
-    wheel_effort: tuple[str, ...] = _setting((), "Left, then right: one a wheel, or one a side.")
+    time: str = _setting(
+        "time", "The time, in s, ms, µs or ns; or the seconds beside a column `ns`."
+    )
+    gyro: tuple[str, ...] = _setting((), "The angular velocity's x, y and z, or z alone.")
+    accel: tuple[str, ...] = _setting((), "The acceleration's x, y and z.")
+    wheel_position: tuple[str, ...] = _setting(
+        (), "Left, then right, with one column per wheel or per side."
+    )
+    wheel_velocity: tuple[str, ...] = _setting(
+        (), "Left, then right, with one column per wheel or per side."
+    )
+    wheel_effort: tuple[str, ...] = _setting(
+        (), "Left, then right, with one column per wheel or per side."
+    )
     odometry: tuple[str, ...] = _setting(
         (), "In place of the wheels, the base's own vx and yaw rate; or vx, vy and yaw rate."
     )
@@ -438,7 +496,7 @@ class ColumnSettings(_Section):
         (), "As `command.interface` sends it. A twist may be vx and the yaw rate alone."
     )
     wheel_command: tuple[str, ...] = _setting(
-        (), "In its place, a twist as the left and the right wheels' speeds, in their unit."
+        (), "In place of `command`: the commanded left and right wheel speeds, in the wheels' unit."
     )
 
     @property

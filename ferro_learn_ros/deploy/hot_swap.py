@@ -136,7 +136,7 @@ class Swapper:
             if running != self._running.version:
                 self._switch(running)
         except InputError as error:
-            self._complain(f"Nothing adapts, for {name_of(running)} cannot be read. {error}")
+            self._complain(f"Nothing adapts, as {name_of(running)} cannot be read. {error}")
             return []
         textured = self._running.reads_textures
         for each in (self._running, *self._others.values()):

@@ -51,9 +51,13 @@ def describe(
                 description="The robot file, with its `/**: ros__parameters:` wrapper.",
             ),
             DeclareLaunchArgument(
-                "namespace", default_value=namespace, description="Of the nodes and their topics."
+                "namespace",
+                default_value=namespace,
+                description="The namespace of the nodes and their topics.",
             ),
-            DeclareLaunchArgument("log_level", default_value="info", description="Of the nodes."),
+            DeclareLaunchArgument(
+                "log_level", default_value="info", description="The nodes' log level."
+            ),
             switch("rviz", "false", "Start rviz2 as well."),
             *options,
             OpaqueFunction(function=_require_params_file),
@@ -81,9 +85,13 @@ def describe_machine() -> LaunchDescription:
         [
             *options,
             DeclareLaunchArgument(
-                "namespace", default_value="", description="Of the nodes and their topics."
+                "namespace",
+                default_value="",
+                description="The namespace of the nodes and their topics.",
             ),
-            DeclareLaunchArgument("log_level", default_value="info", description="Of the nodes."),
+            DeclareLaunchArgument(
+                "log_level", default_value="info", description="The nodes' log level."
+            ),
             *(_node(node, [parameters], ()) for node in MACHINE),
         ]
     )

@@ -99,7 +99,7 @@ class Diagnosis:
                     "cable and the computer's load, and record on the robot, not over Wi-Fi.",
                 )
             if timing.rate < _SLOWEST and name != "pose":
-                advice = "too seldom to learn from. Raise the driver's rate to 20 Hz or more."
+                advice = "too slowly to learn from. Raise the driver's rate to 20 Hz or more."
                 message = f"{_SENSORS[name]}: readings come at {timing.rate:.1f} Hz, {advice}"
                 yield Finding("sensor_slow", "warning", message)
         if self.survey.has_position and not self.survey.has_velocity:
@@ -112,7 +112,7 @@ class Diagnosis:
                 "sensor_gap" if fault == "silent" else f"sensor_{fault}",
                 "warning",
                 f"{_SENSORS.get(sensor, f'The encoder of {sensor}')} was {fault}, first at "
-                f"{start:.1f} s, and the other sensors stood in. Look at its cable and its driver.",
+                f"{start:.1f} s, so the other sensors took over. Look at its cable and its driver.",
             )
 
     def _invalid(self) -> Iterator[Finding]:
@@ -171,7 +171,7 @@ class Diagnosis:
                 "imu_unchecked",
                 "info",
                 "This driving does not show which way the IMU faces, so the yaw in imu.rpy is "
-                "taken on trust. To check it, start and stop briskly a few times on level ground.",
+                "assumed. To check it, start and stop briskly a few times on level ground.",
             )
 
     def _guessed(self, parameters: Mapping[str, Estimate]) -> Iterator[Finding]:

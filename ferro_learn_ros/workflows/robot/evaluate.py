@@ -134,7 +134,7 @@ def _add_predictions(result: _Results, bundle: RobotBundle, driving: list[Segmen
         message = "The model's predictions diverge on these logs. Do not use it; fit it again."
         result.findings.append(Finding("rollout_diverged", "error", message))
     elif (errors[MODEL][:, -1] > errors[UNCHANGED][:, -1]).all():
-        message = f"The model errs more than '{UNCHANGED}'. Fit it to logs like these."
+        message = f"The model is worse than '{UNCHANGED}'. Fit it to logs like these."
         result.findings.append(Finding("poor_fit", "warning", message))
     elif PHYSICS in errors and (errors[MODEL][:, -1] > errors[PHYSICS][:, -1]).all():
         message = "On these logs the physics alone predict better. Add them to the fit."
@@ -206,7 +206,7 @@ def _add_terrain(result: _Results, terrains: Terrains, textures: Sequence[Textur
         runs.setdefault(terrain_of(each.log.path), []).append(each)
     if unknown := set(runs) - set(terrains.found):
         message = (
-            f"The logs in {listing(unknown)} are left out of the accuracy, for that names none of "
+            f"The logs in {listing(unknown)} are left out of the accuracy, as that is none of "
             f"the model's terrains: {listing(terrains.found)}."
         )
         result.findings.append(Finding("terrain_unknown", "info", message))

@@ -25,5 +25,5 @@ class Quirk:
         if not self.changes:
             return Finding(self.code, "error" if self.proven else "warning", self.text)
         lines = " and ".join(f"{key}: {spell(value)}" for key, value in self.changes.items())
-        message = f"{self.text} This was allowed for here. Before driving, set {lines}"
+        message = f"{self.text} The log was corrected for that. Before driving, set {lines}"
         return Finding(self.code, "warning", message)
