@@ -10,8 +10,9 @@ from loop_rig import Rig
 from bench.estimation import drives
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.estimate.cusum import Cusum
-from ferro_learn_ros.runtime import Command, Imu, Joints, Loop, Pose
-from ferro_learn_ros.sim import ROBOTS, Scene
+from ferro_learn_ros.estimate.kalman.state import TILT_X
+from ferro_learn_ros.runtime import Command, Imu, Joints, Loop, Pose, Twist
+from ferro_learn_ros.sim import ROBOTS, Scene, Sensors
 
 RADIUS, TRACK, RATE, NAMES = 0.1, 0.5, 50, ("left", "right")
 ROBOT = {
@@ -192,6 +193,26 @@ def test_a_gyro_on_the_wrong_range_is_blamed_and_not_the_wheels():
     assert_found(last, {"gyro_scale": (0.5, 0.005), "wheel_separation": (TRACK, 0.005)})
 
 
+def test_a_gyro_whose_bias_drifts_teaches_no_scale_and_no_radius():
+    def drifting(m):
+        drift = 0.005 * min(max(m.time - 4, 0), 10)
+        return replace(m, gyro=m.gyro + np.array([0, 0, drift])) if isinstance(m, Imu) else m
+
+    cart = Cart(22)
+    last = cart.watch(map(drifting, cart.messages(Joints, Imu, Pose)))[-1]
+    truth = {"gyro_bias": (0.054, 0.003), "gyro_scale": (1, 0.002)}
+    assert_found(last, truth | {"left_wheel_radius": (RADIUS, 2e-4)})
+
+
+def test_a_real_kobukis_gyro_is_as_late_as_its_readings_show(data):
+    drive = drives.kobuki(data).first(42)
+    stamps, treads = drive.treads()
+    gyro = np.transpose([(m.time, m.gyro[2]) for m in drive.of(Imu)])
+    turn, delays = np.diff(treads)[:, 0] / 0.24, np.arange(0, 0.15, 0.002)
+    late = min(delays, key=lambda delay: np.std(np.interp(stamps + delay, *gyro) - turn))
+    assert_found(drive.replay(rate=25)[-1], {"imu_delay": (late, 0.015)})
+
+
 def test_one_steady_curve_cannot_tell_the_separation_from_unequal_wheels():
     cart = Cart(10, circle, radii=(0.099, 0.101))
     found = cart.watch(cart.messages(Joints, Imu))[-1].parameters["wheel_separation"]
@@ -288,6 +309,18 @@ def test_a_slope_is_measured_and_is_no_slip(start, shaking):
     assert np.degrees(slopes.mean()) == pytest.approx(15, abs=1 + shaking / 2)
 
 
+@pytest.mark.parametrize(("speed", "error"), [(0.5, 0.4), (0.5, 1.5), (0.0, 0.4), (-0.5, 1.5)])
+def test_on_a_slope_a_wrong_tilt_does_not_run_away_with_the_speed(speed, error):
+    rig = Rig(scene=Scene(slope=math.radians(10)), sensors=Sensors(pose_rate=0))
+    rig.loop.arm()
+    rig.run(1.2, lambda now: Twist(now, speed, 0.0))
+    rig.loop._perception.estimator.filter.mean[TILT_X] += error
+    last = rig.run(1.8, lambda now: Twist(now, speed, 0.0))
+    errors = np.abs([each.state.vx for each in rig.decisions] - rig.true("vx"))
+    assert errors.max() < 0.4 * error
+    assert (last.mode, last.regime, errors[-1]) == ("active", "grip", pytest.approx(0, abs=0.02))
+
+
 def test_the_sensitivity_sets_the_least_slip_that_is_reported():
     cart = Cart(8, lambda t: (weave(t)[0], 0 * t))
 
@@ -362,6 +395,9 @@ def test_odometry_carries_on_across_a_silence_of_all_sensors():
     cart = Cart(6, circle)
     seen = cart.watch([m for m in cart.messages(Joints, Imu) if not 3 < m.time < 4.5])
     (*_, place), _ = path(cart.times, circle)
+    silent = seen[4 * RATE]
+    assert (silent.state.vx, silent.state.yaw_rate) == (0, 0)
+    assert silent.odometry.twist_std[0] >= 0.79
     assert complex(seen[-1].odometry.x, seen[-1].odometry.y) == pytest.approx(place, abs=0.1)
 
 

@@ -65,7 +65,9 @@ class Estimator:
         self._wheel_queue: deque[Screened] = deque(maxlen=1000)
         self._pose_queue: deque[Pose] = deque(maxlen=1000)
         self._efforts: list[Array] = []
-        self._imu_used = self._stepped = self._published = self._diverged = -math.inf
+        self._imu_used = self._stepped = self._located = self._published = (
+            self._diverged
+        ) = -math.inf
         self._calibrating = False
         self.last: tuple[Screened, WheelResiduals] | None = None
         """The newest reading of the wheels that the filter has taken."""
@@ -216,6 +218,7 @@ class Estimator:
             self._published, self.estimates = now, kalman.estimates()
         waiting = self._wheel_queue and self.regimes.regime is Regime.GRIP
         self.motion.update(self.last and self.last[1], self._wheel_queue[-1] if waiting else None)
+        self.motion.silent = now - max(self._stepped, self._located) > tuning.longest_period
         efforts, self._efforts = self._efforts, []
         return efforts
 
@@ -350,3 +353,4 @@ class Estimator:
                 )
                 self._witness.add(pose, kalman.signals_at(time).tolist(), offset, stds)
             self.motion.anchor(pose.time)
+            self._located = now

@@ -35,6 +35,8 @@ class Motion:
         self._origin, self._heading, self._anchored = 0j, 0.0, math.inf
         self._offsets = kalman.priors.value[s.POSE_X :].tolist()
         self.time: float | None = None
+        self.silent = False
+        """Whether no sensor tells the motion. `mean` then keeps the last twist that was known."""
         self.mean = np.zeros(6 + vehicle.wheel_count)
         """The vehicle's state. Each wheel's speed is that of one with the mean radius."""
         self.travel = np.zeros(3)
@@ -69,7 +71,10 @@ class Motion:
             turn = (
                 2 * sensing.tread_std**2 + self.mean[5] ** 2 * variances[s.SEPARATION]
             ) / self._size**2
-        return np.sqrt([*variances[: s.TILT_X], turn])
+        variances[5] = turn
+        if self.silent:  # The robot may have stopped, or driven on.
+            variances[3:6] = np.add(variances[3:6], self.mean[3:6] ** 2)
+        return np.sqrt(variances[:6])
 
     def state(self) -> Array:
         """Return `mean`."""
@@ -88,7 +93,8 @@ class Motion:
         x, y, yaw, vx, vy, yaw_rate = self.mean[:6].tolist()
         velocity = complex(vx, vy) + 1j * yaw_rate * self._base
         place = complex(x, y) + (self._base + age * velocity) * cmath.rect(1, yaw)
-        return place.real, place.imag, yaw + age * yaw_rate, velocity.real, velocity.imag, yaw_rate
+        twist = (0.0, 0.0, 0.0) if self.silent else (velocity.real, velocity.imag, yaw_rate)
+        return place.real, place.imag, yaw + age * yaw_rate, *twist
 
     def place(self, x: float, y: float, yaw: float) -> None:
         """Declare where the robot stands."""

@@ -56,6 +56,8 @@ class Tuning:
     """m/s² per √s by which the tilt changes unseen, for each rad/s of turning and √(m/s)."""
     pose_walk: tuple[float, float] = (1e-3, 5e-4)
     """m and rad per √s by which a localiser and dead reckoning drift apart, at the least."""
+    bias_time: float = 2.0
+    """s over which a gyro's bias and scale take up a drift of the heading beyond that."""
     rolling_error: tuple[float, float, float] = (0.001, 0.002, 0.002)
     """m/s by which rolling wheels misjudge the speed: always, for each m/s, and for each m/s²."""
     creep_error: float = 0.4

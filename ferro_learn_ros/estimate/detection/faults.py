@@ -135,7 +135,10 @@ class FaultDetector:
         turning = abs(body.yaw_rate) * seen.arm > tuning.least_motion
         allowed = tuning.false_alarms * body.std_yaw + tuning.slip_speed / seen.arm / 2
         split, slipping = abs(body.error_yaw) > allowed, sum(regimes.slipping)
-        pulled, odd = offset and bool(body.pulled), None
+        # To wheels and IMU, sliding on a slope is the same as gripping under a wrong tilt. Driving
+        # on the first belief can run away, so it needs the word of a pose.
+        witnessed = seen.pose is not None and 2 * abs(seen.pose.speed_error) < abs(body.error_x)
+        pulled, odd = offset and bool(body.pulled and (body.following or witnessed)), None
         # Of two wheels, one that reads low looks like the other reading high.
         if whole and (slipping == 1 or (slipping and split and len(slips) == 2)):
             lead = seen.pose.speed_error if seen.pose else 0.0
@@ -147,10 +150,8 @@ class FaultDetector:
         upset = regime is Regime.AIRBORNE and (odd is None or seen.vertical.raised)
         upset |= regimes.blocked or regime in (Regime.STUCK, Regime.CONTACT)
         upset |= offset and speed < tuning.still_speed
-        downhill = dt * abs(seen.tilt) * (abs(seen.tilt) > 2 * tuning.least_pull)
-        self._ceiling = max(
-            *map(abs, treads), speed if upset else min(self._ceiling + downhill, speed)
-        )
+        allowed = speed if upset or witnessed else min(self._ceiling, speed)
+        self._ceiling = max(*map(abs, treads), allowed)
         runaway = speed > 1.05 * self._ceiling + 2 * tuning.slip_speed
         confirmed = self._separation.level < 0 or not turning or len(slips) > 2
         cause = cause_of(

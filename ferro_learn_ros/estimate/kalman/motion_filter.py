@@ -116,7 +116,7 @@ class MotionFilter:
 
     def restart(self) -> None:
         """Forget the clock and the velocity, and keep what is known about the sensors."""
-        self.time = self._read = self._overdue = self._rolled = -math.inf
+        self.time = self._read = self._posed = self._overdue = self._rolled = -math.inf
         self._times: list[float] = []
         self._history: list[Array] = []
         self._forget([s.VX, s.VY], self._variances[s.VX])
@@ -128,7 +128,7 @@ class MotionFilter:
         """m/s at which the treads would last have turned, had none slipped."""
         self.idle = False
         """Whether the wheels stand still."""
-        self._speed = self._slope = self._surge = self._turn = 0.0
+        self._speed = self._slope = self._surge = self._turn = self._swerve = 0.0
 
     @property
     def sound(self) -> bool:
@@ -197,12 +197,17 @@ class MotionFilter:
     def recover(self, lost: Lost, body: WheelSummary) -> None:
         """Reopen what it has got wrong, and is too sure of."""
         error, separation = math.hypot(body.error_x, body.error_y), self.mean[s.SEPARATION]
-        scale = self.mean[s.GYRO_SCALE] * self.sensing.gyro
+        turn = 0.3 * self.mean[s.GYRO_SCALE] * self.sensing.gyro
+        tilt = error / tuning.divergence_time  # which would have gained that error unnoticed
         stds = {
-            "velocity": dict.fromkeys((s.VX, s.VY, s.TILT_X, s.TILT_Y), error),
+            "velocity": {s.VX: error, s.VY: error, s.TILT_X: tilt, s.TILT_Y: tilt},
             "separation": {s.SEPARATION: 0.3 * separation},
             "radius": {s.RADIUS: 0.1, s.SEPARATION: 0.1 * separation},
-            "turn": {s.GYRO_SCALE: 0.3 * scale, s.SEPARATION: 0.3 * separation},
+            "turn": {
+                s.GYRO_SCALE: turn,
+                s.GYRO_BIAS: turn * body.yaw_rate,
+                s.SEPARATION: 0.3 * separation,
+            },
         }
         for state, std in stds[lost].items():
             self.reopen(state, std)
@@ -266,7 +271,14 @@ class MotionFilter:
         )
         ahead, age = min(max(-age, 0.0), tuning.timing), max(age, 0.0)
         rolling = Rolling(
-            dt, ahead, reading.lag, self._turn, self._surge, self._inertial_noise.density, *verdict
+            dt,
+            ahead,
+            reading.lag,
+            self._turn,
+            self._swerve,
+            self._surge,
+            self._inertial_noise.density,
+            *verdict,
         )
         residual, rows, noise, report = self._wheels(
             self.mean, self.covariance, signals, then, self.sensing, rolling, reading.treads
@@ -324,6 +336,7 @@ class MotionFilter:
 
         A lone outlier is dropped. A second is a jump, which moves the pose and nothing else.
         """
+        gap, self._posed = min(abs(time - self._posed), tuning.bias_time), time
         times = max(self.time - time, 0.0), min(max(time - self.time, 0.0), tuning.longest_period)
         expected, rows = self._pose(
             self.mean, self.signals, self.signals_at(time), self.sensing, times
@@ -346,6 +359,12 @@ class MotionFilter:
         elif not outlier:
             position.add(residual[:2].tolist())
             heading.add(residual[2:].tolist())
+            if s.GYRO_BIAS in _CORRECTS[kind] and self.sensing.gyro:
+                # A heading that keeps needing correction is as likely a gyro that has changed.
+                excess = self._pose_walk[1].density - tuning.pose_walk[1]
+                change = excess / tuning.bias_time * math.sqrt(gap)
+                self.reopen(s.GYRO_BIAS, change)
+                self.reopen(s.GYRO_SCALE, change)  # as much at 1 rad/s
             self._correct(residual, rows, np.diag(variances), kind)
             self._blend()
         for walk, square in zip(self._pose_walk, ((x + y) / 2, yaw), strict=True):
@@ -419,7 +438,8 @@ class MotionFilter:
     ) -> None:
         (left, right), share = self._sides(treads), blend(dt, tuning.smoothing)
         speed, (least, settling) = (left + right) / 2, tuning.idle
-        self._turn += share * (yaw_rate - self._turn)
+        self._swerve = share * (yaw_rate - self._turn) / dt
+        self._turn += self._swerve * dt
         # Of two slopes the gentler counts, so that neither a step nor noise is extrapolated.
         slope = self._slope + share * ((speed - self._speed) / dt - self._slope)
         self._surge = min(slope, self._slope, key=abs) * (slope * self._slope > 0)

@@ -49,8 +49,9 @@ class Rolling(NamedTuple):
     lag: float
     """s by which it is older than its stamp."""
     turn: float
+    swerve: float
     surge: float
-    """The yaw rate and the acceleration by the wheels' earlier readings."""
+    """The yaw rate, its slope and the acceleration by the wheels' earlier readings."""
     inertial_noise: float
     upset: bool
     """Whether something other than the tyres moves the robot."""
@@ -81,6 +82,8 @@ class WheelSummary(NamedTuple):
     """The same for the body, by the wheels that agree best."""
     pulled: float
     """1 if the ground pushes the robot towards the wheels' speed, as sliding tyres do."""
+    following: float
+    """1 if it gains on that speed too. On a slope, gravity may outweigh the push."""
     speed_std: float
     """Of the body's speed against the treads."""
     scrub: float
@@ -140,8 +143,12 @@ class _WheelModel:
         surging = believable * excitation(
             self._u.surge, tuning.least_acceleration + 10 * has.tread_std
         )
-        swerving = excitation(then.yaw_acceleration, tuning.least_acceleration + 60 * has.gyro_std)
-        changing = ca.vertcat(has.accelerometer * surging, 0, swerving)
+        least = tuning.least_acceleration + 60 * has.gyro_std
+        swerving = excitation(then.yaw_acceleration, least)
+        # A delay shows in changes that the earlier sensor has begun, and the later has not.
+        either = (self._u.swerve + then.yaw_acceleration) / 2
+        either = excitation(either, least + 10 * has.tread_std / self._arm)
+        changing = ca.vertcat(has.accelerometer * surging, 0, either)
         misread = (dx[s.GYRO_BIAS] + dx[s.GYRO_SCALE] * then.turning) / x[s.GYRO_SCALE]
         twist = ca.vertcat((x + dx)[s.VELOCITY] - gained(then, now), then.yaw_rate - misread)
         twist += self._u.ahead * self._change + has.gyro * dx[s.IMU_DELAY] * changing
@@ -181,8 +188,8 @@ class _WheelModel:
         misfit = self._beyond(residual, 2 * std, 2)
         trust = self._read / (misfit**2 + (tuning.slip_speed / 5) ** 2)
         lead = (split @ (trust * residual))[:2] / (ca.fabs(split) @ trust + 1e-9)[:2]
-        pull = ca.dot(self._force, lead) / (ca.norm_2(lead) + 1e-9)
-        pulled = pull > tuning.least_pull + has.accel_std / 2
+        least = (tuning.least_pull + has.accel_std / 2) * ca.norm_2(lead)
+        pulled, following = (ca.dot(a, lead) > least for a in (self._force, self._acceleration))
         # If nothing could have made a wheel slip, the accelerometer is the likelier to be wrong.
         possible = pulled + u.upset + (ca.hypot(vx, vy) < tuning.still_speed) > 0
         slip = ca.if_else(
@@ -217,6 +224,7 @@ class _WheelModel:
             ca.norm_inf(misfit),
             ca.norm_2(shrunk(lead, 2 * std[:2])),
             pulled,
+            following,
             ca.sqrt(ca.fmin(known[0], self._variances(self._speed_row))),
             scrub,
             lead,
