@@ -265,20 +265,28 @@ def _limited(
     p, drive = base.vehicle.p, base.vehicle.drive
     gains = ca.vertcat(p["command_gain"], p["command_gain"], p["command_turn_gain"])
     axes = {"vx": 0, "speed": 0, "yaw_rate": 2} | ({"vy": 1} if drive.sideways else {})
-    limited = ca.SX(commands)
+    limited, follow = ca.SX(commands), _setpoint_step().mapaccum(commands.size2())
     for row, variable in enumerate(base.system.inputs):
         if (axis := axes.get(variable.name)) is None:
             continue
-        setpoint, ramps = oldest[axis] / gains[axis], [gains[axis] * p[n] for n in RAMPS[axis]]
-        for k in range(commands.size2()):
-            wanted = known[k] * (commands[row, k] - setpoint)
-            allowed = _share(1, _ramp(setpoint * -ca.sign(wanted), *ramps) * wanted / _GRID)
-            # At its limit it takes the whole step to get there, and otherwise no time.
-            short = 1 - allowed * (1 + allowed) / 2
-            short *= 1 - _share(leads[axis] * allowed / _GRID, short)
-            limited[row, k] = setpoint + wanted * (1 - short)
-            setpoint += wanted * allowed
+        ramps = ca.vertcat(*(gains[axis] * p[name] for name in RAMPS[axis]))
+        start, lead = oldest[axis] / gains[axis], leads[axis]
+        _, limited[row, :] = follow(start, commands[row, :], known.T, ramps, lead)
     return limited[:, 1 - _TAPS - _STEPS :]
+
+
+def _setpoint_step() -> ca.Function:
+    """Return (setpoint, command, known, both ramps, lead) -> the next setpoint, and its mean."""
+    setpoint, command, known, lead = (
+        ca.SX.sym(name) for name in ("setpoint", "command", "known", "lead")
+    )
+    ramps, wanted = ca.SX.sym("ramps", 2), known * (command - setpoint)
+    allowed = _share(1, _ramp(setpoint * -ca.sign(wanted), ramps[0], ramps[1]) * wanted / _GRID)
+    # At its limit it takes the whole step to get there, and otherwise no time.
+    short = 1 - allowed * (1 + allowed) / 2
+    short *= 1 - _share(lead * allowed / _GRID, short)
+    results = [setpoint + wanted * allowed, setpoint + wanted * (1 - short)]
+    return ca.Function("setpoint_step", [setpoint, command, known, ramps, lead], results)
 
 
 def _share(available: ca.SX | float, needed: ca.SX) -> ca.SX:

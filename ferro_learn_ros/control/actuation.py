@@ -18,8 +18,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY, blend
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.templates.bases import Base, TorqueBase
-from ferro_learn_ros.templates.vehicle import Vehicle
+from ferro_learn_ros.templates.bases import Base, TorqueBase, base_of
 
 _PHASE_MARGIN = 0.5
 """rad that the loop's latency may cost at its bandwidth."""
@@ -93,7 +92,7 @@ class TorqueActuation(Actuation):
     def __init__(self, base: Base, settings: Settings) -> None:
         super().__init__(base, settings)
         self.safety_filter = TorqueFilter(settings)
-        nominal = Vehicle(settings.robot).system
+        nominal = base_of(settings.robot, "effort").system
         inertias = (each for each in nominal.parameters if each.name in ("mass", "yaw_inertia"))
         self._heaviest = {base.system.index(each.name): each.value + each.std for each in inertias}
         self._mass, self._slope = map(base.system.index, ("mass", "slope"))

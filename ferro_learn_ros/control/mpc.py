@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from functools import lru_cache
 
 import casadi as ca
 import numpy as np
@@ -50,7 +51,7 @@ class Mpc(ABC):
         self._base, self._size = base, base.vehicle.size
         self._scale = np.array([each.scale for each in system.inputs])
         self.problem = self._tracking_problem()
-        iteration = build_iteration(self.problem)
+        iteration = _iteration(self.problem.step.serialize(), self.problem.residual.serialize())
         self._iterate = Kernel(iteration)
         self.compiled = self._iterate.compile() is not None
         self.kernels = [self._iterate]
@@ -199,6 +200,13 @@ class TorqueMpc(Mpc):
         (grip,) = self._grip_limit(state, planned, model)
         largest = np.minimum(grip, settings.robot.max_torque or 0.0)
         return -largest, largest
+
+
+@lru_cache(8)
+def _iteration(*serialised: str) -> ca.Function:
+    """Return the iteration of a step and a residual. Loops that share them share it."""
+    step, residual = map(ca.Function.deserialize, serialised)
+    return build_iteration(Problem(step, residual, len(STEPS)))
 
 
 def _stage_data(inputs: int) -> ca.Function:

@@ -10,6 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 import casadi as ca
 import numpy as np
@@ -219,7 +220,13 @@ def base_of(
 ) -> Base:
     """Return the model of a robot whose `command.interface` is `interface`."""
     kind = TorqueBase if interface in ("effort", "none") else VelocityBase
-    return kind(robot, residual, guesses or {})
+    return kind(robot, residual, guesses or {}) if residual or guesses else _nominal(kind, robot)
+
+
+@lru_cache(16)
+def _nominal(kind: type[TorqueBase | VelocityBase], robot: RobotSettings) -> Base:
+    """Return the model of the robot file alone. It is slow to build, and never changes."""
+    return kind(robot, None, {})
 
 
 def lags_of(p: Symbols) -> ca.SX:

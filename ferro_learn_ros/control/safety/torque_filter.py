@@ -18,7 +18,8 @@ from ferro_learn_ros.control.safety.safety_filter import Limits, SafetyFilter
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY, blend, clamp
 from ferro_learn_ros.core.settings import SafetySettings, Settings
-from ferro_learn_ros.templates.vehicle import TWIST, VELOCITY, WHEELS, Vehicle
+from ferro_learn_ros.templates.bases import base_of
+from ferro_learn_ros.templates.vehicle import TWIST, VELOCITY, WHEELS
 
 _CREEP = 0.002
 """m of stopping distance that noise in the speed of a robot at rest may show."""
@@ -54,7 +55,7 @@ class TorqueFilter(SafetyFilter):
     """Limits speed and yaw rate, and keeps a stop inside the boundaries possible."""
 
     def __init__(self, settings: Settings) -> None:
-        vehicle, safety = Vehicle(settings.robot), settings.safety
+        vehicle, safety = base_of(settings.robot, "effort").vehicle, settings.safety
         settled, response, spins = vehicle.rolling_maps()
         self._rolling: Array = spins @ ca.evalf(vehicle.drive.directions).full().T
         """Twist -> the speeds of wheels that roll with it."""

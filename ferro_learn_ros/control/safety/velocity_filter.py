@@ -14,7 +14,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
-from ferro_learn_ros.templates.bases import VelocityBase
+from ferro_learn_ros.templates.bases import base_of
 from ferro_learn_ros.templates.vehicle import TWIST, WHEELS
 
 _RESPONSE_TIME = 0.5
@@ -45,7 +45,7 @@ class VelocityFilter(SafetyFilter):
     """Limits speed and yaw rate, and keeps a stop inside the boundaries possible."""
 
     def __init__(self, settings: Settings) -> None:
-        base = VelocityBase(settings.robot, None, {})
+        base = base_of(settings.robot, "twist")
         vehicle, steered = base.vehicle, bool(base.vehicle.drive.turning_radius)
         asked = vehicle.drive.obey(base.command, lambda speed: speed, vehicle.p)
         treads = vehicle.drive.treads(asked, vehicle.p)

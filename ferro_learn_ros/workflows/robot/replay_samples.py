@@ -27,7 +27,7 @@ from ferro_learn_ros.runtime import Decision, Loop
 from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.intake import Intake
 from ferro_learn_ros.runtime.terrain_features import TerrainFeatures
-from ferro_learn_ros.templates.vehicle import Vehicle
+from ferro_learn_ros.templates.vehicle import WHEELS
 from ferro_learn_ros.workflows.checks.log_findings import Diagnosis
 from ferro_learn_ros.workflows.robot.impact_samples import HitFinder
 from ferro_learn_ros.workflows.robot.raw_signals import RawReadings, signals_of
@@ -48,7 +48,7 @@ class Replays:
     def __init__(self, settings: Settings, duration: float, progress: Progress) -> None:
         self._settings = settings
         self._duration, self._progress = duration, progress
-        self._states = len(Vehicle(settings.robot).system.states)
+        self._states = WHEELS.start + len(settings.robot.wheel_names)
         self._ends: list[tuple[Diagnosis, Decision]] = []
         self._readings: dict[Log, tuple[RawReadings, Settings]] = {}
         self.segments: dict[Log, list[Segment]] = {}
