@@ -95,7 +95,7 @@ def test_dates_become_seconds(save, form):
         ("", "is empty"),
     ],
 )
-def test_a_doubtful_file_is_refused_with_the_cause(save, text, cause):
+def test_an_ambiguous_file_is_refused_with_the_cause(save, text, cause):
     with pytest.raises(InputError, match=cause):
         open_log(save(text), robot())
 
@@ -172,3 +172,9 @@ def test_a_real_husky_folder_matches_numpy(data):
     log = open_log(folder, robot(**IMU))
     imu = [[m.time, *m.gyro, *m.accel] for _, m in log if isinstance(m, Imu)]
     assert imu == np.loadtxt(folder / "imu.csv", delimiter=",", skiprows=1).tolist()
+
+
+def test_an_empty_file_is_refused_with_one_message(save, caplog):
+    with pytest.raises(InputError, match="is empty"):
+        read(save(""))
+    assert caplog.records == []

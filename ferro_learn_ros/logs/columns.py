@@ -189,7 +189,7 @@ def _tables_of(sensor: _Sensor, tables: list[Table], path: Path) -> list[Table]:
         holders = whole or [table for table in tables if table.has(column)]
         if not holders:
             raise InputError(
-                f"{path}: has no column '{column}'. Set the robot file's columns from "
+                f"{path}: has no column '{column}'. Correct the robot file's columns. The log has "
                 f"{_all_columns(tables)}."
             )
         if len(holders) > 1:

@@ -72,7 +72,11 @@ def read_runs(
                 each = [series.get(column) for column in columns]
                 runs += _run(f"{name} {label}".strip(), each, machine, every_row)
     if not runs:
-        raise InputError(f"{path}: holds no run with two samples of {listing(present)}.")
+        measured = [column for column in columns[len(file.inputs) :] if column in present]
+        raise InputError(
+            f"{path}: holds no run with two samples of {listing(measured)}. Check that the time, "
+            "the inputs and the measurements have values."
+        )
     return runs, sorted({each for table in tables for each in table.findings}, key=str)
 
 
@@ -90,8 +94,8 @@ def _present(path: Path, tables: list[Table], columns: list[str], machine: Machi
         held = {column for table in tables for column in table.columns}
         nearest = get_close_matches(missing[0], held, _LISTED, 0)
         raise InputError(
-            f"{path}: has no column {listing(missing)}. Set the system file's measurements or "
-            f"columns from {listing(nearest)}{' and more' * (len(held) > _LISTED)}."
+            f"{path}: has no column {listing(missing)}. Correct the system file's measurements or "
+            f"columns. The log has {listing(nearest)}{' and more' * (len(held) > _LISTED)}."
         )
     return list(dict.fromkeys(present))
 
