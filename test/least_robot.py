@@ -1,4 +1,4 @@
-"""The least that a robot file must say. The stored diary was written for it."""
+"""The least that a robot file must say. The stored monitor state was written for it."""
 
 ROBOT = {
     "robot.drive": "differential",

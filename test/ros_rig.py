@@ -42,7 +42,7 @@ class Rig:
         self.robot_file.write_text(dump_settings(settings))
         self.processes = {}
         self.seen = defaultdict(list)
-        self.speed_wish = None
+        self.speed_request = None
         self._inboxes, self._clients = {}, {}
         self._executor = SingleThreadedExecutor(context=node.context)
         self._executor.add_node(node)
@@ -110,9 +110,9 @@ class Rig:
                 return result
             log = self.log_file.read_text()[-3000:] if self.log_file.exists() else ""
             assert time.monotonic() < deadline, f"Gave up waiting for {what}.\n{log}"
-            if self.speed_wish is not None:
+            if self.speed_request is not None:
                 message = TwistStamped()  # Its stamp is zero, so its arrival stands in.
-                message.twist.linear.x = self.speed_wish
+                message.twist.linear.x = self.speed_request
                 self._twist.publish(message)
             self._executor.spin_once(timeout_sec=0.02)
 
@@ -165,7 +165,7 @@ class Rig:
             driven = self.statuses and self.statuses[-1].mode == "active"  # and not coasting
             return driven and np.abs(speeds - SPEED).max() < 0.1 * SPEED
 
-        self.speed_wish = SPEED
+        self.speed_request = SPEED
         self.truth.clear()
         self.until(steady, "the robot to cruise")
         self.commands.clear()
@@ -187,7 +187,7 @@ class Rig:
             return resting and len(self.commands) == count
 
         self.until(done, "the robot to rest and the commands to end")
-        self.speed_wish = None
+        self.speed_request = None
         assert list(self.commands[-1].data) == [0.0] * len(self.settings.command_joints)
 
     def assert_braked(self):

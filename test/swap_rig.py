@@ -53,7 +53,7 @@ class Following(Rig):
     def __init__(self, folder, robot="differential", overrides=None, **options):
         overrides = {"store.folder": str(folder), "control.rate": 50.0, **(overrides or {})}
         super().__init__(robot, overrides=overrides, **options)
-        self.settings, self.wish = self.loop.settings, weaving
+        self.settings, self.request = self.loop.settings, weaving
         self.history = Store(folder).history(self.settings.store.name)
         self.said, self.versions = [], []
 
@@ -79,7 +79,7 @@ class Following(Rig):
 
     def _each_tick(self, now):
         self.versions.append(self.loop.version)
-        return self.wish(now)
+        return self.request(now)
 
     def heard(self, words):
         return any(words in each for each in self.said)

@@ -23,14 +23,14 @@ def segments(up, down, *, limits_setpoint=True, top=math.inf, held=(0, 0), secon
     commands = np.repeat(rng.uniform(-0.3, 1.0, 40), rng.integers(100, 300, 40))[: 100 * seconds]
     setpoint, speeds = 0.0, [0.0]
     for k, command in enumerate(np.append(np.zeros(round(100 * DELAY)), commands)):
-        wish, speed = min(command, top) / (3 if held[0] < k / 100 < held[1] else 1), speeds[-1]
+        request, speed = min(command, top) / (3 if held[0] < k / 100 < held[1] else 1), speeds[-1]
         if limits_setpoint:  # as diff_drive_controller does
-            most = (down if (wish - setpoint) * setpoint < 0 else up) / 100
-            setpoint += np.clip(wish - setpoint, -most, most)
+            most = (down if (request - setpoint) * setpoint < 0 else up) / 100
+            setpoint += np.clip(request - setpoint, -most, most)
             speeds.append(speed - (setpoint - speed) * math.expm1(-0.01 / LAG))
         else:  # as weak motors do
-            most = (down if (wish - speed) * speed < 0 else up) / 100
-            speeds.append(speed + np.clip((speed - wish) * math.expm1(-0.01 / LAG), -most, most))
+            most = (down if (request - speed) * speed < 0 else up) / 100
+            speeds.append(speed + np.clip((speed - request) * math.expm1(-0.01 / LAG), -most, most))
     states = np.outer(speeds + rng.normal(0, 0.002, len(speeds)), np.eye(8)[3])
     same = {"gripping": True, "gyro": False, "speed_std": 0.01, "vibration": 0.0, "slope": 0.0}
     return [

@@ -27,8 +27,8 @@ ROBOT = sim.BASES["twist_differential"]
 RATE = 50.0
 
 
-def steer(loop, robot, wish, seconds, scene=None, keep=lambda now, message: True):
-    """Send `wish(now)` to an armed loop, or past one that listens. Return each tick's record."""
+def steer(loop, robot, request, seconds, scene=None, keep=lambda now, message: True):
+    """Send `request(now)` to an armed loop, or past one that listens. Return each tick's record."""
     simulation = sim.Simulation(robot, scene or sim.Scene(), delay=1 / RATE)
     if not loop.settings.command.listen_only:
         loop.arm()
@@ -36,14 +36,14 @@ def steer(loop, robot, wish, seconds, scene=None, keep=lambda now, message: True
     for tick in range(1, round(seconds * RATE) + 1):
         now = tick / RATE
         readings = [each for each in simulation.advance(now) if keep(now, each)]
-        wished = wish(now)
-        for message in (*readings, *filter(None, [wished])):
+        desired = request(now)
+        for message in (*readings, *filter(None, [desired])):
             loop.observe(message)
         decision = loop.tick(now)
-        command = wished.values if isinstance(wished, Command) else decision.command
+        command = desired.values if isinstance(desired, Command) else decision.command
         if command is not None:
             simulation.command(command)
-        ticks.append((decision, simulation.truth(), [*readings, wished]))
+        ticks.append((decision, simulation.truth(), [*readings, desired]))
     return tuple(zip(*ticks, strict=True))
 
 
@@ -120,28 +120,28 @@ def test_reaches_the_velocity_that_the_base_alone_misses(name):
     assert np.mean([each.yaw_rate for each in truths[-50:]]) == pytest.approx(0.6, abs=0.03)
 
 
-def errors(wish, truths):
-    return np.array([(each.vx, each.yaw_rate) - np.array(wish(each.time)) for each in truths])
+def errors(request, truths):
+    return np.array([(each.vx, each.yaw_rate) - np.array(request(each.time)) for each in truths])
 
 
 def test_follows_a_smooth_command_with_half_the_error_of_passing_it_on():
-    def wish(now):
+    def request(now):
         return 0.35 - 0.35 * math.cos(0.9 * now), 0.7 * math.sin(0.7 * now)
 
-    _, ours, _ = steer(loop_for(), ROBOT, lambda now: Twist(now, *wish(now)), 12)
+    _, ours, _ = steer(loop_for(), ROBOT, lambda now: Twist(now, *request(now)), 12)
     passing = loop_for(command__listen_only=True)
-    _, plain, _ = steer(passing, ROBOT, lambda t: Command(t, np.insert(wish(t), 1, 0)), 12)
-    ours, plain = (np.linalg.norm(errors(wish, each), axis=0) for each in (ours, plain))
+    _, plain, _ = steer(passing, ROBOT, lambda t: Command(t, np.insert(request(t), 1, 0)), 12)
+    ours, plain = (np.linalg.norm(errors(request, each), axis=0) for each in (ours, plain))
     assert (ours < 0.5 * plain).all()
 
 
 def test_learns_a_bases_own_acceleration_limit_and_does_not_overshoot():
-    def wish(now):
+    def request(now):
         return (0.7, 0.2, 0.9)[min(int(now / 2.5), 2)], 0.0
 
     robot = replace(ROBOT, firmware=sim.Firmware(max_acceleration=0.8))
-    decisions, truths, _ = steer(loop_for(robot), robot, lambda now: Twist(now, *wish(now)), 7.4)
-    up, down, again = np.split(errors(wish, truths)[:, 0], [124, 249])
+    decisions, truths, _ = steer(loop_for(robot), robot, lambda now: Twist(now, *request(now)), 7.4)
+    up, down, again = np.split(errors(request, truths)[:, 0], [124, 249])
     assert up.max() < 0.09  # while it knows nothing, and the gain is first applied
     assert -down.min() < 0.05  # the step that shows the limit
     assert again.max() < 0.02
@@ -174,20 +174,20 @@ def test_ice_is_not_taken_for_an_acceleration_limit():
 def test_an_acceleration_limit_that_is_lifted_is_dropped():
     loop, speed, applied = loop_for(command__listen_only=True), 0.0, []
 
-    def wish(tick):
+    def request(tick):
         return 0.2 + 0.8 * (tick // 100 % 2)
 
     for tick in range(600):
         now, most = tick / RATE, 0.7 if tick < 450 else math.inf
         loop.observe(Joints(now, list(ROBOT.wheels), velocity=[speed / ROBOT.wheel_radius] * 2))
-        loop.observe(Command(now, [wish(tick), 0, 0]))
+        loop.observe(Command(now, [request(tick), 0, 0]))
         applied.append(loop.tick(now).applied["command_ramp"])
-        speed += np.clip((wish(max(tick - 5, 0)) - speed) / 0.15, -most, most) / RATE
+        speed += np.clip((request(max(tick - 5, 0)) - speed) / 0.15, -most, most) / RATE
     assert applied[450] == pytest.approx(1 / 0.7, rel=0.1)
     assert applied[-1] == 0
 
 
-def test_a_wish_to_stand_becomes_plain_zeros():
+def test_a_request_to_stand_becomes_plain_zeros():
     decisions, *_ = steer(loop_for(), ROBOT, lambda now: Twist(now, 0.5 * (now < 2), 0.0), 4)
     assert decisions[-1].mode == "active"
     assert not np.any([each.command for each in decisions[-30:]])
@@ -234,13 +234,13 @@ def test_keeps_to_the_grip_of_ice_and_finds_better_ground_again():
 
 @pytest.mark.parametrize("fault", ["stale", "wheels"])
 def test_a_stop_sends_zero_at_once_and_then_nothing(fault):
-    def wish(now):
+    def request(now):
         return Twist(now, 1.0, 0.5) if now < 3 or fault != "stale" else None
 
     def keep(now, message):
         return now < 3 or fault != "wheels" or not isinstance(message, Joints)
 
-    decisions, truths, _ = steer(loop_for(), ROBOT, wish, 10, keep=keep)
+    decisions, truths, _ = steer(loop_for(), ROBOT, request, 10, keep=keep)
     sent = np.array([d.command for d in decisions if d.mode == "stopped" and d.command is not None])
     assert len(sent) > 5
     assert not sent.any()
@@ -278,7 +278,7 @@ each_miswiring = pytest.mark.parametrize(
 
 
 @each_miswiring
-def test_a_wish_to_stand_works_whatever_the_wheels_report(change):
+def test_a_request_to_stand_works_whatever_the_wheels_report(change):
     decisions, truths, _ = steer(
         miswired(change), ROBOT, lambda now: Twist(now, 0.3 * (now < 1), 0), 3
     )

@@ -102,8 +102,8 @@ def test_a_soft_arm_sags_and_rings_as_a_cantilever_does():
     x, _, _, rate = arm.balance.sx_in()
 
     def at_rest(tip_mass):
-        lacking = arm.balance(x, 0, [tip_mass, *[2.0, 0.0] * 6], rate)[1]
-        parts = [lacking, ca.jacobian(lacking, x[:6]), ca.jacobian(lacking, rate)]
+        imbalance = arm.balance(x, 0, [tip_mass, *[2.0, 0.0] * 6], rate)[1]
+        parts = [imbalance, ca.jacobian(imbalance, x[:6]), ca.jacobian(imbalance, rate)]
         return [each.full() for each in ca.Function("rest", [x, rate], parts)(0, 0)]
 
     weight, stiffness, _ = at_rest(0.1)

@@ -76,8 +76,8 @@ def test_a_useless_demonstration_is_refused(times, positions, said):
 
 
 @pytest.mark.parametrize(
-    "wish", [{"goal": [1]}, {"start": [0, np.inf]}, {"duration": 0}, {"dt": 1e-12}, {"dt": np.nan}]
+    "asked", [{"goal": [1]}, {"start": [0, np.inf]}, {"duration": 0}, {"dt": 1e-12}, {"dt": np.nan}]
 )
-def test_a_useless_wish_is_refused(wish):
-    with pytest.raises(InputError, match=next(iter(wish))):
-        taught("hop").rollout(**wish)
+def test_a_useless_request_is_refused(asked):
+    with pytest.raises(InputError, match=next(iter(asked))):
+        taught("hop").rollout(**asked)

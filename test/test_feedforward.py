@@ -20,7 +20,7 @@ SETTINGS = settings_from({**ROBOT, "robot.max_torque": 5.0, "command.interface":
 BASE, DT = base_of(SETTINGS.robot, "effort"), 0.02
 
 
-def wish(speed, acceleration=0.0):
+def request(speed, acceleration=0.0):
     twists = np.outer(speed + acceleration * TIMES, [1, 0, 0])
     return Target(np.zeros_like(twists), twists, holds_pose=False)
 
@@ -35,18 +35,20 @@ def test_the_feedback_teaches_the_inverse_of_a_robot_twice_as_heavy_as_stated():
 
     pid, speed, efforts = Pid(BASE), 0.0, []
     for time in np.arange(0, 90, DT):
-        target = wish(0.8 * math.sin(time), 0.8 * math.cos(time))
+        target = request(0.8 * math.sin(time), 0.8 * math.cos(time))
         torques = pid.command(DT, rolling(speed), target, SETTINGS)
         efforts.append(torques[0] - pid.feedforward(target)[3])
         pid.feedforward.learn(DT, rolling(speed), target, torques)
         speed += DT * (torques[0] - needed(speed, 0))
     assert np.std(efforts[-300:]) < 0.1 * np.std(efforts[:300])
     for unseen in ((0.5, 1.5), (-0.6, 0.0)):
-        assert pid.feedforward(wish(*unseen))[3:] == pytest.approx([needed(*unseen)] * 2, abs=0.06)
+        assert pid.feedforward(request(*unseen))[3:] == pytest.approx(
+            [needed(*unseen)] * 2, abs=0.06
+        )
 
 
 def test_no_teacher_takes_the_feedforward_past_its_bounds():
-    feedforward, target = Feedforward(BASE), wish(1.0, 1.0)
+    feedforward, target = Feedforward(BASE), request(1.0, 1.0)
     for torque in (1e9, math.nan, math.inf):
         for _ in range(20):
             feedforward.learn(0.1, rolling(1.0), target, np.full(2, torque))
@@ -56,7 +58,7 @@ def test_no_teacher_takes_the_feedforward_past_its_bounds():
 
 def test_catching_up_teaches_nothing():
     feedforward = Feedforward(BASE)
-    feedforward.learn(0.1, rolling(0.2), wish(1.0), np.full(2, 4.0))
+    feedforward.learn(0.1, rolling(0.2), request(1.0), np.full(2, 4.0))
     assert not feedforward.weights.any()
 
 

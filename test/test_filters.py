@@ -10,7 +10,7 @@ from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import build_machine
 
 DT, NOISE = 0.01, 0.02
-START, DOUBT = np.array([1.0, 0.0, 9.0]), np.array([0.1, 0.3, 1.0])
+START, STD = np.array([1.0, 0.0, 9.0]), np.array([0.1, 0.3, 1.0])
 PROCESS = np.array([1e-4, 1e-2, 1e-2])
 
 
@@ -42,7 +42,7 @@ def ours(angles):
         }
         log = Run("", DT * np.arange(len(angles)), angles[:, :0], angles)
         baseline = FILTERS[name](build_machine(system_file_from(keys)), 1)
-        return baseline.run(log, START, DOUBT[None], PROCESS[None], np.array([[NOISE]]))[:, 0]
+        return baseline.run(log, START, STD[None], PROCESS[None], np.array([[NOISE]]))[:, 0]
 
     return run
 
@@ -50,7 +50,7 @@ def ours(angles):
 def prepared(peer):
     peer.x, peer.P, peer.Q, peer.R = (
         START.copy(),
-        np.diag(DOUBT**2),
+        np.diag(STD**2),
         np.diag(PROCESS * DT),
         NOISE**2,
     )

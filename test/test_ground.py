@@ -89,9 +89,9 @@ def test_evaluate_scores_the_terrain_and_the_predictions_on_other_runs(robot, tm
 def test_a_terrains_friction_is_used_before_any_wheel_slips(robot, model, tmp_path):
     known = {"gravel": 0.6, "ice": 0.25}
     found = {name: {"friction": Estimate(known[name], 0.01, "", True)} for name in known}
-    aids = replace(model.auxiliary, terrains=replace(model.auxiliary.terrains, found=found))
+    auxiliary = replace(model.auxiliary, terrains=replace(model.auxiliary.terrains, found=found))
     messages = over(lambda t: SHAKES["gravel" if t < 23 else "ice"], 20, 26)
-    seen = drive(robot, replace(model, parts=aids.parts()), tmp_path, messages)
+    seen = drive(robot, replace(model, parts=auxiliary.parts()), tmp_path, messages)
     for second, name in ((22, "gravel"), (25, "ice")):
         decision, _ = seen[second]
         assert (decision.terrain, decision.regime) == (name, "grip")

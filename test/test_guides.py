@@ -18,7 +18,7 @@ from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.logs import open_log
 
 ROOT = Path(__file__).resolve().parents[1]
-PATIENCE = 300  # s
+TIMEOUT = 300  # s
 
 
 def follow(page, folder, *replacements, section=None, after=""):
@@ -44,7 +44,7 @@ def follow(page, folder, *replacements, section=None, after=""):
             stderr=log,
         )
         with suppress(subprocess.TimeoutExpired):
-            shell.wait(PATIENCE)
+            shell.wait(TIMEOUT)
         shell.send_signal(signal.SIGTERM)
     assert shell.wait() == 0, output.read_text()[-5000:]
     return output.read_text()

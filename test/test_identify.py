@@ -68,7 +68,7 @@ def assert_found(result, within, **truth):
         assert abs(estimate.value - value) < 4 * estimate.std < 4 * within * abs(value)
 
 
-def test_the_doubt_is_the_closed_form_cramer_rao_bound():
+def test_the_std_is_the_closed_form_cramer_rao_bound():
     time = SWING["time"]
 
     def position(c, k, a, b):
@@ -226,7 +226,7 @@ def test_three_of_six_terms_are_active():
     assert result.summary()["terms"] == {"active": [*"abc"], "inactive": [*"def"]}
 
 
-def test_a_payload_is_timed_and_each_stretch_fitted():
+def test_a_payload_is_timed_and_each_segment_fitted():
     result = fit(CART, cart_log(lambda t, v: (push(t) - 30 * v) / (42 if t < 6.8 else 60)))
     before, after = result.summary()["stretches"]
     assert before["end"] == after["start"] == pytest.approx(6.8, abs=0.1)

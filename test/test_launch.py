@@ -27,7 +27,7 @@ Inbox = pytest.importorskip("ferro_learn_ros.nodes.common.subscriptions").Inbox
 
 ROBOT_FILE = share_folder() / "config" / "sim.yaml"
 COMMON = {"namespace", "use_sim_time", "params_file", "autostart", "log_level", "rviz"}
-PATIENCE = 120.0  # s, enough to compile the solver on a slow machine
+TIMEOUT = 120.0  # s, enough to compile the solver on a slow machine
 
 
 def command(name, **arguments):
@@ -66,7 +66,7 @@ def launched(name, node, **arguments):
             yield
         finally:
             process.send_signal(signal.SIGINT)
-            output = process.communicate(timeout=PATIENCE)[0].decode()
+            output = process.communicate(timeout=TIMEOUT)[0].decode()
             sys.stdout.write(output)
     assert process.returncode == 0
     assert output.count("process has finished cleanly") == output.count("process started") > 0
@@ -76,7 +76,7 @@ def await_message(node, kind, topic, wanted):
     executor = rclpy.executors.SingleThreadedExecutor(context=node.context)
     seen = []
     node.create_subscription(kind, topic, seen.append, 10)
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (seen and wanted(seen[-1])):
         assert time.monotonic() < deadline, f"the last message on {topic}: {seen[-1:]}"
         rclpy.spin_once(node, executor=executor, timeout_sec=0.1)
@@ -95,7 +95,7 @@ def test_arguments(name, own):
 
 def test_a_missing_robot_file_starts_nothing():
     line = command("robot", params_file="absent.yaml")
-    result = subprocess.run(line, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    result = subprocess.run(line, capture_output=True, text=True, timeout=TIMEOUT, check=False)
     assert result.returncode != 0
     assert "no file 'absent.yaml'" in result.stdout + result.stderr
     assert "process started" not in result.stdout
@@ -129,7 +129,7 @@ def test_the_nodes_brake_and_end_when_launch_is_terminated(node):
             nodes = psutil.Process(process.pid).children()
         finally:
             process.terminate()
-    _, alive = psutil.wait_procs(nodes, PATIENCE)
+    _, alive = psutil.wait_procs(nodes, TIMEOUT)
     assert (len(nodes), alive) == (5, [])
     assert not any(commands.take()[-1].data)
     assert abs(poses.take()[-1].twist.twist.linear.x) < 0.03

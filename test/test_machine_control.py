@@ -37,13 +37,13 @@ def swing(x, torque, load=1.0):
 def test_a_load_is_found_and_the_path_is_held(name, largest, monkeypatch):
     monkeypatch.setattr("examples.machines.plants.CHANGE", 0.8)
     plant, times = PLANTS[name](1), np.arange(0, 4, PERIOD)
-    loop, wished = engine.control(plant.system), plant.reference(times)
-    loop.follow(times, wished)
+    loop, desired = engine.control(plant.system), plant.reference(times)
+    loop.follow(times, desired)
     for _ in range(250):
         decision = loop.tick(plant.time, plant.sense())
         plant.step(decision.command)
     assert decision.mode == "active"
-    assert plant.position == pytest.approx([each[250] for each in wished.values()], abs=largest)
+    assert plant.position == pytest.approx([each[250] for each in desired.values()], abs=largest)
     for parameter, truth in plant.truth:
         assert decision.parameters[parameter].value == pytest.approx(truth, rel=0.05)
 

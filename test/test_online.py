@@ -70,8 +70,8 @@ def test_a_payload_is_found_without_jax_through_dropout_and_outliers(tmp_path):
     before, after = found["stretches"]
     assert after["start"] == pytest.approx(3.0, abs=0.15)
     assert (after["parameters"], found["findings"]) == (found["parameters"], [])
-    for stretch, truth in ((before, 40), (after, 60)):
-        mass = stretch["parameters"]["mass"]
+    for segment, truth in ((before, 40), (after, 60)):
+        mass = segment["parameters"]["mass"]
         assert mass["identified"]
         assert abs(mass["value"] - truth) < 4 * mass["std"] < 0.04 * truth
     assert "Segments between jumps" in (tmp_path / found["report"]).read_text()

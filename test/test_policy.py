@@ -12,7 +12,7 @@ from loop_rig import Rig
 from swap_rig import promote
 
 from ferro_learn_ros.control.mpc import Mpc
-from ferro_learn_ros.control.policy import MEMORY, SENSES, Pilot
+from ferro_learn_ros.control.policy import MEMORY, OBSERVATIONS, Pilot
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.learn.learners import goal_policy
@@ -68,7 +68,7 @@ def test_the_gradient_through_the_drive_is_that_of_its_cost(monkeypatch):
     fitted = {"mass": 27.0, "yaw_inertia": 1.4, "friction": 0.7, "wheel_separation": 0.52}
     crowd = policy_training.Crowd(load_robot_model(settings).base.vehicle, settings, fitted)
     crowd.renew(1.0, rng)
-    widths = list(pairwise((SENSES + 4 + MEMORY, 6, 6, 4 + MEMORY)))
+    widths = list(pairwise((OBSERVATIONS + 4 + MEMORY, 6, 6, 4 + MEMORY)))
     layers = [rng.normal(0, 0.1, (a + 1, b)) for a, b in widths]
 
     def drive(layers):
@@ -200,12 +200,12 @@ def test_a_policy_that_cannot_drive_is_refused_at_the_start(robot, overrides, wo
 def test_a_version_without_the_policy_that_is_to_drive_is_not_promoted_or_started_on(tmp_path):
     settings = ROBOT.settings({"control.controller": "policy", "store.folder": str(tmp_path / "s")})
     sound = promote(settings, load_model(STORED))
-    lacking = promote(settings, replace(load_model(STORED), parts={}))
+    without_policy = promote(settings, replace(load_model(STORED), parts={}))
     said, store = [], Store(settings.store.folder)
     assert starting_version(settings, said.append) == sound
     assert "holds no policy" in said[0]
     with pytest.raises(InputError, match="holds no policy"):
-        judge(store.path(lacking), store, "another", Trial([], settings))
+        judge(store.path(without_policy), store, "another", Trial([], settings))
 
 
 def test_a_policy_for_other_wheels_is_a_damaged_model(tmp_path):

@@ -46,12 +46,12 @@ def logs():
     commands = np.repeat(rng.uniform(-1.5, 1.5, (40, 3)) * [1, 0, 1], 50, axis=0)
     states = BASE.rollout(np.zeros(8), sagging(commands), DT) + rng.normal(0, 0.003, (2001, 8))
     unknown = np.full((steps, 2), np.nan)
-    stretches = [
+    segments = [
         Segment((k + steps) * DT, steps * DT, states[k : k + POINTS], unknown,
                 commands[k : k + steps], True, True, 0.0, 0.0, 0.1, 0.0, k > 0)
         for k in range(0, len(commands), steps)
     ]  # fmt: skip
-    return ReplayedLogs(SETTINGS, BASE, Physics({}, {}, True), {0: stretches})
+    return ReplayedLogs(SETTINGS, BASE, Physics({}, {}, True), {0: segments})
 
 
 def own_graph(factor):

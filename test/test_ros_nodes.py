@@ -120,7 +120,7 @@ def test_the_calibration_outlives_the_nodes(bare_rig):
 
     rig.until(lambda: mass().applied == weighed.value, "the kept mass")
     rig.drive()
-    for rig.speed_wish in itertools.islice(itertools.cycle([0.3, 1.3]), 40):
+    for rig.speed_request in itertools.islice(itertools.cycle([0.3, 1.3]), 40):
         rig.more(rig.truth, 80)
         if (
             "mass" in (kept := json.loads(memory.path.read_text())["parameters"])
@@ -288,7 +288,7 @@ def test_a_replay_cannot_command_whatever_the_robot_file_says(bare_rig, tmp_path
             bag.write(Joints(100 + step / 50, names, velocity=[5.0] * 4))
             bag.write(Pose(100 + step / 50, speed * step / 50, 0.0, 0.0))
     odometry = rig.listen(Odometry, "ferro_learn/odom")
-    rig.speed_wish = 1.0
+    rig.speed_request = 1.0
     rig.start("control", "replay:=true", "armed:=true")
     rig.start("player", f"bag:={tmp_path / 'bag'}")
     rig.until(lambda: abs(rig.more(odometry).twist.twist.linear.x - speed) < 0.05, "its speed")

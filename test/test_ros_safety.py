@@ -75,7 +75,7 @@ def world(tmp_path_factory):
 @pytest.fixture
 def rig(world):
     """The robot, with a watchdog and a control node, started anew if the last test ended them."""
-    world.speed_wish = None
+    world.speed_request = None
     if not world.alive("watchdog"):
         world.start("watchdog")
     if not world.alive("control"):
@@ -84,7 +84,7 @@ def rig(world):
 
 
 def test_sends_nothing_until_armed(rig):
-    rig.speed_wish = 1.0
+    rig.speed_request = 1.0
     rig.more(rig.truth, 50)
     assert rig.more(rig.statuses).mode == "shadow"
     assert rig.commands == []
@@ -159,7 +159,7 @@ def test_deactivating_brakes_and_disarms(rig):
     finally:
         assert rig.transition("activate")
     rig.commands.clear()
-    rig.speed_wish = 1.0
+    rig.speed_request = 1.0
     assert rig.more(rig.statuses, 3).mode == "stopped"
     assert rig.commands == []
 
@@ -169,7 +169,7 @@ def test_a_frozen_control_is_relieved_and_must_be_armed_again(rig):
     rig.processes["control"].send_signal(signal.SIGSTOP)
     try:
         rig.assert_braked()
-        rig.speed_wish = 1.0
+        rig.speed_request = 1.0
     finally:
         rig.processes["control"].send_signal(signal.SIGCONT)
     assert "stalled" in rig.mode("stopped").reason
@@ -200,7 +200,7 @@ def test_without_the_watchdog_it_stops_and_will_not_arm(rig):
 def test_it_does_not_set_off_under_a_watchdog_that_cannot_hear_the_wheels(rig):
     rig.end("watchdog")
     rig.start("watchdog", "topics.joint_states:=elsewhere")
-    rig.speed_wish = 1.0
+    rig.speed_request = 1.0
     rig.commands.clear()
     try:
         rig.until(

@@ -37,7 +37,7 @@ def test_a_rollback_reaches_a_driving_robot(tmp_path):
         try:
             for name in ("watchdog", "control", "adapt", "monitor", "sim"):
                 rig.start(name, "course:=none")
-            rig.speed_wish = 0.5
+            rig.speed_request = 0.5
             rig.more(rig.statuses)
             rig.until(lambda: rig.arm().success, "arming")
             assert (rig.mode("active").model, mass()) == (new, 33.0)

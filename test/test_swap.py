@@ -299,17 +299,17 @@ def test_a_velocity_base_takes_other_values_and_a_part_that_feels(tmp_path, monk
 
 
 @pytest.mark.parametrize(
-    ("guesses", "imu_rate", "wish", "name"),
+    ("guesses", "imu_rate", "asked", "name"),
     [
         ({"wheel_radius": 0.81 * ROBOT.wheel_radius}, 100.0, (5.0, 0.0), "vx"),
         ({"wheel_separation": 2 * ROBOT.wheel_separation}, 0.0, (0.0, 5.0), "yaw_rate"),
     ],
 )
-def test_a_models_geometry_loosens_no_limit(tmp_path, guesses, imu_rate, wish, name):
+def test_a_models_geometry_loosens_no_limit(tmp_path, guesses, imu_rate, asked, name):
     save_model(bundle(ROBOT.settings(), TRUE | guesses), tmp_path / "model")
     limits = {"safety.max_speed": 0.8, "safety.max_yaw_rate": 0.8, "control.rate": 50.0}
     sensors = sim.Sensors(pose_rate=0.0, imu_rate=imu_rate)
     rig = Rig(ROBOT, None, sensors, {**limits, "control.model": str(tmp_path / "model")})
     rig.loop.arm()
-    rig.run(2.0, lambda now: Twist(now, *wish))
+    rig.run(2.0, lambda now: Twist(now, *asked))
     assert 0.9 * 0.8 < rig.true(name).max() < 1.05 * 0.8

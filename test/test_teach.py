@@ -82,7 +82,7 @@ def test_a_useless_demonstration_is_refused(teach, tmp_path, name, shown, option
     assert not list(tmp_path.glob("*.json"))
 
 
-def test_a_stretch_of_a_real_bag_teaches_what_the_robots_own_odometry_saw(teach, data):
+def test_a_segment_of_a_real_bag_teaches_what_the_robots_own_odometry_saw(teach, data):
     from rosbags.highlevel import AnyReader
 
     bag = data / "bags" / "turtlebot3_real"

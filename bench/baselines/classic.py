@@ -1,6 +1,6 @@
 """The baseline: Kanayama's tracking law over a PI loop on each wheel, with feed-forward.
 
-It gets the same messages and the same delay as our loop, and the aids that a careful engineer
+It gets the same messages and the same delay as our loop, and the extras that a careful engineer
 would add: gyro zeroing, yaw-rate feedback, anti-windup, and a pose fused at its own stamp.
 A base that takes velocity has the wheel loops itself. `tune_classic.py` finds the gains.
 """

@@ -19,16 +19,16 @@ from ferro_learn_ros.sim.courses import ICE, eight
 
 ALL = {**ROBOTS, **BASES}
 USUAL = ["differential", "skid_steer", "mecanum", "twist_differential", "twist_skid_steer"]
-PRACTICE = 120.0  # s
+TRAINING = 120.0  # s
 
 
-def course(robot, practice: float) -> tuple[Trajectory, float]:
+def course(robot, training: float) -> tuple[Trajectory, float]:
     """Return laps for at most that long, and then a brisker lap; and when that one starts."""
     exam = eight(robot, 1.1)
-    if not practice:
+    if not training:
         return exam, 0.0
     lap = Course(eight(robot, laps=2)).duration - Course(eight(robot)).duration
-    laps = eight(robot, laps=math.floor((practice - Course(eight(robot)).duration) / lap) + 1)
+    laps = eight(robot, laps=math.floor((training - Course(eight(robot)).duration) / lap) + 1)
     start = float(laps.time[-1])
     pairs = (laps.time, exam.time + start), (laps.x, exam.x), (laps.y, exam.y), (laps.yaw, exam.yaw)
     return Trajectory(*(np.append(a[:-1], b) for a, b in pairs)), start
@@ -36,7 +36,7 @@ def course(robot, practice: float) -> tuple[Trajectory, float]:
 
 def measure(robot, case: str, seed: int) -> str:
     """Return the RMS of the feedback's command and of the error, on the last lap."""
-    reference, start = course(robot, 0.0 if case.startswith("none") else PRACTICE)
+    reference, start = course(robot, 0.0 if case.startswith("none") else TRAINING)
     scene = Scene(events=(Friction(start, ICE),)) if case.endswith("ice") else Scene()
     loop = Loop(robot.settings({"control.controller": "mpc" if case == "mpc" else "pid"}))
     loop.arm()

@@ -25,9 +25,9 @@ INERTIAS = {"joint": [0.42], "arm": [1] * 6, "auv": [18, 22, 27, 0.55]}
 
 def error_of(plant, decide) -> float:
     """Return the RMS error of the tracked states, after the first second."""
-    wished, errors = np.transpose(list(plant.reference(TIMES).values())), []
+    desired, errors = np.transpose(list(plant.reference(TIMES).values())), []
     for tick in range(TICKS):
-        errors.append(plant.position - wished[tick])
+        errors.append(plant.position - desired[tick])
         if not np.abs(errors[-1]).max() < 3:
             return 3.0 + (TICKS - tick) / TICKS
         plant.step(decide(tick, plant.sense()))
@@ -36,11 +36,11 @@ def error_of(plant, decide) -> float:
 
 def pid(name: str, seed: int, logs: np.ndarray, limits: np.ndarray) -> float:
     plant, (kp, ki, kd) = PLANTS[name](seed), np.exp(logs)
-    wished, scale = (
+    desired, scale = (
         np.transpose(list(plant.reference(TIMES).values())),
         np.array(INERTIAS[name]),
     )
-    speeds, total, last = np.gradient(wished, PERIOD, axis=0), np.zeros(len(scale)), [0.0]
+    speeds, total, last = np.gradient(desired, PERIOD, axis=0), np.zeros(len(scale)), [0.0]
 
     data = mujoco.MjData(plant.empty) if name == "arm" else None
 
@@ -54,7 +54,7 @@ def pid(name: str, seed: int, logs: np.ndarray, limits: np.ndarray) -> float:
             speed = np.array([seen[f"{each}_velocity"] for each in plant.tracked])
         else:
             speed, last[0] = (position - last[0]) / PERIOD, position
-        total[:] += PERIOD * (error := wished[tick] - position)
+        total[:] += PERIOD * (error := desired[tick] - position)
         push = scale * ((kp * error + ki * total + kd * (speeds[tick] - speed)) @ turn)
         if name == "arm":
             data.qpos[:] = position

@@ -20,7 +20,7 @@ from ferro_learn_ros.sim.traps import Trap, trap
 TICK = 0.01
 RUN_UP = 2.0  # m/s: control.unstuck_speed
 STOPPED = 0.03, 1.0  # a robot that gains less than these m in these s has been stopped
-PATIENCE = 30.0  # s that the baseline gets from then on
+TIMEOUT = 30.0  # s that the baseline gets from then on
 STILL = 0.01, 4.0  # or until the robot has stayed within these m for these s
 HARDER = {"speed": (0.8, 1.5, 2.5), "torque": (0.5, 1.0), "steering": (1.0, 4.0)}
 TUNED = 2.5, 1.0, 1.0  # by `python -m bench.control.recovery tune`
@@ -53,15 +53,15 @@ def retrace(robot: Robot, seed: int, *, pose: bool, jumps: bool) -> tuple[float,
         return Pose(pose.time, place.real, place.imag, pose.yaw + 0.1 * count)
 
     loop.arm()
-    run, way, length, until, wish = ticks(loop, simulation, jump), [0j], 0.0, 0.0, np.zeros(3)
+    run, way, length, until, request = ticks(loop, simulation, jump), [0j], 0.0, 0.0, np.zeros(3)
     twist = np.zeros(3)
     while length < 20 or np.abs(twist).max() > 0:
         if simulation.time > until:
             until, kind = simulation.time + rng.uniform(2, 4), rng.uniform()
             speed = rng.uniform(0.4, 1.0) * (-0.6 if kind < 0.2 else 1)
-            wish = np.array([speed, speed * rng.uniform(-1, 1), speed * rng.uniform(-0.5, 0.5)])
-            wish = np.array([0, rng.choice([-0.8, 0.8]), 0]) if kind > 0.85 else wish
-        twist += np.clip(wish * (length < 20) - twist, -TICK, TICK)
+            request = np.array([speed, speed * rng.uniform(-1, 1), speed * rng.uniform(-0.5, 0.5)])
+            request = np.array([0, rng.choice([-0.8, 0.8]), 0]) if kind > 0.85 else request
+        twist += np.clip(request * (length < 20) - twist, -TICK, TICK)
         loop.observe(Twist(simulation.time, *twist))
         _, truth = next(run)
         if abs(complex(truth.x, truth.y) - way[-1]) > 0.002:
@@ -147,7 +147,7 @@ def harder(scene: Trap, seed: int, approach: list[Array | None], *setting: float
             simulation.command(command)
     stillness = Stillness()
     sides, held = np.array([y for _, y in robot.wheels.values()]), 0.0
-    for tick in range(round((PATIENCE if approach else 6.0) / TICK)):
+    for tick in range(round((TIMEOUT if approach else 6.0) / TICK)):
         simulation.advance(simulation.time + TICK)
         truth = simulation.truth()
         if truth.x > scene.exit or stillness.lasts(truth):

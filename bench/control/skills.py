@@ -121,14 +121,14 @@ class Drive:
         self.simulation = Simulation(self.robot, self.scene, seed=self.seed)
         self.loop.arm()
 
-    def tick(self, wish: Message | None = None) -> Decision:
+    def tick(self, request: Message | None = None) -> Decision:
         simulation = self.simulation
         for reading in simulation.advance(simulation.time + 1 / self.loop.rate):
             seen = Pose(reading.time, *self._placed(reading)) if type(reading) is Pose else reading
             self.heard.append((seen, simulation.time))
             self.loop.observe(seen)
-        if wish:
-            self.loop.observe(wish)
+        if request:
+            self.loop.observe(request)
         decision = self.loop.tick(simulation.time)
         if decision.command is not None:
             simulation.command(decision.command)
@@ -145,9 +145,9 @@ class Drive:
 def teach_docking(robot: Robot, settings: Settings, folder: Path, seed: int) -> Array:
     """Drive in by joystick, record a bag, and teach from it. Return where the dock truly is."""
     drive, stick = Drive(robot, settings, Scene(), seed, ORIGIN), np.zeros(2)
-    for seconds, *wish in JOYSTICK:
+    for seconds, *request in JOYSTICK:
         for _ in range(round(seconds * drive.loop.rate)):
-            stick += (wish - stick) * 0.05  # A thumb takes a fifth of a second.
+            stick += (request - stick) * 0.05  # A thumb takes a fifth of a second.
             drive.tick(Twist(drive.simulation.time, *stick))
     with BagWriter(folder / "bag", settings) as bag:
         for heard in drive.heard:

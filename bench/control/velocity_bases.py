@@ -63,8 +63,10 @@ class Kanayama:
             gains["across"] * error.imag + gains["heading"] * math.sin(yaw - heading)
         )
         forward = speed * math.cos(yaw - heading) + gains["along"] * error.real
-        lacking = np.interp(now, self._times, self._rates[1]) + steering - self._odometry.yaw_rate
-        turning = yaw_rate + steering + gains["yaw_rate"] * lacking
+        rate_error = (
+            np.interp(now, self._times, self._rates[1]) + steering - self._odometry.yaw_rate
+        )
+        turning = yaw_rate + steering + gains["yaw_rate"] * rate_error
         command = np.array([gains["speed_scale"] * forward, 0, gains["turn_scale"] * turning])
         return Output(np.clip(command, -self._limits, self._limits))
 
@@ -98,10 +100,10 @@ def main() -> None:
         tuned = {}
         for name in ROBOTS:
             plain = tune(BASES[name], FIRST_GAINS)
-            aids = {"lead": 0.25, "speed_scale": 1.15, "turn_scale": 1.3}
+            extras = {"lead": 0.25, "speed_scale": 1.15, "turn_scale": 1.3}
             tuned[name] = {
                 "Kanayama": plain,
-                "with lead and scales": tune(BASES[name], plain | aids),
+                "with lead and scales": tune(BASES[name], plain | extras),
             }
         GAINS_FILE.write_text(json.dumps(tuned, indent=2) + "\n")
 

@@ -76,11 +76,11 @@ class Navigator:
             self.loop.observe(message)
 
     def tick(self, now: float) -> Output:
-        wish = self.twists[self._ticks // TICKS]
+        request = self.twists[self._ticks // TICKS]
         if self.loop and self._ticks % TICKS == 0:
-            self.loop.observe(Twist(now, *wish))
+            self.loop.observe(Twist(now, *request))
         self._ticks += 1
-        return Output(self.loop.tick(now).command if self.loop else np.insert(wish, 1, 0))
+        return Output(self.loop.tick(now).command if self.loop else np.insert(request, 1, 0))
 
 
 def driven(robot: Robot, loop: Loop | None, twists: Array, seed: int) -> Array:
@@ -93,10 +93,10 @@ def driven(robot: Robot, loop: Loop | None, twists: Array, seed: int) -> Array:
 def measure(robot: Robot, kind: str, seed: int) -> Array:
     """Return the RMS errors of ours, of passing through and of the floor, as rows."""
     twists = KINDS[kind](np.random.default_rng(seed))
-    wished, late = np.repeat(twists, TICKS, axis=0), round(100 * robot.firmware.delay) + 1
-    perfect = np.vstack([np.zeros((late, 2)), wished[:-late]])
+    desired, late = np.repeat(twists, TICKS, axis=0), round(100 * robot.firmware.delay) + 1
+    perfect = np.vstack([np.zeros((late, 2)), desired[:-late]])
     runs = [driven(robot, loop, twists, seed) for loop in (armed(robot), None)]
-    return np.sqrt(np.mean((np.array([*runs, perfect]) - wished) ** 2, axis=1))
+    return np.sqrt(np.mean((np.array([*runs, perfect]) - desired) ** 2, axis=1))
 
 
 def main() -> None:

@@ -80,7 +80,7 @@ from ferro_learn_ros.nodes import {name}
 {name}.priority.raise_priority = lambda _: {name}.priority.NORMAL
 {name}.main()
 """
-PATIENCE = 90.0  # s
+TIMEOUT = 90.0  # s
 SETTLING = 0.1  # The share of a steady run after which memory and parameters should stand still.
 
 
@@ -156,13 +156,13 @@ class Bench:
             process.wait()
 
     def until(self, condition: Callable[[], object]) -> None:
-        deadline, wish = time.monotonic() + PATIENCE, TwistStamped()
-        wish.twist.linear.x, wish.twist.angular.z = 1.0, self.yaw_rate
+        deadline, request = time.monotonic() + TIMEOUT, TwistStamped()
+        request.twist.linear.x, request.twist.angular.z = 1.0, self.yaw_rate
         while not condition():
             if time.monotonic() > deadline:
                 raise TimeoutError(self._trouble())
             time.sleep(0.05)
-            self._twist.publish(wish)
+            self._twist.publish(request)
             for tape in vars(self).values():
                 if isinstance(tape, Tape):
                     tape.poll()

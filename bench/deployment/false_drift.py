@@ -44,7 +44,7 @@ class Trip:
     end: float
     style: Array
 
-    def wish(self, now: float) -> Twist:
+    def request(self, now: float) -> Twist:
         speed, sway, pace, turn, weave = self.style
         t, ease = now - self.start, min(max(min(now - self.start, self.end - now), 0.0), 1.0)
         linear = speed * (1 + sway * math.sin(pace * t))
@@ -68,24 +68,24 @@ def plan(robot: Robot, seconds: float, duty: float, seed: int) -> tuple[list[Tri
     return trips, Scene(events=tuple(events))
 
 
-def wish_at(trips: list[Trip], now: float) -> Twist:
-    """Return the wish of the trip that is under way, and drop one that is over."""
+def request_at(trips: list[Trip], now: float) -> Twist:
+    """Return the request of the trip that is under way, and drop one that is over."""
     if now > trips[0].end and len(trips) > 1:
         trips.pop(0)
-    return trips[0].wish(now)
+    return trips[0].request(now)
 
 
-def wheel_loop(robot: Robot, wish: Twist, speeds: Array) -> Array:
-    treads = wish.linear + np.array([-0.5, 0.5]) * robot.wheel_separation * wish.angular
+def wheel_loop(robot: Robot, request: Twist, speeds: Array) -> Array:
+    treads = request.linear + np.array([-0.5, 0.5]) * robot.wheel_separation * request.angular
     return WHEEL_GAIN * (treads / robot.wheel_radius - speeds)
 
 
 def haul(robot: Robot, seconds: float, duty: float, seed: int) -> Iterator[Segment | Calibration]:
-    """Yield the stretches and the calibrations."""
+    """Yield the segments and the calibrations."""
     runner._LONGEST_STRIDE = 25  # a whole tick, as nothing happens within one
     trips, scene = plan(robot, seconds, duty, seed)
     settings = robot.settings({"control.rate": RATE, "command.listen_only": True})
-    loop, adapter, stretcher = Loop(settings, adapt_inline=False), Adapter(settings), Segmenter(8)
+    loop, adapter, segmenter = Loop(settings, adapt_inline=False), Adapter(settings), Segmenter(8)
     sensors = Sensors(joint_rate=RATE, imu_rate=RATE, pose_rate=RATE / 2)
     simulation = Simulation(robot, scene, sensors, seed=seed, delay=0.002)
     speeds = np.zeros(2)
@@ -95,11 +95,11 @@ def haul(robot: Robot, seconds: float, duty: float, seed: int) -> Iterator[Segme
             if isinstance(reading, Joints):
                 speeds = np.asarray(reading.velocity)
         loop.tick(now)
-        simulation.command(wheel_loop(robot, wish_at(trips, now), speeds))
+        simulation.command(wheel_loop(robot, request_at(trips, now), speeds))
         if tick % ADAPT_EVERY == 0:
             rows = loop.drain_samples()
             loop.observe(calibration := adapter.update(rows))
-            yield from filter(None, map(stretcher.add, rows))
+            yield from filter(None, map(segmenter.add, rows))
             yield calibration
 
 

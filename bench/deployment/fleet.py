@@ -28,7 +28,7 @@ from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.sim import ROBOTS, Payload, Robot, Scene, Sensors, Simulation, Wear
 
 NOMINAL = ROBOTS["differential"]
-RATE, SECONDS, HOLD = 20, 6, 1.2  # Hz; s of a log; s for which a wish is held
+RATE, SECONDS, HOLD = 20, 6, 1.2  # Hz; s of a log; s for which a request is held
 SENSORS = Sensors(joint_rate=RATE, imu_rate=RATE, pose_rate=10)
 SETTINGS = NOMINAL.settings({"control.rate": RATE})
 FIRST_DAY, DAY = 1.8e9, 86400.0
@@ -73,13 +73,13 @@ def record(path: Path, robot: Robot, start: float, rng: np.random.Generator) -> 
     holds = int(SECONDS / HOLD) + 1
     speeds = rng.uniform(0.1, 0.5, holds) + 0.6 * (np.arange(holds) % 2)
     turns = rng.uniform(-1.2, 1.2, holds) * NOMINAL.wheel_separation / 2
-    wishes = np.column_stack([speeds - turns, speeds + turns]) / NOMINAL.wheel_radius
+    requests = np.column_stack([speeds - turns, speeds + turns]) / NOMINAL.wheel_radius
     with BagWriter(path, SETTINGS) as bag:
         for tick in range(1, SECONDS * RATE + 1):
             for message in simulation.advance(start + tick / RATE):
                 bag.write(message, simulation.time)
                 if isinstance(message, Joints):
-                    lack = wishes[int(tick / RATE / HOLD)] - message.velocity
+                    lack = requests[int(tick / RATE / HOLD)] - message.velocity
                     simulation.command(WHEEL_GAIN * lack)
 
 

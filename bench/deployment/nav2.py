@@ -41,7 +41,7 @@ from ferro_learn_ros.nodes.common.subscriptions import Inbox
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
 from ferro_learn_ros.sim import BASES
 
-LENGTH, PATIENCE = 6.0, 40.0  # m, s
+LENGTH, TIMEOUT = 6.0, 40.0  # m, s
 ICE = {"x": 4.5, "y": 0.0, "radius": 1.3}
 SIMULATOR = """
 from ferro_learn_ros.nodes import sim
@@ -103,7 +103,7 @@ class Navigator:
         self._client = ActionClient(node, FollowPath, action)
         self._truth, self.places = Inbox(node, Odometry, "truth/odom", 1000), list[complex]()
 
-    def until(self, condition: Callable[[], object], seconds: float = PATIENCE) -> bool:
+    def until(self, condition: Callable[[], object], seconds: float = TIMEOUT) -> bool:
         deadline = time.monotonic() + seconds
         while not condition() and time.monotonic() < deadline:
             self._executor.spin_once(timeout_sec=0.05)
@@ -123,7 +123,7 @@ class Navigator:
         """Return whether it succeeded, its seconds, and the places passed."""
         self.until(self._client.server_is_ready)
         started, first = time.monotonic(), len(self.places)
-        while time.monotonic() - started < PATIENCE:
+        while time.monotonic() - started < TIMEOUT:
             left = points[min(np.abs(points - self.places[-1]).argmin(), len(points) - 2) :]
             stamp, end = conversions.header(0.0, "map"), np.angle(points[-1] - points[-2])
             poses = [(stamp, (p.real, p.imag, end * (p == points[-1]))) for p in left]
@@ -135,7 +135,7 @@ class Navigator:
             if self.until(result.done, 1.0):
                 done = result.result().status == GoalStatus.STATUS_SUCCEEDED
                 return done, time.monotonic() - started, np.array(self.places[first:])
-        return False, PATIENCE, np.array(self.places[first:])
+        return False, TIMEOUT, np.array(self.places[first:])
 
 
 def cross_track(places: np.ndarray, points: np.ndarray) -> np.ndarray:

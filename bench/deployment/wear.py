@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.deployment.false_drift import plan, wheel_loop, wish_at
+from bench.deployment.false_drift import plan, request_at, wheel_loop
 from bench.trials import FIRST_SCORING_SEED, print_table
 from ferro_learn_ros.calibrate.prediction_error import distance, seconds
 from ferro_learn_ros.core.messages import Calibration, Command, PredictionError, Reading
@@ -102,7 +102,7 @@ class Work:
     def tick(self) -> None:
         readings = self.simulation.advance(self.simulation.time + 1 / RATE)
         now = self.simulation.time
-        for message in (*readings, wish_at(self.trips, now)):
+        for message in (*readings, request_at(self.trips, now)):
             self.loop.observe(message)
         decision = self.loop.tick(now)
         self.modes[decision.mode.value if decision.command is not None else "no command"] += 1
@@ -137,7 +137,7 @@ def test_drive(robot: Robot, settings: Settings, path: Path, seed: int) -> Log:
         for reading in simulation.advance(now := tick / RATE):
             messages.append((now, reading))
             if isinstance(reading, Joints):
-                simulation.command(wheel_loop(robot, wish_at(trips, now), reading.velocity))
+                simulation.command(wheel_loop(robot, request_at(trips, now), reading.velocity))
     write(path, settings, messages)
     return open_log(path, settings)
 

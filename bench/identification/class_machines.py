@@ -65,8 +65,8 @@ def tracked(keys: dict, path, load, period: float, seconds: float, rng) -> tuple
     state, h, rows, pace = np.append(path(0), path(0, 1)), period / _PARTS, [], 0.15 / period
     for now in np.arange(0, seconds, period):
         q, v = np.split(state, 2)
-        wish = path(now, 2) + pace**2 * (path(now) - q) + 2 * pace * (path(now, 1) - v)
-        torque = pin.rnea(model, data, q, v, wish).copy() + taken(q, v)
+        request = path(now, 2) + pace**2 * (path(now) - q) + 2 * pace * (path(now, 1) - v)
+        torque = pin.rnea(model, data, q, v, request).copy() + taken(q, v)
         rows.append(np.append(torque, state))
         for _ in range(_PARTS):
             k1 = rates(state, torque)

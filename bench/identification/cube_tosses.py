@@ -102,8 +102,8 @@ def main() -> None:
         started = time.process_time()
         peer, tuned = tuned_mujoco(cone, taught)
         theirs = errors(mujoco_rollouts(peer, tuned, held), held)
-        more, doubt = (theirs - own).mean(axis=0), (theirs - own).std(axis=0) / np.sqrt(len(held))
-        gap = ", ".join(f"{a:+.2f} ± {b:.2f}" for a, b in zip(more, doubt, strict=True))
+        more, std = (theirs - own).mean(axis=0), (theirs - own).std(axis=0) / np.sqrt(len(held))
+        gap = ", ".join(f"{a:+.2f} ± {b:.2f}" for a, b in zip(more, std, strict=True))
         seconds = round(time.process_time() - started)
         table.append(
             (f"MuJoCo, {cone}", tuned.round(4), *theirs.mean(axis=0).round(3), gap, seconds)

@@ -82,8 +82,8 @@ def simulate(model: pin.Model, rng: np.random.Generator) -> tuple[np.ndarray, np
     state, h = np.append(path(0), path(0, 1)), PERIOD / 8
     for now in PERIOD * np.arange(SAMPLES):
         q, v = np.split(state, 2)
-        wish = path(now, 2) + 225 * (path(now) - q) + 30 * (path(now, 1) - v)
-        torque = pin.rnea(model, data, q, v, wish) + losses(v)
+        request = path(now, 2) + 225 * (path(now) - q) + 30 * (path(now, 1) - v)
+        torque = pin.rnea(model, data, q, v, request) + losses(v)
         rows.append(np.append(torque, state))
         for _ in range(8):
             k1 = rates(state, torque)

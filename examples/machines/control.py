@@ -11,9 +11,9 @@ plant = PLANTS[sys.argv[1] if sys.argv[1:] else "arm"]()
 loop = control(plant.system)
 times = np.arange(0, 10, PERIOD)
 loop.follow(times, reference := plant.reference(times))
-for tick, wished in enumerate(np.transpose(list(reference.values()))[:800]):
+for tick, desired in enumerate(np.transpose(list(reference.values()))[:800]):
     decision = loop.tick(plant.time, plant.sense())
     if tick % 50 == 0:
         found = (f"{name} {decision.parameters[name].value:5.2f}" for name, _ in plant.truth)
-        print(f"{plant.time:4.1f} s  error {np.abs(plant.position - wished).max():.4f}", *found)
+        print(f"{plant.time:4.1f} s  error {np.abs(plant.position - desired).max():.4f}", *found)
     plant.step(decision.command)

@@ -65,7 +65,7 @@ if __name__ == "__main__":
     machine.send(times, machine.plant.reference(times))
     while machine.plant.time < 8:
         machine.step()
-        wished = machine.plant.reference([time.monotonic() - began])
-        errors.append(machine.plant.position - np.ravel([*wished.values()]))
+        desired = machine.plant.reference([time.monotonic() - began])
+        errors.append(machine.plant.position - np.ravel([*desired.values()]))
     print(f"RMS error after the first second: {np.sqrt(np.mean(np.square(errors[100:]))):.4f}")
     rclpy.shutdown()

@@ -20,7 +20,7 @@ _REGIMES = list(Regime)
 _TIME, _REGIME, _GYRO, _SPEED_STD, _VIBRATION, _RADIUS, _SLOPE = range(7)
 _SLIDING_SPEED, _SEPARATION, _SEPARATION_STD, _STATE = range(7, 11)
 
-_UPSETS = {Regime.STUCK, Regime.CONTACT, Regime.AIRBORNE, Regime.UNKNOWN}
+_EXCLUDED = {Regime.STUCK, Regime.CONTACT, Regime.AIRBORNE, Regime.UNKNOWN}
 
 
 @dataclass(slots=True)
@@ -93,7 +93,7 @@ class Segmenter:
         """Take the next row, and return the segment that it completes, if any."""
         regime = _REGIMES[int(row[_REGIME])]
         dt = row[_TIME] - self._rows[-1][_TIME] if self._rows else 0.0
-        if regime in _UPSETS or not 0 <= dt <= LONGEST_GAP:
+        if regime in _EXCLUDED or not 0 <= dt <= LONGEST_GAP:
             self._calm = 0.0 if regime is not Regime.UNKNOWN else HOLD_OFF / 2
             dt = 0.0
         self._calm += dt

@@ -1,7 +1,7 @@
 """Inverse dynamics by feedback-error learning (Kawato, Furukawa and Suzuki, 1987).
 
-Along each way that the robot can roll, the feedforward is linear in the wished acceleration, the
-wished speed and its sign: inertia, drag and dry friction. Its error is whatever the driving
+Along each way that the robot can roll, the feedforward is linear in the desired acceleration, the
+desired speed and its sign: inertia, drag and dry friction. Its error is whatever the driving
 controller does on top of it. There is one such model for the twist to ask for, which learns a
 base's lag, gain and dead band, or a skid steer's scrub; and one for the torques.
 """
@@ -28,7 +28,7 @@ _TYPICAL = (0.5, 0.5, 1.0)
 _ROLLING = 0.03
 """m/s over which the sign builds."""
 _HARDEST = 4.0
-"""m/s². A wished acceleration beyond this is a step in the reference."""
+"""m/s². A desired acceleration beyond this is a step in the reference."""
 _ASTRAY_SPEED, _ASTRAY_POSE = 0.25, 0.5
 """m/s, and m or rad. Further from the reference, feedback is catching up, and teaches nothing."""
 _PERIOD = 0.05
@@ -54,8 +54,8 @@ class Feedforward:
         self._waited += dt
         if self._waited < 0.99 * _PERIOD:
             return
-        wish = target.twists[0], target.twists[_AHEAD], target.poses[0]
-        (self.weights,) = self._update(self.weights, *wish, state, command, self._waited)
+        request = target.twists[0], target.twists[_AHEAD], target.poses[0]
+        (self.weights,) = self._update(self.weights, *request, state, command, self._waited)
         self._waited = 0.0
 
 

@@ -156,7 +156,7 @@ class MachineMpc:
         )
         ends = self._period * np.maximum(growth, np.arange(1, _STAGES + 1))
         times, steps = time + np.append(0, ends), np.diff(ends, prepend=0)
-        points, wished = self._planned(times), reference(times[1:])
+        points, desired = self._planned(times), reference(times[1:])
         points[0, :n] = state
         middles = np.hstack([(points[:-1, :n] + points[1:, :n]) / 2, points[:-1, n:]])
         table = self._linearise(middles[:_LINEARISED], model)[0].reshape(_LINEARISED, n, -1)
@@ -171,7 +171,7 @@ class MachineMpc:
         # No more than standing still would leave, or a poor plan would lengthen its own horizon.
         errors = np.minimum(
             *(
-                np.abs(wished - each[..., self._tracked])[: _LINEARISED + 2].max(axis=0)
+                np.abs(desired - each[..., self._tracked])[: _LINEARISED + 2].max(axis=0)
                 for each in (points[1:], state)
             )
         )
@@ -180,7 +180,7 @@ class MachineMpc:
         weights = self._weights(table[0], rate, needed)
         apart = np.append(self._period, (steps[1:] + steps[:-1]) / 2)
         scales = np.sqrt(steps / tau), np.sqrt(tau / apart)
-        data = np.column_stack([linear.reshape(_STAGES, -1), wished, *scales])
+        data = np.column_stack([linear.reshape(_STAGES, -1), desired, *scales])
         earlier = np.vstack([last, points[:-2, n:]])
         guess = np.hstack([points[:-1, :n], earlier, points[:-1, n:], self._gains])
         plan, cost = self._solve(np.append(state, last), guess, data, weights)
@@ -247,16 +247,16 @@ class MachineMpc:
         """Return the linear problem. Its state ends in the input of the stage before."""
         n, m, count = self._n, self._m, len(self._tracked)
         x, u, after = ca.SX.sym("x", n + m), ca.SX.sym("u", m), ca.SX.sym("after", n + m)
-        linear, wished = ca.SX.sym("linear", n + m + 1, n), ca.SX.sym("wished", count)
+        linear, desired = ca.SX.sym("linear", n + m + 1, n), ca.SX.sym("desired", count)
         length, quickness = ca.SX.sym("length"), ca.SX.sym("quickness")
         on_errors, on_limits = ca.SX.sym("errors", count), ca.SX.sym("limits", len(self._limited))
         directions = ca.SX.sym("directions", m, count)
-        data = ca.veccat(linear, wished, length, quickness)
+        data = ca.veccat(linear, desired, length, quickness)
         shared = ca.veccat(on_errors, on_limits, directions)
         change, limited = (u - x[n:]) / self._range, after[self._limited, 0]
         lower, upper = np.split(self._state_limits, 2)
         errors = ca.vertcat(
-            length * on_errors * (after[self._tracked] - wished),
+            length * on_errors * (after[self._tracked] - desired),
             length
             * _LIMIT_WEIGHT
             * on_limits

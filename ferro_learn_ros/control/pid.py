@@ -54,12 +54,12 @@ class Pid:
         default = np.array(astuple(Gains.default(base)))
         wanted = astuple(tuned) if tuned else default
         gains = np.clip(wanted, default / WIDEST_TUNING, default * WIDEST_TUNING)
-        state, integral, wish, added, _, limits, dt = law.sx_in()
+        state, integral, request, added, _, limits, dt = law.sx_in()
         lag, holds_pose = ca.SX.sym("lag"), ca.SX.sym("holds_pose")
-        # The wish is for when the command acts, so its pose is taken back to the state's time.
-        pose = ca.if_else(holds_pose, advance(wish[POSE], wish[TWIST], -lag), state[POSE])
-        results = law(state, integral, ca.vertcat(pose, wish[TWIST]), added, gains, limits, dt)
-        arguments = [state, integral, wish, added, limits, dt, lag, holds_pose]
+        # The request is for when the command acts, so its pose is taken back to the state's time.
+        pose = ca.if_else(holds_pose, advance(request[POSE], request[TWIST], -lag), state[POSE])
+        results = law(state, integral, ca.vertcat(pose, request[TWIST]), added, gains, limits, dt)
+        arguments = [state, integral, request, added, limits, dt, lag, holds_pose]
         self._law = Kernel(ca.Function("law", arguments, list(results)))
         self.kernels = [self._law]
         """Those that another version of the model replaces."""
@@ -82,10 +82,10 @@ class Pid:
         self, dt: float, state: Array, target: Target, settings: Settings, lag: float = 0.0
     ) -> Array:
         """Return a command for a target at the MPC's `TIMES`, from `lag` s after the state's."""
-        wish = np.append(target.poses[0], target.twists[0])
+        request = np.append(target.poses[0], target.twists[0])
         added = self.feedforward(target) if settings.adapt.enabled else 0.0
         rest = law_limits(self._base, settings), dt, lag, target.holds_pose
-        command, self._integral = self._law(state, self._integral, wish, added, *rest)
+        command, self._integral = self._law(state, self._integral, request, added, *rest)
         return command
 
 
@@ -98,21 +98,21 @@ def law_limits(base: Base, settings: Settings) -> Array:
 
 
 def control_law(base: Base) -> ca.Function:
-    """Return (state, integral, wish, feedforward, gains, limits, dt) -> command, integral.
+    """Return (state, integral, request, feedforward, gains, limits, dt) -> command, integral.
 
-    The wish is a pose and a twist. The law is written once, so that tuning differentiates the very
-    law that drives.
+    The request is a pose and a twist. The law is written once, so that tuning differentiates the
+    very law that drives.
     """
     vehicle, count = base.vehicle, base.command.numel()
     drive, state, dt = vehicle.drive, vehicle.state, ca.SX.sym("dt")
     integral, limits = ca.SX.sym("integral", count), ca.SX.sym("limits", 3 + count)
-    wish, gains = ca.SX.sym("wish", 6), ca.SX.sym("gains", 5)
+    request, gains = ca.SX.sym("request", 6), ca.SX.sym("gains", 5)
     added = ca.SX.sym("added", 3 + count)
 
-    dx, dy, turn = ca.vertsplit(wish[POSE] - state[POSE])
+    dx, dy, turn = ca.vertsplit(request[POSE] - state[POSE])
     cos, sin, turn = ca.cos(state[2]), ca.sin(state[2]), ca.atan2(ca.sin(turn), ca.cos(turn))
     along, across = (_within(e, _LARGEST_ERROR) for e in (cos * dx + sin * dy, cos * dy - sin * dx))
-    speed, side_speed, yaw_rate = ca.vertsplit(wish[3:])
+    speed, side_speed, yaw_rate = ca.vertsplit(request[3:])
     twist = ca.vertcat(
         speed * ca.cos(turn) + gains[0] * along,
         side_speed + gains[0] * across,
@@ -128,7 +128,7 @@ def control_law(base: Base) -> ca.Function:
         command, summed = drive.command(twist, vehicle.p), integral
     results = [_within(command, limits[3:]), summed]
     nominal = ca.substitute(results, [vehicle.values], [ca.SX(base.system.values())])
-    return vehicle.function("law", [state, integral, wish, added, gains, limits, dt], nominal)
+    return vehicle.function("law", [state, integral, request, added, gains, limits, dt], nominal)
 
 
 def _within(value: ca.SX, limit: ca.SX | float) -> ca.SX:

@@ -1,6 +1,6 @@
 """A recurrent network from a goal pose and the state to wheel torques.
 
-What it senses and how its outputs act are written once, in CasADi, so that training differentiates
+Its inputs and how its outputs act are written once, in CasADi, so that training differentiates
 the very policy that drives. Nothing in them is particular to a wheel layout.
 """
 
@@ -21,7 +21,7 @@ from ferro_learn_ros.templates.vehicle import POSE, Vehicle
 
 MEMORY = 8
 """Numbers that the network hands from one step to the next."""
-SENSES = 22
+OBSERVATIONS = 22
 """Its other inputs, apart from one for each wheel."""
 CONDITIONS = {
     "mass": (0.6, 2.0),
@@ -38,7 +38,7 @@ _MEMORY_TIME = 0.3
 _OUTPUT_UNIT = 4.0
 """m/s² that an output of 1 would give the robot."""
 _SLIP_UNIT, _HEADING_UNIT = 0.3, 0.2
-"""m/s and rad that the network senses in proportion."""
+"""m/s and rad that the network observes in proportion."""
 _SAME_PACE = 1.05
 """A pace may be this factor over the settings', which so can be corrected a little."""
 _ZOOM = 5.0
@@ -83,14 +83,14 @@ class GoalPolicy:
     """A trained network, and what it was trained for."""
 
     network: Network
-    """From the senses and the memory, to an output for each wheel and what to remember."""
+    """From the observations and the memory, to an output for each wheel and what to remember."""
     pace: Pace
     fitted: Mapping[str, float]
     """The values of the `CONDITIONS` around which it trained."""
 
     def check(self, wheels: int) -> None:
         """Raise ValueError unless it is whole, and for this many wheels."""
-        ends = SENSES + wheels + MEMORY, wheels + MEMORY
+        ends = OBSERVATIONS + wheels + MEMORY, wheels + MEMORY
         if (len(self.network.layers[0][0]), len(self.network.bound)) != ends:
             raise ValueError(f"goal_policy must have {ends[0]} inputs and {ends[1]} outputs")
         numbers = *astuple(self.pace), *(self.fitted.get(name, 0.0) for name in CONDITIONS)
@@ -107,7 +107,7 @@ class Pilot:
 
         self.pace = policy.pace
         self._network = Session(policy.network)
-        self._senses = Kernel(senses(vehicle, policy.pace, policy.fitted))
+        self._observations = Kernel(observations(vehicle, policy.pace, policy.fitted))
         self._actions = Kernel(actions(vehicle, policy.fitted, settings))
         self.reset()
 
@@ -117,7 +117,7 @@ class Pilot:
 
     def command(self, dt: float, state: Array, goal: Array, values: Array) -> Array | None:
         """Return torques, or None if they are not finite. `values` are the parameters."""
-        (sensed,) = self._senses(state, goal, values, self._memory)
+        (sensed,) = self._observations(state, goal, values, self._memory)
         outputs = self._network(sensed[None])[0][0]
         torques, self._memory = self._actions(outputs, values, self._memory, dt)
         if math.isfinite(sum(torques.tolist())):
@@ -126,7 +126,7 @@ class Pilot:
         return None
 
 
-def senses(vehicle: Vehicle, pace: Pace, fitted: Mapping[str, float]) -> ca.Function:
+def observations(vehicle: Vehicle, pace: Pace, fitted: Mapping[str, float]) -> ca.Function:
     """Return (state, goal, values, memory) -> the network's inputs, each about within ±1."""
     state, p = vehicle.state, vehicle.p
     goal, memory = ca.SX.sym("goal", 3), ca.SX.sym("memory", MEMORY)
@@ -154,7 +154,7 @@ def senses(vehicle: Vehicle, pace: Pace, fitted: Mapping[str, float]) -> ca.Func
         seen / near,
         memory,
     )
-    return vehicle.function("senses", [state, goal, vehicle.values, memory], [inputs])
+    return vehicle.function("observations", [state, goal, vehicle.values, memory], [inputs])
 
 
 def actions(vehicle: Vehicle, fitted: Mapping[str, float], settings: Settings) -> ca.Function:

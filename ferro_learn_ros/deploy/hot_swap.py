@@ -31,7 +31,7 @@ from ferro_learn_ros.store.promotion_and_rollback import History
 
 _LOOK_PERIOD = 1.0
 """s of samples between looks at the store."""
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 """s of samples for which an offer is repeated: several times what a handover takes."""
 
 _log = logging.getLogger(__name__)
@@ -226,7 +226,7 @@ class Swapper:
         if candidate.offered_for is None:
             return None
         candidate.offered_for += dt
-        if candidate.offered_for > _PATIENCE:
+        if candidate.offered_for > _TIMEOUT:
             self._put_off(version, "control does not take it. Do the two share a cache folder?")
             return None
         return candidate.offer

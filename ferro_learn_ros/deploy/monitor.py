@@ -33,7 +33,7 @@ _LAST_MINUTES = 900.0
 """s of driving in which a fine-tuning looks for logs."""
 _TRIES, _PAUSE = 3, 600.0
 """Retrainings for one drift, and s of driving between them."""
-_PATIENCE = 3600.0
+_TIMEOUT = 3600.0
 """s of driving after which a retraining is given up."""
 _WARNING_TIME = 8 * 3600.0
 """s of driving for which a drift is a warning, if no new model comes."""
@@ -110,7 +110,7 @@ class Monitor:
             outcome = self._job.poll()
         except OSError as error:
             outcome = RetrainingOutcome(False, f"{error}.")
-        if outcome is None and self._state.driven > self._began + _PATIENCE:
+        if outcome is None and self._state.driven > self._began + _TIMEOUT:
             outcome = RetrainingOutcome(
                 False, "It was given up after an hour. Is any processor time left?"
             )

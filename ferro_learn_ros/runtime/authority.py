@@ -139,7 +139,7 @@ class Authority:
         return self._clock.fault or lost or driver.objection
 
     def _warning(self, driver: Driver) -> str | None:
-        """Return what is amiss with a robot that drives on, if anything."""
+        """Return what is wrong with a robot that drives on, if anything."""
         if faults := self._perception.faults:
             isolated = ", ".join(f"'{sensor}' ({fault})" for sensor, fault in faults.items())
             return f"driving on without {isolated}"

@@ -31,7 +31,7 @@ _LONGEST = 60.0
 """s for everything."""
 HEADWAY, _PATIENCE = 0.03, 1.0
 """m that a manoeuvre must gain in that many s, or it has failed."""
-_PUSHING_SHARE, _FEELING_TIME = 0.6, 0.6
+_PUSHING_SHARE, _PROBING_TIME = 0.6, 0.6
 """Of the cruise speed, at which wheels are turned to push; and s that show their grip."""
 _VEER = 0.25
 """rad off its line at which pushing is given up, once the grip is felt: it cannot steer."""
@@ -174,7 +174,7 @@ class Escape(Run):
         treads = driven * (patterns.tread_map(moment) @ twist)
         servo = WheelServo(patterns.applied(moment, "wheel_inertia"), settings)
         steady = Steady(Twist(0, vx, yaw_rate, vy), settings.safety, moment.base.vehicle.drive)
-        felt = moment.now + _FEELING_TIME
+        felt = moment.now + _PROBING_TIME
         for _ in self._while_gaining(1.0):
             if self._veer > _VEER and self._moment.now > felt:
                 return

@@ -42,8 +42,8 @@ def inverse_dynamics_of(vehicle: Vehicle) -> InverseDynamics:
     rolling = vehicle.rolling_directions()
     if vehicle.drive.scrubs:  # Its tyres push where they are drawn.
         rolling = ca.substitute(rolling, vehicle.p["wheel_separation"], vehicle.p["track"])
-    lacking = rolling.T @ (vehicle.inertia * rate - vehicle.force)
-    lacking = ca.substitute(lacking, vehicle.wrench, ca.SX.zeros(vehicle.wrench.numel()))
+    missing = rolling.T @ (vehicle.inertia * rate - vehicle.force)
+    missing = ca.substitute(missing, vehicle.wrench, ca.SX.zeros(vehicle.wrench.numel()))
     free, told = ca.SX.sym("free", len(names)), ca.SX.sym("told", 2)
     values = ca.SX(system.values())
     values[[system.index(name) for name in (*names, "wheel_radius", "slope")]] = ca.vertcat(
@@ -51,7 +51,7 @@ def inverse_dynamics_of(vehicle: Vehicle) -> InverseDynamics:
     )
     point = ca.vertcat(vehicle.state, vehicle.torque, rate, told)
     function = ca.Function(
-        "lacking", [point, free], [ca.substitute(lacking, vehicle.values, values)]
+        "missing", [point, free], [ca.substitute(missing, vehicle.values, values)]
     )
     parameters = [system.parameters[system.index(name)] for name in names]
     widened = [replace(each, std=_PRIOR_STD * each.value) for each in parameters[: len(_READ)]]

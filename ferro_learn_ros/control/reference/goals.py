@@ -28,7 +28,7 @@ REHEARSAL_STEP = 0.04
 
 _LEAST_SPEED = 0.03
 """m/s that the policy is expected to make, forwards or backwards. With less it is blocked."""
-_PATIENCE = 6.0
+_TIMEOUT = 6.0
 """s without getting nearer, after which the policy is not going to arrive."""
 _ASTRAY = 1.0
 """m further than it has been from the goal, at which it is not either. It may be at top speed."""
@@ -54,7 +54,7 @@ class Headway:
     @property
     def stalled(self) -> bool:
         """Whether the robot is not at the goal, and has long got no nearer, or drives away."""
-        return self._waited > _PATIENCE
+        return self._waited > _TIMEOUT
 
     def note(self, dt: float, pose: Array) -> None:
         """Take the pose, `dt` after the last."""

@@ -28,7 +28,7 @@ _UNSURE = 0.97
 """The share of the allowed speed that is aimed for, as the gain is known only from above."""
 _BOOST_TIME = 0.4
 """s for which a command may run ahead of a rise in the speed that is asked, by as much again."""
-_FEELING_SPEED = WIDEST_DEAD_BAND + 0.03
+_PROBING_SPEED = WIDEST_DEAD_BAND + 0.03
 """m/s, the least at which every base moves again once it is let go."""
 _SCRUB_SHARE = 0.1
 """Of the treads' speed in a turn, that tyres which scrub may lose going forwards."""
@@ -90,8 +90,8 @@ class VelocityFilter(SafetyFilter):
         """Return `command` itself if it is safe, and else the nearest that is."""
         safety, (speed, turn) = limits.safety, self._sizes(self._twist(command))
         # The base's wheel loops wind up while it is stopped dead, and add that to the command.
-        if limits.stopped_dead and (tread := max(speed, turn)) > _FEELING_SPEED:
-            command = np.where(self._moving, command * _FEELING_SPEED / tread, command)
+        if limits.stopped_dead and (tread := max(speed, turn)) > _PROBING_SPEED:
+            command = np.where(self._moving, command * _PROBING_SPEED / tread, command)
             speed, turn = self._sizes(self._twist(command))
         if speed > (most := self._most_for(limits, turn)):
             command = np.where(self._forward, command * most / speed, command)

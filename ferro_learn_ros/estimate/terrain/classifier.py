@@ -78,16 +78,18 @@ class Recogniser(_Reader):
     def __init__(self, terrains: Terrains) -> None:
         super().__init__(terrains.network)
         self._names = list(terrains.found)
-        self._chances = np.full(len(self._names), 1 / len(self._names))
+        self._probabilities = np.full(len(self._names), 1 / len(self._names))
 
     def add(self, time: float, texture: Array) -> str:
         """Take the next texture, and return the likeliest terrain."""
         dt, scores = self._read(time, texture)
         if np.isfinite(scores).all():
-            chances = self._chances + dt / _TERRAIN_TIME * (1 / len(scores) - self._chances)
-            chances *= np.exp((scores - scores.max()) * dt / _EVIDENCE_TIME)
-            self._chances = chances / chances.sum()
-        return self._names[int(self._chances.argmax())]
+            probabilities = self._probabilities + dt / _TERRAIN_TIME * (
+                1 / len(scores) - self._probabilities
+            )
+            probabilities *= np.exp((scores - scores.max()) * dt / _EVIDENCE_TIME)
+            self._probabilities = probabilities / probabilities.sum()
+        return self._names[int(self._probabilities.argmax())]
 
 
 class Familiarity(_Reader):

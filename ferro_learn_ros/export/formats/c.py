@@ -66,8 +66,8 @@ def _tracking(step: Step, horizon: int, adaptive: MachineBundle | None) -> ca.Fu
     """Return (state, plan, reference, weights, lower, upper, parameters) -> (plan, cost)."""
     n, m = len(step.states), len(step.inputs)
     x, u, after = ca.SX.sym("x", n), ca.SX.sym("u", m), ca.SX.sym("after", n)
-    wished, weights = ca.SX.sym("wished", n + m), ca.SX.sym("weights", n + m)
-    errors = weights * (ca.vertcat(after, u) - wished)
+    desired, weights = ca.SX.sym("desired", n + m), ca.SX.sym("weights", n + m)
+    errors = weights * (ca.vertcat(after, u) - desired)
     values, end = ca.SX(0, 1), step.function(x, u)
     if adaptive:
         values, end = ca.SX.sym("values", len(adaptive.values)), x
@@ -75,8 +75,8 @@ def _tracking(step: Step, horizon: int, adaptive: MachineBundle | None) -> ca.Fu
             end = adaptive.system.step(end, u, values, 0, step.dt / parts)
     shared = ca.vertcat(weights, values)
     problem = Problem(
-        ca.Function("step", [x, u, wished, shared], [end]),
-        ca.Function("residual", [x, u, after, wished, shared], [errors]),
+        ca.Function("step", [x, u, desired, shared], [end]),
+        ca.Function("residual", [x, u, after, desired, shared], [errors]),
         horizon,
     )
     iteration = build_iteration(problem)

@@ -87,11 +87,11 @@ def _driven(
     sizes = between(rng, 0.2, 1.2) / (np.pi * highest) * np.array([1, rng.choice([0.01, 0.5])])
     ahead, turn = (tones(rng, sizes, highest)(time)).T
     ahead = 0.1 + (ahead - ahead[0]) * np.sign(ahead[1] - ahead[0])
-    wishes = (ahead[:, None] + np.outer(turn - turn[0], np.repeat([-1, 1], count // 2))) / radius
+    requests = (ahead[:, None] + np.outer(turn - turn[0], np.repeat([-1, 1], count // 2))) / radius
     states, torques = np.zeros((len(time) + 1, 6 + count)), np.zeros((len(time), count))
-    states[0, TWIST][0], states[0, WHEELS] = ahead[0], wishes[0]
+    states[0, TWIST][0], states[0, WHEELS] = ahead[0], requests[0]
     gain = _BANDWIDTH * values[0] * radius**2 / count
-    for i, wish in enumerate(wishes):
-        torques[i] = gain * (wish - states[i, WHEELS])
+    for i, request in enumerate(requests):
+        torques[i] = gain * (request - states[i, WHEELS])
         (states[i + 1],) = step(states[i], torques[i], values, 0.0, _STEP)
     return states, torques

@@ -25,7 +25,7 @@ from ferro_learn_ros.templates.vehicle import POSE, WHEELS
 
 _DURATION = 6.0
 _ACCELERATION = 0.8
-"""m/s² of the wished driving, forwards and sideways. Even ice gives that."""
+"""m/s² of the desired driving, forwards and sideways. Even ice gives that."""
 _POSE_NOISE, _TREAD_NOISE = 0.001, 0.005
 """m or rad, and m/s, that are left in the filter's state."""
 _HEADING_LEVER = 0.3
@@ -130,32 +130,36 @@ def rollouts(
         start[POSE] = 0.05 * rng.choice([-1, 1], 3) * [size, size, 1]
         noise = rng.normal(size=(steps, len(spread))) * spread
         _, errors = tick.mapaccum(steps)(
-            start, _wishes(base, settings, steps, dt, rng), noise.T, gains
+            start, _requests(base, settings, steps, dt, rng), noise.T, gains
         )
         columns.append(ca.vec(errors) / math.sqrt(steps))
     return ca.Function("rollouts", [gains], [ca.horzcat(*columns)])
 
 
 def _tick(base: Base, settings: Settings, model: Array, dt: float, late: int) -> ca.Function:
-    """Return (state, integral and pending commands; wish; noise; gains) -> the next, and errors."""
+    """Map (state, integral and pending commands; request; noise; gains) to the next, and errors."""
     state, count = base.vehicle.state, base.command.numel()
     integral, pending = ca.SX.sym("integral", count), ca.SX.sym("pending", count, late)
-    wish, noise, gains = ca.SX.sym("wish", 6), ca.SX.sym("noise", state.numel()), ca.SX.sym("g", 5)
+    request, noise, gains = (
+        ca.SX.sym("request", 6),
+        ca.SX.sym("noise", state.numel()),
+        ca.SX.sym("g", 5),
+    )
     limits = law_limits(base, settings)
-    command, summed = control_law(base)(state + noise, integral, wish, 0, gains, limits, dt)
+    command, summed = control_law(base)(state + noise, integral, request, 0, gains, limits, dt)
     after = base.step(state, pending[:, -1], model, dt)
     roughness = _TORQUE_ROUGHNESS if base.takes_torque else _TWIST_ROUGHNESS
     scale = np.array([each.scale for each in base.system.inputs]) * math.sqrt(count)
     errors = ca.vertcat(
-        (state[POSE] - wish[POSE]) * ca.DM([1, 1, _HEADING_LEVER * base.vehicle.size]),
+        (state[POSE] - request[POSE]) * ca.DM([1, 1, _HEADING_LEVER * base.vehicle.size]),
         roughness * (command - pending[:, 0]) / scale,
     )
     carried = ca.veccat(after, summed, command, pending[:, : late - 1])
-    arguments = [ca.veccat(state, integral, pending), wish, noise, gains]
+    arguments = [ca.veccat(state, integral, pending), request, noise, gains]
     return base.vehicle.function("tick", arguments, [carried, errors])
 
 
-def _wishes(
+def _requests(
     base: Base, settings: Settings, steps: int, dt: float, rng: np.random.Generator
 ) -> Array:
     """Return columns of poses and twists: from rest, a weave that the robot is able to drive."""

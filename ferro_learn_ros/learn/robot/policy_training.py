@@ -14,7 +14,7 @@ from itertools import pairwise
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.control.policy import MEMORY, SENSES, Pace, actions, senses
+from ferro_learn_ros.control.policy import MEMORY, OBSERVATIONS, Pace, actions, observations
 from ferro_learn_ros.control.reference.routes import NEAR
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
@@ -59,7 +59,7 @@ def train_policy(
 ) -> tuple[Network, Array]:
     """Return the network, and each round's cost."""
     count = vehicle.wheel_count
-    widths = (SENSES + count + MEMORY, *_HIDDEN, count + MEMORY)
+    widths = (OBSERVATIONS + count + MEMORY, *_HIDDEN, count + MEMORY)
     layers = [np.vstack([rng.normal(0, a**-0.5, (a, b)), np.zeros(b)]) for a, b in pairwise(widths)]
     layers[-1][:, :count] *= 0.05  # It starts out nearly at rest.
     crowd, costs = Crowd(vehicle, settings, fitted), np.zeros(ROUNDS)
@@ -83,7 +83,7 @@ class Crowd:
         self._vehicle, self._pace, self._noise = vehicle, Pace.of(settings), sensor_noise(vehicle)
         # A step's length is itself a delay of half a step.
         self._latest = min(settings.command_delay / _DT, 1.0)
-        self._sense = Kernel(senses(vehicle, self._pace, fitted).map(_CROWD))
+        self._sense = Kernel(observations(vehicle, self._pace, fitted).map(_CROWD))
         self._ahead, self._back = (
             Kernel((compile_function(each) or each).map(_CROWD))
             for each in _passes(vehicle, settings, fitted)
@@ -153,7 +153,7 @@ def _passes(
     held = ca.fmin(ca.fmax(after, -most), most)
     results = [
         ca.vertcat(held, torques, kept),
-        senses(vehicle, pace, fitted)(held + error, 0, told, kept),
+        observations(vehicle, pace, fitted)(held + error, 0, told, kept),
         _progress_cost(vehicle, pace, after) + _strain_cost(vehicle, pace, after, torques, last),
     ]
     later = [ca.SX.sym("later", each.numel()) for each in results[:2]]

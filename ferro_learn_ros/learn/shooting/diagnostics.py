@@ -25,7 +25,7 @@ _ROUNDING = 1e-5
 _WHOLE = 0.99
 """A misfit that is no better than a constant's."""
 _HINT = 0.7
-"""Of the misfit: what a lacking term must explain to be named."""
+"""Of the misfit: what a missing term must explain to be named."""
 _OUTLIER = 5.0
 """Standard deviations."""
 _STEP = 0.3

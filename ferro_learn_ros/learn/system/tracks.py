@@ -117,8 +117,8 @@ def measured_states(machine: Machine, values: Array, runs: Sequence[Run]) -> lis
     for run in runs:
         seen = np.full((len(run.time), len(machine.file.states)), np.nan)
         for column, (state, gain, offset) in columns.items():
-            lacking = np.isnan(seen[:, state])
-            seen[lacking, state] = (run.measured[lacking, column] - offset) / gain
+            unseen = np.isnan(seen[:, state])
+            seen[unseen, state] = (run.measured[unseen, column] - offset) / gain
         for state in machine.angles:
             known = np.isfinite(seen[:, state])
             seen[known, state] = np.unwrap(seen[known, state])

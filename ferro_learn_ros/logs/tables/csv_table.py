@@ -41,8 +41,8 @@ class CsvTable(Table):
         self._time = self._index(time)
         body = [_cells(line, self._delimiter) for line in head[self._header_line :]]
         # Cells that hold commas of their own need quotes, and most files have neither.
-        undoubted = self._delimiter == "," and not any('"' in line for line in head)
-        self._mark = "." if undoubted else decimal_mark(cell for row in body for cell in row)
+        plain = self._delimiter == "," and not any('"' in line for line in head)
+        self._mark = "." if plain else decimal_mark(cell for row in body for cell in row)
         for cells in takewhile(self._is_remark, (row for row in body if "".join(row).strip())):
             self._take_units(cells)
 

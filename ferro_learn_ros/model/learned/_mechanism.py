@@ -39,9 +39,9 @@ class MechanismSettings(Section):
 def coordinates(machine: Machine) -> tuple[list[int], list[int]]:
     """Return the places of the positions among the states, and of their velocities."""
     positions, velocities = list(machine.velocities), list(machine.velocities.values())
-    lacking = [machine.file.states[i] for i in machine.unknown if i not in velocities]
-    if lacking or not positions or len({*positions, *velocities}) < 2 * len(positions):
-        problem = f"'{lacking[0]}' is no velocity and has no equation. " if lacking else ""
+    missing = [machine.file.states[i] for i in machine.unknown if i not in velocities]
+    if missing or not positions or len({*positions, *velocities}) < 2 * len(positions):
+        problem = f"'{missing[0]}' is no velocity and has no equation. " if missing else ""
         raise InputError(
             f"equations: {problem}This learner needs each position tied to a velocity of its "
             "own, as in 'equations: {x: v}'. For other states, use --learner neural_ode."

@@ -46,7 +46,7 @@ def loopback_environment() -> dict[str, str]:
 
 
 def _profile_variables() -> tuple[str, ...]:
-    """Kilted, which has rclpy 9, warns of the older name. In any doubt both are set."""
+    """Kilted, which has rclpy 9, warns of the older name. If unsure, both are set."""
     majors = [each.version.partition(".")[0] for each in distributions(name="rclpy")]
     new = majors and all(major.isdigit() and int(major) >= 9 for major in majors)
     return PROFILE_VARIABLES[:1] if new else PROFILE_VARIABLES

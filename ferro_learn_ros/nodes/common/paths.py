@@ -39,7 +39,7 @@ def trajectory(
     if not len(rows):
         return Trajectory(None, [], [])
     time, (x, y, yaw) = rows[:, 0], _planar(rows, matrix)
-    # Many planners leave an orientation at its default, which is no wish to face along x.
+    # Many planners leave an orientation at its default, which is no request to face along x.
     oriented = np.asarray(rows[:, 4:7].any(axis=1))
     # Stamps that are all past tell when the path was made, not when to drive it.
     if (time != time[0]).any() and time[-1] > now:

@@ -51,7 +51,7 @@ class Nav2Limits:
         self._footprints = inbox(PolygonStamped, settings.topics.costmap and beside, MAX_BYTES)
         self._grid: Any = None
         self._footprint: list[tuple[float, float]] = []
-        self._updated, self._patience = math.nan, math.inf
+        self._updated, self._timeout = math.nan, math.inf
         self._refresh_due = Every(_REFRESH)
         self.missing = f"no costmap has come on {self._grids.name}" if self._grids else ""
         """Why the obstacles are unknown, if a costmap is set and they are."""
@@ -74,7 +74,7 @@ class Nav2Limits:
 
     def _take_footprint(self, message: Any, now: float) -> None:
         if (interval := now - self._updated) > 0:
-            self._patience = max(_LEAST_SILENCE, _MISSED_UPDATES * min(interval, self._patience))
+            self._timeout = max(_LEAST_SILENCE, _MISSED_UPDATES * min(interval, self._timeout))
         self._updated, decision = now, self._world.decision
         matrix = self._world.transform_from(message.header.frame_id, now)
         if matrix is not None and decision and message.polygon.points:
@@ -93,7 +93,7 @@ class Nav2Limits:
         grid = self._grid
         if grid is None or decision is None:
             return None
-        if now - self._updated > self._patience:
+        if now - self._updated > self._timeout:
             self.missing = f"Nav2 has stopped updating the costmap on {inbox.name}"
             return None
         if not (self._refresh_due(now) or grid is not last or self.missing):

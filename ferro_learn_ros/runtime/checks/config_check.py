@@ -13,7 +13,7 @@ from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
 from ferro_learn_ros.runtime.intake import Checked, Inertial, Intake
 
-_MEND = "; `ferro-learn check` says what to fix"
+_FIX = "; `ferro-learn check` says what to fix"
 _NORMAL_READINGS = 10
 """Of gravity as the file has it, after which the IMU's mounting and unit are taken as right."""
 _TURNING = 0.2
@@ -44,13 +44,13 @@ class ConfigCheck:
                 elif isinstance(reading, WheelReading) and self._agreement < _CONFIRMED:
                     self._add_wheels(reading, driving)
         if self._abnormal > _NORMAL_READINGS * self._normal:
-            return f"gravity does not fit imu.rpy or imu.accel_unit{_MEND}"
+            return f"gravity does not fit imu.rpy or imu.accel_unit{_FIX}"
         if not self._unit_confirmed and (unit := self._wheels.shown_unit()):
             if unit != self._robot.joint_velocity_unit:
                 return f"the wheels' positions show that robot.joint_velocity_unit is {unit}"
             self._unit_confirmed = True
         if self._agreement < -_REFUTED:
-            return f"the wheels and the gyro disagree on how the robot turns{_MEND}"
+            return f"the wheels and the gyro disagree on how the robot turns{_FIX}"
         return None
 
     def _add_imu(self, reading: Inertial) -> None:

@@ -21,14 +21,14 @@ _STUCK_TIME, _STRAINING_TIME = 1.0, 2.0
 """s without headway in the regime stuck; or of straining, as on ice, where a robot slides back."""
 _STRAINING_SLIP = 0.05
 """m/s. A robot that a fence holds back, or whose motors are off, has none."""
-_LEAST_WISH = 0.1
+_LEAST_REQUEST = 0.1
 """m that the reference must lead within the horizon. Nobody takes a run-up at the last few cm."""
 _ON_ITS_WAY = 0.5
 """m from its reference within which the robot should face as that does."""
 _SAME_WAY = 0.5
-"""The cosine between two wishes, below which the second is a new one."""
+"""The cosine between two requests, below which the second is a new one."""
 _SLIDING_ON = 0.05
-"""m/s against a new wish, above which the robot is still braking."""
+"""m/s against a new request, above which the robot is still braking."""
 _LEAST_ASKED = 0.05
 """m/s that velocity commands must go on asking. A joystick that is let go may drift by less."""
 _MOST_ESCAPES = 3
@@ -77,7 +77,7 @@ class Recovery:
                     return self._give_up(f"It was stuck {self._escapes} times in one place.")
                 ahead = _left_of(reference, line)
                 if isinstance(message, Goal) and not line.direction[2]:
-                    ahead = max(line.along(np.array([message.x, message.y, 0])), _LEAST_WISH)
+                    ahead = max(line.along(np.array([message.x, message.y, 0])), _LEAST_REQUEST)
                 self.escape, self._message = Escape(line, moment, ahead=ahead), message
         try:
             if self.escape and self.escape.advance(moment) is None:
@@ -103,13 +103,13 @@ class Recovery:
 
     def _watch(self, moment: Moment, target: Array, *, stalled: bool) -> None:
         dt, self._last = min(moment.now - self._last, 0.1), moment.now
-        wish, line = _wish(moment, target), self._line
+        request, line = _request(moment, target), self._line
         weights = np.array([1, 1, lever_of(moment) ** 2])
-        if wish is None or (line and line.direction @ (weights * wish.direction) < _SAME_WAY):
+        if request is None or (line and line.direction @ (weights * request.direction) < _SAME_WAY):
             self._line = None
         elif line is None or line.along(moment.pose) > HEADWAY:
-            braking = wish.twist @ (weights * moment.twist) < -_SLIDING_ON
-            self._line, self._since, self._strained = None if braking else wish, moment.now, 0.0
+            braking = request.twist @ (weights * moment.twist) < -_SLIDING_ON
+            self._line, self._since, self._strained = None if braking else request, moment.now, 0.0
         elif stalled or np.abs(moment.slip).max() > _STRAINING_SLIP:
             self._strained += dt
 
@@ -119,13 +119,13 @@ class Recovery:
         return moment.regime is not Regime.AIRBORNE and self._strained > _STRAINING_TIME
 
 
-def _wish(moment: Moment, target: Array) -> Line | None:
+def _request(moment: Moment, target: Array) -> Line | None:
     """Return the way that the target leads from where the robot is, if it leads anywhere."""
     x, y, yaw = moment.pose.tolist()
     lever, drive = lever_of(moment), moment.base.vehicle.drive
     dx, dy, turn = target[-1, 0] - x, target[-1, 1] - y, wrap(target[-1, 2] - yaw)
-    if math.hypot(dx, dy) < _LEAST_WISH:
-        turning = abs(turn) * lever > _LEAST_WISH and not drive.turning_radius
+    if math.hypot(dx, dy) < _LEAST_REQUEST:
+        turning = abs(turn) * lever > _LEAST_REQUEST and not drive.turning_radius
         direction = np.array([0, 0, math.copysign(1 / lever, turn)])
         return Line(moment.pose, direction, lever) if turning else None
     if math.dist((x, y), target[0, :2]) < _ON_ITS_WAY:
@@ -146,7 +146,7 @@ def _left_of(reference: Reference | None, line: Line) -> float:
     unit = line.direction * (1, 1, line.lever)
     along = offsets @ unit
     near = np.linalg.norm(offsets - np.outer(along, unit), axis=1) < 2 * line.lever
-    return float(along[np.logical_and.accumulate(near)].max(initial=_LEAST_WISH))
+    return float(along[np.logical_and.accumulate(near)].max(initial=_LEAST_REQUEST))
 
 
 def _catch_up(governor: Governor, moment: Moment) -> None:

@@ -35,9 +35,9 @@ class Ackermann(Differential):
 
     def slips(self, twist: ca.SX, treads: ca.SX, p: Symbols) -> list[ca.SX]:
         """Return each patch's slip. A steered wheel is taken to point where it goes."""
-        lacking = self.treads(twist, p) - treads
+        slip = self.treads(twist, p) - treads
         return [
-            ca.vertcat(lacking[i], 0 if steered else twist[1])
+            ca.vertcat(slip[i], 0 if steered else twist[1])
             for i, steered in enumerate(self._steered)
         ]
 

@@ -23,8 +23,8 @@ class Mecanum(Differential):
 
     def slips(self, twist: ca.SX, treads: ca.SX, p: Symbols) -> list[ca.SX]:
         """Return the slip along each roller's axis. Across it, the roller simply turns."""
-        lacking = self.treads(twist, p) - treads
-        return [lacking[i] / 2 * ca.vertcat(1, hand) for i, hand in enumerate(self._HANDS)]
+        slip = self.treads(twist, p) - treads
+        return [slip[i] / 2 * ca.vertcat(1, hand) for i, hand in enumerate(self._HANDS)]
 
 
 DRIVE = Mecanum

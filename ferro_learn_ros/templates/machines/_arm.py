@@ -87,9 +87,9 @@ def arm_example(
 
     def control(time: float, state: Array) -> Array:
         lag, slowness = path(time) - state[:joints], path(time, 1) - state[joints:]
-        wish = path(time, 2) + _BANDWIDTH**2 * lag + 2 * _BANDWIDTH * slowness
+        request = path(time, 2) + _BANDWIDTH**2 * lag + 2 * _BANDWIDTH * slowness
         drift, gain = response(state, 0.0)
-        return np.linalg.solve(gain.reshape(joints, joints), wish - drift).astype(float)
+        return np.linalg.solve(gain.reshape(joints, joints), request - drift).astype(float)
 
     start, noise = np.append(path(0), path(0, 1)), np.repeat([0.0002, 0.005], joints)
     log = logged(machine, truth, start, control, np.arange(1000) / 100, noise, rng)

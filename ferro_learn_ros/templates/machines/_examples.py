@@ -71,12 +71,12 @@ class Mover:
 
     def __init__(self, mechanism: Mechanism) -> None:
         file, (x, u, p, accelerations) = mechanism.file, mechanism.balance.sx_in()
-        pose_rates, lacking = mechanism.balance(x, u, p, accelerations)
+        pose_rates, imbalance = mechanism.balance(x, u, p, accelerations)
         self._file, self._count = file, accelerations.numel()
         self._free = [i for i, name in enumerate(file.inputs) if file.units[name] in ("N", "N*m")]
         rates = ca.densify(ca.jacobian(pose_rates, x[-self._count :]).T)
         self._kinematics = Batch(ca.Function("kinematics", [x[: -self._count]], [rates]))
-        both = [ca.densify(each) for each in (lacking, ca.jacobian(lacking, u[self._free]).T)]
+        both = [ca.densify(each) for each in (imbalance, ca.jacobian(imbalance, u[self._free]).T)]
         self._balance = Batch(ca.Function("balance", [x, u, p, accelerations], both, {"cse": True}))
 
     def exact(self, movement: Movement, values: Array, time: Array) -> tuple[Array, Array]:
@@ -85,10 +85,10 @@ class Mover:
         states = np.hstack([movement.pose(time), (before + after) / 2])
         inputs = np.zeros((len(time), len(self._file.inputs)))
         inputs += movement.inputs(time) if movement.inputs else 0.0
-        lacking, slopes = self._balance(states, inputs, values, (after - before) / (2 * _MOMENT))
+        imbalance, slopes = self._balance(states, inputs, values, (after - before) / (2 * _MOMENT))
         slopes = slopes.reshape(len(time), self._count, -1)
         across = slopes.transpose(0, 2, 1)
-        least = across @ np.linalg.solve(slopes @ across, lacking[:, :, None])
+        least = across @ np.linalg.solve(slopes @ across, imbalance[:, :, None])
         inputs[:, self._free] -= least[:, :, 0]
         return inputs, states
 

@@ -60,7 +60,7 @@ class Mechanism:
 
     @cached_property
     def balance(self) -> ca.Function:
-        """(state, input, parameters, accelerations) -> the pose's rates, and the effort lacking."""
+        """(state, input, parameters, accelerations) -> the pose's rates, and the missing effort."""
         file = self.file
         x, u, p = symbols_of(file)
         names = namespace(file, x, u, p)
@@ -72,8 +72,8 @@ class Mechanism:
     def machine(self) -> Machine:
         """Return the forward dynamics."""
         x, u, p, accelerations = self.balance.sx_in()
-        pose_rates, lacking = self.balance(x, u, p, accelerations)
-        mass = ca.triu2symm(ca.triu(ca.jacobian(lacking, accelerations)))
+        pose_rates, imbalance = self.balance(x, u, p, accelerations)
+        mass = ca.triu2symm(ca.triu(ca.jacobian(imbalance, accelerations)))
         _, bias = self.balance(x, u, p, ca.SX.zeros(accelerations.numel()))
         rates = ca.vertcat(pose_rates, ca.ldl_solve(-bias, *ca.ldl(mass)))
         return build_machine(self.file, ca.Function("rates", [x, u, p], [rates], {"cse": True}))

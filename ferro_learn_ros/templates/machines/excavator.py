@@ -30,7 +30,7 @@ _MORE = {
     },
     "constants": {**dict.fromkeys(chain.TIP, 0.0), "ground_height": 0.0},
 }
-_CRUMBS, _CREEP = 0.01, 0.05
+_DEPTH_ROUNDING, _CREEP = 0.01, 0.05
 """The depth in m, and the speed in m/s, over which the soil's force builds up."""
 _ARM = {"boom": (5.7, 1800.0, 4e5), "stick": (2.9, 900.0, 1.6e5), "bucket": (1.4, 700.0, 8e4)}
 """Of a 20-tonne machine: each link's length and mass, and its joint's greatest torque."""
@@ -82,7 +82,7 @@ def digging(rng: np.random.Generator, vigour: Array, highest: float) -> Movement
 
 def _soil(names: Mapping[str, ca.SX], edge: ca.SX, velocity: ca.SX) -> ca.SX:
     below = names["ground_height"] - edge[2]
-    depth = (below + ca.sqrt(below**2 + _CRUMBS**2)) / 2
+    depth = (below + ca.sqrt(below**2 + _DEPTH_ROUNDING**2)) / 2
     pressure = names["cutting_resistance"] + names["depth_resistance"] * depth
     heading = velocity / ca.sqrt(ca.sumsqr(velocity) + _CREEP**2)
     return -names["bucket_width"] * depth * pressure * heading

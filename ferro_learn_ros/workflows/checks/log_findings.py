@@ -16,7 +16,7 @@ from ferro_learn_ros.logs import Log
 from ferro_learn_ros.report.wording import Z_95
 from ferro_learn_ros.runtime import Decision
 from ferro_learn_ros.workflows.checks.conventions import find_quirks
-from ferro_learn_ros.workflows.checks.sensor_agreement import felt_motion
+from ferro_learn_ros.workflows.checks.sensor_agreement import imu_motion
 from ferro_learn_ros.workflows.checks.sensor_statistics import survey
 from ferro_learn_ros.workflows.checks.terrain_findings import Surroundings
 
@@ -166,7 +166,7 @@ class Diagnosis:
     def _unchecked(self) -> Iterator[Finding]:
         survey = self.survey
         accelerates = len(survey.moving) and np.nan_to_num(survey.accel).any()
-        if accelerates and not felt_motion(survey, self.settings).overall:
+        if accelerates and not imu_motion(survey, self.settings).overall:
             yield Finding(
                 "imu_unchecked",
                 "info",

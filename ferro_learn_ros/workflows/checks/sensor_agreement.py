@@ -25,7 +25,7 @@ TURNING = 0.03
 """rad/s. Above the noise of a window's mean."""
 SPIN = 0.3
 """rad/s. Wheels that claim this much cannot go unseen by the gyro."""
-_FELT_UNCERTAINTY = 0.3
+_MEASURED_UNCERTAINTY = 0.3
 """The share by which the accelerometer's answer may be uncertain, and still be used."""
 _LEAST_ACCELERATION = 0.01
 """m/s², RMS."""
@@ -107,7 +107,7 @@ def imu_delay(survey: Survey, settings: Settings) -> float | None:
 
 
 @dataclass(frozen=True)
-class FeltMotion:
+class ImuMotion:
     """The accelerometer's horizontal reading over what is expected of it, both as x + iy.
 
     Each is 1 when the file is right, and None when the two have little in common.
@@ -120,47 +120,54 @@ class FeltMotion:
     """Which depends on the wheels and the gyro."""
 
 
-def felt_motion(survey: Survey, settings: Settings) -> FeltMotion:
+def imu_motion(survey: Survey, settings: Settings) -> ImuMotion:
     """Compare the accelerometer with the motion that the wheels and the gyro show."""
     treads, (gyro, accel) = survey.treads(settings), survey.imu(settings)
     if len(survey.moving) < LEAST_WINDOWS or not survey.has_imu:
-        return FeltMotion()
+        return ImuMotion()
     forward, sideways = treads.mean(axis=1), np.zeros(len(treads))
     if settings.robot.drive == "mecanum":
         sideways = treads @ np.array([-1, 1, 1, -1]) / 4
     yaw_rate = gyro[:, 2] / _gyro_factor(survey, settings)
     turning = 1j * yaw_rate * (forward + 1j * sideways)
-    felt = accel[:, 0] + 1j * accel[:, 1]
+    measured = accel[:, 0] + 1j * accel[:, 1]
     # A central difference is the mean acceleration over three windows, with these weights.
-    felt, turning = (np.convolve(each, [0.25, 0.5, 0.25], "same") for each in (felt, turning))
+    measured, turning = (
+        np.convolve(each, [0.25, 0.5, 0.25], "same") for each in (measured, turning)
+    )
     speeding = survey.rate_of(forward) + 1j * survey.rate_of(sideways)
-    used = survey.moving[np.isfinite(felt + speeding + turning)[survey.moving]]
+    used = survey.moving[np.isfinite(measured + speeding + turning)[survey.moving]]
     if len(used) < LEAST_WINDOWS:
-        return FeltMotion()
+        return ImuMotion()
     # An IMU off the centre also feels the turn itself, and any has a bias.
     lever = np.nan_to_num(1j * survey.rate_of(yaw_rate) - yaw_rate**2)[used]
-    felt, speeding, turning, bias = felt[used], speeding[used], turning[used], np.ones(len(used))
-    return FeltMotion(
-        _gain(felt, speeding + turning, [bias, lever]),
-        _gain(felt, speeding, [bias, lever, turning]),
-        _gain(felt, turning, [bias, lever, speeding]),
+    measured, speeding, turning, bias = (
+        measured[used],
+        speeding[used],
+        turning[used],
+        np.ones(len(used)),
+    )
+    return ImuMotion(
+        _gain(measured, speeding + turning, [bias, lever]),
+        _gain(measured, speeding, [bias, lever, turning]),
+        _gain(measured, turning, [bias, lever, speeding]),
     )
 
 
-def _gain(felt: Complex, expected: Complex, others: list[Complex]) -> complex | None:
+def _gain(measured: Complex, expected: Complex, others: list[Complex]) -> complex | None:
     """Return the least-squares gain, after all that the other terms explain is taken out."""
-    nuisance, both = np.column_stack(others), np.column_stack([felt, expected])
-    felt, expected = (both - nuisance @ np.linalg.lstsq(nuisance, both, rcond=1e-9)[0]).T
+    nuisance, both = np.column_stack(others), np.column_stack([measured, expected])
+    measured, expected = (both - nuisance @ np.linalg.lstsq(nuisance, both, rcond=1e-9)[0]).T
     power = np.vdot(expected, expected).real
-    if power < len(felt) * _LEAST_ACCELERATION**2:
+    if power < len(measured) * _LEAST_ACCELERATION**2:
         return None
-    ratio = complex(np.vdot(expected, felt) / power)
+    ratio = complex(np.vdot(expected, measured) / power)
     # Each window's own misfit weighs in, so that one knock cannot pass for evidence.
-    uncertainty = 2 * np.linalg.norm(expected * (felt - ratio * expected)) / power
-    return ratio if uncertainty < _FELT_UNCERTAINTY * abs(ratio) else None
+    uncertainty = 2 * np.linalg.norm(expected * (measured - ratio * expected)) / power
+    return ratio if uncertainty < _MEASURED_UNCERTAINTY * abs(ratio) else None
 
 
-def felt_gravity(survey: Survey) -> Array | None:
+def measured_gravity(survey: Survey) -> Array | None:
     """Return what the accelerometer reads of gravity, as sent."""
     if not survey.has_imu:
         return None

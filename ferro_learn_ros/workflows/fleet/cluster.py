@@ -14,7 +14,7 @@ from ferro_learn_ros.core.errors import InputError
 
 _T = TypeVar("_T")
 
-_PATIENCE = 10
+_TIMEOUT = 10
 """s for the scheduler to answer, and again for its first worker to join."""
 _RECOUNT = 5.0
 """s between counts of the workers, which come and go."""
@@ -33,13 +33,13 @@ class Cluster(Executor):
         self._address, self._counted = address, -math.inf
         self._resources: dict[str, dict[str, float]] = {}
         try:
-            self._client: Any = Client(address, timeout=_PATIENCE, set_as_default=False)
+            self._client: Any = Client(address, timeout=_TIMEOUT, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError):
             raise InputError(
                 f"--scheduler: no Dask scheduler answers at {address[:200]!r}. Give the address "
                 "that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
             ) from None
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not self._client.nthreads():
             if time.monotonic() > deadline:
                 self.shutdown()

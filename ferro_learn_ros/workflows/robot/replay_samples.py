@@ -35,7 +35,7 @@ from ferro_learn_ros.workflows.robot.replay import add_commands, decisions, obse
 
 _ADAPT_PERIOD = 0.1
 """s, as in the running loop."""
-_UPSETS = (Regime.STUCK, Regime.AIRBORNE)
+_EXCLUDED = (Regime.STUCK, Regime.AIRBORNE)
 _HARMLESS = {"silent", "drifting"}
 """The sensor fit sees gaps for itself, and a drift may be the very error that it is to find."""
 _SETTLING = 1.0
@@ -111,7 +111,7 @@ class Replays:
             # The online loop's predictions are no score of the fitted model.
             frame = replace(Frame.of(decision), time=start + elapsed, prediction_error=None)
             self.recording.add(frame)
-            if decision.regime in _UPSETS or set(decision.faults.values()) - _HARMLESS:
+            if decision.regime in _EXCLUDED or set(decision.faults.values()) - _HARMLESS:
                 self._note_upset(frame.time)
             rows.extend(new := loop.drain_samples())
             self.segments[log] += filter(None, map(segmenter.add, new))

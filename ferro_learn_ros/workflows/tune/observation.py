@@ -22,7 +22,7 @@ from ferro_learn_ros.twin.motion import STEP, LoggedMotion
 from ferro_learn_ros.twin.sensors import Channel, SensorSet
 from ferro_learn_ros.workflows.robot.replay import decisions, observing
 
-_UPSETS = (Regime.STUCK, Regime.CONTACT, Regime.AIRBORNE)
+_EXCLUDED = (Regime.STUCK, Regime.CONTACT, Regime.AIRBORNE)
 _LONGEST_GAP = 0.5
 """s without a wheel reading, beyond which the motion is not known."""
 _LEAST_DRIVING, _LEAST_TURNING = 20.0, math.pi / 2
@@ -44,7 +44,9 @@ class ObservedReplay:
         ticks = []
         for elapsed, decision in decisions(cast("Log", self), Loop(observing(settings))):
             state = decision.state
-            ticks.append((elapsed, decision.regime in _UPSETS, state.vx, state.vy, state.yaw_rate))
+            ticks.append(
+                (elapsed, decision.regime in _EXCLUDED, state.vx, state.vy, state.yaw_rate)
+            )
             progress(elapsed / (log.duration or 1.0))
         self.motion = self._motion(np.array(ticks))
 

@@ -16,9 +16,9 @@ from ferro_learn_ros.workflows.checks.sensor_agreement import (
     LEAST_WINDOWS,
     SPIN,
     correlation,
-    felt_gravity,
-    felt_motion,
     imu_delay,
+    imu_motion,
+    measured_gravity,
 )
 from ferro_learn_ros.workflows.checks.sensor_statistics import Survey
 
@@ -30,7 +30,7 @@ _LEAST_DELAY = 0.06
 
 
 def gravity(survey: Survey, settings: Settings) -> Iterator[Quirk]:
-    up = felt_gravity(survey)
+    up = measured_gravity(survey)
     if up is None:
         return
     size, imu = float(np.linalg.norm(up)), settings.imu
@@ -49,7 +49,7 @@ def gravity(survey: Survey, settings: Settings) -> Iterator[Quirk]:
 
 
 def tilt(survey: Survey, settings: Settings) -> Iterator[Quirk]:
-    up = felt_gravity(survey)
+    up = measured_gravity(survey)
     if up is None or settings.imu.gravity_removed or not up.any():
         return
     up = up / np.linalg.norm(up)
@@ -72,16 +72,16 @@ def tilt(survey: Survey, settings: Settings) -> Iterator[Quirk]:
 
 
 def heading(survey: Survey, settings: Settings) -> Iterator[Quirk]:
-    felt, imu = felt_motion(survey, settings).overall, settings.imu
-    if felt is None:
+    measured, imu = imu_motion(survey, settings).overall, settings.imu
+    if measured is None:
         return
-    if imu.gravity_removed and imu.accel_unit != "g" and 0.7 < abs(felt) * GRAVITY < 1.4:
-        felt *= GRAVITY
+    if imu.gravity_removed and imu.accel_unit != "g" and 0.7 < abs(measured) * GRAVITY < 1.4:
+        measured *= GRAVITY
         text = "The wheels show that the acceleration is in g."
         yield Quirk("accel_unit", text, {"imu.accel_unit": "g"})
-    turn = -cmath.phase(felt)
-    # Of another size, it is not the driving that was felt, but the robot rocking with it.
-    if abs(turn) > HEADING_TOLERANCE and 0.5 < abs(felt) < 2:
+    turn = -cmath.phase(measured)
+    # Of another size, it is not the driving that was measured, but the robot rocking with it.
+    if abs(turn) > HEADING_TOLERANCE and 0.5 < abs(measured) < 2:
         square = math.pi / 2 * round(turn / (math.pi / 2))
         turn = square if abs(turn - square) < HEADING_TOLERANCE else turn
         text = f"The driving shows the IMU turned by {abs(math.degrees(turn)):.0f}°."

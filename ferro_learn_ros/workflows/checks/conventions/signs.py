@@ -20,8 +20,8 @@ from ferro_learn_ros.workflows.checks.sensor_agreement import (
     SPIN,
     TURNING,
     correlation,
-    felt_motion,
     gyro_scale,
+    imu_motion,
     separation_ratio,
     side_speeds,
     yaw_rates,
@@ -77,9 +77,9 @@ def sides_reversed(survey: Survey, settings: Settings) -> Iterator[Quirk]:
     if stated < -_CLEAR and _rms(gyro) > TURNING:
         yield _mirrored(survey, settings)
     elif _rms(wheels) > SPIN + 5 * _rms(gyro) and correlation(left, right) < -_CLEAR:
-        felt = felt_motion(survey, trials["right"]).overall
-        if felt and abs(felt.real) > abs(felt.imag):
-            yield options["right" if felt.real > 0 else "left"]
+        measured = imu_motion(survey, trials["right"]).overall
+        if measured and abs(measured.real) > abs(measured.imag):
+            yield options["right" if measured.real > 0 else "left"]
         elif stated < _CLEAR:
             yield Quirk(
                 "wheel_reversed",
@@ -92,10 +92,10 @@ def sides_reversed(survey: Survey, settings: Settings) -> Iterator[Quirk]:
 def _mirrored(survey: Survey, settings: Settings) -> Quirk:
     """Explain why the wheels and the gyro turn opposite ways."""
     backwards = _reversal(settings, settings.robot.wheel_names, "All wheels count backwards.")
-    felt = felt_motion(survey, changed(settings, backwards.changes)).overall
+    measured = imu_motion(survey, changed(settings, backwards.changes)).overall
     by_pose = gyro_scale(survey, settings)
     gyro_is_right = by_pose is None or by_pose > 0
-    if felt and abs(cmath.phase(felt)) < HEADING_TOLERANCE and not survey.from_odometry:
+    if measured and abs(cmath.phase(measured)) < HEADING_TOLERANCE and not survey.from_odometry:
         return backwards
     if settings.imu.gravity_removed and not (by_pose and gyro_is_right):
         rpy = angles(rotation(math.pi, 0, 0) @ rotation(*settings.imu.rpy))

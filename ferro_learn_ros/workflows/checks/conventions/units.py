@@ -19,9 +19,9 @@ from ferro_learn_ros.workflows.checks.conventions.quirk import Quirk
 from ferro_learn_ros.workflows.checks.sensor_agreement import (
     LEAST_WINDOWS,
     correlation,
-    felt_motion,
     ground_ratio,
     gyro_scale,
+    imu_motion,
     separation_ratio,
     velocity_ratio,
     yaw_rates,
@@ -195,8 +195,8 @@ def _rough_factor(survey: Survey, settings: Settings) -> tuple[float | None, str
     """Return the robot's speed over the treads', and what shows it."""
     if survey.from_odometry:
         return None, ""
-    if felt := felt_motion(survey, settings).speeding_up:
-        return abs(felt), "the accelerometer"
+    if measured := imu_motion(survey, settings).speeding_up:
+        return abs(measured), "the accelerometer"
     return ground_ratio(survey, settings, survey.commanded_speeds, spread=0.25), "the commands"
 
 
@@ -228,9 +228,9 @@ def _separation(survey: Survey, settings: Settings, ratio: float | None) -> Iter
         return
     apart = float(f"{ratio * settings.robot.wheel_separation:.3g}")
     text = f"By robot.wheel_radius, the robot turns as if its wheels were {apart} m apart."
-    felt = felt_motion(survey, settings)
+    measured = imu_motion(survey, settings)
     speeding, cornering = (
-        abs(each) if each else None for each in (felt.speeding_up, felt.cornering)
+        abs(each) if each else None for each in (measured.speeding_up, measured.cornering)
     )
     by_pose = not survey.has_imu or gyro_scale(survey, settings)
     allowed = SEPARATIONS[0] < ratio < SEPARATIONS[1]

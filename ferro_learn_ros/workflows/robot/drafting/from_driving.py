@@ -94,7 +94,7 @@ def _has_usable_pose(log: Log, sent: Survey) -> bool:
 
 
 def _take_scale(draft: Draft, sent: Survey, log: Log, contents: Contents) -> None:
-    """From whatever shows the speed, take the radius if it is lacking, or else the scales."""
+    """From whatever shows the speed, take the radius if it is missing, or else the scales."""
     guessed, ratio = draft.origins[RADIUS] == GUESS, velocity_ratio(sent)
     if guessed and ratio and not sent.counts_ticks and _RADII[0] < ratio < _RADII[1]:
         draft.guess(RADIUS, ratio, "From the wheels' velocity in m/s, over their position in rad.")
