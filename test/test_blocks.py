@@ -79,7 +79,7 @@ def test_a_block_ends_where_geometry_says(name, robot, request_, end):
         ("step", "differential", {"amount": 1e6}, "Change its amount"),
         ("step", "differential", {"goal": (1, 0, 0)}, "takes no goal"),
         ("step", "differential", {"duration": 0.1}, "Give it longer"),
-        ("retrace", "differential", {}, "no way to retrace"),
+        ("retrace", "differential", {}, "no path to retrace"),
     ],
 )
 def test_what_cannot_be_done_is_refused_with_the_reason(name, robot, request_, reason):

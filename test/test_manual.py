@@ -68,3 +68,25 @@ def test_examples_import_only_public_names():
         if name not in PYTHON.get(module, {})
     ]
     assert private == []
+
+
+def source_text():
+    """Return the package's source, with each string that spans lines joined."""
+    text = "".join(path.read_text("utf-8") for path in (ROOT / "ferro_learn_ros").rglob("*.py"))
+    return re.sub(r'"\n\s*f?"', "", text)
+
+
+def test_every_finding_is_explained():
+    codes = set(re.findall(r'\b(?:Finding|Quirk)\(\s*"(\w+)"', source_text()))
+    manual = "".join(map(prose, PAGES))
+    assert len(codes) > 50
+    assert {code for code in codes if f"`{code}`" not in manual} == set()
+
+
+def test_troubleshooting_quotes_reasons_that_the_status_gives():
+    page = prose(ROOT / "docs" / "troubleshooting.md")
+    tables = "".join(re.findall(r"^\| The status reason.*?\n\n", page, re.MULTILINE | re.DOTALL))
+    cells = "".join(re.findall(r"^\|(.*?)\|", tables, re.MULTILINE))
+    reasons, source = re.findall(r"`(.*?)`", cells), source_text()
+    assert len(reasons) > 20
+    assert [reason for reason in reasons if reason not in source] == []

@@ -53,8 +53,8 @@ def moment(pose=(0, 0, 0), robot="differential", now=0.0, located=True, **overri
     )
 
 
-def start(skill, at=None, **wish):
-    return skill.start(RunSkill(0.0, "it", **wish), at or moment())
+def start(skill, at=None, **asked):
+    return skill.start(RunSkill(0.0, "it", **asked), at or moment())
 
 
 def points(poses):
@@ -173,7 +173,7 @@ def test_it_fails_when_it_ends_beside_its_goal():
 
 
 @pytest.mark.parametrize(
-    ("shown", "where", "wish", "said"),
+    ("shown", "where", "asked", "said"),
     [
         (DOCK, {}, {"amount": 1.0}, "not an amount"),
         (DOCK, {"located": False}, {}, "localiser"),
@@ -184,9 +184,9 @@ def test_it_fails_when_it_ends_beside_its_goal():
         (driven((3, 1, 0), lateral=1.0), {"robot": "skid_steer"}, {}, "mecanum"),
     ],
 )
-def test_what_a_robot_cannot_drive_is_refused(shown, where, wish, said):
+def test_what_a_robot_cannot_drive_is_refused(shown, where, asked, said):
     with pytest.raises(InputError, match=said):
-        start(taught(shown), moment(**where), **wish)
+        start(taught(shown), moment(**where), **asked)
 
 
 def test_a_docked_robot_stays_where_it_is():
@@ -277,8 +277,8 @@ def test_refusals_come_before_any_command_and_a_stop_or_a_reference_ends_a_skill
         "true or false": {"reverse": np.ones(2)},
         "take days": {"goal": (1e7, 0, 0)},
     }
-    for said, wish in wishes.items():
-        status = rig.go(replace(RunSkill(rig.now, "dock"), **wish), 0.02).skill
+    for said, asked in wishes.items():
+        status = rig.go(replace(RunSkill(rig.now, "dock"), **asked), 0.02).skill
         assert (status.state, said in status.reason) == ("refused", True), status.reason
     assert "outside safety.fence" in rig.go(Goal(rig.now, 3, 0, 0), 0.02).reason
     assert not rig.commands

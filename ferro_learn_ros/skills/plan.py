@@ -89,7 +89,7 @@ class Plan:
         """Return the motion, from `speed` at the outer wheel to rest."""
         times = np.append(0.0, np.cumsum(self._spans(settings, speed)))
         if not times[-1] < 2 * LONGEST:  # Nor is NaN, which would pass every check of the way.
-            raise InputError("Its way would take days. Give a nearer goal, or teach it again.")
+            raise InputError("Its path would take days. Give a nearer goal, or teach it again.")
         return Timed(times, self.poses)
 
     def _spans(self, settings: Settings, speed: float) -> Array:

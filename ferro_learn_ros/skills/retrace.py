@@ -36,13 +36,13 @@ class Retrace:
         way = np.vstack([moment.pose, moment.crumbs.poses()])
         lengths = np.append(0.0, np.cumsum(np.hypot(*np.diff(way[:, :2], axis=0).T)))
         if len(way) < 3:  # The first crumb is where it stands.
-            raise InputError("There is no way to retrace: the robot has not been anywhere.")
+            raise InputError("There is no path to retrace: the robot has not been anywhere.")
         if (wanted := request.amount or math.inf) < lengths[-1]:
             way = way[: np.searchsorted(lengths, wanted) + 1]
             share = (wanted - lengths[len(way) - 2]) / np.diff(lengths)[len(way) - 2]
             way[-1] = way[-2] + share * (way[-1] - way[-2])
         elif request.amount and wanted > lengths[-1] + 2 * SPACING:
-            raise InputError(f"The robot remembers {lengths[-1]:.2f} m of its way. Ask for less.")
+            raise InputError(f"The robot remembers {lengths[-1]:.2f} m of its path. Ask for less.")
         return Retracing(way, moment)
 
 
@@ -83,7 +83,7 @@ class Retracing(Run):
         index = int(np.searchsorted(motion.times, self._move.governor.phase))
         near = motion.poses[max(index - 50, 0) : index + 50, :2]  # a metre either way
         if (off := np.hypot(*(near - moment.pose[:2]).T).min()) > max(_ASTRAY, lever_of(moment)):
-            raise SkillError(f"The robot is {100 * off:.0f} cm off the way that it came.")
+            raise SkillError(f"The robot is {100 * off:.0f} cm off the path that it came by.")
         done = self._first + self._move.progress * (self._last - self._first)
         self.progress = done / (len(self.way) - 1)
         return reference

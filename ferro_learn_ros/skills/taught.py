@@ -144,7 +144,7 @@ class _Replay(Following):
         radius = moment.base.vehicle.drive.turning_radius
         if radius and bending.excess_turn(plan.poses, radius) > _SPARE_TURN:
             raise InputError(
-                f"Its way bends more tightly than this robot can turn, which is a radius of "
+                f"Its path bends more tightly than this robot can turn, which is a radius of "
                 f"{radius:.2f} m. Start further off, or facing more as it was taught."
             )
         super().__init__(plan.timed(moment.settings, speed), moment)

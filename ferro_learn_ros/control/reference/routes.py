@@ -134,7 +134,7 @@ def check_way(way: Array, safety: SafetySettings) -> None:
         return
     row = -1 if beyond[-1].any() else int(beyond.any(axis=1).argmax())
     where = "outside safety.fence" if beyond[row, :edges].any() else "inside safety.keep_out"
-    what = "It would end" if row == -1 else "Its way would pass"
+    what = "It would end" if row == -1 else "Its path would pass"
     raise InputError(
         f"{what} {where}, at x {way[row, 0]:.2f}, y {way[row, 1]:.2f}. "
         "Choose another goal, or another start."

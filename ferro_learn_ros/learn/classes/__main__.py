@@ -68,7 +68,7 @@ def main() -> None:
     for name in options.only:
         network, left = trained(name)
         write_whole(options.out / f"{name}.onnx", to_onnx(network))
-        sys.stdout.write(f"{name}: leaves {left:.0%} of the balance's error on held-out runs\n")
+        sys.stdout.write(f"{name}: leaves {left:.0%} of the first fit's error on held-out runs\n")
 
 
 if __name__ == "__main__":

@@ -98,7 +98,7 @@ def judge(model: Path, store: Store, name: str, trial: Trial) -> PromotionResult
 def promote(model: Path, verdict: PromotionResult, store: Store, name: str) -> None:
     """Store a winner, and make it the robot's version."""
     if not verdict.won or store.add(model) != verdict.version:
-        raise InputError(f"{model}: is not the model that won. Judge it again.")
+        raise InputError(f"{model}: is not the model that won. Promote it again.")
     reason = verdict.finding.message
     store.history(name).promote(
         verdict.version, over=verdict.over, reason=reason, scores=verdict.scores
@@ -114,7 +114,7 @@ def compare_models(
         if unseen and (seen := seen_by(first, contents)):
             raise SeenError(
                 f"{listing(seen)}: the model was fitted on these readings, so they cannot judge "
-                "it. Give a log that was recorded apart."
+                "it. Give a log that was recorded separately."
             )
 
     if isinstance(first, MachineBundle):
@@ -184,7 +184,7 @@ def _finding(paired: PairedErrors, rival: str, new_parts: Sequence[str]) -> Find
         return Finding("rollout_diverged", "error", message)
     if count < _LEAST_PREDICTIONS:
         message = (
-            f"The logs give {count} predictions, and a verdict needs {_LEAST_PREDICTIONS}. "
+            f"The logs give {count} predictions, and promotion needs {_LEAST_PREDICTIONS}. "
             "Give longer ones, with unbroken motion."
         )
         return Finding("too_little_data", "error", message)

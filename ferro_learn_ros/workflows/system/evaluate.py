@@ -103,7 +103,7 @@ def flattered(
 ) -> list[Finding]:
     """Say so if there are any."""
     seen = seen_by(bundle, contents)
-    message = f"{called} was fitted on the readings in {listing(seen, 3)}, which flatter it."
+    message = f"{called} was fitted on the readings in {listing(seen, 3)}, so it scores too well."
     return [Finding("not_held_out", "info", message)] if seen else []
 
 
@@ -116,7 +116,7 @@ def _findings(result: HorizonErrors) -> list[Finding]:
         )
         return [Finding("rollout_diverged", "error", message)]
     return [
-        Finding(code, "warning", f"The model errs more than '{other}'. Fit it to logs like these.")
+        Finding(code, "warning", f"The model is worse than '{other}'. Fit it to logs like these.")
         for code, other in (("poor_fit", UNCHANGED), ("residual_no_better", PHYSICS))
         if other in result.predicted and not result.compared(MODEL, other).no_worse
     ]
