@@ -178,6 +178,15 @@ def test_a_flawed_imu_is_no_slip_and_does_not_harm_the_odometry(cart, spoil):
         assert not seen[-1].parameters[name].identified
 
 
+def test_odometry_is_smooth_and_its_covariance_holds_with_a_late_and_mis_scaled_gyro():
+    cart = Cart(12, imu_delay=0.06, gyro_scale=1.015)
+    seen = cart.watch(cart.messages(Joints)[::5] + cart.messages(Imu))
+    errors = [each.odometry.yaw for each in seen] - path(cart.times)[1]
+    assert np.abs(np.diff(errors[7 * RATE :])).max() < 0.01  # The delay's worth is 0.08 rad.
+    stds = np.sqrt([each.odometry.covariance[2, 2] for each in seen])
+    assert np.mean(np.abs(errors) < 2 * stds) > 0.7
+
+
 def test_a_pose_alone_gives_the_radii_and_the_separation():
     cart = Cart(14, radii=(0.098, 0.099), separation=0.56)
     last = cart.watch(cart.messages(Joints, Pose))[-1]

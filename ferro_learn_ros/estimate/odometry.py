@@ -12,10 +12,11 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.estimate.estimator import Estimator
+from ferro_learn_ros.estimate.kalman import state as s
 from ferro_learn_ros.estimate.tuning import tuning
 
-# The errors that are followed: the pose's, and three that last and so add up in it.
-_BIAS, _RADIUS, _TURN = 3, 4, 5
+# The errors that are followed: the pose's, and four that last and so add up in it.
+_BIAS, _RADIUS, _TURN, _PIVOT = range(3, 7)
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,21 @@ class DeadReckoning:
         self._place, self._yaw = -self._base, 0.0
         self._travel, self._then = [0.0] * 3, (0.0, 0.0, 0.0)
         # Filters that invert the covariance need it positive definite.
-        self._errors = np.diag([1e-8] * 3 + [1.0] * 3)
+        self._errors = np.diag([1e-8] * 3 + [1.0] * 4)
         self._time = self._grown = math.inf
         self._moving = 0.0
         self.odometry = Odometry(0.0, 0.0, 0.0, self._errors[:3, :3], np.ones(3))
 
     def update(self, now: float) -> Odometry:
-        """Take a tick's motion."""
-        estimator, regimes = self._estimator, self._estimator.regimes
-        (x, y, yaw), self._travel = self._travel, estimator.motion.travel.tolist()
+        """Take a tick's motion, and carry it on from the time of its readings to `now`."""
+        estimator = self._estimator
+        regimes, motion = estimator.regimes, estimator.motion
+        (x, y, yaw), self._travel = self._travel, motion.travel.tolist()
+        # Only as much of the IMU's delay counts as stands clear of its standard deviation.
+        delay = estimator.estimates["imu_delay"]
+        age = 0.0 if motion.time is None else min(max(now - motion.time, 0), tuning.longest_period)
+        age -= min(max(delay.value, 0.0), delay.std)
+        (vx, vy, yaw_rate), ahead, turned = motion.mean[3:6].tolist(), 0j, 0.0
         # Wheels that stand may be locked under a body that slides.
         resting = (
             estimator.filter.idle
@@ -57,54 +64,61 @@ class DeadReckoning:
         if not (regimes.regime is Regime.STUCK or regimes.blocked or regimes.carried or resting):
             step = complex(self._travel[0] - x, self._travel[1] - y)
             self._place += step * cmath.rect(1, self._yaw - yaw)
+            ahead = age * complex(vx, vy)
         if not estimator.parked:
             self._yaw += self._travel[2] - yaw
+            turned = age * yaw_rate
             self._moving += max(now - self._time, 0.0)
         if estimator.last or self._time < math.inf:  # It starts with the wheels' first reading.
             self._time = now
-        place = self._place + self._base * cmath.rect(1, self._yaw)
+        yaw = self._yaw + turned
+        place = self._place + (self._base + ahead * cmath.rect(1, -turned / 2)) * cmath.rect(1, yaw)
         covariance, twist_std = self.odometry.covariance, self.odometry.twist_std
         if not 0 <= now - self._grown < 0.095:  # The covariance changes slowly.
             self._grown = now
-            covariance, twist_std = self._grow(place)
-        self.odometry = Odometry(place.real, place.imag, self._yaw, covariance, twist_std)
+            covariance, twist_std = self._grow(place, age)
+        self.odometry = Odometry(place.real, place.imag, yaw, covariance, twist_std)
         return self.odometry
 
-    def _grow(self, place: complex) -> tuple[Array, Array]:
+    def _grow(self, place: complex, age: float) -> tuple[Array, Array]:
         estimator, dt, pose = self._estimator, self._moving, (place.real, place.imag, self._yaw)
         dx, dy, turn = (now - then for now, then in zip(pose, self._then, strict=True))
         self._then, self._moving = pose, 0.0
         found, sensing, motion = estimator.estimates, estimator.filter.sensing, estimator.motion
-        radius, separation, blind = (
-            found["wheel_radius"],
-            found["wheel_separation"],
-            not sensing.gyro,
-        )
-        scale, turn_share = radius.std / radius.value, tuning.gyro_error
+        radius, separation = found["wheel_radius"], found["wheel_separation"]
+        scale, blind = radius.std / radius.value, not sensing.gyro
+        turn_share = math.hypot(tuning.gyro_error, found["gyro_scale"].std)
         if blind:
             turn_share = min(separation.std / separation.value, 1.0) + tuning.unseen_slip
 
-        step = np.eye(6)
+        # The robot turns about a point that is not quite the middle of its wheels.
+        pivot = estimator.filter.priors.accuracy[s.POSE_X]
+        cos, sin = math.cos(self._yaw), math.sin(self._yaw)
+        step = np.eye(7)
+        step[:2, _PIVOT] = -pivot * turn * sin, pivot * turn * cos
         step[:2, 2] = -dy, dx
         step[:2, _RADIUS] = scale * dx, scale * dy
         step[2, _BIAS] = 0.0 if blind else dt * found["gyro_bias"].std
         step[2, _TURN] = turn_share * turn
         self._errors = step @ self._errors @ step.T
 
-        vx, _, yaw_rate = motion.mean[3:6].tolist()
+        vx, vy, yaw_rate = motion.mean[3:6].tolist()
         twist = motion.std[3:] ** 2
         twist[:2] += (
             estimator.regimes.carried + (tuning.unseen_slip * vx * (not sensing.accelerometer)) ** 2
         )
         if estimator.last and not sensing.accelerometer:
             twist[:2] += estimator.last[1].body.scrub ** 2
-        cos, sin = math.cos(self._yaw), math.sin(self._yaw)
         axes = np.array([[cos, -sin], [sin, cos]])
         # An error of the velocity lasts for about a second.
         self._errors[:2, :2] += 2 * dt * (axes * twist[:2]) @ axes.T
         self._errors[2, 2] += dt * (
             twist[2] if blind else 3 * sensing.gyro_std**2 * sensing.imu_period
         )
-        twist[0] += (scale * vx) ** 2
-        twist[2] += (turn_share * yaw_rate) ** 2
+        sideways = math.hypot(scale * vy, pivot * yaw_rate)
+        twist += np.square([scale * vx, sideways, turn_share * yaw_rate])
+        # The twist is as old as its readings, and those as the IMU's unknown delay.
+        signals = s.Signals(*estimator.filter.signals.tolist())
+        age = abs(age) + found["imu_delay"].std * sensing.gyro
+        twist += np.square([signals.ax, signals.ay, signals.yaw_acceleration]) * age**2
         return self._errors[:3, :3].copy(), np.sqrt(twist)

@@ -148,6 +148,8 @@ class _WheelModel:
         # A delay shows in changes that the earlier sensor has begun, and the later has not.
         either = (self._u.swerve + then.yaw_acceleration) / 2
         either = excitation(either, least + 10 * has.tread_std / self._arm)
+        if drive.scrubs or drive.turning_radius:  # Their wheels tell a turn's timing poorly.
+            either = swerving
         changing = ca.vertcat(has.accelerometer * surging, 0, either)
         misread = (dx[s.GYRO_BIAS] + dx[s.GYRO_SCALE] * then.turning) / x[s.GYRO_SCALE]
         twist = ca.vertcat((x + dx)[s.VELOCITY] - gained(then, now), then.yaw_rate - misread)

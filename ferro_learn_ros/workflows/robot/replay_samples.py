@@ -141,10 +141,7 @@ class Replays:
             excerpt = _Excerpt(log, first)
             for elapsed, decision in decisions(cast("Log", excerpt), loop):
                 time, pose = start + excerpt.skipped + elapsed, decision.odometry
-                # Odometry is as old as its readings, and that latency is no drift.
-                rows.append(
-                    (time - max(decision.time - excerpt.newest, 0.0), pose.x, pose.y, pose.yaw)
-                )
+                rows.append((time, pose.x, pose.y, pose.yaw))
                 if time > span[1]:
                     break
                 self._progress("Checking the odometry", (time - span[0]) / (span[1] - span[0]))
@@ -175,15 +172,11 @@ class _Excerpt:
     def __init__(self, log: Log, skip: float) -> None:
         watch, self._rest = Stopwatch(log.start), iter(log)
         self.start = next((now for now, _ in self._rest if watch.advance(now) >= skip), log.start)
-        self.skipped, self.newest = watch.elapsed, self.start
-        """The seconds before its start, and the stamp of the last wheel reading that was taken."""
+        self.skipped = watch.elapsed
+        """The seconds before its start."""
 
     def __iter__(self) -> Iterator[tuple[float, Reading]]:
-        for arrival, message in self._rest:
-            if not isinstance(message, Pose):
-                yield arrival, message
-            if isinstance(message, Joints):
-                self.newest = message.time
+        return (pair for pair in self._rest if not isinstance(pair[1], Pose))
 
 
 def textures_of(log: Log, settings: Settings) -> Textures:
