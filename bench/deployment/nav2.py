@@ -63,13 +63,16 @@ def nav2_parameters(way: str, args: argparse.Namespace) -> dict[str, Any]:
         "plugin": "nav2_regulated_pure_pursuit_controller::RegulatedPurePursuitController",
         "desired_linear_vel": args.speed,
         "lookahead_dist": args.lookahead,
+        "max_lookahead_dist": args.lookahead,
+        "use_velocity_scaled_lookahead_dist": way in args.scaled,
+        "lookahead_time": 1.0,
         "rotate_to_heading_angular_vel": 1.2,
         "regulated_linear_scaling_min_radius": args.min_radius,
         "min_approach_linear_velocity": 0.15,  # Beyond the base's dead band, as is the next.
         "max_angular_accel": 15.0,
     }
     server = {
-        "odom_topic": "truth/odom",
+        "odom_topic": "ferro_learn/odom" if way == "advisor" else "truth/odom",
         "speed_limit_topic": "unused" if way == "alone" else "ferro_learn/speed_limit",
         "controller_plugins": ["FollowPath"],
         "FollowPath": pursuit,
@@ -200,6 +203,9 @@ def main() -> None:
     parser.add_argument("--acceleration", type=float, default=1.0, help="m/s², as path follower")
     parser.add_argument("--ice", type=float, default=0.15, help="the patch's friction")
     parser.add_argument("--lookahead", type=float, default=0.8, help="m, of pure pursuit")
+    parser.add_argument(
+        "--scaled", nargs="*", default=["advisor"], help="ways whose lookahead grows with the speed"
+    )
     parser.add_argument("--min-radius", type=float, default=1.3, help="m, below which that slows")
     parser.add_argument("--logs", help="a folder in which to keep the nodes' output")
     args = parser.parse_args()

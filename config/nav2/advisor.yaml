@@ -11,3 +11,9 @@ controller_server:
   ros__parameters:
     speed_limit_topic: ferro_learn/speed_limit
     odom_topic: ferro_learn/odom
+    FollowPath:
+      # For regulated pure pursuit. A fixed lookahead cuts a bend as much at any speed.
+      use_velocity_scaled_lookahead_dist: true
+      lookahead_time: 1.0
+      min_lookahead_dist: 0.3
+      max_lookahead_dist: 0.8

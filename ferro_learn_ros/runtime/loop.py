@@ -43,7 +43,7 @@ from ferro_learn_ros.runtime.intake import Checked, Intake
 from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.runtime.perception import Perception
 from ferro_learn_ros.runtime.sample_queue import SampleQueue
-from ferro_learn_ros.runtime.speed_limits import safe_speed, without_gyro
+from ferro_learn_ros.runtime.speed_limits import SlipperyPlaces, safe_speed, without_gyro
 from ferro_learn_ros.skills.breadcrumbs import Breadcrumbs
 from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.store.folder import load_robot_model
@@ -84,6 +84,7 @@ class Loop:
         self._driver = Driver(model, self._commands, observer, settings) if commanding else None
         self._clock, self._wheel_period = TickClock(), ReadingPeriod()
         self._authority = Authority(self._perception, self._clock, self._moment, settings)
+        self._slippery = SlipperyPlaces(settings)
         self._supervisor, self._mission = self._authority.supervisor, self._authority.mission
         self._delay = (
             DelayEstimator(base.vehicle, settings.command_delay) if base.takes_torque else None
@@ -332,14 +333,17 @@ class Loop:
         if self._delay:
             parameters["command_delay"] = self._delay.estimate
             in_use["command_delay"] = self._commands.delay
+        base, regime = State(*motion.of_base(age), motion.std), perception.regime(now)
+        friction = min(applied.grip.friction.tolist())
+        friction = self._slippery.update(now, base, friction, slipping=regime is Regime.SLIP)
         return Decision(
             time=now,
             command=None if command is None else (command / self._command_scales)[self._order],
             mode=self._supervisor.mode,
             reason=self._supervisor.reason,
             limited=driver is not None and driver.limited,
-            regime=perception.regime(now),
-            state=State(*motion.of_base(age), motion.std),
+            regime=regime,
+            state=base,
             odometry=perception.odometry(now),
             wheels=Wheels(
                 state[WHEELS],
@@ -358,7 +362,7 @@ class Loop:
             armed=self._supervisor.armed,
             arrived=self._mission.arrived and driver is not None and driver.resting,
             located=motion.located,
-            safe_speed=safe_speed(self._settings, applied, in_use["mass"]),
+            safe_speed=safe_speed(self._settings, friction, in_use["mass"]),
             plan=driver.plan if driver else None,
             target=driver.target if driver else None,
             faults=perception.faults,
