@@ -3,6 +3,7 @@
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from ros_rig import PATIENCE
@@ -17,7 +18,8 @@ from test_tf import flat
 
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.robot_file import settings_from
-from ferro_learn_ros.logs.tf_tree import TF_TYPE
+from ferro_learn_ros.logs.frames import Frames
+from ferro_learn_ros.logs.tf_tree import TF_TYPE, Transform
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.clients.graph_recording import record_robot
 from ferro_learn_ros.nodes.common import conversions, subscriptions
@@ -187,3 +189,15 @@ def test_without_times_of_arrival_those_of_sending_serve_if_they_can_be_true(gra
     items = iter([(None, {"received_timestamp": 0, "source_timestamp": each}) for each in sent])
     monkeypatch.setattr(subscriptions, "take_message", lambda _: next(items, None))
     assert [arrival for _, arrival in inbox.take_timed(11.0)] == pytest.approx([10.25, 10.0])
+
+
+def test_without_a_localiser_a_goal_in_odom_is_where_the_bases_own_odometry_has_it():
+    robot = settings_from(ROBOT, "test")
+    world = WorldFrame(robot, frames := Frames(robot))
+    world.decision = SimpleNamespace(state=SimpleNamespace(x=1.0, y=0.0, yaw=0.0))
+    goal = [10.0, 7.0, 0.0, 1.0]
+    assert world.transform_from("odom", 0.0) @ goal == pytest.approx(goal)
+    facing_y = (10.0, 5.0, 0.0, 0.0, 0.0, 1.0, 1.0)  # It had driven before the nodes started.
+    frames.add([Transform(0.0, "odom", "base_link", facing_y)], 0.0, static=False)
+    assert world.transform_from("odom", 0.0) @ goal == pytest.approx([3.0, 0.0, 0.0, 1.0])
+    assert world.transform_from("odom", 0.0, ours=True) @ goal == pytest.approx(goal)

@@ -131,7 +131,7 @@ class FollowPathServer:
             self._end(f"A path needs 1 to {MOST_POSES:,} poses, all finite.", "INVALID_PATH")
             return None
         self._world.begin_in(frame)
-        if (matrix := self._world.transform_from(frame, now)) is None:
+        if (matrix := self._world.transform_from(frame, now, ours=True)) is None:
             self._end(f"The path is unusable: {self._world.refusal(frame)}.", "TF_ERROR")
             return None
         path = paths.trajectory(rows, now, matrix, ends_oriented=True)

@@ -60,7 +60,7 @@ class GoalMarker:
         move = next((m for m in reversed(moves) if m.event_type in _MOVES), None)
         if move is None:
             return None
-        if (matrix := self._world.transform_from(move.header.frame_id, now)) is None:
+        if (matrix := self._world.transform_from(move.header.frame_id, now, ours=True)) is None:
             self._feedback.drop(f"{self._world.refusal(move.header.frame_id)}.")
             return None
         place = paths.place(move.pose, matrix)

@@ -80,15 +80,17 @@ class References:
             self._newest = self._waiting.time
         if (waiting := self._waiting) is None:
             return None
-        frame = waiting.frame
-        self._world.begin_in(frame if frame and waiting.inbox is self._paths else "")
-        matrix = paths.SAME_FRAME if frame is None else self._world.transform_from(frame, now)
+        frame, is_path, world = waiting.frame, waiting.inbox is self._paths, self._world
+        world.begin_in(frame if frame and is_path else "")
+        matrix = (
+            paths.SAME_FRAME if frame is None else world.transform_from(frame, now, ours=is_path)
+        )
         if matrix is not None:
             self._waiting = None
             return waiting.make(matrix)
-        if self._world.name is not None and abs(now - waiting.time) > TF_WAIT:
+        if world.name is not None and abs(now - waiting.time) > TF_WAIT:
             self._waiting = None
-            waiting.inbox.drop(f"{self._world.refusal(frame or '')}.")
+            waiting.inbox.drop(f"{world.refusal(frame or '')}.")
         return None
 
     def _take_twists(self, now: float) -> list[_Arrived]:

@@ -39,19 +39,23 @@ class WorldFrame:
             self._dead_reckoning = frame_name(frame)
         self._unused = False
 
-    def transform_from(self, frame: str, now: float) -> Array | None:
-        """Return the 4 x 4 matrix that takes points from a frame into this one, if it is known."""
+    def transform_from(self, frame: str, now: float, *, ours: bool = False) -> Array | None:
+        """Return the 4 x 4 matrix that takes points from a frame into this one, if it is known.
+
+        Dead reckoning starts where the loop did, so TF may mean another frame by the same name.
+        TF's is taken, unless the name is `ours`: that of a path, or of what we drew ourselves.
+        """
         tree, decision, name = self._frames.tree, self.decision, self.name
         if name is None:
             return None
-        if frame_name(frame) in ("", name):
+        same, localized = frame_name(frame) == name, bool(self._settings.topics.pose)
+        if not frame_name(frame) or (same and (ours or localized)):
             return np.eye(4)
-        # Dead reckoning starts where the loop did, whatever TF calls by the same name.
-        if self._settings.topics.pose and (matrix := tree.lookup(name, frame, now)) is not None:
+        if localized and (matrix := tree.lookup(name, frame, now)) is not None:
             return matrix
         in_base = tree.lookup(self._settings.frames.base, frame, now)
         if in_base is None or decision is None or self.of_state != name:
-            return None
+            return np.eye(4) if same else None
         base, state = np.eye(4), decision.state
         base[:3, :3], base[:2, 3] = rotation(0.0, 0.0, state.yaw), (state.x, state.y)
         return base @ in_base
