@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
 from launch import LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
 from launch.conditions import IfCondition
+from launch.logging import launch_config
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.robot_file import load_settings
-from ferro_learn_ros.core.share import share_folder
-from ferro_learn_ros.nodes.bringup.node_table import DISPLAY_TF, MACHINE, NodeSpec
+from ferro_learn_ros.nodes.bringup.node_table import MACHINE, NodeSpec
 from ferro_learn_ros.nodes.bringup.process_group import GRACE, PARENT_VARIABLE
+from ferro_learn_ros.nodes.bringup.rviz_config import rviz_config, rviz_remappings
 
 
 def describe(
@@ -137,17 +138,17 @@ def _node(node: NodeSpec, parameters: list[Any], remappings: Sequence[tuple[str,
 
 
 def _rviz(context: LaunchContext, nodes: Sequence[NodeSpec], use_sim_time: Any) -> list[Node]:
-    arguments = ["--display-config", str(share_folder() / "config" / "ferro_learn.rviz")]
-    with suppress(InputError):  # The nodes will say what is wrong with it.
-        settings = load_settings(LaunchConfiguration("params_file").perform(context))
-        arguments += ["--fixed-frame", settings.world_frame]
+    settings = load_settings(LaunchConfiguration("params_file").perform(context))
+    namespace = LaunchConfiguration("namespace").perform(context)
     real = not any(node.parameters for node in nodes)
+    file = Path(launch_config.log_dir, "ferro_learn.rviz")
+    file.write_text(yaml.safe_dump(rviz_config(settings, real=real)), encoding="utf-8")
     rviz = Node(
         package="rviz2",
         executable="rviz2",
-        namespace=LaunchConfiguration("namespace"),
-        arguments=arguments,
+        namespace=namespace,
+        arguments=["--display-config", str(file)],
         parameters=[{"use_sim_time": use_sim_time}],
-        remappings=[] if real else [("/tf", DISPLAY_TF), ("/tf_static", f"{DISPLAY_TF}_static")],
+        remappings=rviz_remappings(settings, namespace, real=real),
     )
     return [rviz]

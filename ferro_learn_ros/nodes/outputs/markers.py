@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from builtin_interfaces.msg import Duration
-from geometry_msgs.msg import Point, Vector3
+from geometry_msgs.msg import Point, Pose, Quaternion, Vector3
 from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker, MarkerArray
 
@@ -24,10 +24,13 @@ MAX_REFERENCE_POINTS = 200
 """Enough for a smooth curve; each one costs the loop time."""
 SLIP_TIME = 0.5
 """s. A wheel's slip is drawn as far as it would carry in this time."""
+SHOWN = ("mass", "friction", "wheel_radius", "wheel_separation", "command_gain", "command_delay")
+"""The parameters that are written above the robot. `ferro_learn/parameters` has them all."""
 LIFETIME = Duration(sec=1)
 """Without one, rviz would go on showing a robot whose nodes have ended."""
 
 _GREY = ColorRGBA(r=0.6, g=0.6, b=0.65, a=0.8)
+_DARK = ColorRGBA(r=0.35, g=0.35, b=0.4, a=1.0)
 _WHITE = ColorRGBA(r=1.0, g=1.0, b=1.0, a=1.0)
 _BLUE = ColorRGBA(r=0.35, g=0.7, b=0.9, a=1.0)
 _ORANGE = ColorRGBA(r=0.9, g=0.6, b=0.0, a=1.0)
@@ -45,6 +48,8 @@ class Markers:
         per_side = len(robot.left_wheel_names)
         half = (robot.wheelbase or 0.0) / 2 if per_side > 1 else 0.0
         axles = np.linspace(half, -half, per_side)
+        self._middle = half * (robot.drive == "ackermann") - complex(*robot.base_xy)
+        """Of the wheels, in `frames.base`. A car's `base_xy` counts from its rear axle."""
         self._wheels = np.concatenate([axles + 0.5j * self._width, axles - 0.5j * self._width])
         self._reference: Reference | None = None
         self._way: Array | None = None
@@ -56,47 +61,54 @@ class Markers:
         self._reference, self._reference_points = reference, None
 
     def draw(self, decision: Decision, frame: str) -> Any:
-        """Return a `MarkerArray` with one marker in each namespace, which rviz can switch off."""
+        """Return a `MarkerArray` in namespaces, each of which rviz can switch off."""
         markers = [*self._robot(decision), *self._references(decision)]
         stamp = conversions.header(decision.time, frame)
         for marker in markers:
             marker.header, marker.lifetime = stamp, LIFETIME
+            marker.frame_locked = True  # In another fixed frame, TF may not have this stamp yet.
             if marker.type in (Marker.LINE_STRIP, Marker.LINE_LIST) and len(marker.points) < 2:
                 marker.action = Marker.DELETE  # rviz shows an error for a line with no points.
         return MarkerArray(markers=markers)
 
     def _robot(self, decision: Decision) -> Iterator[Any]:
         state, wheels, robot = decision.state, decision.wheels, self._settings.robot
-        centre, ahead = complex(state.x, state.y), cmath.exp(1j * state.yaw)
+        ahead = cmath.exp(1j * state.yaw)
+        centre = complex(state.x, state.y) + ahead * self._middle
         hubs, radius = centre + ahead * self._wheels, robot.wheel_radius
 
         size = Vector3(x=self._length, y=0.7 * self._width, z=radius)
         colour = _GREY if decision.regime in (Regime.GRIP, Regime.UNKNOWN) else _ORANGE
         body = Marker(ns="robot", type=Marker.CUBE, scale=size, color=colour)
-        conversions.place(body.pose, state.x, state.y, state.yaw)
+        conversions.place(body.pose, centre.real, centre.imag, state.yaw)
         body.pose.position.z = radius
         yield body
 
-        size = Vector3(x=2 * radius, y=2 * radius, z=2 * radius)
-        tyres = Marker(ns="wheels", type=Marker.SPHERE_LIST, scale=size, color=_GREY)
-        tyres.points = _points(hubs, radius)
-        tyres.colors = [_RED if slipping else _GREY for slipping in wheels.slipping]
-        yield tyres
+        size = Vector3(x=2 * radius, y=2 * radius, z=0.6 * radius)
+        half = cmath.rect(math.sqrt(0.5), state.yaw / 2)  # Rolled onto its side, then turned.
+        lying = Quaternion(x=half.real, y=half.imag, z=half.imag, w=half.real)
+        for number, hub in enumerate(hubs.tolist()):
+            pose = Pose(position=Point(x=hub.real, y=hub.imag, z=radius), orientation=lying)
+            colour = _RED if wheels.slipping[number] else _DARK
+            yield Marker(
+                ns="wheels", id=number, type=Marker.CYLINDER, pose=pose, scale=size, color=colour
+            )
 
-        # Full torque, and a contact of one g, are each drawn two robot widths long.
+        # Full torque is drawn one robot width long, and a contact of one g two.
         shares = wheels.torque / (robot.max_torque or math.inf)
-        yield self._bars("torque", hubs, ahead * 2 * self._width * shares, 2.2 * radius, _BLUE)
+        yield self._bars("torque", hubs, ahead * self._width * shares, 2.2 * radius, _BLUE)
         yield self._bars("slip", hubs, ahead * SLIP_TIME * wheels.slip, 0.0, _RED)
         push = ahead * complex(*decision.contact) * 2 * self._width / GRAVITY
         yield self._bars("contact", [centre], [push], 2.2 * radius, _ORANGE)
 
         lines = [f"{decision.mode}, {decision.regime}"]
-        lines += [_describe(name, estimate) for name, estimate in decision.parameters.items()]
-        size = Vector3(x=0.08 * self._width, z=0.2 * self._width)  # x is the width of a space
+        known = decision.parameters
+        lines += [_describe(name, known[name]) for name in SHOWN if name in known]
+        size = Vector3(x=0.07 * self._width, z=0.18 * self._width)  # x is the width of a space
         text = Marker(ns="parameters", type=Marker.TEXT_VIEW_FACING, scale=size, color=_WHITE)
         text.text = "\n".join(lines)
         conversions.place(text.pose, state.x, state.y, 0.0)
-        text.pose.position.z = 3 * self._width
+        text.pose.position.z = 2 * self._width
         yield text
 
     def _references(self, decision: Decision) -> Iterator[Any]:
@@ -130,7 +142,7 @@ class Markers:
         return self._line(name, Marker.LINE_LIST, _points(ends, height), colour)
 
     def _line(self, name: str, kind: int, points: list[Any], colour: Any) -> Any:
-        width = self._width * (0.1 if kind == Marker.LINE_LIST else 0.03)
+        width = self._width * (0.07 if kind == Marker.LINE_LIST else 0.03)
         return Marker(ns=name, type=kind, points=points, scale=Vector3(x=width), color=colour)
 
 
@@ -140,7 +152,9 @@ def _points(places: Iterable[complex], height: float) -> list[Any]:
 
 def _describe(name: str, estimate: Estimate) -> str:
     if estimate.identified:
-        return f"{name} {estimate.value:.3g} +/- {estimate.std:.2g}"  # rviz's font is ASCII.
+        digits = min(max(1 - math.floor(math.log10(estimate.std + 1e-9)), 0), 4)
+        # rviz's font has only ASCII, as these units do.
+        return f"{name} {estimate.value:.{digits}f} +/- {estimate.std:.{digits}f} {estimate.unit}"
     if estimate.at_least:
         return f"{name} at least {estimate.at_least:.2g}"
     return f"{name} not identified"
