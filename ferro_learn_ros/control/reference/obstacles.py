@@ -32,7 +32,7 @@ class Obstacles:
         cells = np.column_stack([costmap.x, costmap.y]).astype(float) @ [1, 1j]
         corners = _around_wheels(robot)
         if len(costmap.footprint):
-            corners = np.add(np.atleast_2d(costmap.footprint), robot.base_xy) @ [1, 1j]
+            corners = np.array(costmap.footprint, ndmin=2) @ [1, 1j] + complex(*robot.base_xy)
         sound = len(cells) <= _MOST_CELLS and np.isfinite(np.append(cells, corners)).all()
         if not (sound and 0 < costmap.resolution <= _WIDEST_CELL):
             raise ValueError("an implausible costmap")
