@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.contact.windows import ContactStepper, RolloutWindows
 from ferro_learn_ros.learn.shooting.problem import ShootingProblem
 from ferro_learn_ros.learn.shooting.samples import Samples
 from ferro_learn_ros.learn.shooting.start import first_fit
+from ferro_learn_ros.learn.shooting.windows import RolloutWindows
 from ferro_learn_ros.logs.runs import Run
-from ferro_learn_ros.model.contact.machine import ContactMachine
+from ferro_learn_ros.model.contact.machine import ContactMachine, parts_of
 from ferro_learn_ros.model.contact.smoothing import anneal
 from ferro_learn_ros.model.system import bounds_of
 
@@ -21,6 +21,10 @@ ROUNDS = 8
 """Of the smoothed search."""
 _WINDOW = 0.25
 """s. Long enough to average noise on both sides of an impact, and too short for chaos."""
+_DROPOUT = 2.0
+"""Usual steps. A window ends before a longer one, which would be stepped too coarsely."""
+_WILD = 20.0
+"""Times a signal's spread."""
 _STILL = 0.1
 """A signal that hardly moves is measured against this share of the others' spread."""
 _COARSE = 0.05
@@ -32,7 +36,7 @@ class Data:
     """A machine's runs."""
 
     machine: ContactMachine
-    samples: Samples
+    problem: ShootingProblem
     states: Array
     """At each sample, from the measurements alone."""
 
@@ -42,9 +46,12 @@ class Data:
         problem = ShootingProblem(machine, [_unflipped(machine, run) for run in runs])
         rest = np.zeros(len(machine.file.states))
         rest[list(machine.mechanism.quaternions)] = 1
-        return cls(
-            machine, problem.samples, first_fit(problem, machine.system.values(), rest).states
-        )
+        return cls(machine, problem, first_fit(problem, machine.system.values(), rest).states)
+
+    @property
+    def samples(self) -> Samples:
+        """All runs end to end."""
+        return self.problem.samples
 
     @property
     def bounds(self) -> Array:
@@ -52,23 +59,33 @@ class Data:
         return bounds_of(self.machine.system.parameters)
 
     def windows(self, duration: float = _WINDOW) -> RolloutWindows:
-        """Cut the runs into windows."""
-        return RolloutWindows.of(self.machine, self.samples, duration)
+        """Cut every unbroken segment into equal windows of about this duration."""
+        samples, steps = self.samples, self.samples.steps
+        usual = float(np.quantile(steps[steps > 0], 0.9))
+        length = max(duration / float(np.mean(steps[steps > 0])), 8)
+        ends = np.flatnonzero((steps == 0) | (steps > _DROPOUT * usual)) + 1
+        pieces = [
+            (piece[0], len(piece))
+            for rows in np.split(np.arange(len(steps)), ends[:-1])
+            for piece in np.array_split(rows, max(round(len(rows) / length), 1))
+            if len(piece) > 1
+        ]
+        first, counts = np.array(pieces).T
+        # An impact can look like a spike, so only those far outside the motion's range go.
+        apart = np.abs(samples.measured - np.median(np.nan_to_num(samples.tidy), axis=0))
+        wild = np.isnan(samples.tidy) & (apart > _WILD * samples.spread)
+        # Jitter in the time stamps must not double the steps.
+        parts = np.full(len(steps), parts_of(0.8 * usual))
+        return RolloutWindows(self.problem, first, counts, parts, ~wild)
 
-    def errors(self, windows: RolloutWindows, stepper: ContactStepper, cloud: Array) -> Array:
+    def errors(self, windows: RolloutWindows, cloud: Array) -> Array:
         """Return (points, windows, samples, measurements): rollouts from the guessed states."""
         count = len(windows.first)
         every = windows.only(np.tile(np.arange(count), len(cloud)))
-        errors = every.errors(stepper, self.states[every.first], np.repeat(cloud, count, axis=0))
+        errors = every.errors(self.states[every.first], np.repeat(cloud, count, axis=0))
         return errors.reshape(len(cloud), count, *errors.shape[1:])
 
-    def searched(
-        self,
-        windows: RolloutWindows,
-        stepper: ContactStepper,
-        values: Array,
-        rng: np.random.Generator,
-    ) -> Array:
+    def searched(self, windows: RolloutWindows, values: Array, rng: np.random.Generator) -> Array:
         """Return parameters near the best, from however far off. Any weights after them stay."""
         samples, count = self.samples, self.bounds.shape[1]
         spread = np.maximum(samples.spread, _STILL * samples.spread.mean())
@@ -77,7 +94,7 @@ class Data:
         def costs(cloud: Array) -> Array:
             whole = np.hstack([cloud, np.tile(values[count:], (len(cloud), 1))])
             # A rollout that goes far astray counts for little more than one that goes astray.
-            each = np.log1p((self.errors(windows, stepper, whole) / unit) ** 2)
+            each = np.log1p((self.errors(windows, whole) / unit) ** 2)
             return np.asarray(np.nansum(each, axis=(1, 2, 3)))
 
         found = anneal(costs, values[:count], self.bounds, rng, rounds=ROUNDS if count else 0)

@@ -21,16 +21,16 @@ _SHOWN_SIGNALS, _SHOWN_WINDOWS = 14, 12
 
 def judged(method: str, matching: Matching) -> Outcome:
     """Return the fit with its findings and its report. Any weights count as unknown too."""
-    windows = matching.windows
-    parameters = windows.machine.system.parameters
+    machine, samples = matching.windows.problem.machine, matching.samples
+    parameters = machine.system.parameters
     values = matching.values[: len(parameters)]
     verdict = judge_parameters(parameters, values, *matching.evidence())
     findings = list(verdict.findings)
-    poor = matching.beyond_noise & (matching.misses > _POOR * windows.samples.spread)
-    moving = windows.samples.spread > 2 * windows.samples.roughness
+    poor = matching.beyond_noise & (matching.misses > _POOR * samples.spread)
+    moving = samples.spread > 2 * samples.roughness
     failed = np.sum(poor & moving) > moving.sum() / 2
     if failed:
-        names = ", ".join(np.array(windows.machine.measured)[poor & moving][:6])
+        names = ", ".join(np.array(machine.measured)[poor & moving][:6])
         message = (
             f"Even over short windows the model misses {names} by half their spread. Check the "
             "sizes and masses, the columns' units and frames, and the parameters' bounds."
@@ -48,10 +48,7 @@ def widened(outcome: Outcome, matching: Matching) -> Outcome:
     That bias does not average out. It grows with the share of the motion that the windows miss.
     """
     assert outcome.covariance is not None
-    samples, values = (
-        matching.windows.samples,
-        np.array([e.value for e in outcome.parameters.values()]),
-    )
+    samples, values = matching.samples, np.array([e.value for e in outcome.parameters.values()])
     moving = samples.spread > 2 * samples.roughness
     share = np.median((matching.misses / samples.spread)[moving]) if moving.any() else 1.0
     covariance = outcome.covariance + np.diag((_BIAS * share * values) ** 2)
@@ -65,7 +62,7 @@ def widened(outcome: Outcome, matching: Matching) -> Outcome:
 
 
 def _sections(matching: Matching) -> list[Section]:
-    windows, samples = matching.windows, matching.windows.samples
+    windows, samples = matching.windows, matching.samples
     run = next(each for each in samples.slices if each.stop > windows.first[0])
     time, fitted = [], []
     for index in np.flatnonzero(windows.first < run.stop)[:_SHOWN_WINDOWS]:
@@ -77,7 +74,7 @@ def _sections(matching: Matching) -> list[Section]:
     shown = slice(windows.first[0], rows[-1] + 1)
     charts, table = [], [("Measurement", "RMS error", "Noise", "Spread")]
     for column in np.flatnonzero(samples.seen.any(axis=0)):
-        name = windows.machine.measured[column]
+        name = windows.problem.machine.measured[column]
         sizes = (each[column] for each in (matching.misses, samples.roughness, samples.spread))
         miss, noise, spread = (f"{size:.3g}" for size in sizes)
         table.append((name, miss, noise, spread))

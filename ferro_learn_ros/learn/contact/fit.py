@@ -12,7 +12,7 @@ import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.messages import Array, Indices
 from ferro_learn_ros.learn.contact.data import ROUNDS, Data
 from ferro_learn_ros.learn.contact.diagnostics import judged, widened
 from ferro_learn_ros.learn.contact.matching import Matching
@@ -65,10 +65,11 @@ def _fit_parameters(machine: ContactMachine, runs: Sequence[Run], job: Job) -> O
     windows, values = data.windows().within(_EXACT_STEPS), machine.system.values()
     smoothing = ROUNDS * cloud_size(len(values)) * min(windows.steps, _SMOOTHED_STEPS)
     steps = Steps(machine.mechanism, (smoothing, _ITERATIONS // 2 * windows.steps))
+    windows = replace(windows, stepper=steps)
 
     job.progress("Searching a smoothed cost", 0.0)
-    values = data.searched(windows.within(_SMOOTHED_STEPS), steps, values, rng)
-    matching = Matching(windows, steps, data.states[windows.first], values, data.bounds)
+    values = data.searched(windows.within(_SMOOTHED_STEPS), values, rng)
+    matching = Matching(windows, data.states[windows.first], values, data.bounds)
     stage = partial(job.progress, "Matching trajectories")
     minimise(matching, 0 * values, _ITERATIONS, decay=0, progress=stage)
     outcome = judged("shooting", matching)
@@ -90,7 +91,8 @@ def _for_rollouts(
     Where rigid contact is only near the truth, no values are right, and those that match short
     windows best need not predict best. Whole rollouts are chaotic, so only smoothing can descend.
     """
-    machine, windows = data.machine, data.windows(_HORIZON).within(_HORIZON_STEPS)
+    machine, windows = data.machine, replace(data.windows(_HORIZON), stepper=steps)
+    windows = windows.within(_HORIZON_STEPS)
     x, u, p = machine.symbols()
     moving = ca.which_depends(machine.measure(x, u, p), x[list(machine.mechanism.speeds)], 1, True)
     posed = ~np.array(moving) & data.samples.seen.any(axis=0)
@@ -100,8 +102,8 @@ def _for_rollouts(
     units = np.array([machine.file.units.get(name, name) for name in machine.measured])
     groups = [posed & (units == unit) for unit in np.unique(units[posed])]
 
-    def misses(cloud: Array, parts: int = windows.parts) -> Array:
-        squares = np.nan_to_num(data.errors(replace(windows, parts=parts), steps, cloud)) ** 2
+    def misses(cloud: Array, parts: Indices = windows.parts) -> Array:
+        squares = np.nan_to_num(data.errors(replace(windows, parts=parts), cloud)) ** 2
         each = [np.sqrt(squares[..., group].sum(axis=3)).sum(axis=2) for group in groups]
         return np.asarray(np.stack(each, axis=2) / windows.counts[:, None])
 
@@ -118,7 +120,7 @@ def _for_rollouts(
     if np.sum(misses(best[None], parts) / unit) >= costs(best[None])[0]:
         return best, math.inf
     # With a little to spare, or a rounded dt would take one step more.
-    return best, 1.01 * float(np.median(data.samples.steps)) / parts
+    return best, 1.01 * float(np.median(data.samples.steps) / parts[0])
 
 
 def _moved(outcome: Outcome, values: Array) -> Outcome:

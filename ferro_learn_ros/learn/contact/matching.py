@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Mask
-from ferro_learn_ros.learn.contact.windows import ContactStepper, RolloutWindows
+from ferro_learn_ros.learn.shooting.windows import RolloutWindows
 from ferro_learn_ros.learn.training.loop import Linearised, error_weights
 from ferro_learn_ros.solve.linear import BlockDiagonal, Schur
 
@@ -43,17 +43,11 @@ class Matching:
     """
 
     def __init__(
-        self,
-        windows: RolloutWindows,
-        stepper: ContactStepper,
-        starts: Array,
-        values: Array,
-        bounds: Array,
+        self, windows: RolloutWindows, starts: Array, values: Array, bounds: Array
     ) -> None:
-        self.windows, self._stepper, self._bounds = windows, stepper, bounds
+        self.windows, self.samples, self._bounds = windows, windows.problem.samples, bounds
         self._here = self._tried = _MatchingPoint(values, starts, np.full(len(starts), _DAMPING[1]))
-        samples = windows.samples
-        self._floor = _LEAST_NOISE * np.maximum(samples.spread, np.mean(samples.spread))
+        self._floor = _LEAST_NOISE * np.maximum(self.samples.spread, np.mean(self.samples.spread))
 
     @property
     def values(self) -> Array:
@@ -77,12 +71,12 @@ class Matching:
     @property
     def beyond_noise(self) -> Mask:
         """Which measurements the model misses by clearly more than their noise."""
-        return self.misses > _CLEARLY * np.maximum(self.windows.samples.roughness, self._floor)
+        return self.misses > _CLEARLY * np.maximum(self.samples.roughness, self._floor)
 
     def __call__(self, origin: Array) -> Linearised:
         """Accept the step that was tried last, and linearise there."""
         here = self._here = self._tried
-        errors, slopes = self.windows.linearised(self._stepper, here.starts, here.values)
+        errors, slopes = self.windows.linearised(here.starts, here.values, free=True)
         weights = self._weights(errors)
         self.errors, self._rows = errors, np.where(weights > 0, errors * weights, np.nan)
         self._weighting = weights
@@ -105,7 +99,7 @@ class Matching:
             return self._try(values, starts, weights, costs)
 
         seen = int(np.count_nonzero(weights))
-        misfit = float(np.sqrt(np.nanmean((errors / self.windows.samples.spread) ** 2)))
+        misfit = float(np.sqrt(np.nanmean((errors / self.samples.spread) ** 2)))
         hessian = scale[:, None] * hessian * scale
         return Linearised(hessian, scale * gradient, float(costs.sum()), seen, misfit, cost_at)
 
@@ -146,13 +140,13 @@ class Matching:
     def _errors_at(self, index: int, move: float) -> Array:
         values = self.values.copy()
         values[index] += move
-        return self.windows.errors(self._stepper, self.starts, values)
+        return self.windows.errors(self.starts, values)
 
     def _try(self, values: Array, starts: Array, weights: Array, before: Array) -> float:
         """Return the cost there. A window that loses falls back on its old start."""
 
         def costs_of(windows: RolloutWindows, starts: Array, weights: Array) -> Array:
-            errors = np.nan_to_num(windows.errors(self._stepper, starts, values))
+            errors = np.nan_to_num(windows.errors(starts, values))
             return np.asarray(np.sum((errors * weights[:, : errors.shape[1]]) ** 2, axis=(1, 2)))
 
         here, costs = self._here, costs_of(self.windows, starts, weights)

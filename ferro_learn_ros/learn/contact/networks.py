@@ -38,7 +38,7 @@ from ferro_learn_ros.learn.system.trainer import Trainer
 from ferro_learn_ros.learn.system.validation import hold_out
 from ferro_learn_ros.learn.training.loop import minimise
 from ferro_learn_ros.logs.runs import Run
-from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.model.batch import Batch, BatchedExpression, Differentiable
 from ferro_learn_ros.model.contact.batch import Steps
 from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.contact.mechanism import ContactMechanism
@@ -89,12 +89,12 @@ def _trained(data: Data, job: Job, learner: str, options: MechanismOptions) -> O
 
     job.progress("Searching a smoothed cost", 0.0)
     windows, rng = data.windows().within(_EXACT_STEPS), np.random.default_rng(job.seed)
-    steps = _NetworkSteps(machine, trainee, _ITERATIONS * windows.steps)
+    windows = replace(windows, stepper=_NetworkSteps(machine, trainee, _ITERATIONS * windows.steps))
     start = np.concatenate([values, first.weights])
-    start = data.searched(windows.within(_SMOOTHED_STEPS), steps, start, rng)
+    start = data.searched(windows.within(_SMOOTHED_STEPS), start, rng)
 
     bounds = np.hstack([data.bounds, np.outer([-1, 1], np.full(len(first.weights), np.inf))])
-    matching = Matching(windows, steps, data.states[windows.first], start, bounds)
+    matching = Matching(windows, data.states[windows.first], start, bounds)
     # The joints' own friction was settled in free motion, and stays as it is.
     moved = np.concatenate([np.ones(len(values), bool), ~(trainee.viscous | trainee.dry)])
     origin = np.concatenate([0 * values, first.weights])
@@ -136,7 +136,7 @@ def _tested(
     return replace(outcome, scores=scores, sections=[section, *outcome.sections])
 
 
-class _NetworkSteps:
+class _NetworkSteps(Differentiable):
     """Steps the network through the contacts. Its values are the parameters and then the weights.
 
     Steps are exact. Their Jacobian holds the network's acceleration and mass matrix at their values
@@ -164,22 +164,17 @@ class _NetworkSteps:
         middle[positions] += dt / 2 * x[speeds]
         inertia = ca.triu(ca.densify(trainee.mass(middle, weights))).nz[:]
         local = ca.vertcat(trainee.rates(middle, u, weights)[speeds], inertia)
-        slopes = ca.vec(ca.densify(ca.jacobian(local, ca.vertcat(x, weights))).T)
-        self._local = Batch(
-            ca.Function("local", [x, u, weights, dt], [local, slopes], {"cse": True})
-        )
+        self._local = BatchedExpression([x, u, weights, dt], local, [x, weights])
 
-    def __call__(self, states: Array, inputs: Array, values: Array, dt: Array) -> Array:
-        return self._exact(states, inputs, values, dt)
+    def __call__(self, *arguments: Array) -> Array:
+        return self._exact(*arguments)
 
-    def linearised(
-        self, states: Array, inputs: Array, values: Array, dt: Array
-    ) -> tuple[Array, Array]:
+    def with_slopes(self, *arguments: Array) -> tuple[Array, Array]:
+        states, inputs, values, dt = arguments
         size, count = states.shape[1], self._count
-        local, inner = self._local(states, inputs, values[count:], dt[:, None])
-        frozen = np.hstack([np.tile(values[:count], (len(states), 1)), local])
-        _, outer = self._held.linearised(states, inputs, frozen, dt)
-        chained = outer[:, :, size + count :] @ inner.reshape(*local.shape, -1)
+        local, inner = self._local.with_slopes(states, inputs, values[:, count:], dt)
+        _, outer = self._held.with_slopes(states, inputs, np.hstack([values[:, :count], local]), dt)
+        chained = outer[:, :, size + count :] @ inner
         outer[:, :, :size] += chained[:, :, :size]
         slopes = np.concatenate([outer[:, :, : size + count], chained[:, :, size:]], axis=2)
-        return self(states, inputs, values, dt), slopes
+        return self(*arguments), slopes

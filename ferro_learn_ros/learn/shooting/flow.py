@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import math
 
-import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Indices
 from ferro_learn_ros.learn.shooting.samples import Samples
-from ferro_learn_ros.model.codegen import build_library, load_library
+from ferro_learn_ros.model.batch import BatchedExpression, Differentiable, chained
 from ferro_learn_ros.model.integration import runge_kutta
-from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.machine import Machine
 
-_CHUNK = 256
-"""Rows a call: enough to hide the call's cost, and few enough to stay in the cache."""
-_HEAVY = 1000
-"""Operations a row, from which padding a chunk costs more than calling more often."""
-_COMPILING_ROWS, _COMPILING_WORK = 60_000, 4e8
-"""Rows, and operations, that take as long to interpret as to compile: over a second. Machine code
-is then some six times quicker."""
-_LARGEST = 30_000
-"""Operations a row, beyond which the compiler's time and memory grow too fast."""
+_CHUNK, _PROBED = 1024, 256
+"""Rows that are integrated at a time, and at which the equations' stiffness is measured."""
 _MOST_PARTS = 512
 """Into which an interval is split."""
 _STABLE = 2.0
@@ -31,63 +22,12 @@ _ROLLOUT_ERROR = 1e-6
 """Of a state's size, in one step of a rollout."""
 
 
-class Batched:
-    """A function of (state, input, parameters), for many rows at once."""
-
-    def __init__(self, machine: Machine, function: ca.Function) -> None:
-        x, u, p = machine.symbols()
-        value = ca.densify(function(x, u, p))
-        slopes = ca.jacobian(value, ca.vertcat(x, p))
-        self._shape = slopes.shape
-        self._places = tuple(np.array(each, dtype=int) for each in slopes.sparsity().get_triplet())
-        both = ca.vertcat(value, *slopes.nonzeros())
-        self._functions = [
-            ca.Function("rows", [ca.vertcat(x, u, p)], [each], {"cse": True})
-            for each in (value, both)
-        ]
-        self.operations: int = self._functions[1].n_instructions()
-        """Of one row with its slopes."""
-        self._kernels: dict[tuple[bool, int], Kernel] = {}
-        self._until_compiled = [
-            max(_COMPILING_ROWS, _COMPILING_WORK / (size + 1)) if size < _LARGEST else math.inf
-            for size in (each.n_instructions() for each in self._functions)
-        ]
-
-    def __call__(self, states: Array, inputs: Array, values: Array) -> Array:
-        return self._evaluate(np.hstack([states, inputs, values]), slopes=False)
-
-    def with_slopes(self, states: Array, inputs: Array, values: Array) -> tuple[Array, Array]:
-        """Return it with its derivatives by the state, and then by the parameters."""
-        both = self._evaluate(np.hstack([states, inputs, values]), slopes=True)
-        slopes = np.zeros((len(states), *self._shape))
-        # A slope that is infinite at one point, as a square root's at zero, guides no step.
-        entries = both[:, self._shape[0] :]
-        slopes[:, self._places[0], self._places[1]] = np.where(np.isfinite(entries), entries, 0.0)
-        return both[:, : self._shape[0]], slopes
-
-    def _evaluate(self, rows: Array, *, slopes: bool) -> Array:
-        self._until_compiled[slopes] -= len(rows)
-        if self._until_compiled[slopes] < 0:
-            self._until_compiled[slopes] = math.inf
-            if library := build_library(self._functions[slopes], warn=False):
-                self._functions[slopes], self._kernels = load_library(library), {}
-        function = self._functions[slopes]
-        size = _CHUNK if len(rows) > _CHUNK // 4 and self.operations < _HEAVY else _CHUNK // 16
-        if (slopes, size) not in self._kernels:
-            self._kernels[slopes, size] = Kernel(function.map(size))
-        padded = np.zeros((max(math.ceil(len(rows) / size), 1), size, rows.shape[1]))
-        padded.reshape(-1, rows.shape[1])[: len(rows)] = rows
-        kernel = self._kernels[slopes, size]
-        return np.concatenate([kernel(chunk)[0] for chunk in padded])[: len(rows)]
-
-
 class Flow:
     """Integrates a machine over the intervals of its samples. `values` has a row for each."""
 
     def __init__(self, machine: Machine, samples: Samples) -> None:
         x, u, p = machine.symbols()
-        rates = ca.Function("rates", [x, u, p], [machine.system.dynamics(x, u, p, 0)])
-        self.rates = Batched(machine, rates)
+        self.rates = BatchedExpression([x, u, p], machine.system.dynamics(x, u, p, 0), [x, p])
         self._steps, self._inputs = samples.steps, samples.inputs
         change = np.roll(samples.inputs, -1, axis=0) - samples.inputs
         self._change = change * (samples.linked[:, None] & (not machine.file.hold))
@@ -155,37 +95,39 @@ class Flow:
         radii = np.abs(np.linalg.eigvals(slopes[:, :, : states.shape[1]])).max(axis=1)
         return float(np.quantile(radii, 0.9))
 
-    def carry(self, rows: Indices, start: Array, values: Array, parts: Indices) -> Array:
+    def carry(
+        self,
+        rows: Indices,
+        start: Array,
+        values: Array,
+        parts: Indices,
+        stepper: Differentiable | None = None,
+    ) -> Array:
         """Integrate over some intervals: the state, in column 0, and any derivatives beside it.
 
-        The last columns are the derivatives by the parameters.
+        The last columns are the derivatives by the values. A `stepper` maps (state, mean input,
+        values, dt) to the next state, in place of Runge–Kutta.
         """
         result = start.copy()
         for part in range(parts.max(initial=0)):
             due = np.flatnonzero(parts > part)
-            for some in np.array_split(due, math.ceil(len(due) / (4 * _CHUNK))):
+            for some in np.array_split(due, math.ceil(len(due) / _CHUNK)):
                 change = self._change[rows[some]] / parts[some, None]
                 inputs = self._inputs[rows[some]] + part * change
-                step = self._steps[rows[some]] / parts[some]
-                result[some] = self._step(result[some], inputs, change, values[some], step)
+                at, dt = result[some], self._steps[rows[some]] / parts[some]
+                if stepper:
+                    at = chained(stepper, at, inputs + change / 2, values[some], dt[:, None])
+                else:
+                    at = self._step(at, inputs, change, values[some], dt)
+                result[some] = at
         return result
 
     def _step(self, start: Array, inputs: Array, change: Array, values: Array, dt: Array) -> Array:
-        size, h = start.shape[1], dt[:, None, None]
-
         def rate(at: Array, share: float) -> Array:
-            arguments = (at[:, :, 0], inputs + share * change, values)
-            if at.shape[2] == 1:
-                return self.rates(*arguments)[:, :, None]
-            value, slopes = self.rates.with_slopes(*arguments)
-            both: Array = slopes[:, :, :size] @ at
-            both[:, :, 0] = value
-            both[:, :, at.shape[2] - values.shape[1] :] += slopes[:, :, size:]
-            return both
+            return chained(self.rates, at, inputs + share * change, values)
 
-        end: Array = runge_kutta(rate, start, h)
-        return end
+        return np.asarray(runge_kutta(rate, start, dt[:, None, None]))
 
 
 def _spaced(count: int) -> Indices:
-    return np.unique(np.linspace(0, count - 1, _CHUNK).astype(np.intp))
+    return np.unique(np.linspace(0, count - 1, _PROBED).astype(np.intp))

@@ -15,8 +15,8 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.shooting.horizon import period
 from ferro_learn_ros.learn.shooting.problem import LOSS
-from ferro_learn_ros.learn.shooting.samples import wrap
 from ferro_learn_ros.learn.shooting.smoother import Smoother
+from ferro_learn_ros.learn.shooting.windows import RolloutWindows
 from ferro_learn_ros.solve.least_squares import (
     Damping,
     Linearisation,
@@ -105,33 +105,24 @@ def predict_best(at: Smoother) -> Prediction | None:
 
 def _predict(at: Smoother, values: Array, length: int, slopes: bool = False) -> tuple[Array, Array]:
     """Return the predictions' errors, (samples, staggers × measurements), and their Jacobian."""
-    problem, fit, samples = at.problem, at.fit, at.problem.samples
+    fit, samples, count = at.fit, at.problem.samples, len(at.fit.states)
     assert fit.parts is not None
-    (count, size), measurements = fit.states.shape, len(fit.noise)
-    starts = ~np.roll(samples.linked, 1)
-    age = np.arange(count) - np.maximum.accumulate(np.arange(count) * starts)
-    fresh = [starts | (age % length == length * each // _STAGGER) for each in range(_STAGGER)]
-    fresh_at = np.array(fresh)
-    layers, rows = np.nonzero(fresh_at)
-    carried = np.zeros((len(rows), size, 1 + len(values) * slopes))
-    carried[:, :, 0] = fit.states[rows]
-    result = np.zeros((count, _STAGGER, measurements, carried.shape[2]))
-    while len(rows):
-        each = np.tile(values, (len(rows), 1))
-        seen, by = problem.measure.with_slopes(carried[:, :, 0], samples.inputs[rows], each)
-        both = by[:, :, :size] @ carried
-        both[:, :, 0] = seen
-        if slopes:
-            both[:, :, 1:] += by[:, :, size:]
-        result[rows, layers] = both
-        going = ~fresh_at[layers, (rows + 1) % count]
-        layers, rows = layers[going], rows[going]
-        carried = problem.flow.carry(rows, carried[going], each[going], fit.parts[rows])
-        rows = rows + 1
-    errors = np.nan_to_num(result[..., 0], nan=1e30, posinf=1e30, neginf=1e30)
-    errors = errors - np.where(np.isfinite(samples.tidy), samples.measured, np.nan)[:, None]
-    errors[:, :, samples.wraps] = wrap(errors[:, :, samples.wraps])
-    shape = (count, _STAGGER * measurements)
-    return errors.reshape(shape), np.nan_to_num(result[..., 1:]).reshape(
-        *shape, len(values) * slopes
+    fresh = ~np.roll(samples.linked, 1)
+    age = np.arange(count) - np.maximum.accumulate(np.arange(count) * fresh)
+    # The windows of each stagger cover all samples, and the staggers lie end to end.
+    firsts = np.flatnonzero(
+        [fresh | (age % length == length * i // _STAGGER) for i in range(_STAGGER)]
     )
+    counts = np.diff(firsts, append=_STAGGER * count)
+    windows = RolloutWindows(
+        at.problem, firsts % count, counts, fit.parts, np.isfinite(samples.tidy)
+    )
+    starts, logged = fit.states[windows.first], np.arange(counts.max()) < counts[:, None]
+
+    def by_sample(each: Array) -> Array:
+        return np.hstack(np.split(each[logged], _STAGGER))
+
+    if not slopes:
+        return by_sample(windows.errors(starts, values)), np.zeros(0)
+    errors, jacobian = windows.linearised(starts, values, free=False)
+    return by_sample(errors), by_sample(jacobian)

@@ -14,9 +14,10 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Indices, Mask
 from ferro_learn_ros.learn.inference.box import Box
-from ferro_learn_ros.learn.shooting.flow import Batched, Flow
+from ferro_learn_ros.learn.shooting.flow import Flow
 from ferro_learn_ros.learn.shooting.samples import Samples, wrap
 from ferro_learn_ros.logs.runs import Run
+from ferro_learn_ros.model.batch import BatchedExpression
 from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.model.system import Parameter
 from ferro_learn_ros.solve.losses import LogTail
@@ -91,7 +92,8 @@ class ShootingProblem:
         self.machine = machine
         self.samples = Samples.of(machine, runs)
         self.flow = Flow(machine, self.samples)
-        self.measure = Batched(machine, machine.measure)
+        x, u, p = machine.symbols()
+        self.measure = BatchedExpression([x, u, p], machine.measure(x, u, p), [x, p])
 
     def parameters(self, fit: Fit) -> list[Parameter]:
         """Return the parameter that each of a fit's values belongs to."""

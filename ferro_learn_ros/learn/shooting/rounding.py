@@ -11,10 +11,10 @@ from collections.abc import Sequence
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.learn.shooting.flow import Batched
 from ferro_learn_ros.learn.shooting.problem import ShootingProblem
 from ferro_learn_ros.learn.shooting.start import first_fit
 from ferro_learn_ros.logs.runs import Run
+from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.expression import CASADI, NAME, evaluate
 from ferro_learn_ros.model.machine import Machine, namespace
 
@@ -32,8 +32,8 @@ def with_round_signs(machine: Machine, runs: Sequence[Run]) -> Machine:
     rough = first_fit(problem, machine.system.values(), np.ones(len(file.states)))
 
     def sign(argument: ca.SX) -> ca.SX:
-        along = Batched(machine, ca.Function("argument", [x, u, p], [argument]))
-        size = math.sqrt(np.mean(along(rough.states, problem.samples.inputs, rough.rows) ** 2))
+        along = Batch(ca.Function("argument", [x, u, p], [ca.densify(argument)]))
+        size = math.sqrt(np.mean(along(rough.states, problem.samples.inputs, rough.rows)[0] ** 2))
         if ca.depends_on(argument, x) and 0 < size < math.inf:
             return ca.tanh(argument / (_EDGE * size))
         return ca.sign(argument)

@@ -13,7 +13,7 @@ from ferro_learn_ros.learn.system.tracks import Track
 from ferro_learn_ros.learn.training.regression import RowProblem
 from ferro_learn_ros.learn.training.rollouts import RolloutProblem, Stepper
 from ferro_learn_ros.model.approximators import magnitude
-from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.model.batch import Batch, BatchedExpression
 from ferro_learn_ros.model.integration import between, runge_kutta
 
 
@@ -63,10 +63,10 @@ class RungeKuttaStepper(Stepper):
         arguments = [ca.vertcat(x, carried), ca.vertcat(*knots, dt), weights]
         results = [ca.densify(ca.vertcat(after, outputs(after, knots[1])))]
         self._step = Batch(ca.Function("step", arguments, results))
-        slopes = ca.jacobian(rates(x, between(knots, 0.5), weights), ca.vertcat(x, weights))
-        self._slopes = Batch(ca.Function("slopes", arguments, [ca.densify(ca.vec(slopes.T))]))
-        shown = ca.jacobian(outputs(x, knots[1]), x)
-        self._shown = Batch(ca.Function("shown", arguments[:2], [ca.densify(ca.vec(shown.T))]))
+        self._rates = BatchedExpression(
+            arguments, rates(x, between(knots, 0.5), weights), [x, weights]
+        )
+        self._shown = BatchedExpression(arguments[:2], outputs(x, knots[1]), [x])
 
     def __call__(self, states: Array, given: Array, weights: Array) -> Array:
         return self._step(states, given, weights)[0]
@@ -80,13 +80,13 @@ class RungeKuttaStepper(Stepper):
         steers the search: the cost itself is exact.
         """
         (count, width), size = states.shape, self._size
-        (local,) = self._slopes((states + after) / 2, given, weights)
-        local = local.reshape(count, size, -1) * given[:, -1, None, None]
+        _, local = self._rates.with_slopes((states + after) / 2, given, weights)
+        local *= given[:, -1, None, None]
         own, eye = local[..., :size], np.eye(size)
         slopes = np.linalg.inv(eye - own / 2 + own @ own / 12) @ local
         slopes[..., :size] += eye
         if width > size:
-            shown = self._shown(after, given)[0].reshape(count, -1, size)
+            shown = self._shown.with_slopes(after, given)[1]
             slopes = np.concatenate([slopes, shown @ slopes], axis=1)
         by_states = np.zeros((count, width, width))
         by_states[..., :size] = slopes[..., :size]

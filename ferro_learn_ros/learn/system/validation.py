@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
 
@@ -37,7 +36,7 @@ from ferro_learn_ros.learn.system.tracks import (
 from ferro_learn_ros.learn.system.trainer import Learned, Trainer
 from ferro_learn_ros.learn.training.loop import DivergedError
 from ferro_learn_ros.logs.runs import Run
-from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.model.batch import BatchedExpression
 from ferro_learn_ros.model.free_run import WARMUP, FittedMachine
 from ferro_learn_ros.model.learned import Part, attach
 from ferro_learn_ros.model.learned._residual import fitted_states
@@ -294,11 +293,10 @@ def _with_free_run(
 def _modes(model: Machine, values: Array, motion: TrackSet) -> NDArray[np.complex128]:
     """Return the eigenvalues of the dynamics, a row for each of some logged states."""
     x, u, _ = model.symbols()
-    slope = ca.densify(ca.vec(ca.jacobian(model.system.dynamics(x, u, values, 0), x)))
+    rates = BatchedExpression([x, u], model.system.dynamics(x, u, values, 0), [x])
     states, inputs = motion.joined("middles"), motion.joined("inputs")
     some = slice(None, None, 1 + len(states) // 300)
-    (slopes,) = Batch(ca.Function("slope", [x, u], [slope]))(states[some], inputs[some])
-    return np.linalg.eigvals(slopes.reshape(-1, x.numel(), x.numel())).astype(complex)
+    return np.linalg.eigvals(rates.with_slopes(states[some], inputs[some])[1]).astype(complex)
 
 
 def _fault(result: HorizonErrors, model: str, motion: TrackSet) -> Finding | None:

@@ -17,7 +17,7 @@ from ferro_learn_ros.learn.training.loop import (
 )
 from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import Approximator
-from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.model.batch import BatchedExpression
 
 EXACT = 1e-5
 """An error this small against its data's size is rounding, and not worth another weight."""
@@ -33,21 +33,18 @@ class RowProblem:
 
     def __init__(self, errors: ca.Function, rows: Array, mix: Any = None) -> None:
         row, weights = errors.sx_in()
-        value = ca.densify(errors(row, weights))
-        slopes = ca.densify(ca.vec(ca.jacobian(value, weights).T))
-        self._errors = Batch(ca.Function("errors", [row, weights], [value]))
-        self._slopes = Batch(ca.Function("slopes", [row, weights], [value, slopes]))
+        self._errors = BatchedExpression([row, weights], errors(row, weights), [weights])
         self._rows, self._mix = rows, mix
 
     def __call__(self, weights: Array) -> Linearised:
-        errors, slopes = map(self._mixed, self._slopes(self._rows, weights))
+        errors, slopes = map(self._mixed, self._errors.with_slopes(self._rows, weights))
         factors = error_weights(errors, EXACT)
         weighted = errors * factors
         jacobian = slopes.reshape(errors.size, -1)
         jacobian *= factors.reshape(-1, 1)
 
         def cost_at(other: Array) -> float:
-            return float(np.sum((self._mixed(*self._errors(self._rows, other)) * factors) ** 2))
+            return float(np.sum((self._mixed(self._errors(self._rows, other)) * factors) ** 2))
 
         return Linearised(
             hessian=jacobian.T @ jacobian,
@@ -59,7 +56,7 @@ class RowProblem:
         )
 
     def _mixed(self, values: Array) -> Array:
-        return values if self._mix is None else self._mix @ values
+        return values if self._mix is None else self._mix @ values.reshape(len(values), -1)
 
 
 def regress(

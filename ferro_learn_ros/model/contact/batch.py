@@ -8,8 +8,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.model.batch import Batch
-from ferro_learn_ros.model.codegen import compile_function
+from ferro_learn_ros.model.batch import Batch, Differentiable
 from ferro_learn_ros.model.contact.mechanism import ContactMechanism
 from ferro_learn_ros.model.contact.step import contact_step
 
@@ -17,8 +16,8 @@ _WORTH_COMPILING = 40_000, 20_000
 """Steps, and steps with a Jacobian, after which C has paid for its own compilation."""
 
 
-class Steps:
-    """Takes rows of states, inputs and step lengths, and one vector of parameters or a row each.
+class Steps(Differentiable):
+    """(states, inputs, parameters, step lengths) -> the next states, by the first and the third.
 
     `expected` counts the steps, and the steps with a Jacobian, that are likely to be asked for.
     """
@@ -29,15 +28,11 @@ class Steps:
         sizes = [each.numel() for each in (mechanism.state, mechanism.inputs, mechanism.parameters)]
         self._symbols = [ca.MX.sym("each", size) for size in (*sizes, 1)]
 
-    def __call__(self, states: Array, inputs: Array, values: Array, dt: Array) -> Array:
-        """Return the next states."""
-        return self._step(states, inputs, values, dt[:, None])[0]
+    def __call__(self, *arguments: Array) -> Array:
+        return self._step(*arguments)[0]
 
-    def linearised(
-        self, states: Array, inputs: Array, values: Array, dt: Array
-    ) -> tuple[Array, Array]:
-        """Also return (rows, states, states + parameters): the derivatives by both."""
-        after, slopes = self._jacobian(states, inputs, values, dt[:, None])
+    def with_slopes(self, *arguments: Array) -> tuple[Array, Array]:
+        after, slopes = self._jacobian(*arguments)
         return after, slopes.reshape(len(after), -1, after.shape[1]).swapaxes(1, 2)
 
     @cached_property
@@ -52,7 +47,7 @@ class Steps:
         return self._batch([after, ca.vec(ca.densify(slopes))], self._compiled[1])
 
     def _batch(self, results: list[ca.MX], compiled: bool) -> Batch:
-        function = ca.Function("contact", self._symbols, results)
-        if compiled and (fast := compile_function(function)):
-            function = ca.Function("contact", self._symbols, fast.call(self._symbols))
-        return Batch(function)
+        batch = Batch(ca.Function("contact", self._symbols, results))
+        if compiled:
+            batch.compile()
+        return batch
