@@ -18,7 +18,7 @@ from ferro_learn_ros.calibrate.initial_guess.class_models import ClassModelInput
 from ferro_learn_ros.calibrate.initial_guess.initialiser import Initialiser
 from ferro_learn_ros.calibrate.initial_guess.warm_start import WarmStart
 from ferro_learn_ros.core.system_file import system_file_from
-from ferro_learn_ros.learn.mechanism.fit import first_estimate
+from ferro_learn_ros.learn.mechanism.fit import first_estimate, refine
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.learn.system.identify import identify
 from ferro_learn_ros.logs.runs import Run
@@ -30,6 +30,7 @@ from ferro_learn_ros.templates.machines import machine_of, template
 TOLERANCE = 0.05
 SHARES = (0.15, 0.3, 0.6)  # of the log that is fitted
 WRONG_MASSES = (1 / 3, 1, 3)  # in the robot file, times the true one
+METHODS = ["cold", "auto", "inverse_dynamics"]  # The first is shooting from the file's guesses.
 SETTING_OFF, DRIVING = 1.0, 5.0  # s
 
 
@@ -67,29 +68,30 @@ def first(classes: list[str], seeds: range) -> None:
     )
 
 
-def fitted(case: Case, *, warm: bool) -> tuple[np.ndarray, float]:
+def fitted(case: Case, start: str) -> tuple[np.ndarray, float]:
     """Return the errors, and the processor time, with that of a compiler on an empty cache."""
     began, file = sum(os.times()[:4]), system_file_from(case.keys)
     machine = machine_of(file)
-    if warm:
-        machine = first_estimate(file, machine, [case.run]).machine
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, XDG_CACHE_HOME=cache):
-        outcome = identify(machine, [case.run], Job())
+        if start == "cold":
+            outcome = identify(machine, [case.run], Job())
+        else:
+            _, outcome = refine(first_estimate(file, machine, [case.run]), [case.run], Job(start))
     values = [each.value if outcome.converged else math.inf for each in outcome.parameters.values()]
     return errors(case, outcome.parameters, values), sum(os.times()[:4]) - began
 
 
-def refined(classes: list[str], seeds: range) -> None:
+def refined(classes: list[str], seeds: range, starts: list[str]) -> None:
     for name in classes:
         make, seconds = MACHINES[name]
         cases, rows = [make(np.random.default_rng(seed), seconds) for seed in seeds], []
-        for start in ("cold", "class model"):
-            missed, times = zip(*(fitted(c, warm=start != "cold") for c in cases), strict=True)
+        for start in starts:
+            missed, times = zip(*(fitted(case, start) for case in cases), strict=True)
             every, names = np.ravel(missed), list(cases[0].truth) * len(cases)
             beyond = sorted({n for n, e in zip(names, every, strict=True) if e > TOLERANCE})
             figures = tally(every <= TOLERANCE), median_and_worst(every.tolist(), 100, 2)
             rows.append([start, *figures, median_and_worst(times, 1), ", ".join(beyond) or "-"])
-        header = ["Start", "Within 5%", "Error, %", "Time, s", "Beyond 5%"]
+        header = ["Method", "Within 5%", "Error, %", "Time, s", "Beyond 5%"]
         print_table(f"{name}, fitted to {seconds:g} s (median / worst):", header, rows)
 
 
@@ -130,14 +132,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["first", "refined", "wheeled"])
     parser.add_argument("--classes", nargs="+", choices=MACHINES, default=list(MACHINES))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--seeds", type=int, default=1, help="how many")
     parser.add_argument("--first-seed", type=int, default=FIRST_SCORING_SEED)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     if options.what == "wheeled":
         wheeled(seeds)
+    elif options.what == "first":
+        first(options.classes, seeds)
     else:
-        {"first": first, "refined": refined}[options.what](options.classes, seeds)
+        refined(options.classes, seeds, options.methods)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ class Regime(_Name):
     UNKNOWN = "unknown"
 
 
-METHODS = ("auto", "shooting", "pinn")
+METHODS = ("auto", "shooting", "pinn", "inverse_dynamics")
 """Of fitting a system's equations."""
 FINE_TUNE = "fine_tune"
 """The learner that only refits a residual's last layer."""

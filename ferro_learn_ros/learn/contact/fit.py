@@ -12,11 +12,12 @@ import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
-from ferro_learn_ros.core.messages import Array, Indices
+from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.contact.data import ROUNDS, Data
 from ferro_learn_ros.learn.contact.diagnostics import judged, widened
 from ferro_learn_ros.learn.contact.matching import Matching
 from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.learn.shooting.windows import RolloutWindows
 from ferro_learn_ros.learn.training.loop import DivergedError, minimise
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.contact.batch import Steps
@@ -102,25 +103,26 @@ def _for_rollouts(
     units = np.array([machine.file.units.get(name, name) for name in machine.measured])
     groups = [posed & (units == unit) for unit in np.unique(units[posed])]
 
-    def misses(cloud: Array, parts: Indices = windows.parts) -> Array:
-        squares = np.nan_to_num(data.errors(replace(windows, parts=parts), cloud)) ** 2
+    def misses(cloud: Array, windows: RolloutWindows) -> Array:
+        squares = np.nan_to_num(data.errors(windows, cloud)) ** 2
         each = [np.sqrt(squares[..., group].sum(axis=3)).sum(axis=2) for group in groups]
         return np.asarray(np.stack(each, axis=2) / windows.counts[:, None])
 
-    (before,) = misses(values[None])
+    finer, longest = replace(windows, parts=_FINER * windows.parts), math.inf
+    (before,), (other,) = (misses(values[None], each) for each in (windows, finer))
     unit = before.std(axis=0) + 1e-12  # So a distance that is mostly chance has less say.
+    # The best values depend on the step, so that is chosen first.
+    if np.sum(other / unit) < np.sum(before / unit):
+        # With a little to spare, or a rounded dt would take one step more.
+        longest = 1.01 * float(np.median(data.samples.steps) / finer.parts[0])
+        windows, before = finer, other
 
     def costs(cloud: Array) -> Array:
-        return np.asarray(np.sum(misses(cloud) / unit, axis=(1, 2)))
+        return np.asarray(np.sum(misses(cloud, windows) / unit, axis=(1, 2)))
 
     found = anneal(costs, values, data.bounds, rng, rounds=_HORIZON_ROUNDS, spread=spread)
-    after, before = (np.sum(each / unit, axis=1) for each in (misses(found[None])[0], before))
-    best = found if compare((after, before)).surely_better(_CLEAR_GAIN) else values
-    parts = _FINER * windows.parts
-    if np.sum(misses(best[None], parts) / unit) >= costs(best[None])[0]:
-        return best, math.inf
-    # With a little to spare, or a rounded dt would take one step more.
-    return best, 1.01 * float(np.median(data.samples.steps) / parts[0])
+    after, before = (np.sum(e / unit, axis=1) for e in (misses(found[None], windows)[0], before))
+    return found if compare((after, before)).surely_better(_CLEAR_GAIN) else values, longest
 
 
 def _moved(outcome: Outcome, values: Array) -> Outcome:

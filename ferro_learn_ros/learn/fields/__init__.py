@@ -25,7 +25,7 @@ def fit_field(
 ) -> tuple[Outcome, float]:
     """Return the judged fit, and the logs' duration. `source` names the system file in errors."""
     try:
-        if job.method == "shooting":
+        if job.method not in ("auto", "pinn"):
             raise InputError("a field is fitted only by a PINN. Leave --method out.")
         field = build_field(template(file.template).expand(file) if file.template else file)
     except InputError as error:

@@ -28,12 +28,21 @@ _METHOD = (
 
 
 def direct_outcome(
-    machine: Machine, initialiser: Initialiser, runs: Sequence[Run], first: InverseDynamicsFit
+    machine: Machine,
+    initialiser: Initialiser,
+    runs: Sequence[Run],
+    first: InverseDynamicsFit,
+    *,
+    corrected: bool = False,
 ) -> Outcome:
-    """Fit more of the logs than the `first` fit did, and judge that."""
+    """Fit more of the logs than the `first` fit did, and judge that.
+
+    The class model may have `corrected` the values, for the bias that noisy states give them.
+    """
     dynamics, file = initialiser.dynamics, machine.file
     found = dynamics.fit(initialiser.pieces(runs, _MOST_POINTS), first.place) or first
-    values, rows = dynamics.values(found.place), found.weighted()
+    values = initialiser.values(found) if corrected else dynamics.values(found.place)
+    rows = found.weighted()
     verdict = judge_parameters(
         machine.system.parameters, values, rows[:, :, 1:] / dynamics.prior_std, rows[:, :, 0]
     )

@@ -72,7 +72,9 @@ def refine(first: FirstEstimate, runs: Sequence[Run], job: Job) -> tuple[FirstEs
     work = machine.system.dynamics.n_instructions() * len(machine.file.states)
     work *= sum(len(run.time) for run in runs)
     outcome, auto = None, job.method == "auto" and not job.search
-    if not auto or work < (_QUICK if rough else _TOO_SLOW):
+    if job.method == "inverse_dynamics":
+        outcome = direct_outcome(machine, initialiser, runs, found, corrected=not rough)
+    elif not auto or work < (_QUICK if rough else _TOO_SLOW):
         outcome = identify(machine, runs, job)
     if outcome is None or (auto and rough and _is_worse(outcome, first)):
         outcome = direct_outcome(machine, initialiser, runs, found)

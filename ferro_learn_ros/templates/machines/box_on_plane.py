@@ -20,7 +20,7 @@ _STATES = ("x", "y", "z", "qw", "qx", "qy", "qz", "vx", "vy", "vz", "wx", "wy", 
 _DEFAULTS = {
     "states": _STATES,
     "parameters": {**LAWS, "plane_height": {"bounds": [-1, 1], "unit": "m"}},
-    "constants": {"g": 9.81},
+    "constants": {"g": 9.81, "edge_radius": 0.0},
     "equations": {
         "x": "vx",
         "y": "vy",
@@ -42,15 +42,18 @@ _DEFAULTS = {
 
 
 def build(file: SystemFile) -> ContactMachine:
-    """Build it from the constants `half_width`, `mass` and `inertia`."""
+    """Build it from the constants `half_width`, `mass` and `inertia`.
+
+    With an `edge_radius`, each corner is a ball, which touches at its lowest point.
+    """
     file = filled(file, _DEFAULTS)
     check_positive(file, "half_width", "mass", "inertia")
     machine = build_machine(file)
     x, u, p = machine.symbols()
     names, anchor = namespace(file, x, u, p), ca.SX.sym("anchor", 7)
-    rotation, contacts = rotation_of(x[3:7]), []
+    rotation, radius, contacts = rotation_of(x[3:7]), names["edge_radius"], []
     for corner in _lowest_face(rotation_of(anchor[3:7])[2, :].T):
-        arm = names["half_width"] * corner
+        arm = (names["half_width"] - radius) * corner - radius * rotation[2, :].T
         velocity = x[7:10] + rotation @ ca.cross(x[10:13], arm)
         gap = x[2] + rotation[2, :] @ arm - names["plane_height"]
         slide = velocity[0], velocity[1]

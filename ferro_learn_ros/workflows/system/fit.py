@@ -170,6 +170,11 @@ def fit_system(
     with naming(source):
         first = first_estimate(file, machine, runs)
         machine = first.machine
+        if job.method == "inverse_dynamics" and (learner or job.search or not first.fit):
+            raise InputError(
+                "--method inverse_dynamics needs a template such as chain or fossen, a log of "
+                "every state that its forces depend on, and no --learner or --search."
+            )
         if isinstance(machine, ContactMachine):
             from ferro_learn_ros.learn.contact.fit import fit_contact
 
