@@ -9,6 +9,7 @@ import pinocchio as pin
 import pytest
 from scipy.linalg import eigvalsh
 
+from ferro_learn_ros import engine
 from ferro_learn_ros.calibrate.initial_guess import class_models, initialiser, warm_start
 from ferro_learn_ros.calibrate.rolling_window import Window
 from ferro_learn_ros.core.errors import InputError
@@ -140,6 +141,15 @@ def test_an_example_is_read_by_its_class_model(name):
             0.3 if "joint" in each.name else 0.05
         )  # A boom moves too slowly to show its losses.
         assert each.value == pytest.approx(example.truth[each.name], rel=within)
+
+
+def test_the_first_estimate_is_a_method_of_its_own():
+    example = template("quadruped").example(0)
+    fitted = engine.fit(example.file, example.log, method="inverse_dynamics")
+    assert fitted.good
+    assert fitted.parameters["mass"].value == pytest.approx(example.truth["mass"], rel=0.01)
+    with pytest.raises(InputError, match="inverse_dynamics needs"):
+        engine.fit(example.file, example.log, method="inverse_dynamics", learner="mlp")
 
 
 @pytest.mark.parametrize("name", class_models.KINDS)
