@@ -56,6 +56,15 @@ def box_energy(states):
     return MASS * G * states[:, 2] + (MASS * speeds + INERTIA * spins) / 2
 
 
+def test_a_box_that_is_all_edge_rolls_as_a_ball_does():
+    ball = built(template="box_on_plane", constants=CUBE | {"edge_radius": CUBE["half_width"]})
+    radius = CUBE["half_width"]
+    start = [0, 0, radius, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0]
+    end = roll(ball, start, 0.5, 0.002, friction=0.5, restitution=0, plane_height=0)[-1]
+    assert end[7] == pytest.approx(1 / (1 + INERTIA / (MASS * radius**2)), rel=0.01)
+    assert end[2] == pytest.approx(radius, abs=1e-6)
+
+
 @pytest.mark.parametrize("dt", [0.002, 0.025])
 def test_each_bounce_of_a_flat_box_keeps_the_square_of_the_restitution(dt):
     states = roll(box(), level(1 + HALF), 3.0, dt, restitution=0.6)

@@ -213,15 +213,18 @@ def _cut(runs: Sequence[Run], rows: slice) -> Iterator[Run]:
 def _as_constant(
     machine: Machine, signals: Signals, runs: Iterable[Run], values: Array, stds: Array
 ) -> tuple[Array, Array]:
-    """Return more precise values from a second pass, unless the online ones have drifted off."""
+    """Return the values of a second pass, unless the online ones have drifted off, or are surer.
+
+    They may be, after a jump: the second pass knows nothing from before it.
+    """
     estimator = OnlineEstimator(machine.starting_at(values), signals, search=False, changes=0)
     last = None
     for run in runs:
         estimator.new_run()
         last = estimator.tick(run.time, run.inputs, run.measured)
-    if last and (np.abs(last.values - values) < 2 * stds).all():
-        return last.values, last.values_std
-    return values, stds
+    if not last or not (np.abs(last.values - values) < 2 * stds).all():
+        return values, stds
+    return (last.values, last.values_std) if np.prod(last.values_std / stds) < 1 else (values, stds)
 
 
 def _findings(
