@@ -22,7 +22,8 @@ def rotation(roll: float, pitch: float, yaw: float) -> Array:
     """Return the matrix that takes vectors out of a frame with these URDF angles."""
     matrix = np.eye(3)
     for axis, angle in zip(np.eye(3), (roll, pitch, yaw), strict=True):
-        matrix = quaternion_matrix(*math.sin(angle / 2) * axis, math.cos(angle / 2)) @ matrix
+        x, y, z = math.sin(angle / 2) * axis
+        matrix = quaternion_matrix(x, y, z, math.cos(angle / 2)) @ matrix
     return matrix
 
 

@@ -90,7 +90,7 @@ class CommandHistory:
 
     def _pieces(self, start: float, end: float) -> list[tuple[float, Array]]:
         """Return how long each command acts between the two times, the latest first."""
-        pieces = []
+        pieces: list[tuple[float, Array]] = []
         for sent, command in reversed(self._commands):
             if (time := sent + self.delay) <= start:
                 return [*pieces, (end - start, command)] if end - start > _INSTANT else pieces

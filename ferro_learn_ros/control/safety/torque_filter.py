@@ -82,7 +82,7 @@ class TorqueFilter(SafetyFilter):
 
     def measure(self, time: float, state: Array, torques: Array) -> None:
         """Take an estimated state, and the mean command since the last one (NaN if unknown)."""
-        motion = (self._settled @ state[VELOCITY]).tolist()
+        motion = self._settled.dot(state[VELOCITY]).tolist()
         vx, vy, yaw_rate = state[TWIST].tolist()
         speed, turn = math.hypot(vx, vy), abs(yaw_rate)
         if self.measured is not None and (dt := time - self.measured) > 0:
@@ -181,7 +181,7 @@ class TorqueFilter(SafetyFilter):
         return clamp(-dry - viscous, self._max_torque)
 
     def _acceleration(self, torques: Array) -> list[float]:
-        rows = zip((self._response @ torques).tolist(), self._resistance, strict=True)
+        rows = zip(self._response.dot(torques).tolist(), self._resistance, strict=True)
         return [pushed + resisted for pushed, resisted in rows]
 
     def _within_motors(self, torques: Array) -> Array:
