@@ -318,9 +318,11 @@ def test_a_slope_is_measured_and_is_no_slip(start, shaking):
     assert np.degrees(slopes.mean()) == pytest.approx(15, abs=1 + shaking / 2)
 
 
-@pytest.mark.parametrize(("speed", "error"), [(0.5, 0.4), (0.5, 1.5), (0.0, 0.4), (-0.5, 1.5)])
-def test_on_a_slope_a_wrong_tilt_does_not_run_away_with_the_speed(speed, error):
-    rig = Rig(scene=Scene(slope=math.radians(10)), sensors=Sensors(pose_rate=0))
+@pytest.mark.parametrize(
+    ("speed", "error", "poses"), [(0.5, 0.4, 0), (0.0, 0.4, 0), (-0.5, 1.5, 0), (0.5, 1.5, 20)]
+)
+def test_on_a_slope_a_wrong_tilt_does_not_run_away_with_the_speed(speed, error, poses):
+    rig = Rig(scene=Scene(slope=math.radians(10)), sensors=Sensors(pose_rate=poses))
     rig.loop.arm()
     rig.run(1.2, lambda now: Twist(now, speed, 0.0))
     rig.loop._perception.estimator.filter.mean[TILT_X] += error

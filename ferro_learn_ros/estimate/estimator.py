@@ -95,6 +95,7 @@ class Estimator:
         """Return the newest residuals, in standard deviations or as shares of their thresholds."""
         found = {"pose": math.sqrt(self.filter.pose_square / 3), "gyro": self._blame.gyro_ratio}
         found |= {"slip": self.regimes.slip_ratio, "contact": self.regimes.contact.strength}
+        found["divergence"] = self._blame.divergence.level
         body = self.last[1].body if self.last else None
         for name, axis in (("speed", 3), ("sideways", 4), ("turn", 5)):
             found[name] = body[axis] / body[axis + 3] if body else 0.0

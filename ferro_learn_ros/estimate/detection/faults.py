@@ -136,8 +136,9 @@ class FaultDetector:
         allowed = tuning.false_alarms * body.std_yaw + tuning.slip_speed / seen.arm / 2
         split, slipping = abs(body.error_yaw) > allowed, sum(regimes.slipping)
         # To wheels and IMU, sliding on a slope is the same as gripping under a wrong tilt. Driving
-        # on the first belief can run away, so it needs the word of a pose.
-        witnessed = seen.pose is not None and 2 * abs(seen.pose.speed_error) < abs(body.error_x)
+        # on the first belief can run away, so it needs the word of a pose. That lags, and so
+        # must agree far better with the filter than the wheels do.
+        witnessed = seen.pose is not None and 6 * abs(seen.pose.speed_error) < abs(body.error_x)
         pulled, odd = offset and bool(body.pulled and (body.following or witnessed)), None
         # Of two wheels, one that reads low looks like the other reading high.
         if whole and (slipping == 1 or (slipping and split and len(slips) == 2)):
