@@ -72,7 +72,7 @@ def delays_of(terrains, held: dict[str, list], rng) -> list[float]:
     named = [(name, run) for name, runs in held.items() for run in runs]
     recogniser, last, delays = Recogniser(terrains), None, []
     for name, run in (named[i] for i in rng.permutation(len(named))):
-        right = np.array(list(map(recogniser.add, run.times, run.textures))) == name
+        right = np.array(list(map(recogniser.add, run.times, run.rows))) == name
         if last not in (None, name):
             delays.append(run.times[right.argmax()] - run.times[0] if right.any() else np.inf)
         last = name

@@ -29,6 +29,11 @@ SPEED, TURN = 0, 1
 LEVELS = slice(0, 4 + _AXES * len(_POWER_BANDS))
 """The motion, and each axis's log power in each band. The rest is how the axes shake together."""
 WIDTH = LEVELS.stop + 2 * len(_PAIRS[0]) * len(_COHERENCE_BANDS)
+_FLIPS = np.array([-1.0, 1, -1, 1, -1, 1])
+MIRROR = np.append(
+    np.ones(LEVELS.stop), np.tile(np.outer(_FLIPS, _FLIPS)[_PAIRS], 2 * len(_COHERENCE_BANDS))
+)
+"""The signs that turn a row into that of the same driving, with left and right exchanged."""
 
 
 def texture(imu: Array, period: float, left: float, right: float) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.estimate.terrain.classifier import Recogniser, Terrains
-from ferro_learn_ros.estimate.terrain.vibration_spectrum import TURN
+from ferro_learn_ros.estimate.terrain.vibration_spectrum import MIRROR, TURN
 from ferro_learn_ros.learn.robot.replayed_logs import Textures
 from ferro_learn_ros.learn.training.adam import adam, cross_entropy
 from ferro_learn_ros.logs import Log
@@ -61,8 +61,11 @@ def learn(
 
 
 def _classifier(runs: Mapping[str, Sequence[Textures]], seed: int) -> Terrains:
-    """Train on the runs of each terrain. Every terrain counts the same, however long its runs."""
-    groups = [np.vstack([run.rows for run in each]) for each in runs.values()]
+    """Train on the runs of each terrain. Every terrain counts the same, however long its runs.
+
+    Each run also counts as its mirror image, or the side to which it turned would name its terrain.
+    """
+    groups = [np.vstack([r.rows * s for r in each for s in (1, MIRROR)]) for each in runs.values()]
     rows, sizes = np.vstack(groups), np.array([len(each) for each in groups])
     labels = np.repeat(np.eye(len(groups)), sizes, axis=0)
     scales = replace(Scales.of(rows, labels), size=np.ones(len(groups)))
