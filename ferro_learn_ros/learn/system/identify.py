@@ -24,7 +24,12 @@ from ferro_learn_ros.learn.shooting.rounding import with_round_signs
 from ferro_learn_ros.learn.shooting.search import search
 from ferro_learn_ros.learn.shooting.start import fit_at
 from ferro_learn_ros.learn.system.free_run_error import FreeRun, own_log_failure
-from ferro_learn_ros.learn.system.output_error import FOLLOWS, MOST_PARAMETERS, output_error_fit
+from ferro_learn_ros.learn.system.output_error import (
+    FOLLOWS,
+    LEAST_GAIN,
+    MOST_PARAMETERS,
+    output_error_fit,
+)
 from ferro_learn_ros.learn.system.rollout_error import sample_interval
 from ferro_learn_ros.learn.system.tracks import hidden_states
 from ferro_learn_ros.logs.runs import Run
@@ -57,8 +62,7 @@ def identify(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
         outcome = judge_solution(problem, fit_pinn(machine, runs, job), job)
     else:
         with np.errstate(all="ignore"):  # A trial step may overflow, and is then refused.
-            diagnosis = _searched(problem, job)
-            diagnosis, failures = _with_free_run(diagnosis)
+            diagnosis, failures = _searched(problem, job)
             outcome = _outcome(diagnosis, asked, np.array(diagnosis.at.fit.history))
             findings += failures
     return replace(outcome, findings=[*findings, *outcome.findings])
@@ -82,52 +86,64 @@ def judge_solution(problem: ShootingProblem, solution: MethodSolution, job: Job)
     )
 
 
-def _searched(problem: ShootingProblem, job: Job) -> MisfitDiagnosis:
+def _searched(problem: ShootingProblem, job: Job) -> tuple[MisfitDiagnosis, list[Finding]]:
     """Search for the best fit. A driven machine with hidden states starts from its free run.
 
     States that are free to follow the data can lead a hidden one to where imperfect equations fit
     each step, and no longer the log. The values of the free run then stand.
     """
+    near, first = None, _first_free_run(problem)
+
+    def stands() -> tuple[MisfitDiagnosis, list[Finding]]:
+        fixed = settle(problem, replace(fit, free=~fit.free))
+        # A missing term is looked for step by step too, so it would mislead likewise.
+        return replace(diagnose(fixed, job.progress), missing=None, converged=True), []
+
+    if first:
+        fit = fit_at(problem, first.model.values, np.concatenate(first.states))
+        near = relax(linearise(problem, fit)).fit
+        other = FreeRun.of(replace(first.model, values=near.values), first.runs)
+        if not compare((other.relative_error, first.relative_error), _MUCH_WORSE).no_worse:
+            return stands()
+    diagnosis = diagnose(search(problem, job.seed, job.progress, near), job.progress)
+    if not (run := _tuned_free_run(diagnosis)):
+        return diagnosis, []
+    if first and compare((first.relative_error, run.relative_error), LEAST_GAIN).better:
+        return stands()
+    if run.model.values is not diagnosis.values:
+        seconds, rivals = max(r.duration for r in run.runs), [*diagnosis.rivals, diagnosis.values]
+        diagnosis = replace(diagnosis, values=run.model.values, rivals=rivals, predicts=seconds)
+    # Equations that nearly fit, or a template's, are only as sensitive as the machine itself.
+    known = diagnosis.settled.worst < MILD or bool(problem.machine.file.template)
+    return diagnosis, own_log_failure(run, sensitive_is_known=known)
+
+
+def _first_free_run(problem: ShootingProblem) -> FreeRun | None:
+    """Return the best one from the file's guesses, if one is needed and follows the logs."""
     machine, runs, values = problem.machine, problem.samples.runs, problem.machine.system.values()
-    near = None
     few = 0 < len(values) <= MOST_PARAMETERS
-    if few and machine.file.inputs and hidden_states(machine, values, runs):
-        model = FittedMachine(machine, values, sample_interval(runs))
-        run = FreeRun.of(output_error_fit(model, runs, np.ones(len(values), bool)).model, runs)
-        if run.relative_error < FOLLOWS:
-            fit = fit_at(problem, run.model.values, np.concatenate(run.states))
-            near = relax(linearise(problem, fit)).fit
-            other = FreeRun.of(replace(model, values=near.values), runs)
-            if not compare((other.relative_error, run.relative_error), _MUCH_WORSE).no_worse:
-                # A missing term is looked for step by step too, so it would mislead likewise.
-                fixed = settle(problem, replace(fit, free=~fit.free))
-                return replace(diagnose(fixed, job.progress), missing=None, converged=True)
-    return diagnose(search(problem, job.seed, job.progress, near), job.progress)
+    if not (few and machine.file.inputs and hidden_states(machine, values, runs)):
+        return None
+    model = FittedMachine(machine, values, sample_interval(runs))
+    run = FreeRun.of(output_error_fit(model, runs, np.ones(len(values), bool)).model, runs)
+    return run if run.relative_error < FOLLOWS else None
 
 
-def _with_free_run(diagnosis: MisfitDiagnosis) -> tuple[MisfitDiagnosis, list[Finding]]:
-    """Tune imperfect equations for their free run, and say if even that fails."""
+def _tuned_free_run(diagnosis: MisfitDiagnosis) -> FreeRun | None:
+    """Tune the equations for their free run, if they are imperfect."""
     problem, fit, settled = diagnosis.at.problem, diagnosis.at.fit, diagnosis.settled
     if (settled.exact and diagnosis.random) or diagnosis.wrong or diagnosis.event:
-        return diagnosis, []
+        return None
     if not 0 < fit.free.sum() <= MOST_PARAMETERS:
-        return diagnosis, []
+        return None
     samples, values = problem.samples, diagnosis.values
     runs = [
         replace(run, measured=np.where(np.isfinite(samples.tidy[rows]), run.measured, np.nan))
         for run, rows in zip(samples.runs, samples.slices, strict=True)
     ]
     step, typical = _longest_step(diagnosis), typical_of(fit.states)
-    run = output_error_fit(
-        FittedMachine(problem.machine, values, step, None, typical), runs, fit.free
-    )
-    # Equations that nearly fit, or a template's, are only as sensitive as the machine itself.
-    known = settled.worst < MILD or bool(problem.machine.file.template)
-    failures = own_log_failure(run, sensitive_is_known=known)
-    if run.model.values is not values:
-        seconds, rivals = max(each.duration for each in run.runs), [*diagnosis.rivals, values]
-        diagnosis = replace(diagnosis, values=run.model.values, rivals=rivals, predicts=seconds)
-    return diagnosis, failures
+    model = FittedMachine(problem.machine, values, step, None, typical)
+    return output_error_fit(model, runs, fit.free)
 
 
 def _longest_step(diagnosis: MisfitDiagnosis) -> float:
