@@ -235,7 +235,7 @@ def _judged(
     scores = {key: {"relative_error": result.overall(key)} for key in result.predicted}
 
     if PHYSICS in models and not result.compared(MODEL, PHYSICS).better:
-        message = f"{name} did not beat the equations on held-out data, so the model is them alone."
+        message = f"{name} did not beat the equations on held-out data, so only they are saved."
         findings = [*physics.findings, Finding("residual_no_better", "warning", message)]
         outcome = replace(outcome, parts={}, interpolation=None, findings=findings)
     if fault := _fault(result, MODEL if outcome.parts else PHYSICS, motion):

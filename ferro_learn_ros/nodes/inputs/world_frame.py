@@ -63,5 +63,5 @@ class WorldFrame:
     def refusal(self, frame: str) -> str:
         """Return why `transform_from` gave nothing."""
         if self.name is None:
-            return "no pose has come on topics.pose, so the way there is unknown"
+            return "no pose has come on topics.pose, so it cannot be transformed"
         return f"TF does not join its frame {frame[:80]!r} to the robot's, {self.name!r}"
