@@ -14,7 +14,12 @@
       pose: tf
       costmap: local_costmap/costmap
 
-# Merge this into Nav2's own parameter file. controller_server still runs, for this costmap.
+# Merge these into Nav2's own parameter file.
+bt_navigator:
+  ros__parameters:
+    default_server_timeout: 1000      # ms. rclpy cannot accept a long path within the usual 20.
+    wait_for_service_timeout: 60000   # ms for our nodes to start, or the tree fails to load.
+# controller_server still runs, for this costmap.
 local_costmap:
   local_costmap:
     ros__parameters:
