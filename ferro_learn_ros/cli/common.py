@@ -109,7 +109,7 @@ def print_summary(summary: Mapping[str, Any], findings: Iterable[Finding] = ()) 
     if unknown:
         table.add_row("Not identified", ", ".join(unknown))
     for title, score in wording.scores(summary).items():
-        table.add_row(title, score)
+        table.add_row(title, score + f", {wording.OWN_ESTIMATE}" * (title != wording.TRACKING))
     if rates := summary.get("rates"):
         table.add_row("Rates", ", ".join(f"{name} {rate:.3g} Hz" for name, rate in rates.items()))
     if regimes.keys() - {"free"}:  # That nothing pushed a machine is no news.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from shlex import quote
 
 from ferro_learn_ros.cli.common import (
     print_json,
@@ -67,10 +68,14 @@ def _write_report(path: Path, result: RobotFit, robot: Path) -> None:
         f"With {robot.name}. The table holds the fit to all of the driving; the plots show how the "
         "online estimates got there."
     )
+    model, cards = quote(str(path.parent)), {}
     steps = [
-        f"Check it on another log: ferro-learn evaluate {path.parent} LOG",
-        f"Calibrate the base: ferro-learn export {path.parent} --to ros2-control --out FILE",
-        f"Give Nav2 its limits and delay: ferro-learn export {path.parent} --to nav2 --out FILE",
+        f"Check it on another log:\nferro-learn evaluate {model} LOG",
+        f"Calibrate the base:\nferro-learn export {model} --to ros2-control --out base.yaml",
+        f"Give Nav2 its limits and delay:\nferro-learn export {model} --to nav2 --out nav2.yaml",
     ]
+    if drift := result.odometry_drift:
+        before = f"{drift['nominal']:.2f}% on the file's values"
+        cards["Drift of the calibrated wheels"] = [f"{drift['calibrated']:.2f}%", before]
     title, runs = f"Fit to {names}", [result.recording]
-    write_report(path, title, runs, result.findings, subtitle, result.sections, steps)
+    write_report(path, title, runs, result.findings, subtitle, result.sections, steps, cards)

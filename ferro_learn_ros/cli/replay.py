@@ -125,7 +125,7 @@ def _write_report(path: Path, ranked: Sequence[ReplayResult], log: Path, robot: 
     changes = "".join(f", {key}={value}" for key, value in best.trial.changes.items())
     fit = shlex.join(["ferro-learn", "fit", str(log), "--robot", str(robot), "--out", "model"])
     steps = [
-        f"Fit one model to all of the driving: {fit}",
+        f"Fit one model to all of the driving:\n{fit}",
         _SIGNALS,
     ]
     title, runs = f"Replay of {log.resolve().name}", [result.recording for result in ranked]

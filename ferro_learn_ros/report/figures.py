@@ -40,7 +40,7 @@ def figure(chart: Chart | Map | Timeline) -> Json:
     axis = {"gridcolor": _RULE, "zeroline": False, "automargin": False}
     layout: Json = {
         "font": {"family": "system-ui, sans-serif", "size": 11, "color": _MUTED},
-        "margin": {"l": 58, "r": 10, "t": 6, "b": 38},
+        "margin": {"l": 58, "r": 10, "t": 26, "b": 38},
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
         "hoverlabel": {"namelength": -1},
         "hovermode": "closest",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,8 +17,6 @@ from ferro_learn_ros.report.recording import Recording
 from ferro_learn_ros.report.sections import parameter_section, write_sections
 
 _NO_ESTIMATE = Estimate(math.nan, math.nan, "", identified=False)
-_HEADLINE = ("mass", "friction", "wheel_separation")
-"""The parameters that come first."""
 _MOST_RUNS = 6
 """In a plot. The table has all."""
 _PARAMETER_POINTS = 1500
@@ -36,12 +34,14 @@ def write_report(
     subtitle: str = "",
     sections: Iterable[Section] = (),
     steps: Sequence[str] = (),
+    cards: Mapping[str, Sequence[str]] | None = None,
 ) -> None:
-    """Write the report on `runs[0]`, with the `sections` after its overview."""
+    """Write the report on `runs[0]`. The `cards` come first, and `sections` after its overview."""
     run = runs[0]
     parts = [*_overview(runs), *_causes(run), *sections, *_side_by_side(runs), _parameters(run)]
     parts += _tick_times(run)
-    write_sections(path, title, subtitle, parts, findings, steps=steps, cards=_cards(runs))
+    cards = {**(cards or {}), **_cards(runs)}
+    write_sections(path, title, subtitle, parts, findings, steps=steps, cards=cards)
 
 
 def _cards(runs: Sequence[Recording]) -> dict[str, list[str]]:
@@ -51,12 +51,15 @@ def _cards(runs: Sequence[Recording]) -> dict[str, list[str]]:
         title: [score, *(f"{own[title]} {name}" for name, own in others if title in own)]
         for title, score in wording.scores(summary).items()
     }
-    identified = sum(each.identified for each in run.parameters.values())
+    for title in cards.keys() - {wording.TRACKING}:
+        cards[title].insert(1, wording.OWN_ESTIMATE)
+    known, unknown = wording.estimates(summary)
+    identified = sum(run.parameters[name].identified for name in known)
     regimes = [f"{name} {time:.1f} s" for name, time in wording.regime_seconds(summary).items()]
     return cards | {
         "Parameters identified": [
-            f"{identified} of {len(run.parameters)}",
-            "at the end of the run",
+            f"{identified} of {len(known) + len(unknown)}",
+            "that matter to this robot",
         ],
         "Duration": [f"{run.duration:.1f} s", *regimes],
     }
@@ -99,11 +102,11 @@ def _speeds(run: Recording) -> Iterator[Chart]:
         rows = np.array(run.commands).T
         asked_times, asked = rows[0] - run.start, rows[1:]
     elif (targets := _poses(frame.target for frame in run.frames)) is not None:
-        asked, label = _velocities(times, targets), "commanded by the reference"
+        asked, label = _velocities(times, targets), "reference"
     for axis, title in enumerate(("Speed, m/s", "Yaw rate, rad/s")):
         series = [Series("measured", times, measured[axis])]
         if asked is not None:
-            series.append(Series(label, asked_times, asked[axis]))
+            series.append(Series(label, asked_times, asked[axis], "dashes"))
         yield Chart(
             title if asked is not None else f"{title}, measured", TIME, series, marks=_marks(run)
         )
@@ -127,17 +130,20 @@ def _causes(run: Recording) -> Iterator[Section]:
 def _side_by_side(runs: Sequence[Recording]) -> Iterator[Section]:
     if len(runs) > 1:
         table = wording.comparison({run.name: run.summary() for run in runs})
-        yield Section("Side by side", "Errors are RMS over each run.", table=table)
+        yield Section(
+            "Side by side",
+            f"Errors are RMS over each run. Predictions are scored {wording.OWN_ESTIMATE}.",
+            table=table,
+        )
 
 
 def _parameters(run: Recording) -> Section:
     frames = [*run.frames[:: 1 + len(run.frames) // _PARAMETER_POINTS], *run.frames[-1:]]
     times = np.array([frame.time - run.start for frame in frames])
-    names = {
-        n for f in frames for n, each in f.parameters.items() if each.identified or each.at_least
-    }
+    shown = {n for f in frames for n, e in f.parameters.items() if e.identified or e.at_least}
+    known, unknown = wording.estimates(run.summary())
     charts = []
-    for name in sorted(names, key=lambda name: ((*_HEADLINE, name).index(name), name)):
+    for name in (each for each in (*known, *unknown) if each in shown):
         estimates = [frame.parameters.get(name, _NO_ESTIMATE) for frame in frames]
         values = np.array([each.value if each.identified else math.nan for each in estimates])
         series = [Series("estimate", times, values, std=np.array([each.std for each in estimates]))]
@@ -175,7 +181,7 @@ def _error(run: Recording) -> tuple[str, Array, Array]:
     longest = max(_LONGEST_JOIN, 3 * run.duration / max(len(run.frames), 1))
     breaks = 1 + np.flatnonzero(np.diff(times) > longest)
     times, centimetres = (np.insert(each, breaks, math.nan) for each in (times, centimetres))
-    return "Position error 1 s ahead, cm", times, centimetres
+    return f"Position error 1 s ahead, {wording.OWN_ESTIMATE}, cm", times, centimetres
 
 
 def _velocities(times: Array, poses: Array) -> Array:

@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from ferro_learn_ros.core.charts import Section
+from ferro_learn_ros.core.charts import Chart, Map, Section, Timeline
 from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
@@ -34,8 +34,8 @@ def write_sections(
 ) -> None:
     """Write what to do next, the cards, the parameters and then each section.
 
-    What to do is the findings, worst first, and then the `steps`. A card is a title, a figure and
-    any lines below that.
+    What to do is the findings, worst first, and then the `steps`. A step's second line is a command
+    to copy. A card is a title, a figure and any lines below that.
     """
     order = ("error", "warning", "info")
     found = sorted(findings, key=lambda finding: order.index(finding.severity))
@@ -50,6 +50,7 @@ def write_sections(
         cards=cards or {},
         sections=parts,
         figures=[figure(chart) for section in parts for chart in section.charts],
+        shapes=_shapes,
         plotly=get_plotlyjs,
     )
     write_whole(path, page)
@@ -69,6 +70,16 @@ def parameter_section(
     if unknown:
         text += f" Not identified, and so not shown: {', '.join(unknown)}."
     return Section("Parameters", text, table=rows if known else ())
+
+
+def _shapes(charts: Sequence[Chart | Map | Timeline]) -> list[str]:
+    """Return each chart's CSS class, so that together they fill two columns. A path is tall."""
+    shapes = ["tall" * (isinstance(each, Chart) and each.equal_axes) for each in charts]
+    if shapes == ["tall", ""]:
+        return ["tall", "tall"]
+    if len(shapes) == 1 or (len(shapes) + shapes.count("tall")) % 2:
+        shapes[-1] += " wide"
+    return shapes
 
 
 @cache

@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 Z_95 = 1.96
 """Standard deviations on each side of a 95% interval."""
+TRACKING = "Tracking error, RMS"
+OWN_ESTIMATE = "against our own estimate"
+"""What a prediction is scored against."""
 _UNKNOWN = "not identified"
 _GEOMETRY = ("wheel_separation", "wheel_radius")
 _OF_TORQUE = ("mass", "yaw_inertia", "friction")
@@ -31,14 +35,20 @@ def estimates(summary: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
     """Spell what is known of each parameter, and list those of which nothing is."""
     texts = {name: estimate_text(estimate) for name, estimate in summary["parameters"].items()}
     if "wheel_separation" in texts:
-        texts = {
-            name: text for name, text in texts.items() if _matters(name, summary["parameters"])
-        }
+        names = sorted(filter(partial(_matters, summary["parameters"]), texts), key=_group)
+        texts = {name: texts[name] for name in names}
     known = {name: text for name, text in texts.items() if text != _UNKNOWN}
     return known, [name for name in texts if name not in known]
 
 
-def _matters(name: str, parameters: Mapping[str, Any]) -> bool:
+def _group(name: str) -> int:
+    """Order a wheeled robot's parameters: its geometry, its dynamics, and then its sensors."""
+    if name.endswith(_GEOMETRY):
+        return 0
+    return 2 if name.startswith(("gyro_", "imu_", "pose_")) else 1
+
+
+def _matters(parameters: Mapping[str, Any], name: str) -> bool:
     """Say whether a wheeled robot's owner needs to hear of a parameter. JSON has them all."""
     each = parameters[name]
     if each["identified"]:
@@ -73,7 +83,7 @@ def scores(summary: Mapping[str, Any]) -> dict[str, str]:
     """Spell those of a summary's scores that it has, by their titles."""
     prediction = summary.get("prediction_error", {})
     rows = (
-        ("Tracking error, RMS", summary.get("tracking_rms"), 100, "cm"),
+        (TRACKING, summary.get("tracking_rms"), 100, "cm"),
         ("Position error 1 s ahead", prediction.get("position"), 100, "cm"),
         ("Heading error 1 s ahead", prediction.get("heading"), 180 / math.pi, "°"),
     )

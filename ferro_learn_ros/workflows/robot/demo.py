@@ -38,7 +38,7 @@ STARTUP_LIMIT = 60.0
 # A desktop pauses programs for longer than a robot's computer may, and nothing here can be hurt.
 _PATIENT = {"safety.watchdog_timeout": 1.0, "safety.sensor_timeout": 1.0}
 _T = TypeVar("_T")
-_NEXT = "Record a bag of your own robot, and run: ferro-learn init BAG --out robot.yaml"
+_NEXT = "Record a bag of your own robot, and run:\nferro-learn init BAG --out robot.yaml"
 
 
 class DemoError(RuntimeError):
@@ -61,6 +61,7 @@ class Demo:
         self.bag, self.robot_file = folder / "bag", folder / "robot.yaml"
         self.report, self.log = folder / "report.html", folder / "nodes.log"
         self.course = COURSES["demo"](DEMO_ROBOT)
+        self._headings = np.unwrap(np.asarray(self.course.reference.yaw))
         self.events = [(event.time, _label(event)) for event in self.course.scene.events]
         self.findings: list[Finding] = []
         self._settings = DEMO_ROBOT.settings(_PATIENT)
@@ -163,8 +164,9 @@ class Demo:
         )
 
     def _target(self, elapsed: float) -> list[float]:
-        x, y = self.course.position(np.array([elapsed]))[0]
-        return [float(x), float(y), math.nan]
+        path = self.course.reference
+        axes = path.x, path.y, self._headings
+        return [float(np.interp(elapsed, np.asarray(path.time), axis)) for axis in axes]
 
     def _judge(self, observer: Observer, start: float) -> None:
         statuses = [status for when, status in observer.statuses if when >= start]

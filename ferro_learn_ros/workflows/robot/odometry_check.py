@@ -76,7 +76,7 @@ def check(
     section = Section(
         "Odometry against the pose",
         f"On {source}. Each odometry starts from the pose, and is compared with it {length:.0f} s "
-        "later; the pose's own noise is part of the error. The plots start each only once.",
+        "later; the pose's own noise is part of the error. In the plots it is never reset.",
         _charts(poses[(poses.times >= start) & (poses.times <= end)], tracks),
         [["Odometry", "Drift per distance", f"Heading error after {length:.0f} s"], *rows],
     )
@@ -85,7 +85,7 @@ def check(
 
 def _charts(poses: Track, tracks: Mapping[str, Track]) -> list[Chart]:
     poses = poses[np.arange(0, len(poses), 1 + len(poses) // _MOST_POINTS)]
-    paths = [Series("Pose", poses.positions.real, poses.positions.imag, "dashes")]
+    paths = [Series("Pose", poses.positions.real, poses.positions.imag, "wide")]
     errors = []
     for name, track in tracks.items():
         own = track.at(poses.times)
@@ -94,6 +94,6 @@ def _charts(poses: Track, tracks: Mapping[str, Track]) -> list[Chart]:
         paths.append(Series(_LABELS[name], path.real, path.imag))
         errors.append(Series(_LABELS[name], poses.times, np.abs(path - poses.positions)))
     return [
-        Chart("Path: y, m", "x, m", [*paths[1:], paths[0]], equal_axes=True),
+        Chart("Path, y in m", "x, m", paths, equal_axes=True),
         Chart("Distance from the pose, m", TIME, errors),
     ]
