@@ -1,13 +1,16 @@
 """A velocity base's response, on bases that are simulated here from their textbook equations."""
 
 import math
+from itertools import accumulate
 
 import numpy as np
 import pytest
+from scipy.signal import lsim, step
 
 from ferro_learn_ros.calibrate.base_response import ResponseCalibration
 from ferro_learn_ros.calibrate.identification import LATENESS, estimate_of, usable, with_split_error
 from ferro_learn_ros.calibrate.samples import Segment
+from ferro_learn_ros.calibrate.wheel_loops import fit_wheel_loops
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.templates.bases import base_of
@@ -31,7 +34,10 @@ def segments(up, down, *, limits_setpoint=True, top=math.inf, held=(0, 0), secon
         else:  # as weak motors do
             most = (down if (request - speed) * speed < 0 else up) / 100
             speeds.append(speed + np.clip((speed - request) * math.expm1(-0.01 / LAG), -most, most))
-    states = np.outer(speeds + rng.normal(0, 0.002, len(speeds)), np.eye(8)[3])
+    return cut(commands, np.outer(speeds + rng.normal(0, 0.002, len(speeds)), np.eye(8)[3]))
+
+
+def cut(commands, states):
     same = {"gripping": True, "gyro": False, "speed_std": 0.01, "vibration": 0.0, "slope": 0.0}
     return [
         Segment(
@@ -97,3 +103,21 @@ def test_a_lag_and_a_delay_are_judged_apart_and_taken_together(
     judged = with_split_error(system, fitted)
     assert [each.identified for each in judged.values()] == identified
     assert usable(system, judged) == set(LATENESS if taken else ())
+
+
+@pytest.mark.parametrize("loop", [(0.1, 8.0), (0.002, 0.0)], ids=["PI loops", "one lag"])
+def test_wheel_loops_do_not_pass_for_delay_or_raise_a_limit(loop):
+    """The base is SciPy's simulation of its transfer function, behind limits of 1 and 2 m/s²."""
+    rng, (loop_lag, integral) = np.random.default_rng(2), loop
+    commands = np.repeat(rng.uniform(0.0, 1.2, 15), 200)
+    setpoints = list(accumulate(commands, lambda a, b: min(max(b, a - 0.02), a + 0.01), initial=0))
+    plant = [1, integral], np.polymul([0.15, 1], [loop_lag, 1, integral])
+    late = np.append(np.zeros(10), setpoints)
+    speeds = lsim(plant, late, np.arange(len(late)) / 100)[1] + rng.normal(0, 0.002, len(late))
+    rolling = np.array([0, 0, 0, 1, 0, 0, *[1 / SETTINGS.robot.wheel_radius] * 2])
+    found = fit_wheel_loops(BASE, cut(commands, np.outer(speeds, rolling))).estimates
+    assert found["command_delay"].value == pytest.approx(0.1, abs=0.015)
+    rise = 0.01 * np.argmax(step(plant, T=np.arange(100) / 100)[1] > 0.632)
+    assert found["command_lag"].value == pytest.approx(rise, abs=0.02)
+    ramps = [found[name].value for name in ("command_ramp", "command_brake_ramp")]
+    assert ramps == pytest.approx([1.0, 0.5], rel=0.03)

@@ -11,6 +11,7 @@ from typing import Any
 from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.calibrate.sensors.drift import cross_validated
 from ferro_learn_ros.calibrate.sensors.statistics import statistics
+from ferro_learn_ros.calibrate.wheel_loops import fit_wheel_loops
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
@@ -150,7 +151,9 @@ def fit(
     outcome = _trained(chosen, data)
 
     parameters = {**sensors.estimates, **replays.filtered, **outcome.parameters}
-    parameters |= caster_share(settings.robot, parameters)
+    guesses = bounded(nominal, {**_identified(parameters), **outcome.guesses})
+    loops = fit_wheel_loops(base, replays.driving)
+    parameters |= {**loops.estimates, **caster_share(settings.robot, parameters)}
     bundle, proof = None, check_held_out(replays, problem, sensors)
     hits = replays.bumps.hits(settings.robot, parameters)
     if rebound := restitution(hits):
@@ -164,8 +167,11 @@ def fit(
             robot=settings.robot,
             interface=settings.command.interface,
             parameters=parameters,
-            guesses=bounded(nominal, {**_identified(parameters), **outcome.guesses}),
-            measured=statistics(problem.reckoner, sensors.values, replays.upsets),
+            guesses=guesses,
+            measured={
+                **statistics(problem.reckoner, sensors.values, replays.upsets),
+                **loops.constants,
+            },
             load_transfer=True,
             from_odometry=any(log.from_odometry for log in logs),
             wheel_odometry_errors=cross_validated(problem, sensors, replays.upsets),
