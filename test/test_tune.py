@@ -7,6 +7,7 @@ from concurrent.futures import Executor, Future
 
 import numpy as np
 import pytest
+from scipy.signal import step
 
 from ferro_learn_ros.cli.main import main
 from ferro_learn_ros.core.messages import Command
@@ -17,8 +18,9 @@ from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import BASES, Course, Simulation, drive, wander
 from ferro_learn_ros.store.bundle import Origin
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
+from ferro_learn_ros.templates.bases import base_of
 from ferro_learn_ros.twin.closed_loop import Candidate, Drive
-from ferro_learn_ros.twin.dynamics import Dynamics
+from ferro_learn_ros.twin.dynamics import Dynamics, WheelLoop
 from ferro_learn_ros.twin.motion import STEP, LoggedMotion, Route
 from ferro_learn_ros.twin.sensors import Channel
 from ferro_learn_ros.workflows.tune import results
@@ -103,6 +105,16 @@ def test_the_twin_misses_a_weak_base_and_its_disturbance_makes_up_the_difference
     expected = 0.5 * np.sqrt(np.mean(rising**2)) / np.hypot(0.5, 0.2 * 0.19)
     miss = Repetition(motion.twists, dynamics.repeat(motion, slice(None)), 0.38).miss
     assert miss == pytest.approx(expected, rel=0.01)
+
+
+def test_the_twins_wheel_loops_overshoot_as_their_transfer_function_does():
+    loop, values = (
+        WheelLoop(base_of(SETTINGS.robot, "twist")),
+        {"loop_lag": 0.1, "integral_rate": 8},
+    )
+    speeds = [loop(np.ones(3), values, 0.01)[0] for _ in range(100)]
+    _, expected = step(([1, 8], [0.1, 1, 8]), T=np.arange(201) / 200)
+    assert speeds == pytest.approx(expected[1::2], abs=0.002)
 
 
 def test_a_route_keeps_within_the_limits_and_leaves_out_pauses():

@@ -100,6 +100,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="*", type=int, default=seeds, help="of randomised robots")
     parser.add_argument("--gazebo", nargs="+", choices=trials.ROBOTS, default=[])
     parser.add_argument("--trials", help="by default as `tune` has it")
+    parser.add_argument("--out", type=Path, help="keep each robot's report in this folder")
     parser.add_argument("--rank", action="store_true")
     args, product = parser.parse_args(), Product()
     options = list(TEN) if args.rank else ["--trials", args.trials] * bool(args.trials)
@@ -107,7 +108,8 @@ def main() -> None:
     print(line(*header, "Rank correlation", "Chosen"), line(*["---"] * (len(header) + 2)), sep="\n")
     for name in (*args.seeds, *args.gazebo):
         with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
+            folder = Path(args.out or scratch, str(name))
+            folder.mkdir(parents=True)
             random = isinstance(name, int)
             subject = randomised(product, name) if random else in_gazebo(product, name, folder)
             print(line(str(name), *measure(product, subject, folder, options)), flush=True)

@@ -18,7 +18,7 @@ from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.templates.bases import RAMPS
-from ferro_learn_ros.twin.dynamics import Dynamics
+from ferro_learn_ros.twin.dynamics import Dynamics, WheelLoop
 from ferro_learn_ros.twin.motion import STEP, Route
 from ferro_learn_ros.twin.sensors import SensorSet, TwinSensors
 
@@ -94,7 +94,7 @@ def drive(twin: Twin, candidate: Candidate, route: Route, seed: int) -> Drive:
     x, y = twin.settings.robot.base_xy
     placed = phases[0] | {"imu_x": phases[0]["imu_x"] + x, "imu_y": phases[0]["imu_y"] + y}
     sensors = TwinSensors(twin.sensors, twin.settings, placed, rng)
-    loop, path = _loop(candidate), route.trajectory
+    loop, path, wheels = _loop(candidate), route.trajectory, WheelLoop(dynamics.base)
     loop.arm()
     loop.observe(path)
 
@@ -107,7 +107,7 @@ def drive(twin: Twin, candidate: Candidate, route: Route, seed: int) -> Drive:
         phase, now = step * len(PHASES) // steps, (step + 1) * dt
         whole, share = divmod(phases[phase]["command_delay"] / dt, 1.0)
         newer, older = (sent[max(step - int(whole) - back, 0)] for back in (0, 1))
-        acting = newer + share * (older - newer)
+        acting = wheels(newer + share * (older - newer), phases[phase], dt)
         # The log's disturbances belong to the log's floor.
         pushed = route.disturbances[int(step * dt / STEP)] * (phase < len(PHASES) - 1)
         state = dynamics.step(state, acting, vectors[phase], pushed, dt)
@@ -139,7 +139,10 @@ def _phases(dynamics: Dynamics, route: Route, rng: np.random.Generator) -> list[
         _scale(loaded, {"mass": 1 + PAYLOAD, "yaw_inertia": 1 + PAYLOAD / 2})
         icy["friction"] = min(icy["friction"], friction)
     else:  # Wheel loops hide both, but for a longer lag and a limit on acceleration.
-        _scale(loaded, {"command_lag": 1 + PAYLOAD / 2})
+        slower = (
+            {"loop_lag": 1 + PAYLOAD} if "loop_lag" in loaded else {"command_lag": 1 + PAYLOAD / 2}
+        )
+        _scale(loaded, slower)
         icy |= {name: max(icy[name], 1 / (friction * GRAVITY)) for name in RAMPS[0]}
     return [plain, loaded, late, icy]
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
+from scipy.linalg import expm
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.store.robot import RobotBundle
+from ferro_learn_ros.templates.bases import RAMPS, Base
 from ferro_learn_ros.templates.sensor_model import sensor_parameters
 from ferro_learn_ros.templates.vehicle import TWIST
 from ferro_learn_ros.twin.motion import STEP, LoggedMotion
@@ -21,6 +24,30 @@ _WINDOW = 5
 """Rows over which a disturbance is constant."""
 _RIDGE = 0.1
 """Of the largest effect. It keeps a disturbance small that has none, as on tyres that stick."""
+_MEASURED, _LEAST_LAG = ("command_delay", *RAMPS[0]), 0.005
+
+
+class WheelLoop:
+    """What a base's PI loops make of its commands. The lag that follows them is the model's."""
+
+    def __init__(self, base: Base) -> None:
+        self._driven = np.array([each.name != "steering_angle" for each in base.system.inputs])
+        self._state = np.zeros((3, len(self._driven)))
+        """The speed, the integral and the command."""
+
+    def __call__(self, command: Array, values: Mapping[str, float], dt: float) -> Array:
+        """Return the mean speed over the next `dt`, or the command if there are no such loops."""
+        if "loop_lag" not in values:
+            return command
+        self._state[2], before = command, self._state[0].copy()
+        self._state = _transition(values["loop_lag"], values["integral_rate"], dt) @ self._state
+        return np.where(self._driven, (before + self._state[0]) / 2, command)
+
+
+@lru_cache
+def _transition(lag: float, integral: float, dt: float) -> Array:
+    rates = [[-1 / lag, 1 / lag, 1 / lag], [-integral, 0, integral], [0, 0, 0]]
+    return np.asarray(expm(dt * np.array(rates)))
 
 
 class Dynamics:
@@ -45,6 +72,15 @@ class Dynamics:
         }
         # The model's own values go with its residual.
         self.fitted |= bundle.guesses
+        measured = bundle.manifest.measured
+        if (
+            "loop_lag" in measured
+        ):  # The measured response, of which the model's is a simplification.
+            self.fitted |= {
+                n: e.value for n, e in self._estimates.items() if n in _MEASURED and e.identified
+            }
+            self.fitted |= {name: measured[name] for name in ("loop_lag", "integral_rate")}
+            self.fitted["command_lag"] = max(measured["setpoint_lag"], _LEAST_LAG)
         self._scales = np.array([each.scale for each in base.system.disturbances])
 
     def draw(self, rng: np.random.Generator) -> dict[str, float]:
@@ -56,9 +92,11 @@ class Dynamics:
         values = dict(self.fitted)
         for name, prior in self._priors.items():
             if (found := self._estimates.get(name)) and found.identified:
-                values[name] = min(
-                    max(rng.normal(values[name], found.std), prior.lower), prior.upper
-                )
+                drawn = rng.normal(values[name], found.std)
+                values[name] = min(max(drawn, prior.lower), prior.upper)
+        if self.base.response:  # The sum of these two is known far better than either.
+            late = self.fitted["command_lag"] + self.fitted["command_delay"]
+            values["command_lag"] = max(late - values["command_delay"], _LEAST_LAG)
         return values
 
     def vector(self, values: Mapping[str, float]) -> Array:
@@ -125,4 +163,6 @@ class Dynamics:
     def _acting(self, motion: LoggedMotion) -> Array:
         rows = np.arange(len(motion.commands))
         sent = rows - motion.delayed * self.fitted["command_delay"] / STEP
-        return np.column_stack([np.interp(sent, rows, each) for each in motion.commands.T])
+        late = np.column_stack([np.interp(sent, rows, each) for each in motion.commands.T])
+        loop = WheelLoop(self.base)
+        return np.array([loop(each, self.fitted, STEP) for each in late])

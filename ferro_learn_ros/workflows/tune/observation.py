@@ -42,7 +42,8 @@ class ObservedReplay:
         """By kind: rows of arrival and stamp, in seconds from the start, and then the values."""
         self._efforts: list[list[float]] = []
         ticks = []
-        for elapsed, decision in decisions(cast("Log", self), Loop(observing(settings))):
+        loop = Loop(observing(settings), adapt_inline=False)
+        for elapsed, decision in decisions(cast("Log", self), loop):
             state = decision.state
             ticks.append(
                 (elapsed, decision.regime in _EXCLUDED, state.vx, state.vy, state.yaw_rate)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ferro_learn_ros.core.charts import Chart, Section, Series
+from ferro_learn_ros.core.charts import TIME, Chart, Section, Series
 from ferro_learn_ros.core.files import write_whole
 from ferro_learn_ros.core.robot_file import changed, dump_settings, flatten, spell
 from ferro_learn_ros.core.settings import Settings
@@ -20,8 +20,6 @@ from ferro_learn_ros.twin.dynamics import HORIZON
 from ferro_learn_ros.twin.motion import STEP
 from ferro_learn_ros.workflows.tune.search import Score
 from ferro_learn_ros.workflows.tune.tune import HELD_OUT, LARGEST_MISS, Repetition, Tuning
-
-_TIME = "Time, s"
 
 
 def save(tuning: Tuning, original: Settings, folder: Path, title: str) -> dict[str, Any]:
@@ -34,7 +32,7 @@ def save(tuning: Tuning, original: Settings, folder: Path, title: str) -> dict[s
             settings = changed(settings, {"control.model": str(model)})
             if settings.store.folder:
                 steps.append(
-                    "A promoted version replaces control.model, so promote this one: "
+                    "A promoted version replaces control.model, so promote this one:\n"
                     f"ferro-learn models promote {quote(str(model))} ANOTHER_LOG "
                     f"--robot {quote(str(robot_file))}"
                 )
@@ -42,7 +40,7 @@ def save(tuning: Tuning, original: Settings, folder: Path, title: str) -> dict[s
         changes = {key: value for key, value in flatten(settings).items() if value != old[key]}
         write_whole(robot_file, dump_settings(settings))
         steps.append(
-            "Try it slowly, with an emergency stop at hand: "
+            "Try it slowly, with an emergency stop at hand:\n"
             "ros2 launch ferro_learn_ros robot.launch.py "
             f"params_file:={quote(str(robot_file.resolve()))}"
         )
@@ -130,12 +128,12 @@ def _before_and_after(score: Score) -> Section:
     charts = [
         Chart(
             "Tracking error, mm",
-            _TIME,
+            TIME,
             [Series(k, v.times, 1e3 * v.errors) for k, v in first.items()],
         ),
         Chart(
             "First command, in m/s or m/s²",
-            _TIME,
+            TIME,
             [Series(k, v.times, v.commands[:, 0]) for k, v in first.items()],
         ),
     ]

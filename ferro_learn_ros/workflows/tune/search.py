@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,12 +24,11 @@ RANGES = {
 }
 """The settings that are searched, by ratio."""
 SWITCHES = ("control.estimate_disturbance",)
-_FIRST_TRIALS = ((1, 1), (1.4, 4), (1, 3), (1.9, 8), (1.4, 10), (0.7, 2))
-"""Factors on the present bandwidth and smoothing, which matter most."""
+_FIRST_TRIALS = ((1, 1), (1, 3), (1.4, 3), (1.4, 7), (1.9, 5), (1.9, 12), (0.7, 2), (1.2, 1.7))
+"""Factors on the present bandwidth and smoothing, which matter most. Optuna goes on from these."""
 _BATCH = 4
 """Trials that are asked for at once. It is fixed, so that any cluster gives the same result."""
-_RANDOM_TRIALS = 8
-_ROUGHNESS_ALLOWED, _ROUGHNESS_PRICE = 0.95, 3.0
+_ROUGHNESS_ALLOWED, _ROUGHNESS_PRICE = 0.97, 3.0
 """Beyond this share of the present roughness, 1% more of it costs as much as 3% of error."""
 _SMOOTHER, _WORTHWHILE = 0.92, 0.95
 """Ratios that count as a real gain, of roughness and of cost. Less may not reach the robot."""
@@ -122,7 +121,7 @@ def search(rig: Rig, start: Candidate, trials: int, seed: int) -> list[Score]:
         **{key: FloatDistribution(*bounds, log=True) for key, bounds in RANGES.items()},
         **{key: CategoricalDistribution([True, False]) for key in SWITCHES},
     }
-    sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
+    sampler = optuna.samplers.TPESampler(n_startup_trials=len(_FIRST_TRIALS), seed=seed)
     study, present = optuna.create_study(sampler=sampler), flatten(start.settings)
     for factors in _FIRST_TRIALS:
         first = {key: present[key] for key in SWITCHES}
@@ -138,13 +137,11 @@ def search(rig: Rig, start: Candidate, trials: int, seed: int) -> list[Score]:
     return scores
 
 
-def finalists(ranked: Sequence[Score]) -> Iterator[Score]:
-    """Give the best, and then each time the best that is clearly smoother than the last."""
-    last = math.inf
-    for score in ranked:
-        if score.roughness < _SMOOTHER * last or score is ranked[0]:
-            last = score.roughness
-            yield score
+def finalists(ranked: Sequence[Score]) -> list[Mapping[str, Any]]:
+    """Give the changes of the best, of the best that is clearly smoother, and then none at all."""
+    best = ranked[0]
+    smoother = [each for each in ranked if each.roughness < _SMOOTHER * best.roughness]
+    return [best.changes, *(each.changes for each in smoother[:1]), {}]
 
 
 def _rounded(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -31,15 +31,15 @@ HELD_OUT = 0.25
 """The last share of each log's driving, which is not fitted."""
 LARGEST_MISS = 0.35
 """The twin's RMS error of speed on that, as a share of the RMS speed."""
-_CONFIRMATIONS, _FINALISTS = 2, 3
-"""The drives on other routes that a winner must also win, and how many trials may try."""
+_CONFIRMATIONS = 2
+"""The drives on other routes that a winner must also win."""
 
 
 @dataclass(frozen=True)
 class TuningPlan:
     """How to tune."""
 
-    trials: int = 16
+    trials: int = 12
     seconds: float = 32.0
     """Of each drive."""
     seed: int = 0
@@ -159,8 +159,8 @@ def _choose(
     )
     result.trials = sorted(scores, key=lambda score: score.cost)
     confirming = rig(range(1, _CONFIRMATIONS + 1))
-    for finalist in itertools.islice(finalists(result.trials), _FINALISTS):
-        (confirmed,) = confirming.score(start, [finalist.changes])
+    for changes in finalists(result.trials):
+        (confirmed,) = confirming.score(start, [changes])
         if confirmed.better:
             break
     result.confirmed = confirmed
