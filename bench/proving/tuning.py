@@ -83,7 +83,7 @@ def measure(product: Product, subject: Subject, folder: Path, options: list[str]
     cells += [f"{1e3 * before:.1f}", f"{1e3 * after:.1f}", f"{after / before:.2f}"]
     cells += [f"{roughness(new) / roughness(old):.2f}"]
     if TEN[0] in options:
-        model = {"control.model": result["changes"].get("control.model", "")}
+        model = {"control.model": result["model"]}
         files = (load_settings(file, model | each["set"]) for each in result["comparison"])
         true = [run(write_robot_file(each, folder / "trial.yaml"))[0] for each in files]
         twin = [each["tracking"] or np.inf for each in result["comparison"]]

@@ -8,6 +8,7 @@ from shlex import quote
 from typing import Any
 
 import numpy as np
+from scipy.stats import gmean
 
 from ferro_learn_ros.core.charts import TIME, Chart, Section, Series
 from ferro_learn_ros.core.files import write_whole
@@ -24,11 +25,12 @@ from ferro_learn_ros.workflows.tune.tune import HELD_OUT, LARGEST_MISS, Repetiti
 
 def save(tuning: Tuning, original: Settings, folder: Path, title: str) -> dict[str, Any]:
     """Write the files into a folder, and return the summary. `original` is the user's file."""
-    robot_file, changes, steps = None, {}, []
-    if after := tuning.after:
+    robot_file, model, changes, steps = None, None, {}, []
+    taken = tuning.confirmed and tuning.confirmed.better
+    if (after := tuning.after) and tuning.twin:
         settings, robot_file = after.settings, folder / "robot.yaml"
-        if after.bundle and tuning.twin and after.bundle is tuning.twin.bundle:
-            save_model(after.bundle, model := (folder / "model").resolve())
+        save_model(tuning.twin.bundle, model := (folder / "model").resolve())
+        if taken:
             settings = changed(settings, {"control.model": str(model)})
             if settings.store.folder:
                 steps.append(
@@ -56,12 +58,13 @@ def save(tuning: Tuning, original: Settings, folder: Path, title: str) -> dict[s
     )
     return {
         "robot": robot_file,
+        "model": model,
         "report": report,
         "changes": changes,
         "steps": steps,
         "twin_error": tuning.repetition and tuning.repetition.miss,
         "before": confirmed and _figures(confirmed, "before"),
-        "after": confirmed and _figures(confirmed, "drives"),
+        "after": confirmed and _figures(confirmed, "drives" if taken else "before"),
         "comparison": [
             {"set": each.changes, **_figures(each, "drives"), "cost": each.cost}
             for each in tuning.trials
@@ -88,20 +91,14 @@ def sections(tuning: Tuning, original: Settings, changes: dict[str, Any]) -> lis
 def _figures(score: Score, which: str) -> dict[str, float]:
     """Return the geometric means over the drives and their phases."""
     return {
-        name: float(
-            np.exp(
-                np.log(
-                    np.maximum([getattr(each, name) for each in getattr(score, which)], 1e-9)
-                ).mean()
-            )
-        )
+        name: float(gmean([getattr(each, name) + 1e-9 for each in getattr(score, which)], None))
         for name in ("tracking", "roughness")
     }
 
 
 def _cards(tuning: Tuning) -> dict[str, list[str]]:
     cards = {}
-    if score := tuning.confirmed:
+    if (score := tuning.confirmed) and score.better:
         before, after = (1e3 * _figures(score, each)["tracking"] for each in ("before", "drives"))
         cards["Tracking error"] = [f"{after:.1f} mm", f"{before:.1f} mm before"]
         cards["Roughness of the commands"] = [f"{score.roughness:.0%}", "of what it was"]
@@ -120,8 +117,8 @@ def _before_and_after(score: Score) -> Section:
     ]
     first = {name: drives[0] for name, drives in runs.items()}
     text = (
-        "The new file beside the present file, on other routes of the log and other draws of the "
-        f"parameters than those that chose it. A quarter of each drive is as fitted; then comes a "
+        "Both files drive other routes of the log, with other draws of the parameters, than those "
+        f"of the search. A quarter of each drive is as fitted; then comes a "
         f"payload of {PAYLOAD:.0%}; then {MORE_DELAY[0]:.0%} and {1e3 * MORE_DELAY[1]:.0f} ms more "
         "delay, which tests the margin; then ice. Roughness is the commands' RMS rate of change."
     )
@@ -132,12 +129,13 @@ def _before_and_after(score: Score) -> Section:
             [Series(k, v.times, 1e3 * v.errors) for k, v in first.items()],
         ),
         Chart(
-            "First command, in m/s or m/s²",
+            "First command: the speed in m/s, or a torque as m/s²",
             TIME,
             [Series(k, v.times, v.commands[:, 0]) for k, v in first.items()],
         ),
     ]
-    return Section("Before and after", text, charts, [header, *rows])
+    title = "Before and after" if score.better else "Before and after the best trial, not taken"
+    return Section(title, text, charts, [header, *rows])
 
 
 def _repetition(repetition: Repetition) -> Section:

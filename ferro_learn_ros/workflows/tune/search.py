@@ -30,8 +30,8 @@ _BATCH = 4
 """Trials that are asked for at once. It is fixed, so that any cluster gives the same result."""
 _ROUGHNESS_ALLOWED, _ROUGHNESS_PRICE = 0.97, 3.0
 """Beyond this share of the present roughness, 1% more of it costs as much as 3% of error."""
-_SMOOTHER, _WORTHWHILE = 0.92, 0.95
-"""Ratios that count as a real gain, of roughness and of cost. Less may not reach the robot."""
+_SMOOTHER = 0.95
+"""The ratio of roughness that counts as a real gain."""
 _LEAST_ERROR = 1e-4
 """m. It keeps a phase in which the robot rests from deciding a ratio."""
 
@@ -47,28 +47,29 @@ class Score:
     @property
     def tracking(self) -> float:
         """The ratio of their errors."""
-        return _mean(self._ratios("tracking", _LEAST_ERROR))
+        return _mean(self._ratios("tracking"))
 
     @property
     def roughness(self) -> float:
         """The ratio of their commands' rates of change."""
-        return _mean(self._ratios("roughness", _LEAST_ERROR))
+        return _mean(self._ratios("roughness"))
 
     @property
     def cost(self) -> float:
         """Below 1 it is better. It charges for roughness, and for a phase that got worse."""
         rougher = max(self.roughness / _ROUGHNESS_ALLOWED, 1.0) ** _ROUGHNESS_PRICE
-        worst = max(float(self._ratios("tracking", _LEAST_ERROR).max()), 1.0)
+        worst = max(*map(_mean, self._ratios("tracking").T), 1.0)
         return float(self.tracking * rougher * math.sqrt(worst))
 
     @property
     def better(self) -> bool:
         """Whether it tracks better, with commands that are no rougher."""
-        return self.cost < _WORTHWHILE and self.roughness <= 1
+        return self.cost < 1 and self.roughness <= 1
 
-    def _ratios(self, name: str, least: float) -> Array:
+    def _ratios(self, name: str) -> Array:
+        """Return a row for each route, and a column for each phase."""
         ours, theirs = (
-            np.maximum([getattr(each, name) for each in drives], least)
+            np.maximum([getattr(each, name) for each in drives], _LEAST_ERROR)
             for drives in (self.drives, self.before)
         )
         # Where the present file stops the robot, any that does not is judged on its own scale.
@@ -138,10 +139,12 @@ def search(rig: Rig, start: Candidate, trials: int, seed: int) -> list[Score]:
 
 
 def finalists(ranked: Sequence[Score]) -> list[Mapping[str, Any]]:
-    """Give the changes of the best, of the best that is clearly smoother, and then none at all."""
-    best = ranked[0]
-    smoother = [each for each in ranked if each.roughness < _SMOOTHER * best.roughness]
-    return [best.changes, *(each.changes for each in smoother[:1]), {}]
+    """Return the changes of the best trial, of the best that is clearly smoother, and none."""
+    found = [ranked[0]]
+    for each in ranked:
+        if each.roughness < _SMOOTHER * found[-1].roughness:
+            found.append(each)
+    return [each.changes for each in found[:2]] + [{}]
 
 
 def _rounded(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -76,7 +76,7 @@ class Tuning:
     trials: list[Score] = field(default_factory=list)
     """Best first."""
     confirmed: Score | None = None
-    """The last finalist's, on other routes and other draws than those that chose it."""
+    """The best finalist's, on other routes and other draws than those that chose it."""
     after: Candidate | None = None
 
 
@@ -159,11 +159,11 @@ def _choose(
     )
     result.trials = sorted(scores, key=lambda score: score.cost)
     confirming = rig(range(1, _CONFIRMATIONS + 1))
+    tried: list[Score] = []
     for changes in finalists(result.trials):
-        (confirmed,) = confirming.score(start, [changes])
-        if confirmed.better:
-            break
-    result.confirmed = confirmed
+        if not any(each.better for each in tried):
+            tried += confirming.score(start, [changes])
+    result.confirmed = confirmed = min(tried, key=lambda each: (not each.better, each.cost))
     if confirmed.better:
         result.after = replace(start, settings=changed(start.settings, confirmed.changes))
     elif stop := next((each.stop for each in confirmed.before if each.stop), ""):
@@ -171,10 +171,11 @@ def _choose(
         result.findings.append(Finding("twin_stopped", "error", message))
     else:
         message = (
-            "Nothing that was tried beat the present settings on other routes, so they are kept."
+            f"On other routes, the best trial had {confirmed.tracking:.0%} of the present error "
+            f"and {confirmed.roughness:.0%} of the roughness, so the present settings are kept."
         )
         result.findings.append(Finding("tuning_no_better", "warning", message))
-        result.after, result.confirmed = before, replace(confirmed, drives=confirmed.before)
+        result.after = before
 
 
 def _split(motion: LoggedMotion, size: float) -> int:
