@@ -49,7 +49,7 @@ def tune(
             help="Compare these values, as in control.bandwidth=4,8, in place of a search.",
         ),
     ] = None,
-    trials: Annotated[int, typer.Option(min=1, max=1000, help="How many settings to try.")] = 12,
+    trials: Annotated[int, typer.Option(min=1, max=1000, help="How many settings to try.")] = 16,
     learner: Annotated[
         str | None,
         typer.Option(

@@ -39,7 +39,7 @@ _CONFIRMATIONS = 2
 class TuningPlan:
     """How to tune."""
 
-    trials: int = 12
+    trials: int = 16
     seconds: float = 32.0
     """Of each drive."""
     seed: int = 0
