@@ -27,7 +27,7 @@ _REGIME_COLOURS = {
 }
 MOST_POINTS = 6000
 """Of one series. More would swell the file and slow the browser."""
-_MOST_BAND_POINTS = 1000
+_MOST_BAND_POINTS, _FEW_DOTS = 1000, 60
 _LEAST_VIEW = 0.1
 """m around a path's start. Closer up, a parked robot's noise would look like a drive."""
 _LONGEST_LABEL = 48
@@ -70,7 +70,7 @@ def figure(chart: Chart | Map | Timeline) -> Json:
 
 def _traces(chart: Chart) -> Iterator[Json]:
     colours = cycle(_COLOURS)
-    for series in chart.series:
+    for series in sorted(chart.series, key=lambda each: each.style != "dots"):  # Dots lie behind.
         colour = {"dots": _MUTED, "wide": _RULE}.get(series.style) or next(colours)
         x = np.asarray(series.x, float) * (1000.0 if chart.dates else 1.0)  # Dates are in ms.
         y = np.asarray(series.y, float)
@@ -85,7 +85,8 @@ def _look(series: Series, colour: str) -> Json:
     if series.style == "bars":
         return {"type": "bar", "marker": {"color": colour}}
     if series.style == "dots":
-        return {"mode": "markers", "marker": {"color": colour, "size": 4, "opacity": 0.6}}
+        size = 4 if len(series.x) > _FEW_DOTS else 7
+        return {"mode": "markers", "marker": {"color": colour, "size": size, "opacity": 0.5}}
     known = np.pad(np.isfinite(np.asarray(series.y, float)), 1)
     alone = (known[1:-1] & ~known[:-2] & ~known[2:]).any()  # A line would not show such a point.
     dash = "dash" if series.style == "dashes" else "solid"

@@ -17,7 +17,7 @@ from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.report import wording
 from ferro_learn_ros.report.figures import figure
 
-_ADVICE = ("not_excited", "command_missing")
+_ADVICE = ("not_excited", "command_missing", "not_held_out")
 """Findings that are only information, but say what to do."""
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ferro_learn_ros.core.charts import Chart, Section, Series
+from ferro_learn_ros.core.charts import TIME, Chart, Section, Series
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.learn.inference.residuals import autocorrelation
 from ferro_learn_ros.learn.shooting.diagnostics import regimes_of, segments_of
@@ -19,7 +19,6 @@ _MOST_CHARTS = 8
 _DRAWS = 32
 """From which the states' bands are estimated, to about an eighth."""
 _LAGS = 60
-_TIME = "time, s"
 
 
 def sections_of(
@@ -59,7 +58,7 @@ def _fit(diagnosis: MisfitDiagnosis, rows: slice, columns: list[int], which: str
         data = samples.continuous[rows, column][seen]
         model = data + tight.errors.misses[rows, column][seen]
         series = [Series("equations", time[seen], model), Series("log", time[seen], data, "dots")]
-        charts.append(Chart(problem.machine.measured[column], _TIME, series))
+        charts.append(Chart(problem.machine.measured[column], TIME, series))
     how = "The line solves the equations from one fitted start, and should run amid the dots."
     if (seconds := horizon(tight)) < 0.5 * samples.steps.sum() / np.sum(~samples.linked):
         how = f"The line follows the equations for about {seconds:.2g} s before the data pull it."
@@ -74,7 +73,7 @@ def _states(diagnosis: MisfitDiagnosis, rows: slice, covariance: Array) -> Secti
     time, names = problem.samples.time[rows], problem.machine.file.states
     order = np.argsort(-std.mean(axis=0) / problem.sizes(at.fit))[:_MOST_CHARTS]
     charts = [
-        Chart(names[i], _TIME, [Series("estimate", time, at.fit.states[rows, i], std=std[:, i])])
+        Chart(names[i], TIME, [Series("estimate", time, at.fit.states[rows, i], std=std[:, i])])
         for i in sorted(order)
     ]
     text = "The states, measured or not, with 95% bands. A band may be thinner than its line."
@@ -97,7 +96,7 @@ def _forces(diagnosis: MisfitDiagnosis, rows: slice) -> Section:
     time, forces = problem.samples.time[rows], forces_of(diagnosis.at)[rows]
     names = problem.machine.file.states
     charts = [
-        Chart(f"added to the rate of {names[i]}", _TIME, [Series("estimate", time, forces[:, i])])
+        Chart(f"added to the rate of {names[i]}", TIME, [Series("estimate", time, forces[:, i])])
         for i in problem.machine.driven[:_MOST_CHARTS]
     ]
     contacts = [each for each in regimes_of(diagnosis) if each["regime"] == "contact"]
@@ -129,7 +128,7 @@ def _residuals(diagnosis: MisfitDiagnosis, rows: slice, columns: list[int]) -> S
             Series("white noise", lags, 0 * lags, std=chance),
         ]
         charts += [
-            Chart(f"{name}: log less equations", _TIME, [Series("residual", time, misses, "dots")]),
+            Chart(f"{name}: log less equations", TIME, [Series("residual", time, misses, "dots")]),
             Chart(f"{name}: autocorrelation", "samples apart", bars),
         ]
     text = (

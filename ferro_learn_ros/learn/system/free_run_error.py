@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ferro_learn_ros.core.charts import Chart, Section, Series
+from ferro_learn_ros.core.charts import TIME, Chart, Section, Series
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.system.rollout_error import MOST_CHARTS, column_spread
@@ -119,7 +119,7 @@ class FreeRun:
         charts = [
             Chart(
                 name,
-                "time, s",
+                TIME,
                 [
                     Series("free run", run.time[shown], predicted[shown, columns.index(name)]),
                     Series(

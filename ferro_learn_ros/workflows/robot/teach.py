@@ -26,6 +26,10 @@ from ferro_learn_ros.workflows.robot.demonstration import Demonstration
 _FAITHFUL, _NOISE = 0.01, 0.01
 """The share of its size, and the metres, within which a replay is as good as the demonstration."""
 _NEXT = "See that the skill follows what was shown. If it does not, teach it again with --replace."
+_RUN = (
+    "Run it on the armed robot:\n"
+    'ros2 action send_goal ferro_learn/run_skill ferro_learn_ros/action/RunSkill "{{skill: {}}}"'
+)
 _PLOTTED = 500
 """Points of a replay."""
 
@@ -85,7 +89,7 @@ class Teaching:
                 self.shown.source,
                 [self._section()],
                 self.shown.findings,
-                steps=[_NEXT],
+                steps=[_NEXT, _RUN.format(self.file.stem)],
             )
         except OSError as error:
             raise InputError(

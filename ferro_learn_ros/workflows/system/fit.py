@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 import numpy as np
@@ -131,8 +132,10 @@ class SystemFit:
         report.parent.mkdir(parents=True, exist_ok=True)
         title = f"Fit to {', '.join(logs[:3])}{' and more' * (len(logs) > 3)}"
         subtitle = f"{self.origin.duration:.4g} s of data, fitted by {self.outcome.method}."
+        check = f"Check it on another log:\nferro-learn evaluate {quote(str(folder))} LOG"
+        sections, steps = self.outcome.sections, [check] if bundle else []
         write_sections(
-            report, title, subtitle, self.outcome.sections, self.findings, self.parameters
+            report, title, subtitle, sections, self.findings, self.parameters, steps=steps
         )
         return report
 
