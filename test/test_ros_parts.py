@@ -323,7 +323,7 @@ def test_the_brake_acts_whenever_it_hears_the_wheels_and_adds_no_speed(monkeypat
     cart.brake(until=lambda: cart.braking.settled)
     assert cart.speed == pytest.approx(speed, abs=0.02)
     assert -0.1 < min(cart.speeds) <= max(cart.speeds) <= 1.0
-    assert cart.now < (7 if speed else 5)  # It waits longer for wheels that it never hears.
+    assert cart.now < 5
     assert not cart.braking.holding
     assert not any(cart.last)
 

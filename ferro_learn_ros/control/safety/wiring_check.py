@@ -60,7 +60,9 @@ class WiringCheck:
         self._direction = direction
         self._effort += blend(dt, _LATEST) * (np.abs(efforts) - self._effort)
         gain = np.maximum(STEEPEST - LEAST_EFFECT * self._effort, 0.0)
-        plausible = np.minimum(self._plausible + dt * gain, sizes + _LATEST * STEEPEST)
+        # It never falls: a wheel that skids under the brake regains the speed that it had.
+        ceiling = np.maximum(self._plausible, sizes + _LATEST * STEEPEST)
+        plausible = np.minimum(self._plausible + dt * gain, ceiling)
         self._plausible = np.where(
             self._one_way_for < _LATEST * (1 + 2 * presumed), sizes, plausible
         )

@@ -98,7 +98,7 @@ class Braking:
         known = not (self._torque and np.isnan(speeds).all())
         if known and stopping.resting:
             self._rested = min(self._rested, now)
-        overdue = now - self._started > stopping.longest + SLOPE_TIME
+        overdue = now - self._started > stopping.longest + SLOPE_TIME * known
         self.settled |= (known and not self.sending) or now - self._rested > SLOPE_TIME or overdue
 
     def release(self, keep_alive: Callable[[], object] = lambda: None) -> None:
