@@ -20,7 +20,14 @@ from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.estimate.traction import LoadSharing, TractionMeter
 from ferro_learn_ros.templates.vehicle import TWIST, VELOCITY, WHEELS, Vehicle, solve
 
-_RESISTANCES = ("rolling_resistance", "joint_damping", "joint_friction", "caster_drag", "slope")
+_RESISTANCES = (
+    "rolling_resistance",
+    "joint_damping",
+    "joint_friction",
+    "caster_drag",
+    "turn_friction",
+    "slope",
+)
 _NAMES = (
     "mass",
     "yaw_inertia",
@@ -59,7 +66,8 @@ class DynamicCalibration:
         """Return what a segment shows."""
         states, duration = segment.states, segment.duration
         treads = states[:, WHEELS] * segment.radius
-        if np.isnan(segment.inputs).any() or np.abs(treads).mean(axis=1).max() < tuning.LEAST_SPEED:
+        least = min(tuning.LEAST_SPEED, tuning.LEAST_WIDTHS * self._size)
+        if np.isnan(segment.inputs).any() or np.abs(treads).mean(axis=1).max() < least:
             return None
         if not (segment.gyro or segment.gripping):
             return None
@@ -89,7 +97,7 @@ class DynamicCalibration:
         shown = {
             "mass": surge > enough or sliding.any(),
             # A gyro is far more exact than a speed. Left out, this error would pass for the mass's.
-            "yaw_inertia": turn * self._size > tuning.LEAST_ACCELERATION
+            "yaw_inertia": turn > tuning.LEAST_YAW_ACCELERATION
             and (sliding.all() or not scrubbing),
             "friction": sliding.any(),
             "mass_height": sliding.any(),

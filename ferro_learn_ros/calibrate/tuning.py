@@ -35,13 +35,16 @@ RIVAL_JUMP = 0.7
 
 LEAST_ACCELERATION = 0.15
 """m/s². Below this, feedback's answer to noise is as large as the signal, and fakes a mass."""
-LEAST_SPEED = 0.1
-"""m/s of tread. Static friction may hold any force in a segment that never gets faster."""
+LEAST_YAW_ACCELERATION = 0.4
+"""The same in rad/s², as a gyro's noise does not depend on the robot's size."""
+LEAST_SPEED, LEAST_WIDTHS = 0.1, 0.25
+"""m/s of tread, or a small robot's widths a second.
+Static friction may hold any force in a segment that never gets faster."""
 MOMENTUM_NOISE = (0.002, 0.3, 0.001)
 """m/s in a segment's change of speed: a constant, and shares of the speed's and the IMU's noise."""
 TYRE_ERROR = (1.2, 4.0)
 """How uncertain a sliding tyre's force is, for each unit of friction; and more, if it scrubs."""
-WIDEST = {"mass": 0.12, "yaw_inertia": 0.25, "mass_x": 0.08, "wheel_separation": 0.06}
+WIDEST = {"mass": 0.12, "yaw_inertia": 0.18, "mass_x": 0.08, "wheel_separation": 0.06}
 """The largest identified standard deviation, as a share of the value. These priors follow the robot
 file, and a third of them says little if that is far off. A caster's drag mimics a small mass_x."""
 FRICTION_HEADROOM = 1.3

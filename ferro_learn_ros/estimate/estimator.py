@@ -45,6 +45,7 @@ class Estimator:
 
     def __init__(self, vehicle: Vehicle, settings: Settings) -> None:
         self._settings = settings
+        self._scrubs = vehicle.drive.scrubs
         self.filter = MotionFilter(vehicle, settings)
         self.motion = Motion(vehicle, settings, self.filter)
         self.regimes, self.vertical = RegimeDetector(vehicle), VerticalMotion()
@@ -115,6 +116,9 @@ class Estimator:
         body, creep = self.last[1].body, max(float(self.filter.mean[s.CREEP_X]), 0.0)
         force = GRAVITY * traction.proven if traction else math.hypot(body.ax, body.ay)
         crept: float = creep_speed(creep, abs(body.vx)) * min(force, GRAVITY)
+        if traction and not self._scrubs:  # Scrub is sliding, however soft the tyres are.
+            soft, force = self.estimates["tyre_creep"], max(map(abs, traction.force.tolist()))
+            crept += (soft.value + 2 * soft.std) * abs(body.vx) * force
         hopped = tuning.hop_error * self.filter.sensing.hopping
         return tuning.sliding_speed + 2 * min(body.speed_std, tuning.slip_speed) + crept + hopped
 

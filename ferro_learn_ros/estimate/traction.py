@@ -61,7 +61,8 @@ def _traction(vehicle: Vehicle) -> ca.Function:
     spin_up = p["wheel_inertia"] * rate[3:] / full
     force = vehicle.applied[3:] / full - spin_up
     sliding = ca.vertcat(*(ca.sqrt(ca.sumsqr(slip) + 1e-12) for slip in vehicle.slips))
-    along, across = (-ca.vertcat(*(slip[i] for slip in vehicle.slips)) / sliding for i in (0, 1))
+    limit = ca.hypot(sliding, vehicle.soft_creep)
+    along, across = (-ca.vertcat(*(slip[i] for slip in vehicle.slips)) / limit for i in (0, 1))
     sideways = (rate[1] + vehicle.twist[0] * vehicle.twist[2]) / GRAVITY
 
     # Tyres that must scrub prove more: the work of a turn cannot exceed what they could absorb.

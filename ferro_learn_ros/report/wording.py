@@ -27,6 +27,7 @@ _FLAWS = (
     "tyre_creep",
     "torque_droop",
     "caster_drag",
+    "turn_friction",
 )
 """No news while they may be zero."""
 

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from ferro_learn_ros.calibrate.identification import usable
-from ferro_learn_ros.calibrate.tuning import IDENTIFIED_SHARE
 from ferro_learn_ros.control.disturbance_observer import observer_for
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
 from ferro_learn_ros.core.physics import clamp
@@ -18,6 +17,13 @@ from ferro_learn_ros.templates.bases import OPPOSITE, Base
 
 _RATE = 4.0
 """Prior standard deviations per second by which an applied value may move."""
+_OF_FILTER = ("wheel_separation", "tyre_creep")
+_TURNING = ("command_turn_gain", "turn_drag", "turn_saturation", "side_drift")
+"""Each can stand in for another, so their joint effect is known long before any is identified."""
+_INERTIAS = {"mass": (-math.inf, 2.0), "yaw_inertia": (-2.0, 2.0)}
+"""These set the feedback's gain, so a wrong one makes the robot swing before it is identified.
+Until then, each is kept between these standard deviations from its estimate. The mass is only
+ever lowered, as any drag at a start passes for more of it."""
 
 
 class AppliedParameters:
@@ -29,6 +35,8 @@ class AppliedParameters:
         self._imposed: dict[str, float] = {}
         self._nominal = system.values()
         self._wanted = self._nominal.copy()
+        self._unknown = set(_INERTIAS)
+        """Those that have never been identified."""
         self._rates = _RATE * np.array([each.std for each in system.parameters])
         self._friction, self._radius = system.index("friction"), system.index("wheel_radius")
         self._height = system.index("mass_height")
@@ -118,12 +126,11 @@ class AppliedParameters:
             self._adapted = np.append(self._inner, layer)
         self.prediction_error = calibration.prediction_error
         self.terrain, self.familiarity = calibration.terrain, calibration.familiarity
-        estimates.pop("wheel_separation", None)  # See `accept_geometry`.
-        self._want(estimates)
+        self._want({name: each for name, each in estimates.items() if name not in _OF_FILTER})
 
     def accept_geometry(self, estimates: Mapping[str, Estimate]) -> None:
-        """Take the separation, which is the filter's to estimate."""
-        self._want({"wheel_separation": estimates["wheel_separation"]})
+        """Take the parameters that are the filter's to estimate."""
+        self._want({name: estimates[name] for name in _OF_FILTER})
 
     def _want(self, estimates: dict[str, Estimate]) -> None:
         self.estimates = self.estimates | estimates
@@ -131,8 +138,15 @@ class AppliedParameters:
         for name, estimate in estimates.items():
             index = self._reported[name]
             bounds = self._system.parameters[index]
-            take = name in taken or self._is_overrated(name, estimate)
-            wanted = estimate.value if take else self._wanted[index]
+            wanted = self._wanted[index]
+            if name in taken or name in _TURNING:
+                wanted = estimate.value
+                self._unknown.discard(name)
+            elif name in self._unknown:
+                least, most = (
+                    estimate.value + n * max(estimate.std, 1e-9) for n in _INERTIAS[name]
+                )
+                wanted = min(max(self._nominal[index], least), most)
             wanted = max(wanted, bounds.lower, estimate.at_least or bounds.lower)
             self._wanted[index] = min(wanted, bounds.upper)
         for name, like in OPPOSITE.items():
@@ -141,17 +155,6 @@ class AppliedParameters:
                 self._wanted[index] = min(
                     max(assumed.value, 0.0), self._system.parameters[index].upper
                 )
-
-    def _is_overrated(self, name: str, estimate: Estimate) -> bool:
-        """Say whether driving has ruled out the file's inertia, which makes feedback too harsh.
-
-        A rough estimate is then better than waiting for one that is identified.
-        """
-        if name not in ("mass", "yaw_inertia"):
-            return False
-        index = self._reported[name]
-        learned = estimate.std < IDENTIFIED_SHARE * self._system.parameters[index].std
-        return learned and bool(estimate.value + 2 * estimate.std < self._nominal[index])
 
     def advance(self, dt: float, radius: float, *, adapting: bool) -> None:
         """Move towards the estimates that were accepted, inside their bounds, at a set rate."""

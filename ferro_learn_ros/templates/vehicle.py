@@ -65,6 +65,8 @@ class Vehicle:
 
         self.velocity, self.twist = self.state[VELOCITY], self.state[TWIST]
         self.treads = p["wheel_radius"] * self.state[WHEELS]
+        self.soft_creep = p["friction"] * p["tyre_creep"] * ca.fabs(self.treads)
+        """m/s by which each tyre's ε exceeds a stiff one's."""
         self.slips = self.drive.slips(self.twist, self.treads, p)
         self.patches = ca.blockcat([list(patch) for patch in self.drive.patches(p)])
         """Where each tyre's force acts: a row of x and y for each."""
@@ -147,6 +149,9 @@ class Vehicle:
         swing = yaw_rate * self.size / 2
         drag = p["caster_drag"] * p["mass"] * GRAVITY / ca.sqrt(vx**2 + swing**2 + 0.06**2)
         body -= drag * ca.vertcat(vx, 0, swing * self.size)
+        # They also resist swivelling, at any speed.
+        swivelling = p["turn_friction"] * p["mass"] * GRAVITY * self.size
+        body[2] -= swivelling * swing / ca.hypot(swing, CREEP)
         # A motor gives less torque the faster it turns, but brakes in full.
         driving = ca.fmax(ca.sign(self.torque) * self.state[WHEELS], 0)
         motors = self.torque * ca.fmax(1 - p["torque_droop"] * driving, 0)
@@ -180,7 +185,7 @@ class Vehicle:
     def _tyre_damping(self, velocity: ca.SX, acceleration: ca.SX) -> ca.SX:
         """Return Σ Gᵀ·c·G, with each c taken at this velocity and acceleration."""
         p, limit = self.p, self.p["friction"] * self.load * self.load_shares(acceleration)
-        creep = CREEP + p["friction"] * p["tyre_creep"] * ca.fabs(self.treads)
+        creep = CREEP + self.soft_creep
         return sum(
             limit[i] * p[f"grip_{i}"] / ca.sqrt(ca.sumsqr(g @ velocity) + creep[i] ** 2) * (g.T @ g)
             for i, g in enumerate(self.slip_maps)
@@ -247,7 +252,7 @@ def _parameters(robot: RobotSettings) -> list[Parameter]:
 
     return [
         scale("mass", "kg", mass, 0.5 if robot.mass else 2.0, accuracy=0.02 + 0.01 * on_casters),
-        scale("yaw_inertia", "kg·m²", yaw_inertia, 0.7, accuracy=0.1),
+        scale("yaw_inertia", "kg·m²", yaw_inertia, 1.5, accuracy=0.1),
         Parameter("friction", "", 0.7, std=0.4, lower=0.03, upper=2.0, accuracy=0.04),
         Parameter("wheel_radius", "m", radius, 0.02 * radius, 0.8 * radius, 1.2 * radius, 0.003),
         loss("rolling_resistance", "", 0.015),
@@ -262,10 +267,12 @@ def _parameters(robot: RobotSettings) -> list[Parameter]:
         Parameter("mass_x", "m", 0.0, 0.15 * track * on_casters, -2 * track, 2 * track, 0.3),
         # Their share of the weight, times their friction.
         Parameter("caster_drag", "", 0.0, 0.015 * on_casters, 0.0, 0.3, accuracy=0.15),
+        # The moment that resists any turn, over the weight and the separation.
+        Parameter("turn_friction", "", 0.0, 0.02 * on_casters, 0.0, 0.3, accuracy=0.15),
         # The inverse of the motors' no-load speed, so that zero is a flat curve.
         Parameter("torque_droop", "s/rad", 0.0, droop, 0.0, 16 * droop, accuracy=0.15),
         # The ratio of slip to speed for each g that the tyres transmit.
-        Parameter("tyre_creep", "", 0.0, std=0.08, lower=0.0, upper=1.0, accuracy=0.2),
+        Parameter("tyre_creep", "", 0.0, std=0.4, lower=0.0, upper=3.0, accuracy=0.2),
         Parameter("slope", "rad", 0.0, std=0.003, lower=-0.5, upper=0.5),
         # Each tyre's share of `friction`, for ground that differs from wheel to wheel.
         *(Parameter(f"grip_{i}", "", 1.0) for i in range(count)),

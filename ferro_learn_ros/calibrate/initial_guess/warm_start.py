@@ -31,7 +31,7 @@ _LEAST_SPEED = 0.05
 """m/s of tread. Slower, static friction may hold any force."""
 _SHOWN = 0.25
 """Of a value: the largest standard deviation of a reading that is used."""
-_FAR = 1.4
+_FAR = 1.6
 """A stated mass is far off if two readings in a row differ by this factor, beyond chance."""
 
 

@@ -53,7 +53,7 @@ _CORRECTS: dict[Kind, Sequence[int]] = {
     "wheels": _VELOCITY,
     "motion": _MOTION,
     "wheels and gyro": (*_VELOCITY, *_TURNING),
-    "wheels and imu": (*_MOTION, *_TURNING, *_ACCELEROMETER, s.CREEP_X, s.CREEP_Y),
+    "wheels and imu": (*_MOTION, *_TURNING, *_ACCELEROMETER, *range(s.CREEP_X, s.IMU_X)),
     "pose and imu": (*_MOTION, *_ACCELEROMETER, s.GYRO_BIAS, *range(s.POSE_X, s.SIZE)),
     "heading": (*_POSE, *_TURNING, s.GYRO_BIAS, s.GYRO_SCALE, s.POSE_DELAY),
     "pose": range(s.SIZE),
@@ -61,7 +61,7 @@ _CORRECTS: dict[Kind, Sequence[int]] = {
 }
 """The states that each kind of observation may correct. The uncertainty of the others still counts,
 as in Schmidt's filter. So only a pose teaches a scale, and a slipping wheel teaches nothing."""
-_GIVEN = (s.RADIUS, s.GYRO_SCALE, s.GYRO_BIAS)
+_GIVEN = (s.RADIUS, s.SOFTNESS, s.GYRO_SCALE, s.GYRO_BIAS)
 """They are taken as given, with no variance, until a pose (or a rest) can tell them."""
 _LONGEST_STEP, _HISTORY = 2.0, 1.5
 """s. Over a longer silence the motion is unknown; and an older reading cannot be dated."""
@@ -280,8 +280,9 @@ class MotionFilter:
             self._inertial_noise.density,
             *verdict,
         )
+        read = reading.treads + reading.pushes
         residual, rows, noise, report = self._wheels(
-            self.mean, self.covariance, signals, then, self.sensing, rolling, reading.treads
+            self.mean, self.covariance, signals, then, self.sensing, rolling, read
         )
         values = report.tolist()
         body, wheels = WheelSummary(*values[: -3 * count - 1]), values[-3 * count - 1 :]
@@ -416,9 +417,11 @@ class MotionFilter:
 
     def _open_places(self) -> None:
         if self._unturned < math.inf:
+            # What driving has shown stays. Only the share that the prior decided can be wrong.
+            share = self.covariance[s.PLACES, s.PLACES] / self._variances[s.PLACES]
             self._unturned = math.inf
             self._variances[s.PLACES] += self.priors.opened_std**2
-            self.covariance[s.PLACES, s.PLACES] += self.priors.opened_std**2
+            self.covariance[s.PLACES, s.PLACES] += (share * self.priors.opened_std) ** 2
 
     def _blend(self) -> None:
         vx, vy = self.mean[s.VELOCITY].tolist()
@@ -466,7 +469,7 @@ class MotionFilter:
         """Give a state its variance, and loosen what was calibrated against it."""
         if not self.covariance[state, state]:
             self.reopen(state, std := math.sqrt(self._variances[state]))
-            self.reopen(s.SEPARATION, std * self.mean[s.SEPARATION])
+            self.reopen(s.SEPARATION, std * self.mean[s.SEPARATION] * (state != s.SOFTNESS))
             self.reopen(s.ASYMMETRY, std * self.mean[s.SEPARATION] * (state == s.GYRO_BIAS))
 
     def _correct(self, residual: Array, rows: Array, noise: Array, kind: Kind) -> Array:

@@ -18,6 +18,7 @@ from ferro_learn_ros.templates.vehicle import Vehicle
 _STATES = {
     "wheel_radius": s.RADIUS,
     "wheel_separation": s.SEPARATION,
+    "tyre_creep": s.SOFTNESS,
     "gyro_bias": s.GYRO_BIAS,
     "gyro_scale": s.GYRO_SCALE,
     "imu_delay": s.IMU_DELAY,
@@ -48,9 +49,8 @@ class Priors:
 
     def __init__(self, vehicle: Vehicle, settings: Settings) -> None:
         system, drive, robot = vehicle.system, vehicle.drive, settings.robot
-        self._named = named = sensor_parameters(settings) | {
-            name: system.parameters[system.index(name)] for name in _STATES if "wheel" in name
-        }
+        self._named = named = {each.name: each for each in system.parameters}
+        named |= sensor_parameters(settings)
         self._radius = robot.wheel_radius
         self._origins = dict(
             zip(("imu_x", "imu_y", "pose_x", "pose_y"), 2 * robot.base_xy, strict=True)
@@ -75,6 +75,7 @@ class Priors:
             (s.BIAS_X, s.BIAS_Y): Prior(0.0, 0.15, -1.5, 1.5, (1e-3, 0, 0)),
             (s.GAIN,): Prior(0.0, 0.03, -0.12, 0.12, (0, 1e-3, 0)),
             (s.CREEP_X, s.CREEP_Y): Prior(0.001, 0.004, -0.004, 0.08, (0, 2e-4, 0)),
+            (s.SOFTNESS,): of("tyre_creep", (0, 2e-3, 0), 0.02),
             (s.SLIPPERINESS,): Prior(1.4, 2.0, 0.3, 10.0, (1.5, 0, 0)),
             (s.IMU_X,): of("imu_x", (0, 0, pivot / 10), pivot),
             (s.IMU_Y,): of("imu_y", (0, 0, pivot / 10), pivot),

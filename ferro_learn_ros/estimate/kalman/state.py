@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-SIZE = 27
+SIZE = 28
 X, Y, YAW = 0, 1, 2
 """Of whatever point the localiser tracks."""
 VX, VY = 3, 4
@@ -23,11 +23,13 @@ SLIPPERINESS = 11
 GAIN = 12
 """The share by which the accelerometer reads low."""
 CREEP_X, CREEP_Y = 13, 14
-"""How far rolling tyres give way to a force; see `wheel_observation.creep_speed`."""
-IMU_X, IMU_Y, IMU_DELAY, GYRO_BIAS, GYRO_SCALE = range(15, 20)
-RADIUS, ASYMMETRY, SEPARATION = range(20, 23)
+"""How far rolling tyres give way to an acceleration; see `wheel_observation.creep_speed`."""
+SOFTNESS = 15
+"""Their slip ratio for each g of torque, where that is known. It also drags casters along."""
+IMU_X, IMU_Y, IMU_DELAY, GYRO_BIAS, GYRO_SCALE = range(16, 21)
+RADIUS, ASYMMETRY, SEPARATION = range(21, 24)
 """The sides' radii are the nominal one times RADIUS · (1 ∓ ASYMMETRY)."""
-POSE_X, POSE_Y, POSE_YAW, POSE_DELAY = range(23, 27)
+POSE_X, POSE_Y, POSE_YAW, POSE_DELAY = range(24, 28)
 
 POSITION, VELOCITY, TILT, TIPPING, BIAS, IMU_PLACE, POSE_PLACE = (
     slice(first, first + 2) for first in (X, VX, TILT_X, TIPPING_X, BIAS_X, IMU_X, POSE_X)

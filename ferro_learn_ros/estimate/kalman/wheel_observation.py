@@ -106,11 +106,11 @@ def creep_speed(creep: Any, speed: Any) -> Any:
 
 @lru_cache(16)
 def wheel_observation(robot: RobotSettings) -> ca.Function:
-    """Return (state, covariance, signals now and then, Sensing, Rolling, treads) -> four results.
+    """Return (state, covariance, signals now and then, Sensing, Rolling, read) -> four results.
 
     They are the residual, its Jacobian, its covariance, and a report. That is a `WheelSummary`, and
     then for each wheel its tread's speed, its slip, and its slip beyond noise and creep, and last
-    the same for the sideways slip. A tread that was not read is NaN.
+    the same for the sideways slip. `read` has the treads, NaN if not read, and then their pushes.
     """
     model = _WheelModel(robot)
     return function("wheels", model.arguments, model.results())
@@ -120,10 +120,10 @@ class _WheelModel:
     def __init__(self, robot: RobotSettings) -> None:
         self._drive = drive = drive_of(robot)
         self._covariance = ca.SX.sym("covariance", s.SIZE, s.SIZE)
-        treads = ca.SX.sym("treads", len(robot.wheel_names))
+        treads, pushes = ca.horzsplit(read := ca.SX.sym("read", len(robot.wheel_names), 2))
         (newest, now), (dated, self._then) = symbols(Signals), symbols(Signals)
         (sensing, self._has), (rolling, self._u) = symbols(Sensing), symbols(Rolling)
-        self.arguments = [x, self._covariance, newest, dated, sensing, rolling, treads]
+        self.arguments = [x, self._covariance, newest, dated, sensing, rolling, ca.vec(read)]
         then, has = self._then, self._has
 
         self._spread = spread = tread_map(drive, x[s.SEPARATION])
@@ -168,6 +168,13 @@ class _WheelModel:
         expected = (
             self._reading(twist, x) + self._reading(steady, x + dx) - self._reading(steady, x)
         )
+        # What a skid steer's tyres give way to a turn is part of its separation.
+        pushes = (
+            ca.repmat(ca.sum1(pushes) / pushes.numel(), pushes.numel()) if drive.scrubs else pushes
+        )
+        yielding = ca.fabs(self._reading(self._twist, x)[:-1]) * pushes
+        expected[:-1] += (x + dx)[s.SOFTNESS] * yielding
+        self._yielded = x[s.SOFTNESS] * ca.norm_1(yielding) / pushes.numel()
         self._expected, self._rows = value(expected), jacobian(expected)
         self._read = ca.vertcat(ca.fabs(treads) < ca.inf, 1)
         measured = ca.if_else(self._read, ca.vertcat(treads, 0), self._expected)
@@ -269,8 +276,10 @@ class _WheelModel:
         by_force += self._has.imu_period / 6
         speed = always + by_speed * ca.fabs(vx) + by_force * ca.norm_2(self._acceleration)
         speed += tuning.scrub_error * scrub + tuning.hop_error * self._has.hopping
+        speed += tuning.creep_error * self._yielded
         turn = turn_error(self._drive, then.smooth_yaw_rate, vx, self._arm)
         turn += by_force * (ca.fabs(then.yaw_acceleration) + ca.fabs(then.ax) / self._arm)
+        turn += tuning.creep_error * self._yielded / self._arm
         return ca.vertcat(speed, speed, turn) + tuning.creep_error * ca.fabs(self._creep)
 
     def _turning_slips(self) -> list[ca.SX]:

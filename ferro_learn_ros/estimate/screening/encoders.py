@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.estimate.cusum import Cusum
 from ferro_learn_ros.estimate.screening.noise import NoiseMeter
@@ -25,6 +26,8 @@ class Screened(NamedTuple):
     whole: bool
     """Whether none was held back, and none is silent."""
     torques: Array
+    pushes: list[float]
+    """Each torque, measured or else commanded, as a share of the wheel's nominal load."""
 
 
 class Encoder:
@@ -90,6 +93,7 @@ class WheelScreen:
     def __init__(self, robot: RobotSettings) -> None:
         self._radius, self._max_torque = robot.wheel_radius, robot.max_torque or math.inf
         # A wheel may be far lighter than is guessed, and then breaks loose within one reading.
+        self._weight = GRAVITY * robot.mass_guess * robot.wheel_radius / len(robot.wheel_names)
         self._spin = robot.wheel_radius / (robot.wheel_inertia or robot.wheel_inertia_guess / 5)
         self.encoders = [Encoder() for _ in robot.wheel_names]
         self.noise = NoiseMeter(floor=0.002, start=0.01)
@@ -148,7 +152,10 @@ class WheelScreen:
                 screened[wheel], whole = math.nan, False
         self.noise.add(screened)
         self.fastest = self.fastest if fastest < 0 else fastest
-        return Screened(time, reading.lag, screened, whole, reading.torques)
+        torques = reading.torques.tolist()
+        acting = commands if math.isnan(sum(torques)) else torques
+        pushes = [min(max(each / self._weight, -1.0), 1.0) for each in acting]
+        return Screened(time, reading.lag, screened, whole, reading.torques, pushes)
 
     def _left_behind(
         self, wheel: int, treads: Sequence[float], rolling: Sequence[float], push: float, gyro: bool

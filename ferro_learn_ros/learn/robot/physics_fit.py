@@ -26,7 +26,7 @@ _SETTLED = 0.5
 _DISAGREEMENT = 3.0
 """Standard deviations between two fits, beyond which chance does not explain them."""
 _GEOMETRY = ("wheel_separation", "tyre_creep")
-_LOSSES = ("rolling_resistance", "joint_damping", "joint_friction", "caster_drag")
+_LOSSES = ("rolling_resistance", "joint_damping", "joint_friction", "caster_drag", "turn_friction")
 """These act alike, so driving shows their sum long before it identifies any of them."""
 
 
