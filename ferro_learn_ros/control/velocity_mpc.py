@@ -40,7 +40,7 @@ _LEAST_BOOST, _CORRECTION = 1.2, 0.3
 class VelocityMpc(Mpc):
     """Keeps the body's acceleration within the grip, so a command never runs far ahead of it."""
 
-    _heading_lever = 0.9
+    _heading_lever = 0.4
 
     def __init__(self, base: Base) -> None:
         super().__init__(base)

@@ -34,6 +34,10 @@ class Motion:
         self._base = complex(*settings.robot.base_xy)
         self._origin, self._heading, self._anchored = 0j, 0.0, math.inf
         self._offsets = kalman.priors.value[s.POSE_X :].tolist()
+        self._unclear = [-math.inf] * len(self._offsets)
+        """When each was last in question."""
+        self._scrubs, self.pivot = vehicle.drive.scrubs, 0j
+        """Where a skid steer's twist holds, from its pose. That moves with the load."""
         self.time: float | None = None
         self.silent = False
         """Whether no sensor tells the motion. `mean` then keeps the last twist that was known."""
@@ -104,8 +108,8 @@ class Motion:
     def anchor(self, time: float) -> None:
         """Follow the filter's pose, after the localiser has corrected it.
 
-        The offsets that it learned count only once they are clearly there. Until then the robot
-        is where the localiser says, as their noise would cost more than they gain.
+        The offsets that it learned count only once they have clearly been there for a while. Until
+        then the robot is where the localiser says: an error of the tyre model can feign one.
         """
         kalman, priors = self._filter, self._filter.priors
         mean, variances = kalman.mean.tolist(), kalman.covariance.diagonal().tolist()
@@ -117,13 +121,17 @@ class Motion:
                 4 * math.sqrt(variances[state]) + 6 * priors.accuracy[state],
             )
             clear = late > least if state == s.POSE_DELAY else abs(mean[state] - stated) > least
+            if not clear:
+                self._unclear[index] = time
+            lasts = time - self._unclear[index] > tuning.offset_time
             self._offsets[index] += share * (
-                float(mean[state] if clear else stated) - self._offsets[index]
+                float(mean[state] if lasts else stated) - self._offsets[index]
             )
         (x, y, skew, delay), signals = self._offsets, s.Signals(*kalman.signals.tolist())
         yaw, late = mean[s.YAW] - skew, late - delay
         velocity = kalman.velocity + 1j * signals.yaw_rate * complex(*mean[s.POSE_PLACE])
         place = complex(*mean[s.POSITION]) - (complex(x, y) + late * velocity) * cmath.rect(1, yaw)
+        self.pivot = self._scrubs * (complex(x, y) - complex(*mean[s.POSE_PLACE]))
         self._move(place, yaw - late * signals.yaw_rate, signals[:3])
 
     def update(self, wheels: WheelResiduals | None, waiting: Screened | None = None) -> None:

@@ -79,6 +79,8 @@ class Tuning:
     where the robot file says, and a wide prior would let a first skid pass for one that is not."""
     opening: tuple[float, float] = (6.0, 1.4)
     """rad of turning after which it is opened; and m/s² below which a misfit opens it sooner."""
+    offset_time: float = 5.0
+    """s for which a localiser's offset or delay must stand out before it is corrected for."""
     pose_gate: float = 16.0
     """Squared standard deviations beyond which a pose is a glitch or, if it lasts, a jump."""
 

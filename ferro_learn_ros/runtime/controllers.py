@@ -44,6 +44,10 @@ class Situation:
     regime: Regime
     slope: float
     """rad uphill, by the IMU."""
+    pose_std: float
+    """m of noise in the localiser's positions."""
+    pivot: complex
+    """m ahead of the pose and to its left, about which a skid steer turns."""
     model: Array
     delay_std: float
     """s by which the model's delay may be wrong."""

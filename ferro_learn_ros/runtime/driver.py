@@ -10,6 +10,7 @@ import numpy as np
 
 from ferro_learn_ros.control.actuation import actuation_for
 from ferro_learn_ros.control.disturbance_observer import DisturbanceObserver
+from ferro_learn_ros.control.drift_observer import DriftObserver
 from ferro_learn_ros.control.reference.obstacles import Obstacles
 from ferro_learn_ros.control.reference.targets import Horizon, Reference, Steady, Target
 from ferro_learn_ros.control.safety.safety_filter import Limits
@@ -48,6 +49,7 @@ class Driver:
         self.checks = ControlChecks(model.base.vehicle.size / 2)
         self.stopping, self._filter = actuation.stopping, actuation.safety_filter
         self._commands, self._observer = commands, observer
+        self._drift = DriftObserver(model.base.vehicle.drive)
         self._last = np.zeros(len(model.base.system.inputs))
         """Our own last command. The history also holds others', which no filter has passed."""
         self._parameters = len(model.base.system.parameters)
@@ -77,14 +79,17 @@ class Driver:
     def observe(self, situation: Situation) -> None:
         """Take a state that has new wheel readings, and find what the model lacked."""
         time, state, observer = situation.measured, situation.state, self._observer
+        self._drift.pivot = situation.pivot
         last, self._observed = self._observed, (time, state)
         if not situation.settings.control.estimate_disturbance:
             observer.reset()
+            self._drift.reset()
         elif last and 1e-4 < (dt := time - last[0]) < _LONGEST_INTERVAL:
             if situation.regime in observer.regimes and self._commands.covers(last[0], time):
                 predicted = self._commands.predict(last[1], last[0], time, situation.model)
                 if math.isfinite(predicted.sum()):
                     observer.update(predicted, state, dt, situation.model[: self._parameters])
+                    self._drift.update(last[1], predicted, state, dt, situation.pose_std)
             else:
                 observer.fade(dt)
             checks = self.checks
@@ -153,7 +158,9 @@ class Driver:
         wanted = target.torques if isinstance(target, Torques) else self.passed_on
         failure, controlled = None, wanted is None
         if wanted is None:
-            bounded = replace(target, top_speed=limits.speed)
+            bounded = replace(
+                self._drift.compensated(target, self._expected[2]), top_speed=limits.speed
+            )
             wanted, failure = controllers.command(situation, bounded, self._expected)
         else:
             controllers.reset()

@@ -319,6 +319,8 @@ class Loop:
             wheel_period=period,
             regime=regime,
             slope=motion.apparent_slope,
+            pose_std=perception.estimator.filter.pose_noise[0].std,
+            pivot=motion.pivot,
             model=self._applied.model(),
             delay_std=delay_std,
             settings=settings,

@@ -1,0 +1,89 @@
+"""Estimates how the robot's way departs from the model's, so that it is followed with no offset."""
+
+from __future__ import annotations
+
+import cmath
+from dataclasses import replace
+from functools import cache
+
+import casadi as ca
+
+from ferro_learn_ros.control.reference.targets import STEPS, TIMES, Target
+from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.core.physics import blend
+from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.templates.drives import Drive
+
+_TIME_CONSTANT = 0.25
+"""s."""
+_TYPICAL_DRIFT, _MOST_DRIFT = 0.08, 0.2
+"""Shares of the speed. More than the most is a jump of the pose, or a skid."""
+_SLOW = 0.15
+"""m/s below which a bend is rather a turn on the spot."""
+
+
+class DriftObserver:
+    """Soft tyres, casters and cross slopes give a slip ratio and a slip angle that no force shows.
+
+    Both are one complex number: the velocity by which predictions miss, over the predicted one.
+    The target is moved to make up for them, and for a skid steer's pivot.
+    """
+
+    def __init__(self, drive: Drive) -> None:
+        self._compensated = Kernel(_compensation(drive.sideways))
+        self._drift = self.pivot = 0j
+        """The pivot is the point that does not slide sideways in a turn, in m from the pose."""
+
+    def reset(self) -> None:
+        """Forget the estimate."""
+        self._drift = 0j
+
+    def update(
+        self, before: Array, predicted: Array, actual: Array, dt: float, pose_std: float
+    ) -> None:
+        """Compare a state with its prediction from the one `dt` before.
+
+        That counts as far as a typical drift stands out from the localiser's noise, `pose_std` m.
+        """
+        start, expected, end = (complex(each[0], each[1]) for each in (before, predicted, actual))
+        swung = cmath.rect(1, actual[2]) - cmath.rect(1, before[2])
+        velocity, missed = (expected - start) / dt, (end + self.pivot * swung - expected) / dt
+        noise = pose_std / _TIME_CONSTANT / _TYPICAL_DRIFT
+        shown = missed * velocity.conjugate() / (abs(velocity) ** 2 + noise**2)
+        drift = self._drift + blend(dt, _TIME_CONSTANT) * (shown - self._drift)
+        self._drift = drift / max(1.0, abs(drift) / _MOST_DRIFT)
+
+    def compensated(self, target: Target, yaw: float) -> Target:
+        """Return what the model must follow from this heading, for the robot to follow `target`."""
+        if not target.holds_pose:
+            return target
+        factor, pivot = 1 / (1 + self._drift), self.pivot
+        numbers = yaw, factor.real, factor.imag, pivot.real, pivot.imag
+        poses, twists = self._compensated(target.poses, target.twists, numbers)
+        return replace(target, poses=poses, twists=twists)
+
+
+@cache
+def _compensation(sideways: bool) -> ca.Function:
+    """Return (poses, twists, [heading, 1 / (1 + drift), pivot]) -> the model's poses and twists."""
+    poses, twists = (ca.SX.sym(name, 3, len(TIMES)) for name in ("poses", "twists"))
+    yaw, factor, pivot = ca.vertsplit(numbers := ca.SX.sym("numbers", 5), [0, 1, 3, 5])
+    vx, vy, yaw_rate = ca.vertsplit(twists)
+    scale, angle = ca.norm_2(factor), ca.atan2(factor[1], factor[0])
+    # A pose behind the pivot swings outwards in a bend, unless the robot points further in.
+    crab = pivot[0] * yaw_rate * vx / (vx**2 + _SLOW**2)
+    headings = poses[2, :] + crab + (0 if sideways else angle)
+    places = poses[:2, 0] + scale * _turned(poses[:2, :] - poses[:2, 0], angle)
+    places += _turned(pivot, headings) - _turned(pivot, yaw)
+    velocities = scale * _turned(ca.vertcat(vx - pivot[1] * yaw_rate, vy), angle * sideways)
+    swing = ca.diff(crab) / STEPS[None]
+    results = [
+        ca.vertcat(places, headings),
+        ca.vertcat(velocities, yaw_rate + ca.horzcat(swing, 0)),
+    ]
+    return ca.Function("compensation", [poses, twists, numbers], results)
+
+
+def _turned(vectors: ca.SX, angles: ca.SX) -> ca.SX:
+    (x, y), cos, sin = ca.vertsplit(vectors), ca.cos(angles), ca.sin(angles)
+    return ca.vertcat(cos * x - sin * y, sin * x + cos * y)
