@@ -81,7 +81,7 @@ class Segment:
 
 
 class Segmenter:
-    """Cuts rows into segments, and leaves out upsets and the time after them."""
+    """Cuts rows into segments, and leaves out bumps, lifts and gaps, and the time after them."""
 
     def __init__(self, states: int) -> None:
         self._inputs, self._wheels = _STATE + states, len(range(states)[WHEELS])

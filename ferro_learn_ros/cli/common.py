@@ -22,16 +22,25 @@ if TYPE_CHECKING:
     from ferro_learn_ros.core.charts import Section
     from ferro_learn_ros.workflows.fleet.cluster import Cluster
 
-Robot = Annotated[Path, typer.Option("--robot", metavar="ROBOT", help="The robot file.")]
+Robot = Annotated[
+    Path, typer.Option("--robot", metavar="ROBOT", help="The robot's parameter file.")
+]
 MaybeRobot = Annotated[
-    Path | None, typer.Option("--robot", metavar="ROBOT", help="A wheeled robot's file.")
+    Path | None, typer.Option("--robot", metavar="ROBOT", help="A wheeled robot's parameter file.")
 ]
 MaybeSystem = Annotated[
-    Path | None, typer.Option("--system", metavar="SYSTEM", help="Any other machine's file.")
+    Path | None,
+    typer.Option(
+        "--system",
+        metavar="SYSTEM",
+        help="The system file of any other machine, in place of --robot.",
+    ),
 ]
 MaybeStore = Annotated[
     Path | None,
-    typer.Option("--store", metavar="DIR", help="The model store, or store.folder in ROBOT."),
+    typer.Option(
+        "--store", metavar="DIR", help="The model store. The default is store.folder in ROBOT."
+    ),
 ]
 Scheduler = Annotated[
     str | None,

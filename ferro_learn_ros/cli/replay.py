@@ -53,14 +53,15 @@ def replay(
         ),
     ] = None,
     start: Annotated[
-        float, typer.Option(metavar="S", min=0, help="Begin this long after the log does.")
+        float, typer.Option(metavar="S", min=0, help="Start at this many seconds into the log.")
     ] = 0.0,
     end: Annotated[
-        float | None, typer.Option(metavar="S", min=0, help="End this long after the log begins.")
+        float | None,
+        typer.Option(metavar="S", min=0, help="End at this many seconds into the log."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Run the online loop over a log. Needs no ROS, and never commands a robot."""
+    """Run the online estimator over a log, and plot the results."""
     check_outside(out, log)
     if robot and not system:
         span = (start, math.inf if end is None else end)

@@ -29,7 +29,7 @@ class Legs:
     def of(
         cls, reference: Track, reckoner: Reckoner, span: tuple[float, float], excluded: Spans
     ) -> Legs:
-        """Cut them from one span. They are shorter if upsets and gaps leave no long ones."""
+        """Cut them from one span. They are shorter if exclusions and gaps leave no long ones."""
         signals = reckoner.signals
         inside = reference[(reference.times >= span[0]) & (reference.times <= span[1])]
         unusable = [*excluded, *signals.breaks, *signals.wheels.gaps]

@@ -85,7 +85,7 @@ class ConfigCheck:
         ):
             self._agreement = max(self._agreement - dt, -2 * _REFUTED)
         elif self._agreement < 0 and abs(crossed) > _TURNING > abs(wheels) + abs(gyro):
-            self._agreement += dt  # it drives straight, as it should; rare upsets must not add up
+            self._agreement += dt  # it drives straight, as it should; rare bumps must not add up
 
 
 def _fits(wheels: float, gyro: float, least: float = _TURNING) -> bool:

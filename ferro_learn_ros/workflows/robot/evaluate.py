@@ -98,7 +98,7 @@ def evaluate_robot(
 def _add_odometry(result: _Results, bundle: RobotBundle, replays: Replays) -> None:
     problem = replays.sensor_problem()
     if len(problem.reckoner.signals.poses):
-        sensors = problem.given(bundle.manifest.parameters, replays.upsets)
+        sensors = problem.given(bundle.manifest.parameters, replays.excluded)
         if proof := check(
             replays, problem, sensors, (0.0, replays.recording.duration), "these logs"
         ):

@@ -126,7 +126,7 @@ def fit(
         textures = _textures(logs, settings, progress) if textures else []
     progress("Calibrating", 0.0)
     problem = replays.sensor_problem()
-    sensors = problem.solve(replays.upsets)
+    sensors = problem.solve(replays.excluded)
     geometry = Physics(sensors.estimates, sensors.identified, converged=True)
     nominal = base_of(settings.robot, settings.command.interface, None, geometry.guesses)
     if earlier and ("residual" in carried or chosen.spans_grounds):
@@ -169,12 +169,12 @@ def fit(
             parameters=parameters,
             guesses=guesses,
             measured={
-                **statistics(problem.reckoner, sensors.values, replays.upsets),
+                **statistics(problem.reckoner, sensors.values, replays.excluded),
                 **loops.constants,
             },
             load_transfer=True,
             from_odometry=any(log.from_odometry for log in logs),
-            wheel_odometry_errors=cross_validated(problem, sensors, replays.upsets),
+            wheel_odometry_errors=cross_validated(problem, sensors, replays.excluded),
             settings=_stored(settings),
             scores={**(earlier.manifest.scores if earlier else {}), **outcome.scores},
             origin=Origin.now((log.path for log in logs), duration, seed, seen, parent),

@@ -41,7 +41,7 @@ def check_held_out(
     if "wheel_radius" not in whole.unknowns:
         return None
     *_, (start, end) = equal_parts(problem.reckoner, problem.robot.wheel_separation, 3)
-    fit = problem.solve([*replays.upsets, (start, end)], whole)
+    fit = problem.solve([*replays.excluded, (start, end)], whole)
     span = start, min(end, start + _LONGEST_HELD_OUT)
     return check(replays, problem, fit, span, "driving that was left out of the fit")
 
@@ -52,7 +52,7 @@ def check(
     """Check a fit on one span of the logs. None without a pose, or with hardly any driving."""
     reckoner = problem.reckoner
     poses = reckoner.signals.poses
-    legs = Legs.of(poses, reckoner, span, replays.upsets)
+    legs = Legs.of(poses, reckoner, span, replays.excluded)
     if legs.distances.max(initial=0.0) < problem.robot.wheel_separation:
         return None
     start, end = legs.first.times[0], legs.last.times[-1]

@@ -54,7 +54,7 @@ class Replays:
         self.segments: dict[Log, list[Segment]] = {}
         self.sensors: dict[Log, SensorFit] = {}
         """What each log alone shows of the sensor model. Its replay starts from that."""
-        self.upsets: list[tuple[float, float]] = []
+        self.excluded: list[tuple[float, float]] = []
         """When the robot was stuck or off the ground, or a sensor read wrongly."""
         self.recording, self.bumps = Recording("fit", start=0.0), HitFinder()
 
@@ -148,8 +148,8 @@ class Replays:
         return Track.of(np.array(rows))
 
     def _note_upset(self, time: float) -> None:
-        goes_on = self.upsets and time - self.upsets[-1][1] < _SETTLING
-        self.upsets.append((self.upsets.pop()[0] if goes_on else time - _SETTLING, time))
+        goes_on = self.excluded and time - self.excluded[-1][1] < _SETTLING
+        self.excluded.append((self.excluded.pop()[0] if goes_on else time - _SETTLING, time))
 
     def close(self, parameters: dict[str, Estimate]) -> list[Finding]:
         """Put the fitted parameters in the recording, and return the findings on the logs."""
