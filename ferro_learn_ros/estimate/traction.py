@@ -18,7 +18,7 @@ _LEAST_UNISON, _LEAST_PULL = 0.65, 0.06
 """Even on ice, sliding tyres pull harder than this. A mecanum drive's unison is 0.71 at best."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Traction:
     """Forces are shares of a tyre's even part of the weight. Arrays have one entry a wheel."""
 
@@ -148,7 +148,7 @@ class LoadSharing:
 
     def known(self, chosen: Array) -> float:
         """Return 1 if the chosen tyres' total load is known, down to 0 if it could be anything."""
-        return max(0.0, 1 - 2 * float(chosen @ self._rocking @ chosen + 1e-9) ** 0.5)
+        return max(0.0, 1 - 2 * float(chosen.dot(self._rocking).dot(chosen) + 1e-9) ** 0.5)
 
 
 class GripTracker:

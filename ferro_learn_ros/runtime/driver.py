@@ -16,7 +16,7 @@ from ferro_learn_ros.control.reference.targets import Horizon, Reference, Steady
 from ferro_learn_ros.control.safety.safety_filter import Limits
 from ferro_learn_ros.control.wheel_servo import Torques
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import blend
+from ferro_learn_ros.core.physics import blend, finite
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.checks.control_checks import ControlChecks
 from ferro_learn_ros.runtime.command_history import CommandHistory
@@ -87,7 +87,7 @@ class Driver:
         elif last and 1e-4 < (dt := time - last[0]) < _LONGEST_INTERVAL:
             if situation.regime in observer.regimes and self._commands.covers(last[0], time):
                 predicted = self._commands.predict(last[1], last[0], time, situation.model)
-                if math.isfinite(predicted.sum()):
+                if finite(predicted):
                     observer.update(predicted, state, dt, situation.model[: self._parameters])
                     self._drift.update(last[1], predicted, state, dt, situation.pose_std)
             else:
@@ -223,7 +223,7 @@ class Driver:
         """Return the state in which this tick's command will find the robot."""
         state, start = situation.state, situation.measured
         expected = self._commands.predict(state, start, situation.acts, situation.model)
-        return expected if math.isfinite(expected.sum()) else state
+        return expected if finite(expected) else state
 
     def _unbiased(self, situation: Situation, twist: Array) -> Array:
         """Return a predicted twist, less the error that such predictions have lately had.

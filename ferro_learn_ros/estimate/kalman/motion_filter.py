@@ -21,6 +21,7 @@ from ferro_learn_ros.estimate.kalman import state as s
 from ferro_learn_ros.estimate.kalman.prediction import Step, pose_observation, prediction
 from ferro_learn_ros.estimate.kalman.priors import Priors
 from ferro_learn_ros.estimate.kalman.state import Sensing, Signals
+from ferro_learn_ros.estimate.kalman.symbolic import inverse
 from ferro_learn_ros.estimate.kalman.wheel_observation import (
     Rolling,
     WheelSummary,
@@ -89,6 +90,7 @@ class MotionFilter:
         self._predict = Kernel(prediction(settings.robot))
         self._wheels = Kernel(wheel_observation(settings.robot))
         self._pose = Kernel(pose_observation())
+        self._inverses: dict[int, Kernel] = {}
         self._masks = {
             kind: np.isin(range(s.SIZE), each)[:, None] * 1.0 for kind, each in _CORRECTS.items()
         }
@@ -391,7 +393,7 @@ class MotionFilter:
         self.mean, self.signals, transition, noise = self._predict(
             self.mean, self.signals, self.sensing, step
         )
-        self.covariance = transition @ self.covariance @ transition.T
+        self.covariance = transition.dot(self.covariance).dot(transition.T)
         variances = self.covariance.ravel()[:: s.SIZE + 1]
         variances += noise[: s.SIZE]
         self._ages += noise[s.SIZE :]
@@ -474,15 +476,14 @@ class MotionFilter:
 
     def _correct(self, residual: Array, rows: Array, noise: Array, kind: Kind) -> Array:
         """Update by Joseph's form, which holds for any gain. Return the change of the mean."""
-        shared = rows @ self.covariance
-        spread = shared @ rows.T + noise
-        try:
-            gain = self._masks[kind] * np.linalg.solve(spread, shared).T
-        except np.linalg.LinAlgError:  # It has diverged, and is no longer `sound`.
-            gain = math.nan * shared.T
-        change: Array = gain @ residual
+        if (size := len(residual)) not in self._inverses:
+            self._inverses[size] = Kernel(inverse(size))
+        shared = rows.dot(self.covariance)
+        spread = shared.dot(rows.T) + noise
+        gain = self._masks[kind] * shared.T.dot(self._inverses[size](spread)[0].reshape(size, size))
+        change: Array = gain.dot(residual)
         self.mean = np.minimum(np.maximum(self.mean + change, self.priors.lower), self.priors.upper)
-        half = 0.5 * self.covariance - gain @ (shared - 0.5 * spread @ gain.T)
+        half = 0.5 * self.covariance - gain.dot(shared - 0.5 * spread.dot(gain.T))
         self.covariance = half + half.T
         return change
 

@@ -7,6 +7,7 @@ would otherwise pass for information, and calibrate a robot that stands still.
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, TypeVar
 
 import casadi as ca
@@ -90,3 +91,11 @@ def turn_error(drive: Drive, yaw_rate: Any, speed: ca.SX, arm: ca.SX) -> ca.SX:
     always, by_speed, _ = tuning.rolling_error
     share = tuning.turn_error * drive.separation_accuracy
     return share * ca.fabs(yaw_rate) + (always + by_speed * ca.fabs(speed)) / (2 * arm)
+
+
+@cache
+def inverse(size: int) -> ca.Function:
+    """Return a small covariance -> its inverse, far quicker than NumPy, and raising nothing."""
+    matrix = ca.SX.sym("matrix", size, size)
+    solved = ca.ldl_solve(ca.SX(np.eye(size)), *ca.ldl(matrix, False))
+    return ca.Function("inverse", [matrix], [solved])
