@@ -84,6 +84,8 @@ class BatchedExpression(Differentiable):
     def __init__(self, arguments: Sequence[ca.SX], value: ca.SX, by: Sequence[ca.SX]) -> None:
         self._arguments, self._value = list(arguments), ca.densify(value)
         self._across = ca.jacobian(self._value, ca.vertcat(*by)).T
+        if 2 * self._across.nnz() > self._across.numel():  # Quicker than scattering the entries.
+            self._across = ca.densify(self._across)
         self._places = np.array(self._across.sparsity().find(), dtype=np.intp)
 
     @property

@@ -15,7 +15,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.model.batch import BatchedExpression
 from ferro_learn_ros.model.system import Parameter
 from ferro_learn_ros.solve.least_squares import (
     Damping,
@@ -101,10 +101,7 @@ class InverseDynamics:
             ca.SX.sym("place", len(parameters)),
         )
         errors = shortfall(point, self.guess + self.prior_std * place)
-        self._errors, self._rows = (
-            Batch(ca.Function("balance", [point, place], [ca.densify(each.T)], {"cse": True}))
-            for each in (errors, ca.horzcat(errors, ca.jacobian(errors, place)))
-        )
+        self._errors = BatchedExpression([point, place], errors, [place])
 
     def values(self, place: Array) -> Array:
         """Return the values at a place, inside their bounds."""
@@ -113,11 +110,11 @@ class InverseDynamics:
 
     def errors(self, points: Array, values: Array) -> Array:
         """Return what each effort falls short by, a row for each point."""
-        return self._errors(points, (values - self.guess) / self.prior_std)[0]
+        return self._errors(points, (values - self.guess) / self.prior_std)
 
     def rows(self, points: Array, place: Array) -> Array:
         """Return (points, efforts, that error and then its gradient), at a place."""
-        return self._rows(points, place)[0].reshape(len(points), -1, 1 + len(place))
+        return np.dstack(self._errors.with_slopes(points, place))
 
     def fit(self, pieces: Sequence[Array], start: Array | None = None) -> InverseDynamicsFit | None:
         """Fit unbroken pieces of evenly spaced points. None if they are too few, or give NaN."""
@@ -142,7 +139,7 @@ class InverseDynamics:
             spare = _spare(normal, weights.size * share)
 
             def cost_at(tried: Array) -> float:
-                errors, _ = _averaged(self._errors(points, tried)[0], lengths, width)
+                errors, _ = _averaged(self._errors(points, tried), lengths, width)
                 return float(np.sum(weights * errors**2) + tried @ tried)
 
             cost = float(np.sum(weights * rows[:, :, 0] ** 2) + place @ place)

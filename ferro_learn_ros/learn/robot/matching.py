@@ -15,7 +15,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.training.loop import Linearised, error_weights
 from ferro_learn_ros.learn.training.rollouts import RolloutProblem, Stepper
 from ferro_learn_ros.model.approximators import Approximator
-from ferro_learn_ros.model.batch import Batch
+from ferro_learn_ros.model.batch import Batch, BatchedExpression
 from ferro_learn_ros.templates.vehicle import POSE, TWIST
 
 _MOST_STEPS = 25_000
@@ -61,8 +61,7 @@ class DrivingRollouts(RolloutProblem):
 
         seen, weights = function.sx_in()
         rest = function(seen, weights) / (_RESTING_NOISE * meter.scale)
-        slopes = ca.vec(ca.densify(ca.jacobian(rest, weights).T))
-        self._rest = Batch(ca.Function("rest", [seen, weights], [rest, slopes]))
+        self._rest = BatchedExpression([seen, weights], rest, [weights])
         spaced = kept[:: 1 + len(kept) // _RESTING_ROWS]
         self._resting = np.array([meter.features(each[0])[0] for each in spaced]) * meter.resting
 
@@ -74,14 +73,17 @@ class DrivingRollouts(RolloutProblem):
 
     def __call__(self, weights: Array) -> Linearised:
         """Add the errors of not being zero at rest."""
-        here, (rest, slopes) = super().__call__(weights), self._rest(self._resting, weights)
+        here, (rest, slopes) = (
+            super().__call__(weights),
+            self._rest.with_slopes(self._resting, weights),
+        )
         slopes = slopes.reshape(rest.size, -1)
         return replace(
             here,
             hessian=here.hessian + slopes.T @ slopes,
             gradient=here.gradient + rest.ravel() @ slopes,
             cost=here.cost + float(np.sum(rest**2)),
-            cost_at=lambda at: here.cost_at(at) + np.sum(self._rest(self._resting, at)[0] ** 2),
+            cost_at=lambda at: here.cost_at(at) + np.sum(self._rest(self._resting, at) ** 2),
         )
 
 
