@@ -50,10 +50,10 @@ class DeadReckoning:
         estimator = self._estimator
         regimes, motion = estimator.regimes, estimator.motion
         (x, y, yaw), self._travel = self._travel, motion.travel.tolist()
-        # Only as much of the IMU's delay counts as stands clear of its standard deviation.
+        # The IMU's delay counts the less, the nearer it is to its standard deviation.
         delay = estimator.estimates["imu_delay"]
         age = 0.0 if motion.time is None else min(max(now - motion.time, 0), tuning.longest_period)
-        age -= min(max(delay.value, 0.0), delay.std)
+        age -= min(delay.value, delay.std**2 / delay.value) if delay.value > 0 else 0.0
         (vx, vy, yaw_rate), ahead, turned = motion.mean[3:6].tolist(), 0j, 0.0
         # Wheels that stand may be locked under a body that slides.
         resting = (
