@@ -64,6 +64,12 @@ def launched(name, node, **arguments):
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         try:
             yield
+            # Ctrl-C would end a node that is still importing with a traceback.
+            slowest = "adapt" if name == "replay" else "monitor"
+            deadline = time.monotonic() + TIMEOUT
+            while not {"adapt", slowest} <= {*node.get_node_names()}:
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
         finally:
             process.send_signal(signal.SIGINT)
             output = process.communicate(timeout=TIMEOUT)[0].decode()

@@ -51,14 +51,7 @@ def describe(
                 default_value=str(params_file) if params_file else None,
                 description="The robot file, with its `/**: ros__parameters:` wrapper.",
             ),
-            DeclareLaunchArgument(
-                "namespace",
-                default_value=namespace,
-                description="The namespace of the nodes and their topics.",
-            ),
-            DeclareLaunchArgument(
-                "log_level", default_value="info", description="The nodes' log level."
-            ),
+            *_node_arguments(namespace),
             switch("rviz", "false", "Start rviz2 as well."),
             *options,
             OpaqueFunction(function=_require_params_file),
@@ -85,14 +78,7 @@ def describe_machine() -> LaunchDescription:
     return LaunchDescription(
         [
             *options,
-            DeclareLaunchArgument(
-                "namespace",
-                default_value="",
-                description="The namespace of the nodes and their topics.",
-            ),
-            DeclareLaunchArgument(
-                "log_level", default_value="info", description="The nodes' log level."
-            ),
+            *_node_arguments(""),
             *(_node(node, [parameters], ()) for node in MACHINE),
         ]
     )
@@ -104,6 +90,19 @@ def switch(name: str, default: str, description: str) -> DeclareLaunchArgument:
     return DeclareLaunchArgument(
         name, default_value=default, description=description, choices=choices
     )
+
+
+def _node_arguments(namespace: str) -> list[DeclareLaunchArgument]:
+    return [
+        DeclareLaunchArgument(
+            "namespace",
+            default_value=namespace,
+            description="The namespace of the nodes and their topics.",
+        ),
+        DeclareLaunchArgument(
+            "log_level", default_value="info", description="The nodes' log level."
+        ),
+    ]
 
 
 def _parameter(option: DeclareLaunchArgument) -> ParameterValue:
