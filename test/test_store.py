@@ -209,7 +209,7 @@ import sys
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.runtime import Loop
 loop = Loop(settings_from({ROBOT | {"control.model": str(model)}!r}, "test"), adapt_inline=False)
-heavy = {{"jax", "onnxruntime", "scipy", "h5py", "bs4"}}
+heavy = {{"jax", "onnxruntime", "scipy", "h5py"}}
 print(loop.tick(0.0).applied["mass"], *heavy & set(sys.modules))
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.calibrator import Observation
+from ferro_learn_ros.calibrate.rolling_window import Observation
 from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.templates.vehicle import TWIST

@@ -29,7 +29,6 @@ from ferro_learn_ros.core.reasons import DISARMED
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.core.settings import Settings, fixed_changes
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
-from ferro_learn_ros.runtime.adapter import Adapter
 from ferro_learn_ros.runtime.applied_parameters import AppliedParameters
 from ferro_learn_ros.runtime.authority import Authority
 from ferro_learn_ros.runtime.checks.config_check import ConfigCheck
@@ -89,7 +88,11 @@ class Loop:
         self._delay = (
             DelayEstimator(base.vehicle, settings.command_delay) if base.takes_torque else None
         )
-        self._adapter = Adapter(settings, model) if adapt_inline else None
+        self._adapter = None
+        if adapt_inline:
+            from ferro_learn_ros.runtime.adapter import Adapter  # `control` is spared its SciPy.
+
+            self._adapter = Adapter(settings, model)
         self._order = settings.command_order
         kernels = self._commands.kernels + (
             self._driver.controllers.kernels if self._driver else []

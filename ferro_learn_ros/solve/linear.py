@@ -2,7 +2,7 @@
 
 Each class factorises normal equations JᵀJ, to which the caller has added its damping or prior. One
 that is not positive definite raises LinAlgError. A gradient is Jᵀ·errors, and a step goes against
-it. SciPy is imported late, as `control` and `monitor` load this module and solve nothing.
+it.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Protocol
 
 import numpy as np
+from scipy.linalg import cho_solve_banded, cholesky_banded, lapack
 
 from ferro_learn_ros.core.messages import Array
 
@@ -25,9 +26,7 @@ class Dense:
     """For up to some thousands of unknowns, which may have bounds."""
 
     def __init__(self, hessian: Array) -> None:
-        from scipy.linalg.lapack import dpotrf
-
-        root, failed = dpotrf(hessian) if len(hessian) else (hessian, 0)
+        root, failed = lapack.dpotrf(hessian) if len(hessian) else (hessian, 0)
         self._root: Array = root
         if failed:
             raise np.linalg.LinAlgError("the normal equations are not positive definite")
@@ -39,9 +38,7 @@ class Dense:
 
     def solve(self, right: Array) -> Array:
         """Return the inverse times `right`."""
-        from scipy.linalg.lapack import dpotrs
-
-        return np.asarray(dpotrs(self._root, right)[0]) if right.size else right
+        return np.asarray(lapack.dpotrs(self._root, right)[0]) if right.size else right
 
     def step(
         self, gradient: Array, lower: Array | None = None, upper: Array | None = None
@@ -52,7 +49,7 @@ class Dense:
             return step
         if not np.isfinite(step).all():
             return step
-        from scipy.optimize import lsq_linear
+        from scipy.optimize import lsq_linear  # Slow to import, and seldom needed.
 
         # Columns of one length keep the solver's tolerance meaningful in any units.
         norms, free = np.linalg.norm(self._root, axis=0), lower < upper
@@ -70,14 +67,10 @@ class Banded:
 
     def __init__(self, band: Array) -> None:
         """`band` is (unknowns, diagonals), the main diagonal first. It is overwritten."""
-        from scipy.linalg import cholesky_banded
-
         self._root = cholesky_banded(band.T, overwrite_ab=True, lower=True, check_finite=False)
 
     def solve(self, right: Array) -> Array:
         """Return the inverse times `right`."""
-        from scipy.linalg import cho_solve_banded
-
         if not right.size:
             return right
         return np.asarray(cho_solve_banded((self._root, True), right, check_finite=False))

@@ -13,6 +13,7 @@ from functools import cache
 
 import casadi as ca
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.batch import BatchedExpression
@@ -166,8 +167,6 @@ def _averaged(rows: Array, lengths: Sequence[int], width: float) -> tuple[Array,
     ]
     columns, firsts = np.add.outer(starts, np.arange(count)), count * np.arange(len(starts) + 1)
     shares = np.tile(window / window.sum(), len(starts))
-    from scipy.sparse import csr_matrix  # Slow to import, and `control` never needs it.
-
     means = csr_matrix((shares, columns.ravel(), firsts), shape=(len(starts), len(rows)))
     return (means @ rows.reshape(len(rows), -1)).reshape(-1, *rows.shape[1:]), 2 * hop / count
 
