@@ -238,6 +238,21 @@ def test_a_real_robot_is_calibrated_as_well_as_by_a_direct_fit(data):
     assert ours < 1.1 * direct < nominal / 2
 
 
+def test_a_pose_that_restarts_every_two_seconds_shows_no_wrong_radius():
+    messages, origin = [], None
+    for each in drive(Truth(), 24):
+        if not isinstance(each, Pose):
+            messages.append(each)
+            continue
+        origin = each if round(10 * each.time) % 20 == 0 else origin
+        place = complex(each.x - origin.x, each.y - origin.y) * np.exp(-1j * origin.yaw)
+        messages.append(Pose(each.time, place.real, place.imag, each.yaw - origin.yaw))
+    found = problem(messages).solve()
+    assert not found.findings
+    assert not found.estimates["wheel_radius"].identified
+    assert_found(found, Truth(), {"wheel_separation": 2.5e-3})
+
+
 def test_positions_are_used_across_wraps_and_resets():
     times = np.arange(200) / 20
     true = 30 * np.sin(times / 2)[:, None]

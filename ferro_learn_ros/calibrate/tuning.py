@@ -81,6 +81,8 @@ RESTING_TURN = 0.005
 """rad in a window, below which the robot stands."""
 TURN_PER_WIDTH = 0.1
 """rad of turning that make as much error as driving one robot's width."""
+POSE_JUMP = (0.1, 5.0)
+"""A step of this many m or rad may be a restart if it is this many times as quick as the next."""
 SCALE_TOLERANCE = 0.25
 """The share by which two measures of one motion may differ before a unit must be wrong."""
 FAR_SEPARATION = 1.5

@@ -77,8 +77,28 @@ class Track:
         firsts = np.unique(self.times // tuning.STRIDE, return_index=True)[1]
         lasts = np.searchsorted(self.times, self.times[firsts] + length)
         firsts, lasts = firsts[lasts < len(self)], lasts[lasts < len(self)]
-        short = self.times[lasts] - self.times[firsts] < 2 * length
-        return firsts[short], lasts[short]
+        runs = np.append(0, np.cumsum(self._restarts()))
+        sound = self.times[lasts] - self.times[firsts] < 2 * length
+        whole = runs[firsts] == runs[lasts]
+        # If hardly any window is free of restarts, those few hold the ones that were missed.
+        sound &= whole & (whole.sum() > len(whole) / 5)
+        return firsts[sound], lasts[sound]
+
+    def _restarts(self) -> Mask:
+        """Say which steps start the pose anew.
+
+        They are far quicker than their neighbours. So are a localiser's corrections, but those are
+        a small part of the way since the last one, and are what calibrates the wheels.
+        """
+        (least, ratio), steps = tuning.POSE_JUMP, np.abs(np.diff([self.positions, self.yaws]))
+        rates = np.pad(steps / np.diff(self.times), ((0, 0), (1, 1)))
+        sudden = rates[:, 1:-1] > ratio * np.maximum(rates[:, :-2], rates[:, 2:])
+        jumps = sudden.any(axis=0)
+        way = np.diff(np.cumsum(steps * ~jumps, axis=1)[:, jumps], prepend=0)
+        jumps[jumps] = (sudden[:, jumps] & (steps[:, jumps] > np.maximum(least, way / 2))).any(
+            axis=0
+        )
+        return np.asarray(jumps)
 
 
 @dataclass(frozen=True)
