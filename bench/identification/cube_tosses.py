@@ -25,6 +25,7 @@ template: box_on_plane
 constants: {{half_width: {HALF_WIDTH}, mass: {MASS}, inertia: {INERTIA}}}
 segment: toss
 """
+ROUND = "parameters: {edge_radius: {bounds: [0, 0.02]}}\n"
 SUBSTEPS = 3
 # Friction, log10 of solref's time constant and damping ratio, solimp's d, and the table's height.
 TUNED = np.array([[0.1, -2.35, -1.0, 0.5, -0.003], [0.3, -1.3, 0.5, 0.999, 0.003]])
@@ -73,11 +74,11 @@ def tuned_mujoco(cone: str, tosses: list[np.ndarray]) -> tuple[mujoco.MjModel, n
     return model, anneal(costs, TUNED.mean(axis=0), TUNED, np.random.default_rng(0), rounds=7)
 
 
-def ours(lines: list[str], folder: Path) -> tuple[object, float]:
+def ours(lines: list[str], folder: Path, system: str) -> tuple[object, float]:
     """Fit by the command line with an empty cache. Return the model and the CPU time."""
     fitted = [line for line in lines[1:] if int(line.split(",")[0]) < FITTED]
     (folder / "tosses.csv").write_text("\n".join([lines[0], *fitted]))
-    (folder / "cube.yaml").write_text(SYSTEM)
+    (folder / "cube.yaml").write_text(system)
     command = [f"XDG_CACHE_HOME={folder}", Path(sys.executable).with_name("ferro-learn"), "fit"]
     command += ["tosses.csv", "--system", "cube.yaml", "--out", "model"]
     subprocess.run(["env", *command], cwd=folder, check=True)
@@ -89,13 +90,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("log", type=Path, help="cube_tosses.csv")
     parser.add_argument("--cones", nargs="*", default=["elliptic"], help="MuJoCo's, to tune")
+    parser.add_argument("--round", action="store_true", help="also fit the radius of its edges")
     arguments = parser.parse_args()
     rows = np.loadtxt(arguments.log, delimiter=",", skiprows=1)
     tosses = [rows[rows[:, 0] == each, 2:] for each in np.unique(rows[:, 0])]
     taught, held = tosses[:FITTED], tosses[FITTED:]
 
     with tempfile.TemporaryDirectory() as folder:
-        model, seconds = ours(arguments.log.read_text().splitlines(), Path(folder))
+        system = SYSTEM + ROUND * arguments.round
+        model, seconds = ours(arguments.log.read_text().splitlines(), Path(folder), system)
     own = errors([model.rollout(t[0], np.zeros((len(t) - 1, 0)), DT) for t in held], held)
     table = [("Ours", model.values.round(4), *own.mean(axis=0).round(3), "", round(seconds))]
     for cone in arguments.cones:
