@@ -218,3 +218,13 @@ def test_a_remembered_separation_stands_until_the_filter_has_its_own():
     rig.run(3, lambda now: Twist(now, 0.3, 1.0))
     after = rig.run(0.2, lambda _: saved).parameters["wheel_separation"]
     assert after.value == pytest.approx(0.38, rel=0.02)
+
+
+def test_a_yaw_inertia_that_driving_rules_out_is_left_before_another_is_identified():
+    rig = Rig()
+    rig.loop = Loop(rig.loop.settings, adapt_inline=False)
+    nominal = rig.run(0.1).applied["yaw_inertia"]
+    for value, std, applied in ((5, 1, 3), (2, 1, 1), (0.4, 0.1, 0.6)):
+        rough = Estimate(value * nominal, std * nominal, "kg·m²", identified=False)
+        rig.loop.observe(Calibration(rig.now, {"yaw_inertia": rough}))
+        assert rig.run(0.5).applied["yaw_inertia"] == pytest.approx(applied * nominal)

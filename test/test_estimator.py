@@ -332,6 +332,29 @@ def test_on_a_slope_a_wrong_tilt_does_not_run_away_with_the_speed(speed, error, 
     assert (last.mode, last.regime, errors[-1]) == ("active", "grip", pytest.approx(0, abs=0.02))
 
 
+@pytest.mark.parametrize("creep", [0.0, 0.7])
+def test_creep_under_torque_is_not_slip_and_leaves_the_wheels_their_size(creep):
+    """A skid drags on the robot and resists every turn, which no accelerometer feels."""
+    cart, mass = Cart(14), 10.0
+
+    def pulled(message):
+        speed, turn = weave(message.time)
+        surge = (weave(message.time + 0.01)[0] - speed) / 0.01
+        load = surge / 9.81 + np.tanh(20 * speed) * (
+            0.06 + np.array([-0.1, 0.1]) * np.tanh(9 * turn)
+        )
+        velocity = message.velocity * (1 + creep * load)
+        return replace(message, velocity=velocity, effort=load * mass * 9.81 * RADIUS / 2)
+
+    messages = [*map(pulled, cart.messages(Joints)), *cart.messages(Imu, Pose)]
+    seen = cart.watch(messages, {"robot.mass": mass})
+    found = {name: each.value for name, each in seen[-1].parameters.items()}
+    assert found["tyre_creep"] == pytest.approx(creep, abs=0.1)
+    assert found["wheel_radius"] == pytest.approx(RADIUS, rel=0.01)
+    assert found["wheel_separation"] == pytest.approx(TRACK, rel=0.02)
+    assert {each.regime for each in seen[5:]} == {"grip"}
+
+
 def test_the_sensitivity_sets_the_least_slip_that_is_reported():
     cart = Cart(8, lambda t: (weave(t)[0], 0 * t))
 

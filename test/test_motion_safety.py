@@ -126,6 +126,13 @@ def test_a_robot_that_was_held_resumes_as_it_set_off(speed):
     assert hardest_acceleration(rig) < 1.1
 
 
+def test_a_bases_wheel_loops_do_not_wind_up_while_it_is_held():
+    rig = rig_for(BASE, Scene(events=(Hold(2.0, 1.5),)), control__cruise_speed=0.3)
+    rig.go(line(), 6.0)
+    assert rig.speeds[-1] == pytest.approx(0.3, abs=0.03)
+    assert rig.speeds.max() < 0.33
+
+
 def test_a_late_trajectory_regains_its_schedule_gently():
     times = np.arange(0, 14, 0.1)
     along = np.where(times < 1, 0.25 * times**2, 0.5 * times - 0.25)
@@ -396,7 +403,7 @@ def test_it_does_not_drive_against_another_publisher():
 )
 def test_it_arrives_rests_and_says_so(robot):
     rig = rig_for(robot)
-    last = rig.go(Goal(0.0, 0.6, 0.3, -0.5), 9.0)
+    last = rig.go(Goal(0.0, 0.6, 0.3, -0.5), 11.0)
     assert (last.mode, last.arrived, last.reason) == ("active", True, "arrived")
     end, arrived = rig.truth[-1], [each.arrived for each in rig.decisions].index(True)
     assert math.hypot(end.x - 0.6, end.y - 0.3) < 0.052  # a tenth of its width

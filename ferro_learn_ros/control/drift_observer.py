@@ -1,4 +1,4 @@
-"""Estimates how the robot's way departs from the model's, so that it is followed with no offset."""
+"""Estimates how the robot's way departs from the model's, and makes up for that."""
 
 from __future__ import annotations
 

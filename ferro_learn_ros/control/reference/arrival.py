@@ -76,8 +76,8 @@ class Arrival:
         over = self.arrived or self.missed or elapsed > (_SETTLING if within else _LONGEST)
         self._braking = bool(exact or over)
         self._elapsed, self._turned = elapsed, self._turned + yaw_rate * (elapsed - self._elapsed)
-        creeps = speed > _STILL or abs(self._turned) > _STILL_TURN
-        if (speed > _ROUGHLY_STILL if over else creeps) or not self._braking:
+        turning = abs(self._turned) > _STILL_TURN and elapsed < _LONGEST
+        if speed > (_ROUGHLY_STILL if over else _STILL) or turning or not self._braking:
             self._moved, self._turned = elapsed, 0.0
         elif elapsed - self._moved > _DWELL and not (self.arrived or self.missed):
             self.arrived = within

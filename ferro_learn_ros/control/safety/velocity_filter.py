@@ -30,6 +30,8 @@ _BOOST_TIME = 0.4
 """s for which a command may run ahead of a rise in the speed that is asked, by as much again."""
 _PROBING_SPEED = WIDEST_DEAD_BAND + 0.03
 """m/s, the least at which every base moves again once it is let go."""
+_PROBE_PERIOD, _PROBE_PAUSE = 0.9, 0.6
+"""s. It gets that speed once in each period, after a pause in which it winds up no further."""
 _SCRUB_SHARE = 0.1
 """Of the treads' speed in a turn, that tyres which scrub may lose going forwards."""
 _LEAST_ASKED, _LEAST_ANSWER, _ANSWER_TIME = 0.12, 0.1, 2.0
@@ -73,7 +75,7 @@ class VelocityFilter(SafetyFilter):
         super().reset()
         self._speed_gain.reset()
         self._turn_gain.reset()
-        self._unanswered = self._earlier_top = 0.0
+        self._unanswered = self._earlier_top = self._stopped_for = 0.0
 
     def measure(self, time: float, state: Array, command: Array) -> None:
         """Take an estimated state, and the mean command since the last one (NaN if unknown)."""
@@ -90,8 +92,10 @@ class VelocityFilter(SafetyFilter):
         """Return `command` itself if it is safe, and else the nearest that is."""
         safety, (speed, turn) = limits.safety, self._sizes(self._twist(command))
         # The base's wheel loops wind up while it is stopped dead, and add that to the command.
+        self._stopped_for = (self._stopped_for + limits.dt) * limits.stopped_dead
         if limits.stopped_dead and (tread := max(speed, turn)) > _PROBING_SPEED:
-            command = np.where(self._moving, command * _PROBING_SPEED / tread, command)
+            probing = _PROBING_SPEED * (self._stopped_for % _PROBE_PERIOD > _PROBE_PAUSE)
+            command = np.where(self._moving, command * probing / tread, command)
             speed, turn = self._sizes(self._twist(command))
         if speed > (most := self._most_for(limits, turn)):
             command = np.where(self._forward, command * most / speed, command)

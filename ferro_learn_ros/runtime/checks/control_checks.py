@@ -25,6 +25,8 @@ _LEAST_ASKED, _STILL = 0.01, 0.02
 """A robot is asked to move from this speed, and stands still below this."""
 _SLOWED_SHARE, _SLOWED_SPARE, _GAINING = 0.6, 0.03, 0.05
 """It is held back below this share of the asked speed, less this, unless it is gaining this."""
+_CRAWLING = 0.14
+"""The share of the asked speed below which a robot that is held back has been stopped."""
 _STALL_TIME = 0.1
 """s for which it must stand. It passes through rest sooner."""
 _PROOF_TIME = 0.5
@@ -115,7 +117,9 @@ class ControlChecks:
             self._hit |= regime is Regime.CONTACT
         self._held_for += dt
         spinning = regime is Regime.SLIP and self._held_for > 2 * _STALL_TIME
-        self.stopped_dead = (self.held and (spinning or stuck)) or (
+        # A slow IMU misses the impact, and tyres that creep on the spot then pass for some speed.
+        crawling = self.under_way and progress < _CRAWLING * size
+        self.stopped_dead = (self.held and (spinning or stuck or crawling)) or (
             self.under_way and (self.stalled or spinning or self._hit)
         )
         self.held = self._held_for > response or self.stopped_dead
