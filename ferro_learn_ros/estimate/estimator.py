@@ -221,8 +221,7 @@ class Estimator:
             self.last, self._efforts, self._diverged = None, [], now
         if not 0 <= now - self._published < 0.095:
             self._published, self.estimates = now, kalman.estimates()
-        waiting = self._wheel_queue and self.regimes.regime is Regime.GRIP
-        self.motion.update(self.last and self.last[1], self._wheel_queue[-1] if waiting else None)
+        self.motion.update(self.last and self.last[1])
         self.motion.silent = now - max(self._stepped, self._located) > tuning.longest_period
         efforts, self._efforts = self._efforts, []
         return efforts

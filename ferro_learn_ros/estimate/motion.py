@@ -15,7 +15,6 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.kalman import state as s
 from ferro_learn_ros.estimate.kalman.motion_filter import MotionFilter, WheelResiduals
 from ferro_learn_ros.estimate.kalman.symbolic import tread_map
-from ferro_learn_ros.estimate.screening.encoders import Screened
 from ferro_learn_ros.estimate.tuning import tuning
 from ferro_learn_ros.templates.vehicle import Vehicle
 
@@ -134,8 +133,8 @@ class Motion:
         self.pivot = self._scrubs * (complex(x, y) - complex(*mean[s.POSE_PLACE]))
         self._move(place, yaw - late * signals.yaw_rate, signals[:3])
 
-    def update(self, wheels: WheelResiduals | None, waiting: Screened | None = None) -> None:
-        """Follow the filter. A reading that still waits for a late IMU carries the twist on."""
+    def update(self, wheels: WheelResiduals | None) -> None:
+        """Follow the filter."""
         kalman, layout = self._filter, self._layout
         mean, (x, y, yaw, _, _, yaw_rate) = kalman.mean.tolist(), kalman.signals[:6].tolist()
         place, velocity, time = complex(x, y), kalman.velocity, kalman.time
@@ -148,21 +147,6 @@ class Motion:
                 tread + gained.real + hand * gained.imag + side * turn
                 for tread, (hand, side) in zip(wheels.treads, layout, strict=True)
             ]
-        lead = kalman.time_of(waiting.time - waiting.lag) - time if waiting else 0.0
-        # Over a short time the wheels' noise costs more than the delay.
-        if (
-            waiting
-            and lead > 1.5 * tuning.timing + 2 * kalman.sensing.tread_std
-            and math.isfinite(sum(waiting.treads))
-        ):
-            gained, turn = 0j, 0.0
-            for wheel, (hand, side) in enumerate(layout):
-                newer = mean[s.RADIUS] * (1 + side * mean[s.ASYMMETRY]) * waiting.treads[wheel]
-                change, treads[wheel] = (newer - treads[wheel]) / len(layout), newer
-                gained, turn = gained + change * complex(1, hand), turn + change * side / arm
-            place += lead * (velocity + gained / 2) * cmath.rect(1, yaw + lead * yaw_rate / 2)
-            yaw, time = yaw + lead * (yaw_rate + turn / 2), time + lead
-            velocity, yaw_rate = velocity + gained, yaw_rate + turn
         self.travel = np.array([place.real, place.imag, yaw])
         self.time = time - max(mean[s.IMU_DELAY], 0.0) if time > -math.inf else None
         place = self._origin + place * cmath.rect(1, self._heading)
