@@ -29,8 +29,8 @@ ever lowered, as any drag at a start passes for more of it."""
 class AppliedParameters:
     """Applied parameters, each tyre's grip, the disturbance and the residual's weights."""
 
-    def __init__(self, base: Base) -> None:
-        vehicle = base.vehicle
+    def __init__(self, base: Base, fitted_stds: Mapping[str, float]) -> None:
+        vehicle, self._fitted_stds = base.vehicle, fitted_stds
         system = self._system = base.system
         self._imposed: dict[str, float] = {}
         self._nominal = system.values()
@@ -76,13 +76,17 @@ class AppliedParameters:
         return {name: values[index] for name, index in self._reported.items()}
 
     def uncertainty(self, name: str) -> float:
-        """Return how far an applied value may be from the truth; zero if it is not estimated."""
+        """Return how far an applied value may be from the truth; zero if it is not estimated.
+
+        A fit vouches for the estimate, as far as that stays near the fitted value.
+        """
         if name not in self._reported:
             return 0.0
         estimate, index = self.estimates[name], self._reported[name]
         bounds = self._system.parameters[index]
-        distance = abs(estimate.std) + abs(estimate.value - float(self.values[index]))
-        return min(distance, bounds.upper - bounds.lower)
+        by_fit = self._fitted_stds.get(name, math.inf) + abs(estimate.value - self._nominal[index])
+        distance = min(abs(estimate.std), by_fit) + abs(estimate.value - self.values[index])
+        return min(float(distance), bounds.upper - bounds.lower)
 
     def model(self) -> Array:
         """Return the vector that the base's `step` takes."""

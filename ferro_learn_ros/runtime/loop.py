@@ -70,7 +70,7 @@ class Loop:
         self._intake = Intake(settings)
         self._config_check = ConfigCheck(settings.robot, self._intake)
         self._command_scales = np.array(settings.command_scales)
-        self._applied = AppliedParameters(base)
+        self._applied = AppliedParameters(base, model.stds)
         self._samples = SampleQueue(
             settings.robot.wheel_radius, feels=model.auxiliary.reads_textures
         )

@@ -138,7 +138,9 @@ def load_robot_model(settings: Settings) -> RobotModel:
     auxiliary = (
         bundle.auxiliary if bundle.suits(interface) else replace(bundle.auxiliary, gains=None)
     )
-    return RobotModel(bundle.driven(robot, interface), auxiliary, bundle.sensors(settings))
+    fitted = bundle.manifest.parameters if bundle.suits(interface) else {}
+    stds = {name: each.std for name, each in fitted.items() if each.identified}
+    return RobotModel(bundle.driven(robot, interface), auxiliary, bundle.sensors(settings), stds)
 
 
 def own_model(settings: Settings) -> RobotBundle | None:

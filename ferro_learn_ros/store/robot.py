@@ -64,6 +64,8 @@ class RobotModel:
     auxiliary: AuxiliaryModels
     sensors: Mapping[str, float] = field(default_factory=dict)
     """The identified values of the sensor model, from which the filter starts."""
+    stds: Mapping[str, float] = field(default_factory=dict)
+    """The standard deviation of each parameter that the fit identified."""
 
 
 def residual_part(network: Network, learner: str = "mlp") -> Part:
