@@ -146,7 +146,7 @@ class _Problem:
         start = np.clip(
             [lateness, (lateness / 2) ** 2, *_GUESS[2:-2], *ramps], *bounds_of(_PARAMETERS)
         )
-        return minimise(self._linearise, start, 40, Tolerance(absolute=0.05)).point
+        return np.asarray(minimise(self._linearise, start, 40, Tolerance(absolute=0.05)).point)
 
     def cost(self, point: Array) -> float:
         misfit = self._loss.cost((self._errors(point) / self._noise) ** 2).sum() / _CORRELATED_ROWS

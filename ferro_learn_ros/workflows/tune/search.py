@@ -28,8 +28,10 @@ _FIRST_TRIALS = ((1, 1), (1, 3), (1.4, 3), (1.4, 7), (1.9, 5), (1.9, 12), (0.7, 
 """Factors on the present bandwidth and smoothing, which matter most. Optuna goes on from these."""
 _BATCH = 4
 """Trials that are asked for at once. It is fixed, so that any cluster gives the same result."""
-_ROUGHNESS_ALLOWED, _ROUGHNESS_PRICE = 0.97, 3.0
-"""Beyond this share of the present roughness, 1% more of it costs as much as 3% of error."""
+_ROUGHNESS_PRICE = 3.0
+"""Beyond the present roughness, 1% more of it costs as much as 3% of error."""
+_AS_ROUGH = 1.03
+"""Most of the commands' change is the route's own, and the ratio varies this much by route."""
 _SMOOTHER = 0.95
 """The ratio of roughness that counts as a real gain."""
 _LEAST_ERROR = 1e-4
@@ -57,14 +59,14 @@ class Score:
     @property
     def cost(self) -> float:
         """Below 1 it is better. It charges for roughness, and for a phase that got worse."""
-        rougher = max(self.roughness / _ROUGHNESS_ALLOWED, 1.0) ** _ROUGHNESS_PRICE
+        rougher = max(self.roughness, 1.0) ** _ROUGHNESS_PRICE
         worst = max(*map(_mean, self._ratios("tracking").T), 1.0)
         return float(self.tracking * rougher * math.sqrt(worst))
 
     @property
     def better(self) -> bool:
         """Whether it tracks better, with commands that are no rougher."""
-        return self.cost < 1 and self.roughness <= 1
+        return self.cost < 1 and self.roughness <= _AS_ROUGH
 
     def _ratios(self, name: str) -> Array:
         """Return a row for each route, and a column for each phase."""
