@@ -77,7 +77,7 @@ class Motion:
         variances[5] = turn
         if self.silent:  # The robot may have stopped, or driven on.
             variances[3:6] = np.add(variances[3:6], self.mean[3:6] ** 2)
-        return np.sqrt(variances[:6])
+        return np.asarray(np.sqrt(variances[:6]))
 
     def state(self) -> Array:
         """Return `mean`."""

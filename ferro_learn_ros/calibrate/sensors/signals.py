@@ -93,12 +93,12 @@ class Track:
         (least, ratio), steps = tuning.POSE_JUMP, np.abs(np.diff([self.positions, self.yaws]))
         rates = np.pad(steps / np.diff(self.times), ((0, 0), (1, 1)))
         sudden = rates[:, 1:-1] > ratio * np.maximum(rates[:, :-2], rates[:, 2:])
-        jumps = sudden.any(axis=0)
+        jumps = np.asarray(sudden.any(axis=0))
         way = np.diff(np.cumsum(steps * ~jumps, axis=1)[:, jumps], prepend=0)
         jumps[jumps] = (sudden[:, jumps] & (steps[:, jumps] > np.maximum(least, way / 2))).any(
             axis=0
         )
-        return np.asarray(jumps)
+        return jumps
 
 
 @dataclass(frozen=True)
