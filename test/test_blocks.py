@@ -15,7 +15,7 @@ from ferro_learn_ros.runtime import Goal, Pose, RunSkill, Twist
 from ferro_learn_ros.sim import BASES, ROBOTS, Hold, Scene, Wall
 from ferro_learn_ros.sim.traps import trap
 from ferro_learn_ros.skills import library
-from ferro_learn_ros.skills.breadcrumbs import Breadcrumbs
+from ferro_learn_ros.skills.path_history import PathHistory
 from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.templates.bases import base_of
 
@@ -29,7 +29,7 @@ def planned(name, robot="differential", folder=STORED.parent, **request):
     base, still = base_of(settings.robot, settings.command.interface), np.zeros(3)
     moment = Moment(
         now=0.0, pose=still, twist=still, wheel_speeds=still, slip=still, regime=Regime.GRIP,
-        located=True, crumbs=Breadcrumbs(0.2), base=base, model=base.system.values(),
+        located=True, path_history=PathHistory(0.2), base=base, model=base.system.values(),
         settings=settings,
     )  # fmt: skip
     run = library.find(name, folder).start(RunSkill(0.0, name, **request), moment)
@@ -172,13 +172,13 @@ def test_it_retraces_in_reverse_and_in_parts_through_a_localisers_jumps():
     assert rig.true("vx")[out:].max() < 0.1
 
 
-def test_the_crumbs_are_bounded_and_a_robot_that_is_carried_drops_them():
-    crumbs = Breadcrumbs(0.2)
+def test_the_path_history_is_bounded_and_a_robot_that_is_carried_drops_it():
+    history = PathHistory(0.2)
     for x in 0.03 * np.arange(11_000):
-        crumbs.note(np.array([x, 0, 0]), np.array([x, 0, 0]), located=False, carried=False)
-    assert crumbs.poses()[[0, -1], 0] == pytest.approx([x, 30.0])
-    crumbs.note(np.array([x, 0, 0]), np.array([x, 0, 0]), located=False, carried=True)
-    assert not len(crumbs.poses())
+        history.note(np.array([x, 0, 0]), np.array([x, 0, 0]), located=False, carried=False)
+    assert history.poses()[[0, -1], 0] == pytest.approx([x, 30.0])
+    history.note(np.array([x, 0, 0]), np.array([x, 0, 0]), located=False, carried=True)
+    assert not len(history.poses())
 
 
 def test_it_frees_itself_from_an_icy_kerb_only_when_allowed_and_then_goes_on():

@@ -25,7 +25,7 @@ from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.store.robot import residual_part
 from ferro_learn_ros.workflows.robot.fit import fit
-from ferro_learn_ros.workflows.robot.replay_samples import textures_of
+from ferro_learn_ros.workflows.robot.replay_samples import spectra_of
 
 SHAKES = {"ice": 0.0, "gravel": 0.25}
 
@@ -113,7 +113,7 @@ def test_what_is_found_at_a_terrains_edge_is_not_remembered_for_it():
 def test_unfamiliar_ground_fades_the_residual_out_until_it_ends(robot, model, tmp_path):
     settings = load_settings(robot)
     log = open_log(record(tmp_path / "bag", robot, over(lambda _: 0.0, 2, 30)), settings)
-    logs = ReplayedLogs(settings, None, Physics({}, {}, True), {}, [textures_of(log, settings)])
+    logs = ReplayedLogs(settings, None, Physics({}, {}, True), {}, [spectra_of(log, settings)])
     learned = find_learner("autoencoder", "robot").fit_robot(logs)
     network = random_network()
     slight = residual_part(network.with_last_layer(network.last_layer * 1e-6))
@@ -123,23 +123,23 @@ def test_unfamiliar_ground_fades_the_residual_out_until_it_ends(robot, model, tm
     assert [seen[t][1].last_layer.any() for t in (40, 42)] == [True, False]
 
 
-def test_textures_are_learned_in_the_unit_that_the_log_shows(robot, tmp_path, monkeypatch):
+def test_spectra_are_learned_in_the_unit_that_the_log_shows(robot, tmp_path, monkeypatch):
     in_metres = (
         replace(each, velocity=RADIUS * each.velocity) if isinstance(each, Joints) else each
         for each in readings(2, 12, None)
     )
-    settings, textures = load_settings(robot), []
+    settings, spectra = load_settings(robot), []
 
     def train(_, logs):
-        textures.extend(logs.textures)
+        spectra.extend(logs.spectra)
         return logs.outcome()
 
     monkeypatch.setattr("ferro_learn_ros.learn.learners.autoencoder.LEARNER.fit_robot", train)
     log = open_log(record(tmp_path / "bag", robot, in_metres), settings)
     fit([log], settings, learner="autoencoder")
-    speeds = [motion(time - 1)[0] for time in textures[0].times]
+    speeds = [motion(time - 1)[0] for time in spectra[0].times]
     assert len(speeds) > 50
-    assert textures[0].rows[:, SPEED] == pytest.approx(speeds, abs=0.02)
+    assert spectra[0].rows[:, SPEED] == pytest.approx(speeds, abs=0.02)
 
 
 def test_the_terrain_and_the_familiarity_cross_between_the_nodes():

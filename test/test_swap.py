@@ -167,7 +167,7 @@ def test_a_payload_rolls_back_no_sound_version_of_a_velocity_base(
         return watch.failed()
 
     assert rolled_back()  # while nothing is known of the load
-    new.update(np.vstack(batches[:5]), textured=False)
+    new.update(np.vstack(batches[:5]), has_spectra=False)
     assert rolled_back() == fails
 
 

@@ -23,7 +23,7 @@ from ferro_learn_ros.sim import Course, Patch, Scene
 from ferro_learn_ros.sim.courses import ICE, eight, shuttle, stop_and_go
 from ferro_learn_ros.store.folder import save_model
 from ferro_learn_ros.workflows.robot.fit import fit
-from ferro_learn_ros.workflows.robot.replay_samples import textures_of
+from ferro_learn_ros.workflows.robot.replay_samples import spectra_of
 
 DATA = cache.DATA / "borealtc"
 HUSKY = {
@@ -42,8 +42,8 @@ HARD = 3.0  # m/s², half as much again as ice gives
 def husky_runs() -> dict[str, list]:
     settings, runs = settings_from(HUSKY, "the Husky"), {}
     for path in logs_below([DATA]):
-        textures = textures_of(open_log(path, settings), settings)
-        runs.setdefault(terrain.terrain_of(path), []).extend([textures] * bool(len(textures.times)))
+        spectra = spectra_of(open_log(path, settings), settings)
+        runs.setdefault(terrain.terrain_of(path), []).extend([spectra] * bool(len(spectra.times)))
     return runs
 
 

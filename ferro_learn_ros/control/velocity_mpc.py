@@ -32,7 +32,7 @@ _POSE_STD, _TWIST_STD = 0.18, 0.09
 _MOST_STD = 0.15
 """s. Any more caution, and the robot would stray further than it could ever oscillate."""
 _MOST_BOOST = 1.5
-"""A speed that is sent is at most this multiple of the one wished, plus a dead band."""
+"""A speed that is sent is at most this multiple of the one desired, plus a dead band."""
 _LEAST_BOOST, _CORRECTION = 1.2, 0.3
 """Along a trajectory, even a slow base may make this multiple, and these m/s either way."""
 

@@ -195,7 +195,7 @@ class Offer:
     libraries: Sequence[str]
     """The compiled kernels, by their names in this computer's cache."""
     feels: bool
-    """Whether its samples must end in textures."""
+    """Whether its samples must end in spectra."""
 
 
 Reading: TypeAlias = Joints | Imu | Pose | Command

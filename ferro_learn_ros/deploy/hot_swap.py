@@ -26,7 +26,7 @@ from ferro_learn_ros.deploy.shadow_evaluation import (
 )
 from ferro_learn_ros.runtime.loop import Loop
 from ferro_learn_ros.runtime.model_version import check_version, history_of, starting_version
-from ferro_learn_ros.runtime.terrain_features import with_textures
+from ferro_learn_ros.runtime.terrain_features import with_spectra
 from ferro_learn_ros.store.promotion_and_rollback import History
 
 _LOOK_PERIOD = 1.0
@@ -138,14 +138,14 @@ class Swapper:
         except InputError as error:
             self._complain(f"Nothing adapts, as {name_of(running)} cannot be read. {error}")
             return []
-        textured = self._running.reads_textures
+        has_spectra = self._running.reads_spectra
         for each in (self._running, *self._others.values()):
-            each.update(rows, textured=textured)
+            each.update(rows, has_spectra=has_spectra)
         found = self._running.found
         if self._history is None:
             return [found]
         dt, self._time = found.time - self._time, found.time
-        self._score(with_textures(rows, had=textured, wanted=False))
+        self._score(with_spectra(rows, had=has_spectra, wanted=False))
         if not abs(self._time - self._looked) < _LOOK_PERIOD:
             self._looked = self._time
             try:

@@ -81,7 +81,7 @@ class Monitor:
 
     def add(self, rows: Array) -> None:
         """Take rows from `Loop.drain_samples`."""
-        if len(rows) and rows.shape[1] != self._width:  # Another version may add textures.
+        if len(rows) and rows.shape[1] != self._width:  # Another version may add spectra.
             self._width = rows.shape[1]
             self._segmenter = Segmenter(WHEELS.start + len(self._settings.robot.wheel_names))
         for piece in filter(None, map(self._segmenter.add, rows)):

@@ -13,7 +13,7 @@ from ferro_learn_ros.calibrate.samples import Segment, Segmenter
 from ferro_learn_ros.core.messages import Array, Calibration, PredictionError
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.adapter import Adapter
-from ferro_learn_ros.runtime.terrain_features import with_textures
+from ferro_learn_ros.runtime.terrain_features import with_spectra
 from ferro_learn_ros.solve.comparison import Comparison, compare
 from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.versions import with_version
@@ -43,7 +43,7 @@ class ShadowModel:
     def __init__(self, settings: Settings, version: str) -> None:
         self.version, self.settings = version, with_version(settings, version)
         model = load_robot_model(self.settings)
-        self.base, self.reads_textures = model.base, model.auxiliary.reads_textures
+        self.base, self.reads_spectra = model.base, model.auxiliary.reads_spectra
         self._adapter = Adapter(self.settings, model)
         response = {each.name for each in self.base.response} - {_HELD_BY_THE_BASE}
         self._passing = {*_LOAD_AND_GROUND, *response}
@@ -57,9 +57,9 @@ class ShadowModel:
         self.settings = self.settings.model_copy(update={"adapt": settings.adapt})
         self._adapter.reconfigure(self.settings)
 
-    def update(self, rows: Array, *, textured: bool) -> None:
-        """Adapt. `textured` says whether the rows end in textures."""
-        found = self._adapter.update(with_textures(rows, had=textured, wanted=self.reads_textures))
+    def update(self, rows: Array, *, has_spectra: bool) -> None:
+        """Adapt. `has_spectra` says whether the rows end in spectra."""
+        found = self._adapter.update(with_spectra(rows, had=has_spectra, wanted=self.reads_spectra))
         self.found = replace(found, version=self.version)
 
     @property
@@ -86,7 +86,7 @@ class ShadowComparison:
         """For each second: the old one's two errors, and the new one's."""
 
     def add(self, rows: Array) -> None:
-        """Take samples without textures."""
+        """Take samples without spectra."""
         for piece in filter(None, map(self._segmenter.add, rows)):
             errors = [each.add(piece) for each in self._predictors]
             if all(errors):

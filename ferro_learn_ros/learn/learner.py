@@ -11,7 +11,7 @@ from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.plugins import names_in
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.result import Job, Outcome
-from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, Textures
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, Spectra
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
@@ -24,8 +24,8 @@ class Learner:
     """A subclass overrides `fit_system`, `fit_robot` or both. The rest concerns only robots."""
 
     needs_jax = False
-    reads_textures = False
-    """Whether it needs `ReplayedLogs.textures`."""
+    reads_spectra = False
+    """Whether it needs `ReplayedLogs.spectra`."""
     spans_grounds = False
     """Whether its logs come from several grounds, which share no friction."""
     takes_one_log = True
@@ -54,7 +54,7 @@ class Learner:
         """Return the logs that the user's paths stand for."""
         return paths
 
-    def replay_spans(self, logs: Sequence[Log], _textures: Sequence[Textures]) -> dict[Log, float]:
+    def replay_spans(self, logs: Sequence[Log], _spectra: Sequence[Spectra]) -> dict[Log, float]:
         """Return how many seconds of which logs must go through the loop."""
         return {log: log.duration for log in logs}
 

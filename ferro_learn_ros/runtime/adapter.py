@@ -79,7 +79,7 @@ class Adapter:
         return self._update(rows[:0])
 
     def _update(self, rows: Array) -> Calibration:
-        width, felt = vibration_spectrum.WIDTH if self._auxiliary.reads_textures else 0, False
+        width, felt = vibration_spectrum.WIDTH if self._auxiliary.reads_spectra else 0, False
         for row in rows:
             self._time, end = float(row[0]), len(row) - width
             if width and not math.isnan(row[end]):

@@ -43,7 +43,7 @@ from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.runtime.perception import Perception
 from ferro_learn_ros.runtime.sample_queue import SampleQueue
 from ferro_learn_ros.runtime.speed_limits import SlipperyPlaces, safe_speed, without_gyro
-from ferro_learn_ros.skills.breadcrumbs import Breadcrumbs
+from ferro_learn_ros.skills.path_history import PathHistory
 from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.versions import with_version
@@ -72,12 +72,12 @@ class Loop:
         self._command_scales = np.array(settings.command_scales)
         self._applied = AppliedParameters(base, model.stds)
         self._samples = SampleQueue(
-            settings.robot.wheel_radius, feels=model.auxiliary.reads_textures
+            settings.robot.wheel_radius, feels=model.auxiliary.reads_spectra
         )
         self._commands = CommandHistory(base)
         self._perception = Perception(base, self._applied, self._commands, settings)
         self._perception.estimator.seed(model.sensors)
-        self._crumbs = Breadcrumbs(base.vehicle.size / 2)
+        self._path_history = PathHistory(base.vehicle.size / 2)
         commanding = not settings.command.silence
         observer = self._applied.disturbance
         self._driver = Driver(model, self._commands, observer, settings) if commanding else None
@@ -194,7 +194,7 @@ class Loop:
     def _hand_over(self, dt: float) -> None:
         try:
             if offer := self._handover.advance(dt):
-                self._samples.reads_textures(offer.feels)
+                self._samples.reads_spectra(offer.feels)
         except ValueError:
             self._intake.dropped["offer"] += 1
 
@@ -262,7 +262,7 @@ class Loop:
         self._applied.advance(dt, motion.radius, adapting=self._settings.adapt.enabled)
 
         pose, carried = motion.mean[POSE], perception.detector.carried
-        self._crumbs.note(pose, motion.travel, located=motion.located, carried=carried)
+        self._path_history.note(pose, motion.travel, located=motion.located, carried=carried)
         if self._delay:
             self._learn_delay(self._delay, now, readings)
         return contradiction
@@ -293,7 +293,7 @@ class Loop:
             slip=motion.slip,
             regime=self._perception.regime(now),
             located=motion.located,
-            crumbs=self._crumbs,
+            path_history=self._path_history,
             base=self._base,
             model=self._applied.model(),
             settings=self._settings,

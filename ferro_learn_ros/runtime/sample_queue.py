@@ -10,14 +10,14 @@ import numpy as np
 from ferro_learn_ros.calibrate.samples import Sample
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.runtime.intake import Checked
-from ferro_learn_ros.runtime.terrain_features import TerrainFeatures, with_textures
+from ferro_learn_ros.runtime.terrain_features import TerrainFeatures, with_spectra
 
 _MOST_ROWS = 2000
 """Twenty seconds at 100 Hz. If nobody drains them, the oldest go."""
 
 
 class SampleQueue:
-    """All its rows end in a texture if the running version reads those, and else none does."""
+    """All its rows end in a spectrum if the running version reads those, and else none does."""
 
     def __init__(self, radius: float, *, feels: bool) -> None:
         self._radius, self._features = radius, TerrainFeatures(radius) if feels else None
@@ -28,10 +28,10 @@ class SampleQueue:
         """Whether they do."""
         return self._features is not None
 
-    def reads_textures(self, wanted: bool) -> None:
-        """Begin or cease to add textures, also to the rows that wait."""
+    def reads_spectra(self, wanted: bool) -> None:
+        """Begin or cease to add spectra, also to the rows that wait."""
         if wanted != self.feels:
-            self._rows.extend(with_textures(self.drain(), had=self.feels, wanted=wanted))
+            self._rows.extend(with_spectra(self.drain(), had=self.feels, wanted=wanted))
             self._features = TerrainFeatures(self._radius) if wanted else None
 
     def add(self, readings: Iterable[Checked], sample: Sample | None) -> None:

@@ -1,4 +1,4 @@
-"""Turns the stream of readings into textures, in the same way for training and for driving."""
+"""Turns the stream of readings into spectra, in the same way for training and for driving."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from ferro_learn_ros.estimate.terrain.vibration_spectrum import (
     LEAST_READINGS,
     WIDTH,
     WINDOW,
-    texture,
+    spectrum,
 )
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
 from ferro_learn_ros.runtime.intake import Checked, Inertial
 
 PERIOD = 0.1
-"""s between textures, at the least."""
+"""s between spectra, at the least."""
 _LEAST_SPEED = 0.03
 """m/s of tread, all through the window. To a robot that stands, any ground feels smooth."""
 _LEAST_COVER = 0.8
@@ -35,7 +35,7 @@ class TerrainFeatures:
         self._imu: deque[Inertial] = deque()
         self._wheels: WheelReading | None = None
         self._stood = self.time = -math.inf
-        """Of the last texture."""
+        """Of the last spectrum."""
 
     def add(self, readings: Iterable[Checked]) -> None:
         """Take a tick's readings."""
@@ -49,7 +49,7 @@ class TerrainFeatures:
                     imu.popleft()
 
     def take(self) -> Array:
-        """Return the texture at the newest wheel reading; all NaN if none is due, or can be had."""
+        """Return the spectrum at the newest wheel reading; all NaN if none is due or possible."""
         wheels, imu, self._wheels = self._wheels, self._imu, None
         if wheels is None:
             return _NOTHING
@@ -64,11 +64,11 @@ class TerrainFeatures:
             return _NOTHING
         self.time = wheels.time
         rows = np.hstack([[each.gyro for each in imu], [each.accel for each in imu]])
-        return texture(rows, span / (len(imu) - 1), left, right)
+        return spectrum(rows, span / (len(imu) - 1), left, right)
 
 
-def with_textures(rows: Array, *, had: bool, wanted: bool) -> Array:
-    """Return rows of samples that end in textures, or do not, as a version of the model wants."""
+def with_spectra(rows: Array, *, had: bool, wanted: bool) -> Array:
+    """Return rows of samples that end in spectra, or do not, as a version of the model wants."""
     if had == wanted or not len(rows):
         return rows
     return rows[:, :-WIDTH] if had else np.hstack([rows, np.tile(_NOTHING, (len(rows), 1))])

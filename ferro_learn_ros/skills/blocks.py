@@ -47,11 +47,11 @@ class Move(Following):
         self, poses: Array, moment: Moment, duration: float | None = None, *, settles: bool = True
     ) -> None:
         super().__init__(Timed(_times(poses, moment, duration), poses), moment)
-        self._frame, self._settles = moment.crumbs.frame, settles
+        self._frame, self._settles = moment.path_history.frame, settles
 
     def advance(self, moment: Moment) -> Reference | None:
         """Return the motion. Unless it `settles`, it is over when its clock runs out."""
-        if (frame := moment.crumbs.frame) is not self._frame:
+        if (frame := moment.path_history.frame) is not self._frame:
             self.way, self._frame = frame.to_world(self._frame.to_ground(self.way)), frame
             self.governor.motion = Timed(self.governor.motion.times, self.way)
         if self.governor.progress == 1 and not self._settles:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.skills.breadcrumbs import SPACING
+from ferro_learn_ros.skills.path_history import SPACING
 from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.templates.drives import Drive
 

@@ -13,12 +13,12 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.skills.blocks import Move, lever_of, takes_only
-from ferro_learn_ros.skills.breadcrumbs import SPACING
+from ferro_learn_ros.skills.path_history import SPACING
 from ferro_learn_ros.skills.running import Moment, Run, SkillError
 
 _CORNER = 0.7
 """rad by which the wheels' pattern changes where the robot must stop. A right angle that falls
-between two crumbs shows as two bends of 0.79."""
+between two waypoints shows as two bends of 0.79."""
 _FACING, _LONGEST_PAUSE = 0.04, 2.0
 """rad within which it must face the next leg, and the s for which that is awaited."""
 _ASTRAY = 0.25
@@ -29,13 +29,13 @@ class Retrace:
     """The skill `retrace`. Its amount is the m to go back; by default all that is remembered."""
 
     def start(self, request: RunSkill, moment: Moment) -> Retracing:
-        """Plan from the newest crumb to the oldest that is needed."""
+        """Plan from the newest waypoint to the oldest that is needed."""
         takes_only(request, "amount")
         if request.amount is not None and request.amount <= 0:
             raise InputError("The amount of retrace is the m to go back. Make it positive.")
-        way = np.vstack([moment.pose, moment.crumbs.poses()])
+        way = np.vstack([moment.pose, moment.path_history.poses()])
         lengths = np.append(0.0, np.cumsum(np.hypot(*np.diff(way[:, :2], axis=0).T)))
-        if len(way) < 3:  # The first crumb is where it stands.
+        if len(way) < 3:  # The first waypoint is where it stands.
             raise InputError("There is no path to retrace: the robot has not been anywhere.")
         if (wanted := request.amount or math.inf) < lengths[-1]:
             way = way[: np.searchsorted(lengths, wanted) + 1]
@@ -47,15 +47,15 @@ class Retrace:
 
 
 class Retracing(Run):
-    """Goes from corner to corner, and picks the crumbs up, so the next retrace goes further."""
+    """Goes from corner to corner, and picks the waypoints up, so the next retrace goes further."""
 
     def __init__(self, way: Array, moment: Moment) -> None:
-        """`way` is the robot's pose, and then the crumbs from the newest on."""
-        self.way, self._frame = way, moment.crumbs.frame
+        """`way` is the robot's pose, and then the waypoints from the newest on."""
+        self.way, self._frame = way, moment.path_history.frame
         self._metres = np.array([1, 1, lever_of(moment)])
-        self._newest = moment.crumbs.count
+        self._newest = moment.path_history.count
         self.oldest = self._newest - len(way) + 2
-        """The number of the crumb at which it ends."""
+        """The number of the waypoint at which it ends."""
         steps = np.diff(way * self._metres, axis=0)[1:]
         steps /= np.linalg.norm(steps, axis=1, keepdims=True) + 1e-12
         corners = 2 + np.flatnonzero(np.sum(steps[1:] * steps[:-1], axis=1) < math.cos(_CORNER))
@@ -66,19 +66,19 @@ class Retracing(Run):
 
     def advance(self, moment: Moment) -> Reference | None:
         """Follow the leg in hand. Each is timed when its turn comes, which keeps ticks short."""
-        crumbs = moment.crumbs
-        if crumbs.frame is not self._frame:
-            self.way = crumbs.frame.to_world(self._frame.to_ground(self.way))
-            self._frame = crumbs.frame
+        history = moment.path_history
+        if history.frame is not self._frame:
+            self.way = history.frame.to_world(self._frame.to_ground(self.way))
+            self._frame = history.frame
         while not (self._move and (reference := self._follow(self._move, moment))):
-            crumbs.pick_up(self._newest + 1 - self._last)
+            history.pick_up(self._newest + 1 - self._last)
             if (leg := next(self._legs, None)) is None:
                 return None
             self._first, self._last = leg
             poses = self.way[self._first : self._last + 1] * self._metres
             even = routes.resample(poses, SPACING) / self._metres
             self._move = Move(even, moment, settles=self._last == len(self.way) - 1)
-        crumbs.pick_up(self._newest + 1 - self._last, moment.pose)
+        history.pick_up(self._newest + 1 - self._last, moment.pose)
         motion = self._move.governor.motion
         index = int(np.searchsorted(motion.times, self._move.governor.phase))
         near = motion.poses[max(index - 50, 0) : index + 50, :2]  # a metre either way

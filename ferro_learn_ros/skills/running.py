@@ -14,7 +14,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.skills.breadcrumbs import Breadcrumbs
+from ferro_learn_ros.skills.path_history import PathHistory
 from ferro_learn_ros.templates.bases import Base
 
 LONGEST = 86_400.0
@@ -41,7 +41,7 @@ class Moment:
     regime: Regime
     located: bool
     """Whether the pose is a localiser's, and so means the same place from one run to the next."""
-    crumbs: Breadcrumbs
+    path_history: PathHistory
     """The way that the robot came."""
     base: Base
     model: Array

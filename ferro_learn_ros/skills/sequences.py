@@ -159,10 +159,10 @@ class _Running(Run):
             if any(each.request.name == "retrace" for each in steps[len(ways) :]):
                 retraced = isinstance(run, Retracing)
                 later = replace(
-                    later, crumbs=later.crumbs.after(run.way[: 0 if retraced else None])
+                    later, path_history=later.path_history.after(run.way[: 0 if retraced else None])
                 )
                 if isinstance(run, Retracing):
-                    later.crumbs.pick_up(run.oldest)
+                    later.path_history.pick_up(run.oldest)
         self.way = np.vstack(ways)
 
     def advance(self, moment: Moment) -> Reference | None:

@@ -17,8 +17,8 @@ from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.skills import patterns
 from ferro_learn_ros.skills.blocks import Move, lever_of, takes_only
-from ferro_learn_ros.skills.breadcrumbs import SPACING
 from ferro_learn_ros.skills.grip import Grip
+from ferro_learn_ros.skills.path_history import SPACING
 from ferro_learn_ros.skills.running import Moment, Run, SkillError
 
 REACH = 6.0
@@ -99,7 +99,7 @@ class Escape(Run):
     ) -> None:
         """`ahead` is how far the robot was going to go in any case."""
         robot = moment.settings.robot
-        self._line, self._moment, self._frame = line, moment, moment.crumbs.frame
+        self._line, self._moment, self._frame = line, moment, moment.path_history.frame
         self._width = robot.wheel_separation
         reach = min(reach or math.inf, REACH * self._width)
         self._reach = reach = min(reach, line.lever * math.pi / 2) if line.direction[2] else reach
@@ -114,7 +114,7 @@ class Escape(Run):
 
     def advance(self, moment: Moment) -> Reference | None:
         """Return itself, and None once the robot is free."""
-        if (frame := moment.crumbs.frame) is not self._frame:
+        if (frame := moment.path_history.frame) is not self._frame:
             origin, further = frame.to_world(self._frame.to_ground(self._line.at(np.arange(2.0))))
             self._line, self._frame = Line(origin, further - origin, self._line.lever), frame
         now, self._moment, self._along = moment.now, moment, self._line.along(moment.pose)
@@ -221,7 +221,7 @@ class Escape(Run):
     def _known_behind(self) -> float:
         """Return how far back along the line the robot has been. It may be blind there."""
         line, moment = self._line, self._moment
-        offsets = (moment.crumbs.poses(1000) - line.origin)[:, :2]
+        offsets = (moment.path_history.poses(1000) - line.origin)[:, :2]
         back = -offsets @ line.direction[:2]
         aside = np.hypot(*(offsets + np.outer(back, line.direction[:2])).T)
         kept = np.logical_and.accumulate(aside < _CORRIDOR * self._width)

@@ -32,8 +32,8 @@ class AuxiliaryModels:
     policy: GoalPolicy | None = None
 
     @property
-    def reads_textures(self) -> bool:
-        """Whether any of them reads textures, which then end each row of samples."""
+    def reads_spectra(self) -> bool:
+        """Whether any of them reads spectra, which then end each row of samples."""
         return bool(self.terrains or self.autoencoder)
 
     def parts(self) -> dict[str, Part]:

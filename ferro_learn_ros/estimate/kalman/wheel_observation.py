@@ -307,8 +307,8 @@ class _WheelModel:
         yielding, weight = 1 / (sum(rates) * parts), scrub**2 / (scrub**2 + CREEP**2)
         demand = x[s.SLIPPERINESS] * self._force / GRAVITY
         demand /= ca.fmax(ca.norm_2(demand), 1)
-        lacking = -yielding * (demand + sum(r * slip for r, slip in zip(rates, slips, strict=True)))
-        balanced = self._spread @ ca.vertcat(lacking, (self._split @ self._residual)[2])
+        missing = -yielding * (demand + sum(r * slip for r, slip in zip(rates, slips, strict=True)))
+        balanced = self._spread @ ca.vertcat(missing, (self._split @ self._residual)[2])
 
         # Where grip is lost the force falls, but not the drift, which the curve calls for.
         curve = ca.vertcat(

@@ -31,7 +31,7 @@ class Screened(NamedTuple):
 
 
 class Encoder:
-    """One wheel's symptoms."""
+    """One wheel's signal checks."""
 
     def __init__(self) -> None:
         self.pulse, self.repeats, self._spikes = Pulse(), Repeats(), Spikes()

@@ -1,4 +1,4 @@
-"""What the textures say: which terrain this is, and whether the robot has felt its like before."""
+"""What the spectra say: which terrain this is, and whether the robot has felt its like before."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ FAMILIAR = 0.5
 """The familiarity below which conditions count as unfamiliar."""
 
 _EVIDENCE_TIME = 3.0
-"""s of textures that count as one opinion: they overlap, and a classifier's mistakes persist."""
+"""s of spectra that count as one opinion: they overlap, and a classifier's mistakes persist."""
 _TERRAIN_TIME = 150.0
 """s for which a terrain is expected to last."""
 _LONGEST_STEP = 0.2
-"""s of driving that one texture can stand for."""
+"""s of driving that one spectrum can stand for."""
 _RECOGNITION_TIME = 1.0
 """s. What was found this shortly before a change of terrain may belong to the next one."""
 _LONGEST_VISIT = 600
 """Estimates that are kept of one stay on a terrain: its last minute of driving."""
 _FADING_TIME = 1.0
-"""s of strange textures that take the familiarity from 1 to 0, and of usual ones back."""
+"""s of strange spectra that take the familiarity from 1 to 0, and of usual ones back."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Terrains:
     """What the learner `terrain` leaves."""
 
     network: Network
-    """From a texture to each terrain's log likelihood."""
+    """From a spectrum to each terrain's log likelihood."""
     found: Mapping[str, Mapping[str, Estimate]]
     """What its logs showed of each terrain, by name and in the network's order."""
 
@@ -46,7 +46,7 @@ class Autoencoder:
     """What the learner `autoencoder` leaves."""
 
     network: Network
-    """From a texture's levels, through a bottleneck, to the same."""
+    """From a spectrum's levels, through a bottleneck, to the same."""
     noise: Array
     """By how much it misses each level in familiar conditions."""
     limit: float
@@ -59,7 +59,7 @@ class Autoencoder:
 
 
 class _Reader:
-    """Runs a network on each texture, through onnxruntime."""
+    """Runs a network on each spectrum, through onnxruntime."""
 
     def __init__(self, network: Network) -> None:
         # Imported late: a robot without a network should not pay for onnx.
@@ -73,16 +73,16 @@ class _Reader:
 
 
 class Recogniser(_Reader):
-    """A hidden Markov filter: clear textures change its mind at once, and vague ones add up."""
+    """A hidden Markov filter: clear spectra change its mind at once, and vague ones add up."""
 
     def __init__(self, terrains: Terrains) -> None:
         super().__init__(terrains.network)
         self._names = list(terrains.found)
         self._probabilities = np.full(len(self._names), 1 / len(self._names))
 
-    def add(self, time: float, texture: Array) -> str:
-        """Take the next texture, and return the likeliest terrain."""
-        dt, scores = self._read(time, texture)
+    def add(self, time: float, spectrum: Array) -> str:
+        """Take the next spectrum, and return the likeliest terrain."""
+        dt, scores = self._read(time, spectrum)
         if np.isfinite(scores).all():
             probabilities = self._probabilities + dt / _TERRAIN_TIME * (
                 1 / len(scores) - self._probabilities
@@ -100,10 +100,10 @@ class Familiarity(_Reader):
         self._autoencoder = autoencoder
         self.value = 1.0
 
-    def add(self, time: float, texture: Array) -> float:
-        """Take the next texture, and return the familiarity."""
-        dt, rebuilt = self._read(time, texture[LEVELS])
-        usual = self._autoencoder.errors(texture[LEVELS], rebuilt) < self._autoencoder.limit
+    def add(self, time: float, spectrum: Array) -> float:
+        """Take the next spectrum, and return the familiarity."""
+        dt, rebuilt = self._read(time, spectrum[LEVELS])
+        usual = self._autoencoder.errors(spectrum[LEVELS], rebuilt) < self._autoencoder.limit
         self.value = min(max(self.value + (dt if usual else -dt) / _FADING_TIME, 0.0), 1.0)
         return self.value
 

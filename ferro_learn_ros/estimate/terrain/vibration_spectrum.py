@@ -36,7 +36,7 @@ MIRROR = np.append(
 """The signs that turn a row into that of the same driving, with left and right exchanged."""
 
 
-def texture(imu: Array, period: float, left: float, right: float) -> Array:
+def spectrum(imu: Array, period: float, left: float, right: float) -> Array:
     """Return the features of rows of (gyro, accel), `period` s apart, at these tread speeds.
 
     No feature depends on the accelerometer's mean: a slope tells the place, not the ground.

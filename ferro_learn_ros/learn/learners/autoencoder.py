@@ -20,10 +20,10 @@ from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 
 _HIDDEN, _DECAY = (16, 4, 16), 3e-4
 """Four numbers hold the motion and how much it shakes, and not what sets other ground apart."""
-_LEAST_TEXTURES = 120
+_LEAST_SPECTRA = 120
 """At least 12 s of driving. Fewer leave too few held out to set a limit by."""
 _BLOCK = 15
-"""Textures that are held out at a time: several windows."""
+"""Spectra that are held out at a time: several windows."""
 _USUAL, _MARGIN = 0.95, 1.15
 """The limit is this far above this quantile of the held-out errors. Brief misses do no harm."""
 _LEAST_NOISE = 0.05
@@ -33,13 +33,13 @@ _LEAST_SPREAD = 0.05
 
 
 class AutoencoderLearner(Learner):
-    """Train on most textures, and set the limit of what is familiar on the rest."""
+    """Train on most spectra, and set the limit of what is familiar on the rest."""
 
-    reads_textures = True
+    reads_spectra = True
 
     def fit_robot(self, logs: ReplayedLogs) -> Outcome:
-        levels = np.vstack([each.rows[:, LEVELS] for each in logs.textures])
-        if len(levels) < _LEAST_TEXTURES:
+        levels = np.vstack([each.rows[:, LEVELS] for each in logs.spectra])
+        if len(levels) < _LEAST_SPECTRA:
             return logs.refusal(
                 "too_little_data",
                 "There is too little driving with an IMU, so no autoencoder was trained. Record a "
@@ -69,7 +69,7 @@ class AutoencoderLearner(Learner):
         section = Section(
             "What is familiar",
             "Half a second above the limit counts as unfamiliar, and fades the residual out.",
-            [Chart("Reconstruction error", "Texture, in the order of the logs", series)],
+            [Chart("Reconstruction error", "Spectrum, in the order of the logs", series)],
         )
         score = {"error": float(np.median(errors[held])), "limit": coder.limit, "count": held.sum()}
         return logs.outcome(

@@ -14,7 +14,7 @@ from ferro_learn_ros.estimate.terrain.classifier import REMEMBERED
 from ferro_learn_ros.learn.learner import Learner
 from ferro_learn_ros.learn.result import Outcome
 from ferro_learn_ros.learn.robot.physics_fit import calibrate, pooled_separation, with_response
-from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, Textures
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, Spectra
 from ferro_learn_ros.learn.robot.terrain import (
     confusion_section,
     learn,
@@ -25,14 +25,14 @@ from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.folders import logs_below
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 
-_LEAST_TEXTURES = 40
+_LEAST_SPECTRA = 40
 """Of each terrain: at least 4 s of driving."""
 
 
 class TerrainLearner(Learner):
     """Keeps a classifier, and what each terrain showed, if it is good on held-out runs."""
 
-    reads_textures, spans_grounds, takes_one_log = True, True, False
+    reads_spectra, spans_grounds, takes_one_log = True, True, False
 
     def log_paths(self, paths: Sequence[Path]) -> Sequence[Path]:
         names = set(map(terrain_of, paths := logs_below(paths)))
@@ -43,14 +43,14 @@ class TerrainLearner(Learner):
             )
         return paths
 
-    def replay_spans(self, _logs: Sequence[Log], textures: Sequence[Textures]) -> dict[Log, float]:
-        return worth_replaying(textures)
+    def replay_spans(self, _logs: Sequence[Log], spectra: Sequence[Spectra]) -> dict[Log, float]:
+        return worth_replaying(spectra)
 
     def fit_robot(self, logs: ReplayedLogs) -> Outcome:
-        runs: dict[str, list[Textures]] = {}
-        for each in sorted(logs.textures, key=lambda each: terrain_of(each.log.path)):
+        runs: dict[str, list[Spectra]] = {}
+        for each in sorted(logs.spectra, key=lambda each: terrain_of(each.log.path)):
             runs.setdefault(terrain_of(each.log.path), []).extend([each] * bool(len(each.times)))
-        if scarce := [n for n in runs if sum(len(run.times) for run in runs[n]) < _LEAST_TEXTURES]:
+        if scarce := [n for n in runs if sum(len(run.times) for run in runs[n]) < _LEAST_SPECTRA]:
             return logs.refusal(
                 "too_little_data",
                 f"There is too little driving with an IMU on {listing(scarce)}, so no classifier "

@@ -20,7 +20,7 @@ from ferro_learn_ros.templates.bases import Base, base_of
 
 
 @dataclass(frozen=True)
-class Textures:
+class Spectra:
     """A log's vibration spectra and speeds, one row for each of `times`."""
 
     log: Log
@@ -37,7 +37,7 @@ class ReplayedLogs:
     """The fitted model so far."""
     physics: Physics
     segments: Mapping[Log, Sequence[Segment]]
-    textures: Sequence[Textures] = ()
+    spectra: Sequence[Spectra] = ()
     earlier_parts: Mapping[str, Part] = field(default_factory=dict)
     """Those that are carried over from `control.model`."""
     seed: int = 0

@@ -1,4 +1,4 @@
-"""Trains a classifier of terrains on their textures, and counts its mistakes."""
+"""Trains a classifier of terrains on their spectra, and counts its mistakes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.estimate.terrain.classifier import Recogniser, Terrains
 from ferro_learn_ros.estimate.terrain.vibration_spectrum import MIRROR, TURN
-from ferro_learn_ros.learn.robot.replayed_logs import Textures
+from ferro_learn_ros.learn.robot.replayed_logs import Spectra
 from ferro_learn_ros.learn.training.adam import adam, cross_entropy
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.model.approximators import Scales
@@ -38,11 +38,11 @@ def terrain_of(path: Path) -> str:
     return path.absolute().parent.name
 
 
-def worth_replaying(textures: Sequence[Textures]) -> dict[Log, float]:
+def worth_replaying(spectra: Sequence[Spectra]) -> dict[Log, float]:
     """Return how many seconds to replay of which logs: first of those that turn the most."""
-    left = dict.fromkeys((terrain_of(each.log.path) for each in textures), REPLAYED)
+    left = dict.fromkeys((terrain_of(each.log.path) for each in spectra), REPLAYED)
     chosen = {}
-    for each in sorted(textures, key=_turning, reverse=True):
+    for each in sorted(spectra, key=_turning, reverse=True):
         if left[name := terrain_of(each.log.path)] > 0:
             chosen[each.log] = min(each.log.duration, REPLAYED)
             left[name] -= each.log.duration
@@ -50,7 +50,7 @@ def worth_replaying(textures: Sequence[Textures]) -> dict[Log, float]:
 
 
 def learn(
-    runs: Mapping[str, Sequence[Textures]], seed: int, progress: Callable[[float], None]
+    runs: Mapping[str, Sequence[Spectra]], seed: int, progress: Callable[[float], None]
 ) -> tuple[Terrains, Array]:
     """Return a classifier of all the runs, and the `confusion` of one that saw only most."""
     seen, held = ({name: _split(each)[part] for name, each in runs.items()} for part in (0, 1))
@@ -60,7 +60,7 @@ def learn(
     return _with_gain(_classifier(runs, seed), gain), confusion(_with_gain(trial, gain), held)
 
 
-def _classifier(runs: Mapping[str, Sequence[Textures]], seed: int) -> Terrains:
+def _classifier(runs: Mapping[str, Sequence[Spectra]], seed: int) -> Terrains:
     """Train on the runs of each terrain. Every terrain counts the same, however long its runs.
 
     Each run also counts as its mirror image, or the side to which it turned would name its terrain.
@@ -90,8 +90,8 @@ def _classifier(runs: Mapping[str, Sequence[Textures]], seed: int) -> Terrains:
     return Terrains(network, {name: {} for name in runs})
 
 
-def confusion(terrains: Terrains, runs: Mapping[str, Sequence[Textures]]) -> Array:
-    """Count what the loop would report at each texture: a row for each true terrain."""
+def confusion(terrains: Terrains, runs: Mapping[str, Sequence[Spectra]]) -> Array:
+    """Count what the loop would report at each spectrum: a row for each true terrain."""
     names = list(terrains.found)
     counts = np.zeros((len(names), len(names)))
     for name, each in runs.items():
@@ -116,8 +116,8 @@ def confusion_section(names: Sequence[str], counts: Array) -> Section:
     )
 
 
-def _evidence_gain(terrains: Terrains, held: Mapping[str, Sequence[Textures]]) -> float:
-    """Return how much sooner the filter may believe these textures, without flickering more."""
+def _evidence_gain(terrains: Terrains, held: Mapping[str, Sequence[Spectra]]) -> float:
+    """Return how much sooner the filter may believe these spectra, without flickering more."""
 
     def changes(gain: float) -> int:
         sharper, count = _with_gain(terrains, gain), 0
@@ -135,7 +135,7 @@ def _with_gain(terrains: Terrains, gain: float) -> Terrains:
     return replace(terrains, network=network.with_last_layer(gain * network.last_layer))
 
 
-def _split(runs: Sequence[Textures]) -> tuple[list[Textures], list[Textures]]:
+def _split(runs: Sequence[Spectra]) -> tuple[list[Spectra], list[Spectra]]:
     """Hold out every fourth run, but never the longest; or of a lone one, its last quarter."""
     runs = sorted(runs, key=lambda run: len(run.times), reverse=True)
     if len(runs) > 1:
@@ -144,12 +144,11 @@ def _split(runs: Sequence[Textures]) -> tuple[list[Textures], list[Textures]]:
     (run,) = runs
     cut = len(run.times) * (_HELD_EVERY - 1) // _HELD_EVERY
     first, second = (
-        Textures(run.log, run.times[part], run.rows[part])
-        for part in (slice(cut), slice(cut, None))
+        Spectra(run.log, run.times[part], run.rows[part]) for part in (slice(cut), slice(cut, None))
     )
     return [first], [second]
 
 
-def _turning(textures: Textures) -> float:
-    early = textures.times < textures.log.start + REPLAYED
-    return float(np.sum(textures.rows[early, TURN] > _TURNING))
+def _turning(spectra: Spectra) -> float:
+    early = spectra.times < spectra.log.start + REPLAYED
+    return float(np.sum(spectra.rows[early, TURN] > _TURNING))

@@ -25,7 +25,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.robot_file import flatten, settings_from
 from ferro_learn_ros.estimate.terrain.classifier import FAMILIAR, Autoencoder, Familiarity, Terrains
 from ferro_learn_ros.learn.result import Progress
-from ferro_learn_ros.learn.robot.replayed_logs import Textures
+from ferro_learn_ros.learn.robot.replayed_logs import Spectra
 from ferro_learn_ros.learn.robot.terrain import (
     confusion,
     confusion_section,
@@ -40,7 +40,7 @@ from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.templates.bases import Base, base_of
 from ferro_learn_ros.templates.vehicle import TWIST
 from ferro_learn_ros.workflows.robot.odometry_check import check
-from ferro_learn_ros.workflows.robot.replay_samples import Replays, textures_of
+from ferro_learn_ros.workflows.robot.replay_samples import Replays, spectra_of
 from ferro_learn_ros.workflows.system.evaluate import Evaluation, flattered
 
 _HORIZONS = np.array([0.25, 0.5, 1.0, 1.5, 2.0])
@@ -66,12 +66,12 @@ def evaluate_robot(
     paths = logs_below(paths) if auxiliary.terrains else paths
     values = {"command.interface": manifest.interface, **manifest.settings}
     settings = settings_from(values | flatten(manifest.robot, "robot."), "The model's robot file")
-    logs, textures = [], []
+    logs, spectra = [], []
     for done, path in enumerate(paths):
         progress("Reading the logs", done / len(paths))
         logs.append(open_log(path, settings))
-        textures += [textures_of(logs[-1], settings)] if auxiliary.reads_textures else []
-    spans = worth_replaying(textures) if auxiliary.terrains else {log: log.duration for log in logs}
+        spectra += [spectra_of(logs[-1], settings)] if auxiliary.reads_spectra else []
+    spans = worth_replaying(spectra) if auxiliary.terrains else {log: log.duration for log in logs}
     replays = Replays(settings, sum(spans.values()), progress)
     for log, span in spans.items():
         replays.read(log, span)
@@ -82,9 +82,9 @@ def evaluate_robot(
     _add_odometry(result, bundle, replays)
     _add_predictions(result, bundle, replays.driving)
     if auxiliary.terrains:
-        _add_terrain(result, auxiliary.terrains, textures)
+        _add_terrain(result, auxiliary.terrains, spectra)
     if auxiliary.autoencoder:
-        _add_familiarity(result, auxiliary.autoencoder, textures)
+        _add_familiarity(result, auxiliary.autoencoder, spectra)
     if not result.sections:
         message = (
             f"The robot never drives for {_HORIZONS[-1]:g} s on end in these logs, so there is "
@@ -200,9 +200,9 @@ def _horizon_section(errors: Mapping[str, Array], source: str, count: int) -> Se
     )
 
 
-def _add_terrain(result: _Results, terrains: Terrains, textures: Sequence[Textures]) -> None:
-    runs: dict[str, list[Textures]] = {}
-    for each in textures:
+def _add_terrain(result: _Results, terrains: Terrains, spectra: Sequence[Spectra]) -> None:
+    runs: dict[str, list[Spectra]] = {}
+    for each in spectra:
         runs.setdefault(terrain_of(each.log.path), []).append(each)
     if unknown := set(runs) - set(terrains.found):
         message = (
@@ -221,9 +221,9 @@ def _add_terrain(result: _Results, terrains: Terrains, textures: Sequence[Textur
         result.sections.append(confusion_section(names, counts))
 
 
-def _add_familiarity(result: _Results, coder: Autoencoder, textures: Sequence[Textures]) -> None:
+def _add_familiarity(result: _Results, coder: Autoencoder, spectra: Sequence[Spectra]) -> None:
     rows, shares = [], []
-    for each in textures:
+    for each in spectra:
         values = np.array(list(map(Familiarity(coder).add, each.times, each.rows)))
         if len(values):
             shares.append(values < FAMILIAR)

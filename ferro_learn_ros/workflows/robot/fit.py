@@ -28,7 +28,7 @@ from ferro_learn_ros.learn.robot.physics_fit import (
     cross_check,
     with_response,
 )
-from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, Textures, bounded
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, Spectra, bounded
 from ferro_learn_ros.learn.robot.validation import RESIDUAL_KEYS
 from ferro_learn_ros.learn.training.loop import DivergedError
 from ferro_learn_ros.logs import Log
@@ -39,7 +39,7 @@ from ferro_learn_ros.store.folder import own_model, version_of
 from ferro_learn_ros.store.robot import RobotBundle, RobotManifest
 from ferro_learn_ros.templates.bases import Base, base_of
 from ferro_learn_ros.workflows.robot.odometry_check import check_held_out
-from ferro_learn_ros.workflows.robot.replay_samples import Replays, textures_of
+from ferro_learn_ros.workflows.robot.replay_samples import Replays, spectra_of
 
 
 @dataclass(frozen=True)
@@ -114,16 +114,16 @@ def fit(
     chosen = robot_learner(learner, settings)
     earlier, findings = _earlier(settings, chosen)
     carried = earlier.parts if earlier else {}
-    textures = _textures(logs, settings, progress) if chosen.reads_textures else []
-    spans, duration = chosen.replay_spans(logs, textures), sum(log.duration for log in logs)
+    spectra = _spectra(logs, settings, progress) if chosen.reads_spectra else []
+    spans, duration = chosen.replay_spans(logs, spectra), sum(log.duration for log in logs)
     replays = Replays(settings, sum(spans.values()), progress)
     for log, span in spans.items():
         replays.read(log, span)
 
     if replays.robot != settings.robot:
         settings = settings.model_copy(update={"robot": replays.robot})
-        # Textures hold the wheels' speeds, which the model will get in the corrected units.
-        textures = _textures(logs, settings, progress) if textures else []
+        # Spectra hold the wheels' speeds, which the model will get in the corrected units.
+        spectra = _spectra(logs, settings, progress) if spectra else []
     progress("Calibrating", 0.0)
     problem = replays.sensor_problem()
     sensors = problem.solve(replays.excluded)
@@ -142,7 +142,7 @@ def fit(
         base,
         physics,
         replays.segments,
-        textures,
+        spectra,
         carried,
         seed,
         training,
@@ -205,12 +205,12 @@ def _trained(learner: Learner, logs: ReplayedLogs) -> Outcome:
         return logs.refusal("diverged", message)
 
 
-def _textures(logs: Sequence[Log], settings: Settings, progress: Progress) -> list[Textures]:
-    textures = []
+def _spectra(logs: Sequence[Log], settings: Settings, progress: Progress) -> list[Spectra]:
+    spectra = []
     for done, log in enumerate(logs):
         progress("Reading the IMU", done / len(logs))
-        textures.append(textures_of(log, settings))
-    return textures
+        spectra.append(spectra_of(log, settings))
+    return spectra
 
 
 def _physics(base: Base, replays: Replays, *, one_ground: bool) -> Physics:

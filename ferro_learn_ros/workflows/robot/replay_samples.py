@@ -19,7 +19,7 @@ from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.settings import RobotSettings, Settings
 from ferro_learn_ros.estimate.terrain import vibration_spectrum
 from ferro_learn_ros.learn.result import Progress
-from ferro_learn_ros.learn.robot.replayed_logs import Textures
+from ferro_learn_ros.learn.robot.replayed_logs import Spectra
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
 from ferro_learn_ros.report.recording import Frame, Recording
@@ -179,8 +179,8 @@ class _Excerpt:
         return (pair for pair in self._rest if not isinstance(pair[1], Pose))
 
 
-def textures_of(log: Log, settings: Settings) -> Textures:
-    """Return the textures that the loop would make of a log, in a tenth of a replay's time."""
+def spectra_of(log: Log, settings: Settings) -> Spectra:
+    """Return the spectra that the loop would make of a log, in a tenth of a replay's time."""
     intake, terrain = Intake(settings), TerrainFeatures(settings.robot.wheel_radius)
     times, rows, latest = [], [], -math.inf
     for arrival, message in log:
@@ -194,4 +194,4 @@ def textures_of(log: Log, settings: Settings) -> Textures:
             if not math.isnan((row := terrain.take())[0]):
                 times.append(terrain.time)
                 rows.append(row)
-    return Textures(log, np.array(times), np.reshape(rows, (-1, vibration_spectrum.WIDTH)))
+    return Spectra(log, np.array(times), np.reshape(rows, (-1, vibration_spectrum.WIDTH)))

@@ -14,9 +14,9 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 
 SPACING = 0.02
-"""m from one crumb to the next. A turn counts by what the wheels travel."""
+"""m from one waypoint to the next. A turn counts by what the wheels travel."""
 _MOST = 10_000
-"""Crumbs, which makes 200 m."""
+"""Waypoints, which makes 200 m."""
 _LEAST_JUMP, _LEAST_TWIST = 0.05, 0.03
 """m and rad in one tick, beyond the robot's own motion. Less is the filter fixing itself."""
 _SETTLING = 100
@@ -40,15 +40,15 @@ class GroundFrame:
         return GroundFrame(-self.origin * cmath.rect(1, -self.yaw), -self.yaw).to_world(poses)
 
 
-class Breadcrumbs:
+class PathHistory:
     """A stack of poses on the ground. Driving adds to it, and retracing takes from it."""
 
     def __init__(self, lever: float) -> None:
         """`lever` is the m from the robot's centre to its wheels."""
         self.frame, self._lever = GroundFrame(), lever
         self.count = 0
-        """The newest crumb's number. The oldest are dropped, and the rest keep theirs."""
-        self._crumbs: deque[tuple[float, float, float]] = deque(maxlen=_MOST)
+        """The newest waypoint's number. The oldest are dropped, and the rest keep theirs."""
+        self._waypoints: deque[tuple[float, float, float]] = deque(maxlen=_MOST)
         self._pose, self._travel, self._located = [0.0] * 3, [0.0] * 3, False
         self._retracing = False
         self._before, self._settling = (self.frame, self._pose, self._travel), 0
@@ -68,40 +68,40 @@ class Breadcrumbs:
                 self.frame = _after_jump(self._before, now, travel.tolist()) or self.frame
         self._pose, self._travel, self._located = now, travel.tolist(), located
         if carried:  # No way leads back from where it is put down.
-            self._crumbs.clear()
+            self._waypoints.clear()
         elif not self._retracing:
             self._add(self._on_ground(x, y, yaw))
         self._retracing = False
 
     def poses(self, most: int = _MOST) -> Array:
-        """Return the newest crumbs first, as the world now has them."""
-        rows = np.array(list(islice(reversed(self._crumbs), most)))
+        """Return the newest waypoints first, as the world now has them."""
+        rows = np.array(list(islice(reversed(self._waypoints), most)))
         return self.frame.to_world(rows.reshape(-1, 3))
 
     def pick_up(self, down_to: int, pose: Array | None = None) -> None:
-        """Remove the crumbs after a number: those that `pose` has passed, if given.
+        """Remove the waypoints after a number: those that `pose` has passed, if given.
 
         None is added in the next tick.
         """
-        crumbs, here = self._crumbs, None if pose is None else self._on_ground(*pose.tolist())
+        waypoints, here = self._waypoints, None if pose is None else self._on_ground(*pose.tolist())
         self._retracing = True
-        while self.count > down_to and len(crumbs) > 1:
-            if here and self._gap(here, crumbs[-1]) < self._gap(here, crumbs[-2]):
+        while self.count > down_to and len(waypoints) > 1:
+            if here and self._gap(here, waypoints[-1]) < self._gap(here, waypoints[-2]):
                 break
-            crumbs.pop()
+            waypoints.pop()
             self.count -= 1
 
-    def after(self, way: Array) -> Breadcrumbs:
-        """Return the crumbs as they would be after driving through these rows of poses."""
+    def after(self, way: Array) -> PathHistory:
+        """Return the waypoints as they would be after driving through these rows of poses."""
         later = copy(self)
-        later._crumbs = self._crumbs.copy()
+        later._waypoints = self._waypoints.copy()
         for x, y, yaw in self.frame.to_ground(way).tolist():
             later._add((x, y, yaw))
         return later
 
-    def _add(self, crumb: tuple[float, float, float]) -> None:
-        if not self._crumbs or self._gap(crumb, self._crumbs[-1]) > SPACING:
-            self._crumbs.append(crumb)
+    def _add(self, waypoint: tuple[float, float, float]) -> None:
+        if not self._waypoints or self._gap(waypoint, self._waypoints[-1]) > SPACING:
+            self._waypoints.append(waypoint)
             self.count += 1
 
     def _gap(self, a: tuple[float, float, float], b: tuple[float, float, float]) -> float:
