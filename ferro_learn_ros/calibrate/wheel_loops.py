@@ -45,7 +45,7 @@ _PARAMETERS = (
 _GUESS, _STD = np.array([(each.value, each.std) for each in _PARAMETERS]).T
 _GAIN, _RAMPS = 4, (7, 8)
 _STEP, _SETTLING = 0.02, 1.5
-"""s between rows; and after a gap, in which the unknown commands before it still act."""
+"""s between rows; and after a gap or a slip, for which that still shows."""
 _LONGEST = 600.0
 """s of driving that are fitted."""
 _LEAST_NOISE, _ROLLING = 1e-3, 0.01
@@ -53,6 +53,8 @@ _LEAST_NOISE, _ROLLING = 1e-3, 0.01
 _CORRELATED_ROWS = tuning.CORRELATED_SEGMENTS * tuning.SEGMENT_TIME / _STEP
 _WIDEST_DELAY, _WIDEST_RAMP = 0.06, 0.08
 """The largest standard deviations that are reported: in s, and as a share of the ramp."""
+_DELAY_ACCURACY = 0.08
+"""Saturating motors and soft tyres move this share of the lateness between delay and lag."""
 _RAMP_ACCURACY = 0.04
 """Motors that fade with speed lower a limit by about this share."""
 _EVIDENCE = 24.0
@@ -88,6 +90,7 @@ def fit_wheel_loops(base: Base, segments: Sequence[Segment]) -> WheelLoops:
     std = math.hypot(stds[0], math.sqrt(lag**2 + stds[1]) - lag, _STEP / 2)
     if not std < _WIDEST_DELAY:
         return WheelLoops({}, {})
+    std = math.hypot(std, _DELAY_ACCURACY * late)
     rise = _time_constant(lag, loop_lag, integral)
     estimates = {
         "command_delay": Estimate(late - lag, std, "s", identified=True),
@@ -125,6 +128,8 @@ class _Problem:
         commands = resampled(np.vstack([each.commands for each in segments]), ends - steps / 2)
         starts = np.array([each.time - each.duration for each in segments])
         joined = np.isclose(starts, np.roll([each.time for each in segments], 1), rtol=0, atol=1e-3)
+        # A wheel that slips has shed the body's inertia, so its loop is another one.
+        joined &= [each.gripping for each in segments]
         unbroken = np.repeat(joined, POINTS - 1)[np.searchsorted(ends, times)]
         size = round(_SETTLING / _STEP)
         self._kept = minimum_filter1d(unbroken, size, origin=(size - 1) // 2)
