@@ -22,7 +22,7 @@ from ferro_learn_ros.templates.bases import Base, TorqueBase, base_of
 
 _PHASE_MARGIN = 0.5
 """rad that the loop's latency may cost at its bandwidth."""
-_FIRST_DRIVING, _BRISK, _BRISK_TIME = 2.5, 0.5, 0.1
+_FIRST_DRIVING, _BRISK, _BRISK_TIME = 2.5, 1.0, 0.1
 """For these first s, torques that change by these m/s² in these s allow for a longer delay."""
 _LEAST_PULL = 0.25
 """m/s² of gravity along the robot. Less may be the accelerometer's bias."""
