@@ -72,7 +72,8 @@ class Brake:
         count = len(settings.robot.wheel_names)
         self._direction, self._reversed_for, self._fastest, self._last = np.zeros((4, count))
         self._unlocked_for, self._opposed_for, self._swings = np.zeros((3, count))
-        self._thrown = np.zeros(count, dtype=bool)
+        self.thrown = np.zeros(count, dtype=bool)
+        """Which wheels it has thrown into reverse, while the robot still goes the same way."""
         self.turned = np.zeros(count, dtype=bool)
         """Which wheels have just begun to roll the other way."""
 
@@ -80,11 +81,6 @@ class Brake:
     def swings(self) -> int:
         """How often a wheel has been braked through rest, and on the other way."""
         return int(self._swings.max())
-
-    @property
-    def has_thrown(self) -> bool:
-        """Whether it has thrown a wheel into reverse, and the robot still goes the same way."""
-        return bool(self._thrown.any())
 
     def time_constant(self, lag: float) -> float:
         """Return the s in which it fades. Swinging to and fro shows that `lag` is too short."""
@@ -97,15 +93,15 @@ class Brake:
         sizes, opposed = np.abs(speeds), speeds * self._direction < 0
         recovering = sizes < self._last - _SPINNING_UP * dt
         self._reversed_for = (self._reversed_for + dt) * (opposed & ~recovering)
-        self._thrown |= opposed & (sizes > _SWING)
-        pace = np.where(self._thrown, _AFTER_THROW, 1.0)
+        self.thrown |= opposed & (sizes > _SWING)
+        pace = np.where(self.thrown, _AFTER_THROW, 1.0)
         self._unlocked_for, self._last = (self._unlocked_for + pace * dt) * ~opposed, sizes
         self._opposed_for = (self._opposed_for + dt) * opposed
         gaining = self._reversed_for > min(2 * lag, _LONGEST_THROW)
         self.turned = gaining | (self._opposed_for > _LONGEST_RECOVERY)
         if self.turned.any():
             self._swings += self.turned & (np.minimum(self._fastest, sizes) > _SWING)
-            self._fastest[self.turned], self._thrown[self.turned] = 0.0, False
+            self._fastest[self.turned], self.thrown[self.turned] = 0.0, False
         fresh = self.turned | (self._direction == 0)
         self._direction = np.where(fresh, np.sign(speeds), self._direction)
         rolling = unlocked(speeds, self._direction)

@@ -169,9 +169,10 @@ class TorqueStopping(Stopping):
         efforts = clamp(
             hold.efforts + brake.efforts(rolling, hold.efforts, self.lag), self._strongest
         )
-        efforts[(rolling != treads) & (efforts * treads > 0)] = 0.0  # Nor may the hold spin one.
+        # Nor may the hold spin one.
+        efforts[brake.thrown & (rolling != treads) & (efforts * treads > 0)] = 0.0
         # Only a brake that works throws a wheel, or brings it back twice.
-        presumed = self.wiring_proven or brake.swings > 1 or brake.has_thrown
+        presumed = self.wiring_proven or brake.swings > 1 or bool(brake.thrown.any())
         self._wiring.update(treads, efforts * (not hold.released), dt, presumed=presumed)
         if self.failed and not self._wiring.failed:
             self._hold = Hold(0 * treads, self._strongest)
@@ -187,7 +188,7 @@ class TorqueStopping(Stopping):
         if self._watched <= self.lag:  # Until then, earlier commands act.
             self._promised = self._slowest = speed
         # Wheels that have locked say nothing of the robot's speed.
-        expected = self._promised if self._brake.has_thrown else self._slowest
+        expected = self._promised if self._brake.thrown.any() else self._slowest
         return speeds * (1 - expected / speed if speed > expected else 0.0)
 
     def _guessed(self, hold: Hold, treads: Array, dt: float) -> Array | None:
