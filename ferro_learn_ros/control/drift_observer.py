@@ -18,6 +18,8 @@ _TIME_CONSTANT = 0.25
 """s."""
 _TYPICAL_DRIFT, _MOST_DRIFT = 0.08, 0.2
 """Shares of the speed. More than the most is a jump of the pose, or a skid."""
+_HARD_BEND = 1.0
+"""m/s² sideways, beyond which the drift may be a skid. Steering against that asks still more."""
 _SLOW = 0.15
 """m/s below which a bend is rather a turn on the spot."""
 
@@ -50,6 +52,8 @@ class DriftObserver:
         velocity, missed = (expected - start) / dt, (end + self.pivot * swung - expected) / dt
         noise = pose_std / _TIME_CONSTANT / _TYPICAL_DRIFT
         shown = missed * velocity.conjugate() / (abs(velocity) ** 2 + noise**2)
+        bend = abs(velocity) * (actual[2] - before[2]) / dt
+        shown /= 1 + (bend / _HARD_BEND) ** 4
         drift = self._drift + blend(dt, _TIME_CONSTANT) * (shown - self._drift)
         self._drift = drift / max(1.0, abs(drift) / _MOST_DRIFT)
 
