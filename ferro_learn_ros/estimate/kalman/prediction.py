@@ -77,7 +77,7 @@ def prediction(robot: RobotSettings) -> ca.Function:
     velocity, smooth = y[s.VELOCITY], ca.vertcat(was.ax, was.ay)
     felt = (1 + x[s.GAIN]) * (ca.vertcat(u.ax, u.ay) - y[s.BIAS] - y[s.TILT])
     called = ca.vertcat(u.surge, turning * speed)
-    felt += dx[s.GAIN] * excitation(called, 2 * tuning.least_acceleration + 10 * has.tread_std)
+    felt += dx[s.GAIN] * excitation(called, 2 * tuning.least_acceleration + 50 * has.tread_std)
     at_imu = turned(velocity + swing(s.IMU_PLACE, was.yaw_rate, was.turning), -turn)
     inertial = at_imu + dt * turned(felt, -turn / 2) - swing(s.IMU_PLACE, yaw_rate, turning)
     surged = dt * ca.vertcat(u.surge, 0)

@@ -139,15 +139,16 @@ class _WheelModel:
         surge = self._acceleration - then.smooth_yaw_rate * left_of(x[s.VELOCITY])
         self._change = ca.vertcat(surge, then.yaw_acceleration)
         # The accelerometer's noise is in the residual too, so the wheels say how the speed changes.
+        # Their own noise is 20 times as large in that slope, and would pass for a delay.
         believable = ca.fabs(self._u.surge - surge[0]) < 1 + has.accel_std
         surging = believable * excitation(
-            self._u.surge, tuning.least_acceleration + 10 * has.tread_std
+            self._u.surge, tuning.least_acceleration + 50 * has.tread_std
         )
         least = tuning.least_acceleration + 60 * has.gyro_std
         swerving = excitation(then.yaw_acceleration, least)
         # A delay shows in changes that the earlier sensor has begun, and the later has not.
         either = (self._u.swerve + then.yaw_acceleration) / 2
-        either = excitation(either, least + 10 * has.tread_std / self._arm)
+        either = excitation(either, least + 20 * has.tread_std / self._arm)
         if drive.scrubs or drive.turning_radius:  # Their wheels tell a turn's timing poorly.
             either = swerving
         changing = ca.vertcat(has.accelerometer * surging, 0, either)
