@@ -133,6 +133,14 @@ def test_a_bases_wheel_loops_do_not_wind_up_while_it_is_held():
     assert rig.speeds.max() < 0.33
 
 
+@pytest.mark.parametrize(("speed", "dead_band"), [(1.0, 0.05), (0.5, 0.09)])
+def test_a_base_that_was_held_regains_any_commanded_speed(speed, dead_band):
+    base = replace(BASE, firmware=replace(BASE.firmware, dead_band=dead_band))
+    rig = rig_for(base, Scene(events=(Hold(3.0, 1.5),)))
+    rig.run(7.5, steady(speed))
+    assert rig.speeds[-1] == pytest.approx(speed, rel=0.1)
+
+
 def test_a_late_trajectory_regains_its_schedule_gently():
     times = np.arange(0, 14, 0.1)
     along = np.where(times < 1, 0.25 * times**2, 0.5 * times - 0.25)

@@ -27,6 +27,8 @@ _SLOWED_SHARE, _SLOWED_SPARE, _GAINING = 0.6, 0.03, 0.05
 """It is held back below this share of the asked speed, less this, unless it is gaining this."""
 _CRAWLING = 0.14
 """The share of the asked speed below which a robot that is held back has been stopped."""
+_SETTLING_TIME = 0.5
+"""s after such a stop, by which the estimated speed has settled."""
 _STALL_TIME = 0.1
 """s for which it must stand. It passes through rest sooner."""
 _PROOF_TIME = 0.5
@@ -71,7 +73,7 @@ class ControlChecks:
         self._blocked.reset()
         self._twist: Vector | None = None
         self._way: Vector = (0.0, 0.0, 0.0)
-        self._stalled_for = self._held_for = 0.0
+        self._stalled_for = self._held_for = self._stopped_for = self._standstill = 0.0
         self._one_way_for = self._wrong_for = self._slowest = self._best = self._progress = 0.0
         self._swings = {axis: (_Swings(), _Swings()) for axis in (0, 2)}
         self._oscillation = 0.0
@@ -111,14 +113,16 @@ class ControlChecks:
         speed = math.hypot(*asked[:2])
         slowed = dot(made, (*asked[:2], 0.0)) < speed * (_SLOWED_SHARE * speed - _SLOWED_SPARE)
         self._slowest = min(self._slowest, progress)
-        if not (still or (slowed and speed > _GAINING)) or progress > self._slowest + _GAINING:
+        freed = self._moves_again(dt, progress)
+        gaining = freed or progress > self._slowest + _GAINING
+        if not (still or (slowed and speed > _GAINING)) or gaining:
             self._held_for, self._slowest, self._hit = 0.0, progress, False
         else:
             self._hit |= regime is Regime.CONTACT
         self._held_for += dt
         spinning = regime is Regime.SLIP and self._held_for > 2 * _STALL_TIME
         # A slow IMU misses the impact, and tyres that creep on the spot then pass for some speed.
-        crawling = self.under_way and progress < _CRAWLING * size
+        crawling = self.under_way and progress < _CRAWLING * size and not freed
         self.stopped_dead = (self.held and (spinning or stuck or crawling)) or (
             self.under_way and (self.stalled or spinning or self._hit)
         )
@@ -158,6 +162,13 @@ class ControlChecks:
         a, b, c = self._twist or (x, y, turn)
         self._twist = a + share * (x - a), b + share * (y - b), c + share * (turn - c)
         return self._twist
+
+    def _moves_again(self, dt: float, progress: float) -> bool:
+        """Say whether a stopped robot gains speed. It is sent too little to do more than crawl."""
+        self._stopped_for = (self._stopped_for + dt) * self.stopped_dead
+        settled = self._stopped_for > _SETTLING_TIME
+        self._standstill = min(self._standstill, progress) if settled else progress
+        return progress > self._standstill + _STILL
 
     def _note_following(self, dt: float, asked: Vector, made: Vector) -> None:
         for i, axis in enumerate((0, 2)):
