@@ -84,12 +84,17 @@ def test_a_rollout_matches_the_closed_form(tmp_path):
         ("{bounds: [0, 500]}", "30", "parameters.damping: .*known value goes under constants"),
         ("g: 9.81", "mass: 3", "'mass' is under parameters already"),
         ("angles: []", "angles: [y]", "angles: 'y'"),
+        ("angles: []", "hold:", "hold has no value"),
         ("angles: []", "template: nothing", "template: there is no 'nothing'"),
     ],
 )
 def test_a_bad_file_is_told_its_key_and_the_fix(tmp_path, old, new, said):
     with pytest.raises(InputError, match=said):
         cart(tmp_path, old, new)
+
+
+def test_a_block_may_have_all_of_its_lines_commented_out(tmp_path):
+    assert cart(tmp_path, new="columns:\n  # force: push").file == cart(tmp_path).file
 
 
 def test_runs_are_split_by_label_and_where_time_restarts(tmp_path):

@@ -32,7 +32,9 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 hint = suggest(str(key)[:80], cls.model_fields) if cls.model_fields else "Remove it"
                 raise ValueError(f"there is no key {str(key)[:80]!r}. {hint}")
-        return {key: value for key, value in values.items() if value is not None}
+        # A block may have all of its lines commented out. A single value may not be left empty.
+        blocks = {k for k, each in cls.model_fields.items() if each.default in ({}, ())}
+        return {k: value for k, value in values.items() if value is not None or k not in blocks}
 
 
 _Section = TypeVar("_Section", bound=Section)
