@@ -8,7 +8,9 @@ from loop_rig import Rig
 
 from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.runtime import Joints, Loop, Twist
+from ferro_learn_ros.runtime.applied_parameters import AppliedParameters
 from ferro_learn_ros.sim import (
+    BASES,
     COURSES,
     DEMO_ROBOT,
     ROBOTS,
@@ -24,6 +26,7 @@ from ferro_learn_ros.sim import (
     drive,
 )
 from ferro_learn_ros.sim.courses import ROUGH, eight, stop_and_go
+from ferro_learn_ros.templates.bases import base_of
 
 each_drive = pytest.mark.parametrize("robot", ["differential", "skid_steer"])
 
@@ -228,3 +231,11 @@ def test_a_yaw_inertia_that_driving_rules_out_is_left_before_another_is_identifi
         rough = Estimate(value * nominal, std * nominal, "kg·m²", identified=False)
         rig.loop.observe(Calibration(rig.now, {"yaw_inertia": rough}))
         assert rig.run(0.5).applied["yaw_inertia"] == pytest.approx(applied * nominal)
+
+
+def test_a_fits_standard_deviation_ends_with_its_version():
+    base = base_of(BASES["twist_differential"].settings().robot, "twist")
+    applied = AppliedParameters(base, {"command_delay": 0.01})
+    assert applied.uncertainty("command_delay") == 0.01
+    applied.take(*applied.fitted)
+    assert applied.uncertainty("command_delay") == applied.estimates["command_delay"].std > 0.05

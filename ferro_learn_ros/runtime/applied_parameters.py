@@ -78,7 +78,7 @@ class AppliedParameters:
     def uncertainty(self, name: str) -> float:
         """Return how far an applied value may be from the truth; zero if it is not estimated.
 
-        A fit vouches for the estimate, as far as that stays near the fitted value.
+        A fit's standard deviation bounds that, as far as the estimate stays near the fitted value.
         """
         if name not in self._reported:
             return 0.0
@@ -115,7 +115,7 @@ class AppliedParameters:
                 self._nominal[index] = min(max(values[index], each.lower), each.upper)
                 if not self.estimates[each.name].identified:
                     self._wanted[index] = self._nominal[index]
-        self._inner = inner
+        self._inner, self._fitted_stds = inner, {}  # Those were another fit's.
         self._trained = self._adapted = np.append(inner, last_layer)
 
     def accept(self, calibration: Calibration) -> None:

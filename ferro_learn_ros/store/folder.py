@@ -138,8 +138,7 @@ def load_robot_model(settings: Settings) -> RobotModel:
     auxiliary = (
         bundle.auxiliary if bundle.suits(interface) else replace(bundle.auxiliary, gains=None)
     )
-    fitted = bundle.manifest.parameters if bundle.suits(interface) else {}
-    stds = {name: each.std for name, each in fitted.items() if each.identified}
+    stds = bundle.stds if bundle.suits(interface) else {}
     return RobotModel(bundle.driven(robot, interface), auxiliary, bundle.sensors(settings), stds)
 
 

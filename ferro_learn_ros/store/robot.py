@@ -47,7 +47,7 @@ class RobotManifest(Manifest):
     settings: Mapping[str, Any] = {}
     """The rest of the robot file, by dotted key, with which `evaluate` reads other logs."""
     measured: Mapping[str, float] = {}
-    """How hard it was driven and how noisy its sensors were, by `calibrate.sensors.statistics`."""
+    """How hard it was driven, how noisy its sensors were, and the constants of its wheel loops."""
     load_transfer: bool = False
     """Whether it was fitted with loads that shift between the tyres. In 0.1.0 they did not."""
     from_odometry: bool = False
@@ -125,6 +125,13 @@ class RobotBundle(Bundle[RobotManifest]):
     def guesses(self) -> dict[str, float]:
         """The values that the model runs with."""
         return self._as_fitted(self.manifest.guesses)
+
+    @property
+    def stds(self) -> dict[str, float]:
+        """The standard deviations of the identified `guesses`. Those of 0.1.0 were too small."""
+        fitted = self.manifest.parameters if self.manifest.load_transfer else {}
+        guesses = self.manifest.guesses
+        return {n: each.std for n, each in fitted.items() if each.identified and n in guesses}
 
     @property
     def physics_alone(self) -> Mapping[str, float]:
