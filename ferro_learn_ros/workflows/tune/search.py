@@ -65,7 +65,7 @@ class Score:
 
     @property
     def better(self) -> bool:
-        """Whether it tracks better, with commands that are no rougher."""
+        """Whether it tracks better, with commands that are at most 3% rougher."""
         return self.cost < 1 and self.roughness <= _AS_ROUGH
 
     def _ratios(self, name: str) -> Array:
