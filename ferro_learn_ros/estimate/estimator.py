@@ -66,9 +66,8 @@ class Estimator:
         self._wheel_queue: deque[Screened] = deque(maxlen=1000)
         self._pose_queue: deque[Pose] = deque(maxlen=1000)
         self._efforts: list[Array] = []
-        self._imu_used = self._stepped = self._located = self._published = (
-            self._diverged
-        ) = -math.inf
+        self._imu_used = self._stepped = self._located = -math.inf
+        self._published = self._diverged = -math.inf
         self._calibrating = False
         self.last: tuple[Screened, WheelResiduals] | None = None
         """The newest reading of the wheels that the filter has taken."""

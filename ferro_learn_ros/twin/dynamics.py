@@ -24,7 +24,10 @@ _WINDOW = 5
 """Rows over which a disturbance is constant."""
 _RIDGE = 0.1
 """Of the largest effect. It keeps a disturbance small that has none, as on tyres that stick."""
-_MEASURED, _LEAST_LAG = ("command_delay", *RAMPS[0]), 0.005
+_MEASURED = ("command_delay", *RAMPS[0])
+"""The parameters that the fit of the wheel loops gives anew."""
+_LEAST_LAG = 0.005
+"""s."""
 
 
 class WheelLoop:
@@ -73,9 +76,7 @@ class Dynamics:
         # The model's own values go with its residual.
         self.fitted |= bundle.guesses
         measured = bundle.manifest.measured
-        if (
-            "loop_lag" in measured
-        ):  # The measured response, of which the model's is a simplification.
+        if "loop_lag" in measured:  # The model's own response is a simplification of this one.
             self.fitted |= {
                 n: e.value for n, e in self._estimates.items() if n in _MEASURED and e.identified
             }

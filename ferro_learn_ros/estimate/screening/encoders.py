@@ -92,8 +92,9 @@ class WheelScreen:
 
     def __init__(self, robot: RobotSettings) -> None:
         self._radius, self._max_torque = robot.wheel_radius, robot.max_torque or math.inf
-        # A wheel may be far lighter than is guessed, and then breaks loose within one reading.
         self._weight = GRAVITY * robot.mass_guess * robot.wheel_radius / len(robot.wheel_names)
+        """N·m with which each wheel would push as hard as its share of the weight."""
+        # A wheel may be far lighter than is guessed, and then breaks loose within one reading.
         self._spin = robot.wheel_radius / (robot.wheel_inertia or robot.wheel_inertia_guess / 5)
         self.encoders = [Encoder() for _ in robot.wheel_names]
         self.noise = NoiseMeter(floor=0.002, start=0.01)

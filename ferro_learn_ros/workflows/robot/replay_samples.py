@@ -112,7 +112,7 @@ class Replays:
             frame = replace(Frame.of(decision), time=start + elapsed, prediction_error=None)
             self.recording.add(frame)
             if decision.regime in _EXCLUDED or set(decision.faults.values()) - _HARMLESS:
-                self._note_upset(frame.time)
+                self._exclude(frame.time)
             rows.extend(new := loop.drain_samples())
             self.segments[log] += filter(None, map(segmenter.add, new))
             if elapsed >= due:
@@ -147,7 +147,7 @@ class Replays:
                 self._progress("Checking the odometry", (time - span[0]) / (span[1] - span[0]))
         return Track.of(np.array(rows))
 
-    def _note_upset(self, time: float) -> None:
+    def _exclude(self, time: float) -> None:
         goes_on = self.excluded and time - self.excluded[-1][1] < _SETTLING
         self.excluded.append((self.excluded.pop()[0] if goes_on else time - _SETTLING, time))
 
