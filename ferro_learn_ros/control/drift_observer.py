@@ -40,6 +40,10 @@ class DriftObserver:
         """Forget the estimate."""
         self._drift = 0j
 
+    def fade(self, dt: float) -> None:
+        """Let the estimate die away, while the model does not hold."""
+        self._drift *= 1 - blend(dt, _TIME_CONSTANT)
+
     def update(
         self, before: Array, predicted: Array, actual: Array, dt: float, pose_std: float
     ) -> None:

@@ -92,6 +92,7 @@ class Driver:
                     self._drift.update(last[1], predicted, state, dt, situation.pose_std)
             else:
                 observer.fade(dt)
+                self._drift.fade(dt)
             checks = self.checks
             observer.bound(
                 dt, stalled=checks.stalled or checks.stopped_dead, under_way=checks.under_way
