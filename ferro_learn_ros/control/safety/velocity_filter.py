@@ -31,7 +31,9 @@ _BOOST_TIME = 0.4
 _PROBING_SPEED = WIDEST_DEAD_BAND + 0.03
 """m/s, the least at which every base moves again once it is let go."""
 _PROBE_PERIOD, _PROBE_PAUSE = 0.9, 0.6
-"""s. It gets that speed once in each period, after a pause in which it winds up no further."""
+"""s. It gets that speed once in each period, after a pause."""
+_LEANING_SPEED = 0.055
+"""m/s in that pause. It hardly winds up, and still counts as pushing, and so as stuck."""
 _SCRUB_SHARE = 0.1
 """Of the treads' speed in a turn, that tyres which scrub may lose going forwards."""
 _LEAST_ASKED, _LEAST_ANSWER, _ANSWER_TIME = 0.12, 0.1, 2.0
@@ -94,7 +96,8 @@ class VelocityFilter(SafetyFilter):
         # The base's wheel loops wind up while it is stopped dead, and add that to the command.
         self._stopped_for = (self._stopped_for + limits.dt) * limits.stopped_dead
         if limits.stopped_dead and (tread := max(speed, turn)) > _PROBING_SPEED:
-            probing = _PROBING_SPEED * (self._stopped_for % _PROBE_PERIOD > _PROBE_PAUSE)
+            pausing = self._stopped_for % _PROBE_PERIOD < _PROBE_PAUSE
+            probing = _LEANING_SPEED if pausing else _PROBING_SPEED
             command = np.where(self._moving, command * probing / tread, command)
             speed, turn = self._sizes(self._twist(command))
         if speed > (most := self._most_for(limits, turn)):
