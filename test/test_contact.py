@@ -239,7 +239,7 @@ def test_contacts_that_contradict_each_other_stay_finite_and_warn():
         ({"places": {"a": {"gap": "y", "bounce": 1}}}, "no key 'bounce'"),
         ({"kinetic_energy": "vx**2"}, "above zero"),
         ({"kinetic_energy": "vx**4 + vy**2"}, "quadratic"),
-        ({"kinetic_energy": None}, "add kinetic_energy"),
+        ({"kinetic_energy": None}, "kinetic_energy has no value"),
     ],
 )
 def test_a_wrong_contact_section_is_refused(change, message):

@@ -27,6 +27,8 @@ _LEADING = STEPS[:-1, None]
 
 _HEADING_LEVER = 0.15
 """Share of the wheel separation that turns a heading error into metres."""
+_ASKEW = 0.5
+"""rad from which that share grows, or a plan could turn round and follow the path backwards."""
 _YAW_RATE_LEVER = 0.6
 _VELOCITY_WEIGHT = 0.3
 _SLIP_WEIGHT = 0.2
@@ -132,8 +134,10 @@ class Mpc(ABC):
         commanded = (1 - holds_pose) * rates * ca.DM([1, vehicle.drive.sideways, 1])
         following, reached = holds_pose * _VELOCITY_WEIGHT * driven + commanded, after[TWIST]
         excess = ca.fmax(ca.fabs(reached) - ca.vertcat(max_speed, max_speed, max_yaw_rate), 0)
+        off = after[POSE] - pose
+        off[2] *= ca.hypot(1, off[2] / _ASKEW)
         errors = ca.vertcat(
-            holds_pose * bandwidth**2 * metres * (after[POSE] - pose),
+            holds_pose * bandwidth**2 * metres * off,
             bandwidth * following * (reached - twist),
             driven * ((reached - state[TWIST]) / dt - acceleration),
             self._strain(after, dt, planned, scale, bandwidth),

@@ -24,7 +24,7 @@ _CLOSING_RATE, _CREEPING, _FASTEST = 2.5, 0.015, 0.1
 """1/s at which it closes in, at between these m/s."""
 _STILL, _DWELL = 0.006, 0.25
 """m/s, and s for which it must stay so slow. A base's wound-up wheel loops swing on through."""
-_STILL_TURN = 0.001
+_STILL_TURN = 0.0006
 """rad that it may turn in that time. One reading of a gyro is too noisy to show such creep."""
 _ROUGHLY_STILL = 0.02
 """m/s that are enough once the time is up, as the estimate may be noisy."""
