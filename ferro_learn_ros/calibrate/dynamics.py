@@ -108,6 +108,7 @@ class DynamicCalibration:
         excites = frozenset(name for name in _NAMES if shown.get(name, True))
         # A small error in a scrubbing tyre's slip turns its force.
         slanting = tuning.TYRE_ERROR[0] + tuning.TYRE_ERROR[1] * np.abs(whole.across)
+        slanting *= 1 + (segment.vibration / tuning.HOPPING) ** 2
         spread = np.where(sliding, slanting * self.calibrator.values["friction"], _UNKNOWN_FORCE)
         spinning = sliding.any() and not segment.gripping
         data = [
