@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.templates.vehicle import Vehicle
 
 _GRID = 0.01
-_DELAYS = np.arange(0.0, 0.205, _GRID)
-"""The candidates, s."""
+_DELAYS = np.arange(-0.04, 0.205, _GRID)
+"""The candidates, s. A wheel on a soft tyre answers early, and in a swing that lead would else pass
+for a delay of nearly a whole period."""
 _SECOND_DIFFERENCE = np.array([1.0, -2.0, 1.0])
 _BATCH, _STRIDE = 0.1, 0.05
 """s between updates, and the least s over which differences are taken."""
@@ -43,7 +45,7 @@ class DelayEstimator:
         self._rolled, self._response = metres * np.linalg.pinv(wheels)[:2], metres * response[:2]
         """The wheels' speeds -> the speed and the turn, in m/s; and torques -> their change."""
         self._stated = stated
-        self.estimate = Estimate(stated, _PRIOR_STD, "s", identified=False)
+        self.estimate = self._found = Estimate(stated, _PRIOR_STD, "s", identified=False)
         self._readings: deque[tuple[float, Array]] = deque(maxlen=64)
         self._done = 0.0
         """The time up to which the readings have been used."""
@@ -52,7 +54,7 @@ class DelayEstimator:
 
     def instead_of(self, stated: float) -> float:
         """Return the delay to drive by: the stated one, unless the driving has ruled it out."""
-        found = self.estimate
+        found = self._found
         return (
             found.value
             if found.identified and abs(found.value - stated) > 3 * found.std
@@ -61,7 +63,7 @@ class DelayEstimator:
 
     def margin(self, applied: float) -> float:
         """Return the s by which the delay may still be longer than the `applied` one."""
-        found = self.estimate
+        found = self._found
         return 0.0 if found.identified else max(found.value + 1.5 * found.std - applied, 0.0)
 
     def skip(self) -> None:
@@ -115,5 +117,7 @@ class DelayEstimator:
         std = math.sqrt(weights @ (_DELAYS - mean) ** 2 + (_GRID / 2) ** 2)
         fits = unexplained[scores.argmax()].min() < _MOST_UNEXPLAINED
         identified = bool(fits and std < _IDENTIFIED_STD)
-        if identified or not self.estimate.identified:
-            self.estimate = Estimate(mean, std, "s", identified)
+        if identified or not self._found.identified:
+            self._found = Estimate(max(mean, 0.0), std, "s", identified)
+            # At its bound it is good to drive by, but its interval cannot be trusted.
+            self.estimate = replace(self._found, identified=identified and mean > 0)
