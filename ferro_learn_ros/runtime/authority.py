@@ -133,7 +133,7 @@ class Authority:
             return f"the wheels are not read at {1 / longest:.0f} Hz, which torque control needs"
         vx, vy, yaw_rate = situation.state[TWIST].tolist()
         share = max(math.hypot(vx, vy) / safety.max_speed, abs(yaw_rate) / safety.max_yaw_rate)
-        if self.supervisor.runs_away(share) and not driver.checks.just_let_go:
+        if self.supervisor.runs_away(share) and not driver.checks.hold.just_let_go:
             return "the robot speeds up beyond its limits"
         lost = self._localization.fault(needed=self.mission.needs_pose)
         return self._clock.fault or lost or driver.objection
@@ -149,7 +149,7 @@ class Authority:
     def _get_unstuck(self, driver: Driver, situation: Situation) -> str | None:
         """Let a stuck robot free itself, if it may. Return why it gave up, if it did."""
         if situation.settings.control.unstuck_speed and self.supervisor.driving:
-            stalled = driver.checks.stalled and not driver.limited
+            stalled = driver.checks.hold.stalled and not driver.limited
             return self.recovery.advance(
                 self._moment(), self.mission, driver.target, stalled=stalled
             )

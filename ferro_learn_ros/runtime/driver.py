@@ -95,7 +95,9 @@ class Driver:
                 self._drift.fade(dt)
             checks = self.checks
             observer.bound(
-                dt, stalled=checks.stalled or checks.stopped_dead, under_way=checks.under_way
+                dt,
+                stalled=checks.hold.stalled or checks.hold.stopped_dead,
+                under_way=checks.hold.under_way,
             )
 
     def aim(
@@ -126,7 +128,7 @@ class Driver:
             speed_limit,
             share,
             obstacles,
-            held=checks.held or checks.stalled,
+            held=checks.hold.held or checks.hold.stalled,
             measured_yaw_rate=float(state[TWIST][2]),
         )
         target = self.controllers.target(situation, reference, horizon, expected)
@@ -135,13 +137,15 @@ class Driver:
         if isinstance(target, Torques) or (commanded and self._filter.fenced):
             checks.excuse()
         checks.update(situation.now, situation.dt, target, state, response, situation.regime)
-        passes = commanded and (checks.blocked or (checks.held and not checks.stopped_dead))
+        passes = commanded and (
+            checks.blocked or (checks.hold.held and not checks.hold.stopped_dead)
+        )
         self.passed_on = self.actuation.passed_on(target) if passes else None
         if commanded and self.passed_on is None:
             # A velocity command has no governor, so this is how a held robot resumes.
             acceleration = settings.control.acceleration
             self._resuming += acceleration * situation.dt
-            if checks.held:
+            if checks.hold.held:
                 self._resuming = math.hypot(*twist[:2].tolist()) + acceleration / bandwidth
             target = target.slowed_to(self._resuming)
         return target
@@ -170,7 +174,7 @@ class Driver:
         self.plan, self.limited = controllers.plan, command is not wanted
         if self.limited:
             controllers.limited(command - wanted)
-        elif controlled and not self.checks.held:
+        elif controlled and not self.checks.hold.held:
             controllers.learn(situation, target, command)
         return self._note(situation.now, command), failure
 
@@ -250,9 +254,9 @@ class Driver:
             max(situation.acts - situation.measured + self._margin(situation), 1e-3),
         )
         speed = max(_OVERSPEED * target.top_speed, _LEAST_SPEED)
-        stopped_dead = checks.stopped_dead and self.passed_on is None
+        stopped_dead = checks.hold.stopped_dead and self.passed_on is None
         return Limits(
-            situation.settings.safety, speed, lag, situation.dt, checks.held, stopped_dead
+            situation.settings.safety, speed, lag, situation.dt, checks.hold.held, stopped_dead
         )
 
     def _filtered(self, command: Array, situation: Situation, limits: Limits) -> Array:

@@ -249,7 +249,7 @@ class Loop:
         telling = [] if dead or escaping else readings
         contradiction = self._config_check.contradiction(telling, driving=driving)
         sample = perception.update(now, readings, self._settings)
-        if sample and self._driver and self._driver.checks.held:
+        if sample and self._driver and self._driver.checks.hold.held:
             sample = replace(sample, regime=Regime.STUCK)  # which teaches nothing
         self._samples.add(readings, sample)
         if self._handover.busy:
@@ -270,7 +270,7 @@ class Loop:
     def _learn_delay(self, delay: DelayEstimator, now: float, readings: list[Checked]) -> None:
         faults = self._perception.faults
         failed = faults and faults.keys() & self._settings.robot.wheel_names
-        held = self._driver is not None and self._driver.checks.stopped_dead
+        held = self._driver is not None and self._driver.checks.hold.stopped_dead
         if failed or held or self._perception.regime(now) not in DisturbanceObserver.regimes:
             delay.skip()
             return

@@ -53,12 +53,12 @@ class _Planner(Protocol):
         """Return consecutive pieces of poses from `pose`. The robot rests between them."""
 
 
-def headings(points: Array, fallback: float = 0.0) -> Array:
+def headings(points: Array) -> Array:
     """Return the direction of travel at each point, unwrapped, and held through pauses."""
     steps = np.gradient(points, axis=0) if len(points) > 1 else np.zeros((1, 2))
     moving = np.flatnonzero(np.hypot(*steps.T) > 1e-6)
     if not len(moving):
-        return np.full(len(points), fallback)
+        return np.zeros(len(points))
     angles = np.unwrap(np.arctan2(steps[moving, 1], steps[moving, 0]))
     return np.asarray(np.interp(np.arange(len(points)), moving, angles))
 

@@ -12,6 +12,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.runtime.checks.blocked_check import BlockedCheck, Vector, dot
+from ferro_learn_ros.runtime.checks.hold_check import STILL, HoldCheck
 from ferro_learn_ros.templates.vehicle import POSE, TWIST
 
 FAR_OFF = "the robot is far off its reference"
@@ -21,20 +22,10 @@ OSCILLATING = "the robot oscillates"
 _SMOOTHING_TIME = 0.04
 _FURTHEST = 1.1
 """m off the reference."""
-_LEAST_ASKED, _STILL = 0.01, 0.02
-"""A robot is asked to move from this speed, and stands still below this."""
-_SLOWED_SHARE, _SLOWED_SPARE, _GAINING = 0.6, 0.03, 0.05
-"""It is held back below this share of the asked speed, less this, unless it is gaining this."""
-_CRAWLING = 0.14
-"""The share of the asked speed below which a robot that is held back has been stopped."""
-_SETTLING_TIME = 0.5
-"""s after such a stop, by which the estimated speed has settled."""
-_STALL_TIME = 0.1
-"""s for which it must stand. It passes through rest sooner."""
+_LEAST_ASKED = 0.01
+"""A robot is asked to move from this speed."""
 _PROOF_TIME = 0.5
 """s for which it must follow, for its wiring to be right."""
-_SURGE_TIME = 0.4
-"""s for which wheel loops surge once the robot is let go."""
 _WRONG_SPEED, _WRONG_TIME = 0.4, 0.1
 """It moves the wrong way once it has gained this speed backwards, and gains on for these s."""
 _SWING, _SWING_SHARE, _ASKED_SWING = 0.15, 0.2, 0.04
@@ -63,25 +54,15 @@ class ControlChecks:
         """Why the robot must stop."""
         self.warning: str | None = None
         """Why it drives more gently."""
-        self.pushing = self.under_way = False
-        """Whether it is asked to move, and whether it has gone that way since then."""
-        self.stalled = self.held = self.blocked = False
-        """While it is asked to move: it stands; it keeps far too slow; it has stood for long."""
-        self.stopped_dead = self._hit = False
-        """Whether something has stopped it on its way."""
-        self._free_for = math.inf
+        self.pushing = self.blocked = False
+        """Whether it is asked to move, and whether it has long stood in spite of that."""
+        self.hold = HoldCheck()
         self._blocked.reset()
         self._twist: Vector | None = None
         self._way: Vector = (0.0, 0.0, 0.0)
-        self._stalled_for = self._held_for = self._stopped_for = self._standstill = 0.0
-        self._one_way_for = self._wrong_for = self._slowest = self._best = self._progress = 0.0
+        self._one_way_for = self._wrong_for = self._best = self._progress = 0.0
         self._swings = {axis: (_Swings(), _Swings()) for axis in (0, 2)}
         self._oscillation = 0.0
-
-    @property
-    def just_let_go(self) -> bool:
-        """Whether a base's own wheel loops may be giving back what they wound up."""
-        return self._free_for < _SURGE_TIME
 
     @property
     def has_followed(self) -> bool:
@@ -97,43 +78,20 @@ class ControlChecks:
         self, now: float, dt: float, target: Target, state: Array, response: float, regime: Regime
     ) -> None:
         """Take the estimated state, whose twist answers a command within `response` s."""
-        stuck = regime is Regime.STUCK
         asked = self._metres((target.asked or target).twists[0])
         made = self._smoothed(state[TWIST], dt)
         size = math.hypot(*asked)
         self.pushing = size > _LEAST_ASKED and not target.rests
         way = (asked[0] / size, asked[1] / size, asked[2] / size) if self.pushing else self._way
-        progress = 0.0 if stuck else dot(made, way)
+        progress = 0.0 if regime is Regime.STUCK else dot(made, way)
         carries_on = not self._blocked.paused and dot(way, self._way) > -0.5
-        self.under_way = carries_on and (self.under_way or progress > min(_GAINING, size / 2) > 0)
-
-        still = self.pushing and (stuck or math.hypot(*made) < min(_STILL, size / 2))
-        self._stalled_for = self._stalled_for + dt if still else 0.0
-        self.stalled = self._stalled_for > _STALL_TIME
-        speed = math.hypot(*asked[:2])
-        slowed = dot(made, (*asked[:2], 0.0)) < speed * (_SLOWED_SHARE * speed - _SLOWED_SPARE)
-        self._slowest = min(self._slowest, progress)
-        freed = self._moves_again(dt, progress)
-        gaining = freed or progress > self._slowest + _GAINING
-        if not (still or (slowed and speed > _GAINING)) or gaining:
-            self._held_for, self._slowest, self._hit = 0.0, progress, False
-        else:
-            self._hit |= regime is Regime.CONTACT
-        self._held_for += dt
-        spinning = regime is Regime.SLIP and self._held_for > 2 * _STALL_TIME
-        # A slow IMU misses the impact, and tyres that creep on the spot then pass for some speed.
-        crawling = self.under_way and progress < _CRAWLING * size and not freed
-        self.stopped_dead = (self.held and (spinning or stuck or crawling)) or (
-            self.under_way and (self.stalled or spinning or self._hit)
-        )
-        self.held = self._held_for > response or self.stopped_dead
-
-        self._free_for = 0.0 if self.held or self.stalled else self._free_for + dt
+        self.hold.note_way(size, progress, carries_on=carries_on)
+        self.hold.update(dt, asked, made, response, regime, pushing=self.pushing)
         self._note_following(dt, asked, made)
         self.blocked = self._blocked.update(
             now, dt, state[POSE], way, size * self.pushing, progress
         )
-        self.held |= self.blocked
+        self.hold.held |= self.blocked
         wrong = self._moves_wrong_way(dt, way, progress, response)
         swings = self._count_swings(dt, asked, made)
         self._way, self._progress = way, progress
@@ -163,16 +121,9 @@ class ControlChecks:
         self._twist = a + share * (x - a), b + share * (y - b), c + share * (turn - c)
         return self._twist
 
-    def _moves_again(self, dt: float, progress: float) -> bool:
-        """Say whether a stopped robot gains speed. It is sent too little to do more than crawl."""
-        self._stopped_for = (self._stopped_for + dt) * self.stopped_dead
-        settled = self._stopped_for > _SETTLING_TIME
-        self._standstill = min(self._standstill, progress) if settled else progress
-        return progress > self._standstill + _STILL
-
     def _note_following(self, dt: float, asked: Vector, made: Vector) -> None:
         for i, axis in enumerate((0, 2)):
-            follows = abs(made[axis] - asked[axis]) < abs(asked[axis]) / 3 - _STILL
+            follows = abs(made[axis] - asked[axis]) < abs(asked[axis]) / 3 - STILL
             if self._followed[i] <= _PROOF_TIME:
                 self._followed[i] = (self._followed[i] + dt) * follows
 

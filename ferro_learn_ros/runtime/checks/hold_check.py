@@ -1,0 +1,90 @@
+"""Notices that something holds the robot back, and that it has let go.
+
+All speeds are in m/s, and a turn counts by what the wheels travel.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ferro_learn_ros.core.names import Regime
+from ferro_learn_ros.runtime.checks.blocked_check import Vector, dot
+
+STILL = 0.02
+"""A robot stands still below this speed."""
+_SLOWED_SHARE, _SLOWED_SPARE, _GAINING = 0.6, 0.03, 0.05
+"""It is held back below this share of the asked speed, less this, unless it is gaining this."""
+_CRAWLING = 0.14
+"""The share of the asked speed below which a robot that is held back has been stopped."""
+_SETTLING_TIME = 0.5
+"""s after such a stop, by which the estimated speed has settled."""
+_STALL_TIME = 0.1
+"""s for which it must stand. It passes through rest sooner."""
+_SURGE_TIME = 0.4
+"""s for which wheel loops surge once the robot is let go."""
+
+
+class HoldCheck:
+    """Call `note_way`, and then `update`, on every tick that has a target."""
+
+    def __init__(self) -> None:
+        self.under_way = False
+        """Whether the robot has gone the way that it is asked to."""
+        self.stalled = self.held = False
+        """While it is asked to move: it stands; it keeps far too slow."""
+        self.stopped_dead = self._hit = False
+        """Whether something has stopped it on its way."""
+        self._free_for = math.inf
+        self._stalled_for = self._held_for = self._stopped_for = 0.0
+        self._slowest = self._standstill = self._progress = 0.0
+
+    @property
+    def just_let_go(self) -> bool:
+        """Whether a base's own wheel loops may be giving back what they wound up."""
+        return self._free_for < _SURGE_TIME
+
+    def note_way(self, asked: float, progress: float, *, carries_on: bool) -> None:
+        """Take the asked speed, the robot's along that, and whether it is the same motion still."""
+        sets_off = progress > min(_GAINING, asked / 2) > 0
+        self.under_way, self._progress = carries_on and (self.under_way or sets_off), progress
+
+    def update(
+        self,
+        dt: float,
+        asked: Vector,
+        made: Vector,
+        response: float,
+        regime: Regime,
+        *,
+        pushing: bool,
+    ) -> None:
+        """Take both twists. The robot answers within `response` s, if it is `pushing` at all."""
+        size, speed, progress = math.hypot(*asked), math.hypot(*asked[:2]), self._progress
+        stuck = regime is Regime.STUCK
+        still = pushing and (stuck or math.hypot(*made) < min(STILL, size / 2))
+        self._stalled_for = self._stalled_for + dt if still else 0.0
+        self.stalled = self._stalled_for > _STALL_TIME
+        slowed = dot(made, (*asked[:2], 0.0)) < speed * (_SLOWED_SHARE * speed - _SLOWED_SPARE)
+        self._slowest = min(self._slowest, progress)
+        freed = self._moves_again(dt)
+        gaining = freed or progress > self._slowest + _GAINING
+        if not (still or (slowed and speed > _GAINING)) or gaining:
+            self._held_for, self._slowest, self._hit = 0.0, progress, False
+        else:
+            self._hit |= regime is Regime.CONTACT
+        self._held_for += dt
+        spinning = regime is Regime.SLIP and self._held_for > 2 * _STALL_TIME
+        # A slow IMU misses the impact, and tyres that creep on the spot then pass for some speed.
+        crawling = self.under_way and progress < _CRAWLING * size and not freed
+        self.stopped_dead = (self.held and (spinning or stuck or crawling)) or (
+            self.under_way and (self.stalled or spinning or self._hit)
+        )
+        self.held = self._held_for > response or self.stopped_dead
+        self._free_for = 0.0 if self.held or self.stalled else self._free_for + dt
+
+    def _moves_again(self, dt: float) -> bool:
+        """Say whether a stopped robot gains speed. It is sent too little to do more than crawl."""
+        self._stopped_for = (self._stopped_for + dt) * self.stopped_dead
+        settled, progress = self._stopped_for > _SETTLING_TIME, self._progress
+        self._standstill = min(self._standstill, progress) if settled else progress
+        return progress > self._standstill + STILL
