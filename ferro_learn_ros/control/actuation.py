@@ -8,14 +8,14 @@ import numpy as np
 
 from ferro_learn_ros.control.mpc import Mpc, TorqueMpc
 from ferro_learn_ros.control.reference.targets import Target
-from ferro_learn_ros.control.safety.brake import unit_torque
+from ferro_learn_ros.control.safety.brake import REST_SPEED, time_constant, unit_torque
 from ferro_learn_ros.control.safety.safety_filter import SafetyFilter
 from ferro_learn_ros.control.safety.stopping import stopping_for
 from ferro_learn_ros.control.safety.torque_filter import TorqueFilter
 from ferro_learn_ros.control.safety.velocity_filter import VelocityFilter
 from ferro_learn_ros.control.velocity_mpc import VelocityMpc
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.core.physics import GRAVITY, blend
+from ferro_learn_ros.core.physics import GRAVITY, blend, clamp
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import Base, TorqueBase, base_of
@@ -26,6 +26,8 @@ _FIRST_DRIVING, _BRISK, _BRISK_TIME = 2.5, 1.0, 0.1
 """For these first s, torques that change by these m/s² in these s allow for a longer delay."""
 _LEAST_PULL = 0.25
 """m/s² of gravity along the robot. Less may be the accelerometer's bias."""
+_IDLE_TIME = 2.0
+"""Time constants of the brake, in which a waiting robot loses what speed it has."""
 _FRICTION = 0.15
 """m/s² of friction that the model may lack."""
 
@@ -56,6 +58,10 @@ class Actuation:
     def passed_on(self, target: Target) -> Array | None:  # noqa: ARG002
         """Return what the base would get of a velocity command without us, if it takes one."""
         return None
+
+    def idle(self, speeds: Array) -> Array:  # noqa: ARG002
+        """Return the command for a robot that waits, armed, with its wheels at these rad/s."""
+        return np.zeros(len(self._base.system.inputs))
 
     def begin_stop(self, model: Array, slope: float) -> None:  # noqa: ARG002
         """Start to brake. `slope` is the IMU's, in rad uphill."""
@@ -97,7 +103,7 @@ class TorqueActuation(Actuation):
         self._heaviest = {base.system.index(each.name): each.value + each.std for each in inertias}
         self._mass, self._slope = map(base.system.index, ("mass", "slope"))
         self._parameters = len(base.system.parameters)
-        self._unit = unit_torque(settings)
+        self._unit, self._radius = unit_torque(settings), settings.robot.wheel_radius
         self._driven = self._effort = self._pull = 0.0
         self._spread = np.linalg.pinv(base.vehicle.rolling_maps()[2].T)
         """Forces along the ways that it can roll -> the torques that give them."""
@@ -115,6 +121,11 @@ class TorqueActuation(Actuation):
             )
             self._effort += blend(dt, _BRISK_TIME) * change
             self.wary = (self.wary or abs(change) > _BRISK) and self._driven < _FIRST_DRIVING
+
+    def idle(self, speeds: Array) -> Array:
+        """Damp the wheels. On free bearings, any speed that the brake left would never end."""
+        treads = clamp(self._radius * speeds, REST_SPEED)
+        return -self._unit * treads / (_IDLE_TIME * time_constant(self.stopping.lag))
 
     def begin_stop(self, model: Array, slope: float) -> None:
         """Hold against the pull that driving has shown. Blind, the IMU must have shown it too."""

@@ -155,8 +155,10 @@ class Driver:
         controllers, self._released = self.controllers, False
         if target.rests:
             command = self._stop(situation)
+            if command is None:
+                command = self.actuation.idle(situation.state[WHEELS] * (not self.stopping.failed))
             self.target = target.poses
-            return self._note(situation.now, 0 * self._last if command is None else command), None
+            return self._note(situation.now, command), None
         self._stopping, self.target = False, (target.asked or target).poses
         self._observer.heed(target, situation.delay_std)
         limits = self._limits(situation, target)
