@@ -95,7 +95,8 @@ class VelocityFilter(SafetyFilter):
         safety, (speed, turn) = limits.safety, self._sizes(self._twist(command))
         # The base's wheel loops wind up while it is stopped dead, and add that to the command.
         self._stopped_for = (self._stopped_for + limits.dt) * limits.stopped_dead
-        if limits.stopped_dead and (tread := max(speed, turn)) > _PROBING_SPEED:
+        scrubbing = self._scrubs and turn > speed  # Only winding up overcomes that.
+        if limits.stopped_dead and not scrubbing and (tread := max(speed, turn)) > _PROBING_SPEED:
             pausing = self._stopped_for % _PROBE_PERIOD < _PROBE_PAUSE
             probing = _LEANING_SPEED if pausing else _PROBING_SPEED
             command = np.where(self._moving, command * probing / tread, command)

@@ -75,7 +75,9 @@ class HoldCheck:
         self._held_for += dt
         spinning = regime is Regime.SLIP and self._held_for > 2 * _STALL_TIME
         # A slow IMU misses the impact, and tyres that creep on the spot then pass for some speed.
-        crawling = self.under_way and progress < _CRAWLING * size and not freed
+        # A turn that is as slow may only be sticking, as scrub does.
+        ahead = speed > abs(asked[2])
+        crawling = self.under_way and ahead and progress < _CRAWLING * size and not freed
         self.stopped_dead = (self.held and (spinning or stuck or crawling)) or (
             self.under_way and (self.stalled or spinning or self._hit)
         )
