@@ -1,6 +1,5 @@
 """The nodes' topics, parameters and commands, as a user meets them."""
 
-import itertools
 import json
 import math
 import os
@@ -120,14 +119,13 @@ def test_the_calibration_outlives_the_nodes(bare_rig):
 
     rig.until(lambda: mass().applied == weighed.value, "the kept mass")
     rig.drive()
-    for rig.speed_request in itertools.islice(itertools.cycle([0.3, 1.3]), 40):
+    for step in range(40):
+        rig.speed_request = (0.3, 1.3)[step % 2]
         rig.more(rig.truth, 80)
-        if (
-            "mass" in (kept := json.loads(memory.path.read_text())["parameters"])
-            and kept["mass"]["value"] != weighed.value
-        ):
+        kept = json.loads(memory.path.read_text())["parameters"]
+        # The first value to be written rests on one step of speed, so wait until the next is due.
+        if step > 9 and "mass" in kept and kept["mass"]["value"] != weighed.value:
             break
-    # It is written as soon as it is identified, and so is still rough.
     assert kept["mass"]["value"] != weighed.value
     assert abs(kept["mass"]["value"] - sim.DEMO_ROBOT.mass) < 3 * kept["mass"]["std"]
 
