@@ -28,4 +28,4 @@ def test_ctrl_c_ends_it_and_all_of_its_nodes(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         demo.run_live(lambda _: signal.raise_signal(signal.SIGINT))
     (group,) = groups
-    assert set(group.ended()) == {"control", "adapt", "watchdog", "monitor", "sim"}
+    assert set(group.ended()) == {"control", "adapt_and_monitor", "watchdog", "sim"}

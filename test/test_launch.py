@@ -64,12 +64,6 @@ def launched(name, node, **arguments):
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         try:
             yield
-            # Ctrl-C would end a node that is still importing with a traceback.
-            slowest = "adapt" if name == "replay" else "monitor"
-            deadline = time.monotonic() + TIMEOUT
-            while not {"adapt", slowest} <= {*node.get_node_names()}:
-                assert time.monotonic() < deadline
-                time.sleep(0.1)
         finally:
             process.send_signal(signal.SIGINT)
             output = process.communicate(timeout=TIMEOUT)[0].decode()
@@ -136,7 +130,7 @@ def test_the_nodes_brake_and_end_when_launch_is_terminated(node):
         finally:
             process.terminate()
     _, alive = psutil.wait_procs(nodes, TIMEOUT)
-    assert (len(nodes), alive) == (5, [])
+    assert (len(nodes), alive) == (4, [])
     assert not any(commands.take()[-1].data)
     assert abs(poses.take()[-1].twist.twist.linear.x) < 0.03
 

@@ -318,6 +318,15 @@ def test_a_bad_parameter_file_is_refused(tmp_path, old, new, said):
     assert "Traceback" not in output
 
 
+@pytest.mark.parametrize("name", ["control", "watchdog", "adapt_and_monitor"])
+def test_ctrl_c_ends_a_node_quietly_while_it_is_still_importing(tmp_path, monkeypatch, name):
+    (tmp_path / "numpy.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with (tmp_path / "log").open("w") as log:
+        assert start_node(name, [], log).wait(90) == 0
+    assert (tmp_path / "log").read_text() == ""
+
+
 def test_run_arms_and_on_ctrl_c_brakes_and_leaves_no_process(tmp_path):
     with guest_node("user", namespace := private_namespace()) as node:
         rig = Rig(node, SETTINGS, tmp_path)

@@ -35,7 +35,7 @@ def test_a_rollback_reaches_a_driving_robot(tmp_path):
             return next(p.applied for p in rig.more(parameters).parameters if p.name == "mass")
 
         try:
-            for name in ("watchdog", "control", "adapt", "monitor", "sim"):
+            for name in ("watchdog", "control", "adapt_and_monitor", "sim"):
                 rig.start(name, "course:=none")
             rig.speed_request = 0.5
             rig.more(rig.statuses)

@@ -280,7 +280,7 @@ def spread(values: Any) -> dict[str, float]:
 
 
 def steady(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
-    bench.start("watchdog", "adapt", "monitor", "sim")
+    bench.start("watchdog", "adapt_and_monitor", "sim")
     bench.wait(4.0)
     ready = bench.start_control()
     bench.drive()
@@ -304,11 +304,13 @@ def cost(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
 
     They publish TF if `tf2_msgs` is installed.
     """
-    names, with_tf = [node.name for node in ROBOT], bool(installed_type(TF_TYPE))
-    versions = {"this": {}} | ({"peer": {"PYTHONPATH": args.peer}} if args.peer else {})
+    with_tf = bool(installed_type(TF_TYPE))
+    versions = {"this": ([node.name for node in ROBOT], {})}
+    if args.peer:
+        versions["peer"] = ["watchdog", "control", "adapt", "monitor"], {"PYTHONPATH": args.peer}
     result: dict[str, Any] = {"with_tf": with_tf}
     bench.start("sim")
-    for version, variables in versions.items():
+    for version, (names, variables) in versions.items():
         with patch.dict(os.environ, variables):
             bench.start(*names, options=["-p", f"frames.publish_tf:={with_tf}"])
         bench.drive()
@@ -325,7 +327,7 @@ def cost(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
             result[f"{version}:_{figure}"] = {name: round(each, 1) for name, each in own.items()}
         result[f"{version}:_mb_with_each_library_once"] = bench.memory_together(names)
         result |= {f"{version}:_{name}": each for name, each in bench.timing(start).items()}
-        bench.end("control", "watchdog", "adapt", "monitor")
+        bench.end(*dict.fromkeys(["control", *names]))
     return result
 
 
@@ -406,7 +408,7 @@ def load(bench: Bench, args: argparse.Namespace, *, privileged: bool = True) -> 
     """Drive among `--busy` processes that never sleep. The robot itself is not slowed by them."""
     for name in ("watchdog", "control"):
         bench.start(name, script="" if privileged else UNPRIVILEGED.format(name=name))
-    bench.start("adapt", "monitor", "sim")
+    bench.start("adapt_and_monitor", "sim")
     bench.drive()
     raise_priority(SIMULATOR)  # The navigator's velocities must not go stale.
     bench.wait(2.0)
@@ -428,7 +430,7 @@ def load_unprivileged(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
 
 def flood(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
     """Send ten readings, each with a stamp of its own, for every one."""
-    bench.start("watchdog", "adapt", "monitor")
+    bench.start("watchdog", "adapt_and_monitor")
     bench.start("sim", script=FLOOD)
     bench.start_control()
     bench.drive()

@@ -23,12 +23,13 @@ from ferro_learn_ros.nodes.common.interfaces import Calibration, Samples
 from ferro_learn_ros.nodes.common.parameters import Configuration
 from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.rclpy_internals import waiter
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
 from ferro_learn_ros.nodes.monitoring.flight_recorder import DEEP, Recorder
 from ferro_learn_ros.nodes.outputs.status import DIAGNOSTICS_PERIOD, diagnostic
 
 PERIOD = 0.1
-"""s between looks at the topics."""
+"""s between looks at the topics, at most."""
 LAST_LOOKS = 3
 """Made as it ends, which may be because `control` has just died."""
 NICENESS = 10
@@ -49,6 +50,7 @@ class MonitorNode:
         self._monitor = Monitor(settings, home / "monitor" / name, self._recorder.keep, log.warning)
         self._ending.callback(self._monitor.close)
         self._samples = Inbox(node, Samples, f"{options.private_prefix}/samples", DEEP)
+        self._wait = waiter(node, [self._samples.subscription])
         self._calibrations = Inbox(node, Calibration, f"{options.private_prefix}/calibration", DEEP)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._diagnostics_due = Every(DIAGNOSTICS_PERIOD)
@@ -70,7 +72,7 @@ class MonitorNode:
             self._metrics.collect(attention=self._monitor.condition().warning)
         if self._diagnostics_due(time.monotonic()):
             self._publish()
-        time.sleep(PERIOD)
+        self._wait(PERIOD)  # For the same samples as `adapt`, which may share this thread.
 
     def finish(self) -> None:
         with self._ending:

@@ -73,9 +73,8 @@ class ChildPreparer:
         scratch = tempfile.TemporaryDirectory(prefix="ferro_learn_")
         folder = Path(self._cleanup.enter_context(scratch))
         (folder / _ROBOT).write_text(dump_settings(settings), encoding="utf-8")
-        program = f"from {__name__} import main; main()"
         process = subprocess.Popen(
-            [sys.executable, "-c", program, str(folder), version],
+            [sys.executable, "-m", __name__, str(folder), version],
             env=node_environment(),
             stdin=subprocess.DEVNULL,
         )
@@ -97,9 +96,14 @@ def main() -> None:
     folder, version = Path(sys.argv[1]), sys.argv[2]
     answer: dict[str, object]
     try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # So that it ends its compiler.
         answer = {"offer": asdict(prepare(load_settings(folder / _ROBOT), version))}
     except (InputError, OSError) as error:
         answer = {"at_fault": isinstance(error, InputError), "why": str(error)}
     except KeyboardInterrupt:
         raise SystemExit(1) from None
     (folder / _ANSWER).write_text(json.dumps(answer))
+
+
+if __name__ == "__main__":
+    main()

@@ -18,7 +18,7 @@ from launch_ros.parameter_descriptions import ParameterValue
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.robot_file import load_settings
-from ferro_learn_ros.nodes.bringup.node_table import MACHINE, NodeSpec
+from ferro_learn_ros.nodes.bringup.node_table import MACHINE, NAMES, NodeSpec
 from ferro_learn_ros.nodes.bringup.process_group import GRACE, PARENT_VARIABLE
 from ferro_learn_ros.nodes.bringup.rviz_config import rviz_config, rviz_remappings
 
@@ -124,7 +124,7 @@ def _node(node: NodeSpec, parameters: list[Any], remappings: Sequence[tuple[str,
     return Node(
         package="ferro_learn_ros",
         executable=node.executable,
-        name=node.name,
+        name=node.name if node.name in NAMES else None,  # It would rename both nodes.
         namespace=LaunchConfiguration("namespace"),
         parameters=parameters,
         remappings=list(remappings),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True)
 class NodeSpec:
-    """One process. `name` is its node's."""
+    """One process. `name` is its node's, unless it has two."""
 
     name: str
     parameters: Mapping[str, bool] = field(default_factory=dict)
@@ -26,8 +26,7 @@ class NodeSpec:
 ROBOT = (
     NodeSpec("watchdog"),
     NodeSpec("control", essential=True),
-    NodeSpec("adapt"),
-    NodeSpec("monitor"),
+    NodeSpec("adapt_and_monitor"),
 )
 SIM = tuple(
     replace(node, parameters={"simulated": True})
@@ -42,7 +41,8 @@ MACHINE = (
     NodeSpec("watchdog", prefix="machine_"),
     NodeSpec("control", essential=True, prefix="machine_"),
 )
-NAMES = frozenset(node.name for node in (*ROBOT, *SIM, *REPLAY))
+NAMES = frozenset({"adapt", "control", "monitor", "player", "sim", "watchdog"})
+"""Of the nodes."""
 DISPLAY_TF = "ferro_learn/_tf"
 """Where rviz finds the robot's frame in a simulation or a replay, which must keep off `/tf`."""
 

@@ -7,7 +7,8 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -34,7 +35,7 @@ _PARENT = os.getppid()
 
 
 class Worker(Protocol):
-    """What a process runs."""
+    """A node, and its work."""
 
     node: Node
 
@@ -45,14 +46,19 @@ class Worker(Protocol):
         """Leave the robot safe. Called however the process ends, while it can still publish."""
 
 
-def serve(make_worker: Callable[[], Worker]) -> None:
-    """Run a worker until it is asked to end, or whatever started it has ended."""
+def serve(*makers: Callable[[], Worker]) -> None:
+    """Run workers in turn until the process is asked to end, or whatever started it has ended."""
     with stop_requests() as requests:
         try:
             _start_ros()
-            worker = make_worker()
-            parent_due = Every(PARENT_PERIOD)
-            _spin(worker, lambda: bool(requests) or (parent_due(time.monotonic()) and _orphaned()))
+            with ExitStack() as ending:
+                ending.callback(gc.unfreeze)  # Or DDS never says goodbye, nor frees shared memory.
+                turns = [ending.enter_context(_running(make())) for make in makers]
+                gc.freeze()  # A full collection would otherwise take longer than two ticks.
+                parent_due = Every(PARENT_PERIOD)
+                while not (requests or (parent_due(time.monotonic()) and _orphaned())):
+                    for turn in turns:
+                        turn()
         except InputError as error:
             sys.stderr.write(f"{error}\n")
             raise SystemExit(2) from None
@@ -76,21 +82,25 @@ def _start_ros() -> None:
         raise InputError(f"ROS refused the arguments or the parameter file: {error}") from None
 
 
-def _spin(worker: Worker, should_end: Callable[[], bool]) -> None:
+@contextmanager
+def _running(worker: Worker) -> Iterator[Callable[[], None]]:
+    """Give a function that answers the worker's services and then steps it. Finish it after."""
     executor = SingleThreadedExecutor()
     executor.add_node(worker.node)
     clock, has_work, requested = worker.node.get_clock(), request_check(worker.node), -math.inf
     services_due, idle_due = Every(SERVICE_PERIOD), Every(IDLE_PERIOD)
-    gc.freeze()  # A full collection would otherwise take longer than two ticks.
+
+    def turn() -> None:
+        nonlocal requested
+        if (looking := services_due(now := time.monotonic())) and has_work():
+            requested = now
+        serving = looking and (now < requested + BUSY_TIME or idle_due(now))
+        if serving or clock.ros_time_is_active:  # Only services and /clock come this way.
+            executor.spin_once(timeout_sec=0.0)
+        worker.step()
+
     try:
-        while not should_end():
-            worker.step()
-            if (looking := services_due(now := time.monotonic())) and has_work():
-                requested = now
-            serving = looking and (now < requested + BUSY_TIME or idle_due(now))
-            if serving or clock.ros_time_is_active:  # Only services and /clock come this way.
-                executor.spin_once(timeout_sec=0.0)
+        yield turn
     finally:
         worker.finish()
         worker.node.destroy_node()
-        gc.unfreeze()  # Or DDS never says goodbye, and leaves its shared memory behind.
