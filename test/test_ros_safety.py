@@ -177,7 +177,7 @@ def test_a_frozen_control_is_relieved_and_must_be_armed_again(rig):
     rig.assert_resting()
 
 
-def test_lost_wheel_data_end_in_zero_torque(rig):
+def test_lost_wheel_data_end_in_zero_torque_and_in_rest_once_they_return(rig):
     rig.drive()
     rig.processes["sim"].send_signal(signal.SIGSTOP)
     try:
@@ -186,6 +186,8 @@ def test_lost_wheel_data_end_in_zero_torque(rig):
     finally:
         rig.processes["sim"].send_signal(signal.SIGCONT)
     rig.more(rig.truth, 10)
+    rig.assert_resting()
+    assert "braking did not slow" not in rig.log_file.read_text()
 
 
 def test_without_the_watchdog_it_stops_and_will_not_arm(rig):

@@ -113,6 +113,41 @@ def test_a_first_reading_that_comes_late_is_not_taken_for_a_brake_that_fails():
         assert (stopping.command(np.full(2, 12.0), none, dt) < 0).all()
 
 
+def test_late_wheel_readings_still_brake_a_robot_that_is_heavier_than_its_model():
+    scene = Scene(events=(Payload(0.0, 0.6 * ROBOTS["differential"].mass),))
+    rig = cruising(scene=scene, sensors=Sensors(joint_latency=0.06))
+    start = len(rig.truth)
+    rig.loop.stop("asked to")
+    rig.run(1.5)
+    assert_stopped(rig, "asked to")
+    assert rig.speeds[start:].sum() * 0.01 < 1.0**2 / (2 * 0.15 * 9.81)
+
+
+@pytest.mark.parametrize("backlog", [0, 60], ids=["lost", "queued"])
+@pytest.mark.parametrize("torque", [0.6, -3.0], ids=["speeding up", "reversing"])
+def test_a_robot_that_kept_its_torque_while_the_link_was_down_is_braked_after(torque, backlog):
+    rig = Rig(overrides={"safety.sensor_timeout": 1.0})
+    rig.loop.arm()
+    rig.run(1.0, lambda now: Twist(now, 0.5, 0.0))
+    rig.loop.stop("asked to")
+    rig.run(0.02)
+    send, queue = rig.simulation.command, []
+    send(np.full(2, torque))
+    rig.simulation.command, rig.passes = lambda _: None, queue.append
+    rig.run(1.2)
+    assert rig.speeds[-1] > 1.0
+    rig.simulation.command = send
+    while backlog and queue:
+        for reading in queue[:backlog]:
+            rig.loop.observe(reading)
+        del queue[:backlog]
+        if queue:
+            rig.run(0.01)
+    rig.passes = lambda message: message
+    rig.run(2.5)
+    assert_stopped(rig, "asked to")
+
+
 def test_lowering_the_speed_limit_is_no_fault():
     rig = cruising()
     rig.loop.reconfigure(rig.robot.settings({"safety.max_speed": 0.3}))

@@ -80,7 +80,7 @@ class Driver:
         """Take a state that has new wheel readings, and find what the model lacked."""
         time, state, observer = situation.measured, situation.state, self._observer
         self._drift.pivot = situation.pivot
-        last, self._observed = self._observed, (time, state)
+        last, self._observed, self._guessed = self._observed, (time, state), None
         if not situation.settings.control.estimate_disturbance:
             observer.reset()
             self._drift.reset()
@@ -214,7 +214,7 @@ class Driver:
 
     def _guess(self, situation: Situation, time: float, state: Array) -> Array:
         """Carry the last state that the wheels told on by the model."""
-        if self._guessed and time < self._guessed[0] <= situation.acts:
+        if self._guessed and self._guessed[0] <= situation.acts:
             time, state = self._guessed
         model = self.actuation.blind_model(situation.model)
         state = self._commands.predict(state, time, situation.acts, model)

@@ -307,6 +307,7 @@ class Loop:
             settings = without_gyro(settings, self._base, abs(separation.value) + 1e-9)
         period = max(self._wheel_period.period, self._clock.dt)
         age = now - max(perception.wheel_times)
+        recent = age < max(settings.safety.sensor_timeout, 2 * period)
         if self._delay:
             delay_std = self._delay.margin(self._commands.delay)
         else:
@@ -317,7 +318,7 @@ class Loop:
             acts=now + self._commands.delay,
             measured=now if motion.time is None else motion.time,
             state=motion.state(),
-            wheels_read=age < max(settings.safety.sensor_timeout, 2 * period),
+            wheels_read=recent and not self._wheel_period.overdue(now),
             wheel_age=age,
             wheel_period=period,
             regime=regime,

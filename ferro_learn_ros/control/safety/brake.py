@@ -88,6 +88,11 @@ class Brake:
         softer = _SOFTER ** min(self.swings, 9)
         return max(quickest, min(float(quickest * softer), _SLOWEST))
 
+    def skip(self) -> None:
+        """Take a gap in the readings, after which the wheels may roll either way."""
+        self._direction, self._fastest = np.zeros((2, len(self.thrown)))
+        self.thrown[:] = False
+
     def rolling(self, speeds: Array, dt: float, lag: float) -> Array:
         """Take the wheels' speeds, and return them without those that the brake has thrown."""
         sizes, opposed = np.abs(speeds), speeds * self._direction < 0

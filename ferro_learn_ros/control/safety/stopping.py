@@ -33,6 +33,13 @@ _LONG_LAG, _STRONG_HOLD = 0.08, 0.4
 """s and m/s²."""
 _SPARE_TIME = 3.0
 """s that a stop may take beyond what `safety.min_friction` promises."""
+_JITTER = 0.03
+"""s by which a reading may come late."""
+
+
+def is_overdue(waited: float, period: float) -> bool:
+    """Say whether the next wheel reading should have come. A hold would wind up on the last."""
+    return waited > 1.5 * period + _JITTER
 
 
 class Stopping(ABC):
@@ -194,6 +201,8 @@ class TorqueStopping(Stopping):
     def _guessed(self, hold: Hold, treads: Array, dt: float) -> Array | None:
         """Brake against guessed speeds, and keep a hold that is known to be right."""
         hold.efforts = self._sure
+        self._brake.skip()
+        self._wiring.skip()
         self._watched, self._blind = 0.0, self._blind + dt
         slow = self._rested or np.abs(treads).max() < _BLIND_REST_SPEED
         self._still = self._still + dt if slow else 0.0

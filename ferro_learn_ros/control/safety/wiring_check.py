@@ -35,9 +35,13 @@ class WiringCheck:
     def __init__(self) -> None:
         self.failed = self._retried = False
         self._plausible: Array | None = None
-        self._direction = np.zeros(0)
-        self._effort = self._one_way_for = np.zeros(0)
+        self._direction = self._effort = np.zeros(0)
+        self._one_way_for = np.full(1, math.inf)
         self._coasted = 0.0
+
+    def skip(self) -> None:
+        """Take a gap in the readings. The brake's commands may have been lost with them."""
+        self._one_way_for = np.zeros(1)
 
     def update(self, speeds: Array, efforts: Array, dt: float, *, presumed: bool) -> None:
         """Take the wheels' speeds, and the efforts that are to brake them.
@@ -46,8 +50,7 @@ class WiringCheck:
         """
         sizes, direction = np.abs(speeds), np.sign(speeds)
         if self._plausible is None:
-            self._plausible, self._direction = sizes, direction
-            self._effort, self._one_way_for = 0 * sizes, 0 * sizes + math.inf
+            self._plausible, self._direction, self._effort = sizes, direction, 0 * sizes
         if self.failed:
             self._coasted += dt
             if self._coasted < 2 * _LATEST:

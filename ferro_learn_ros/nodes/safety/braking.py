@@ -14,7 +14,7 @@ from statistics import median
 
 import numpy as np
 
-from ferro_learn_ros.control.safety.stopping import stopping_for
+from ferro_learn_ros.control.safety.stopping import is_overdue, stopping_for
 from ferro_learn_ros.core.messages import Array, Joints, Numbers
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.wheel_reader import WheelReader
@@ -29,8 +29,6 @@ ZERO_TIME = 0.1
 """s for which zeros are sent at the end, lest one be lost."""
 SLOPE_TIME = 2.5
 """s. A robot that still needs torque so long after it came to rest is on a slope."""
-JITTER = 0.03
-"""s by which a reading may be late, and still be taken as measured."""
 FRESH = 0.1
 """s for which a wheel speed is braked against, after the next was due."""
 FROZEN = 0.2
@@ -138,8 +136,8 @@ class WheelSpeeds:
             self._speeds[read], self._times[read] = reading.speeds[read], arrival
 
     def is_current(self, now: float) -> bool:
-        """Say whether no reading is overdue. A hold would wind up on one that is."""
-        return bool(now - self._times.max() < 1.5 * self.period + JITTER) or not self.period
+        """Say whether no reading is overdue."""
+        return not (self.period and is_overdue(now - float(self._times.max()), self.period))
 
     def speeds(self, now: float) -> Array:
         """Return rad/s in the order of `robot.wheel_names`; NaN if stale or frozen."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import deque
 
+from ferro_learn_ros.control.safety.stopping import is_overdue
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.runtime.intake import LARGEST_TIME
 
@@ -76,6 +77,7 @@ class ReadingPeriod:
         self.period = 0.0
         """s."""
         self._time: float | None = None
+        self._arrived = -math.inf
         self._gaps: deque[float] = deque(maxlen=7)
 
     def add(self, time: float, now: float) -> bool:
@@ -88,8 +90,13 @@ class ReadingPeriod:
         if time <= self._time:
             return False
         self._gaps.append(time - self._time)
+        self._arrived = now
         self._time, self.period = time, sorted(self._gaps)[(len(self._gaps) - 1) // 2]
         return True
+
+    def overdue(self, now: float) -> bool:
+        """Say whether the next reading should have come by now."""
+        return is_overdue(now - self._arrived, self.period)
 
 
 class OtherPublisher:
