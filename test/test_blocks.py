@@ -184,8 +184,8 @@ def test_the_path_history_is_bounded_and_a_robot_that_is_carried_drops_it():
 def test_it_frees_itself_from_an_icy_kerb_only_when_allowed_and_then_goes_on():
     kerb = trap("kerb", 6)
     rig = Rig(kerb.robot, kerb.scene)
-    assert rig.go(kerb.goal, 5.0).reason == "following the reference"  # and not yet "blocked"
-    assert rig.truth[-1].x == pytest.approx(rig.truth[-250].x, abs=0.03)
+    assert rig.go(kerb.goal, 5.5).reason == "following the reference"  # and not yet "blocked"
+    assert rig.truth[-1].x == pytest.approx(rig.truth[-300].x, abs=0.03)
     rig.loop.reconfigure(kerb.robot.settings(ALLOWED))
     until(rig, lambda _: abs(rig.truth[-1].x - kerb.goal.x) < 0.02, 20)
     assert rig.decisions[-1].reason == "following the reference"

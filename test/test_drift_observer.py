@@ -18,7 +18,8 @@ def observer_after(pose_std):
     observer = DriftObserver(drive_of(ROBOTS["skid_steer"].settings().robot))
     step = 0.01 * SLIP
     for _ in range(300):
-        observer.update(np.zeros(3), [0.01, 0, 0], [step.real, step.imag, 0], 0.01, pose_std)
+        states = np.array([[0, 0, 0], [0.01, 0, 0], [step.real, step.imag, 0]])
+        observer.update(*states, 0.01, pose_std)
     return observer
 
 
@@ -30,7 +31,7 @@ def arc(yaw_rate):
 
 def test_a_robot_that_slips_follows_the_path_when_its_model_follows_the_compensated_one():
     wanted = arc(0.8)
-    given = observer_after(1e-4).compensated(wanted, 0.0)
+    given = Target(*observer_after(1e-4).compensated(wanted, 0.0))
     made = SLIP * given.twists[:, 0] * np.exp(1j * given.poses[:, 2])
     assert made == pytest.approx(np.exp(1j * wanted.poses[:, 2]), abs=1e-3)
     assert SLIP * (given.poses[:, :2] @ [1, 1j]) == pytest.approx(
@@ -41,12 +42,12 @@ def test_a_robot_that_slips_follows_the_path_when_its_model_follows_the_compensa
 def test_a_pose_behind_the_pivot_keeps_to_a_bend():
     observer, wanted = DriftObserver(drive_of(ROBOTS["skid_steer"].settings().robot)), arc(0.8)
     observer.pivot = 0.1 + 0.03j
-    given = observer.compensated(wanted, 0.0)
+    given = Target(*observer.compensated(wanted, 0.0))
     velocity = given.twists[:, 0] - 1j * given.twists[:, 2] * observer.pivot
     made = velocity * np.exp(1j * given.poses[:, 2])
     assert made == pytest.approx(np.exp(1j * wanted.poses[:, 2]), abs=0.01)
 
 
 def test_a_noisy_localiser_hardly_steers():
-    given = observer_after(0.05).compensated(arc(0.8), 0.0)
+    given = Target(*observer_after(0.05).compensated(arc(0.8), 0.0))
     assert abs(given.poses[0, 2]) < 0.15 * cmath.phase(SLIP)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import cmath
-from dataclasses import replace
 from functools import cache
 
 import casadi as ca
@@ -51,24 +50,28 @@ class DriftObserver:
 
         That counts as far as a typical drift stands out from the localiser's noise, `pose_std` m.
         """
-        start, expected, end = (complex(each[0], each[1]) for each in (before, predicted, actual))
-        swung = cmath.rect(1, actual[2]) - cmath.rect(1, before[2])
+        (start, yaw), (expected, _), (end, new_yaw) = map(_pose, (before, predicted, actual))
+        swung = cmath.rect(1, new_yaw) - cmath.rect(1, yaw)
         velocity, missed = (expected - start) / dt, (end + self.pivot * swung - expected) / dt
         noise = pose_std / _TIME_CONSTANT / _TYPICAL_DRIFT
         shown = missed * velocity.conjugate() / (abs(velocity) ** 2 + noise**2)
-        bend = abs(velocity) * (actual[2] - before[2]) / dt
+        bend = abs(velocity) * (new_yaw - yaw) / dt
         shown /= 1 + (bend / _HARD_BEND) ** 4
         drift = self._drift + blend(dt, _TIME_CONSTANT) * (shown - self._drift)
         self._drift = drift / max(1.0, abs(drift) / _MOST_DRIFT)
 
-    def compensated(self, target: Target, yaw: float) -> Target:
-        """Return what the model must follow from this heading, for the robot to follow `target`."""
+    def compensated(self, target: Target, yaw: float) -> tuple[Array, Array]:
+        """Return the model's poses and twists from this heading, for the robot to follow it."""
         if not target.holds_pose:
-            return target
+            return target.poses, target.twists
         factor, pivot = 1 / (1 + self._drift), self.pivot
         numbers = yaw, factor.real, factor.imag, pivot.real, pivot.imag
         poses, twists = self._compensated(target.poses, target.twists, numbers)
-        return replace(target, poses=poses, twists=twists)
+        return poses, twists
+
+
+def _pose(state: Array) -> tuple[complex, float]:
+    return complex(state.item(0), state.item(1)), state.item(2)
 
 
 @cache

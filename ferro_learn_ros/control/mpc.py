@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import casadi as ca
 import numpy as np
@@ -22,8 +22,6 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle
-
-_LEADING = STEPS[:-1, None]
 
 _HEADING_LEVER = 0.15
 """Share of the wheel separation that turns a heading error into metres."""
@@ -51,7 +49,7 @@ class Mpc(ABC):
     def __init__(self, base: Base) -> None:
         system = base.system
         self._base, self._size = base, base.vehicle.size
-        self._scale = np.array([each.scale for each in system.inputs])
+        self._scale = [each.scale for each in system.inputs]
         self.problem = self._tracking_problem()
         iteration = _iteration(self.problem.step.serialize(), self.problem.residual.serialize())
         self._iterate = Kernel(iteration)
@@ -60,7 +58,7 @@ class Mpc(ABC):
         """Those that another version of the model replaces."""
         self._states, self._count = len(system.states), len(system.inputs)
         self._plan = np.zeros((len(STEPS), iteration.size1_out(0)))
-        self._stage_data = Kernel(_stage_data(self._count))
+        self._stage_data = Kernel(_stage_data(self._states, self._count))
         self._time: float | None = None
         self.delay_std = 0.0
         """s by which the model's delay may be wrong."""
@@ -91,7 +89,7 @@ class Mpc(ABC):
         vector that the base's `step` takes.
         """
         plan, cost = self._iterate(*self.arguments(time, state, target, model, settings))
-        if not math.isfinite(cost[0] + plan.sum()):
+        if not math.isfinite(cost.item() + np.vdot(plan, plan)):
             self.reset()
             return None
         self._plan, self._time = plan, time
@@ -102,17 +100,15 @@ class Mpc(ABC):
     ) -> list[Array]:
         """Return this tick's arguments of the iteration, the last plan shifted to `time`."""
         limits = min(target.top_speed, settings.safety.max_speed), settings.safety.max_yaw_rate
-        guess = self._plan.copy()
-        if self._time is not None:
-            change = np.minimum((time - self._time) / _LEADING, 1.0) * (guess[1:] - guess[:-1])
-            guess[:-1] += change
-            guess[-1, POSE] += change[-1, POSE]
-        planned = guess[:, self._states : self._states + self._count]
-        (data,) = self._stage_data(state[POSE], target.poses, target.twists, limits, planned)
-        bounds = self._bounds(state, target, planned[0], model, settings)
-        tuning = self._bandwidth(target, model, settings), target.holds_pose, *limits, self._size
-        scale = self._scale / settings.control.smoothing  # Commands are charged in this unit.
-        return [state, guess, data, np.concatenate([tuning, scale, model]), *bounds]
+        elapsed = 0.0 if self._time is None else time - self._time
+        guess, planned, data = self._stage_data(
+            self._plan, target.poses, target.twists, (state[2], elapsed, *limits)
+        )
+        bounds = self._bounds(state, target, planned, model, settings)
+        tuning = [self._bandwidth(target, model, settings), target.holds_pose, *limits, self._size]
+        # Commands are charged in this unit.
+        scale = [each / settings.control.smoothing for each in self._scale]
+        return [state, guess, data, np.concatenate([tuning + scale, model]), *bounds]
 
     def _tracking_problem(self) -> Problem:
         """Return the optimal control problem. Robots with the same layout get the same one."""
@@ -213,13 +209,21 @@ def _iteration(*serialised: str) -> ca.Function:
     return build_iteration(Problem(step, residual, len(STEPS)))
 
 
-def _stage_data(inputs: int) -> ca.Function:
-    """Return (pose, target poses, target twists, limits, planned inputs) -> each stage's data."""
+@cache
+def _stage_data(states: int, inputs: int) -> ca.Function:
+    """Return (plan, target poses, target twists, [heading, s since the plan, limits]) -> results.
+
+    They are the plan shifted by that time, its first input, and each stage's data.
+    """
     poses, twists = (ca.SX.sym(name, 3, len(TIMES)) for name in ("poses", "twists"))
-    pose, limits = ca.SX.sym("pose", 3), ca.SX.sym("limits", 2)
-    planned = ca.SX.sym("planned", inputs, len(STEPS))
+    plan = ca.SX.sym("plan", states + inputs + states * inputs, len(STEPS))
+    yaw, elapsed, limits = ca.vertsplit(numbers := ca.SX.sym("numbers", 4), [0, 1, 2, 4])
+    change = ca.diff(plan, 1, 1) @ ca.diag(ca.fmin(elapsed / STEPS[:-1], 1))
+    guess = plan + ca.horzcat(change, ca.SX(plan.size1(), 1))
+    guess[POSE, -1] += change[POSE, -1]
+    planned = guess[states : states + inputs, :]
     # The target is brought within half a turn.
-    shift = ca.vertcat(0, 0, math.tau * ca.floor((poses[2, 0] - pose[2]) / math.tau + 0.5))
+    shift = ca.vertcat(0, 0, math.tau * ca.floor((poses[2, 0] - yaw) / math.tau + 0.5))
     largest = limits[[0, 0, 1]]
     allowed = ca.fmin(ca.fmax(twists, -largest), largest)
     data = ca.vertcat(
@@ -229,7 +233,7 @@ def _stage_data(inputs: int) -> ca.Function:
         STEPS[None],
         planned,
     )
-    return ca.Function("stage_data", [pose, poses, twists, limits, planned], [data])
+    return ca.Function("stage_data", [plan, poses, twists, numbers], [guess, planned[:, 0], data])
 
 
 def _grip_limit(vehicle: Vehicle) -> ca.Function:

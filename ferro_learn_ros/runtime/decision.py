@@ -12,7 +12,7 @@ from ferro_learn_ros.estimate.odometry import Odometry
 from ferro_learn_ros.estimate.terrain.classifier import FAMILIAR
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class State:
     """The pose in the world frame, and the velocity in the robot's."""
 
@@ -26,7 +26,7 @@ class State:
     """The standard deviations of those six."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Wheels:
     """One entry a wheel, in the order of `robot.wheel_names`."""
 
@@ -66,7 +66,7 @@ class SkillStatus:
         return self.state not in ("waiting", "running")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Decision:
     """The command for this tick, and all that led to it."""
 

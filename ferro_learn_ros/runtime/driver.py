@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from dataclasses import replace
 
 import numpy as np
 
@@ -165,9 +164,8 @@ class Driver:
         wanted = target.torques if isinstance(target, Torques) else self.passed_on
         failure, controlled = None, wanted is None
         if wanted is None:
-            bounded = replace(
-                self._drift.compensated(target, self._expected[2]), top_speed=limits.speed
-            )
+            poses, twists = self._drift.compensated(target, self._expected[2])
+            bounded = Target(poses, twists, target.holds_pose, target.plain, top_speed=limits.speed)
             wanted, failure = controllers.command(situation, bounded, self._expected)
         else:
             controllers.reset()

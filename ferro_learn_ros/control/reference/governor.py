@@ -14,24 +14,21 @@ from dataclasses import replace
 import numpy as np
 
 from ferro_learn_ros.control.reference.arrival import Arrival
-from ferro_learn_ros.control.reference.targets import STEPS, TIMES, Horizon, Target, Timed
+from ferro_learn_ros.control.reference.pacing import CREEPING, pacing
+from ferro_learn_ros.control.reference.targets import TIMES, Horizon, Target, Timed
 from ferro_learn_ros.control.safety.brake import sure_deceleration
-from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
+from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.drives import Drive
 
-_CATCH_UP = 0.07
-"""The share of its speed that a robot may add, to regain a schedule."""
 _SPARE_SPEED = 0.04
-"""The share that it may add on an untimed motion."""
+"""The share of its speed that a robot may add on an untimed motion."""
 _ON_SCHEDULE = 4.0
 """Times the asked acceleration that feedback may take, to keep a schedule that is being kept."""
-_SLOWEST_PACE, _SCHEDULE_TIME = 0.5, 0.5
-"""The pace of a robot that is early, and the s in which it closes a small gap to its schedule."""
 _LONGEST_TICK = 0.25
 """s. Over a longer gap the robot was not being driven."""
-_SEARCH_RATE, _CREEPING = 4.0, 0.02
-"""s of the motion that are searched for the robot in a second; less where it is under these m/s."""
+_SEARCH_RATE = 4.0
+"""s of the motion that are searched for the robot in a second; less where it pauses."""
 _CLOSING_SPEED, _CLOSING_TIME = 0.12, 0.3
 """The arrival takes over below these m/s, within these s of the end."""
 _ASIDE, _ASIDE_SHARE = 0.04, 0.21
@@ -61,7 +58,9 @@ class Governor:
         Its times are then the loop's, and it makes up for lost time.
         """
         self.motion, self._drive, self._scheduled = motion, drive, late is not None
-        self._metres = np.array([1.0, 1.0, drive.robot.wheel_separation / 2])
+        self._lever = drive.robot.wheel_separation / 2
+        self._metres = np.array([1.0, 1.0, self._lever])
+        self._pacing = Kernel(pacing(self._lever, scheduled=self._scheduled))
         self.phase = -(late or 0.0)
         """s on the motion's own clock."""
         self.arrival: Arrival | None = None
@@ -82,7 +81,7 @@ class Governor:
         dt = min(horizon.time - self._last, _LONGEST_TICK)
         self._last, self.phase = horizon.time, self.phase + self._pace * dt
         control = horizon.settings.control
-        top = self.motion.top_speed if self.motion.top_speed > _CREEPING else control.cruise_speed
+        top = self.motion.top_speed if self.motion.top_speed > CREEPING else control.cruise_speed
         self._resuming |= horizon.held
         feedback = control.acceleration * (
             _ON_SCHEDULE if self._scheduled and not self._resuming else 1
@@ -102,24 +101,16 @@ class Governor:
         if (waits or lag < -leash) and self._follow_robot(asked, excess, dt):
             asked = self.motion.at(self.phase + TIMES)
             lag, speed = self._along(asked, horizon)
-        speeds = np.sqrt((asked.twists**2).dot(self._metres**2)) + 1e-9
-        wanted = self._wanted_paces(asked, speeds, horizon)
         allowed = self._obstacle_speed(speed, horizon)
         # Once it waits, only a way that has cleared sets it off again.
-        least = _TOO_FAST if self._obstructed else _CREEPING
+        least = _TOO_FAST if self._obstructed else CREEPING
         self._obstructed = allowed < least or speed > allowed + _TOO_FAST
         if self._obstructed:
             self._pace = 0.0
             return replace(Target.standing(horizon.pose), rests=True, obstructed=True)
-        wanted = np.minimum(wanted, allowed / speeds)
-        paces = self._paces(wanted, speeds, min(max(lag, 0.0), leash), speed, feedback, horizon)
-        self._resuming &= bool(paces[0] < wanted[0] or lag > leash / 2)
-        self._pace, governed = float(paces[0]), asked
-        if max(np.abs(paces - 1).tolist()) > 1e-4:
-            phases = self.phase + np.append(0.0, np.cumsum(STEPS * (paces[:-1] + paces[1:]) / 2))
-            slowed = self.motion.at(phases)
-            asked = Target(asked.poses, asked.twists * np.minimum(wanted, 1.0)[:, None])
-            governed = Target(slowed.poses, slowed.twists * paces[:, None], asked=asked)
+        behind = min(max(lag, 0.0), leash)
+        governed, slower = self._paced(asked, horizon, allowed, behind, speed, feedback)
+        self._resuming &= slower or lag > leash / 2
         limited, now = min(top * horizon.share, horizon.speed_limit), governed.twists[0].tolist()
         return self._near(governed, horizon, reach, min(max(limited, math.hypot(*now[:2])), top))
 
@@ -133,18 +124,14 @@ class Governor:
 
     def _along(self, asked: Target, horizon: Horizon) -> tuple[float, float]:
         """Return the robot's lag along the motion, and its speed along it."""
-        (dx, dy, turn), lever = (asked.poses[0] - horizon.pose).tolist(), float(self._metres[2])
-        (vx, vy, yaw_rate), (own_x, own_y, own_turn) = (
-            asked.twists[0].tolist(),
-            horizon.twist.tolist(),
-        )
-        ahead = complex(dx, dy) * cmath.rect(1, -asked.poses[0, 2])
+        (ahead, turn, _), lever = _offset(asked, horizon), self._lever
+        vx, vy, yaw_rate = asked.twists[0].tolist()
+        own_x, own_y, own_turn = horizon.twist.tolist()
         gap = complex(vx, vy) - complex(own_x, own_y) * cmath.rect(1, -turn)
         speed = math.hypot(vx, vy, lever * yaw_rate)
         # The heading counts as far as the motion is a turn. In a bend it is only a means.
         size = speed + 1e-3
         turning = lever * yaw_rate * (lever * yaw_rate / size) ** 2 * lever
-        turn = wrap(turn)
         behind = math.copysign(max(abs(turn) - _LOOSE_HEADING, 0.0), turn)
         lag = ahead.real * vx + ahead.imag * vy + turning * behind
         slower = gap.real * vx + gap.imag * vy + turning * (yaw_rate - own_turn) * (behind != 0)
@@ -161,45 +148,36 @@ class Governor:
     def _follow_robot(self, asked: Target, excess: float, dt: float) -> bool:
         """Move the phase towards the robot by `excess` m. Say whether it moved."""
         speed, most = math.hypot(*(asked.twists[0] * self._metres).tolist()), _SEARCH_RATE * abs(dt)
-        change = min(max(excess * speed / (speed**2 + _CREEPING**2), -most), most)
+        change = min(max(excess * speed / (speed**2 + CREEPING**2), -most), most)
         before, self.phase = (
             self.phase,
             max(self.phase - change, min(self.motion.times[0], self.phase)),
         )
         return self.phase != before
 
-    def _wanted_paces(self, asked: Target, speeds: Array, horizon: Horizon) -> Array:
-        """Return the pace at each of `TIMES` that the schedule and the speed limits call for."""
-        pace = 1.0
-        if self._scheduled:
-            late = (horizon.time - self.phase) / _SCHEDULE_TIME
-            pausing = max(speeds.tolist()) < _CREEPING
-            pace += min(max(late, _SLOWEST_PACE - 1), 1.0 if pausing else _CATCH_UP)
-        limit = min(horizon.speed_limit, horizon.settings.safety.max_speed)
-        forward = np.hypot(asked.twists[:, 0], asked.twists[:, 1]) + 1e-9
-        return np.minimum(horizon.share * pace, limit / forward)
-
-    def _paces(
-        self, wanted: Array, speeds: Array, lag: float, speed: float, most: float, horizon: Horizon
-    ) -> Array:
-        """Return the paces that lead from the robot's `speed` to the wanted ones.
-
-        Feedback may take the `most` m/s².
-        """
-        asked = horizon.settings.control.acceleration
-        own = max(((speeds[1:] - speeds[0]) / TIMES[1:]).tolist()) * float(wanted[0]) ** 2
-        # Feedback may come on top of a schedule's own acceleration, and else is part of it.
-        budget = most + max(own, 0.0) if self._scheduled else max(asked, own)
-        stiffness, damping = horizon.bandwidth**2, math.sqrt(2) * horizon.bandwidth
-        fastest = max(speed, 0.0) + (most - stiffness * lag) / damping
-        start = min(self._pace * speeds[0], fastest)
-        feedback = stiffness * lag + damping * max(start - max(speed, 0.0), 0.0)
-        # The next tick starts from the first pace, so that one is a tick into the change.
-        times = TIMES + 1 / horizon.settings.control.rate
-        rising = (start + max(budget - feedback, 0.0) * times) / speeds
-        falling = np.minimum((start - asked * times) / speeds, self._pace)
-        paces: Array = np.minimum(np.maximum(wanted, falling), rising)
-        return paces
+    def _paced(
+        self,
+        asked: Target,
+        horizon: Horizon,
+        allowed: float,
+        lag: float,
+        speed: float,
+        feedback: float,
+    ) -> tuple[Target, bool]:
+        """Set the pace. Return the motion at that, and whether it is slower than is wanted."""
+        control, safety = horizon.settings.control, horizon.settings.safety
+        wanted, paces, phases, departure = self._pacing(
+            asked.twists,
+            (horizon.share, min(horizon.speed_limit, safety.max_speed), allowed),
+            (horizon.time - self.phase, lag, speed, self._pace),
+            (control.acceleration, feedback, horizon.bandwidth, control.rate),
+        )
+        self._pace, governed = paces.item(0), asked
+        if departure.item() > 1e-4:
+            governed = self.motion.at(self.phase + phases)
+            governed.twists *= paces[:, None]
+            governed.asked = Target(asked.poses, asked.twists * np.minimum(wanted, 1.0)[:, None])
+        return governed, self._pace < wanted.item(0)
 
     def _obstacle_speed(self, speed: float, horizon: Horizon) -> float:
         """Return the speed from which the robot can still stop short of any obstacle."""
@@ -222,23 +200,29 @@ class Governor:
 
     def _near(self, target: Target, horizon: Horizon, reach: float, top: float) -> Target:
         """Return the target, moved so near the robot that it is not chased."""
-        dx, dy, turn = (target.poses[0] - horizon.pose).tolist()
-        ahead = cmath.rect(1, target.poses[0, 2])
-        off = seen = complex(dx, dy) / ahead
+        off, turn, ahead = _offset(target, horizon)
+        seen, (vx, _, yaw_rate) = off, target.twists[0].tolist()
         if not self._drive.sideways:
             # With no speed to steer by, a controller would give up the heading for the place.
-            steerable = _LEAST_ASIDE + _MERGING_TIME * abs(float(target.twists[0, 0]))
+            steerable = _LEAST_ASIDE + _MERGING_TIME * abs(vx)
             aside = min(_ASIDE + _ASIDE_SHARE * abs(off.imag), steerable)
-            reach = min(reach, steerable) if abs(target.twists[0, 2]) > _TURNING else reach
+            reach = min(reach, steerable) if abs(yaw_rate) > _TURNING else reach
             seen = complex(min(max(off.real, -reach), reach), min(max(off.imag, -aside), aside))
         elif abs(off) > reach:
             seen = off * reach / abs(off)
         # The error with which the robot joined is no fault, for as long as it only shrinks.
-        error = math.hypot(dx, dy, _HEADING_LEVER * wrap(turn))
+        error = math.hypot(abs(off), _HEADING_LEVER * turn)
         self._joining = min(self._joining, error)
-        target = replace(target, top_speed=top, error=error - self._joining)
+        target.top_speed, target.error = top, error - self._joining
         if seen == off:
             return target
         shift = (seen - off) * ahead
         poses = target.poses + np.array([shift.real, shift.imag, 0.0])
         return replace(target, poses=poses, asked=target.asked or target)
+
+
+def _offset(target: Target, horizon: Horizon) -> tuple[complex, float, complex]:
+    """Return the m and rad from the robot to the target in its frame, and the way that it faces."""
+    (x, y, yaw), (own_x, own_y, own_yaw) = target.poses[0].tolist(), horizon.pose.tolist()
+    ahead = cmath.rect(1, yaw)
+    return complex(x - own_x, y - own_y) / ahead, wrap(yaw - own_yaw), ahead

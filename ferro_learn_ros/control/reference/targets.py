@@ -111,7 +111,7 @@ class Timed:
         if (count := len(times)) not in self._kernels:
             self._kernels[count] = Kernel(_along_cubics(count))
         pieces = self._pieces.take(self._joins.searchsorted(times), axis=0)
-        poses, twists = self._kernels[count](times[:, None], pieces)
+        poses, twists = self._kernels[count](times, pieces)
         return Target(poses.reshape(-1, 3), twists.reshape(-1, 3))
 
 
@@ -126,7 +126,9 @@ def _along_cubics(count: int) -> ca.Function:
     dx, dy, turn = ca.vertsplit((b + s * (2 * c + 3 * s * d)) * (inside == time) / (end - start))
     cos, sin = ca.cos(pose[2]), ca.sin(pose[2])
     twist = ca.vertcat(cos * dx + sin * dy, cos * dy - sin * dx, turn)
-    return ca.Function("cubic", [time, piece], [pose, twist]).map(count)
+    cubic = ca.Function("cubic", [time, piece], [pose, twist]).map(count)
+    times, pieces = ca.SX.sym("times", count), ca.SX.sym("pieces", 14, count)
+    return ca.Function("cubics", [times, pieces], list(cubic(times.T, pieces)))
 
 
 class Steady:

@@ -12,7 +12,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.runtime.checks.blocked_check import BlockedCheck, Vector, dot
-from ferro_learn_ros.runtime.checks.hold_check import STILL, HoldCheck
+from ferro_learn_ros.runtime.checks.hold_check import STILL, HoldCheck, Tracking
 from ferro_learn_ros.templates.vehicle import POSE, TWIST
 
 FAR_OFF = "the robot is far off its reference"
@@ -85,13 +85,12 @@ class ControlChecks:
         way = (asked[0] / size, asked[1] / size, asked[2] / size) if self.pushing else self._way
         progress = 0.0 if regime is Regime.STUCK else dot(made, way)
         carries_on = not self._blocked.paused and dot(way, self._way) > -0.5
-        self.hold.note_way(size, progress, carries_on=carries_on)
-        self.hold.update(dt, asked, made, response, regime, pushing=self.pushing)
         self._note_following(dt, asked, made)
         self.blocked = self._blocked.update(
             now, dt, state[POSE], way, size * self.pushing, progress
         )
-        self.hold.held |= self.blocked
+        tracking = Tracking(asked, made, progress, self.pushing, carries_on, response)
+        self.hold.update(dt, tracking, regime, blocked=self.blocked)
         wrong = self._moves_wrong_way(dt, way, progress, response)
         swings = self._count_swings(dt, asked, made)
         self._way, self._progress = way, progress

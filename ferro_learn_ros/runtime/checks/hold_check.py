@@ -6,6 +6,7 @@ All speeds are in m/s, and a turn counts by what the wheels travel.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.runtime.checks.blocked_check import Vector, dot
@@ -24,8 +25,23 @@ _SURGE_TIME = 0.4
 """s for which wheel loops surge once the robot is let go."""
 
 
+class Tracking(NamedTuple):
+    """How the robot follows its target in one tick."""
+
+    asked: Vector
+    made: Vector
+    progress: float
+    """Its speed along the way that is asked."""
+    pushing: bool
+    """Whether it is asked to move at all."""
+    carries_on: bool
+    """Whether that is the same motion as in the last tick."""
+    response: float
+    """s within which it answers a command."""
+
+
 class HoldCheck:
-    """Call `note_way`, and then `update`, on every tick that has a target."""
+    """Call `update` on every tick that has a target."""
 
     def __init__(self) -> None:
         self.under_way = False
@@ -36,37 +52,26 @@ class HoldCheck:
         """Whether something has stopped it on its way."""
         self._free_for = math.inf
         self._stalled_for = self._held_for = self._stopped_for = 0.0
-        self._slowest = self._standstill = self._progress = 0.0
+        self._slowest = self._standstill = 0.0
 
     @property
     def just_let_go(self) -> bool:
         """Whether a base's own wheel loops may be giving back what they wound up."""
         return self._free_for < _SURGE_TIME
 
-    def note_way(self, asked: float, progress: float, *, carries_on: bool) -> None:
-        """Take the asked speed, the robot's along that, and whether it is the same motion still."""
-        sets_off = progress > min(_GAINING, asked / 2) > 0
-        self.under_way, self._progress = carries_on and (self.under_way or sets_off), progress
-
-    def update(
-        self,
-        dt: float,
-        asked: Vector,
-        made: Vector,
-        response: float,
-        regime: Regime,
-        *,
-        pushing: bool,
-    ) -> None:
-        """Take both twists. The robot answers within `response` s, if it is `pushing` at all."""
-        size, speed, progress = math.hypot(*asked), math.hypot(*asked[:2]), self._progress
+    def update(self, dt: float, tracking: Tracking, regime: Regime, *, blocked: bool) -> None:
+        """Take a tick. A robot that is `blocked` is held too, whatever its wheels say."""
+        asked, made, progress, pushing, carries_on, response = tracking
+        size, speed = math.hypot(*asked), math.hypot(*asked[:2])
+        sets_off = progress > min(_GAINING, size / 2) > 0
+        self.under_way = carries_on and (self.under_way or sets_off)
         stuck = regime is Regime.STUCK
         still = pushing and (stuck or math.hypot(*made) < min(STILL, size / 2))
         self._stalled_for = self._stalled_for + dt if still else 0.0
         self.stalled = self._stalled_for > _STALL_TIME
         slowed = dot(made, (*asked[:2], 0.0)) < speed * (_SLOWED_SHARE * speed - _SLOWED_SPARE)
         self._slowest = min(self._slowest, progress)
-        freed = self._moves_again(dt)
+        freed = self._moves_again(dt, progress)
         gaining = freed or progress > self._slowest + _GAINING
         if not (still or (slowed and speed > _GAINING)) or gaining:
             self._held_for, self._slowest, self._hit = 0.0, progress, False
@@ -81,12 +86,12 @@ class HoldCheck:
         self.stopped_dead = (self.held and (spinning or stuck or crawling)) or (
             self.under_way and (self.stalled or spinning or self._hit)
         )
-        self.held = self._held_for > response or self.stopped_dead
+        self.held = self._held_for > response or self.stopped_dead or blocked
         self._free_for = 0.0 if self.held or self.stalled else self._free_for + dt
 
-    def _moves_again(self, dt: float) -> bool:
+    def _moves_again(self, dt: float, progress: float) -> bool:
         """Say whether a stopped robot gains speed. It is sent too little to do more than crawl."""
         self._stopped_for = (self._stopped_for + dt) * self.stopped_dead
-        settled, progress = self._stopped_for > _SETTLING_TIME, self._progress
+        settled = self._stopped_for > _SETTLING_TIME
         self._standstill = min(self._standstill, progress) if settled else progress
         return progress > self._standstill + STILL
