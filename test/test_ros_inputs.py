@@ -181,13 +181,13 @@ def test_init_listens_to_a_live_robot(graph, tmp_path):
 
 def test_without_times_of_arrival_those_of_sending_serve_if_they_can_be_true(graph, monkeypatch):
     """Cyclone DDS gives none. The second publisher's clock is an hour behind."""
-    inbox, second = Inbox(graph().ours, Bool, "lock", 5), 10**9
+    inbox, second = Inbox(graph().ours, Bool, "lock", 5, raw=True), 10**9
     monkeypatch.setattr(subscriptions.time, "time_ns", lambda: 5000 * second)
     inbox.take_timed(0.0)
     monkeypatch.setattr(subscriptions.time, "time_ns", lambda: 5001 * second)
     sent = [5000.25 * second, 1400 * second]
-    items = iter([(None, {"received_timestamp": 0, "source_timestamp": each}) for each in sent])
-    monkeypatch.setattr(subscriptions, "take_message", lambda _: next(items, None))
+    items = iter([(b"", {"received_timestamp": 0, "source_timestamp": each}) for each in sent])
+    monkeypatch.setattr(inbox, "_next", lambda: next(items, None))
     assert [arrival for _, arrival in inbox.take_timed(11.0)] == pytest.approx([10.25, 10.0])
 
 

@@ -5,7 +5,6 @@ import struct
 import sys
 import time
 from collections import defaultdict
-from functools import partial
 from itertools import pairwise
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -29,17 +28,13 @@ from ferro_learn_ros.core.messages import Calibration, Command, Estimate, Joints
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.logs.bags.types import typestore
+from ferro_learn_ros.logs.tf_tree import TF_TYPE
 from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private_namespace
-from ferro_learn_ros.nodes.common import conversions, paths
+from ferro_learn_ros.nodes.common import cdr, conversions, paths
 from ferro_learn_ros.nodes.common.command_topic import CommandPublisher
+from ferro_learn_ros.nodes.common.interfaces import Heartbeat
+from ferro_learn_ros.nodes.common.message_types import type_name
 from ferro_learn_ros.nodes.common.rate import Pacer
-from ferro_learn_ros.nodes.common.rclpy_internals import (
-    unpack_command,
-    unpack_imu,
-    unpack_joint_state,
-    unpack_path,
-    unpack_transforms,
-)
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
 from ferro_learn_ros.nodes.inputs.nav2_limits import Nav2Limits, occupied_cells
 from ferro_learn_ros.nodes.outputs.publishers import Outputs
@@ -48,6 +43,22 @@ from ferro_learn_ros.nodes.safety.braking import WheelSpeeds
 from ferro_learn_ros.runtime import Imu, Loop, Twist
 
 FRAMES = st.text("abc/_é", max_size=12)
+
+
+def unpack_path(data):
+    return cdr.path(cdr.Reader(data))
+
+
+def unpack(kind, data):
+    return cdr.READERS[kind](cdr.Reader(data))
+
+
+def assert_same_fields(read, message):
+    for name, value in vars(read).items():
+        if isinstance(value, SimpleNamespace):
+            assert_same_fields(value, getattr(message, name))
+        else:
+            assert np.array_equal(value, getattr(message, name)), name
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -105,9 +116,9 @@ def test_transforms_read_as_another_library_wrote_them(sent, little_endian, data
 
     message = new("tf2_msgs/TFMessage", [stamped(*each) for each in sent])
     whole = bytes(store.serialize_cdr(message, message.__msgtype__, little_endian=little_endian))
-    assert unpack_transforms(whole) == [(7.25, a, b, (x, 1, 2, 3, 4, 5, 6)) for a, b, x in sent]
+    assert unpack(TF_TYPE, whole) == [(7.25, a, b, (x, 1, 2, 3, 4, 5, 6)) for a, b, x in sent]
     with pytest.raises(struct.error):
-        unpack_transforms(whole[: data.draw(st.integers(0, len(whole) - 1))])
+        unpack(TF_TYPE, whole[: data.draw(st.integers(0, len(whole) - 1))])
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -124,18 +135,16 @@ def test_readings_and_commands_read_as_ros_wrote_them(frame, names, arrays):
     torques, twist = Float64MultiArray(data=effort), TwistStamped(header=header)
     torques.layout.dim = [MultiArrayDimension(label=name, size=1) for name in names]
     twist.twist.linear, twist.twist.angular = first, second
-    for message, unpack, convert in (
-        (joints, unpack_joint_state, ros_messages.joints),
-        (imu, unpack_imu, ros_messages.imu),
-        (torques, partial(unpack_command, "effort"), ros_messages.command),
-        (twist, partial(unpack_command, "twist_stamped"), ros_messages.command),
-        (twist.twist, partial(unpack_command, "twist"), ros_messages.command),
-    ):
-        data = serialize_message(message)
-        assert convert(unpack(data), 0.0) == convert(message, 0.0)
+    odometry = conversions.odometry(header, frame * 2, (7.0, 8.0, 0.5))
+    odometry.pose.covariance[:], odometry.twist.twist = range(36), twist.twist
+    heartbeat = Heartbeat(sender=2**63 + 1, commanding=bool(names), ready=not names, timeout=0.5)
+    heartbeat.command = effort
+    for message in (joints, imu, torques, twist, twist.twist, odometry, heartbeat):
+        kind, data = type_name(type(message)), serialize_message(message)
+        assert_same_fields(unpack(kind, data), message)
         for malformed in (data[: len(data) // 2], b"\0\7" + data[2:]):
             with pytest.raises(struct.error):
-                unpack(malformed)
+                unpack(kind, malformed)
 
 
 def test_an_ackermann_command_reads_as_another_library_wrote_it():
@@ -145,7 +154,7 @@ def test_an_ackermann_command_reads_as_another_library_wrote_it():
     kind = ros_messages.COMMAND_TYPES["ackermann"]
     message = store.types[kind](store.types["std_msgs/msg/Header"](time, "base"), drive)
     data = bytes(store.serialize_cdr(message, kind))
-    assert ros_messages.command(unpack_command("ackermann", data), 0.0).values == [1.5, 0.25]
+    assert ros_messages.command(unpack(kind, data), 0.0).values == [1.5, 0.25]
 
 
 def test_only_a_costmaps_lethal_cells_near_the_robot_are_passed_on_in_its_frame():
@@ -265,7 +274,7 @@ def sent(monkeypatch):
     """What is published, with plain records for the two message packages that PyPI lacks."""
 
     def stamped():
-        return SimpleNamespace(header=None, drive=SimpleNamespace())
+        return SimpleNamespace(header=conversions.header(0.0), drive=SimpleNamespace())
 
     monkeypatch.setitem(sys.modules, "ackermann_msgs.msg", Mock(AckermannDriveStamped=stamped))
     monkeypatch.setitem(sys.modules, "tf2_msgs.msg", Mock(TFMessage=SimpleNamespace))

@@ -90,12 +90,12 @@ class Tape(Inbox):
     def __init__(self, node: Any, kind: Any, topic: str, read: Callable[[Any], Any]) -> None:
         super().__init__(node, kind, topic, 1000)
         self.entries: list[tuple[float, float, Any]] = []
-        self._read = read
+        self._convert = read
 
     def poll(self) -> None:
         for message, info in self._take():
             sent, received = info["source_timestamp"], info["received_timestamp"]
-            self.entries.append((sent * 1e-9, received * 1e-9, self._read(message)))
+            self.entries.append((sent * 1e-9, received * 1e-9, self._convert(message)))
 
     def since(self, start: float) -> list[tuple[float, float, Any]]:
         return [entry for entry in self.entries if entry[0] >= start]

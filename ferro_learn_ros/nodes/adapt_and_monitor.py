@@ -6,5 +6,10 @@ from ferro_learn_ros.nodes.adapt import Adapt
 from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.monitor import MonitorNode
 
-if __name__ == "__main__":
+
+def main() -> None:
     serve(Adapt, MonitorNode)
+
+
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,7 @@ from typing import Any
 
 from std_srvs.srv import SetBool
 
-from ferro_learn_ros.core.messages import Reference
+from ferro_learn_ros.core.messages import Reference, Twist
 from ferro_learn_ros.core.reasons import DISARMED, OTHER_PUBLISHER
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.nodes.actions.follow_path import FOLLOW_PATH_TYPE, FollowPathServer
@@ -52,6 +52,7 @@ class Control(Managed):
         self._pacer = Pacer(settings.control.rate)
         self._armed, self._arm_when_ready = False, options.armed
         self._started, self._clock = time.monotonic(), node.get_clock()
+        self._simulated_time = self._clock.ros_time_is_active
 
         real = not (options.simulated or options.replay)
         self._sensors = sensors = SensorInputs(node, settings, shared_tf=real)
@@ -121,23 +122,28 @@ class Control(Managed):
                 action.close()
 
     def step(self) -> None:
-        loop = self._loop
+        self._simulated_time, loop = self._clock.ros_time_is_active, self._loop
         if loop is None or not self.active:
             self._guard()
+            self._beat()
             for action in self._actions:
                 action.abort(f"Refused: {INACTIVE}.")
             time.sleep(LONGEST_WAIT)
             return
-        longest = SIM_TIME_WAIT if self._clock.ros_time_is_active else LONGEST_WAIT
-        self._sensors.wheels.wait(min(self._pacer.remaining(self._now()), longest))
+        pacer, longest = self._pacer, SIM_TIME_WAIT if self._simulated_time else LONGEST_WAIT
+        wait = self._sensors.wheels.wait if pacer.follows_wheels else time.sleep
+        wait(min(max(pacer.remaining(self._now()), 0.0), longest))
         now = self._now()
         for arrival in self._sensors.collect_joints(now):
-            self._pacer.heard(arrival)
+            pacer.heard(arrival)
         self._guard()
-        if now > 0 and self._pacer.remaining(now) <= 0:  # A simulated clock is 0 until it starts.
+        if now > 0 and pacer.remaining(now) <= 0:  # A simulated clock is 0 until it starts.
             self._tick(loop, now)
+        else:
+            self._beat()
 
     def _tick(self, loop: Loop, now: float) -> None:
+        """Whatever the command does not depend on waits until it has left."""
         started, authority = time.thread_time(), self._authority
         self._pacer.tick(now)
         for reading in self._sensors.take(now):
@@ -146,6 +152,8 @@ class Control(Managed):
         for limit in self._limits.take(now):
             loop.observe(limit)
         if reference := self._take_reference(now):
+            if not isinstance(reference, Twist):
+                self._beat()  # Planning a long route takes much of the watchdog's timeout.
             loop.observe(reference)
             self._outputs.markers.show(reference)
         loop.pause_reason = self._pause_reason()
@@ -154,6 +162,7 @@ class Control(Managed):
             authority.send(decision.command)
         seconds = time.thread_time() - started
 
+        self._beat()
         self._adaptation.exchange(loop, now)
         dropped = self._sensors.dropped + self._references.dropped + self._limits.dropped
         busy = self._status.publish(decision, seconds, loop, self._pacer, dropped)
@@ -190,14 +199,21 @@ class Control(Managed):
         return [problem for problem in problems if problem]
 
     def _guard(self) -> None:
-        """Stop if anything forbids driving, then tell the watchdog that we live."""
-        link = self._authority.link if self._authority else None
-        lapsed, objection = link and link.lapsed(), self._objection()
-        if self._armed and (lapsed or objection):
-            self._stop("control stalled for over safety.watchdog_timeout" if lapsed else objection)
+        """Stop if anything forbids driving."""
+        objection = self._objection()
+        if self._authority and self._authority.link.lapsed():
+            self._beat()
+        if objection and self._armed:
+            self._stop(objection)
         if self._arm_when_ready and self.active and objection != NO_WATCHDOG:
             self._arm(objection)
-        if link:
+
+    def _beat(self) -> None:
+        """Tell the watchdog that we live, and stop if it may have taken us for dead."""
+        if self._authority:
+            link = self._authority.link
+            if self._armed and link.lapsed():
+                self._stop("control stalled for over safety.watchdog_timeout")
             link.beat(link.commanding)
 
     def _objection(self) -> str:
@@ -244,7 +260,7 @@ class Control(Managed):
         self._outputs.settings = settings
 
     def _now(self) -> float:
-        if self._clock.ros_time_is_active:
+        if self._simulated_time:
             return float(self._clock.now().nanoseconds) * 1e-9
         return time.time()  # The same, in a fraction of the time.
 

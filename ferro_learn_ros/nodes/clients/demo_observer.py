@@ -14,10 +14,9 @@ from sensor_msgs.msg import Imu, JointState
 from ferro_learn_ros.core.messages import Estimate, Pose, Reading
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import ros_messages
-from ferro_learn_ros.nodes.common import conversions, paths
+from ferro_learn_ros.nodes.common import cdr, conversions, paths
 from ferro_learn_ros.nodes.common.command_topic import command_type
 from ferro_learn_ros.nodes.common.interfaces import Parameters, Regime, Status
-from ferro_learn_ros.nodes.common.rclpy_internals import unpack_path
 from ferro_learn_ros.nodes.common.subscriptions import LATCHED, Inbox
 
 _DEEP = QoSProfile(depth=1000)
@@ -59,7 +58,7 @@ class Observer:
     def poll(self) -> list[tuple[float, Reading]]:
         """Catch up. Return the robot's readings and commands, each after its time of arrival."""
         for data in self._reference.take():
-            times = paths.trajectory(unpack_path(data)[1], now=0.0).time
+            times = paths.trajectory(cdr.path(cdr.Reader(data))[1], now=0.0).time
             self.start = None if times is None else float(times[0])
         for inbox, series, read in self._series:
             series.extend(map(read, inbox.take()))

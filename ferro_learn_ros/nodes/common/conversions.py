@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from builtin_interfaces.msg import Time
 from geometry_msgs.msg import PoseStamped, TransformStamped
 from nav_msgs.msg import Odometry, Path
 from std_msgs.msg import Header
@@ -19,34 +18,48 @@ _TERRAIN, _FAMILIARITY = "terrain/", "familiarity"
 
 
 def header(time: float, frame: str = "") -> Any:
-    sec, nanosec = divmod(round(time * 1e9), 10**9)
-    return Header(stamp=Time(sec=sec, nanosec=nanosec), frame_id=frame)
+    return stamp(Header(), time, frame)
+
+
+def stamp(header: Any, time: float, frame: str) -> Any:
+    """Fill in a `Header`, and return it."""
+    header.stamp.sec, header.stamp.nanosec = divmod(round(time * 1e9), 10**9)
+    header.frame_id = frame
+    return header
 
 
 def place(pose: Any, x: float, y: float, yaw: float) -> None:
     """Fill in a `geometry_msgs/Pose`."""
-    pose.position.x, pose.position.y = float(x), float(y)
-    pose.orientation.z, pose.orientation.w = math.sin(yaw / 2), math.cos(yaw / 2)
+    _fill(pose.position, pose.orientation, x, y, yaw)
 
 
 def odometry(
-    stamp: Any, base: str, pose: Iterable[float], twist: Iterable[float] = (0, 0, 0)
+    header: Any, base: str, pose: Iterable[float], twist: Iterable[float] = (0, 0, 0)
 ) -> Any:
-    """Return an `Odometry` message of (x, y, yaw) and (vx, vy, yaw rate)."""
-    message = Odometry(header=stamp, child_frame_id=base)
-    place(message.pose.pose, *pose)
-    moving = message.twist.twist
+    return move(Odometry(header=header, child_frame_id=base), pose, twist)
+
+
+def move(odometry: Any, pose: Iterable[float], twist: Iterable[float]) -> Any:
+    """Fill in an `Odometry` with (x, y, yaw) and (vx, vy, yaw rate), and return it."""
+    place(odometry.pose.pose, *pose)
+    moving = odometry.twist.twist
     moving.linear.x, moving.linear.y, moving.angular.z = map(float, twist)
-    return message
+    return odometry
 
 
-def transform(stamp: Any, child: str, pose: Any) -> Any:
-    """Return the `TransformStamped` of anything with an x, a y and a yaw."""
-    message = TransformStamped(header=stamp, child_frame_id=child)
-    moved, turned = message.transform.translation, message.transform.rotation
-    moved.x, moved.y = float(pose.x), float(pose.y)
-    turned.z, turned.w = math.sin(pose.yaw / 2), math.cos(pose.yaw / 2)
-    return message
+def transform(header: Any, child: str, pose: Any) -> Any:
+    return shift(TransformStamped(header=header, child_frame_id=child), pose)
+
+
+def shift(stamped: Any, pose: Any) -> Any:
+    """Fill in a `TransformStamped` from anything with an x, a y and a yaw, and return it."""
+    _fill(stamped.transform.translation, stamped.transform.rotation, pose.x, pose.y, pose.yaw)
+    return stamped
+
+
+def _fill(point: Any, quaternion: Any, x: float, y: float, yaw: float) -> None:
+    point.x, point.y = float(x), float(y)
+    quaternion.z, quaternion.w = math.sin(yaw / 2), math.cos(yaw / 2)
 
 
 def path(stamp: Any, poses: Iterable[tuple[Any, Iterable[float]]]) -> Any:

@@ -27,6 +27,11 @@ class Pacer:
         self._due = self._ticked = self._heard = -math.inf
         self._spacing = self.period
 
+    @property
+    def follows_wheels(self) -> bool:
+        """Whether the arrival of wheel data can bring a tick forward."""
+        return abs(self._spacing / self.period - 1) < IN_STEP
+
     def heard(self, arrival: float) -> None:
         """Note the arrival of wheel data."""
         interval = min(abs(arrival - self._heard), 2 * self.period)  # One gap is not a new rate.
@@ -53,8 +58,7 @@ class Pacer:
         self._ticked = now
 
     def _in_step(self, now: float) -> bool:
-        fresh = abs(now - self._heard) < self.period
-        return fresh and abs(self._spacing / self.period - 1) < IN_STEP
+        return self.follows_wheels and abs(now - self._heard) < self.period
 
 
 class Every:

@@ -6,9 +6,10 @@ hands over one message at a time, so a backlog can form. An inbox gives all that
 
 from __future__ import annotations
 
+import math
 import struct
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rclpy.callback_groups import CallbackGroup
@@ -17,9 +18,10 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.serialization import deserialize_message
 
 from ferro_learn_ros.core.errors import listing
+from ferro_learn_ros.nodes.common import cdr
 from ferro_learn_ros.nodes.common.message_types import type_name
 from ferro_learn_ros.nodes.common.rate import Every
-from ferro_learn_ros.nodes.common.rclpy_internals import take_message
+from ferro_learn_ros.nodes.common.rclpy_internals import taker
 
 SENSOR = QoSProfile(depth=50, reliability=ReliabilityPolicy.BEST_EFFORT)
 """Best effort matches every publisher (REP 2003). The depth is a 1 kHz sensor's, at 20 Hz."""
@@ -51,15 +53,15 @@ class Inbox:
         qos: QoSProfile | int,
         *,
         raw: bool = False,
-        largest: int | None = None,
-        unpack: Callable[[bytes], Any] | None = None,
+        fast: bool = False,
+        largest: float = math.inf,
     ) -> None:
-        """With `raw` they are left as bytes. Any of more than `largest` bytes is dropped unread.
+        """With `raw` they are left as bytes, and with `fast` they are read by `cdr` if it can.
 
-        `unpack` reads the rest in rclpy's place.
+        Any of more than `largest` bytes is dropped unread.
         """
-        self._node, self._topic, self._raw, self._largest = node, topic, raw, largest
-        self._unpack = unpack or (lambda data: deserialize_message(data, self.kind))
+        self._node, self._topic, self._largest = node, topic, largest
+        self._raw, self._fast = raw, fast
         self.dropped, self._log_due = 0, Every(LOG_PERIOD)
         self._emptied = time.time_ns()
         self._subscribe(kind, qos)
@@ -86,30 +88,28 @@ class Inbox:
             self._node.get_logger().warning(f"Dropped a message on {self.name}: {why}")
 
     def _subscribe(self, kind: Any, qos: QoSProfile | int) -> None:
-        raw = self._raw or bool(self._largest)
         self.subscription = self._node.create_subscription(
-            kind, self._topic, lambda _: None, qos, callback_group=_Unserved(), raw=raw
+            kind, self._topic, lambda _: None, qos, callback_group=_Unserved(), raw=True
         )
         self.kind, self.name = kind, str(self.subscription.topic_name)
-        self._depth = self.subscription.qos_profile.depth
+        self._next, self._depth = taker(self.subscription), self.subscription.qos_profile.depth
+        self._read = cdr.READERS.get(type_name(kind)) if self._fast else None
 
     def _take(self) -> list[tuple[Any, Any]]:
-        taken = []
-        for _ in range(self._depth):  # Bounded, or a flood would keep us here for ever.
-            item = take_message(self.subscription)
-            if item is None:
-                break
-            message, info = item
-            if self._largest and len(message) > self._largest:
+        taken, left = [], self._depth  # Bounded, or a flood would keep us here for ever.
+        while left and (item := self._next()):
+            (data, info), left = item, left - 1
+            if len(data) > self._largest:
                 self.drop(f"it is over {self._largest:,} bytes. Send less in one message.")
-            elif self._largest and not self._raw:
-                try:
-                    taken.append((self._unpack(message), info))
-                except (RuntimeError, ValueError, struct.error):
-                    self.drop("it is malformed.")
-            else:
-                taken.append(item)
+                continue
+            try:
+                taken.append((data if self._raw else self._decode(data), info))
+            except (RuntimeError, ValueError, struct.error):
+                self.drop("it is malformed.")
         return taken
+
+    def _decode(self, data: bytes) -> Any:
+        return self._read(cdr.Reader(data)) if self._read else deserialize_message(data, self.kind)
 
 
 class MatchingInbox(Inbox):
@@ -126,11 +126,10 @@ class MatchingInbox(Inbox):
         qos: QoSProfile,
         *,
         may_latch: bool = False,
-        raw: bool = False,
-        largest: int | None = None,
+        **reading: Any,
     ) -> None:
         """It begins with the first kind. With `may_latch`, it gets what was latched before."""
-        super().__init__(node, kinds[0], topic, qos, raw=raw, largest=largest)
+        super().__init__(node, kinds[0], topic, qos, **reading)
         self._kinds = {type_name(kind): kind for kind in kinds}
         self._qos, self._may_latch = qos, may_latch
         self._look_due = Every(GRAPH_PERIOD)

@@ -17,8 +17,7 @@ from rclpy.node import Node
 from ferro_learn_ros.core.messages import Array, Goal, Reference, Trajectory, Twist
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import ros_messages
-from ferro_learn_ros.nodes.common import paths
-from ferro_learn_ros.nodes.common.rclpy_internals import unpack_path
+from ferro_learn_ros.nodes.common import cdr, paths
 from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, NEWEST, Inbox, MatchingInbox
 from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
 
@@ -53,7 +52,9 @@ class References:
 
     def __init__(self, node: Node, settings: Settings, world: WorldFrame) -> None:
         self._world = world
-        self.twists = MatchingInbox(node, twist_kinds(settings), CMD_VEL, NEWEST, largest=MAX_BYTES)
+        self.twists = MatchingInbox(
+            node, twist_kinds(settings), CMD_VEL, NEWEST, fast=True, largest=MAX_BYTES
+        )
         self._paths = Inbox(node, Path, TRAJECTORY, 1, raw=True, largest=MAX_PATH_BYTES)
         self._goals = Inbox(node, PoseStamped, settings.topics.goal, 1, largest=MAX_BYTES)
         self._waiting: _Arrived | None = None
@@ -112,7 +113,7 @@ class References:
                 continue
             self._path_read = now
             try:
-                frame, rows = unpack_path(data)
+                frame, rows = cdr.path(cdr.Reader(data))
             except struct.error:
                 self._paths.drop("it is malformed.")
                 continue
@@ -123,7 +124,7 @@ class References:
 
 def _twist(message: Any, arrival: float, _: Array) -> Twist:
     twist, time = message, arrival
-    if isinstance(message, TwistStamped):
+    if hasattr(message, "twist"):
         twist, time = message.twist, ros_messages.seconds(message.header.stamp) or arrival
     return Twist(time, twist.linear.x, twist.angular.z, twist.linear.y)
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,6 @@ from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.logs.frames import Frames
 from ferro_learn_ros.nodes.common.command_topic import command_type
 from ferro_learn_ros.nodes.common.message_types import installed_type
-from ferro_learn_ros.nodes.common.rclpy_internals import unpack_command, unpack_imu
 from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, SENSOR, Inbox, MatchingInbox
 from ferro_learn_ros.nodes.inputs.tf_listener import TfListener
 from ferro_learn_ros.nodes.inputs.wheels import WheelInput
@@ -37,10 +34,8 @@ class SensorInputs:
     def __init__(self, node: Node, settings: Settings, *, shared_tf: bool = True) -> None:
         """Without `shared_tf`, only the TF in the node's own namespace is read."""
 
-        def inbox(kind: Any, topic: str, unpack: Callable[[bytes], Any]) -> Inbox | None:
-            if not topic:
-                return None
-            return Inbox(node, kind, topic, SENSOR, largest=MAX_BYTES, unpack=unpack)
+        def inbox(kind: Any, topic: str) -> Inbox | None:
+            return Inbox(node, kind, topic, SENSOR, fast=True, largest=MAX_BYTES) if topic else None
 
         topics, command = settings.topics, settings.command
         self.wheels, self.frames = WheelInput(node, settings), Frames(settings)
@@ -48,13 +43,11 @@ class SensorInputs:
         self.pose: MatchingInbox | None = None
         if topics.pose and not topics.pose_from_tf:
             self.pose = MatchingInbox(
-                node, POSE_KINDS, topics.pose, SENSOR, may_latch=True, largest=MAX_BYTES
+                node, POSE_KINDS, topics.pose, SENSOR, may_latch=True, fast=True, largest=MAX_BYTES
             )
-        self._imu = inbox(Imu, topics.imu, unpack_imu)
-        self._commands, self._relayed = (
-            inbox(command_type(settings), topic, partial(unpack_command, command.interface))
-            for topic in (command.topic, command.base_topic)
-        )
+        self._imu = inbox(Imu, topics.imu)
+        self._commands = inbox(command_type(settings), command.topic)
+        self._relayed = inbox(command_type(settings), command.base_topic)
         self._joints: list[Reading] = []
         self._first_imu: float | None = None
         self._awaits_mounting = not any(settings.imu.rpy)

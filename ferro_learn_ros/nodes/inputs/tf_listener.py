@@ -13,7 +13,6 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs.frames import Frames
 from ferro_learn_ros.logs.tf_tree import TF_TYPE, TfTree
 from ferro_learn_ros.nodes.common.message_types import installed_type, required_type
-from ferro_learn_ros.nodes.common.rclpy_internals import unpack_transforms
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
 
 DYNAMIC = QoSProfile(depth=100, reliability=ReliabilityPolicy.BEST_EFFORT)
@@ -34,7 +33,7 @@ def tf_inboxes(
     if kind is None:
         return []
     apart = node.resolve_topic_name("tf") != node.resolve_topic_name("/tf")
-    inbox = partial(Inbox, node, kind, raw=raw, largest=_MAX_BYTES, unpack=unpack_transforms)
+    inbox = partial(Inbox, node, kind, raw=raw, largest=_MAX_BYTES, fast=True)
     return [
         (inbox(f"{root}tf_static", STATIC), inbox(f"{root}tf", DYNAMIC))
         for root in (["", "/"] if shared and apart else [""])

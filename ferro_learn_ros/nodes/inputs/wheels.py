@@ -12,7 +12,7 @@ from sensor_msgs.msg import JointState
 from ferro_learn_ros.core.messages import Joints
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs.wheel_source import WheelSource
-from ferro_learn_ros.nodes.common.rclpy_internals import unpack_joint_state, waiter
+from ferro_learn_ros.nodes.common.rclpy_internals import waiter
 from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, SENSOR, Inbox
 
 
@@ -21,13 +21,9 @@ class WheelInput:
 
     def __init__(self, node: Node, settings: Settings) -> None:
         topics = settings.topics
-        sources = (
-            (JointState, topics.joint_states, unpack_joint_state),
-            (Odometry, topics.odometry, None),
-        )
         self.inboxes = [
-            Inbox(node, kind, topic, SENSOR, largest=MAX_BYTES, unpack=unpack)
-            for kind, topic, unpack in sources
+            Inbox(node, kind, topic, SENSOR, fast=True, largest=MAX_BYTES)
+            for kind, topic in ((JointState, topics.joint_states), (Odometry, topics.odometry))
             if topic
         ]
         self._source = WheelSource(settings)

@@ -64,7 +64,7 @@ class Recorder:
         }
         self._tf = tf_inboxes(node, settings, shared=True, raw=True)
         self._statuses = Inbox(node, Status, "ferro_learn/status", DEEP, raw=True)
-        self._watchdog = Inbox(node, Heartbeat, heartbeat_topic("watchdog"), SENSOR)
+        self._watchdog = Inbox(node, Heartbeat, heartbeat_topic("watchdog"), SENSOR, fast=True)
         self._reason, self._watchdog_brakes = "", False
         self._sound = time.monotonic()
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from geometry_msgs.msg import TransformStamped
 from nav_msgs.msg import Odometry, Path
 from rclpy.node import Node
 from visualization_msgs.msg import MarkerArray
@@ -29,7 +30,8 @@ UNMEASURED = 1e6
 """The variance of height, roll and pitch: large, so that a filter that fuses us ignores them."""
 LEAST_PERCENTAGE = 1.0
 """Of a speed limit. Nav2 would take zero for no limit."""
-_PLANAR = [6 * i + j for i in (0, 1, 5) for j in (0, 1, 5)]  # x, y and yaw in a 6 x 6 covariance
+_PLANAR = np.array([6 * i + j for i in (0, 1, 5) for j in (0, 1, 5)])
+"""Where x, y and yaw lie in a 6 x 6 covariance."""
 
 
 class Outputs:
@@ -47,6 +49,10 @@ class Outputs:
         self.markers = Markers(settings)
         self.settings = settings
         self._frame = settings.frames.world
+        # Filling a message again takes a fraction of the time of making one.
+        self._stamped = TransformStamped(child_frame_id=settings.frames.base)
+        self._odometry = Odometry(child_frame_id=settings.frames.base)
+        self._odometry.pose.covariance[::7] = self._odometry.twist.covariance[::7] = UNMEASURED
         self._each_tick = [
             (node.create_publisher(Odometry, "ferro_learn/odom", 10), self._make_odometry),
             (node.create_publisher(Odometry, "ferro_learn/state", 10), self._make_state),
@@ -98,13 +104,11 @@ class Outputs:
     def _make_motion(
         self, decision: Decision, frame: str, pose: tuple[float, float, float], covariance: Array
     ) -> Any:
-        stamp, state = conversions.header(decision.time, frame), decision.state
-        twist = state.vx, state.vy, state.yaw_rate
-        message = conversions.odometry(stamp, self.settings.frames.base, pose, twist)
-        twist_covariance = np.diag(decision.odometry.twist_std**2)
-        for part, planar in ((message.pose, covariance), (message.twist, twist_covariance)):
-            part.covariance[::7] = UNMEASURED  # In place: assigning would check each entry.
-            part.covariance[_PLANAR] = planar.ravel()
+        message, state = self._odometry, decision.state
+        conversions.stamp(message.header, decision.time, frame)
+        conversions.move(message, pose, (state.vx, state.vy, state.yaw_rate))
+        message.pose.covariance[_PLANAR] = covariance.ravel()
+        message.twist.covariance[_PLANAR[::4]] = decision.odometry.twist_std**2
         return message
 
     def _make_tf(self, decision: Decision) -> Any:
@@ -114,8 +118,8 @@ class Outputs:
         return self._transform(decision.time, self._frame, decision.state)
 
     def _transform(self, time: float, parent: str, pose: Any) -> Any:
-        stamp, base = conversions.header(time, parent), self.settings.frames.base
-        return self._tf_type(transforms=[conversions.transform(stamp, base, pose)])
+        conversions.stamp(self._stamped.header, time, parent)
+        return self._tf_type(transforms=[conversions.shift(self._stamped, pose)])
 
     def _make_regime(self, decision: Decision) -> Any:
         wheels = decision.wheels

@@ -43,7 +43,7 @@ class HeartbeatLink:
         self._sent = self._peer_deadline = -math.inf
         # Best effort: the next heartbeat comes sooner than a lost one could be sent again.
         self._publisher = node.create_publisher(Heartbeat, heartbeat_topic(name), SENSOR)
-        self._inbox = Inbox(node, Heartbeat, heartbeat_topic(peer), SENSOR)
+        self._inbox = Inbox(node, Heartbeat, heartbeat_topic(peer), SENSOR, fast=True)
 
     def peer_ready(self) -> bool:
         """Say whether the peer that was last heard could take over."""
