@@ -12,7 +12,10 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.logs import ros_messages
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.common.command_topic import command_type
+from ferro_learn_ros.nodes.common.interfaces import Heartbeat
+from ferro_learn_ros.nodes.common.subscriptions import SENSOR
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.safety.heartbeat import heartbeat_topic
 
 pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
@@ -29,6 +32,8 @@ def test_however_control_ends_the_next_command_is_zero(interface, how, tmp_path)
             rig.start("sim", "course:=none")
             rig.start("watchdog")
             rig.start("control")
+            # Until the watchdog has met this node, its commands would go unseen.
+            rig.more(rig.listen(Heartbeat, heartbeat_topic("watchdog"), SENSOR))
             rig.drive()
             rig.more(rig.commands, 10)
             rig.end("control", how)

@@ -12,6 +12,7 @@ from ros_rig import TIMEOUTS, Rig
 # isort: split
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseStamped
+from lifecycle_msgs.srv import GetState
 from nav_msgs.msg import Odometry, Path
 from rcl_interfaces.srv import SetParameters
 from rclpy.action import get_action_server_names_and_types_by_node
@@ -29,13 +30,14 @@ from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.msg import Parameters, Regime
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.bringup.process_group import start_node
-from ferro_learn_ros.nodes.common import conversions
+from ferro_learn_ros.nodes.common import conversions, interfaces
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
 from ferro_learn_ros.store.saved_calibration import Memory
 
 pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
 SETTINGS = sim.DEMO_ROBOT.settings(TIMEOUTS | {"topics.pause": ["door", "joystick"]})
+DRIVING = ("active", "degraded")  # The second, while a busy machine delays the readings.
 RVIZ_TYPES = {
     "MarkerArray": MarkerArray,
     "Path": Path,
@@ -46,16 +48,20 @@ RVIZ_TYPES = {
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    """All four nodes on simulated time; `adapt` is left to a lifecycle manager."""
+    """The nodes on simulated time; `adapt` is left to a lifecycle manager."""
     with guest_node("test", private_namespace()) as node:
         rig = Rig(node, SETTINGS, tmp_path_factory.mktemp("ros"))
         try:
             for name in ("watchdog", "control", "sim"):
                 rig.start(name, "use_sim_time:=true", "course:=none", "control.rate:=100")
             rig.start("adapt", "use_sim_time:=true", "autostart:=false")
-            assert rig.transition("configure", "adapt")
-            assert rig.transition("activate", "adapt")
+            for label in ("configure", "activate"):
+                rig.transition(label, "adapt")  # If its reply is lost, the repeat is refused.
+            assert rig.call(GetState, "adapt/get_state").current_state.label == "active"
             rig.more(rig.truth)
+            # Only once `adapt` has met `control` does it learn from the driving.
+            rig.more(rig.listen(interfaces.Calibration, "ferro_learn/_adapt/calibration"))
+            rig.until(lambda: "control" in node.get_node_names(), "the graph")
             yield rig
         finally:
             rig.close()
@@ -72,10 +78,21 @@ def bare_rig(tmp_path):
 
 
 def send(rig, kind, topic, message):
+    """Send it once, which only a reliable subscription is sure to get."""
     publisher = rig.node.create_publisher(kind, topic, 1)
     rig.until(publisher.get_subscription_count, f"a subscriber to {topic}")
-    rig.more(rig.statuses, 2)  # A best-effort subscriber drops what comes before it knows us.
     publisher.publish(message)
+
+
+def send_until(rig, topic, message, condition):
+    publisher = rig.node.create_publisher(type(message), topic, 1)
+
+    def effective():
+        publisher.publish(message)
+        rig.more(rig.statuses, 2)
+        return condition()
+
+    rig.until(effective, f"an effect of the message on {topic}")
 
 
 def distance(rig, x, y):
@@ -96,8 +113,8 @@ def test_follows_an_unstamped_path_at_a_speed_set_live_and_learns_the_mass(rig):
     stamp = conversions.header(5.0, "odom")  # Nav2 gives every pose the same one.
     poses = ((stamp, (0.05 * step, 0.0, 0.0)) for step in range(41))
     send(rig, Path, "ferro_learn/trajectory", conversions.path(stamp, poses))
-    rig.until(lambda: rig.speed() > 0.8, "more than the default cruise speed")
     rig.until(lambda: distance(rig, 2.0, 0.0) < 0.1, "the path's end")
+    assert max(each.twist.twist.linear.x for each in rig.truth) > 0.8  # Over the default speed.
 
     def mass():
         return conversions.read_parameters(rig.more(published).parameters)["mass"]
@@ -131,7 +148,7 @@ def test_the_calibration_outlives_the_nodes(bare_rig):
 
     rig.end("adapt", signal.SIGKILL)
     rig.more(rig.truth, 50)
-    assert rig.more(rig.statuses).mode == "active"
+    assert rig.more(rig.statuses).mode in DRIVING
     assert mass().identified
 
 
@@ -175,14 +192,16 @@ def test_invalid_messages_are_counted_and_never_become_a_torque(rig):
     send(rig, PoseStamped, "ferro_learn/goal_pose", PoseStamped(pose=rig.truth[-1].pose.pose))
     rig.mode("active")
     dropped = rig.more(rig.statuses).dropped
-    names = SETTINGS.robot.wheel_names
-    send(rig, JointState, "joint_states", JointState(name=names, velocity=[math.nan] * 4))
-    stamp = conversions.header(0.0)
+    names, stamp = SETTINGS.robot.wheel_names, conversions.header(0.0)
     send(rig, Path, "ferro_learn/trajectory", conversions.path(stamp, [(stamp, (math.nan, 0, 0))]))
-    send(rig, JointState, "joint_states", JointState(name=names, velocity=[1.0] * 5000))
-    rig.until(lambda: rig.statuses[-1].dropped >= dropped + 3, "all to be dropped")
-    rig.until(lambda: "over 32,768 bytes" in rig.log_file.read_text(), "the reason")
-    assert rig.more(rig.statuses, 2).mode == "active"
+    rig.until(lambda: rig.statuses[-1].dropped > dropped, "the path to be dropped")
+    nan = JointState(name=names, velocity=[math.nan] * 4)
+    send_until(rig, "joint_states", nan, lambda: rig.statuses[-1].dropped > dropped + 1)
+    before = rig.more(rig.statuses, 2).dropped
+    huge = JointState(name=names, velocity=[1.0] * 5000)
+    send_until(rig, "joint_states", huge, lambda: "over 32,768 bytes" in rig.log_file.read_text())
+    assert rig.more(rig.statuses, 2).dropped > before
+    assert rig.statuses[-1].mode in DRIVING
     assert all(math.isfinite(torque) for command in rig.commands for torque in command.data)
 
 

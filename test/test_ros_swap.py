@@ -7,6 +7,8 @@ from ros_rig import TIMEOUTS, Rig, free_port
 from swap_rig import bundle, promote
 
 # isort: split
+from geometry_msgs.msg import PoseStamped
+
 from ferro_learn_ros.msg import Parameters
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
@@ -30,6 +32,9 @@ def test_a_rollback_reaches_a_driving_robot(tmp_path):
     with guest_node("test", private_namespace()) as node:
         rig = Rig(node, settings, tmp_path)
         parameters = rig.listen(Parameters, "ferro_learn/parameters")
+        # A goal, as velocities would go stale whenever this process waits for the disk.
+        goals, far = node.create_publisher(PoseStamped, "ferro_learn/goal_pose", 1), PoseStamped()
+        far.pose.position.x = 30.0
 
         def mass():
             return next(p.applied for p in rig.more(parameters).parameters if p.name == "mass")
@@ -37,9 +42,10 @@ def test_a_rollback_reaches_a_driving_robot(tmp_path):
         try:
             for name in ("watchdog", "control", "adapt_and_monitor", "sim"):
                 rig.start(name, "course:=none")
-            rig.speed_request = 0.5
             rig.more(rig.statuses)
             rig.until(lambda: rig.arm().success, "arming")
+            rig.until(goals.get_subscription_count, "a subscriber")
+            goals.publish(far)
             assert (rig.mode("active").model, mass()) == (new, 33.0)
             rig.until(history.running, "the store to know what runs")
             history.roll_back(new, "by hand")
