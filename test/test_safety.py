@@ -118,9 +118,25 @@ def test_late_wheel_readings_still_brake_a_robot_that_is_heavier_than_its_model(
     rig = cruising(scene=scene, sensors=Sensors(joint_latency=0.06))
     start = len(rig.truth)
     rig.loop.stop("asked to")
-    rig.run(1.5)
+    rig.run(2.5)
     assert_stopped(rig, "asked to")
-    assert rig.speeds[start:].sum() * 0.01 < 1.0**2 / (2 * 0.15 * 9.81)
+    assert rig.speeds[start:].sum() * 0.01 < 1.0 * 0.07 + 1.0**2 / (2 * 0.15 * 9.81)
+
+
+def test_a_wheel_that_rattles_in_its_backlash_is_not_taken_for_a_brake_that_fails():
+    robot = ROBOTS["differential"]
+    stopping, torques = stopping_for(robot.settings()), np.zeros(2)
+    for tread in [0.65, 1.05, 0.7, 1.0] * 10:
+        torques = stopping.command(np.full(2, tread / robot.wheel_radius), torques, 0.01)
+        assert (torques < 0).all()
+
+
+def test_short_gaps_in_the_readings_do_not_let_it_roll_down_a_slope():
+    rig = cruising(scene=Scene(slope=math.radians(-8)), sensors=Sensors(joint_latency=0.05))
+    rig.passes = lambda message: None if message.time % 0.3 < 0.08 else message
+    rig.loop.stop("asked to")
+    rig.run(3)
+    assert rig.speeds[-50:].max() < 0.03
 
 
 @pytest.mark.parametrize("backlog", [0, 60], ids=["lost", "queued"])

@@ -26,7 +26,7 @@ from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 _OVERSPEED, _LEAST_SPEED = 1.075, 0.1
 """The multiple of the asked speed that the robot may reach, and the m/s that it always may."""
 _FRESH = 0.03
-"""s. The brake acts on a measured state that is this new, and else on the model's prediction."""
+"""s within which a state counts as current."""
 _BIAS_TIME = 0.2
 """s over which the predictions' error is averaged."""
 _LONGEST_INTERVAL = 0.35
@@ -192,16 +192,17 @@ class Driver:
 
     def _stop(self, situation: Situation) -> Array | None:
         period = min(situation.wheel_period, _LONGEST_INTERVAL)
-        age = min(situation.now - situation.measured, _FRESH)
+        age = situation.wheel_age if situation.wheels_read else 0.0
         self.stopping.lag = self._commands.delay + max(period, age) + situation.dt
-        self.stopping.wiring_proven = self.checks.has_followed
+        followed = self.checks.followed
+        self.stopping.wiring_proven, self.stopping.wiring_suspect = all(followed), not any(followed)
         if not self._stopping:
             self.controllers.reset()
             self._filter.reset()
             self.plan, self.limited, self._stopping = None, False, True
             self.actuation.begin_stop(situation.model, situation.slope)
         speeds = situation.state[WHEELS]
-        if self._observed and situation.wheel_age > _FRESH + 2 * period:
+        if self._observed and not situation.wheels_read:
             # Braking past rest drives the robot backwards, so the lower of two guesses counts.
             most = self._guess(situation, *self._observed)[WHEELS]
             felt = situation.now - situation.measured <= _FRESH + period

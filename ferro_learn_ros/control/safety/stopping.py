@@ -27,6 +27,8 @@ _REST_TIME = 0.1
 _BLIND_REST_SPEED = 0.05
 """m/s. A speed that no wheel tells drifts with the accelerometer's bias. Braking on against that
 drift would drive the robot backwards, so only the hold is left from here."""
+_SHORT_GAP = 0.2
+"""s without wheel speeds over which a stop keeps what it has found so far."""
 _ZERO_TIME = 0.2
 """s for which zeros are sent after a stop, in case one is lost."""
 _LONG_LAG, _STRONG_HOLD = 0.08, 0.4
@@ -49,6 +51,8 @@ class Stopping(ABC):
     """Whether braking sped the wheels up, and was given up."""
     wiring_proven = False
     """Set it once the robot has followed its commands. Only a runaway then ends braking."""
+    wiring_suspect = False
+    """Set it before `begin` if it has followed none. Its first gain of speed then ends braking."""
     holding = False
     """Whether the robot rests, and needs torque to stay so."""
 
@@ -122,7 +126,7 @@ class TorqueStopping(Stopping):
             needed = risky or (blind is not None and blind.any())
             self._hold = Hold(efforts, self._strongest, needed=bool(needed))
         self._smoothed, self._climbing = np.zeros((2, len(self._settings.robot.wheel_names)))
-        self._wiring = WiringCheck()
+        self._wiring = WiringCheck(at_once=self.wiring_suspect)
         self._watched = self._blind = self._promised = self._slowest = 0.0
         self.failed = self.holding = self._rested = False
         self._sure = 0 * self._smoothed if blind is None else blind / self._unit
@@ -180,7 +184,8 @@ class TorqueStopping(Stopping):
         efforts[brake.thrown & (rolling != treads) & (efforts * treads > 0)] = 0.0
         # Only a brake that works throws a wheel, or brings it back twice.
         presumed = self.wiring_proven or brake.swings > 1 or bool(brake.thrown.any())
-        self._wiring.update(treads, efforts * (not hold.released), dt, presumed=presumed)
+        judged = treads if self.wiring_suspect else self._smoothed
+        self._wiring.update(judged, efforts * (not hold.released), dt, presumed=presumed)
         if self.failed and not self._wiring.failed:
             self._hold = Hold(0 * treads, self._strongest)
         self.failed = self._wiring.failed
@@ -200,10 +205,11 @@ class TorqueStopping(Stopping):
 
     def _guessed(self, hold: Hold, treads: Array, dt: float) -> Array | None:
         """Brake against guessed speeds, and keep a hold that is known to be right."""
-        hold.efforts = self._sure
-        self._brake.skip()
+        self._blind += dt
         self._wiring.skip()
-        self._watched, self._blind = 0.0, self._blind + dt
+        if self._blind > _SHORT_GAP or not self._watched:
+            hold.efforts, self._watched = self._sure, 0.0
+            self._brake.skip()
         slow = self._rested or np.abs(treads).max() < _BLIND_REST_SPEED
         self._still = self._still + dt if slow else 0.0
         self._rested = self.resting

@@ -65,9 +65,9 @@ class ControlChecks:
         self._oscillation = 0.0
 
     @property
-    def has_followed(self) -> bool:
-        """Whether it has driven and turned as it was asked, which wrong wiring never lets it."""
-        return min(self._followed) > _PROOF_TIME
+    def followed(self) -> list[bool]:
+        """Whether it has driven, and turned, as it was asked. Wrong wiring never allows both."""
+        return [each > _PROOF_TIME for each in self._followed]
 
     def forgive(self) -> None:
         """Let it try again, as somebody has armed it."""
