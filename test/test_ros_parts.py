@@ -274,7 +274,7 @@ def sent(monkeypatch):
     """What is published, with plain records for the two message packages that PyPI lacks."""
 
     def stamped():
-        return SimpleNamespace(header=conversions.header(0.0), drive=SimpleNamespace())
+        return SimpleNamespace(header=None, drive=SimpleNamespace())
 
     monkeypatch.setitem(sys.modules, "ackermann_msgs.msg", Mock(AckermannDriveStamped=stamped))
     monkeypatch.setitem(sys.modules, "tf2_msgs.msg", Mock(TFMessage=SimpleNamespace))

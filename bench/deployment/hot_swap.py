@@ -254,7 +254,7 @@ def dds(folder: Path) -> dict[str, Any]:
         bench = Bench(node, folder)
         (folder / "robot.yaml").write_text(dump_settings(settings))
         try:
-            bench.start("watchdog", "adapt", "sim")
+            bench.start("watchdog", "adapt_and_monitor", "sim")
             bench.start_control()
             bench.drive()
             bench.wait(1.0)

@@ -16,7 +16,6 @@ from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.interfaces import Calibration, Offer, Samples
 from ferro_learn_ros.nodes.common.lifecycle import Managed
 from ferro_learn_ros.nodes.common.process import serve
-from ferro_learn_ros.nodes.common.rclpy_internals import waiter
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
 from ferro_learn_ros.store.saved_calibration import Memory
 
@@ -37,7 +36,6 @@ class Adapt(Managed):
         self._has_samples = False
         prefix = self.configuration.options.private_prefix
         self._samples = Inbox(self.node, Samples, f"{prefix}/samples", BACKLOG)
-        self._wait = waiter(self.node, [self._samples.subscription])
         self._publisher = self.node.create_publisher(Calibration, f"{prefix}/calibration", 1)
         self._offers = self.node.create_publisher(Offer, f"{prefix}/offer", 1)
         self.configuration.on_change = self._reconfigure
@@ -68,7 +66,7 @@ class Adapt(Managed):
         self._preparer.close()
 
     def step(self) -> None:
-        self._wait(IDLE)
+        self._samples.wait(IDLE)
         batches, swapper = self._samples.take(), self._swapper
         if swapper is None or not self.active:
             return
@@ -104,9 +102,5 @@ class Adapt(Managed):
             self._swapper.reconfigure(settings)
 
 
-def main() -> None:
-    serve(Adapt)
-
-
 if __name__ == "__main__":
-    main()
+    serve(Adapt)

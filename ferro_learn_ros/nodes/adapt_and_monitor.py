@@ -6,10 +6,5 @@ from ferro_learn_ros.nodes.adapt import Adapt
 from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.monitor import MonitorNode
 
-
-def main() -> None:
-    serve(Adapt, MonitorNode)
-
-
 if __name__ == "__main__":
-    main()
+    serve(Adapt, MonitorNode)

@@ -13,6 +13,7 @@ from ferro_learn_ros.core.messages import Reference, Twist
 from ferro_learn_ros.core.reasons import DISARMED, OTHER_PUBLISHER
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.nodes.actions.follow_path import FOLLOW_PATH_TYPE, FollowPathServer
+from ferro_learn_ros.nodes.actions.goals import GoalServer
 from ferro_learn_ros.nodes.actions.run_skill import SkillServer
 from ferro_learn_ros.nodes.adaptation.link import Adaptation
 from ferro_learn_ros.nodes.common import priority
@@ -20,7 +21,7 @@ from ferro_learn_ros.nodes.common.command_topic import other_publishers, unheard
 from ferro_learn_ros.nodes.common.lifecycle import Managed
 from ferro_learn_ros.nodes.common.message_types import installed_type
 from ferro_learn_ros.nodes.common.process import serve
-from ferro_learn_ros.nodes.common.rate import Pacer
+from ferro_learn_ros.nodes.common.rate import LONGEST_WAIT, Pacer, time_on
 from ferro_learn_ros.nodes.inputs.locks import EMERGENCY_STOP, Lock
 from ferro_learn_ros.nodes.inputs.nav2_limits import Nav2Limits
 from ferro_learn_ros.nodes.inputs.references import References
@@ -32,10 +33,6 @@ from ferro_learn_ros.nodes.safety.command_authority import NO_WATCHDOG, CommandA
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.runtime.model_version import starting_version
 
-LONGEST_WAIT = 0.015
-"""s. Heartbeats go out at least this often, however slow the ticks: half the least timeout."""
-SIM_TIME_WAIT = 0.001
-"""s. A simulated clock moves only between waits."""
 DISCOVERY = 2.0
 """s that it may take to find a node that has only just started."""
 INACTIVE = "the control node is not active"
@@ -52,7 +49,6 @@ class Control(Managed):
         self._pacer = Pacer(settings.control.rate)
         self._armed, self._arm_when_ready = False, options.armed
         self._started, self._clock = time.monotonic(), node.get_clock()
-        self._simulated_time = self._clock.ros_time_is_active
 
         real = not (options.simulated or options.replay)
         self._sensors = sensors = SensorInputs(node, settings, shared_tf=real)
@@ -68,13 +64,13 @@ class Control(Managed):
             self._authority = CommandAuthority(node, settings, sensors.wheels)
 
         self._adaptation = Adaptation(node, options.private_prefix)
-        self._actions: list[SkillServer | FollowPathServer] = []
+        self._actions: list[GoalServer] = []
+        self._follower: FollowPathServer | None = None
         if not options.replay:  # Beside a real robot, a second service could take its disarming.
             self._actions.append(SkillServer(node, settings, world))
             if kind := installed_type(FOLLOW_PATH_TYPE):
-                self._actions.append(
-                    FollowPathServer(node, kind, world, lambda: self.configuration.settings)
-                )
+                self._follower = FollowPathServer(node, kind, world, self.configuration)
+                self._actions.append(self._follower)
             node.create_service(SetBool, "ferro_learn/arm", self._on_arm)
         self.configuration.on_change = self._reconfigure
         self.start()
@@ -94,7 +90,7 @@ class Control(Managed):
     def activate(self) -> None:
         assert self._loop is not None
         self._pacer, self._started = Pacer(self._loop.rate), time.monotonic()
-        self._references.forget(self._now())
+        self._references.forget(time_on(self._clock))
         if self._authority:
             self._status.priority = priority.raise_priority(priority.CONTROL)
         super().activate()
@@ -110,7 +106,7 @@ class Control(Managed):
         finally:
             self._stop(reason)
         priority.drop_priority()
-        self._status.announce_stop(self._now(), reason)
+        self._status.announce_stop(time_on(self._clock), reason)
         for action in self._actions:
             action.abort(f"Cancelled: {reason}.")
 
@@ -118,11 +114,11 @@ class Control(Managed):
         try:
             super().finish()
         finally:
-            for action in self._actions:
-                action.close()
+            if self._follower:
+                self._follower.close()
 
     def step(self) -> None:
-        self._simulated_time, loop = self._clock.ros_time_is_active, self._loop
+        loop = self._loop
         if loop is None or not self.active:
             self._guard()
             self._beat()
@@ -130,14 +126,11 @@ class Control(Managed):
                 action.abort(f"Refused: {INACTIVE}.")
             time.sleep(LONGEST_WAIT)
             return
-        pacer, longest = self._pacer, SIM_TIME_WAIT if self._simulated_time else LONGEST_WAIT
-        wait = self._sensors.wheels.wait if pacer.follows_wheels else time.sleep
-        wait(min(max(pacer.remaining(self._now()), 0.0), longest))
-        now = self._now()
+        now = self._pacer.wait(self._clock, self._sensors.wheels.wait)
         for arrival in self._sensors.collect_joints(now):
-            pacer.heard(arrival)
+            self._pacer.heard(arrival)
         self._guard()
-        if now > 0 and pacer.remaining(now) <= 0:  # A simulated clock is 0 until it starts.
+        if now > 0 and self._pacer.remaining(now) <= 0:  # A simulated clock is 0 until it starts.
             self._tick(loop, now)
         else:
             self._beat()
@@ -176,7 +169,8 @@ class Control(Managed):
         if self._emergency_stop.engaged:
             self._references.forget(now)
         newest = None
-        for source in (*self._actions, self._references):
+        sources: list[GoalServer | References] = [*self._actions, self._references]
+        for source in sources:
             if reference := source.take(now):
                 newest = reference
                 for action in self._actions:
@@ -251,18 +245,13 @@ class Control(Managed):
     def _stop(self, reason: str) -> None:
         was_armed, self._armed, self._arm_when_ready = self._armed, False, False
         if was_armed and self._loop:
-            self._references.forget(self._now())
+            self._references.forget(time_on(self._clock))
             self._loop.stop(reason)
 
     def _reconfigure(self, settings: Settings) -> None:
         if self._loop:
             self._loop.reconfigure(settings)
         self._outputs.settings = settings
-
-    def _now(self) -> float:
-        if self._simulated_time:
-            return float(self._clock.now().nanoseconds) * 1e-9
-        return time.time()  # The same, in a fraction of the time.
 
 
 def main() -> None:

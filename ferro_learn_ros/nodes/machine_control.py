@@ -16,7 +16,7 @@ from ferro_learn_ros.core.reasons import DISARMED, SHUTTING_DOWN
 from ferro_learn_ros.nodes.common import conversions, priority
 from ferro_learn_ros.nodes.common.interfaces import Parameters, Status
 from ferro_learn_ros.nodes.common.process import serve
-from ferro_learn_ros.nodes.common.rate import Every, Pacer
+from ferro_learn_ros.nodes.common.rate import LONGEST_WAIT, Every, Pacer
 from ferro_learn_ros.nodes.inputs.locks import EMERGENCY_STOP, Lock
 from ferro_learn_ros.nodes.machine.commands import STOP_TIME, CommandTopics, command_fields
 from ferro_learn_ros.nodes.machine.fields import system_of
@@ -25,8 +25,6 @@ from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink
 from ferro_learn_ros.runtime.machine_loop import MachineDecision, MachineLoop
 from ferro_learn_ros.runtime.machine_model import machine_to_control
 
-_LONGEST_WAIT, _SIM_TIME_WAIT = 0.015, 0.001
-"""s between heartbeats, however slow the ticks; and between looks at a simulated clock."""
 _STATUS_PERIOD, _QUIET = 0.1, 0.25
 """s: between two statuses, and for which other publishers must have been silent."""
 _NO_WATCHDOG = "the watchdog is not running"
@@ -67,9 +65,8 @@ class MachineControl:
         priority.raise_priority(priority.CONTROL)
 
     def step(self) -> None:
-        longest = _SIM_TIME_WAIT if self.node.get_clock().ros_time_is_active else _LONGEST_WAIT
-        self._measurements.wait(min(self._pacer.remaining(self._now()), longest))
-        now, link, supervisor = self._now(), self._link, self._loop.supervisor
+        now = self._pacer.wait(self.node.get_clock(), self._measurements.wait)
+        link, supervisor = self._link, self._loop.supervisor
         for arrival in self._measurements.collect(now):
             self._pacer.heard(arrival)
         if objection := "control stalled" if link.lapsed() else self._objection():
@@ -86,7 +83,7 @@ class MachineControl:
         if self._link.commanding:
             self._commands.send(self._safe)
         self._link.leaving = True
-        time.sleep(_LONGEST_WAIT)
+        time.sleep(LONGEST_WAIT)
         self._link.beat(self._link.commanding)
 
     def _tick(self, now: float) -> None:
@@ -166,13 +163,6 @@ class MachineControl:
                 self.node.get_logger().warning(f"Stopped: {decision.reason}.")
             self._told, self._spent = told, []
 
-    def _now(self) -> float:
-        return float(self.node.get_clock().now().nanoseconds) * 1e-9
-
-
-def main() -> None:
-    serve(MachineControl)
-
 
 if __name__ == "__main__":
-    main()
+    serve(MachineControl)

@@ -60,10 +60,6 @@ class MachineWatchdog:
             )
 
 
-def main() -> None:
+if __name__ == "__main__":
     signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # Ctrl-Z freezes `control`; it must not us.
     serve(MachineWatchdog)
-
-
-if __name__ == "__main__":
-    main()

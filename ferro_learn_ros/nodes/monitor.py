@@ -22,8 +22,7 @@ from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.interfaces import Calibration, Samples
 from ferro_learn_ros.nodes.common.parameters import Configuration
 from ferro_learn_ros.nodes.common.process import serve
-from ferro_learn_ros.nodes.common.rate import Every
-from ferro_learn_ros.nodes.common.rclpy_internals import waiter
+from ferro_learn_ros.nodes.common.rate import Every, time_on
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
 from ferro_learn_ros.nodes.monitoring.flight_recorder import DEEP, Recorder
 from ferro_learn_ros.nodes.outputs.status import DIAGNOSTICS_PERIOD, diagnostic
@@ -50,7 +49,6 @@ class MonitorNode:
         self._monitor = Monitor(settings, home / "monitor" / name, self._recorder.keep, log.warning)
         self._ending.callback(self._monitor.close)
         self._samples = Inbox(node, Samples, f"{options.private_prefix}/samples", DEEP)
-        self._wait = waiter(node, [self._samples.subscription])
         self._calibrations = Inbox(node, Calibration, f"{options.private_prefix}/calibration", DEEP)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._diagnostics_due = Every(DIAGNOSTICS_PERIOD)
@@ -72,7 +70,7 @@ class MonitorNode:
             self._metrics.collect(attention=self._monitor.condition().warning)
         if self._diagnostics_due(time.monotonic()):
             self._publish()
-        self._wait(PERIOD)  # For the same samples as `adapt`, which may share this thread.
+        self._samples.wait(PERIOD)  # As `adapt` does, which may share this thread.
 
     def finish(self) -> None:
         with self._ending:
@@ -84,7 +82,7 @@ class MonitorNode:
     def _publish(self) -> None:
         node, condition = self.node, self._monitor.condition()
         status = diagnostic(node, condition.message, condition.values, warns=condition.warning)
-        header = conversions.header(node.get_clock().now().nanoseconds * 1e-9)
+        header = conversions.header(time_on(node.get_clock()))
         self._diagnostics.publish(DiagnosticArray(header=header, status=[status]))
 
 

@@ -63,9 +63,5 @@ class Player:
         """A replay leaves nothing to make safe."""
 
 
-def main() -> None:
-    serve(Player)
-
-
 if __name__ == "__main__":
-    main()
+    serve(Player)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,10 @@ from ferro_learn_ros.core.messages import Array, Reference
 from ferro_learn_ros.core.names import Mode
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.reasons import BLOCKED, OBSTACLE
-from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.nodes.actions.goals import ActionGoal, GoalQueue
+from ferro_learn_ros.nodes.actions.goals import GoalServer
 from ferro_learn_ros.nodes.common import paths
+from ferro_learn_ros.nodes.common.parameters import Configuration
 from ferro_learn_ros.nodes.common.rate import Every
-from ferro_learn_ros.nodes.inputs.references import HALT
 from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
 from ferro_learn_ros.runtime import Decision
 from ferro_learn_ros.runtime.decision import State
@@ -40,16 +38,11 @@ _LAST_METRES = 0.3
 """Within these, a new path to the same goal would only start the approach again."""
 
 
-class FollowPathServer:
-    """Call `take` before each tick, and `report` after it.
+class FollowPathServer(GoalServer):
+    """It receives paths in its own thread, as rclpy takes 0.1 s to unpack a long one."""
 
-    rclpy takes a tenth of a second to unpack a long path, so a thread of its own receives them.
-    """
-
-    def __init__(
-        self, node: Node, kind: Any, world: WorldFrame, settings: Callable[[], Settings]
-    ) -> None:
-        self._settings, self._end_pose = settings, np.full(3, math.nan)
+    def __init__(self, node: Node, kind: Any, world: WorldFrame, live: Configuration) -> None:
+        self._live, self._end_pose = live, np.full(3, math.nan)
         self._log, self._kind, self._world = node.get_logger(), kind, world
         self._node = Node(
             "follow_path",
@@ -57,11 +50,10 @@ class FollowPathServer:
             namespace=node.get_namespace(),
             start_parameter_services=False,
         )
-        self._goals = GoalQueue(self._node, kind, "ferro_learn/follow_path", _read)
-        self._goal: ActionGoal | None = None
+        super().__init__(self._node, kind, "ferro_learn/follow_path", _read)
         self._points, self._left = np.zeros(0, dtype=complex), math.inf
         self._feedback_due = Every(FEEDBACK_PERIOD)
-        self._following = self._halt = self._closing = False
+        self._closing = False
         sys.setswitchinterval(_SWITCH_INTERVAL)
         self._thread = threading.Thread(target=self._spin, daemon=True)
         self._thread.start()
@@ -72,20 +64,6 @@ class FollowPathServer:
         self._thread.join()
         self._node.destroy_node()
 
-    def take(self, now: float) -> Reference | None:
-        """Return what the loop is to be told. A newer goal replaces the last without a stop."""
-        told: Reference | None = None
-        for goal in self._goals.take():
-            following = self._following
-            self._end("A newer path replaced it.", "NONE")
-            self._goal = goal
-            frame, rows = goal.request
-            told = self._begin(frame, rows, now, replanned=following) or told
-        if self._goal and self._goal.cancelled:
-            self._end("Cancelled.", "NONE")
-        halt, self._halt = self._halt, False
-        return told if self._goal else HALT if halt else None
-
     def report(self, decision: Decision, *, paused: bool) -> None:
         """Tell the client how it is going. While `paused`, the goal waits with the robot."""
         if self._goal is None:
@@ -95,7 +73,7 @@ class FollowPathServer:
             self._advance(state)
         speed = math.hypot(state.vx, state.vy)
         standing = max(speed, abs(state.yaw_rate) / 2) < _STANDING
-        near = self._left < _LAST_METRES + tolerance(self._settings())[0]
+        near = self._left < _LAST_METRES + tolerance(self._live.settings)[0]
         driving = decision.mode in (Mode.ACTIVE, Mode.DEGRADED)
         if decision.arrived or (
             driving and standing and near and self._within_tolerance(state.x, state.y, state.yaw)
@@ -106,27 +84,15 @@ class FollowPathServer:
         elif OBSTACLE in decision.reason and standing:
             self._end("An obstacle in the costmap bars the path.", "NO_VALID_CONTROL")
         elif not (driving or (paused and decision.armed)):
-            self._end(f"The robot cannot drive: {decision.reason}.", "UNKNOWN")
+            self._end(f"The robot cannot drive: {decision.reason}.")
         elif due:
             feedback = self._kind.Feedback()
             fields = getattr(feedback, "tracking_feedback", feedback)  # Nested after Kilted.
             fields.speed, fields.distance_to_goal = speed, self._left
             self._goal.handle.publish_feedback(feedback)
 
-    def replaced(self) -> None:
-        """End the goal, as the loop has been given another reference."""
-        self._end("A newer reference replaced it.", "UNKNOWN")
-        self._halt = False
-
-    def abort(self, message: str) -> None:
-        """End every goal, as the loop no longer ticks."""
-        self._end(message, "UNKNOWN")
-        for goal in self._goals.take():
-            self._goal = goal
-            self._end(message, "UNKNOWN")
-        self._halt = False
-
-    def _begin(self, frame: str, rows: Array, now: float, *, replanned: bool) -> Reference | None:
+    def _begin(self, request: tuple[str, Array], now: float, *, replaces: bool) -> Reference | None:
+        frame, rows = request
         if not (0 < len(rows) <= MOST_POSES and np.abs(rows).max() < LARGEST_DISTANCE):
             self._end(f"A path needs 1 to {MOST_POSES:,} poses, all finite.", "INVALID_PATH")
             return None
@@ -136,8 +102,8 @@ class FollowPathServer:
             return None
         path = paths.trajectory(rows, now, matrix, ends_oriented=True)
         assert path.yaw is not None
-        same_end = replanned and self._within_tolerance(path.x[-1], path.y[-1], path.yaw[-1])
-        self._following = True
+        same_end = replaces and self._within_tolerance(path.x[-1], path.y[-1], path.yaw[-1])
+        self._running = True
         if same_end and self._left < _LAST_METRES:
             return None
         self._points = np.asarray(path.x) + 1j * np.asarray(path.y)
@@ -145,7 +111,7 @@ class FollowPathServer:
         return path
 
     def _within_tolerance(self, x: float, y: float, yaw: float) -> bool:
-        (distance, turn), end = tolerance(self._settings()), self._end_pose
+        (distance, turn), end = tolerance(self._live.settings), self._end_pose
         return math.hypot(x - end[0], y - end[1]) < distance and abs(wrap(yaw - end[2])) < turn
 
     def _advance(self, state: State) -> None:
@@ -157,20 +123,15 @@ class FollowPathServer:
         self._points = self._points[nearest:]
         self._left = float(distances[nearest] + np.abs(np.diff(self._points)).sum())
 
-    def _end(self, message: str, code: str, *, success: bool = False) -> None:
-        goal, self._goal = self._goal, None
-        if goal is None:
-            return
-        self._halt |= self._following
-        self._following = False
+    def _result(self, _request: Any, message: str, code: str, /, **_: bool) -> Any:
         result = self._kind.Result()
         if hasattr(result, "error_code"):  # Humble's result is empty.
             result.error_code = getattr(result, code)
         if hasattr(result, "error_msg"):
             result.error_msg = message
-        goal.end(result, success=success)
         if code != "NONE":
             self._log.warning(f"FollowPath failed. {message}")
+        return result
 
     def _spin(self) -> None:
         executor = SingleThreadedExecutor()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +11,10 @@ from typing import Any
 from rclpy.action import ActionServer, CancelResponse
 from rclpy.node import Node
 from rclpy.task import Future
+
+from ferro_learn_ros.core.messages import Reference
+from ferro_learn_ros.nodes.inputs.references import HALT
+from ferro_learn_ros.runtime import Decision
 
 RESULT_TIMEOUT = 10
 """s for which an ended goal is kept. Nav2 sends one a second, and rclpy would keep 900."""
@@ -21,32 +26,14 @@ class ActionGoal:
 
     handle: Any
     request: Any
-    wake_executor: Callable[[], None]
-    _result: Any = field(default_factory=Future)
-
-    @property
-    def cancelled(self) -> bool:
-        """Whether its client has asked to cancel it."""
-        return bool(self.handle.is_cancel_requested)
-
-    def end(self, result: Any, *, success: bool) -> None:
-        """Send its result."""
-        if success:
-            self.handle.succeed()
-        elif self.cancelled:
-            self.handle.canceled()
-        else:
-            self.handle.abort()
-        self._result.set_result(result)
-        self.wake_executor()
-
-    async def result(self) -> Any:
-        """Return the result, once it has ended."""
-        return await self._result
+    result: Any = field(default_factory=Future)
 
 
-class GoalQueue:
-    """Accepts every goal, so that a refusal can give its reason in the result."""
+class GoalServer(ABC):
+    """Works on the newest goal. Call `take` before each tick, and `report` after it.
+
+    It accepts every goal, so that a refusal can give its reason in the result.
+    """
 
     def __init__(
         self, node: Node, kind: Any, name: str, read: Callable[[Any], Any] = lambda goal: goal
@@ -55,6 +42,8 @@ class GoalQueue:
         self._read, self._ended = read, node.create_guard_condition(lambda: None)
         self._new: deque[ActionGoal] = deque()
         self._unfinished: dict[bytes, ActionGoal] = {}
+        self._goal: ActionGoal | None = None
+        self._running = self._halt = False
         self._server = ActionServer(
             node,
             kind,
@@ -65,15 +54,63 @@ class GoalQueue:
             result_timeout=RESULT_TIMEOUT,
         )
 
-    def take(self) -> list[ActionGoal]:
-        """Return the goals that have come since the last call. Each must be ended."""
-        return [self._new.popleft() for _ in range(len(self._new))]
+    def take(self, now: float) -> Reference | None:
+        """Return what the loop is to be told. A newer goal replaces the last without a stop."""
+        told = None
+        for _ in range(len(self._new)):
+            replaces = self._running
+            self._end("Cancelled: a newer goal replaced it.", "NONE")
+            self._goal = self._new.popleft()
+            told = self._begin(self._goal.request, now, replaces=replaces) or told
+        if self._goal and self._goal.handle.is_cancel_requested:
+            self._end("Cancelled.", "NONE")
+        halt, self._halt = self._halt, False
+        return told if self._goal else HALT if halt else None
+
+    @abstractmethod
+    def report(self, decision: Decision, *, paused: bool) -> None:
+        """Tell the client how its goal is going."""
+
+    def replaced(self) -> None:
+        """End the goal, as the loop has been given another reference."""
+        self._end("Cancelled: a newer reference replaced it.")
+        self._halt = False
+
+    def abort(self, message: str) -> None:
+        """End every goal, as the loop no longer ticks."""
+        self._end(message)
+        for _ in range(len(self._new)):
+            self._goal = self._new.popleft()
+            self._end(message)
+
+    @abstractmethod
+    def _begin(self, request: Any, now: float, *, replaces: bool) -> Reference | None:
+        """Set `_running` and return what the loop is to be told, or else end the goal."""
+
+    @abstractmethod
+    def _result(self, request: Any, message: str, code: str, /, *, success: bool) -> Any:
+        """Log how a goal ended, and return its result. `code` names one of Nav2's error codes."""
+
+    def _end(self, message: str, code: str = "UNKNOWN", *, success: bool = False) -> None:
+        """End the goal, if there is one, and take back from the loop what it was given."""
+        goal, self._goal = self._goal, None
+        if goal is None:
+            return
+        self._halt, self._running = self._halt or self._running, False
+        if success:
+            goal.handle.succeed()
+        elif goal.handle.is_cancel_requested:
+            goal.handle.canceled()
+        else:
+            goal.handle.abort()
+        goal.result.set_result(self._result(goal.request, message, code, success=success))
+        self._ended.trigger()
 
     def _accept(self, handle: Any) -> None:
-        goal = ActionGoal(handle, self._read(handle.request), self._ended.trigger)
+        goal = ActionGoal(handle, self._read(handle.request))
         self._unfinished[bytes(handle.goal_id.uuid)] = goal
         handle.execute()
         self._new.append(goal)
 
     async def _execute(self, handle: Any) -> Any:
-        return await self._unfinished.pop(bytes(handle.goal_id.uuid)).result()
+        return await self._unfinished.pop(bytes(handle.goal_id.uuid)).result

@@ -15,11 +15,10 @@ from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.nodes.actions.goal_marker import GoalMarker, Place
-from ferro_learn_ros.nodes.actions.goals import ActionGoal, GoalQueue
+from ferro_learn_ros.nodes.actions.goals import ActionGoal, GoalServer
 from ferro_learn_ros.nodes.common import paths
 from ferro_learn_ros.nodes.common.interfaces import RunSkill
 from ferro_learn_ros.nodes.common.rate import Every
-from ferro_learn_ros.nodes.inputs.references import HALT
 from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
 from ferro_learn_ros.runtime import Decision
 from ferro_learn_ros.runtime.decision import SkillStatus
@@ -29,33 +28,19 @@ PERIOD = 0.1
 """s between messages of feedback, and between looks at the marker, which may each mean a plan."""
 
 
-class SkillServer:
-    """Call `take` before each tick, and `report` after it."""
+class SkillServer(GoalServer):
+    """It also serves the marker by which a skill's goal is dragged."""
 
     def __init__(self, node: Node, settings: Settings, world: WorldFrame) -> None:
+        super().__init__(node, RunSkill, "ferro_learn/run_skill")
         self._node, self._settings, self._world = node, settings, world
         dmp.prepare()
         self._marker = GoalMarker(node, settings, world, self._beside_the_robot)
-        self._goals = GoalQueue(node, RunSkill, "ferro_learn/run_skill")
-        self._goal: ActionGoal | None = None
-        self._running = self._halt = self._dragged = False
+        self._dragged = False
         self._look_due, self._feedback_due = Every(PERIOD), Every(PERIOD)
 
-    def close(self) -> None:
-        """Do nothing: its server ends with the node."""
-
     def take(self, now: float) -> messages.Reference | None:
-        """Return what the loop is to be told."""
-        told: messages.RunSkill | None = None
-        for goal in self._goals.take():
-            self._end("Cancelled: a newer skill replaced it.")
-            self._goal = goal
-            try:
-                told, self._running = self._request(goal.request, now), True
-            except InputError as error:
-                self._end(f"Refused: {error}")
-        if self._goal and self._goal.cancelled:
-            self._end("Cancelled.")
+        told = super().take(now)
         if self._look_due(now) and (place := self._marker.dragged(now)):
             decision = self._world.decision
             status = decision.skill if decision and self._goal and not told else None
@@ -63,8 +48,7 @@ class SkillServer:
                 self._dragged, told = True, replace(status.request, goal=place)
             else:
                 self._marker.put(place)
-        halt, self._halt = self._halt, False
-        return told if self._goal else HALT if halt else None
+        return told
 
     def report(self, decision: Decision, *, paused: bool) -> None:  # noqa: ARG002
         """Tell the client how its skill is going. A pause ends it."""
@@ -80,26 +64,17 @@ class SkillServer:
         else:
             self._show(goal, status, decision.time)
 
-    def replaced(self) -> None:
-        """End the goal, as the loop has been given another reference."""
-        self._end("Cancelled: a newer reference replaced it.")
-        self._halt = False
+    def _begin(self, request: Any, now: float, **_: bool) -> messages.RunSkill | None:
+        try:
+            told, self._running = self._request(request, now), True
+        except InputError as error:
+            self._end(f"Refused: {error}")
+            return None
+        return told
 
-    def abort(self, message: str) -> None:
-        """End every goal, as the loop no longer ticks."""
-        self._end(message)
-        for goal in self._goals.take():
-            self._goal = goal
-            self._end(message)
-
-    def _end(self, message: str, *, success: bool = False) -> None:
-        """End the goal, if there is one, and take back from the loop what it was given."""
-        goal, self._goal = self._goal, None
-        if goal is None:
-            return
-        self._halt, self._running = self._halt or self._running, False
-        goal.end(RunSkill.Result(success=success, message=message), success=success)
-        self._node.get_logger().info(f"Skill {goal.request.skill[:80]!r}. {message}")
+    def _result(self, request: Any, message: str, _: str, /, *, success: bool) -> Any:
+        self._node.get_logger().info(f"Skill {request.skill[:80]!r}. {message}")
+        return RunSkill.Result(success=success, message=message)
 
     def _show(self, goal: ActionGoal, status: SkillStatus, now: float) -> None:
         if status.goal is not None:

@@ -125,6 +125,4 @@ def start_node(name: str, arguments: list[str], output: IO[Any] | None) -> subpr
 def node_environment() -> dict[str, str]:
     """Return the variables for a node that is to end when this process does."""
     # `-m` searches the working folder, where a source tree may hide the built messages.
-    # BLAS threads only get in each other's way on matrices this small.
-    defaults = {"PYTHONSAFEPATH": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    return {**defaults, **os.environ, PARENT_VARIABLE: str(os.getpid())}
+    return {"PYTHONSAFEPATH": "1", **os.environ, PARENT_VARIABLE: str(os.getpid())}

@@ -43,7 +43,7 @@ class CommandPublisher:
         """Publish one, stamped now if its type has a stamp."""
         message, values = self._message, [float(value) for value in command]
         if hasattr(message, "header"):
-            conversions.stamp(message.header, self._clock.now().nanoseconds * 1e-9, self._frame)
+            message.header = conversions.header(self._clock.now().nanoseconds * 1e-9, self._frame)
         if hasattr(message, "data"):
             message.data = values
         elif hasattr(message, "drive"):

@@ -7,59 +7,47 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from builtin_interfaces.msg import Time
 from geometry_msgs.msg import PoseStamped, TransformStamped
 from nav_msgs.msg import Odometry, Path
 from std_msgs.msg import Header
 
-from ferro_learn_ros.core.messages import Calibration, Estimate, Offer, PredictionError
+from ferro_learn_ros.core.messages import Calibration, Estimate, Numbers, Offer, PredictionError
 from ferro_learn_ros.nodes.common import interfaces
 
 _TERRAIN, _FAMILIARITY = "terrain/", "familiarity"
 
 
 def header(time: float, frame: str = "") -> Any:
-    return stamp(Header(), time, frame)
-
-
-def stamp(header: Any, time: float, frame: str) -> Any:
-    """Fill in a `Header`, and return it."""
-    header.stamp.sec, header.stamp.nanosec = divmod(round(time * 1e9), 10**9)
-    header.frame_id = frame
-    return header
+    sec, nanosec = divmod(round(time * 1e9), 10**9)
+    return Header(stamp=Time(sec=sec, nanosec=nanosec), frame_id=frame)
 
 
 def place(pose: Any, x: float, y: float, yaw: float) -> None:
     """Fill in a `geometry_msgs/Pose`."""
-    _fill(pose.position, pose.orientation, x, y, yaw)
+    pose.position.x, pose.position.y = float(x), float(y)
+    pose.orientation.z, pose.orientation.w = math.sin(yaw / 2), math.cos(yaw / 2)
 
 
 def odometry(
-    header: Any, base: str, pose: Iterable[float], twist: Iterable[float] = (0, 0, 0)
+    stamp: Any, base: str, pose: Numbers, twist: Numbers = (0, 0, 0), reuse: Any = None
 ) -> Any:
-    return move(Odometry(header=header, child_frame_id=base), pose, twist)
-
-
-def move(odometry: Any, pose: Iterable[float], twist: Iterable[float]) -> Any:
-    """Fill in an `Odometry` with (x, y, yaw) and (vx, vy, yaw rate), and return it."""
-    place(odometry.pose.pose, *pose)
-    moving = odometry.twist.twist
+    """Return an `Odometry` message of (x, y, yaw) and (vx, vy, yaw rate)."""
+    message = reuse or Odometry()
+    message.header, message.child_frame_id, moving = stamp, base, message.twist.twist
+    place(message.pose.pose, *pose)
     moving.linear.x, moving.linear.y, moving.angular.z = map(float, twist)
-    return odometry
+    return message
 
 
-def transform(header: Any, child: str, pose: Any) -> Any:
-    return shift(TransformStamped(header=header, child_frame_id=child), pose)
-
-
-def shift(stamped: Any, pose: Any) -> Any:
-    """Fill in a `TransformStamped` from anything with an x, a y and a yaw, and return it."""
-    _fill(stamped.transform.translation, stamped.transform.rotation, pose.x, pose.y, pose.yaw)
-    return stamped
-
-
-def _fill(point: Any, quaternion: Any, x: float, y: float, yaw: float) -> None:
-    point.x, point.y = float(x), float(y)
-    quaternion.z, quaternion.w = math.sin(yaw / 2), math.cos(yaw / 2)
+def transform(stamp: Any, child: str, pose: Any, reuse: Any = None) -> Any:
+    """Return the `TransformStamped` of anything with an x, a y and a yaw."""
+    message = reuse or TransformStamped()
+    message.header, message.child_frame_id = stamp, child
+    moved, turned = message.transform.translation, message.transform.rotation
+    moved.x, moved.y = float(pose.x), float(pose.y)
+    turned.z, turned.w = math.sin(pose.yaw / 2), math.cos(pose.yaw / 2)
+    return message
 
 
 def path(stamp: Any, poses: Iterable[tuple[Any, Iterable[float]]]) -> Any:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import time
+from collections.abc import Callable
+from typing import Any
 
 IN_STEP = 0.1
 """Wheel data within this fraction of the control rate set the pace themselves."""
@@ -12,6 +15,15 @@ LATE = 1.5
 """Periods after the last tick from which a tick counts as late."""
 SMOOTHING = 0.02
 """Weight of one interval in the wheel data's mean spacing: jitter averages out over 50."""
+LONGEST_WAIT = 0.015
+"""s. Heartbeats go out at least this often, however slow the ticks: half the least timeout."""
+SIM_TIME_WAIT = 0.001
+"""s. A simulated clock moves only between waits."""
+
+
+def time_on(clock: Any) -> float:
+    """Return the seconds on a node's clock. Real time is quicker to read elsewhere."""
+    return float(clock.now().nanoseconds) * 1e-9 if clock.ros_time_is_active else time.time()
 
 
 class Pacer:
@@ -27,10 +39,15 @@ class Pacer:
         self._due = self._ticked = self._heard = -math.inf
         self._spacing = self.period
 
-    @property
-    def follows_wheels(self) -> bool:
-        """Whether the arrival of wheel data can bring a tick forward."""
-        return abs(self._spacing / self.period - 1) < IN_STEP
+    def wait(self, clock: Any, for_data: Callable[[float], None]) -> float:
+        """Sleep until a tick or a heartbeat may be due, and return the time.
+
+        `for_data` is a sleep that wheel data end. They need not, unless they set the pace.
+        """
+        longest = SIM_TIME_WAIT if clock.ros_time_is_active else LONGEST_WAIT
+        sleep = for_data if self._at_our_rate() else time.sleep
+        sleep(min(max(self.remaining(time_on(clock)), 0.0), longest))
+        return time_on(clock)
 
     def heard(self, arrival: float) -> None:
         """Note the arrival of wheel data."""
@@ -58,7 +75,10 @@ class Pacer:
         self._ticked = now
 
     def _in_step(self, now: float) -> bool:
-        return self.follows_wheels and abs(now - self._heard) < self.period
+        return abs(now - self._heard) < self.period and self._at_our_rate()
+
+    def _at_our_rate(self) -> bool:
+        return abs(self._spacing / self.period - 1) < IN_STEP
 
 
 class Every:

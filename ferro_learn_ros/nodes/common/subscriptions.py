@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from rclpy.callback_groups import CallbackGroup
@@ -21,7 +22,7 @@ from ferro_learn_ros.core.errors import listing
 from ferro_learn_ros.nodes.common import cdr
 from ferro_learn_ros.nodes.common.message_types import type_name
 from ferro_learn_ros.nodes.common.rate import Every
-from ferro_learn_ros.nodes.common.rclpy_internals import taker
+from ferro_learn_ros.nodes.common.rclpy_internals import taker, waiter
 
 SENSOR = QoSProfile(depth=50, reliability=ReliabilityPolicy.BEST_EFFORT)
 """Best effort matches every publisher (REP 2003). The depth is a 1 kHz sensor's, at 20 Hz."""
@@ -80,6 +81,11 @@ class Inbox:
             timed.append((message, now - max(wall - received, 0) * 1e-9))
         self._emptied = wall
         return timed
+
+    @cached_property
+    def wait(self) -> Callable[[float], None]:
+        """Sleeps until a message waits, but no longer than its seconds."""
+        return waiter(self._node, [self.subscription])
 
     def drop(self, why: str) -> None:
         """Count a message of this topic as refused, and say why."""

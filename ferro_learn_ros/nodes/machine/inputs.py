@@ -16,7 +16,6 @@ from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.nodes.common.message_types import installed_type
 from ferro_learn_ros.nodes.common.rate import Every
-from ferro_learn_ros.nodes.common.rclpy_internals import waiter
 from ferro_learn_ros.nodes.common.subscriptions import GRAPH_PERIOD, MAX_BYTES, SENSOR, Inbox
 from ferro_learn_ros.nodes.machine.fields import MessageField, place_of
 from ferro_learn_ros.runtime.machine_loop import MachineLoop
@@ -50,15 +49,12 @@ class Measurements:
         self._topics = list(dict.fromkeys(each.topic for each in read))
         self._heard: dict[str, float] = {}
         self._inboxes: dict[str, Inbox] = {}
-        self._wait: Callable[[float], None] = time.sleep
+        self.wait: Callable[[float], None] = time.sleep
+        """Sleeps until a message waits on the first topic, but no longer than its seconds."""
         self._look_due = Every(GRAPH_PERIOD)
         self._values: dict[str, float] = {}
         self.stamp = 0.0
         """Of the first topic's newest message, or else its arrival."""
-
-    def wait(self, seconds: float) -> None:
-        """Sleep until a message waits, but no longer."""
-        self._wait(max(seconds, 0.0))
 
     def collect(self, now: float) -> list[float]:
         """Read what waits, and return when the first topic's messages arrived."""
@@ -97,7 +93,7 @@ class Measurements:
                 if topic not in self._inboxes and (kind := installed_type(each.topic_type)):
                     self._inboxes[topic] = Inbox(self._node, kind, topic, SENSOR, largest=MAX_BYTES)
         if first := self._inboxes.get(topics[0]):
-            self._wait = waiter(self._node, [first.subscription])
+            self.wait = first.wait
 
 
 class Trajectories:

@@ -22,6 +22,7 @@ from ferro_learn_ros.logs.flight import Flight
 from ferro_learn_ros.nodes.common.command_topic import command_type
 from ferro_learn_ros.nodes.common.interfaces import Heartbeat, Status
 from ferro_learn_ros.nodes.common.message_types import type_name
+from ferro_learn_ros.nodes.common.rate import time_on
 from ferro_learn_ros.nodes.common.subscriptions import SENSOR, Inbox, MatchingInbox
 from ferro_learn_ros.nodes.inputs.locks import EMERGENCY_STOP
 from ferro_learn_ros.nodes.inputs.references import CMD_VEL, TRAJECTORY, twist_kinds
@@ -87,7 +88,7 @@ class Recorder:
 
     def collect(self) -> None:
         """Take all that has arrived."""
-        now, clock = time.monotonic(), self._node.get_clock().now().nanoseconds * 1e-9
+        now, clock = time.monotonic(), time_on(self._node.get_clock())
 
         def record(topic: str, inbox: Inbox) -> list[tuple[bytes, float]]:
             taken = inbox.take_timed(clock)

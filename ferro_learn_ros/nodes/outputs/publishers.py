@@ -50,8 +50,7 @@ class Outputs:
         self.settings = settings
         self._frame = settings.frames.world
         # Filling a message again takes a fraction of the time of making one.
-        self._stamped = TransformStamped(child_frame_id=settings.frames.base)
-        self._odometry = Odometry(child_frame_id=settings.frames.base)
+        self._stamped, self._odometry = TransformStamped(), Odometry()
         self._odometry.pose.covariance[::7] = self._odometry.twist.covariance[::7] = UNMEASURED
         self._each_tick = [
             (node.create_publisher(Odometry, "ferro_learn/odom", 10), self._make_odometry),
@@ -82,7 +81,8 @@ class Outputs:
         """Publish what is due. `frame` is the state's. A `busy` tick leaves out what can wait."""
         self._frame = frame
         if self.settings.frames.publish_tf:
-            self._tf_publisher(self._tf_topic()).publish(self._make_tf(decision))
+            message = self._transform(decision.time, self.settings.frames.odom, decision.odometry)
+            self._tf_publisher(self._tf_topic()).publish(message)
         for publisher, make in self._each_tick:
             if publisher.get_subscription_count():
                 publisher.publish(make(decision))
@@ -104,22 +104,19 @@ class Outputs:
     def _make_motion(
         self, decision: Decision, frame: str, pose: tuple[float, float, float], covariance: Array
     ) -> Any:
-        message, state = self._odometry, decision.state
-        conversions.stamp(message.header, decision.time, frame)
-        conversions.move(message, pose, (state.vx, state.vy, state.yaw_rate))
+        stamp, state = conversions.header(decision.time, frame), decision.state
+        base, twist = self.settings.frames.base, (state.vx, state.vy, state.yaw_rate)
+        message = conversions.odometry(stamp, base, pose, twist, self._odometry)
         message.pose.covariance[_PLANAR] = covariance.ravel()
         message.twist.covariance[_PLANAR[::4]] = decision.odometry.twist_std**2
         return message
-
-    def _make_tf(self, decision: Decision) -> Any:
-        return self._transform(decision.time, self.settings.frames.odom, decision.odometry)
 
     def _make_display_tf(self, decision: Decision) -> Any:
         return self._transform(decision.time, self._frame, decision.state)
 
     def _transform(self, time: float, parent: str, pose: Any) -> Any:
-        conversions.stamp(self._stamped.header, time, parent)
-        return self._tf_type(transforms=[conversions.shift(self._stamped, pose)])
+        stamp, base = conversions.header(time, parent), self.settings.frames.base
+        return self._tf_type(transforms=[conversions.transform(stamp, base, pose, self._stamped)])
 
     def _make_regime(self, decision: Decision) -> Any:
         wheels = decision.wheels
