@@ -8,7 +8,7 @@ import numpy as np
 
 from ferro_learn_ros.control.mpc import Mpc, TorqueMpc
 from ferro_learn_ros.control.reference.targets import Target
-from ferro_learn_ros.control.safety.brake import REST_SPEED, time_constant, unit_torque
+from ferro_learn_ros.control.safety.brake import REST_SPEED, time_constant
 from ferro_learn_ros.control.safety.safety_filter import SafetyFilter
 from ferro_learn_ros.control.safety.stopping import stopping_for
 from ferro_learn_ros.control.safety.torque_filter import TorqueFilter
@@ -103,7 +103,7 @@ class TorqueActuation(Actuation):
         self._heaviest = {base.system.index(each.name): each.value + each.std for each in inertias}
         self._mass, self._slope = map(base.system.index, ("mass", "slope"))
         self._parameters = len(base.system.parameters)
-        self._unit, self._radius = unit_torque(settings), settings.robot.wheel_radius
+        self._unit, self._radius = settings.robot.unit_torque, settings.robot.wheel_radius
         self._driven = self._effort = self._pull = 0.0
         self._spread = np.linalg.pinv(base.vehicle.rolling_maps()[2].T)
         """Forces along the ways that it can roll -> the torques that give them."""

@@ -120,6 +120,11 @@ class RobotSettings(_Section):
         return self.mass or 120 * self.wheel_separation**2
 
     @property
+    def unit_torque(self) -> float:
+        """The N·m on each wheel that give the nominal robot 1 m/s²."""
+        return self.mass_guess * self.wheel_radius / len(self.wheel_names)
+
+    @property
     def wheel_inertia_guess(self) -> float:
         """The stated wheel inertia, or else one that adds 9% to the mass being accelerated."""
         typical = 0.09 * self.mass_guess * self.wheel_radius**2 / len(self.wheel_names)

@@ -37,13 +37,13 @@ class Handover:
         """Whether `advance` has work to do."""
         return bool(self._incoming or self._spare) or self._applied.residual_gain < 1
 
-    def offer(self, *, feels: bool) -> Offer:
+    def offer(self, *, reads_spectra: bool) -> Offer:
         """Compile this loop's version for another loop. Without a compiler it is an OSError."""
         libraries = [library for kernel in self._kernels if (library := kernel.compile())]
         if len(libraries) < len(self._kernels):
             raise OSError("it could not be compiled")
         values, inner, last_layer = (each.tolist() for each in self._applied.fitted)
-        return Offer(self.version, values, inner, last_layer, libraries, feels)
+        return Offer(self.version, values, inner, last_layer, libraries, reads_spectra)
 
     def begin(self, offer: Offer) -> None:
         """Start on an offer, unless one is under way. One that is unusable is a ValueError."""

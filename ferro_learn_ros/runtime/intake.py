@@ -1,4 +1,4 @@
-"""Judges messages, and undoes the quirks that the robot file states.
+"""Validates messages, and undoes the units, signs and mountings that the robot file states.
 
 What gets past here is finite, plausible, in SI units and in the robot's frame.
 """

@@ -72,7 +72,7 @@ class Loop:
         self._command_scales = np.array(settings.command_scales)
         self._applied = AppliedParameters(base, model.stds)
         self._samples = SampleQueue(
-            settings.robot.wheel_radius, feels=model.auxiliary.reads_spectra
+            settings.robot.wheel_radius, spectra=model.auxiliary.reads_spectra
         )
         self._commands = CommandHistory(base)
         self._perception = Perception(base, self._applied, self._commands, settings)
@@ -116,7 +116,7 @@ class Loop:
 
     def offer(self) -> Offer:
         """Compile this loop's version, for a running loop to observe. It takes seconds."""
-        return self._handover.offer(feels=self._samples.feels)
+        return self._handover.offer(reads_spectra=self._samples.has_spectra)
 
     @property
     def settings(self) -> Settings:
@@ -194,7 +194,7 @@ class Loop:
     def _hand_over(self, dt: float) -> None:
         try:
             if offer := self._handover.advance(dt):
-                self._samples.reads_spectra(offer.feels)
+                self._samples.want_spectra(offer.feels)
         except ValueError:
             self._intake.dropped["offer"] += 1
 

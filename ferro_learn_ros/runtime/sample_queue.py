@@ -19,19 +19,19 @@ _MOST_ROWS = 2000
 class SampleQueue:
     """All its rows end in a spectrum if the running version reads those, and else none does."""
 
-    def __init__(self, radius: float, *, feels: bool) -> None:
-        self._radius, self._features = radius, TerrainFeatures(radius) if feels else None
+    def __init__(self, radius: float, *, spectra: bool) -> None:
+        self._radius, self._features = radius, TerrainFeatures(radius) if spectra else None
         self._rows: deque[Array] = deque(maxlen=_MOST_ROWS)
 
     @property
-    def feels(self) -> bool:
+    def has_spectra(self) -> bool:
         """Whether they do."""
         return self._features is not None
 
-    def reads_spectra(self, wanted: bool) -> None:
+    def want_spectra(self, wanted: bool) -> None:
         """Begin or cease to add spectra, also to the rows that wait."""
-        if wanted != self.feels:
-            self._rows.extend(with_spectra(self.drain(), had=self.feels, wanted=wanted))
+        if wanted != self.has_spectra:
+            self._rows.extend(with_spectra(self.drain(), had=self.has_spectra, wanted=wanted))
             self._features = TerrainFeatures(self._radius) if wanted else None
 
     def add(self, readings: Iterable[Checked], sample: Sample | None) -> None:

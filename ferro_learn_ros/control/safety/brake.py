@@ -40,12 +40,6 @@ def sure_deceleration(settings: Settings) -> float:
     return share * settings.safety.min_friction * GRAVITY
 
 
-def unit_torque(settings: Settings) -> float:
-    """Return the N·m on each wheel that give the nominal robot 1 m/s²."""
-    robot = settings.robot
-    return robot.mass_guess * robot.wheel_radius / len(robot.wheel_names)
-
-
 def time_constant(lag: float) -> float:
     """Return the quickest fade that is stable when torque answers a speed `lag` s late."""
     return max(_QUICKEST, _LAGS * lag)

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ferro_learn_ros.control.safety.brake import REST_SPEED, Brake, sure_deceleration, unit_torque
+from ferro_learn_ros.control.safety.brake import REST_SPEED, Brake, sure_deceleration
 from ferro_learn_ros.control.safety.hold import Hold
 from ferro_learn_ros.control.safety.wiring_check import LEAST_EFFECT, STEEPEST, WiringCheck
 from ferro_learn_ros.core.messages import Array
@@ -115,7 +115,7 @@ class TorqueStopping(Stopping):
     def begin(self, holding: Array | None = None, blind: Array | None = None) -> None:
         """Start afresh, from the torques that should hold the robot, and those that surely do."""
         super().begin(holding, blind)
-        self._unit = unit_torque(self._settings)
+        self._unit = self._settings.robot.unit_torque
         self._strongest = (self._settings.robot.max_torque or 0.0) / self._unit
         self._brake = Brake(self._settings)
         self._hold: Hold | None = None

@@ -7,12 +7,7 @@ import math
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.control.safety.brake import (
-    sure_deceleration,
-    time_constant,
-    unit_torque,
-    unlocked,
-)
+from ferro_learn_ros.control.safety.brake import sure_deceleration, time_constant, unlocked
 from ferro_learn_ros.control.safety.geofence import MARGIN, Geofence
 from ferro_learn_ros.control.safety.safety_filter import Limits, SafetyFilter
 from ferro_learn_ros.core.messages import Array
@@ -65,7 +60,7 @@ class TorqueFilter(SafetyFilter):
         """Torques -> how fast those two change. It holds whether or not the tyres slip."""
         self._correction = np.linalg.pinv(response)
 
-        self._robot, self._unit = settings.robot, unit_torque(settings)
+        self._robot, self._unit = settings.robot, settings.robot.unit_torque
         self._geofence = Geofence(safety) if safety.bounded else None
         self._max_torque = settings.robot.max_torque or 0.0
         strongest = float(response[0].sum()) * self._max_torque

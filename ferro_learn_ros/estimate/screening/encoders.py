@@ -92,7 +92,7 @@ class WheelScreen:
 
     def __init__(self, robot: RobotSettings) -> None:
         self._radius, self._max_torque = robot.wheel_radius, robot.max_torque or math.inf
-        self._weight = GRAVITY * robot.mass_guess * robot.wheel_radius / len(robot.wheel_names)
+        self._weight = GRAVITY * robot.unit_torque
         """N·m with which each wheel would push as hard as its share of the weight."""
         # A wheel may be far lighter than is guessed, and then breaks loose within one reading.
         self._spin = robot.wheel_radius / (robot.wheel_inertia or robot.wheel_inertia_guess / 5)

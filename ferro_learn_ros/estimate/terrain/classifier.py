@@ -1,4 +1,4 @@
-"""What the spectra say: which terrain this is, and whether the robot has felt its like before."""
+"""What the spectra say: which terrain this is, and whether the robot has met its like before."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ class Recogniser(_Reader):
 
 
 class Familiarity(_Reader):
-    """Falls from 1 towards 0 while the autoencoder cannot rebuild what the robot feels."""
+    """Falls from 1 towards 0 while the autoencoder cannot rebuild the spectra."""
 
     def __init__(self, autoencoder: Autoencoder) -> None:
         super().__init__(autoencoder.network)

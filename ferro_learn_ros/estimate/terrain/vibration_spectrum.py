@@ -1,4 +1,4 @@
-"""How the ground feels: the last half second of shaking, as a row of features."""
+"""The last half second of the IMU's vibration, as a row of features."""
 
 from __future__ import annotations
 
