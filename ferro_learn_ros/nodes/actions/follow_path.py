@@ -28,10 +28,8 @@ from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE
 FOLLOW_PATH_TYPE = "nav2_msgs/action/FollowPath"
 MOST_POSES = 12_000
 FEEDBACK_PERIOD = 0.1
-_SPIN_PERIOD = 0.05
-"""s within which the action's thread notices that a goal has ended."""
 _SWITCH_INTERVAL = 0.0002
-"""s for which that thread may keep the interpreter from the tick. Python's default is 5 ms."""
+"""s for which its own thread may keep the interpreter from the tick. Python's default is 5 ms."""
 _STANDING = 0.03
 """m/s, and twice as many rad/s."""
 _LAST_METRES = 0.3
@@ -61,6 +59,7 @@ class FollowPathServer(GoalServer):
     def close(self) -> None:
         """Send the last results, and end the thread."""
         self._closing = True
+        self._wake.trigger()
         self._thread.join()
         self._node.destroy_node()
 
@@ -137,7 +136,7 @@ class FollowPathServer(GoalServer):
         executor = SingleThreadedExecutor()
         executor.add_node(self._node)
         while not self._closing:
-            executor.spin_once(timeout_sec=_SPIN_PERIOD)
+            executor.spin_once(timeout_sec=1.0)  # A request or an ended goal wakes it.
         for _ in range(3):
             executor.spin_once(timeout_sec=0.0)
 

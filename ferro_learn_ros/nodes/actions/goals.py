@@ -39,7 +39,7 @@ class GoalServer(ABC):
         self, node: Node, kind: Any, name: str, read: Callable[[Any], Any] = lambda goal: goal
     ) -> None:
         """`read` turns a goal message into `ActionGoal.request`, on the executor's thread."""
-        self._read, self._ended = read, node.create_guard_condition(lambda: None)
+        self._read, self._wake = read, node.create_guard_condition(lambda: None)
         self._new: deque[ActionGoal] = deque()
         self._unfinished: dict[bytes, ActionGoal] = {}
         self._goal: ActionGoal | None = None
@@ -104,7 +104,7 @@ class GoalServer(ABC):
         else:
             goal.handle.abort()
         goal.result.set_result(self._result(goal.request, message, code, success=success))
-        self._ended.trigger()
+        self._wake.trigger()
 
     def _accept(self, handle: Any) -> None:
         goal = ActionGoal(handle, self._read(handle.request))
