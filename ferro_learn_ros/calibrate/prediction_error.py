@@ -106,10 +106,14 @@ class Forecast:
         return np.array(poses[1:])
 
 
+def travel(segments: Sequence[Segment]) -> float:
+    """Return the m that the treads roll."""
+    return float(sum(np.abs(s.states[:, WHEELS]).mean() * s.radius * s.duration for s in segments))
+
+
 def moves(segments: Sequence[Segment]) -> bool:
     """Return whether the robot drives far enough for a prediction to say anything."""
-    travel = sum(np.abs(s.states[:, WHEELS]).mean() * s.radius * s.duration for s in segments)
-    return bool(travel >= tuning.LEAST_TRAVEL)
+    return travel(segments) >= tuning.LEAST_TRAVEL
 
 
 def _middles(segment: Segment) -> Array:

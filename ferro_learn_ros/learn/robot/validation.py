@@ -9,7 +9,7 @@ from itertools import compress
 
 import numpy as np
 
-from ferro_learn_ros.calibrate.prediction_error import Forecast, distance, model_vector
+from ferro_learn_ros.calibrate.prediction_error import Forecast, distance, model_vector, travel
 from ferro_learn_ros.calibrate.residual_targets import meter_of
 from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.core.charts import Section
@@ -29,6 +29,8 @@ _LEAST_BLOCK, _MOST_BLOCKS = 2, 32
 """s that are held out at a time. Where the log allows, blocks are longer."""
 _LEAST_GAIN = 0.1
 """The share of the error that a residual must remove, to be worth its time in the MPC."""
+_RESOLUTION = 0.005
+"""Of the distance driven. The estimated motion is no more exact, so less error is no gain."""
 _LABELS = {"physics": "Physics alone", "untuned": "Untuned", "residual": "With the residual"}
 RESIDUAL_KEYS = tuple(_LABELS)
 """A residual's slot and scores in a bundle."""
@@ -95,7 +97,8 @@ class Split:
             "Root mean square, predicted from the commands alone.",
             table=[["Model", "Position", "Heading"], *rows],
         )
-        paired = [*map(distance, ours)], [*map(distance, theirs)]
+        floor = _RESOLUTION * np.mean([*map(travel, self._held)])
+        paired = np.hypot([*map(distance, ours)], floor), np.hypot([*map(distance, theirs)], floor)
         return compare(paired, _LEAST_GAIN).better, scores, table
 
     def _refusal(self, usable: int) -> Outcome | None:
