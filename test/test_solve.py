@@ -4,13 +4,15 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import ndimage, optimize, stats
 
+from ferro_learn_ros.solve.bounded import bounded_step
 from ferro_learn_ros.solve.changes import normal_equations, scan, scan_steps, steps
 from ferro_learn_ros.solve.comparison import compare
 from ferro_learn_ros.solve.least_squares import Linearisation, Tolerance, minimise, minimise_rows
 from ferro_learn_ros.solve.linear import Banded, BlockDiagonal, Dense, Schur
 from ferro_learn_ros.solve.losses import Huber, LogTail, StudentT, robust_std
+from ferro_learn_ros.solve.noise import moving_mean
 
 
 def rosenbrock(x):
@@ -75,6 +77,7 @@ def test_a_bounded_step_is_the_best_of_every_active_set(seed):
         feasible += [step] * bool(np.all((lower <= step) & (step <= upper)))
     best = min(feasible, key=lambda step: step @ (2 * gradient + hessian @ step))
     assert Dense(hessian).step(gradient, lower, upper) / units == pytest.approx(best / units)
+    assert bounded_step(hessian, gradient, lower, upper) / units == pytest.approx(best / units)
 
 
 def test_an_indefinite_matrix_is_refused_and_an_empty_one_is_not():
@@ -159,3 +162,9 @@ def test_a_step_is_found_and_an_outlier_is_not():
     assert (found.best, found.gains.max() > 60) == (25, True)
     noise[30] = 200
     assert scan_steps(noise, slopes, StudentT(4.0)).gains.max() < 10
+
+
+@pytest.mark.parametrize(("count", "size"), [(30, 4), (30, 5), (3, 10), (0, 5)])
+def test_a_moving_mean_is_scipys(count, size):
+    signal = np.random.default_rng(0).normal(size=count)
+    assert moving_mean(signal, size) == pytest.approx(ndimage.uniform_filter1d(signal, size))

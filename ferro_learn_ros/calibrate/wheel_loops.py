@@ -17,9 +17,7 @@ from itertools import accumulate
 
 import casadi as ca
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
-from scipy.ndimage import minimum_filter1d
-from scipy.signal import step
+from numpy.fft import irfft, rfft, rfftfreq
 
 from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.calibrate.identification import variances
@@ -108,9 +106,14 @@ def fit_wheel_loops(base: Base, segments: Sequence[Segment]) -> WheelLoops:
 
 def _time_constant(lag: float, loop_lag: float, integral: float) -> float:
     """Return the s, after the dead time, in which the wheels make 63% of a small step."""
-    poles = np.polymul([max(lag, 1e-3), 1], [loop_lag, 1, integral])
-    times, speeds = step(([1, integral], poles), T=np.linspace(0, 2 * (lag + loop_lag) + 0.01))
-    return float(np.interp(1 - 1 / math.e, np.maximum.accumulate(speeds), times))
+    dt = (lag + loop_lag) / 1000
+    time = speed = missed = 0.0
+    while speed < 1 - 1 / math.e:
+        time += dt
+        error = 1 - math.exp(-time / max(lag, 1e-3)) - speed
+        missed += error * dt
+        speed -= (error + integral * missed) * math.expm1(-dt / loop_lag)
+    return time
 
 
 class _Problem:
@@ -132,13 +135,13 @@ class _Problem:
         joined &= [each.gripping for each in segments]
         unbroken = np.repeat(joined, POINTS - 1)[np.searchsorted(ends, times)]
         size = round(_SETTLING / _STEP)
-        self._kept = minimum_filter1d(unbroken, size, origin=(size - 1) // 2)
+        self._kept = np.convolve(~unbroken, np.ones(size))[: len(times)] == 0
         self.rows = int(self._kept.sum())
 
         signals = _signals(base).map(len(times))(states, commands, base.system.values())
         (speeds,), (rolling,), self._turning = (each.full() for each in signals)
         self._speeds, self._setpoints = speeds[self._kept], cache(partial(_limited, commands[0]))
-        self._length = next_fast_len(len(times) + 4 * size)
+        self._length = 256 * math.ceil((len(times) + 4 * size) / 256)  # a quick length for an FFT
         self._s = 2j * math.pi * rfftfreq(self._length, _STEP) + 1e-9
         self._rolling = rfft(rolling, self._length)
         self._noise, self._loss = _LEAST_NOISE, StudentT(tuning.TAIL)

@@ -23,6 +23,10 @@ Progress = Callable[[str, float], None]
 """Takes a stage's name, and the share of it that is done."""
 
 
+class DivergedError(ArithmeticError):
+    """The errors or their derivatives are not finite."""
+
+
 @dataclass(frozen=True)
 class Job:
     """How the user asked for a fit."""

@@ -11,7 +11,6 @@ from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
-import h5py
 import numpy as np
 
 from ferro_learn_ros.core.errors import InputError, listing
@@ -22,7 +21,6 @@ from ferro_learn_ros.logs.log import Log
 from ferro_learn_ros.logs.ros_messages import yaw_of
 from ferro_learn_ros.logs.spool import Spool
 from ferro_learn_ros.logs.tables.csv_table import CsvTable
-from ferro_learn_ros.logs.tables.hdf5_table import hdf5_tables
 from ferro_learn_ros.logs.tables.table import NoTimeColumnError, Table
 from ferro_learn_ros.logs.tables.times import check_resolution, seconds_per_unit
 from ferro_learn_ros.logs.wheel_source import wheel_velocities
@@ -51,11 +49,11 @@ def open_tables(path: Path, time: str = "time", others: Sequence[str] = ()) -> l
         if bag := bag_files(path):
             return bag_tables(bag, time)
     if not path.is_dir():
-        return (
-            hdf5_tables(path, time, others)
-            if h5py.is_hdf5(path)
-            else [CsvTable(path, time, others)]
-        )
+        from h5py import is_hdf5  # Likewise.
+
+        from ferro_learn_ros.logs.tables.hdf5_table import hdf5_tables
+
+        return hdf5_tables(path, time, others) if is_hdf5(path) else [CsvTable(path, time, others)]
     entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
     files = [file for file in entries if file.suffix.lower() in (".csv", ".tsv") and file.is_file()]
     if not files:

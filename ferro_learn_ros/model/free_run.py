@@ -19,6 +19,7 @@ from ferro_learn_ros.model.contact.machine import LONGEST_STEP, ContactMachine
 from ferro_learn_ros.model.integration import KNOTS, Interpolation, between, runge_kutta
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.machine import Machine, direct_columns, wrapping
+from ferro_learn_ros.solve.least_squares import minimise_rows
 from ferro_learn_ros.solve.losses import Huber, robust_std
 
 WARMUP = 50
@@ -214,8 +215,6 @@ class FittedMachine:
         def residuals(rows: Array) -> Array:
             errors = whiten(misses(rows)).reshape(len(rows), -1)
             return np.hstack([errors, (rows - means) * prior])
-
-        from ferro_learn_ros.solve.least_squares import minimise_rows  # The nodes are spared SciPy.
 
         return minimise_rows(residuals, starts, _ITERATIONS)
 

@@ -15,7 +15,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.solve.linear import Dense
+from ferro_learn_ros.solve.bounded import bounded_step
 
 Point = TypeVar("Point")
 
@@ -133,8 +133,8 @@ def dense_problem(
     """Linearise a problem in a bounded vector. Its damping is a share of the Hessian's diagonal."""
 
     def step(damping: float) -> Array:
-        damped = Dense(hessian + np.diag((damping + 1e-14) * hessian.diagonal()))
-        return damped.step(gradient, bounds[0] - point, bounds[1] - point)
+        damped = hessian + np.diag((damping + 1e-14) * hessian.diagonal())
+        return bounded_step(damped, gradient, bounds[0] - point, bounds[1] - point)
 
     def trial(damping: float) -> tuple[Array, float]:
         tried = point + step(damping)

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import cho_solve_banded, cholesky_banded, lapack
 
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.solve.bounded import bounded_step
 
 
 class Factor(Protocol):
@@ -27,6 +28,7 @@ class Dense:
 
     def __init__(self, hessian: Array) -> None:
         root, failed = lapack.dpotrf(hessian) if len(hessian) else (hessian, 0)
+        self._hessian = hessian
         self._root: Array = root
         if failed:
             raise np.linalg.LinAlgError("the normal equations are not positive definite")
@@ -49,17 +51,7 @@ class Dense:
             return step
         if not np.isfinite(step).all():
             return step
-        from scipy.optimize import lsq_linear  # Slow to import, and seldom needed.
-
-        # Columns of one length keep the solver's tolerance meaningful in any units.
-        norms, free = np.linalg.norm(self._root, axis=0), lower < upper
-        target = self._root @ (step - np.where(free, 0.0, lower))
-        step = lower.astype(float)
-        if free.any():
-            bounds = (lower * norms)[free], (upper * norms)[free]
-            scaled = lsq_linear((self._root / norms)[:, free], target, bounds, "bvls", 1e-14).x
-            step[free] = scaled / norms[free]
-        return np.asarray(np.clip(step, lower, upper))
+        return bounded_step(self._hessian, gradient, lower, upper)
 
 
 class Banded:

@@ -13,7 +13,6 @@ from functools import cache
 
 import casadi as ca
 import numpy as np
-from scipy.sparse import csr_matrix
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.batch import BatchedExpression
@@ -165,10 +164,8 @@ def _averaged(rows: Array, lengths: Sequence[int], width: float) -> tuple[Array,
         for end, length in zip(ends, lengths, strict=True)
         for first in range(end - length, end - count + 1, hop)
     ]
-    columns, firsts = np.add.outer(starts, np.arange(count)), count * np.arange(len(starts) + 1)
-    shares = np.tile(window / window.sum(), len(starts))
-    means = csr_matrix((shares, columns.ravel(), firsts), shape=(len(starts), len(rows)))
-    return (means @ rows.reshape(len(rows), -1)).reshape(-1, *rows.shape[1:]), 2 * hop / count
+    windows = rows.reshape(len(rows), -1)[np.add.outer(starts, np.arange(count))]
+    return (window / window.sum() @ windows).reshape(-1, *rows.shape[1:]), 2 * hop / count
 
 
 def _weights(errors: Array, rows: Array, spare: float) -> Array:

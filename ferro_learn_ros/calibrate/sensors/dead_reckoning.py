@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import uniform_filter1d
 
 from ferro_learn_ros.calibrate.sensors.signals import STEP, Signals, Track, clear_of
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
+from ferro_learn_ros.solve.noise import moving_mean
 from ferro_learn_ros.templates.vehicle import Vehicle
 
 Values = Mapping[str, float]
@@ -38,9 +39,11 @@ class Reckoner:
         none, unit = (function(vehicle.system.values({"wheel_separation": s})) for s in (0.0, 1.0))
         self._rolling = none.full(), (unit - none).full()
 
+        # A fit nudges one value at a time, and most do not change these.
+        self._rolled, self._felt = lru_cache(4)(self._roll), lru_cache(4)(self._feel)
         nominal = {each.name: each.value for each in vehicle.system.parameters}
         twist = self.wheel_twist(nominal | {"radius_difference": 0.0})
-        velocity, yaw_rate = (uniform_filter1d(each, round(0.2 / STEP) + 1) for each in twist)
+        velocity, yaw_rate = (moving_mean(each, round(0.2 / STEP) + 1) for each in twist)
         self._creep = np.abs(velocity) * acceleration(velocity, yaw_rate) / GRAVITY
         self.travel, self.turning = (
             np.append(0.0, np.cumsum(np.abs(each))) * STEP for each in (velocity, yaw_rate)
@@ -49,18 +52,16 @@ class Reckoner:
 
     def wheel_twist(self, values: Values) -> tuple[Planar, Array]:
         """Return the velocity and the yaw rate at which the wheels roll."""
-        radii = values["wheel_radius"] * (1 - self._sides * values["radius_difference"] / 2)
-        inverse = np.linalg.pinv(self._rolling[0] + values["wheel_separation"] * self._rolling[1])
-        vx, vy, yaw_rate = inverse * radii[self._fixed] @ self._speeds[:, self._fixed].T
-        return vx + 1j * vy, yaw_rate
+        return self._rolled(
+            values["wheel_radius"], values["radius_difference"], values["wheel_separation"]
+        )
 
     def imu(self, values: Values) -> tuple[Array, Planar]:
         """Return the gyro less its bias, and the specific force, on the wheels' clock."""
         if not self.has_gyro.any():
             return np.zeros(len(self._speeds)), np.zeros(len(self._speeds), complex)
-        later = self.times + values["imu_delay"] + values["body_lag"]
-        gyro, forward, sideways = np.diff(self.signals.imu.at(later), axis=0).T / STEP
-        return gyro - values["gyro_bias"], forward + 1j * sideways
+        gyro, force = self._felt(values["imu_delay"] + values["body_lag"])
+        return gyro - values["gyro_bias"], force
 
     def twist(
         self, values: Values, rolled: tuple[Planar, Array], gyro: Array
@@ -79,6 +80,16 @@ class Reckoner:
     def gained(self, total: Array, starts: Array, ends: Array) -> Array:
         """Return how much `travel` or `turning` grows in each window."""
         return np.asarray(np.interp(ends, self.times, total) - np.interp(starts, self.times, total))
+
+    def _roll(self, radius: float, difference: float, separation: float) -> tuple[Planar, Array]:
+        radii = radius * (1 - self._sides * difference / 2)
+        inverse = np.linalg.pinv(self._rolling[0] + separation * self._rolling[1])
+        vx, vy, yaw_rate = inverse * radii[self._fixed] @ self._speeds[:, self._fixed].T
+        return vx + 1j * vy, yaw_rate
+
+    def _feel(self, delay: float) -> tuple[Array, Planar]:
+        gyro, forward, sideways = np.diff(self.signals.imu.at(self.times + delay), axis=0).T / STEP
+        return gyro, forward + 1j * sideways
 
 
 def acceleration(velocity: Planar, yaw_rate: Array) -> Planar:

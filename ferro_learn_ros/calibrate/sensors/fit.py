@@ -21,8 +21,7 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.system import Parameter
-from ferro_learn_ros.solve.least_squares import Linearisation, Tolerance, minimise
-from ferro_learn_ros.solve.linear import Dense
+from ferro_learn_ros.solve.least_squares import Linearisation, Tolerance, dense_problem, minimise
 from ferro_learn_ros.solve.losses import StudentT
 from ferro_learn_ros.templates.sensor_model import sensor_parameters
 from ferro_learn_ros.templates.vehicle import Vehicle
@@ -257,9 +256,8 @@ class _LeastSquares:
         prior = self._loss.weight(point**2)
         hessian, gradient = weighted @ jacobian + np.diag(prior), weighted @ errors + prior * point
 
-        def trial(damping: float) -> tuple[Array, float]:
-            damped = Dense(hessian + damping * np.diag(hessian.diagonal()))
-            tried = point + damped.step(gradient, *(self._bounds - point))
-            return tried, self._cost(tried, self._errors(tried) / noise)
+        def cost_at(tried: Array) -> float:
+            return self._cost(tried, self._errors(tried) / noise)
 
-        return Linearisation(self._cost(point, errors), trial)
+        cost, (lower, upper) = self._cost(point, errors), self._bounds
+        return dense_problem(point, cost, hessian, gradient, (lower, upper), cost_at)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
 from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.calibrate.sensors.dead_reckoning import Reckoner, Values
 from ferro_learn_ros.calibrate.sensors.signals import STEP, Integral, Spans, clear_of
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.solve.losses import robust_std
+from ferro_learn_ros.solve.noise import moving_mean
 
 
 def statistics(reckoner: Reckoner, values: Values, excluded: Spans) -> dict[str, float]:
@@ -26,7 +26,7 @@ def statistics(reckoner: Reckoner, values: Values, excluded: Spans) -> dict[str,
         return {}
 
     def mean(signal: Array, seconds: float) -> Array:
-        return np.asarray(uniform_filter1d(signal, round(seconds / STEP)))
+        return moving_mean(signal, round(seconds / STEP))
 
     found = {"wheel_rate": 1 / float(np.median(np.diff(signals.wheels.times)))}
     for axis, speed in (("x", velocity.real), ("y", rolled[0].imag), ("yaw", yaw_rate)):

@@ -16,9 +16,9 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.contact.data import ROUNDS, Data
 from ferro_learn_ros.learn.contact.diagnostics import judged, widened
 from ferro_learn_ros.learn.contact.matching import Matching
-from ferro_learn_ros.learn.result import Job, Outcome
+from ferro_learn_ros.learn.result import DivergedError, Job, Outcome
 from ferro_learn_ros.learn.shooting.windows import RolloutWindows
-from ferro_learn_ros.learn.training.loop import DivergedError, minimise
+from ferro_learn_ros.learn.training.loop import minimise
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.contact.batch import Steps
 from ferro_learn_ros.model.contact.machine import ContactMachine

@@ -21,9 +21,8 @@ from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import AdaptSettings
 from ferro_learn_ros.learn.learner import Learner
-from ferro_learn_ros.learn.result import Outcome
+from ferro_learn_ros.learn.result import DivergedError, Outcome
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
-from ferro_learn_ros.learn.training.loop import DivergedError
 from ferro_learn_ros.learn.validation import held_out
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.solve.comparison import compare

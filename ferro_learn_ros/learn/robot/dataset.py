@@ -14,11 +14,12 @@ from ferro_learn_ros.calibrate.residual_targets import Meter
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.dataset import Dataset, Function, Iterations
+from ferro_learn_ros.learn.result import DivergedError
 from ferro_learn_ros.learn.robot.matching import DrivingRollouts
 from ferro_learn_ros.learn.robot.physics_fit import Physics, calibrate, cross_check
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.learn.robot.residual_regression import regress
-from ferro_learn_ros.learn.training.loop import DivergedError, Trained, minimise
+from ferro_learn_ros.learn.training.loop import Trained, minimise
 from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import Approximator, Scales, magnitude
 from ferro_learn_ros.model.learned import Part

@@ -18,8 +18,8 @@ from ferro_learn_ros.control.policy import MEMORY, OBSERVATIONS, Pace, actions, 
 from ferro_learn_ros.control.reference.routes import NEAR
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.learn.result import DivergedError
 from ferro_learn_ros.learn.robot.domain_randomization import draw_models, draw_starts, sensor_noise
-from ferro_learn_ros.learn.training.loop import DivergedError
 from ferro_learn_ros.learn.training.soap import Soap
 from ferro_learn_ros.model.codegen import compile_function
 from ferro_learn_ros.model.kernel import Kernel

@@ -15,10 +15,10 @@ import numpy as np
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Mask
-from ferro_learn_ros.learn.result import Job
+from ferro_learn_ros.learn.result import DivergedError, Job
 from ferro_learn_ros.learn.system.problems import RungeKuttaStepper, rate_problem, rollout_problem
 from ferro_learn_ros.learn.system.tracks import MOST_STEPS, Track, TrackSet
-from ferro_learn_ros.learn.training.loop import DivergedError, Trained, minimise
+from ferro_learn_ros.learn.training.loop import Trained, minimise
 from ferro_learn_ros.learn.training.rollouts import RolloutProblem
 from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import Approximator

@@ -13,7 +13,7 @@ from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.errors import listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.learn.result import Job, Outcome, typical_of
+from ferro_learn_ros.learn.result import DivergedError, Job, Outcome, typical_of
 from ferro_learn_ros.learn.shooting.samples import Samples
 from ferro_learn_ros.learn.system.free_run_error import FreeRun, own_log_failure
 from ferro_learn_ros.learn.system.hidden_states import with_hidden_states
@@ -34,7 +34,6 @@ from ferro_learn_ros.learn.system.tracks import (
     motion_of,
 )
 from ferro_learn_ros.learn.system.trainer import Learned, Trainer
-from ferro_learn_ros.learn.training.loop import DivergedError
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.batch import BatchedExpression
 from ferro_learn_ros.model.free_run import WARMUP, FittedMachine

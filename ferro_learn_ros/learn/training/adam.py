@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.training.loop import DivergedError
+from ferro_learn_ros.learn.result import DivergedError
 from ferro_learn_ros.model.network import Network
 
 Slope = Callable[[Array, Array], Array]

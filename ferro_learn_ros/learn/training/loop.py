@@ -16,6 +16,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ferro_learn_ros.core.messages import Array, Mask
+from ferro_learn_ros.learn.result import DivergedError
 from ferro_learn_ros.solve import least_squares
 from ferro_learn_ros.solve.least_squares import Linearisation, Tolerance
 from ferro_learn_ros.solve.linear import Dense
@@ -73,10 +74,6 @@ class Trained:
     def weights(self) -> Array:
         """The head of `unknowns`."""
         return self.unknowns[: len(self.last.gradient)]
-
-
-class DivergedError(ArithmeticError):
-    """The errors or their derivatives are not finite."""
 
 
 def minimise(

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
-from scipy.interpolate import CubicSpline
-from scipy.ndimage import uniform_filter1d
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
+from ferro_learn_ros.solve.noise import moving_mean
 from ferro_learn_ros.workflows.checks.sensor_statistics import REST_SPEED, WINDOW, Survey
 
 Complex = NDArray[Any]
@@ -80,7 +80,7 @@ def gyro_scale(survey: Survey, settings: Settings) -> float | None:
     """Return the gyro's yaw rate over the pose's, if the turns show it."""
     # Over a second, or a localiser's noise would pass for turns that the gyro misses.
     gyro, pose = (
-        uniform_filter1d(np.nan_to_num(each), 5) + 0 * each
+        moving_mean(np.nan_to_num(each), 5) + 0 * each
         for each in (survey.imu(settings)[0][:, 2], survey.pose_rates[:, 1])
     )
     turning = np.abs(pose) > 3 * TURNING
@@ -99,11 +99,12 @@ def imu_delay(survey: Survey, settings: Settings) -> float | None:
         < LEAST_WINDOWS
     ):
         return None
-    lags = np.arange(-_MOST_LAG, _MOST_LAG + 1)
-    match = CubicSpline(lags, [correlation(wheels, np.roll(gyro, -lag)) for lag in lags])
+    lags = range(-_MOST_LAG, _MOST_LAG + 1)
+    matches = [correlation(wheels, np.roll(gyro, -lag)) for lag in lags]
     fine = np.linspace(-_MOST_LAG, _MOST_LAG, 801)
-    best = fine[np.argmax(match(fine))]
-    return float(best * WINDOW) if match(best) > 0.9 and abs(best) < _MOST_LAG - 1 else None
+    (match,) = ca.interpolant("match", "bspline", [list(lags)], matches)(fine[None]).full()
+    best = fine[match.argmax()]
+    return float(best * WINDOW) if match.max() > 0.9 and abs(best) < _MOST_LAG - 1 else None
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.core.robot_file import changed, flatten
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.learner import Learner, find_learner
-from ferro_learn_ros.learn.result import Outcome, Progress
+from ferro_learn_ros.learn.result import DivergedError, Outcome, Progress
 from ferro_learn_ros.learn.robot.hits import Hit, hit_sections, restitution
 from ferro_learn_ros.learn.robot.physics_fit import (
     Physics,
@@ -29,8 +29,6 @@ from ferro_learn_ros.learn.robot.physics_fit import (
     with_response,
 )
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, Spectra, bounded
-from ferro_learn_ros.learn.robot.validation import RESIDUAL_KEYS
-from ferro_learn_ros.learn.training.loop import DivergedError
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.fingerprint import content_of_log
 from ferro_learn_ros.report.recording import Recording
@@ -86,6 +84,8 @@ class _PhysicsAlone(Learner):
 
     @property
     def replaces(self) -> Sequence[str]:
+        from ferro_learn_ros.learn.robot.validation import RESIDUAL_KEYS  # It loads SciPy.
+
         return RESIDUAL_KEYS
 
     def fit_robot(self, logs: ReplayedLogs) -> Outcome:
