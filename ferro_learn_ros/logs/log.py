@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ import numpy as np
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Joints, Reading
-from ferro_learn_ros.logs.clock import JUMP_AHEAD, Stopwatch, align, sensor_offsets
-from ferro_learn_ros.logs.spool import Spool
+from ferro_learn_ros.logs.clock import JUMP_AHEAD, Stopwatch, Timed, align, sensor_offsets
+from ferro_learn_ros.logs.spool import Spool, Timeline
 
 
 class Log:
@@ -49,31 +49,30 @@ class Log:
     ) -> None:
         """`span` is the first and last arrival on any topic, used here or not."""
         self.path = path
-        self._spool, self._sources = spool, sources
         self._dropped: tuple[type, ...] = ()
         self._part = (-math.inf, math.inf)
-        self._offsets = sensor_offsets(spool.read(sources))
         self.counts = Counter()
         self._first_arrival = self._last_arrival = math.nan
-        timeline = align(self._surveyed(), self._offsets)
-        first = next(timeline, None)
-        if first is None:
+        offsets = sensor_offsets(spool.read(sources))
+        self._timeline = Timeline(align(self._surveyed(spool.read(sources)), offsets))
+        arrivals = (now for now, _ in self._timeline)
+        if (first := next(arrivals, None)) is None:
             raise InputError(f"{path}: holds no wheel readings. Record while the base is running.")
-        watch = Stopwatch(first[0])
-        for now, _ in timeline:
+        watch = Stopwatch(first)
+        for now in arrivals:
             watch.advance(now)
         before = after = 0.0
         if span and not watch.jumps:
             margins = (self._first_arrival - span[0], span[1] - self._last_arrival)
             before, after = (margin if margin < JUMP_AHEAD else 0.0 for margin in margins)
-        self.start = self._origin = first[0] - before
+        self.start = self._origin = first - before
         self.duration = before + watch.elapsed + after
-        self.findings = [*findings, *self._findings(watch.jumps)]
+        unreadable = {source: spool.unreadable[source] for source in sources}
+        self.findings = [*findings, *_findings(watch.jumps, offsets, unreadable)]
 
     def __iter__(self) -> Iterator[tuple[float, Reading]]:
-        timeline = align(self._spool.read(self._sources), self._offsets)
         watch = Stopwatch(self._origin)
-        for now, message in timeline:
+        for now, message in self._timeline:
             if (elapsed := watch.advance(now)) > self._part[1]:
                 return
             if elapsed >= self._part[0] and not isinstance(message, self._dropped):
@@ -99,29 +98,32 @@ class Log:
         del self.counts[kind]
         self.findings.append(finding)
 
-    def _surveyed(self) -> Iterator[tuple[float, Reading]]:
-        for arrival, message in self._spool.read(self._sources):
+    def _surveyed(self, messages: Iterable[Timed]) -> Iterator[Timed]:
+        for arrival, message in messages:
             if isinstance(message, Joints) and not self.counts[Joints]:
                 self._first_arrival = arrival
             self._last_arrival = arrival
             self.counts[type(message)] += 1
             yield arrival, message
 
-    def _findings(self, jumps: int) -> Iterator[Finding]:
-        if jumps:
-            message = (
-                f"Time jumps {'once' if jumps == 1 else f'{jumps} times'}, as in a looped bag or "
-                "after a clock is set. The pieces are replayed one after another."
-            )
-            yield Finding("time_jump", "warning", message)
-        for kind, offset in self._offsets.items():
-            message = (
-                f"{kind.__name__} stamps are {abs(offset):.2f} s "
-                f"{'ahead of' if offset > 0 else 'behind'} the wheels', and were shifted to "
-                "match. Synchronise the robot's clocks, for example with chrony."
-            )
-            yield Finding("clock_offset", "warning", message)
-        for source in self._sources:
-            if count := self._spool.unreadable[source]:
-                message = f"{source}: messages left out for damage or a stray time: {count}."
-                yield Finding("messages_dropped", "warning", message)
+
+def _findings(
+    jumps: int, offsets: Mapping[type, float], unreadable: Mapping[str, int]
+) -> Iterator[Finding]:
+    if jumps:
+        message = (
+            f"Time jumps {'once' if jumps == 1 else f'{jumps} times'}, as in a looped bag or "
+            "after a clock is set. The pieces are replayed one after another."
+        )
+        yield Finding("time_jump", "warning", message)
+    for kind, offset in offsets.items():
+        message = (
+            f"{kind.__name__} stamps are {abs(offset):.2f} s "
+            f"{'ahead of' if offset > 0 else 'behind'} the wheels', and were shifted to "
+            "match. Synchronise the robot's clocks, for example with chrony."
+        )
+        yield Finding("clock_offset", "warning", message)
+    for source, count in unreadable.items():
+        if count:
+            message = f"{source}: messages left out for damage or a stray time: {count}."
+            yield Finding("messages_dropped", "warning", message)

@@ -7,14 +7,17 @@ import pickle
 import sqlite3
 import weakref
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from ferro_learn_ros.core.messages import Command, Imu, Joints, Pose, Reading
 from ferro_learn_ros.logs.clock import JUMP_BACK
 
 _KINDS: tuple[type[Reading], ...] = (Joints, Imu, Pose, Command)
+_BLOCK = 500
+"""Messages that a timeline reads at once."""
 
 
 @dataclass
@@ -28,7 +31,7 @@ class _Source:
 
 
 class Spool:
-    """A private temporary database, which disappears with this object."""
+    """Takes each source's messages in turn or mixed, and gives them back in order."""
 
     def __init__(self) -> None:
         self.unreadable: Counter[str] = Counter()
@@ -36,10 +39,9 @@ class Spool:
         self.corrections: dict[str, Callable[[Any], Reading]] = {}
         """By source, what is done to its messages as they are read."""
         self._sources: dict[str, _Source] = {}
-        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database = _temporary_database(self)
         self._database.execute("CREATE TABLE log (lap, arrival, source, kind, fields)")
         self._database.execute("CREATE INDEX by_arrival ON log (lap, arrival)")
-        weakref.finalize(self, self._database.close)
 
     def add(self, name: str, arrival: float, message: Reading) -> None:
         """Add the next message of the source `name`."""
@@ -73,3 +75,24 @@ class Spool:
         fields = pickle.dumps([*vars(message).values()])  # Only this object reads them again.
         row = (source.lap, arrival, name, _KINDS.index(type(message)), fields)
         self._database.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?)", row)
+
+
+class Timeline:
+    """Keeps messages that are already in order. It is several times quicker to read."""
+
+    def __init__(self, messages: Iterable[tuple[float, Reading]]) -> None:
+        self._database, rest = _temporary_database(self), iter(messages)
+        self._database.execute("CREATE TABLE log (block)")
+        while block := list(islice(rest, _BLOCK)):
+            self._database.execute("INSERT INTO log VALUES (?)", [pickle.dumps(block)])
+
+    def __iter__(self) -> Iterator[tuple[float, Reading]]:
+        for (block,) in self._database.execute("SELECT block FROM log ORDER BY rowid"):
+            yield from pickle.loads(block)
+
+
+def _temporary_database(owner: object) -> sqlite3.Connection:
+    """Return a private one, which disappears with its owner."""
+    database = sqlite3.connect("", check_same_thread=False)
+    weakref.finalize(owner, database.close)
+    return database

@@ -25,9 +25,10 @@ MAX_FRAMES = 6000
 _LATE_SHARE = 0.1
 """Of the ticks between two statuses, from which lateness is shown."""
 _MOST_CAUSES = 5000
+_BLOCKED = (Regime.STUCK, Regime.CONTACT, Regime.AIRBORNE)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Frame:
     """One tick. Poses are (x, y, yaw)."""
 
@@ -46,26 +47,17 @@ class Frame:
     """Why the robot is slowed or stopped."""
 
     @classmethod
-    def of(
-        cls,
-        decision: Decision,
-        tick_seconds: float | None = None,
-        true_pose: Numbers | None = None,
-        true_parameters: Mapping[str, float] | None = None,
-    ) -> Frame:
-        """Take what a report shows from a decision."""
+    def of(cls, decision: Decision, time: float, *, scored: bool = True) -> Frame:
+        """Take what a report shows from a decision, with its prediction's error if `scored`."""
         return cls(
-            decision.time,
+            time,
             (decision.state.x, decision.state.y, decision.state.yaw),
             str(decision.regime),
-            dict(decision.parameters),
+            decision.parameters,
             None if decision.target is None else decision.target[0].tolist(),
-            tick_seconds,
-            decision.prediction_error,
-            true_pose,
-            true_parameters,
-            (decision.state.vx, decision.state.yaw_rate),
-            (
+            prediction_error=decision.prediction_error if scored else None,
+            velocity=(decision.state.vx, decision.state.yaw_rate),
+            causes=(
                 *_held_back(decision.mode, decision.reason),
                 *["limited by the safety filter"] * decision.limited,
                 *(
@@ -123,7 +115,7 @@ class Recording:
         self._keep(frame)
         elapsed = frame.time - self.start
         before = self.regimes[-1].end if self.regimes else elapsed
-        blocked = frame.regime in (Regime.STUCK, Regime.CONTACT, Regime.AIRBORNE)
+        blocked = frame.regime in _BLOCKED
         self._add_causes(before, elapsed, [*frame.causes, *[frame.regime] * blocked])
         if self.regimes:
             self.regimes[-1].end = elapsed

@@ -108,8 +108,8 @@ class Demo:
         run = drive(loop, DEMO_ROBOT, self.course, rate=loop.rate)
         fixed = Recording("without adaptation", start=0.0)
         for decision, truth in zip(run.decisions, run.truth, strict=True):
-            frame = Frame.of(decision, true_pose=(truth.x, truth.y, truth.yaw))
-            fixed.add(replace(frame, target=self._target(truth.time)))
+            frame, pose = Frame.of(decision, decision.time), (truth.x, truth.y, truth.yaw)
+            fixed.add(replace(frame, true_pose=pose, target=self._target(truth.time)))
         subtitle = (
             "A simulated robot, driven over ROS 2 in real time. The run without adaptation keeps "
             "the disturbance estimate, and ran in one process, free of any timing jitter."

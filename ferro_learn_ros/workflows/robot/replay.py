@@ -30,6 +30,8 @@ IDLE_PERIOD = 0.05
 """s between ticks while no message arrives: short enough for the loop's timers to run true."""
 MAX_SILENCE = 2.0
 """s without any message after which ticks are skipped: they could only repeat that it is silent."""
+_PROGRESS_TICKS = 100
+"""Ticks between two updates of a progress bar."""
 _UNJUDGED = ("control.", "safety.", "frames.", "store.", "metrics.", "monitor.")
 """The sections that shape commands or the nodes, and no estimate."""
 
@@ -139,10 +141,11 @@ def replay(
             from ferro_learn_ros.workflows.robot.signals import SignalWriter
 
             writer = stack.enter_context(SignalWriter(signals, settings))
-        for elapsed, decision in decisions(part, Loop(settings)):
-            progress(stage, elapsed / (part.duration or 1.0))
+        for tick, (elapsed, decision) in enumerate(decisions(part, Loop(settings))):
+            if not tick % _PROGRESS_TICKS:
+                progress(stage, elapsed / (part.duration or 1.0))
             diagnosis.watch(begins + elapsed, decision)
-            recording.add(replace(Frame.of(decision), time=begins + elapsed))
+            recording.add(Frame.of(decision, begins + elapsed))
             if writer:
                 writer.write(decision)
     last = recording.frames[-1]

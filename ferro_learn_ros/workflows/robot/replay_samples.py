@@ -109,7 +109,7 @@ class Replays:
             diagnosis.watch(elapsed, decision)
             self.bumps.watch(elapsed, decision)
             # The online loop's predictions are no score of the fitted model.
-            frame = replace(Frame.of(decision), time=start + elapsed, prediction_error=None)
+            frame = Frame.of(decision, start + elapsed, scored=False)
             self.recording.add(frame)
             if decision.regime in _EXCLUDED or set(decision.faults.values()) - _HARMLESS:
                 self._exclude(frame.time)
