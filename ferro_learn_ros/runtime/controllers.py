@@ -37,10 +37,10 @@ class Situation:
     state: Array
     wheels_read: bool
     """Whether the wheel speeds in `state` are current readings."""
-    wheel_age: float
-    """s since the newest of them."""
+    wheel_latency: float
+    """s that those readings usually take to arrive."""
     wheel_period: float
-    """s between those readings."""
+    """s between them."""
     regime: Regime
     slope: float
     """rad uphill, by the IMU."""

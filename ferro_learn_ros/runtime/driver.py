@@ -110,7 +110,7 @@ class Driver:
         """Return this tick's target, and check how the robot is doing against it."""
         checks, settings, state = self.checks, situation.settings, situation.state
         self._expected = expected = self._predicted(situation)
-        latency = self._commands.delay + (situation.wheel_period + situation.dt) / 2
+        latency = self._transport_delay(situation) + (situation.wheel_period + situation.dt) / 2
         most = min(
             self.actuation.most_bandwidth(latency + 2 * self._margin(situation)),
             settings.control.bandwidth,
@@ -192,8 +192,7 @@ class Driver:
 
     def _stop(self, situation: Situation) -> Array | None:
         period = min(situation.wheel_period, _LONGEST_INTERVAL)
-        age = situation.wheel_age if situation.wheels_read else 0.0
-        self.stopping.lag = self._commands.delay + max(period, age) + situation.dt
+        self.stopping.lag = self._transport_delay(situation) + period + situation.dt
         followed = self.checks.followed
         self.stopping.wiring_proven, self.stopping.wiring_suspect = all(followed), not any(followed)
         if not self._stopping:
@@ -244,6 +243,10 @@ class Driver:
             self._bias = self._bias + share * (due[1] - situation.state[TWIST] - self._bias)
         predictions.append((situation.acts, twist))
         return twist - self._bias
+
+    def _transport_delay(self, situation: Situation) -> float:
+        """Return the s that the wheels' readings and the commands spend on their way."""
+        return min(situation.wheel_latency, _LONGEST_INTERVAL) + self._commands.delay
 
     def _margin(self, situation: Situation) -> float:
         """Return the s by which commands may act later than the model has it."""

@@ -319,7 +319,7 @@ class Loop:
             measured=now if motion.time is None else motion.time,
             state=motion.state(),
             wheels_read=recent and not self._wheel_period.overdue(now),
-            wheel_age=age,
+            wheel_latency=self._wheel_period.latency,
             wheel_period=period,
             regime=regime,
             slope=motion.apparent_slope,

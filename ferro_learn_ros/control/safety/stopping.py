@@ -126,7 +126,7 @@ class TorqueStopping(Stopping):
             needed = risky or (blind is not None and blind.any())
             self._hold = Hold(efforts, self._strongest, needed=bool(needed))
         self._smoothed, self._climbing = np.zeros((2, len(self._settings.robot.wheel_names)))
-        self._wiring = WiringCheck(at_once=self.wiring_suspect)
+        self._wiring = WiringCheck(self.lag, suspect=self.wiring_suspect)
         self._watched = self._blind = self._promised = self._slowest = 0.0
         self.failed = self.holding = self._rested = False
         self._sure = 0 * self._smoothed if blind is None else blind / self._unit

@@ -32,12 +32,12 @@ class WiringCheck:
     If the wheels go on gaining without torque, it was a slope and a shove, and it tries once more.
     """
 
-    def __init__(self, *, at_once: bool) -> None:
-        """Unless `at_once`, it waits until noise, backlash and earlier commands have passed."""
+    def __init__(self, lag: float, *, suspect: bool) -> None:
+        """It waits `lag` s for earlier commands to pass and, unless `suspect`, for backlash too."""
         self.failed = self._retried = False
         self._plausible: Array | None = None
         self._direction = self._effort = np.zeros(0)
-        self._one_way_for = np.full(1, math.inf if at_once else 0.0)
+        self._one_way_for = np.full(1, _LATEST * suspect - lag)
         self._coasted = 0.0
 
     def skip(self) -> None:

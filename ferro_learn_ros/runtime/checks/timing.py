@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from statistics import median_low
 
 from ferro_learn_ros.control.safety.stopping import is_overdue
 from ferro_learn_ros.core.physics import blend
@@ -71,14 +72,15 @@ class TickClock:
 
 
 class ReadingPeriod:
-    """The usual time between a sensor's readings, as the ticks see them."""
+    """The usual time between a sensor's readings, and their latency, as the ticks see them."""
 
     def __init__(self) -> None:
-        self.period = 0.0
+        self.period = self.latency = 0.0
         """s."""
         self._time: float | None = None
         self._arrived = -math.inf
         self._gaps: deque[float] = deque(maxlen=7)
+        self._ages: deque[float] = deque(maxlen=7)
 
     def add(self, time: float, now: float) -> bool:
         """Take the newest reading's stamp, and say whether it is a new one.
@@ -90,8 +92,9 @@ class ReadingPeriod:
         if time <= self._time:
             return False
         self._gaps.append(time - self._time)
-        self._arrived = now
-        self._time, self.period = time, sorted(self._gaps)[(len(self._gaps) - 1) // 2]
+        self._ages.append(now - time)
+        self._time, self._arrived = time, now
+        self.period, self.latency = median_low(self._gaps), median_low(self._ages)
         return True
 
     def overdue(self, now: float) -> bool:
