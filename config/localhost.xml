@@ -15,9 +15,6 @@
       <useBuiltinTransports>false</useBuiltinTransports>
       <userTransports><transport_id>loopback</transport_id></userTransports>
       <builtin>
-        <!-- A new process may miss the reply to its first announcement. It then has to wait for
-             the other's next one, which by default takes up to 3 s. -->
-        <discovery_config><leaseAnnouncement><sec>1</sec></leaseAnnouncement></discovery_config>
         <!-- A unicast locator, however empty, takes the place of the multicast one. -->
         <metatrafficUnicastLocatorList><locator/></metatrafficUnicastLocatorList>
         <initialPeersList>
