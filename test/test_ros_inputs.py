@@ -171,7 +171,7 @@ def test_init_listens_to_a_live_robot(graph, tmp_path):
     joints = JointState(name=["wheel_left", "wheel_right"], position=[0.0] * 2, velocity=[0.0] * 2)
     publisher = graph.theirs.create_publisher(JointState, "base/joints", 1)
     with ThreadPoolExecutor() as pool:
-        recording = pool.submit(record_robot, tmp_path / "bag", graph.ours.get_namespace(), 4.0)
+        recording = pool.submit(record_robot, tmp_path / "bag", graph.ours.get_namespace(), 2.0)
         until(lambda: publisher.publish(joints) or recording.done())
     recording.result()
     drafted = draft_robot(tmp_path / "bag", None, None, 0.1).settings

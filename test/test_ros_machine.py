@@ -125,6 +125,8 @@ def test_it_observes_until_armed_follows_a_trajectory_and_stops_safely(tmp_path,
         machine = bench.machine
         try:
             bench.until(lambda: len(bench.statuses) > 5, "status")
+            topic = node.resolve_topic_name(machine.topic)
+            bench.until(lambda: node.count_publishers(topic) == 2, "sign of the watchdog")
             assert (bench.statuses[-1].mode, machine.commands) == ("shadow", [])
 
             bench.arm()

@@ -177,12 +177,17 @@ class Bench:
             step = min(end, time.time() + 1)
             self.until(lambda step=step: time.time() >= step)
 
-    def start_control(self) -> float:
-        """Return the seconds from starting `control` to its first status."""
+    def start_control(self) -> dict[str, float]:
+        """Return the seconds from starting `control` to its first tick, and until we hear it.
+
+        Fast DDS may take up to 3 s to find a new process.
+        """
         started = time.time()
         self.start("control")
         self.until(lambda: self.statuses.since(started))
-        return self.statuses.since(started)[0][1] - started
+        sent, received, status = self.statuses.since(started)[0]
+        moments = {"first_tick": sent - (status.ticks - 1) / status.rate, "heard": received}
+        return {name: round(moment - started, 2) for name, moment in moments.items()}
 
     def arm(self) -> object:
         return self._arm.call_async(SetBool.Request(data=True))
@@ -290,7 +295,7 @@ def steady(bench: Bench, args: argparse.Namespace) -> dict[str, Any]:
     bench.wait((1 - SETTLING) * args.seconds)
     after = bench.applied.last
     return bench.timing(start) | {
-        "ready_s": round(ready, 2),
+        "ready_s": ready,
         "control_peak_memory_mb": bench.memory("VmHWM")["control"],
         "memory_mb": {
             name: f"{memory[name]} -> {mb}" for name, mb in bench.memory("VmRSS").items()

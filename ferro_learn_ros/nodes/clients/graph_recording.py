@@ -14,6 +14,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.logs.bag_writer import RawBagWriter
 from ferro_learn_ros.logs.ros_messages import COMMAND_TYPES, POSE_TYPES
 from ferro_learn_ros.logs.tf_tree import TF_TYPE
+from ferro_learn_ros.nodes.clients.live_check import DISCOVERY
 from ferro_learn_ros.nodes.common.message_types import installed_type, type_name
 from ferro_learn_ros.nodes.common.rate import Every
 from ferro_learn_ros.nodes.common.subscriptions import SENSOR, Inbox
@@ -29,7 +30,8 @@ _POLL, _GRAPH_PERIOD = 0.01, 0.5
 def record_robot(folder: Path, namespace: str, seconds: float) -> None:
     """Write the sensors, TF, commands and URDF in a namespace as a bag. Nothing is published."""
     inboxes: dict[str, Inbox] = {}
-    look_due, deadline, heard = Every(_GRAPH_PERIOD), time.monotonic() + seconds, False
+    look_due, heard = Every(_GRAPH_PERIOD), False
+    deadline = time.monotonic() + max(seconds, DISCOVERY)
     try:
         with guest_node("ferro_learn_init", namespace) as node, RawBagWriter(folder) as bag:
             while time.monotonic() < deadline:
@@ -38,7 +40,8 @@ def record_robot(folder: Path, namespace: str, seconds: float) -> None:
                 for topic, inbox in inboxes.items():
                     for data, arrival in inbox.take_timed(time.time()):
                         bag.write_serialised(topic, type_name(inbox.kind), data, arrival)
-                        heard = True
+                        if not heard:  # Its seconds count from here.
+                            heard, deadline = True, time.monotonic() + seconds
                 time.sleep(_POLL)
     except InvalidNamespaceException as error:
         raise InputError(f"Check --namespace. {error}") from None
