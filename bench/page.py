@@ -1,4 +1,4 @@
-"""Regenerates the tables of docs/benchmarks.md. Run it on an idle machine: it takes half an hour.
+"""Regenerates the tables of the benchmark pages. Run it on an idle machine: it takes two hours.
 
 Each table stands between two comments, of which the first holds the command that prints it.
 """
@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
+PAGES = sorted((Path(__file__).resolve().parents[1] / "docs").glob("benchmarks*.md"))
 BLOCK = re.compile(
     r"^<!-- (bench\.\w+\.(\w+)[^\n]*) -->\n.*?^<!-- end -->$", re.MULTILINE | re.DOTALL
 )
@@ -26,17 +26,17 @@ def measure(command: str) -> str:
 
 
 def main() -> None:
-    blocks = BLOCK.findall(PAGE.read_text(encoding="utf-8"))
+    blocks = [(path, *block) for path in PAGES for block in BLOCK.findall(path.read_text("utf-8"))]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=sorted({name for _, name in blocks}))
+    parser.add_argument("--only", nargs="+", choices=sorted({name for *_, name in blocks}))
     only = parser.parse_args().only
-    for command, name in blocks:
+    for path, command, name in blocks:
         if only and name not in only:
             continue
         print(command, flush=True)
-        fresh, page = measure(command), PAGE.read_text(encoding="utf-8")
+        fresh, page = measure(command), path.read_text(encoding="utf-8")
         old = next(block[0] for block in BLOCK.finditer(page) if block[1] == command)
-        PAGE.write_text(page.replace(old, fresh), encoding="utf-8")
+        path.write_text(page.replace(old, fresh), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -79,10 +79,10 @@ def unlearned(case: str, now: list[float], start: float, learn=Feedforward.learn
 def main() -> None:
     cases = {
         "none": "No learning",
-        "pid": "After 2 minutes",
+        "pid": "Taught by the PID",
         "mpc": "Taught by the MPC",
         "none_ice": "On ice: no learning",
-        "pid_ice": "Learned on grip",
+        "pid_ice": "On ice: taught on grip",
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--robots", nargs="+", choices=ALL, default=USUAL)
@@ -90,7 +90,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=FIRST_SCORING_SEED)
     args = parser.parse_args()
     rows = [[n, *(measure(ALL[n], case, args.seed) for case in args.cases)] for n in args.robots]
-    title = "RMS feedback (N·m, or m/s on a base that takes velocity), and RMS error"
+    title = "The RMS feedback (N·m, or m/s with velocity control), and the RMS error:"
     print_table(title, ["Robot", *(cases[each] for each in args.cases)], rows)
 
 

@@ -116,7 +116,6 @@ def row(drives: list[Drive]) -> list[str]:
     distances = np.array([each.distance for each in drives])
     headings = np.array([each.heading for each in drives])
     return [
-        tally(distances < NEAR),
         tally((distances < NEAR) & (headings < ALIGNED)),
         "{:.1f} / {:.1f}".format(*100 * np.quantile(distances, [0.5, 1])),
         "{:.1f} / {:.1f}".format(*np.degrees(np.quantile(headings, [0.5, 1]))),
@@ -133,7 +132,8 @@ def measure(name: str, folder: Path, args: argparse.Namespace) -> None:
     alone = robot.settings({"control.model": str(model), "control.controller": "policy"})
     if not model.exists():
         header = ["Log, s", "Fit, CPU s", "Held-out goals in the model", "Step, µs: median / p99"]
-        print_table(name, header, [[*train(robot, model, args.seed), step_time(alone)]])
+        trained = [*train(robot, model, args.seed), step_time(alone)]
+        print_table(f"Training for `{name}`:", header, [trained])
 
     def goals(settings, scene, nearest=0.0, first=0):
         return [d for s in seeds for d in run_goals(robot, settings, scene, first + s, nearest)]
@@ -145,12 +145,13 @@ def measure(name: str, folder: Path, args: argparse.Namespace) -> None:
     if "warm_start" in args.cases:
         warm = robot.settings({"control.model": str(model)})
         with mock.patch.object(Controllers, "_rehearse"):
-            rows.append(["MPC, far goals, planned route", *row(goals(warm, Scene(), FAR))])
+            rows.append(["MPC, from the planned route", *row(goals(warm, Scene(), FAR))])
         with mock.patch.object(Mpc, "start_from"):
-            rows.append(["MPC, the policy's way", *row(goals(warm, Scene(), FAR))])
-        rows.append(["MPC, its way and its torques", *row(goals(warm, Scene(), FAR))])
-    header = ["Case", "Within 5 cm", "And 5°", "cm: median / worst", "°", "Mean s to arrive"]
-    print_table(name, [*header, "Top m/s", "Most m aside", "Tick, ms", "First tick"], rows)
+            rows.append(["MPC, from the policy's route", *row(goals(warm, Scene(), FAR))])
+        rows.append(["MPC, from its route and torques", *row(goals(warm, Scene(), FAR))])
+    header = ["Case", "Within 5 cm and 5°", "Miss, cm", "Miss, °", "Mean time, s", "Top speed, m/s"]
+    header += ["Furthest off the straight line, m", "Tick, ms", "First tick, ms"]
+    print_table(f"Goals of `{name}` (median / worst):", header, rows)
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import math
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -79,7 +80,7 @@ def retrace(robot: Robot, seed: int, *, pose: bool, jumps: bool) -> tuple[float,
         if decision.skill.ended:
             break
     if decision.skill.state != "succeeded":
-        print(f"seed {seed}: {decision.skill.state}: {decision.skill.reason}")
+        print(f"seed {seed}: {decision.skill.state}: {decision.skill.reason}\n")
     return math.hypot(truth.x, truth.y), off
 
 
@@ -198,8 +199,10 @@ def score_retracing(args: argparse.Namespace) -> None:
         rows.append(
             [name, case, *(median_and_worst(each, 100) for each in zip(*runs, strict=True))]
         )
-    header = ["Robot", "Case", "From the start", "Off the way"]
-    print_table("Retracing 20 m, cm: median / worst", header, rows)
+    header = ["Robot", "Case", "From the start", "Furthest off the path"]
+    print_table(
+        f"Errors in cm after retracing 20 m (median / worst of {args.seeds}):", header, rows
+    )
 
 
 def score_stuck(args: argparse.Namespace) -> None:
@@ -209,14 +212,22 @@ def score_stuck(args: argparse.Namespace) -> None:
         attempts.append(ours)
         others.append(harder(scene, seed, ours.approach, *TUNED))
         story = f"{ours.seconds:.1f} s, {ours.strayed:.2f} m: {' > '.join(ours.steps)}"
-        print(seed, scene.robot_name, ours.through, others[-1], story, ours.reason, flush=True)
+        print(seed, scene.robot_name, ours.through, others[-1], story, ours.reason, file=sys.stderr)
     freed = [each for each in attempts if each.through]
-    row = [args.kind, tally(each.through for each in attempts), tally(others)]
-    print_table("\nFreed", ["Scenes", "Unstuck", "All wheels harder"], [row])
-    print("Seconds to get through:", median_and_worst([each.seconds for each in freed], 1))
-    print("m from where it was stopped:", median_and_worst([each.strayed for each in attempts], 1))
-    print("Freed by:", dict(Counter(each.steps[-1] if each.steps else "itself" for each in freed)))
-    print("Left out:", dict(left_out))
+    last_steps = Counter(each.steps[-1] if each.steps else "itself" for each in freed)
+    columns = {
+        f"Freed with `unstuck_speed: {RUN_UP}`": tally(each.through for each in attempts),
+        "By driving all wheels harder": tally(others),
+        "Time, s": median_and_worst([each.seconds for each in freed], 1),
+        "Room used, m": median_and_worst([each.strayed for each in attempts], 1),
+        "Freed by": listed(last_steps),
+        "Scenes left out": listed(left_out),
+    }
+    print_table(f"On an icy {args.kind} (median / worst):", list(columns), [list(columns.values())])
+
+
+def listed(counts: Counter[str]) -> str:
+    return "; ".join(f"{name}: {count}" for name, count in counts.most_common()) or "None"
 
 
 def tune_baseline(args: argparse.Namespace) -> None:

@@ -192,15 +192,23 @@ def docking(names: list[str], seeds: range) -> None:
         errors = median_and_worst(distances, 100), median_and_worst(turns, 180 / math.pi)
         counts = states.count("refused"), states.count("failed")
         rows.append([name, tally(good), *errors, median_and_worst(seconds, 1), *counts])
-    header = ["Robot", "Within 2 cm and 2°", "cm", "°", "s", "Refused", "Failed"]
-    print_table("Docking from new starts with a payload; median / worst", header, rows)
+    header = [
+        "Robot",
+        "Within 2 cm and 2°",
+        "Error, cm",
+        "Error, °",
+        "Time, s",
+        "Refused",
+        "Failed",
+    ]
+    print_table("Docking from new starts, with a payload (median / worst):", header, rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["primitives", "docking"])
-    parser.add_argument("--robots", nargs="+", choices=EVERY_ROBOT, default=["differential"])
-    parser.add_argument("--seeds", type=int, default=50, help="how many starts")
+    parser.add_argument("--robots", nargs="+", choices=EVERY_ROBOT, default=list(EVERY_ROBOT))
+    parser.add_argument("--seeds", type=int, default=10, help="how many starts")
     parser.add_argument("--first-seed", type=int, default=FIRST_SCORING_SEED)
     args = parser.parse_args()
     if args.part == "primitives":

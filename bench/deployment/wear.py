@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import resource
+import sys
 import tempfile
 import time
 from collections import Counter, deque
@@ -64,6 +65,7 @@ class Work:
 
     def __init__(self, settings: Settings, folder: Path, seed: int) -> None:
         self.settings, self.folder = settings, folder
+        self.events: list[tuple[str, str]] = []
         self.simulation = Simulation(
             worn(ONSET, WEARING), sensors=SENSORS, seed=seed, delay=1 / RATE
         )
@@ -77,7 +79,8 @@ class Work:
         self.loop.arm()
 
     def say(self, text: str) -> None:
-        print(f"{self.simulation.time / 60:5.1f} min: {text}", flush=True)
+        self.events.append((f"{self.simulation.time / 60:.1f}", text))
+        print(*self.events[-1], file=sys.stderr)
 
     def record(self, path: Path) -> None:
         write(path, self.settings, self.recent)
@@ -163,7 +166,7 @@ def scores(log: Log, settings: Settings, versions: list[str]) -> Iterable[list[s
             online = {each.prediction_error for _, each in decisions(log, Loop(observing(own)))}
             adapted = rms(filter(None, online))
         stored = [rms(predict(load_robot_model(own).base, part)) for part in (every, rolling)]
-        yield [f"{number}: {version}", *stored, adapted]
+        yield [str(number), *stored, adapted]
 
 
 def main() -> None:
@@ -180,10 +183,11 @@ def main() -> None:
         work.run(6 * BEFORE)
         work.commission()
         work.run(END)
-        print(f"\nTicks: {dict(work.modes)}\n")
+        ticks = ", ".join(f"{count:,} {mode}" for mode, count in work.modes.items())
+        print_table(f"The log of the run. Its ticks: {ticks}.", ["Minute", "Message"], work.events)
         spans = [(start, start + 120) for start in range(0, round(END), 120)]
         rows = [[f"{a // 60} to {b // 60}", rms(work.errors.values(), a, b)] for a, b in spans]
-        print_table("At work, adapting", ["Minutes", "Error 1 s ahead, mm"], rows)
+        print_table("At work, with adaptation:", ["Minutes", "RMS error 1 s ahead, mm"], rows)
 
         events = Store(settings.store.folder).history(settings.store.name).events()
         ran = [each.version for each in events if each.kind == "running" and each.version]
@@ -192,7 +196,7 @@ def main() -> None:
             log = test_drive(robot, settings, folder / name, args.seed + 1)
             rows += [[name, *row] for row in scores(log, settings, versions)]
         header = ["Robot", "Version", "As stored", "While both wheels roll", "Adapting"]
-        print_table("The test drive, mm", header, rows)
+        print_table("The RMS error 1 s ahead on the test drive, in mm:", header, rows)
 
 
 if __name__ == "__main__":

@@ -113,8 +113,8 @@ def measure(trial: Trial, learners: list[str], folder: Path) -> None:
         bundle = RobotBundle(manifest.model_copy(update={"guesses": guesses}), result.parts)
         save_model(bundle, folder / name)
         fitted = trial.settings({"control.model": str(folder / name)})
-        for section in result.sections:
-            print_table(f"{name}: {section.title}", section.table[0], section.table[1:])
+        for section in result.sections if learner == "calibrator" else ():
+            print_table(f"{section.title}:", section.table[0], section.table[1:])
         if learner == "pid":
             compare_fallbacks(trial, robot, exam, folder)
         if learner in ("pid", "calibrator"):
@@ -135,9 +135,8 @@ def measure(trial: Trial, learners: list[str], folder: Path) -> None:
         )
         kept = f"{name}, not kept" if result.findings else name
         rows.append([kept, *(f"{each:.1f}" for each in figures), "{:.2f} / {:.2f}".format(*ticks)])
-        print(*rows[-1], flush=True)
     header = ["Model", "Position 1 s ahead, mm", "Heading, mrad", "Tracking, mm", "Mass error, %"]
-    title = f"{trial.robot_name}, seed {trial.seed}"
+    title = f"RMS errors of each model of `{trial.robot_name}`, on seed {trial.seed}:"
     print_table(title, [*header, "Training, CPU s", "Tick, ms: median / p99"], rows)
 
 
@@ -158,7 +157,8 @@ def compare_fallbacks(trial: Trial, robot: Robot, exam, folder: Path) -> None:
         ]
         for name, scene in scenes.items()
     ]
-    print_table("The fallback's tracking error in MuJoCo, mm", ["Case", "Default", "Tuned"], rows)
+    header = ["Case", "Default gains", "Tuned in the fitted model"]
+    print_table("The RMS tracking error with the PID alone, in mm:", header, rows)
 
 
 def main() -> None:

@@ -131,7 +131,7 @@ def second_lap(trials: list[Trial], logs: dict[str, list], folder: Path) -> None
     rows = [["without", trials[0].seed, *laps(trials[0], folder / "without")]]
     rows += [["with", trial.seed, *laps(trial, folder / "with")] for trial in trials]
     header = ["Classifier", "Seed", "First lap, cm", "Second", "Ratio", "Recognised after, s"]
-    print_table(f"{trials[0].robot_name}: error on the ice", header, rows)
+    print_table(f"The RMS error of `{trials[0].robot_name}` on the ice:", header, rows)
 
 
 def unfamiliar(trial: Trial, logs: dict[str, list], folder: Path) -> None:
@@ -147,7 +147,8 @@ def unfamiliar(trial: Trial, logs: dict[str, list], folder: Path) -> None:
         run = trial.drive(loop, Course(path, scene))
         flags = np.array([each.unfamiliar for each in run.decisions])[run.true("vx") > 0.1]
         rows.append([name, f"{flags.mean():.0%}", f"{flags.argmax() / 100:.1f}" * int(flags.any())])
-    print_table(trial.robot_name, ["Ground", "Driving called unfamiliar", "First after, s"], rows)
+    header = ["Ground", "Driving called unfamiliar", "First after, s"]
+    print_table(f"An autoencoder that knows only paving, on `{trial.robot_name}`:", header, rows)
 
 
 def main() -> None:

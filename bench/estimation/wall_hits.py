@@ -113,7 +113,7 @@ def main() -> None:
         rows = [case(name, yaw, Path(folder)) for name, yaw in cases]
     header = ["Robot", "Hits listed; without walls", "Time, ms", "Direction, °", "Impulse, %"]
     header += ["Restitution; true", "Mass error, %; without walls", "Live velocity, m/s"]
-    print_table("The worst errors over four hits, without a pose", header, rows)
+    print_table("The worst errors over four hits, without a pose:", header, rows)
 
 
 if __name__ == "__main__":

@@ -63,7 +63,14 @@ def first(classes: list[str], seeds: range) -> None:
             rows.append([name, f"{length:g}", *cells, f"{np.mean(each[:, 2] < TOLERANCE):.0%}"])
     print_table(
         "Error of the first estimate, %, over all parameters and machines (median / mean):",
-        ["Class", "Log, s", "File's guess", "Balance alone", "Class model", "Within 5%"],
+        [
+            "Class",
+            "Log, s",
+            "File's guess",
+            "Inverse dynamics alone",
+            "With the network",
+            "Within 5%",
+        ],
         rows,
     )
 
@@ -122,8 +129,8 @@ def wheeled(seeds: range) -> None:
                 [f"{share:.2g}", start, *figures, tally(last <= TOLERANCE), f"{median:.1f}"]
             )
     print_table(
-        "The calibrator's mass, from a robot file that has it wrong (median / worst):",
-        ["File / true", "Start", "After 2 s, %", "After 5 s, %", "Within 5%", "From, s (median)"],
+        "The estimated mass's error after setting off (median / worst):",
+        ["Stated / true", "Start", "After 2 s, %", "After 5 s, %", "Within 5%", "From, s (median)"],
         rows,
     )
 

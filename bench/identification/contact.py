@@ -58,9 +58,9 @@ def systems() -> None:
             ]
             shown = ", ".join(f"{each.value:.4f} ± {each.std:.4f}" for each in worst)
             seconds = f"{(time.process_time() - started) / draws:.0f}"
-            rows.append((name, list(truth.values()), source, noise, shown, seconds))
+            rows.append((name, ", ".join(map(str, truth.values())), source, noise, shown, seconds))
     header = ("System", "Truth", "Data", "Noise", "Fitted, the worst draw", "CPU s")
-    print_table("Friction and restitution", header, rows)
+    print_table("Friction and restitution, or for the rope only restitution:", header, rows)
 
 
 def networks() -> None:
@@ -86,9 +86,19 @@ def networks() -> None:
         rolled = np.array([model.rollout(x, nothing, PERIOD, values, longest) for x in held[:, 0]])
         each = np.sqrt(np.mean((rolled - held)[..., :2] ** 2, axis=(1, 2)))
         errors = (f"{size(each):.4f}" for size in (np.mean, np.median))
-        rows.append((learner, machine is touching, *errors, values.round(4), seconds))
-    header = ("Learner", "Layer", "Mean, rad", "Median, rad", "Friction, restitution", "CPU s")
-    print_table("RMS angle error of a rollout", header, rows)
+        found = ", ".join(f"{each:.3f}" for each in values)
+        rows.append(
+            (learner, "With" if machine is touching else "Without", *errors, found, seconds)
+        )
+    header = (
+        "Learner",
+        "Contact layer",
+        "Mean, rad",
+        "Median, rad",
+        "Friction, restitution",
+        "CPU s",
+    )
+    print_table("The RMS angle error of a rollout:", header, rows)
 
 
 def speed() -> None:
@@ -133,7 +143,7 @@ def speed() -> None:
         both = f"{rate / 16:.0f}", f"{rate / 30:.0f}"
         rows.append(("MuJoCo", f"{1e3 * DT / parts:.2f}", round(rate * steps * parts), *both))
     header = ("Engine", "Step, ms", "Steps a second", "Gradients a second", "Central differences")
-    print_table("One core", header, rows)
+    print_table("On one core:", header, rows)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import time
 import numpy as np
 
 from bench.identification.ode_problems import PROBLEMS
+from bench.trials import median_and_worst, print_table, tally
 from ferro_learn_ros.learn.pinn import fit_pinn
 from ferro_learn_ros.learn.result import Job
 
@@ -27,17 +28,15 @@ def rms(values) -> float:
 
 def accuracy(seeds: range) -> None:
     """Print each problem's error over its Cramér–Rao bound, with the start unknown."""
-    ratios = []
+    ratios, rows = [], []
     for name, problem in PROBLEMS.items():
         errors, seconds, converged = zip(*(fit(problem, seed) for seed in seeds), strict=True)
         own = np.sqrt(np.mean(np.square(errors), axis=0)) / problem.bound()
         ratios += list(own)
-        print(
-            f"{name}: {rms(own):.2f} of the bound; median {np.median(seconds):.1f} s, at most "
-            f"{max(seconds):.1f} s; {sum(converged)} of {len(seeds)} converged",
-            flush=True,
-        )
-    print(f"all: {rms(ratios):.2f} of the bound")
+        rows.append([name, f"{rms(own):.2f}", median_and_worst(seconds, 1), tally(converged)])
+    rows.append(["All", f"**{rms(ratios):.2f}**", "", ""])
+    header = ["Problem", "Error over the bound", "Training, CPU s: median / worst", "Converged"]
+    print_table(f"{len(seeds)} fits of each problem:", header, rows)
 
 
 def deepxde(problem, seed: int, budget: float) -> np.ndarray:

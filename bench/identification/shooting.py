@@ -17,6 +17,7 @@ import numpy as np
 
 from bench.cache import DATA
 from bench.identification.ode_problems import PROBLEMS, SIX_TERMS
+from bench.trials import print_table
 from ferro_learn_ros.engine import fit
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.learn.system.identify import identify
@@ -79,36 +80,40 @@ def fits(problem, seeds: int, **damage):
 
 
 def accuracy(_data: Path) -> None:
-    ratios = []
+    ratios, rows = [], []
     for name, problem in PROBLEMS.items():
         began = time.process_time()
         errors, _, warned = fits(problem, 20)
         seconds, rms = (time.process_time() - began) / 20, np.sqrt(np.mean(errors**2, axis=0))
         ratios += list(rms / problem.bound())
-        print(
-            f"{name}: error {100 * rms / np.abs(problem.truth)} %, over the bound "
-            f"{rms / problem.bound()}, over that for a known start "
-            f"{rms / problem.bound(known_start=True)}; {seconds:.2f} s a fit; {warned} warned"
-        )
-    print(f"RMS over the bound: {np.sqrt(np.mean(np.square(ratios))):.3f}")
+        scales = np.abs(problem.truth) / 100, problem.bound(), problem.bound(known_start=True)
+        cells = [", ".join(f"{each:.3g}" for each in rms / scale) for scale in scales]
+        rows.append([f"{name}: {', '.join(problem.parameters)}", *cells, f"{seconds:.2f}", warned])
+    rows.append(["All, RMS", "", f"**{np.sqrt(np.mean(np.square(ratios))):.2f}**", "", "", ""])
+    header = ["Problem", "RMS error, %", "Over the bound", "Over the bound for a known start"]
+    print_table("20 fits of each problem:", [*header, "CPU s a fit", "Fits with a warning"], rows)
 
 
 def coverage(_data: Path) -> None:
-    for damage in ({}, {"dropout": 0.3, "outliers": 0.02}):
+    rows, damaged = [], {"dropout": 0.3, "outliers": 0.02}
+    for name, damage in (("Gaussian noise", {}), ("With 30% dropout and 2% outliers", damaged)):
         held, warnings = [], 0
         for problem in PROBLEMS.values():
             errors, stds, warned = fits(problem, 40, **damage)
             held, warnings = [*held, *(np.abs(errors) <= 1.96 * stds).ravel()], warnings + warned
-        print(f"{damage or 'clean'}: {np.mean(held):.1%} of {len(held)}; {warnings} fits warned")
+        rows.append([name, f"{np.mean(held):.1%} of {len(held)}", warnings])
+    header = ["Data", "95% intervals that hold the truth", "Fits with a warning"]
+    print_table("40 fits of each problem:", header, rows)
 
 
 def terms(_data: Path) -> None:
     errors, _, _ = fits(SIX_TERMS, 20)
     right = np.all((errors + SIX_TERMS.truth != 0) == (SIX_TERMS.truth != 0), axis=1)
-    print(f"The right three terms in {right.sum()} of 20")
+    print(f"Exactly the right three terms remain in {right.sum()} of 20 fits.\n")
 
 
 def command(_data: Path) -> None:
+    rows = []
     for name, problem in PROBLEMS.items():
         with tempfile.TemporaryDirectory() as folder:
             log, system = problem.write(Path(folder), problem.run(FIRST_SEED))
@@ -118,7 +123,9 @@ def command(_data: Path) -> None:
                 before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
                 subprocess.run([*base, "--json", *more], check=True, capture_output=True)
                 seconds.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
-        print(f"{name}: {seconds[0]:.1f} s of CPU; {seconds[1]:.1f} s with model and report")
+        rows.append([name, *(f"{each:.1f}" for each in seconds)])
+    header = ["Problem", "Alone", "With its model and report"]
+    print_table("CPU seconds of a whole `ferro-learn fit`:", header, rows)
 
 
 def prediction_error(machine, values, logs: list[Path], seconds: float) -> float:
@@ -135,18 +142,21 @@ def prediction_error(machine, values, logs: list[Path], seconds: float) -> float
 
 
 def pendulum(data: Path) -> None:
+    rows = []
     for name, (system, published) in PUBLISHED.items():
         train, test = (sorted(data.glob(f"pendulum/{name}_{k}_*.csv")) for k in ("train", "test"))
         began = time.process_time()
         result = fit(system, *train)
-        print(f"{name}: {time.process_time() - began:.0f} s;", *(f.code for f in result.findings))
-        print({key: float(f"{each.value:.4g}") for key, each in result.parameters.items()})
+        took = f"{time.process_time() - began:.0f}"
+        print(result.parameters, *result.findings, sep="\n", file=sys.stderr)
         for seconds in (0.5, 2.5):
-            ours, theirs = (
+            errors = (
                 prediction_error(result.bundle.machine, np.array(values), test, seconds)
                 for values in (result.bundle.values, published)
             )
-            print(f"  {seconds} s ahead: {ours:.5f} rad; published {theirs:.5f}")
+            rows.append([name, seconds, *(f"{each:.5f}" for each in errors), took])
+    header = ["Pendulum", "Ahead, s", "Fitted", "Published parameters", "CPU s to fit"]
+    print_table("The RMS angle error on the test runs, in rad:", header, rows)
 
 
 if __name__ == "__main__":
@@ -155,6 +165,5 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--data", type=Path, default=DATA)
     arguments = parser.parse_args()
-    np.set_printoptions(precision=3, suppress=True)
     for part in arguments.parts:
         parts[part](arguments.data)

@@ -39,7 +39,8 @@ def main() -> None:
         name = (learner if parts else f"{learner}, not kept") if learner else "physics"
         figures = (*np.median(found, axis=0), *np.sqrt(np.mean(found**2, axis=0)))
         table.append([name, *(f"{each:.3f}" for each in figures)])
-    print_table("The held-out third", ["Model", "Median, m", "rad", "RMS, m", "rad"], table)
+    header = ["Model", "Median, m", "Median, rad", "RMS, m", "RMS, rad"]
+    print_table("Errors 2 s ahead, on the held-out third:", header, table)
 
 
 if __name__ == "__main__":
