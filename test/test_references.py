@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ferro_learn_ros.control.reference import routes
+from ferro_learn_ros.control.reference.arrival import Arrival
 from ferro_learn_ros.control.reference.targets import TIMES, Horizon, Steady, Timed
 from ferro_learn_ros.runtime import Twist
 from ferro_learn_ros.sim import ROBOTS
@@ -94,3 +95,12 @@ def test_a_route_waits_for_a_robot_that_is_held_back():
     route = routes.to_goal(ORIGIN, STILL, np.array([5.0, 0, 0]), DRIVE, SETTINGS)
     targets = [route.target(at_origin(time)) for time in np.arange(0, 10, 0.01)]
     assert 0 < targets[-1].poses[0, 0] < 0.01
+
+
+def test_a_late_base_whose_turn_still_grows_under_the_brake_is_left_to_stop():
+    arrival = Arrival(ORIGIN, DRIVE)
+    for now in np.arange(0, 1.5, 0.01):
+        yaw_rate = min(0.015 + now / 12, 0.04 * math.exp((0.3 - now) / 0.15))
+        horizon = Horizon(now, ORIGIN, STILL, SETTINGS, measured_yaw_rate=yaw_rate)
+        assert arrival.target(horizon).rests
+    assert arrival.arrived

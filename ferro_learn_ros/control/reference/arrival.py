@@ -100,10 +100,11 @@ class Arrival:
     def _coasting_time(self, elapsed: float, yaw_rate: float) -> float:
         """Return the time constant in which a turn dies away under the brake.
 
-        Wheel loops that have wound up against scrub keep a base turning for seconds.
+        Wheel loops that have wound up against scrub keep a base turning for seconds. Without scrub,
+        a turn that outlasts the brake shows only a delay, and so long a lead would make it swing.
         """
         since, first = self._braked
-        if not self._braking:
+        if not (self._braking and self._drive.scrubs):
             self._braked = elapsed, yaw_rate
         elif elapsed - since > _DWELL and yaw_rate * math.copysign(1, first) > _LEAST_YAW_RATE:
             decay = math.log(max(first / yaw_rate, 1.0)) / (elapsed - since)
