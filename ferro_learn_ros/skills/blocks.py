@@ -157,7 +157,7 @@ def _way(twist: Array, moment: Moment) -> Array:
     lever = lever_of(moment)
     if not _SHORTEST <= math.hypot(twist[0], twist[1], lever * twist[2]) <= _FURTHEST:
         raise InputError(
-            f"A block moves the robot by {_SHORTEST:g} to {_FURTHEST:g} m. Change its amount."
+            f"A built-in move covers {_SHORTEST:g} to {_FURTHEST:g} m. Change its amount."
         )
     patterns.check(twist, moment.base.vehicle.drive)
     return patterns.sweep(moment.pose, twist, lever)

@@ -32,7 +32,7 @@ class Retrace:
         """Plan from the newest waypoint to the oldest that is needed."""
         takes_only(request, "amount")
         if request.amount is not None and request.amount <= 0:
-            raise InputError("The amount of retrace is the m to go back. Make it positive.")
+            raise InputError("The amount of retrace is a distance in m. Make it positive.")
         way = np.vstack([moment.pose, moment.path_history.poses()])
         lengths = np.append(0.0, np.cumsum(np.hypot(*np.diff(way[:, :2], axis=0).T)))
         if len(way) < 3:  # The first waypoint is where it stands.

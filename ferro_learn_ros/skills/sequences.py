@@ -154,7 +154,9 @@ class _Running(Run):
             strides = np.diff(run.way, axis=0) * (1, 1, lever_of(later))
             length += float(np.linalg.norm(strides, axis=1).sum())
             if length > _FURTHEST:
-                raise InputError(f"{step.where}: the way grows beyond {_FURTHEST:.0f} m. Split it.")
+                raise InputError(
+                    f"{step.where}: the path grows beyond {_FURTHEST:.0f} m. Split it."
+                )
             later = replace(later, pose=run.way[-1], twist=np.zeros(3))
             if any(each.request.name == "retrace" for each in steps[len(ways) :]):
                 retraced = isinstance(run, Retracing)

@@ -157,7 +157,7 @@ class _Replay(Following):
         step = min(int(times.searchsorted(governor.phase, "right")), len(times) - 1) - 1
         rest = self._plan.after(step)
         if bending.size_of(rest.poses) < bending.ON_THE_SPOT:
-            raise InputError("Too little of the way is left to bend.")
+            raise InputError("The skill is too near its end for its goal to move.")
         dx, dy, turn = (rest.poses[1] - rest.poses[0]) / (times[step + 1] - times[step])
         speed = math.hypot(dx, dy) + abs(turn) * settings.robot.wheel_separation / 2
         if self._reverse:

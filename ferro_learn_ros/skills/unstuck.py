@@ -82,7 +82,7 @@ class Unstuck:
         takes_only(request, "amount", "reverse")
         if request.amount is not None and request.amount < 2 * HEADWAY:
             raise InputError(
-                f"The amount of unstuck is its reach. Give it {2 * HEADWAY} m or more."
+                f"The amount of unstuck is how far it may drive. Give it {2 * HEADWAY} m or more."
             )
         yaw, sign = float(moment.pose[2]), -1 if request.reverse else 1
         ahead = sign * np.array([math.cos(yaw), math.sin(yaw), 0.0])
@@ -163,7 +163,7 @@ class Escape(Run):
         yield from self._back("back out", REACH if self._grip.slippery else _LEAST_ROOM)
         spun = ", ".join(name for name, poor in zip(names, self._grip.poor, strict=True) if poor)
         cause = f"these wheels spin: {spun}" if self._grip.slippery else "something is in its way"
-        raise SkillError(f"The robot cannot get on, as {cause}.")
+        raise SkillError(f"The robot is still stuck, because {cause}.")
 
     def _push(self, step: str, driven: Array) -> _Steps:
         """Turn some wheels and hold the rest."""

@@ -72,7 +72,7 @@ class Figures:
 
         name, text = f"{PREFIX}tick_cpu_seconds", "CPU time of a tick."
         self._ticks = Histogram(name, text, buckets=TICK_BUCKETS, registry=self.registry)
-        name, text = f"{PREFIX}faults", "Stops that nobody asked for."
+        name, text = f"{PREFIX}faults", "Stops caused by a fault."
         self._faults = Counter(name, text, registry=self.registry)
         name, text = f"{PREFIX}regime_ticks", "Ticks in each regime."
         regimes = Counter(name, text, ["regime"], registry=self.registry)
@@ -107,8 +107,8 @@ class Figures:
     def collect(self) -> Iterator[Metric]:
         """Yield all that is worked out at each scrape."""
         status, age = self._status, time.monotonic() - self._heard
-        yield _gauge("status_age_seconds", "Since control last sent its status.", age)
-        text = "1 while the monitor warns, as of drift or of a model that waits."
+        yield _gauge("status_age_seconds", "Time since control's last status.", age)
+        text = "1 while the monitor warns of drift, or of a model that awaits promotion."
         yield _gauge("monitor_warning", text, self.attention)
         if self._history:
             with suppress(InputError):
@@ -127,12 +127,12 @@ class Figures:
         names = {(self._settings.store.name, status.model): 1.0}
         yield _family("info", "The robot, and the version that it runs.", names, "robot", "model")
         modes = {(str(mode),): status.mode == mode for mode in Mode}
-        yield _family("mode", "1 for the mode that it is in.", modes, "mode")
+        yield _family("mode", "1 for the current mode.", modes, "mode")
         if reason := _fault(status):
             yield _family("fault", "1 while a fault keeps it stopped.", {(reason,): 1.0}, "reason")
         yield _gauge("compiled", "0 when the solver runs interpreted.", status.compiled)
         if not math.isnan(status.position_error):
-            text = "Of the last one-second prediction."
+            text = "The error of the last one-second prediction."
             yield _gauge("prediction_error_meters", text, status.position_error)
             yield _gauge("prediction_error_radians", text, status.heading_error)
 
@@ -147,9 +147,9 @@ def _of_parameters(messages: list[Any]) -> Iterator[Metric]:
         values = {(name, each.unit): getattr(each, field) for name, each in estimates.items()}
         yield _family(f"parameter_{field}", text, values, "parameter", "unit")
     if terrain:
-        yield _family("terrain", "1 for the ground that it is on.", {(terrain,): 1.0}, "terrain")
+        yield _family("terrain", "1 for the recognised terrain.", {(terrain,): 1.0}, "terrain")
     if familiarity is not None:
-        yield _gauge("familiarity", "From 1, when all feels as in the logs, to 0.", familiarity)
+        yield _gauge("familiarity", "1 in conditions like the training's, down to 0.", familiarity)
 
 
 def _fault(status: Any) -> str:
