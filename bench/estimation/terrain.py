@@ -112,7 +112,7 @@ def laps(trial: Trial, model: Path) -> list[str]:
         f"{first:.2f}",
         f"{second:.2f}",
         f"{second / first:.2f}",
-        f"{told - times[entered]:.1f}",
+        "" if np.isnan(told) else f"{told - times[entered]:.1f}",
     ]
 
 
