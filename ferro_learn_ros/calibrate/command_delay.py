@@ -18,9 +18,11 @@ from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.templates.vehicle import Vehicle
 
 _GRID = 0.01
-_DELAYS = np.arange(-0.04, 0.205, _GRID)
-"""The candidates, s. A wheel on a soft tyre answers early, and in a swing that lead would else pass
-for a delay of nearly a whole period."""
+_DELAYS = np.arange(-0.03, 0.215, _GRID)
+"""The candidates, s. In a swing, a lead would else pass for a delay of nearly a whole period."""
+_LEAD, _LEAD_STD = 0.008, 0.006
+"""s by which wheels answer before a rigid robot would, as their tyres creep and their gears have
+play. It cannot be told from a shorter delay. Creep alone gives 4 ms on hard tyres."""
 _SECOND_DIFFERENCE = np.array([1.0, -2.0, 1.0])
 _BATCH, _STRIDE = 0.1, 0.05
 """s between updates, and the least s over which differences are taken."""
@@ -84,19 +86,21 @@ class DelayEstimator:
         stride = max(_STRIDE, period)
         ends = np.arange(time, max(self._done, times[0] + 2 * stride) + _GRID / 2, -_GRID)
         self._done = time
-        triples = ends[:, None] - stride * np.arange(3)
+        # Ends and delays share a grid, so each pair of them is a place on one line of times.
+        places = np.arange(len(_DELAYS))[:, None] + np.arange(len(ends))
+        line = time - _DELAYS[0] - _GRID * np.arange(len(_DELAYS) + len(ends) - 1)
+        strides = stride * np.arange(3)
         # A driver reports the mean speed since its last reading.
-        sent_at = triples - period / 2 - _DELAYS[:, None, None]
+        sent_at = line[:, None] - strides - period / 2 + _LEAD
         if not len(ends) or (sent := impulses(sent_at)) is None:
             return
-        expected = (_SECOND_DIFFERENCE @ sent) @ self._response.T
+        expected = (_SECOND_DIFFERENCE @ sent @ self._response.T)[places]
         telling = np.abs(expected).max(axis=0) > _LEAST_CHANGE * stride
         if not telling.any():
             return
         motion = np.array([each for _, each in self._readings]) @ self._rolled.T
-        seen = np.array(
-            [np.interp(triples, times, axis) @ _SECOND_DIFFERENCE for axis in motion.T]
-        ).T
+        triples = ends[:, None] - strides
+        seen = (np.array([np.interp(triples, times, e) for e in motion.T]) @ _SECOND_DIFFERENCE).T
         expected, seen = expected * telling, seen * telling
         kept = np.where(telling.any(axis=0), _KEPT, 1.0)
         self._products = kept * self._products + (expected * seen).sum(axis=1)
@@ -118,6 +122,6 @@ class DelayEstimator:
         fits = unexplained[scores.argmax()].min() < _MOST_UNEXPLAINED
         identified = bool(fits and std < _IDENTIFIED_STD)
         if identified or not self._found.identified:
-            self._found = Estimate(max(mean, 0.0), std, "s", identified)
+            self._found = Estimate(max(mean, 0.0), math.hypot(std, _LEAD_STD), "s", identified)
             # At its bound it is good to drive by, but its interval cannot be trusted.
             self.estimate = replace(self._found, identified=identified and mean > 0)
