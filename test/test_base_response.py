@@ -66,7 +66,7 @@ def test_the_delay_and_both_limits_are_told_apart(kind):
     estimates = found(response)
     assert all(estimates[name].identified for name in (*truth, "command_delay"))
     assert {name: estimates[name].value for name in truth} == pytest.approx(truth, rel=0.05)
-    assert estimates["command_delay"].value == pytest.approx(DELAY, abs=0.03)
+    assert estimates["command_delay"].value == pytest.approx(DELAY, abs=0.02)
 
 
 def test_a_base_that_is_held_back_for_seconds_keeps_its_gain():

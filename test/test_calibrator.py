@@ -58,6 +58,14 @@ def test_it_follows_a_jump_within_a_second_and_keeps_the_rest():
     assert found["offset"].value == pytest.approx(0.3, abs=0.02)
 
 
+def test_it_seldom_refits_while_nothing_is_new_and_at_once_after_a_surprise():
+    line = Line()
+    line.feed(100, slope=2.0)
+    steady = [line.feed(1, slope=2.0)["offset"].value for _ in range(100)]
+    assert 10 <= len(set(steady)) < 25
+    assert line.feed(1, slope=2.0, offset=1.0)["offset"].value != steady[-1]
+
+
 def test_outliers_hardly_move_it():
     found = Line().feed(200, slope=2.0, outliers=0.05)
     assert found["slope"].value == pytest.approx(2.0, abs=0.03)

@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import cast
 
 import casadi as ca
@@ -60,7 +61,7 @@ class ResponseCalibration:
         self._base = base = cast("VelocityBase", base)
         self._system, self._history = base.system, _History(base)
         self._friction, self._limits = SlidingFriction(base.vehicle), AccelerationLimits(base)
-        self._residual = _residual(base, self._history.metres, offline)
+        self._residual = _residual(base, offline)
         # While a few steps leave it open, the controller is safer with the longer delay.
         self._catch_up = _CATCH_UP if offline else replace(_CATCH_UP, value=0.5)
         # A ramp of zero has no gradient, so the search starts above it.
@@ -137,90 +138,108 @@ class _History:
     """The last commands, whoever sent them, and the twist. It needs every segment in order."""
 
     def __init__(self, base: Base) -> None:
-        system, drive = base.system, base.vehicle.drive
-        self._friction = system.index("friction")
-        self.metres = np.array([1, drive.sideways or drive.scrubs, base.vehicle.size / 2])
-        """Turns a twist into speeds of tread. An axis that cannot move has none."""
+        system = base.system
+        self._friction, self._metres = system.index("friction"), _metres(base)
         self._scales = np.array([each.scale for each in system.inputs])
         self._least = tuning.LEAST_MOTION * base.vehicle.size
-        self._recent: list[Segment] = []
+        self._rows = np.zeros((0, 4 + len(system.inputs)))
+        """The time, the twist and the commands' integral, while the driving is unbroken."""
+        self._slipped = -math.inf
+        """When the last segment with any slip ended."""
         self.top_speed = 1e3
         """m/s that the base never exceeds."""
 
     def add(self, segment: Segment, values: Array) -> tuple[Observation | None, SpeedChange | None]:
         """Return what the driving up to the end of a segment shows, and how it ended."""
-        kept = [each for each in self._recent if each.time > segment.time + _TIMES[0]]
-        recent = [*kept, segment] if segment.follows else [segment]
-        if np.isnan(segment.commands).any():
-            recent = []
-        self._recent = recent
-        ends = np.cumsum([0.0, *(each.duration for each in recent)])
-        if ends[-1] < (_STEPS + _TAPS - 2) * _GRID:
+        self._extend(segment)
+        if not len(self._rows) or self._rows[0, 0] > -(_STEPS + _TAPS - 2) * _GRID:
             return None, None
-        places = np.arange(0, len(recent) + 1e-6, 1 / (POINTS - 1))
-        times = np.interp(places, range(len(ends)), ends) - ends[-1]
-        sent = np.vstack([each.commands for each in recent])
-        totals = np.cumsum(np.vstack([0 * sent[0], np.diff(times)[:, None] * sent]), axis=0)
-        commands = np.diff(_at(_TIMES, times, totals), axis=0) / _GRID
+        times, *columns = self._rows.T
+        grid = np.array([np.interp(_TIMES, times, column) for column in columns]).T
         known = _TIMES[:-1] >= times[0]
-        commands[~known] = sent[0]
-        states = np.vstack([recent[0].states[:1], *(each.states[1:] for each in recent)])
-        oldest = _at(_TIMES[known.argmax()] + np.array([0, _LEAD]), times, states[:, TWIST])
-        twists = _at(_TIMES[-_STEPS - 1 :], times, states[:, TWIST])
+        first, commands = int(known.argmax()), (grid[1:, 3:] - grid[:-1, 3:]) / _GRID
+        commands[:first] = commands[first]
+        oldest, twists = grid[[first, first + round(_LEAD / _GRID)], :3], grid[-_STEPS - 1 :, :3]
 
-        slipped = not all(
-            e.gripping for e in recent if e.time > segment.time - tuning.RESPONSE_TIME
-        )
+        slipped = self._slipped > segment.time - tuning.RESPONSE_TIME
         change = SpeedChange(
             twists[-round(tuning.LIMIT_TIME / _GRID) - 1 :], commands, values, not slipped
         )
         # Where the ground is the limit, the twist tells nothing about the base.
-        hardest = np.abs(twists[4:, 0] - twists[:-4, 0]).max() / (4 * _GRID)
-        hardest = math.hypot(hardest, np.abs(twists[:, 0] * twists[:, 2]).max())
-        if slipped and hardest > tuning.GRIP_DEMAND * GRAVITY * values[self._friction]:
+        if slipped and _hardest(twists) > tuning.GRIP_DEMAND * GRAVITY * values[self._friction]:
             return None, change
-        moved = np.abs(twists * self.metres)
-        if (fastest := moved.max()) < self._least:  # parked, or its motors are off
+        treads = twists * self._metres
+        if (fastest := np.abs(treads).max()) < self._least:  # parked, or its motors are off
             return None, change
-        asked = float(np.ptp(commands[-_STEPS - _TAPS :] / self._scales, axis=0).max())
-        shown = self._shown(twists, asked)
+        asked = float((np.ptp(commands[-_STEPS - _TAPS :], axis=0) / self._scales).max())
+        shown = _shown(treads, asked)
         excites = frozenset(name for name, size in shown.items() if size > self._least)
         noise = float(np.dot(tuning.RESPONSE_NOISE, (1.0, fastest, asked)))
         data = np.concatenate(
             [values, [self.top_speed], known, *oldest, twists[0], twists[-1], commands.ravel()]
         )
-        freedom = int(np.count_nonzero(self.metres))
+        freedom = int(np.count_nonzero(self._metres))
         return Observation(segment.time, data, noise, freedom, excites), change
 
-    def _shown(self, twists: Array, asked: float) -> dict[str, float]:
-        """Return for each parameter the m/s of tread, or of change in it, by which it shows."""
-        moved = np.abs(twists * self.metres)
-        speeds, gained = moved.max(axis=0), np.ptp(twists * self.metres, axis=0)
-        rose = (moved - np.minimum.accumulate(moved)).max(axis=0)
-        fell = (np.maximum.accumulate(moved) - moved).max(axis=0)
-        return {
-            "command_gain": speeds[:2].max(),
-            "command_turn_gain": speeds[2],
-            "command_lag": max(asked, gained.max()),
-            "catch_up": gained.max(),
-            "command_delay": max(asked, gained.max()),
-            "dead_band": speeds.max(),
-            "command_ramp": rose[:2].max(),
-            "command_brake_ramp": fell[:2].max(),
-            "command_turn_ramp": rose[2],
-            "command_turn_brake_ramp": fell[2],
-            "turn_drag": min(speeds[0], speeds[2]),
-            "turn_saturation": speeds[2],
-            "turn_lag": gained[2],
-            "side_drift": min(speeds[0], speeds[2]),
-        }
+    def _extend(self, segment: Segment) -> None:
+        """Add a segment's rows. Times count from its end, and integrals from its start."""
+        if np.isnan(segment.commands).any():
+            self._rows = self._rows[:0]
+            return
+        step, rows = segment.duration / (POINTS - 1), np.zeros((POINTS, self._rows.shape[1]))
+        rows[:, 0], rows[:, 1:4] = step * np.arange(1 - POINTS, 1), segment.states[:, TWIST]
+        rows[1:, 4:] = step * segment.commands.cumsum(axis=0)
+        if segment.follows and len(self._rows):
+            older = self._rows[self._rows[:, 0] > _TIMES[0]]
+            older[:, 0] -= segment.duration
+            older[:, 4:] -= older[-1, 4:].copy()
+            rows = np.concatenate([older, rows[1:]])
+        else:
+            self._slipped = -math.inf
+        self._rows = rows
+        if not segment.gripping:
+            self._slipped = segment.time
 
 
-def _at(times: Array, known: Array, rows: Array) -> Array:
-    return np.column_stack([np.interp(times, known, column) for column in rows.T])
+def _hardest(twists: Array) -> float:
+    """Return the greatest acceleration, along and across, over a segment's time."""
+    span = round(tuning.SEGMENT_TIME / _GRID)
+    along = np.abs(twists[span:, 0] - twists[:-span, 0]).max() / (span * _GRID)
+    return math.hypot(along, np.abs(twists[:, 0] * twists[:, 2]).max())
 
 
-def _residual(base: VelocityBase, metres: Array, offline: bool) -> ca.Function:
+def _shown(treads: Array, asked: float) -> dict[str, float]:
+    """Return for each parameter the m/s of tread, or of change in it, by which it shows."""
+    moved = np.abs(treads)
+    speeds, gained = moved.max(axis=0).tolist(), np.ptp(treads, axis=0).tolist()
+    rose = (moved - np.minimum.accumulate(moved)).max(axis=0).tolist()
+    fell = (np.maximum.accumulate(moved) - moved).max(axis=0).tolist()
+    return {
+        "command_gain": max(speeds[:2]),
+        "command_turn_gain": speeds[2],
+        "command_lag": max(asked, *gained),
+        "catch_up": max(gained),
+        "command_delay": max(asked, *gained),
+        "dead_band": max(speeds),
+        "command_ramp": max(rose[:2]),
+        "command_brake_ramp": max(fell[:2]),
+        "command_turn_ramp": rose[2],
+        "command_turn_brake_ramp": fell[2],
+        "turn_drag": min(speeds[0], speeds[2]),
+        "turn_saturation": speeds[2],
+        "turn_lag": gained[2],
+        "side_drift": min(speeds[0], speeds[2]),
+    }
+
+
+def _metres(base: Base) -> Array:
+    """Return what turns a twist into speeds of tread. An axis that cannot move has none."""
+    drive = base.vehicle.drive
+    return np.array([1, drive.sideways or drive.scrubs, base.vehicle.size / 2])
+
+
+@lru_cache(4)
+def _residual(base: VelocityBase, offline: bool) -> ca.Function:
     """Return (estimated values, data) -> by how much the simulated twist misses."""
     system, vehicle = base.system, base.vehicle
     p, catch_up = vehicle.p, ca.SX.sym("catch_up")
@@ -251,7 +270,7 @@ def _residual(base: VelocityBase, metres: Array, offline: bool) -> ca.Function:
     values = ca.SX(given)
     values[[system.index(each.name) for each in base.response]] = estimated
     data = ca.veccat(given, top, known, twists, commands)
-    missed = ca.substitute(metres * missed, vehicle.values, values)
+    missed = ca.substitute(_metres(base) * missed, vehicle.values, values)
     return ca.Function("residual", [ca.vertcat(estimated, catch_up), data], [missed])
 
 
@@ -282,8 +301,9 @@ def _setpoint_step() -> ca.Function:
     )
     ramps, wanted = ca.SX.sym("ramps", 2), known * (command - setpoint)
     allowed = _share(1, _ramp(setpoint * -ca.sign(wanted), ramps[0], ramps[1]) * wanted / _GRID)
-    # At its limit it takes the whole step to get there, and otherwise no time.
-    short = 1 - allowed * (1 + allowed) / 2
+    # Within its limit it gets there at once. At its limit it moves as the step ends, because a
+    # command that changes within a step would start the ramp half a step early on average.
+    short = 1 - allowed**2
     short *= 1 - _share(lead * allowed / _GRID, short)
     results = [setpoint + wanted * allowed, setpoint + wanted * (1 - short)]
     return ca.Function("setpoint_step", [setpoint, command, known, ramps, lead], results)

@@ -1,9 +1,10 @@
 """Rolling-window calibration of any parameters that a differentiable residual depends on.
 
-The window is refitted by robust Gauss-Newton steps. Older observations live on in a Gaussian prior,
-which fades. When a jump in some parameters explains the window far better than none, all that was
-known about those is dropped: the estimate is steady while nothing changes, and quick when something
-does.
+The window is refitted by robust Gauss-Newton steps, whenever enough news has come: at once at a
+start or a surprise, and about once a second while the model predicts well. Older observations live
+on in a Gaussian prior, which fades. When a jump in some parameters explains the window far better
+than none, all that was known about those is dropped: the estimate is steady while nothing changes,
+and quick when something does.
 """
 
 from __future__ import annotations
@@ -20,15 +21,17 @@ from ferro_learn_ros.calibrate.identification import estimate_of, variances
 from ferro_learn_ros.calibrate.rolling_window import Observation, Window
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.model.system import Parameter
+from ferro_learn_ros.solve.bounded import bounded_step
 from ferro_learn_ros.solve.changes import normal_equations, scan_steps
 from ferro_learn_ros.solve.least_squares import Damping, Linearisation, Tolerance, minimise
-from ferro_learn_ros.solve.linear import Dense
 from ferro_learn_ros.solve.losses import StudentT
 
 __all__ = ["Jump", "Observation", "RollingCalibrator"]
 
 _MEDIAN_SQUARE = 0.7
 """Roughly the median of a chi-squared variable, for each degree of freedom."""
+_USUAL_SQUARE = 2.0
+"""Likewise, what it stays below five times in six."""
 _ITERATIONS, _SETTLED, _UNDAMPED = 6, Tolerance(absolute=0.1), Damping(0, 0, attempts=1)
 
 
@@ -65,47 +68,47 @@ class RollingCalibrator:
         self._std = np.array([each.std for each in parameters])
         self._lower = (np.array([each.lower for each in parameters]) - self._guess) / self._std
         self._upper = (np.array([each.upper for each in parameters]) - self._guess) / self._std
-        self._jumps = [
-            (np.array([jump.sizes.get(name, 0.0) for name in self._names]), jump) for jump in jumps
-        ]
+        self._jumps = jumps
+        widest_jump = max((len(jump.sizes) for jump in jumps), default=0)
+        self._directions = np.zeros((len(jumps), len(parameters), widest_jump))
+        """For each jump, a column with the typical change of each parameter that it moves."""
+        for directions, jump in zip(self._directions, jumps, strict=True):
+            for column, (name, size) in enumerate(jump.sizes.items()):
+                directions[:, column] = [size * (name == each) for each in self._names]
 
         self._window = Window(parameters, residual)
         self._estimate = np.zeros(len(parameters))
         self._prior_mean = np.zeros(len(parameters))
         self._prior_information = self._information = np.eye(len(parameters))
-        self._variances: Array = np.ones(len(parameters))
-        self._noise_ratio = 1.5
-
-    @property
-    def values(self) -> dict[str, float]:
-        """The most likely values, identified or not."""
-        return dict(zip(self._names, self.vector.tolist(), strict=True))
+        self._noise_ratio, self._news = 1.5, 0.0
+        self._report(self._information)
 
     @property
     def vector(self) -> Array:
-        """`values`, in order."""
+        """The most likely values, in order."""
         return np.asarray(self._guess + self._std * self._estimate)
 
     def estimates(self) -> dict[str, Estimate]:
         """Return each value with its standard deviation."""
-        stds, found = (self._std * np.sqrt(self._variances)).tolist(), {}
-        for each, value, std in zip(self._parameters, self.vector.tolist(), stds, strict=True):
-            found[each.name] = estimate_of(each, value, std)
-            if each.name in self._widest and std > self._widest[each.name] * abs(value):
-                found[each.name] = replace(found[each.name], identified=False)
-        return found
+        return dict(self._estimates)
 
     def add(self, observation: Observation, window: float, memory: float) -> None:
-        """Take one observation, and refit the last `window` seconds."""
+        """Take one observation, and refit the last `window` seconds if enough is new."""
         self._window.extend([observation])
-        self._fit()
-        if self._jumps and self._take_jump():
+        self._window.follow(self._estimate)
+        self._news += self._news_of(self._window.newest / self._noise_ratio, observation.freedom)
+        if due := not self._news < 1:  # A NaN must reach the estimates, where it is seen.
+            self._news = 0.0
             self._fit()
-        errors = self._window.newest_errors
+            if self._jumps and self._take_jump():
+                self._fit()
+            self._report(np.linalg.inv(self._information).astype(float))
+        errors = self._window.newest[:, 0]
         too_large = errors @ errors > _MEDIAN_SQUARE * observation.freedom * self._noise_ratio**2
         # Stepping up or down by a fixed share finds the median, whatever the outliers.
         self._noise_ratio = max(1.0, self._noise_ratio * (1.04 if too_large else 1 / 1.04))
-        self._retire(int(np.sum(self._window.times < observation.time - window)), memory)
+        if due:
+            self._retire(int(np.sum(self._window.times < observation.time - window)), memory)
 
     def fit_all(self, observations: Sequence[Observation]) -> None:
         """Fit whole logs at once, as one machine that never changed."""
@@ -125,7 +128,7 @@ class RollingCalibrator:
                 break
         each_one = normal_equations(*self._weighted())
         free = (self._lower < self._estimate) & (self._estimate < self._upper)
-        self._variances = variances(*each_one, self._prior_information, free)
+        self._report(np.diag(variances(*each_one, self._prior_information, free)))
 
     def reopen(self, name: str, value: float) -> None:
         """Drop what is known about a parameter, which other evidence has put near `value`."""
@@ -134,23 +137,42 @@ class RollingCalibrator:
         self._widen(np.eye(len(self._names))[index])
         self._estimate[index] = (value - self._guess[index]) / self._std[index]
         self._prior_mean[index] = self._estimate[index]
-        self._variances = np.linalg.inv(self._prior_information).diagonal().astype(float)
+        self._report(np.linalg.inv(self._prior_information).astype(float))
 
     def move_guess(self, name: str, change: float) -> None:
         """Move the first guess that the prior began with. Its width stays: this is no evidence."""
         index = self._names.index(name)
         pull = np.eye(len(self._names))[index] * change / self._std[index]
         self._prior_mean = self._prior_mean + np.linalg.solve(self._prior_information, pull)
+        self._news = math.inf
 
     def linearised(self, observations: Sequence[Observation]) -> tuple[Array, Array]:
         """Return errors and Jacobians at the estimate, in units of their noise."""
         rows = self._window.evaluate(observations, self._estimate) / self._noise_ratio
         return rows[:, :, 0], rows[:, :, 1:]
 
+    def _report(self, covariance: Array) -> None:
+        """Put the present estimate in the forms that callers read, many times for each fit."""
+        self._covariance, self._estimates = covariance, {}
+        self.values = dict(zip(self._names, self.vector.tolist(), strict=True))
+        """The most likely values, identified or not."""
+        stds = (self._std * np.sqrt(covariance.diagonal())).tolist()
+        for each, value, std in zip(self._parameters, self.values.values(), stds, strict=True):
+            found = estimate_of(each, value, std)
+            wide = each.name in self._widest and std > self._widest[each.name] * abs(value)
+            self._estimates[each.name] = replace(found, identified=False) if wide else found
+
+    def _news_of(self, rows: Array, freedom: int) -> float:
+        """Return how much of a reason for a refit one observation is."""
+        errors, jacobian = rows[:, 0], rows[:, 1:]
+        leverage = np.vdot(jacobian @ self._covariance, jacobian) / tuning.CORRELATED_SEGMENTS
+        misfit = float(errors @ errors) - _USUAL_SQUARE * freedom
+        informs, surprises = leverage / tuning.REFIT_INFORMATION, misfit / tuning.REFIT_MISFIT
+        return float(informs) + max(surprises, 0.0) + 1 / tuning.REFIT_SEGMENTS
+
     def _fit(self) -> None:
         found = minimise(self._linearise, self._estimate, _ITERATIONS, _SETTLED, _UNDAMPED)
         self._estimate = found.point
-        self._variances = Dense(self._information).covariance.diagonal()
 
     def _linearise(self, estimate: Array) -> Linearisation[Array]:
         self._estimate = estimate
@@ -159,14 +181,9 @@ class RollingCalibrator:
         self._information = hessian = self._prior_information + information
         gradient = gradient + self._prior_information @ (estimate - self._prior_mean)
         lower, upper = self._lower - estimate, self._upper - estimate
-        # Most bounds that held a value last time still do, and the bounded solver is slow.
-        free = ~(((lower == 0) & (gradient > 0)) | ((upper == 0) & (gradient < 0)))
 
         def trial(_damping: float) -> tuple[Array, float]:
-            step = np.zeros(len(estimate))
-            step[free] = Dense(hessian[free][:, free]).step(
-                gradient[free], lower[free], upper[free]
-            )
+            step = bounded_step(hessian, gradient, lower, upper)
             inside = np.where(step <= lower, self._lower, np.minimum(estimate + step, self._upper))
             return inside, float(step @ (2 * gradient + hessian @ step))
 
@@ -196,22 +213,18 @@ class RollingCalibrator:
         loss = StudentT(tuning.TAIL, self._window.freedom)
         if len(errors) < 2 or loss.cost(np.sum(errors**2, axis=1)).sum() < tuning.JUMP_EVIDENCE:
             return False
-        candidates = []
-        for sizes, jump in self._jumps:
-            found = scan_steps(errors, jacobians[:, :, sizes > 0] * sizes[sizes > 0], loss)
-            size = np.abs(found.sizes).max(axis=1)
-            gains = found.gains * ((size > tuning.LEAST_JUMP) & (size < jump.largest))
-            start = int(np.argmax(gains[:-1]))
-            candidates.append((float(gains[start]) - jump.rarity, start, sizes, found.sizes[start]))
-        evidence, start, sizes, change = max(candidates, key=lambda candidate: candidate[0])
-        if evidence < tuning.JUMP_EVIDENCE:
+        found = scan_steps(errors, jacobians @ self._directions[:, None], loss)
+        rarity, largest = np.array([(jump.rarity, jump.largest) for jump in self._jumps]).T
+        size = np.abs(found.sizes).max(axis=2)
+        gains = (found.gains * ((size > tuning.LEAST_JUMP) & (size < largest[:, None])))[:, :-1]
+        evidence = gains.max(axis=1) - rarity
+        if not evidence[best := evidence.argmax()] >= tuning.JUMP_EVIDENCE:
             return False
-        self._retire(start, math.inf)
-        for gain, _, rival, _ in candidates:
-            if gain > tuning.RIVAL_JUMP * evidence:
-                self._widen(rival)
-        self._estimate[sizes > 0] += change * sizes[sizes > 0]
-        self._estimate = np.clip(self._estimate, self._lower, self._upper)
+        self._retire(start := int(gains[best].argmax()), math.inf)
+        for rival in self._directions[evidence > tuning.RIVAL_JUMP * evidence[best]]:
+            self._widen(rival.sum(axis=1))
+        jumped = self._estimate + self._directions[best] @ found.sizes[best, start]
+        self._estimate = np.clip(jumped, self._lower, self._upper)
         return True
 
     def _retire(self, count: int, memory: float) -> None:

@@ -8,6 +8,7 @@ transmits whatever it must: its force is projected out, and it says nothing abou
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import casadi as ca
 import numpy as np
@@ -57,7 +58,7 @@ class DynamicCalibration:
         self._sharing = LoadSharing(vehicle)
         parameters = [system.parameters[system.index(name)] for name in _NAMES]
         parameters = [each for each in parameters if each.std]
-        residual = _residual(vehicle, [each.name for each in parameters])
+        residual = _residual(vehicle, tuple(each.name for each in parameters))
         self.calibrator = RollingCalibrator(parameters, residual, _JUMPS, tuning.WIDEST)
         self.least_friction = 0.0
         """What the tyres have delivered since they last slid."""
@@ -136,7 +137,8 @@ class DynamicCalibration:
             self.calibrator.reopen("friction", tuning.FRICTION_HEADROOM * self.least_friction)
 
 
-def _residual(vehicle: Vehicle, names: list[str]) -> ca.Function:
+@lru_cache(4)
+def _residual(vehicle: Vehicle, names: tuple[str, ...]) -> ca.Function:
     """Return (estimated values, data) -> the velocity that the model leaves unexplained."""
     system, count = vehicle.system, vehicle.wheel_count
     duration, surging, spinning, slope = ca.vertsplit(flags := ca.SX.sym("flags", 4))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import casadi as ca
 import numpy as np
@@ -36,12 +37,8 @@ class Window:
         self._names = [each.name for each in parameters]
         self._guess = np.array([each.value for each in parameters])
         self._std = np.array([each.std for each in parameters])
-        values = ca.SX.sym("values", len(parameters))
-        data = ca.SX.sym("data", residual.size1_in(1))
-        errors = ca.cse(residual(values, data))
-        both = ca.densify(ca.horzcat(errors, ca.jacobian(errors, values)).T)
-        self._residual = Kernel(ca.Function("linearise", [values, data], [both]))
-        self._shape = (errors.numel(), 1 + len(parameters))
+        self._residual = Kernel(_with_gradients(residual))
+        self._shape = (residual.numel_out(0), 1 + len(parameters))
         self.observations: list[Observation] = []
         self.times, self.freedom = np.zeros(0), np.zeros(0)
         self._scales = np.zeros((0, 1, 1 + len(parameters)))
@@ -52,17 +49,15 @@ class Window:
         return len(self.observations)
 
     @property
-    def newest_errors(self) -> Array:
-        """As they were when last linearised."""
-        return self._rows[-1, :, 0]
+    def newest(self) -> Array:
+        """Its errors, each followed by its gradient, as they were when last linearised."""
+        return np.asarray(self._rows[-1])
 
     def extend(self, observations: Sequence[Observation]) -> None:
         """Add the newest observations."""
-        if not observations:
-            return
         self.observations += observations
-        self.times = np.append(self.times, [each.time for each in observations])
-        self.freedom = np.append(self.freedom, [each.freedom for each in observations])
+        self.times = np.concatenate([self.times, [each.time for each in observations]])
+        self.freedom = np.concatenate([self.freedom, [each.freedom for each in observations]])
         self._scales = np.concatenate([self._scales, [self._scale(each) for each in observations]])
         unset = np.full((len(observations), len(self._names)), math.inf)
         self._points = np.concatenate([self._points, unset])
@@ -82,25 +77,36 @@ class Window:
     def follow(self, estimate: Array) -> None:
         """Linearise again wherever the estimate has moved enough to matter."""
         stale = np.flatnonzero(np.abs(estimate - self._points).max(axis=1) > tuning.RELINEARISE)
-        self._rows[stale] = self.evaluate([self.observations[i] for i in stale], estimate)
-        self._points[stale] = estimate
+        if len(stale):
+            rows = self._unscaled([self.observations[i] for i in stale], estimate)
+            self._rows[stale], self._points[stale] = rows * self._scales[stale], estimate
 
     def evaluate(self, observations: Sequence[Observation], estimate: Array) -> Array:
         """Return (observations, errors, each error and then its gradient), for any observations."""
-        values, rows = (
-            self._guess + self._std * estimate,
-            np.empty((len(observations), *self._shape)),
-        )
-        for row, each in zip(rows, observations, strict=True):
-            row[:] = self._residual(values, each.data)[0].reshape(self._shape) * self._scale(each)
-        return rows
+        scales = np.reshape([self._scale(each) for each in observations], (-1, 1, self._shape[1]))
+        return np.asarray(self._unscaled(observations, estimate) * scales)
 
     def at(self, estimate: Array, count: int | None = None) -> tuple[Array, Array]:
         """Return the errors and Jacobians of all observations, or of the oldest."""
         errors, jacobians = self._rows[:count, :, 0], self._rows[:count, :, 1:]
         moved = estimate - self._points[:count]
-        return errors + np.einsum("kra,ka->kr", jacobians, moved), jacobians
+        return errors + (jacobians @ moved[..., None])[..., 0], jacobians
+
+    def _unscaled(self, observations: Sequence[Observation], estimate: Array) -> Array:
+        values = self._guess + self._std * estimate
+        rows = [self._residual(values, each.data)[0] for each in observations]
+        return np.array(rows).reshape(-1, *self._shape)
 
     def _scale(self, observation: Observation) -> Array:
-        shown = self._std * [name in observation.excites for name in self._names]
+        stds = zip(self._names, self._std.tolist(), strict=True)
+        shown = [std * (name in observation.excites) for name, std in stds]
         return np.asarray(np.array([[1.0, *shown]]) / observation.noise)
+
+
+@lru_cache(8)
+def _with_gradients(residual: ca.Function) -> ca.Function:
+    """Return it with a column for each error: the error, and then its gradient."""
+    values, data = (ca.SX.sym("argument", residual.size1_in(i)) for i in range(2))
+    errors = ca.cse(residual(values, data))
+    both = ca.densify(ca.horzcat(errors, ca.jacobian(errors, values)).T)
+    return ca.Function("linearise", [values, data], [both])

@@ -16,6 +16,7 @@ from ferro_learn_ros.templates.vehicle import WHEELS
 POINTS = 6
 """The evenly spaced states that stand for one segment."""
 
+_SHARES = np.linspace(0, 1, POINTS)
 _REGIMES = list(Regime)
 _TIME, _REGIME, _GYRO, _SPEED_STD, _VIBRATION, _RADIUS, _SLOPE = range(7)
 _SLIDING_SPEED, _SEPARATION, _SEPARATION_STD, _STATE = range(7, 11)
@@ -111,24 +112,27 @@ class Segmenter:
     def _segment(self, rows: Array) -> Segment:
         times = rows[:, _TIME] - rows[0, _TIME]
         duration = float(times[-1])
-        places = np.interp(np.linspace(0, duration, POINTS), times, np.arange(len(rows)))
-        weights = np.maximum(1 - np.abs(places[:, None] - np.arange(len(rows))), 0.0)
-        impulses = np.cumsum(np.diff(times)[:, None] * rows[1:, self._inputs :], axis=0)
-        means = np.diff(weights[:, 1:] @ impulses, axis=0) * ((POINTS - 1) / duration)
+        counted = np.arange(len(rows))
+        places = np.interp(duration * _SHARES, times, counted)
+        weights = np.maximum(1 - np.abs(places[:, None] - counted), 0.0)
+        steps = (times[1:] - times[:-1])[:, None] * rows[1:, self._inputs :]
+        impulses = weights[:, 1:] @ steps.cumsum(axis=0)
+        means = (impulses[1:] - impulses[:-1]) * ((POINTS - 1) / duration)
+        most, last = rows[:, :_STATE].max(axis=0).tolist(), rows[-1].tolist()
         return Segment(
-            time=float(rows[-1, _TIME]),
+            time=last[_TIME],
             duration=duration,
             states=weights @ rows[:, _STATE : self._inputs],
             inputs=means[:, : self._wheels],
             commands=means[:, self._wheels :],
             gripping=self._gripping > duration + HOLD_OFF / 2,
             gyro=bool(rows[:, _GYRO].all()),
-            speed_std=float(rows[:, _SPEED_STD].max()),
-            vibration=float(rows[:, _VIBRATION].max()),
-            radius=float(rows[-1, _RADIUS]),
-            slope=float(rows[:, _SLOPE].mean()),
+            speed_std=most[_SPEED_STD],
+            vibration=most[_VIBRATION],
+            radius=last[_RADIUS],
+            slope=float(rows[:, _SLOPE].sum()) / len(rows),
             follows=self._follows,
-            sliding_speed=float(rows[:, _SLIDING_SPEED].max()),
-            separation=float(rows[-1, _SEPARATION]),
-            separation_std=float(rows[-1, _SEPARATION_STD]),
+            sliding_speed=most[_SLIDING_SPEED],
+            separation=last[_SEPARATION],
+            separation_std=last[_SEPARATION_STD],
         )

@@ -19,8 +19,11 @@ HOLD_OFF = 0.5
 """s after an upset, while the filter settles and nothing is learned."""
 LONGEST_GAP = 0.35
 """s between readings, beyond which nothing is known about the time between."""
-RELINEARISE = 0.05
+RELINEARISE = 0.1
 """Share of a prior's standard deviation. A smaller move needs no new linearisation."""
+REFIT_INFORMATION, REFIT_MISFIT, REFIT_SEGMENTS = 0.5, 8.0, 10
+"""The window is refitted once new segments have added this share to what is known, or missed by
+this much more χ² than noise does, or are this many. Smaller parts of each add up."""
 
 # Jumps
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import casadi as ca
 import numpy as np
@@ -60,10 +61,13 @@ class System:
 
     def index(self, name: str) -> int:
         """Return a parameter's place in the parameter vector."""
-        names = [parameter.name for parameter in self.parameters]
-        if name not in names:
-            raise InputError(f"There is no parameter '{name}'. {suggest(name, names)}")
-        return names.index(name)
+        if name not in self._places:
+            raise InputError(f"There is no parameter '{name}'. {suggest(name, [*self._places])}")
+        return self._places[name]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {parameter.name: place for place, parameter in enumerate(self.parameters)}
 
     def values(self, changes: Mapping[str, float] | None = None) -> Array:
         """Return the parameter vector: nominal values, but for `changes`."""

@@ -40,7 +40,7 @@ def steps(count: int) -> Array:
 
 def normal_equations(errors: Array, jacobians: Array) -> tuple[Array, Array]:
     """Return each segment's JᵀJ and Jᵀ·errors, from (segments, errors[, parameters])."""
-    across = jacobians.swapaxes(1, 2)
+    across = jacobians.swapaxes(-1, -2)
     return across @ jacobians, (across @ errors[..., None])[..., 0]
 
 
@@ -78,13 +78,16 @@ def scan(
 def scan_steps(errors: Array, jacobians: Array, loss: Loss) -> Changes:
     """Try a step at each segment, away from values that older data have settled.
 
-    The Jacobians are by changes in units of their typical size. The gains are measured by a robust
-    loss of each segment's squared errors, so that one outlier cannot pass for a step.
+    The Jacobians are by changes in units of their typical size. Their leading axes, if any, hold
+    several kinds of change. The gains are measured by a robust loss of each segment's squared
+    errors, so that one outlier cannot pass for a step.
     """
-    shapes = steps(len(errors))
+    shapes, kinds = steps(len(errors)), jacobians.shape[:-3]
     information, gradients = normal_equations(errors, jacobians)
-    found = fit_changes(np.tensordot(shapes, information, 1), shapes @ gradients)
-    after = errors + np.einsum("kra,sa->skr", jacobians, found.sizes)
-    falls = loss.cost(np.sum(errors**2, axis=-1)) - loss.cost(np.sum(after**2, axis=-1))
-    gains = np.sum(shapes * falls, axis=1) - np.sum(found.sizes**2, axis=1)
+    summed = shapes @ information.reshape(*kinds, len(errors), -1)
+    found = fit_changes(summed.reshape(information.shape), shapes @ gradients)
+    moved = found.sizes @ jacobians.reshape(*kinds, errors.size, -1).swapaxes(-1, -2)
+    after = errors + moved.reshape(*kinds, -1, *errors.shape)
+    before, after = (loss.cost(np.einsum("...r,...r", each, each)) for each in (errors, after))
+    gains = np.sum(shapes * (before - after), axis=-1) - np.sum(found.sizes**2, axis=-1)
     return Changes(found.sizes, gains, found.information)
