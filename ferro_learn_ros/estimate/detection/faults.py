@@ -65,7 +65,7 @@ class FaultDetector:
     def __init__(self, encoders: Sequence[Encoder]) -> None:
         self._encoders = encoders
         self.gyro = Cusum(tuning.drift_time[0], tuning.drift_time[0])
-        self.divergence = Cusum(tuning.divergence_time, tuning.divergence_time / 2)
+        self.divergence = Cusum(tuning.divergence_time, tuning.divergence_time)
         self._separation, self._radius, self._heading = (
             Cusum(1.0, 1.0, tuning.credit) for _ in range(3)
         )
