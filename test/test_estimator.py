@@ -118,6 +118,18 @@ def assert_found(decision, tolerances):
         assert abs(found.value - truth) < min(tolerance, 3 * found.std), name
 
 
+@pytest.mark.parametrize("kinds", [(Joints, Imu), (Joints,)])
+def test_poses_that_arrive_first_do_not_shut_out_the_other_sensors(kinds):
+    cart = Cart(3, circle)
+    poses = [
+        Pose(t, p.real, p.imag, yaw)
+        for t, p, yaw in zip(cart.times, *path(cart.times, circle), strict=True)
+    ]
+    seen = cart.watch([(each.time + 0.09, each) for each in cart.messages(*kinds)] + poses)
+    assert seen[-1].faults == {}
+    assert (seen[-1].state.vx, seen[-1].state.yaw_rate) == pytest.approx((0.8, 0.3), abs=0.02)
+
+
 def test_every_flaw_is_learned_at_once_from_a_pose():
     cart = Cart(24, weave, (0.1005, 0.1025), 0.53, 0.2 - 0.1j, 0.08, 0.98, pose_place=-0.15 + 0.1j)
     seen = cart.watch(cart.messages(Joints, Imu, Pose))

@@ -146,7 +146,7 @@ class Estimator:
         self._blame.hear(now, gyro[2], accel[1])
         if self._blame.gyro.alarm:
             return
-        time, self._imu_used = imu.pulse.time, now
+        time, self._imu_used, self._stepped = imu.pulse.time, now, now
         if self._wheel_queue:
             self._take_wheels(min(time, kalman.time + tuning.timing), now)
         if (dt := time - kalman.time) <= 0:
@@ -178,7 +178,6 @@ class Estimator:
         kalman.add_imu(
             time, gyro, accel, sensing, GRAVITY * (unbroken and self.feels_slope), self._calibrating
         )
-        self._stepped = now
         if imu.struck and self.regimes.regime is not Regime.STUCK:  # whose wheels catch and jerk
             self.regimes.contact.add_impact(complex(accel[0], accel[1]))
             for axis in (s.VX, s.VY):  # Sampling may miss a tenth of it.
@@ -290,9 +289,10 @@ class Estimator:
             kind: Kind = "motion"
             if self._calibrating and sensing.gyro:
                 kind = "wheels and imu" if sensing.accelerometer else "wheels and gyro"
-            if not sensing.gyro and time > kalman.time:
-                kalman.coast(time, reading.treads, self._calibrating)
+            if not sensing.gyro:
                 self._stepped = now
+                if time > kalman.time:
+                    kalman.coast(time, reading.treads, self._calibrating)
             touched = regime is Regime.CONTACT
             upset = touched or regime is Regime.AIRBORNE or regimes.blocked
             verdict = upset or regimes.shaken, touched, self._standstill()
@@ -338,6 +338,7 @@ class Estimator:
         kalman, queue = self.filter, self._pose_queue
         while queue:
             time = kalman.time_of(queue[0].time) - float(kalman.mean[s.POSE_DELAY])
+            # A pose moves the filter on only while the other sensors are silent, not merely late.
             if time > kalman.time and now - self._stepped > tuning.longest_period:
                 kalman.coast(time, [math.nan] * len(kalman.rolling), calibrating=False)
             elif time > kalman.time + tuning.timing and kalman.located:
