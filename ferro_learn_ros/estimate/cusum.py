@@ -29,9 +29,9 @@ class Cusum:
             self.alarm = self.alarm and bool(self.level > 0)
         return self.alarm
 
-    def vote(self, seen: bool, dt: float) -> bool:
-        """Take a sign that is either there or not."""
-        return self.add(2.0 * seen, dt)
+    def vote(self, evidence: bool, dt: float) -> bool:
+        """Take a binary residual."""
+        return self.add(2.0 * evidence, dt)
 
     def reset(self) -> None:
         """Forget the evidence."""

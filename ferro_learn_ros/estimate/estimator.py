@@ -2,8 +2,8 @@
 
     readings -> screening -> filter -> residuals -> change tests -> faults and regime
 
-The verdicts reach the filter only with the next reading: as its kind of observation, as a
-standstill, or by reopening a state.
+Their results reach the filter only with the next reading: as its kind of observation, as a
+standstill, or by raising a state's variance (`reopen`).
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.detection.faults import FaultDetector
-from ferro_learn_ros.estimate.detection.pose_witness import PoseWitness
+from ferro_learn_ros.estimate.detection.pose_velocity import PoseVelocity
 from ferro_learn_ros.estimate.detection.slip_and_regime import Evidence, RegimeDetector
 from ferro_learn_ros.estimate.detection.vertical_motion import VerticalMotion
 from ferro_learn_ros.estimate.kalman import state as s
@@ -28,7 +28,7 @@ from ferro_learn_ros.estimate.kalman.motion_filter import Kind, MotionFilter, Wh
 from ferro_learn_ros.estimate.kalman.state import Sensing
 from ferro_learn_ros.estimate.kalman.wheel_observation import creep_speed
 from ferro_learn_ros.estimate.motion import Motion
-from ferro_learn_ros.estimate.screening.encoders import Screened, WheelScreen
+from ferro_learn_ros.estimate.screening.encoders import ScreenedWheels, WheelScreen
 from ferro_learn_ros.estimate.screening.imu import ImuScreen
 from ferro_learn_ros.estimate.screening.poses import OwnOdometry, PoseScreen
 from ferro_learn_ros.estimate.traction import Traction
@@ -38,7 +38,7 @@ from ferro_learn_ros.templates.vehicle import Vehicle
 
 
 class Estimator:
-    """Give it a tick's readings, call `fuse`, and then `judge` if the filter took wheels.
+    """Give it a tick's readings, call `fuse`, and then `detect` if the filter took wheels.
 
     Wheels and poses wait until the IMU has reached their time, so a late IMU looks like no slip.
     """
@@ -62,14 +62,14 @@ class Estimator:
         self._zeroing.interrupt()
         self._imu, self.wheels = ImuScreen(), WheelScreen(self._settings.robot)
         self._poses, self._own = PoseScreen(), OwnOdometry(self._settings)
-        self._witness, self._blame = PoseWitness(), FaultDetector(self.wheels.encoders)
-        self._wheel_queue: deque[Screened] = deque(maxlen=1000)
+        self._pose_velocity, self._diagnosis = PoseVelocity(), FaultDetector(self.wheels.encoders)
+        self._wheel_queue: deque[ScreenedWheels] = deque(maxlen=1000)
         self._pose_queue: deque[Pose] = deque(maxlen=1000)
         self._efforts: list[Array] = []
         self._imu_used = self._stepped = self._located = -math.inf
         self._published = self._diverged = -math.inf
         self._calibrating = False
-        self.last: tuple[Screened, WheelResiduals] | None = None
+        self.last: tuple[ScreenedWheels, WheelResiduals] | None = None
         """The newest reading of the wheels that the filter has taken."""
 
     @property
@@ -80,8 +80,10 @@ class Estimator:
     @property
     def suspect(self) -> bool:
         """Whether there are first signs of a drifting gyro, a diverging filter or a gentle lift."""
-        blame = self._blame
-        signs = blame.gyro.level > 0 or blame.divergence.level > 0.5 or self.vertical.unsteady
+        diagnosis = self._diagnosis
+        signs = (
+            diagnosis.gyro.level > 0 or diagnosis.divergence.level > 0.5 or self.vertical.unsteady
+        )
         return signs and self.filter.sensing.gyro
 
     @property
@@ -93,9 +95,9 @@ class Estimator:
 
     def residuals(self) -> dict[str, float]:
         """Return the newest residuals, in standard deviations or as shares of their thresholds."""
-        found = {"pose": math.sqrt(self.filter.pose_square / 3), "gyro": self._blame.gyro_ratio}
+        found = {"pose": math.sqrt(self.filter.pose_square / 3), "gyro": self._diagnosis.gyro_ratio}
         found |= {"slip": self.regimes.slip_ratio, "contact": self.regimes.contact.strength}
-        found["divergence"] = self._blame.divergence.level
+        found["divergence"] = self._diagnosis.divergence.level
         body = self.last[1].body if self.last else None
         for name, axis in (("speed", 3), ("sideways", 4), ("turn", 5)):
             found[name] = body[axis] / body[axis + 3] if body else 0.0
@@ -103,8 +105,8 @@ class Estimator:
 
     def has_gyro(self, now: float) -> bool:
         """Say whether the IMU is in use."""
-        fresh = now - self._imu_used < max(0.25, 2.5 * self._imu.pulse.period)
-        return fresh and not (self._imu.fault(now) or self._blame.gyro.alarm)
+        fresh = now - self._imu_used < max(0.25, 2.5 * self._imu.timing.period)
+        return fresh and not (self._imu.fault(now) or self._diagnosis.gyro.alarm)
 
     def sliding_speed(self, traction: Traction | None) -> float:
         """Return the m/s beyond which a contact patch slides, rather than creeps.
@@ -122,10 +124,10 @@ class Estimator:
         return tuning.sliding_speed + 2 * min(body.speed_std, tuning.slip_speed) + crept + hopped
 
     @property
-    def feels_slope(self) -> bool:
+    def measures_slope(self) -> bool:
         """Whether an accelerometer shows the slope. From a gyro alone it would drift."""
         return (
-            self.vertical.weighs
+            self.vertical.has_gravity
             and self._imu.has_accelerometer
             and not self._settings.imu.gravity_removed
         )
@@ -143,30 +145,30 @@ class Estimator:
         imu, vertical, kalman = self._imu, self.vertical, self.filter
         if not imu.passes(now, stamp, gyro, accel, self.wheels.fastest):
             return
-        self._blame.hear(now, gyro[2], accel[1])
-        if self._blame.gyro.alarm:
+        self._diagnosis.add_imu(now, gyro[2], accel[1])
+        if self._diagnosis.gyro.alarm:
             return
-        time, self._imu_used, self._stepped = imu.pulse.time, now, now
+        time, self._imu_used, self._stepped = imu.timing.time, now, now
         if self._wheel_queue:
             self._take_wheels(min(time, kalman.time + tuning.timing), now)
         if (dt := time - kalman.time) <= 0:
             return
         # Across a gap the turn and the speed are carried on, but no single force stands for it.
         unbroken = dt < tuning.longest_period or kalman.time == -math.inf
-        dt = dt if dt < tuning.longest_period else imu.pulse.period
+        dt = dt if dt < tuning.longest_period else imu.timing.period
         vertical.add(gyro, accel, dt, kalman.velocity.real, imu.accel_noise.std)
-        period = max(dt, imu.pulse.period)
-        # Jolts make wheels hop. Yet between slow readings of those, the accelerometer errs more.
-        slow, (by_jolts, by_rocking, harmless) = (
+        period = max(dt, imu.timing.period)
+        # Bouncing makes wheels hop. If they are read slowly, it counts as accelerometer noise.
+        slow, (by_bouncing, by_rocking, harmless) = (
             self.wheels.period > tuning.slow_wheels,
             tuning.shaking,
         )
         shaking = max(
-            slow * by_jolts * vertical.jolting,
+            slow * by_bouncing * vertical.bouncing,
             by_rocking * (vertical.rocking - harmless * (1 - slow / 3)),
         )
-        noise = max(imu.accel_noise.std, shaking * (slow or not self.regimes.shaken))
-        hopping = (not slow) * max(vertical.jolting - noise, 0.0)
+        noise = max(imu.accel_noise.std, shaking * (slow or not self.regimes.after_contact))
+        hopping = (not slow) * max(vertical.bouncing - noise, 0.0)
         useful = (
             unbroken
             and imu.has_accelerometer
@@ -176,12 +178,17 @@ class Estimator:
             True, useful, period, imu.gyro_noise.std, noise * useful, self.wheels.noise.std, hopping
         )
         kalman.add_imu(
-            time, gyro, accel, sensing, GRAVITY * (unbroken and self.feels_slope), self._calibrating
+            time,
+            gyro,
+            accel,
+            sensing,
+            GRAVITY * (unbroken and self.measures_slope),
+            self._calibrating,
         )
-        if imu.struck and self.regimes.regime is not Regime.STUCK:  # whose wheels catch and jerk
+        if imu.impact and self.regimes.regime is not Regime.STUCK:  # whose wheels catch and jerk
             self.regimes.contact.add_impact(complex(accel[0], accel[1]))
             for axis in (s.VX, s.VY):  # Sampling may miss a tenth of it.
-                kalman.reopen(axis, imu.jolt * dt / 10)
+                kalman.reopen(axis, imu.accel_change * dt / 10)
 
     def add_wheels(self, now: float, reading: WheelReading, commands: Sequence[float]) -> None:
         """Take the wheels' speeds. `commands` are the torques that we send; zeros if none."""
@@ -190,7 +197,7 @@ class Estimator:
         self._wheel_queue.append(screened)
         self._began = min(self._began, now)
         if now < self._began + tuning.rolling_start[0]:
-            # The accelerometer of a robot that rolls freely feels nothing of the slope.
+            # The accelerometer of a robot that rolls freely does not measure the slope.
             speed = sum(screened.treads) / len(screened.treads)
             if abs(speed) > tuning.least_motion and speed * sum(commands) <= 0:
                 kalman.reopen(s.TILT_X, tuning.rolling_start[1])
@@ -214,7 +221,7 @@ class Estimator:
                 self.regimes.reset()
         self._take_wheels(kalman.time + tuning.timing if gyro else math.inf, now)
         self._take_poses(now)
-        if not kalman.sound:
+        if not kalman.valid:
             kalman.reset(self.motion.travel.tolist())
             self.last, self._efforts, self._diverged = None, [], now
         if not 0 <= now - self._published < 0.095:
@@ -224,19 +231,19 @@ class Estimator:
         efforts, self._efforts = self._efforts, []
         return efforts
 
-    def judge(
+    def detect(
         self, now: float, dt: float, traction: Traction | None, commanded: float, sensitivity: float
     ) -> None:
         """Run the change tests on the `last` reading, which came `dt` after the one before."""
         assert self.last is not None
-        (reading, wheels), kalman, blame, regimes = (
+        (reading, wheels), kalman, diagnosis, regimes = (
             self.last,
             self.filter,
-            self._blame,
+            self._diagnosis,
             self.regimes,
         )
-        pose = self._witness if self._witness.current(reading.time) else None
-        seen = Evidence(
+        pose = self._pose_velocity if self._pose_velocity.current(reading.time) else None
+        evidence = Evidence(
             dt,
             wheels,
             traction,
@@ -248,11 +255,11 @@ class Estimator:
             *kalman.context(),
         )
         refuted = reading.whole and regimes.regime is not Regime.AIRBORNE
-        refuted = refuted and blame.watch_gyro(now, seen, reading.lag)
+        refuted = refuted and diagnosis.watch_gyro(now, evidence, reading.lag)
         if kalman.sensing.gyro:
-            regimes.update(seen, sensitivity)
-            blame.update(seen, regimes, refuted, reading.whole)
-            if regimes.regime is Regime.GRIP and not (regimes.blocked or regimes.shaken):
+            regimes.update(evidence, sensitivity)
+            diagnosis.update(evidence, regimes, refuted, reading.whole)
+            if regimes.regime is Regime.GRIP and not (regimes.blocked or regimes.after_contact):
                 kalman.adapt(wheels.body, dt)
         if (
             pose
@@ -260,14 +267,14 @@ class Estimator:
             and not kalman.idle
             and regimes.regime in (Regime.GRIP, Regime.UNKNOWN)
         ):
-            blame.watch_scales(pose, dt)
-        for cause in blame.lost():
+            diagnosis.watch_scales(pose, dt)
+        for cause in diagnosis.lost():
             kalman.recover(cause, wheels.body)
 
     def _list_faults(self, now: float) -> None:
         names = ("imu", "pose", "filter", *self._settings.robot.wheel_names)
         found = (
-            self._imu.fault(now) or (self._blame.gyro.alarm and "drifting"),
+            self._imu.fault(now) or (self._diagnosis.gyro.alarm and "drifting"),
             self._own.recognised and "odometry",
             now - self._diverged < 1 and "diverged",
             *self.wheels.faults(now),
@@ -282,7 +289,7 @@ class Estimator:
         while queue and (time := kalman.time_of(queue[0].time - queue[0].lag)) <= until:
             reading, sensing, regime = queue.popleft(), kalman.sensing, regimes.regime
             # Only in calm driving can the sensors' disagreement come from their calibration alone.
-            calm = regime is Regime.GRIP and not (self.suspect or regimes.labouring)
+            calm = regime is Regime.GRIP and not (self.suspect or regimes.stalling)
             # A pose still calibrates the wheels while the IMU is isolated.
             healthy = reading.whole and (kalman.located or "imu" not in self.faults)
             self._calibrating = healthy and not kalman.idle and (calm or not sensing.gyro)
@@ -293,10 +300,10 @@ class Estimator:
                 self._stepped = now
                 if time > kalman.time:
                     kalman.coast(time, reading.treads, self._calibrating)
-            touched = regime is Regime.CONTACT
-            upset = touched or regime is Regime.AIRBORNE or regimes.blocked
-            verdict = upset or regimes.shaken, touched, self._standstill()
-            wheels = kalman.add_wheels(time, reading, kind, verdict)
+            contact = regime is Regime.CONTACT
+            disturbed = contact or regime is Regime.AIRBORNE or regimes.blocked
+            conditions = disturbed or regimes.after_contact, contact, self._standstill()
+            wheels = kalman.add_wheels(time, reading, kind, conditions)
             self.last = reading, wheels
             if reading.whole:
                 self._efforts.append(reading.torques)
@@ -306,7 +313,9 @@ class Estimator:
             if (
                 kalman.idle
                 and sensing.gyro
-                and not (upset or self.vertical.unsteady or self._witness.turns(reading.time))
+                and not (
+                    disturbed or self.vertical.unsteady or self._pose_velocity.turns(reading.time)
+                )
             ):
                 self._zeroing.add(time, wheels.body.yaw_rate + wheels.body.error_yaw)
             else:
@@ -324,13 +333,13 @@ class Estimator:
         if not held or self.wheels.fastest < (0.4 if pressed else 2) * tuning.still_speed:
             return 0.0
         if regimes.refuted and not regimes.blocked:
-            # What the wheels gained has been put down to a tilt, and would pass for a getaway.
+            # The filter has attributed the wheels' speed to a tilt, and would see a breakaway.
             for state in (s.VX, s.TILT_X):
                 self.filter.reopen(state, abs(self.filter.velocity))
             return stuck
         # It must never overrule the accelerometer: a robot on ice gets away slowly.
-        getaway = tuning.getaway[regimes.blocked] + sensing.accel_std
-        if sensing.accelerometer and self.filter.acceleration > getaway:
+        breakaway = tuning.breakaway[regimes.blocked] + sensing.accel_std
+        if sensing.accelerometer and self.filter.acceleration > breakaway:
             return 0.0
         return blocked if regimes.blocked else stuck
 
@@ -355,6 +364,6 @@ class Estimator:
                     complex(*kalman.mean[s.POSE_PLACE]),
                     [each.std for each in kalman.pose_noise],
                 )
-                self._witness.add(pose, kalman.signals_at(time).tolist(), offset, stds)
+                self._pose_velocity.add(pose, kalman.signals_at(time).tolist(), offset, stds)
             self.motion.anchor(pose.time)
             self._located = now

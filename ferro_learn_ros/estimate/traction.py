@@ -1,4 +1,4 @@
-"""What each tyre delivers, read from its own wheel's balance of torques."""
+"""Estimates each tyre's force from its wheel's balance of torques, and tracks the friction."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.vehicle import VELOCITY, Vehicle
 
 _LEAST_FRICTION, _MOST_FRICTION = 0.03, 2.0
-_LEAST_UNISON, _LEAST_PULL = 0.65, 0.06
-"""Even on ice, sliding tyres pull harder than this. A mecanum drive's unison is 0.71 at best."""
+_LEAST_ALIGNMENT, _LEAST_PULL = 0.65, 0.06
+"""Even on ice, sliding tyres pull harder than this. A mecanum drive's alignment is 0.71 at best."""
 
 
 @dataclass(slots=True)
@@ -98,18 +98,18 @@ class Slide:
     """m/s at which the slowest contact patch slides, beyond scrub."""
     pull: float
     """The acceleration against the slip, in g."""
-    unison: float
+    alignment: float
     """1 if all tyres slide the same way, down to 0 if their forces cancel."""
 
     @property
     def friction(self) -> float:
         """The friction, if all tyres slide."""
-        return self.pull / self.unison
+        return self.pull / self.alignment
 
     def shows_friction(self, sliding_speed: float) -> bool:
         """Say whether they do, and together."""
         sliding = self.slip > sliding_speed
-        return sliding and self.unison > _LEAST_UNISON and self.pull > _LEAST_PULL
+        return sliding and self.alignment > _LEAST_ALIGNMENT and self.pull > _LEAST_PULL
 
 
 class SlideMeter:
@@ -121,9 +121,9 @@ class SlideMeter:
         force = ((after - before)[3:5] / dt + yaw_rate * ca.vertcat(-vy, vx)) / GRAVITY
         speeds = [ca.sqrt(ca.sumsqr(slip) + 1e-12) for slip in vehicle.slips]
         push = -sum(s / v for s, v in zip(vehicle.slips, speeds, strict=True)) / len(speeds)
-        unison = ca.sqrt(ca.sumsqr(push) + 1e-12)
-        slip = ca.mmin(ca.vertcat(*(-ca.dot(each, push) / unison for each in vehicle.slips)))
-        results = ca.vertcat(ca.norm_2(force), slip, ca.dot(force, push) / unison, unison)
+        alignment = ca.sqrt(ca.sumsqr(push) + 1e-12)
+        slip = ca.mmin(ca.vertcat(*(-ca.dot(each, push) / alignment for each in vehicle.slips)))
+        results = ca.vertcat(ca.norm_2(force), slip, ca.dot(force, push) / alignment, alignment)
         results = ca.substitute(results, vehicle.state, (before + after) / 2)
         arguments = [before, after, dt, vehicle.values]
         self._kernel = Kernel(vehicle.function("slide", arguments, [results]))
@@ -199,9 +199,9 @@ class GripTracker:
         tracking = blend(dt, tuning.grip_times[0])
         sliding = [min(max(speed / full - 0.7, 0.0), 1.0) for speed in traction.sliding.tolist()]
         tyres = list(zip(sliding, traction.along.tolist(), traction.force.tolist(), strict=True))
-        telling = sum(sliding) / count
-        if telling:
-            telling *= self._sharing.known(np.array(sliding))
+        informative = sum(sliding) / count
+        if informative:
+            informative *= self._sharing.known(np.array(sliding))
 
         # Least squares on the sliding tyres' forces and, if all slide, on the sideways force.
         across = sum(traction.across.tolist()) / count
@@ -211,11 +211,11 @@ class GripTracker:
             shown += slides * along * force / count
             strength += slides * along**2 / count
         error = (shown - self.ground * strength) / (strength + 0.05)
-        self.ground += tracking * telling * error
+        self.ground += tracking * informative * error
         settling = tuning.grip_times[1 if identified else 2]
-        self.ground += blend(dt, settling) * (1 - telling) * (applied - self.ground)
+        self.ground += blend(dt, settling) * (1 - informative) * (applied - self.ground)
         self._proven += tracking * (traction.proven - self._proven)
-        least = max(self._proven * (1 - telling), _LEAST_FRICTION)
+        least = max(self._proven * (1 - informative), _LEAST_FRICTION)
         self.ground = min(max(self.ground, least), _MOST_FRICTION)
 
         learned, kept = blend(dt, tuning.tyre_times[0]), 1 - blend(dt, tuning.tyre_times[1])

@@ -10,7 +10,7 @@ class Tuning:
     """Noise that can be measured is not here: each sensor's is measured as it runs."""
 
     # Screening
-    least_silence: float = 0.14
+    least_timeout: float = 0.14
     """s after which a sensor is silent, or 2.5 of its periods if that is longer."""
     longest_period: float = 0.35
     """s. A slower sensor is of no use, and is not waited for."""
@@ -18,11 +18,11 @@ class Tuning:
     """s for which a reading must look stopped. A driver that misses a cycle repeats itself too."""
     noise_peak: float = 8.0
     """Standard deviations that noise never reaches, with the long tails of a rough floor."""
-    gyro_leap: tuple[float, float] = (0.8, 20.0)
+    gyro_jump: tuple[float, float] = (0.8, 20.0)
     """rad/s, and rad/s² beside it, by which the yaw rate may change between readings."""
-    tread_leap: tuple[float, float] = (0.3, 10.0)
+    tread_jump: tuple[float, float] = (0.3, 10.0)
     """The same for a tread, in m/s and m/s², besides what its motor's torque explains."""
-    accel_leap: float = 25.0
+    accel_jump: float = 25.0
     """m/s², besides what it takes to stop the robot dead."""
     copy_tolerance: tuple[float, float] = (3e-4, 0.005)
     """The share, and the s of timing, within which a pose is a copy of the wheels."""
@@ -42,16 +42,17 @@ class Tuning:
     inertial_error: float = 0.01
     """More of that for each m/s²."""
     shaking: tuple[float, float, float] = (0.6, 25.0, 0.12)
-    """m/s² of level noise for each m/s² of vertical jolts, and for each rad/s by which the body
+    """m/s² of level noise for each m/s² of bouncing, and for each rad/s by which the body
     rocks beyond this many. An IMU sways with the body, by a height that is not known."""
     slow_wheels: float = 0.07
-    """s between their readings, beyond which vertical jolts count as that noise."""
+    """s between their readings, beyond which bouncing counts as that noise."""
     hop_error: float = 0.12
-    """m/s by which quicker wheels misjudge the speed, for each m/s² of those jolts."""
+    """m/s by which quicker wheels misjudge the speed, for each m/s² of bouncing."""
     least_tilt: float = 0.25
     """m/s² of gravity along the robot. Less may be the accelerometer's bias."""
     rolling_start: tuple[float, float] = (0.12, 2.5)
-    """A robot that rolls unasked within these s of the start may feel these m/s² of slope."""
+    """A robot that rolls uncommanded within these s of the start may stand on these m/s² of
+    slope."""
     tilt_error: float = 0.01
     """m/s² per √s by which the tilt changes unseen, for each rad/s of turning and √(m/s)."""
     pose_walk: tuple[float, float] = (1e-3, 5e-4)
@@ -75,10 +76,11 @@ class Tuning:
     least_acceleration: float = 0.15
     """The same, in m/s² or rad/s²."""
     place_std: tuple[float, float] = (0.015, 0.2)
-    """Of a sensor's place, as a share of the separation: at first, and once it is opened. Most are
-    where the robot file says, and a wide prior would let a first skid pass for one that is not."""
+    """Of a sensor's place, as a share of the separation: at first, and once its prior is widened.
+    Most are where the robot file says, and a wide prior would let a first skid pass for one that is
+    not."""
     opening: tuple[float, float] = (6.0, 1.4)
-    """rad of turning after which it is opened; and m/s² below which a misfit opens it sooner."""
+    """rad of turning after which it is widened; and m/s² below which a misfit widens it sooner."""
     offset_time: float = 5.0
     """s for which a localiser's offset or delay must stand out before it is corrected for."""
     pose_gate: float = 16.0
@@ -97,7 +99,7 @@ class Tuning:
     scrub_share: float = 0.4
     """And for each m/s of a skid steer's scrub, which shifts with the ground and the load."""
     hop_time: float = 0.03
-    """s. Times the vertical jolts, the slip of a wheel that hops."""
+    """s. Times the vibration, the slip of a wheel that hops."""
     hang_time: float = 0.7
     """s. The same for a wheel that hangs in the air, on a stiff robot with more than three."""
     least_pull: float = 0.35
@@ -108,7 +110,7 @@ class Tuning:
     """s of evidence that isolate a drifting sensor; and an encoder, when no torque is known."""
     gyro_gap: tuple[float, float] = (0.08, 0.1)
     """rad/s, and the share of the turn, by which the gyro and the wheels may differ."""
-    witness_time: float = 0.3
+    comparison_time: float = 0.3
     """s over which the pose's and the gyro's rates are compared with the wheels'."""
     scale_gap: float = 0.04
     """The share by which the pose may disagree for long before a calibration starts anew."""
@@ -122,18 +124,18 @@ class Tuning:
     """m/s below which the body goes nowhere."""
     stuck_time: float = 0.3
     """s. Every start on ice looks like being stuck for a moment."""
-    shaken_time: float = 1.0
-    """s after a contact for which the body rocks, and the wheels are the less to be believed."""
+    contact_time: float = 1.0
+    """s after a contact for which the body rocks, and the wheels are trusted less."""
     stall_force: tuple[float, float] = (0.25, 0.04)
     """Shares of the weight that mean being stuck if nothing moves; and after hitting something."""
-    getaway: tuple[float, float] = (0.25, 0.6)
+    breakaway: tuple[float, float] = (0.25, 0.6)
     """m/s² that mean getting free; and from an obstacle, against which a body rocks."""
-    churn: tuple[float, float, float] = (0.075, 0.35, 0.15)
+    failed_turn: tuple[float, float, float] = (0.075, 0.35, 0.15)
     """A turn on the spot fails if the wheels call for this many m/s, the body makes less than this
     share of it, and advances by fewer m/s than this."""
     push: float = 0.6
     """m/s² that torque does not explain. Bearings and gentle slopes stay below it."""
-    shove: float = 2.0
+    hard_push: float = 2.0
     """m/s² sideways; and ahead, for however long. Twice that ahead when no torque is known."""
     impact: float = 10.0
     """m/s² from one reading to the next. No tyre changes its force by the robot's whole weight."""
@@ -147,7 +149,7 @@ class Tuning:
     """rad/s of roll and pitch, kept up for longer than a bump lasts."""
     steadiness: tuple[float, float, float] = (0.025, 0.1, 0.08)
     """rad/s of lasting sway that the ground explains: at rest, for each m/s of tread, and for each
-    m/s² of rattle. A real Husky stays below on all but rutted soil, and hands hardly ever do."""
+    m/s² of noise. A real Husky stays below on all but rutted soil, and hands hardly ever do."""
     longest_hop: float = 1.5
     """s off the ground, beyond which the robot is being carried."""
     longest_hold: float = 5.0

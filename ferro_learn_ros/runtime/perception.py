@@ -54,7 +54,7 @@ class Perception:
 
     @property
     def wheel_times(self) -> list[float]:
-        """The stamp of each wheel's last sound reading."""
+        """The stamp of each wheel's last valid reading."""
         return self.estimator.wheels.times
 
     @property
@@ -161,7 +161,7 @@ class Perception:
             traction = self._traction.between(before, state, dt, delivered, applied.values)
         commanded = float(sent[0]) if len(sent) else 0.0
         sensitivity = settings.adapt.slip_sensitivity
-        estimator.judge(now, dt, traction if self._weighed else None, commanded, sensitivity)
+        estimator.detect(now, dt, traction if self._weighed else None, commanded, sensitivity)
         regime = self.detector.regime if sensing.gyro else Regime.GRIP
         sliding_speed = estimator.sliding_speed(traction)
 
@@ -187,7 +187,7 @@ class Perception:
             radius=self.motion.radius,
             separation=separation.value,
             separation_std=separation.std,
-            slope=self.motion.slope if estimator.feels_slope else 0.0,
+            slope=self.motion.slope if estimator.measures_slope else 0.0,
             state=state,
             inputs=self.torques,
             commands=sent,

@@ -1,4 +1,4 @@
-"""Tells a bump or a push: an acceleration that the wheels do not explain."""
+"""Detects a collision or a push: an acceleration that the wheels do not explain."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class ContactDetector:
         """The residual, over its threshold."""
 
     def add_impact(self, acceleration: complex) -> None:
-        """Take a knock that may be over before the wheels are next read."""
+        """Take an impact that may be over before the wheels are next read."""
         self._impact = max(self._impact, acceleration, key=abs)
 
     def update(
@@ -33,7 +33,7 @@ class ContactDetector:
     ) -> bool:
         """Say whether the robot is in contact. `noise` is the m/s² that mean nothing."""
         noise = max(noise, 3 * self._shake)  # as when tyres chatter in a turn
-        force, limit = 0.0, 2 * tuning.shove
+        force, limit = 0.0, 2 * tuning.hard_push
         if traction:
             force = GRAVITY * traction.forward
             # A new payload may leave half of the force unexplained, and the IMU be a sample late.
@@ -43,12 +43,12 @@ class ContactDetector:
         unexplained = complex(body.ax - force, body.ay - centripetal) - self._usual
         strength = max(
             abs(unexplained.real) / (limit + noise),
-            abs(unexplained.imag) / (tuning.shove + abs(centripetal) + noise),
+            abs(unexplained.imag) / (tuning.hard_push + abs(centripetal) + noise),
         )
         if traction:
             # Pressing on a wall soon becomes the usual, but no payload or slope takes this much.
             lost = abs(force - body.ax - tilt)
-            strength = max(strength, lost / (limit + noise + tuning.shove / 2))
+            strength = max(strength, lost / (limit + noise + tuning.hard_push / 2))
         self._usual += blend(dt, 2.0 if strength > 1 else 0.5) * unexplained
         self._shake += blend(dt, 2.0) * (min(abs(unexplained), noise) - self._shake)
         if self._impact:

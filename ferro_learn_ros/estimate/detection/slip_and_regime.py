@@ -1,4 +1,4 @@
-"""Tells how the robot meets the ground."""
+"""Detects wheel slip, and the regime: grip, slip, contact, stuck or airborne."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import GRAVITY, blend
 from ferro_learn_ros.estimate.cusum import Cusum
 from ferro_learn_ros.estimate.detection.contact_detector import ContactDetector
-from ferro_learn_ros.estimate.detection.pose_witness import PoseWitness
+from ferro_learn_ros.estimate.detection.pose_velocity import PoseVelocity
 from ferro_learn_ros.estimate.detection.vertical_motion import VerticalMotion
 from ferro_learn_ros.estimate.kalman.motion_filter import WheelResiduals
 from ferro_learn_ros.estimate.kalman.state import Sensing
@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
     """None when no torque, or no weight, is known."""
     sensing: Sensing
     vertical: VerticalMotion
-    pose: PoseWitness | None
+    pose: PoseVelocity | None
     """None without a current, independent pose."""
     idle: bool
     """Whether the wheels stand still."""
@@ -74,10 +74,10 @@ class RegimeDetector:
         self.reset()
 
     def reset(self) -> None:
-        """Drop all verdicts, as none can be made without the IMU."""
+        """Reset all tests, as none can run without the IMU."""
         self.regime, self.contact = Regime.UNKNOWN, ContactDetector()
         self.slipping = (False,) * self._count
-        self.standing = self.labouring = False
+        self.standing = self.stalling = False
         """Whether the body is seen to be held; and whether a turn on the spot nearly fails."""
         self.refuted = False
         """Whether the pose stands while dead reckoning moves on."""
@@ -88,9 +88,9 @@ class RegimeDetector:
         self._free, self._backing = Cusum(0.15, 0.0), Cusum(0.08, 0.0)
         self._rolls = Cusum(0.3, 0.05)
         self._blocked = Cusum(0.0, 0.6)  # s within which wheels break loose after an impact
-        self._shaken = Cusum(0.0, tuning.shaken_time)
-        self._called = self._made = self._advance = self._approach = self._towards = 0.0
-        self._aloft, self._quiet = 0.0, math.inf
+        self._after_contact = Cusum(0.0, tuning.contact_time)
+        self._wheel_turn = self._body_turn = self._advance = self._approach = self._towards = 0.0
+        self._air_time, self._quiet = 0.0, math.inf
 
     @property
     def blocked(self) -> bool:
@@ -98,44 +98,49 @@ class RegimeDetector:
         return self._blocked.alarm
 
     @property
-    def shaken(self) -> bool:
+    def after_contact(self) -> bool:
         """Whether something touched the robot a moment ago, or its wheels have spun ever since."""
-        return self._shaken.alarm
+        return self._after_contact.alarm
 
     @property
     def carried(self) -> bool:
         """Whether the robot has been off the ground for longer than a hop."""
-        return self._aloft > tuning.longest_hop
+        return self._air_time > tuning.longest_hop
 
-    def update(self, seen: Evidence, sensitivity: float) -> Regime:
-        """Judge the newest reading."""
-        dt, body, sensing = seen.dt, seen.wheels.body, seen.sensing
-        sliding = self._slides(seen, sensitivity)
-        noise = 4 * sensing.accel_std + 0.7 * seen.vertical.vibration + seen.lever_noise
-        touched = sensing.accelerometer and self.contact.update(
-            dt, body, seen.traction, seen.tilt, noise
+    def update(self, evidence: Evidence, sensitivity: float) -> Regime:
+        """Return the regime after the newest reading."""
+        dt, body, sensing = evidence.dt, evidence.wheels.body, evidence.sensing
+        sliding = self._slides(evidence, sensitivity)
+        noise = 4 * sensing.accel_std + 0.7 * evidence.vertical.vibration + evidence.lever_noise
+        contact = sensing.accelerometer and self.contact.update(
+            dt, body, evidence.traction, evidence.tilt, noise
         )
-        held = self._is_held(seen, sliding)
-        signs = self._is_aloft(seen, sliding, held or touched), held, touched, any(self.slipping)
-        self._note_obstacle(seen, touched, held)
-        if touched or self.shaken:
-            spinning = seen.pose is not None and abs(body.error_x) > tuning.slip_speed
-            self._shaken.vote(touched or spinning, dt)
+        held = self._is_held(evidence, sliding)
+        signs = (
+            self._is_airborne(evidence, sliding, held or contact),
+            held,
+            contact,
+            any(self.slipping),
+        )
+        self._note_obstacle(evidence, contact, held)
+        if contact or self.after_contact:
+            spinning = evidence.pose is not None and abs(body.error_x) > tuning.slip_speed
+            self._after_contact.vote(contact or spinning, dt)
         self.regime = Regime.GRIP
         for (regime, test), sign in zip(
             reversed(self._tests.items()), reversed(signs), strict=True
         ):
             if (sign or test.level) and test.vote(sign, dt):
                 self.regime = regime
-        self._aloft = self._aloft + dt if self.regime is Regime.AIRBORNE else 0.0
+        self._air_time = self._air_time + dt if self.regime is Regime.AIRBORNE else 0.0
         return self.regime
 
-    def _slides(self, seen: Evidence, sensitivity: float) -> bool:
+    def _slides(self, evidence: Evidence, sensitivity: float) -> bool:
         """Find the wheels that slip. Say whether they surely bear load."""
-        body, excess, vertical = seen.wheels.body, seen.wheels.excess, seen.vertical
+        body, excess, vertical = evidence.wheels.body, evidence.wheels.excess, evidence.vertical
         # The excess is beyond two standard deviations already.
         least, by_speed = tuning.least_slip
-        across = least + (tuning.false_alarms - 2) * seen.sensing.tread_std
+        across = least + (tuning.false_alarms - 2) * evidence.sensing.tread_std
         across += tuning.scrub_share * body.scrub + tuning.hop_time * vertical.vibration
         along = (across + by_speed * abs(body.vx)) / sensitivity
         across /= sensitivity
@@ -145,7 +150,7 @@ class RegimeDetector:
         # Slip ends at half the speed at which it begins, or the flag would flicker.
         limits = [along] * self._count + [across]
         *wheels, sideways = (
-            test.add(abs(slip) / limit * (1 + test.alarm), seen.dt)
+            test.add(abs(slip) / limit * (1 + test.alarm), evidence.dt)
             for test, slip, limit in zip(self._slips, excess, limits, strict=True)
         )
         self.slipping = tuple(sideways or each for each in wheels)
@@ -158,12 +163,12 @@ class RegimeDetector:
         )
         return False
 
-    def _is_held(self, seen: Evidence, sliding: bool) -> bool:
-        (body, treads, *_), traction, pose = seen.wheels, seen.traction, seen.pose
+    def _is_held(self, evidence: Evidence, sliding: bool) -> bool:
+        (body, treads, *_), traction, pose = evidence.wheels, evidence.traction, evidence.pose
         still = math.hypot(body.vx, body.vy, body.yaw_rate * self._size / 2) < tuning.still_speed
-        pressing = self.blocked and seen.commanded * self._towards > tuning.still_speed
+        pressing = self.blocked and evidence.commanded * self._towards > tuning.still_speed
         if still and traction:
-            force = abs(traction.forward - seen.tilt / GRAVITY)
+            force = abs(traction.forward - evidence.tilt / GRAVITY)
             pressing = force > (tuning.stall_force[1] if self.blocked else self._stall)
         self.standing, self.refuted = still and (sliding or pressing), False
         if pose:  # It tells even when the accelerometer cannot.
@@ -178,52 +183,62 @@ class RegimeDetector:
                 self._blocked.reset()
 
         # A turn on the spot that fails. Shaking hides that from single readings.
-        least, share, creeping = tuning.churn
-        step = blend(seen.dt, 0.5)
-        self._called += step * ((body.yaw_rate + body.error_yaw) * seen.arm - self._called)
-        self._made += step * (body.yaw_rate * self._arm - self._made)
+        least, share, creeping = tuning.failed_turn
+        step = blend(evidence.dt, 0.5)
+        self._wheel_turn += step * (
+            (body.yaw_rate + body.error_yaw) * evidence.arm - self._wheel_turn
+        )
+        self._body_turn += step * (body.yaw_rate * self._arm - self._body_turn)
         self._advance += step * (body.vx - self._advance)
-        called, made = abs(self._called), abs(self._made)
-        staying = called > least and max(abs(self._advance), made, abs(body.vx) / 2) < creeping
-        self.labouring = staying and made < 1.7 * share * called
+        wheel_turn, body_turn = abs(self._wheel_turn), abs(self._body_turn)
+        staying = (
+            wheel_turn > least and max(abs(self._advance), body_turn, abs(body.vx) / 2) < creeping
+        )
+        self.stalling = staying and body_turn < 1.7 * share * wheel_turn
         share *= 1.3 if self.regime is Regime.STUCK else 1.0  # or the regime would flicker
-        return self.standing or (staying and made < share * called)
+        return self.standing or (staying and body_turn < share * wheel_turn)
 
-    def _note_obstacle(self, seen: Evidence, touched: bool, held: bool) -> None:
-        dt, body, treads = seen.dt, seen.wheels.body, seen.wheels.treads
+    def _note_obstacle(self, evidence: Evidence, contact: bool, held: bool) -> None:
+        dt, body, treads = evidence.dt, evidence.wheels.body, evidence.wheels.treads
         speed = math.hypot(body.vx, body.vy)
-        surely = speed - 0.4 * seen.sensing.accel_std  # what a shaking robot may seem to lose
-        self._approach = max(surely, self._approach * math.exp(-dt / 0.1))
-        if surely >= self._approach > tuning.still_speed:  # A rebound is slower than its approach.
+        least_speed = (
+            speed - 0.4 * evidence.sensing.accel_std
+        )  # what a shaking robot may seem to lose
+        self._approach = max(least_speed, self._approach * math.exp(-dt / 0.1))
+        if (
+            least_speed >= self._approach > tuning.still_speed
+        ):  # A rebound is slower than its approach.
             self._towards = body.vx / speed
-        if touched or self.blocked:
+        if contact or self.blocked:
             away = -self._towards * sum(treads) / len(treads) > tuning.least_motion / 3
             if self._backing.vote(away, dt) or speed > tuning.still_speed:
                 self._blocked.reset()
             else:  # Brakes alone stop a robot as quickly, but with no contact.
-                hit = touched and self._approach > tuning.still_speed
+                hit = contact and self._approach > tuning.still_speed
                 self._blocked.vote(hit or (held and self.blocked), dt)
 
-    def _is_aloft(self, seen: Evidence, sliding: bool, held: bool) -> bool:
-        traction, vertical, aloft = seen.traction, seen.vertical, self._aloft > 0
+    def _is_airborne(self, evidence: Evidence, sliding: bool, held: bool) -> bool:
+        traction, vertical, airborne = evidence.traction, evidence.vertical, self._air_time > 0
         free = sliding and traction is not None
         if free and traction:
             free = bool(
                 np.all(np.abs(traction.force) < tuning.free_force + 0.3 * np.abs(traction.spin_up))
             )
-        raised = aloft and vertical.raised
-        swaying = (vertical.swaying and (seen.idle or raised)) or (raised and vertical.unsteady)
-        proven = self._free.vote(free, seen.dt) or (free and aloft)
-        # Wheels that roll with the body, or push it, vouch for the ground.
-        body, speed = seen.wheels.body, max(map(abs, seen.wheels.treads))
-        slip = abs(body.error_x) if aloft else body.offset
+        raised = airborne and vertical.raised
+        swaying = (vertical.swaying and (evidence.idle or raised)) or (raised and vertical.unsteady)
+        proven = self._free.vote(free, evidence.dt) or (free and airborne)
+        # Wheels that roll with the body, or push it, prove that it is on the ground.
+        body, speed = evidence.wheels.body, max(map(abs, evidence.wheels.treads))
+        slip = abs(body.error_x) if airborne else body.offset
         rolling = speed > 2 * tuning.still_speed + 2 * slip
         rolling = rolling and not (held or sliding or (self.carried and vertical.unsteady))
-        if (self._rolls.vote(rolling, seen.dt) or (rolling and not aloft)) and not vertical.falling:
+        if (
+            self._rolls.vote(rolling, evidence.dt) or (rolling and not airborne)
+        ) and not vertical.falling:
             self._quiet = math.inf
             return False
-        self._quiet = 0.0 if vertical.off_ground or swaying or proven else self._quiet + seen.dt
+        self._quiet = 0.0 if vertical.off_ground or swaying or proven else self._quiet + evidence.dt
         # Someone who walks with it sways it at each stride.
-        loose = seen.idle or (any(self.slipping) and (free or traction is None))
-        holding = self._quiet < tuning.longest_hold or (held and not seen.idle)
+        loose = evidence.idle or (any(self.slipping) and (free or traction is None))
+        holding = self._quiet < tuning.longest_hold or (held and not evidence.idle)
         return self._quiet <= 0.5 * raised or (raised and loose and holding)

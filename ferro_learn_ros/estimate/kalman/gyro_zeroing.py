@@ -12,7 +12,7 @@ _WINDOW = 0.095
 
 
 class GyroZeroing:
-    """A turn on standing wheels is someone's doing. If it stays steady, the bias has moved."""
+    """A yaw rate on standing wheels is a push, unless it stays steady: then the bias has moved."""
 
     def __init__(self, motion: MotionFilter) -> None:
         self._motion = motion
@@ -24,7 +24,7 @@ class GyroZeroing:
         """Whether the gyro agrees that the robot stands."""
 
     def interrupt(self) -> None:
-        """Take the knowledge that the robot may be moving."""
+        """Discard the current window, as the robot may be moving."""
         self._start, self._rolled, self._steady, self.parked = None, 0.0, 0.0, False
         self._rate = math.inf
 

@@ -18,16 +18,20 @@ from ferro_learn_ros.core.messages import Array, Estimate, Pose
 from ferro_learn_ros.core.physics import blend, wrap
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.kalman import state as s
-from ferro_learn_ros.estimate.kalman.prediction import Step, pose_observation, prediction
+from ferro_learn_ros.estimate.kalman.prediction import (
+    PredictionInputs,
+    pose_observation,
+    prediction,
+)
 from ferro_learn_ros.estimate.kalman.priors import Priors
 from ferro_learn_ros.estimate.kalman.state import Sensing, Signals
 from ferro_learn_ros.estimate.kalman.symbolic import inverse
 from ferro_learn_ros.estimate.kalman.wheel_observation import (
-    Rolling,
+    WheelInputs,
     WheelSummary,
     wheel_observation,
 )
-from ferro_learn_ros.estimate.screening.encoders import Screened
+from ferro_learn_ros.estimate.screening.encoders import ScreenedWheels
 from ferro_learn_ros.estimate.screening.noise import NoiseMeter, ProcessNoise
 from ferro_learn_ros.estimate.tuning import tuning
 from ferro_learn_ros.model.kernel import Kernel
@@ -44,7 +48,7 @@ Kind: TypeAlias = Literal[
     "pose",
     "rest",
 ]
-Lost: TypeAlias = Literal["velocity", "separation", "radius", "turn"]
+Diverged: TypeAlias = Literal["velocity", "separation", "radius", "turn"]
 
 _POSE, _MOTION = range(s.VX), range(s.GAIN)
 _VELOCITY = range(s.SLIPPERINESS)
@@ -61,9 +65,10 @@ _CORRECTS: dict[Kind, Sequence[int]] = {
     "rest": (s.GYRO_BIAS, *_TURNING),
 }
 """The states that each kind of observation may correct. The uncertainty of the others still counts,
-as in Schmidt's filter. So only a pose teaches a scale, and a slipping wheel teaches nothing."""
-_GIVEN = (s.RADIUS, s.SOFTNESS, s.GYRO_SCALE, s.GYRO_BIAS)
-"""They are taken as given, with no variance, until a pose (or a rest) can tell them."""
+as in Schmidt's filter. So only a pose calibrates a scale, and a slipping wheel calibrates
+nothing."""
+_FIXED = (s.RADIUS, s.SOFTNESS, s.GYRO_SCALE, s.GYRO_BIAS)
+"""They are fixed, with no variance, until a pose (or a rest) makes them observable."""
 _LONGEST_STEP, _HISTORY = 2.0, 1.5
 """s. Over a longer silence the motion is unknown; and an older reading cannot be dated."""
 
@@ -97,7 +102,7 @@ class MotionFilter:
         for kind in ("wheels and gyro", "wheels and imu"):  # Few wheels tell a turn that finely.
             self._masks[kind][s.GYRO_BIAS] = settings.robot.drive == "differential"
         self._gentle = tuning.opening[1] / (1 + vehicle.drive.scrubs)
-        self._unturned = tuning.opening[0]
+        self._turn_to_open = tuning.opening[0]
         """rad until the sensors' places are opened; infinite once they are."""
         self._start, self._variances = self.priors.value.copy(), self.priors.std**2
         self.reset()
@@ -105,7 +110,7 @@ class MotionFilter:
     def reset(self, travel: Sequence[float] = ()) -> None:
         """Start anew, from where dead reckoning had got to."""
         self.mean, self.signals = self._start.copy(), np.array(Signals(*travel))
-        self.covariance = np.diag(self._variances * ~np.isin(range(s.SIZE), _GIVEN))
+        self.covariance = np.diag(self._variances * ~np.isin(range(s.SIZE), _FIXED))
         self.sensing, self.located = Sensing(), False
         self.pose_noise = [NoiseMeter(floor=0.001, start=0.03) for _ in tuning.pose_walk]
         self._pose_walk = [ProcessNoise(least, 1.0) for least in tuning.pose_walk]
@@ -123,18 +128,18 @@ class MotionFilter:
         self._history: list[Array] = []
         self._forget([s.VX, s.VY], self._variances[s.VX])
         self.mean[s.VELOCITY] = self.signals[-4:-2] = 0.0
-        self._felt: complex | None = None
+        self._last_accel: complex | None = None
         self.velocity = 0j
         """The one to report, as vx + i·vy: the filter's own, or the wheels' if that is better."""
         self.rolling = [0.0] * self._count
         """m/s at which the treads would last have turned, had none slipped."""
         self.idle = False
         """Whether the wheels stand still."""
-        self._speed = self._slope = self._surge = self._turn = self._swerve = 0.0
+        self._speed = self._slope = self._surge = self._turn = self._turn_rate = 0.0
 
     @property
-    def sound(self) -> bool:
-        """Whether its numbers are still those of a Gaussian."""
+    def valid(self) -> bool:
+        """Whether the state is finite, and no variance is negative."""
         variances = self.covariance.diagonal().tolist()
         return math.isfinite(sum(variances) + sum(self.mean.tolist())) and min(variances) >= 0
 
@@ -193,11 +198,11 @@ class MotionFilter:
             self._forget([state], self._variances[state] * (self.covariance[state, state] > 0))
 
     def reopen(self, state: int, std: float) -> None:
-        """Take the knowledge that a state may be wrong by this much more."""
+        """Add this standard deviation to a state's uncertainty."""
         self.covariance[state, state] += std**2
 
-    def recover(self, lost: Lost, body: WheelSummary) -> None:
-        """Reopen what it has got wrong, and is too sure of."""
+    def recover(self, diverged: Diverged, body: WheelSummary) -> None:
+        """Raise the variances of the states that have diverged."""
         error, separation = math.hypot(body.error_x, body.error_y), self.mean[s.SEPARATION]
         turn = 0.3 * self.mean[s.GYRO_SCALE] * self.sensing.gyro
         tilt = error / tuning.divergence_time  # which would have gained that error unnoticed
@@ -211,16 +216,16 @@ class MotionFilter:
                 s.SEPARATION: 0.3 * separation,
             },
         }
-        for state, std in stds[lost].items():
+        for state, std in stds[diverged].items():
             self.reopen(state, std)
-        if lost == "velocity":
+        if diverged == "velocity":
             self._inertial_noise.add(math.inf, 0.25)
             self._open_places()
-        else:  # What has been put down to the localiser was that.
+        else:  # That explains the drift that was attributed to the localiser.
             self._pose_walk = [ProcessNoise(least, 1.0) for least in tuning.pose_walk]
 
     def adapt(self, body: WheelSummary, dt: float) -> None:
-        """Blame the accelerometer for what it and wheels that grip disagree on."""
+        """Adapt the accelerometer's process noise to the residuals of wheels that grip."""
         if not self.sensing.accelerometer:
             self._inertial_noise.add(0.0, dt / 5)
         elif not (body.pulled and body.offset):
@@ -233,35 +238,37 @@ class MotionFilter:
         gyro: Sequence[float],
         accel: Sequence[float],
         sensing: Sensing,
-        weight: float,
+        gravity: float,
         calibrating: bool,
     ) -> None:
-        """Move on to `time`. `weight` is the gravity that the accelerometer feels."""
-        felt = complex(accel[0], accel[1])
+        """Move on to `time`. `gravity` is the gravity that the accelerometer measures."""
+        force = complex(accel[0], accel[1])
         if sensing.accelerometer and not self.sensing.accelerometer:
             # At first it may stand on any slope. Since then the tilt has been roughly followed.
             unknown = (
-                2 * (abs(felt) - tuning.least_tilt) if self._felt is None else tuning.least_tilt
+                2 * (abs(force) - tuning.least_tilt)
+                if self._last_accel is None
+                else tuning.least_tilt
             )
             for axis in (s.TILT_X, s.TILT_Y):
                 self.reopen(axis, min(max(unknown, 0.0), 2.5))
             if self._read > self.time - tuning.longest_period:
                 self._forget([s.VX, s.VY], tuning.still_speed**2)
         # Some drivers give the mean since their last reading, and others a sample.
-        mean, self.sensing = ((self._felt or felt) + 3 * felt) / 4, sensing
-        if abs(felt - mean) > tuning.impact / 4:  # No part of an impact may come a reading late.
-            mean = felt
-        self._felt = felt if sensing.accelerometer or self._felt is not None else None
-        self._advance(time, calibrating, 0.0, 0.0, *gyro, mean.real, mean.imag, weight)
+        mean, self.sensing = ((self._last_accel or force) + 3 * force) / 4, sensing
+        if abs(force - mean) > tuning.impact / 4:  # No part of an impact may come a reading late.
+            mean = force
+        self._last_accel = force if sensing.accelerometer or self._last_accel is not None else None
+        self._advance(time, calibrating, 0.0, 0.0, *gyro, mean.real, mean.imag, gravity)
 
     def coast(self, time: float, treads: Sequence[float], calibrating: bool) -> None:
         """Move on to `time` without an IMU, turning as these treads do."""
         self._advance(time, calibrating, *self._sides(treads))
 
     def add_wheels(
-        self, time: float, reading: Screened, kind: Kind, verdict: tuple[bool, bool, float]
+        self, time: float, reading: ScreenedWheels, kind: Kind, conditions: tuple[bool, bool, float]
     ) -> WheelResiduals:
-        """Take a reading of that time. `verdict` is what `Rolling` ends with."""
+        """Take a reading of that time. `conditions` is what `WheelInputs` ends with."""
         gap = reading.time - self._read if self._read > -math.inf else 0.0
         dt, self._read = min(max(gap, 1e-4), tuning.longest_period), reading.time
         self._overdue = max(time, self.time) + max(3 * dt, 2 * tuning.smoothing)
@@ -272,15 +279,15 @@ class MotionFilter:
             self.signals,
         )
         ahead, age = min(max(-age, 0.0), tuning.timing), max(age, 0.0)
-        rolling = Rolling(
+        rolling = WheelInputs(
             dt,
             ahead,
             reading.lag,
             self._turn,
-            self._swerve,
+            self._turn_rate,
             self._surge,
             self._inertial_noise.density,
-            *verdict,
+            *conditions,
         )
         read = reading.treads + reading.pushes
         residual, rows, noise, report = self._wheels(
@@ -294,7 +301,7 @@ class MotionFilter:
         dx, dy = self._correct(residual, rows, noise, kind)[s.VELOCITY].tolist()
         self._follow_wheels(time, dt, reading.treads, body.yaw_rate + body.error_yaw)
 
-        if self._unturned < 0 or (body.offset and self._turns_gently()):
+        if self._turn_to_open < 0 or (body.offset and self._turns_gently()):
             self._open_places()
 
         before = self.velocity
@@ -317,13 +324,13 @@ class MotionFilter:
         )
         treads, slips = wheels[:count], [slip - dx for slip in wheels[count : 2 * count]]
         self.rolling = [tread - slip for tread, slip in zip(treads, slips, strict=True)]
-        felt = self.signals_at(time + reading.lag)[11:13].tolist()
-        body = WheelSummary(body.vx + dx, body.vy + dy, *body[2:-2], *felt)
+        force = self.signals_at(time + reading.lag)[11:13].tolist()
+        body = WheelSummary(body.vx + dx, body.vy + dy, *body[2:-2], *force)
         return WheelResiduals(body, treads, slips, wheels[2 * count :])
 
     def add_rest(self, yaw_rate: float, variance: float) -> bool:
         """Take the mean yaw rate that was estimated on standing wheels. Say whether it is bias."""
-        self._stop_assuming(s.GYRO_BIAS)
+        self._release(s.GYRO_BIAS)
         residual, bias = (
             self.mean[s.GYRO_SCALE] * yaw_rate,
             self.covariance[s.GYRO_BIAS, s.GYRO_BIAS],
@@ -381,7 +388,7 @@ class MotionFilter:
         if time > self._overdue:  # The wheels have fallen silent, or there is a gap.
             self._surge = self.signals[-2:] = 0.0
         position, heading = self._pose_walk
-        step = Step(
+        step = PredictionInputs(
             dt,
             self._inertial_noise.density,
             position.density,
@@ -399,7 +406,7 @@ class MotionFilter:
         self._ages += noise[s.SIZE :]
         if self._ages[0] > 0.1:  # However long it drives, no less is known than at the start.
             self._ages[1:] *= calibrating
-            self._unturned -= self._ages[2]
+            self._turn_to_open -= self._ages[2]
             variances += (
                 (variances > 0) * (variances < self._variances) * (self.priors.wander @ self._ages)
             )
@@ -418,10 +425,10 @@ class MotionFilter:
         return turning != 0 and math.hypot(turning * self._speed, self._surge) < self._gentle
 
     def _open_places(self) -> None:
-        if self._unturned < math.inf:
+        if self._turn_to_open < math.inf:
             # What driving has shown stays. Only the share that the prior decided can be wrong.
             share = self.covariance[s.PLACES, s.PLACES] / self._variances[s.PLACES]
-            self._unturned = math.inf
+            self._turn_to_open = math.inf
             self._variances[s.PLACES] += self.priors.opened_std**2
             self.covariance[s.PLACES, s.PLACES] += (share * self.priors.opened_std) ** 2
 
@@ -443,8 +450,8 @@ class MotionFilter:
     ) -> None:
         (left, right), share = self._sides(treads), blend(dt, tuning.smoothing)
         speed, (least, settling) = (left + right) / 2, tuning.idle
-        self._swerve = share * (yaw_rate - self._turn) / dt
-        self._turn += self._swerve * dt
+        self._turn_rate = share * (yaw_rate - self._turn) / dt
+        self._turn += self._turn_rate * dt
         # Of two slopes the gentler counts, so that neither a step nor noise is extrapolated.
         slope = self._slope + share * ((speed - self._speed) / dt - self._slope)
         self._surge = min(slope, self._slope, key=abs) * (slope * self._slope > 0)
@@ -463,11 +470,11 @@ class MotionFilter:
         )
         self.mean[: s.VX] += residual + np.array([swung.real, swung.imag, 0.0])
         self._forget(list(_POSE), variances)
-        for state in _GIVEN:
-            self._stop_assuming(state)
+        for state in _FIXED:
+            self._release(state)
         self.located = True
 
-    def _stop_assuming(self, state: int) -> None:
+    def _release(self, state: int) -> None:
         """Give a state its variance, and loosen what was calibrated against it."""
         if not self.covariance[state, state]:
             self.reopen(state, std := math.sqrt(self._variances[state]))

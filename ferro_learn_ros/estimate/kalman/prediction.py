@@ -1,4 +1,4 @@
-"""How the state moves: on to the next reading of the IMU, and back to the time of a pose."""
+"""The filter's prediction step, and its observation model of a delayed pose."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from ferro_learn_ros.estimate.kalman.symbolic import (
     gained,
     jacobian,
     left_of,
+    rotated,
     symbols,
     tread_map,
     turn_error,
-    turned,
     value,
     x,
 )
@@ -28,7 +28,7 @@ from ferro_learn_ros.estimate.tuning import tuning
 from ferro_learn_ros.templates.drives import drive_of
 
 
-class Step(NamedTuple):
+class PredictionInputs(NamedTuple):
     """The inputs of one prediction, besides `Sensing`."""
 
     dt: float
@@ -46,8 +46,8 @@ class Step(NamedTuple):
     ax: float = 0.0
     ay: float = 0.0
     """As the IMU reads them."""
-    weight: float = 0.0
-    """The gravity that it feels: none, if its driver takes that out."""
+    gravity: float = 0.0
+    """The gravity that it measures: none, if its driver takes that out."""
 
 
 @lru_cache(16)
@@ -56,7 +56,11 @@ def prediction(robot: RobotSettings) -> ca.Function:
 
     The noise is a variance for each state, and then the s, m and rad that calibrations age by.
     """
-    (signals, was), (sensing, has), (step, u) = symbols(Signals), symbols(Sensing), symbols(Step)
+    (signals, was), (sensing, has), (step, u) = (
+        symbols(Signals),
+        symbols(Sensing),
+        symbols(PredictionInputs),
+    )
     y, dt, arm = x + dx, u.dt, -tread_map(drive_of(robot), x[s.SEPARATION])[0, 2]
     speed = excitation(x[s.VX], tuning.least_motion + has.tread_std)
     turn_std = ca.if_else(has.gyro, has.gyro_std, has.tread_std / arm)
@@ -75,11 +79,11 @@ def prediction(robot: RobotSettings) -> ca.Function:
 
     # The accelerometer is integrated where it sits, which needs no angular acceleration.
     velocity, smooth = y[s.VELOCITY], ca.vertcat(was.ax, was.ay)
-    felt = (1 + x[s.GAIN]) * (ca.vertcat(u.ax, u.ay) - y[s.BIAS] - y[s.TILT])
+    force = (1 + x[s.GAIN]) * (ca.vertcat(u.ax, u.ay) - y[s.BIAS] - y[s.TILT])
     called = ca.vertcat(u.surge, turning * speed)
-    felt += dx[s.GAIN] * excitation(called, 2 * tuning.least_acceleration + 50 * has.tread_std)
-    at_imu = turned(velocity + swing(s.IMU_PLACE, was.yaw_rate, was.turning), -turn)
-    inertial = at_imu + dt * turned(felt, -turn / 2) - swing(s.IMU_PLACE, yaw_rate, turning)
+    force += dx[s.GAIN] * excitation(called, 2 * tuning.least_acceleration + 50 * has.tread_std)
+    at_imu = rotated(velocity + swing(s.IMU_PLACE, was.yaw_rate, was.turning), -turn)
+    inertial = at_imu + dt * rotated(force, -turn / 2) - swing(s.IMU_PLACE, yaw_rate, turning)
     surged = dt * ca.vertcat(u.surge, 0)
     reached = ca.if_else(has.accelerometer, inertial, velocity + surged)
     mean = (velocity + reached) / 2
@@ -87,30 +91,30 @@ def prediction(robot: RobotSettings) -> ca.Function:
 
     after = ca.SX(y)
     moved = dt * (mean + swing(s.POSE_PLACE, (yaw_rate + was.yaw_rate) / 2, turning))
-    after[s.POSITION] += turned(moved, y[s.YAW] - y[s.POSE_YAW] + turn / 2)
+    after[s.POSITION] += rotated(moved, y[s.YAW] - y[s.POSE_YAW] + turn / 2)
     after[s.YAW] += turn
     after[s.VELOCITY] = reached
     # A slope stays put while the robot turns on it.
     tipping = ca.vertcat(-u.pitch_rate, u.roll_rate)
-    tipped = dt * u.weight * (tipping - y[s.TIPPING])
-    after[s.TILT] = turned(y[s.TILT], -turn) + turned(tipped, -turn / 2)
+    tipped = dt * u.gravity * (tipping - y[s.TIPPING])
+    after[s.TILT] = rotated(y[s.TILT], -turn) + rotated(tipped, -turn / 2)
     # An accelerometer that shakes too much to integrate still shows the slope, over a second.
-    shown = value(felt) - dx[s.TILT] - acceleration
-    after[s.TILT] += (1 - has.accelerometer) * (u.weight > 0) * dt * shown
+    shown = value(force) - dx[s.TILT] - acceleration
+    after[s.TILT] += (1 - has.accelerometer) * (u.gravity > 0) * dt * shown
 
     share = 1 - ca.exp(-dt / tuning.smoothing)
-    swerve = share * (yaw_rate - was.smooth_yaw_rate)
+    turn_rate = share * (yaw_rate - was.smooth_yaw_rate)
     rolled = ca.vertcat(was.rolled_x, was.rolled_y)
     reliance = ca.vertcat(was.reliance_x, was.reliance_y)
     reported = mean + reliance * (rolled + surged / 2 - mean)
     now = ca.vertcat(
-        ca.vertcat(was.x, was.y) + dt * turned(reported, was.yaw + turn / 2),
+        ca.vertcat(was.x, was.y) + dt * rotated(reported, was.yaw + turn / 2),
         was.yaw + turn,
         ca.vertcat(was.gained_x, was.gained_y) + reached - velocity,
         yaw_rate,
-        was.smooth_yaw_rate + swerve,
+        was.smooth_yaw_rate + turn_rate,
         turning,
-        was.yaw_acceleration + share * (swerve / ca.fmax(dt, 1e-6) - was.yaw_acceleration),
+        was.yaw_acceleration + share * (turn_rate / ca.fmax(dt, 1e-6) - was.yaw_acceleration),
         smooth + share * (acceleration - smooth),
         acceleration,
         rolled + surged,
@@ -126,9 +130,9 @@ def prediction(robot: RobotSettings) -> ca.Function:
     drift = u.inertial_noise**2 + tuning.inertial_error**2 * ca.sumsqr(acceleration)
     drift += dt * (has.accel_std**2 + (has.gyro_std * x[s.VX]) ** 2)
     rates[s.VELOCITY] = ca.if_else(has.accelerometer, drift, tuning.inertial_noise[1] ** 2)
-    rates[s.TILT] = (u.inertial_noise / 2) ** 2 + dt * (u.weight * has.gyro_std) ** 2
+    rates[s.TILT] = (u.inertial_noise / 2) ** 2 + dt * (u.gravity * has.gyro_std) ** 2
     rates[s.TILT] += tuning.tilt_error**2 * (ca.sumsqr(3 * tipping) + yaw_rate**2 + ca.fabs(speed))
-    rates[s.TILT] *= ca.fmax(has.accelerometer, u.weight > 0)
+    rates[s.TILT] *= ca.fmax(has.accelerometer, u.gravity > 0)
     ages = ca.vertcat(1, u.calibrating * ca.fabs(speed), u.calibrating * ca.fabs(turning))
     results = [value(after), value(now), jacobian(after).T, dt * ca.vertcat(rates, ages)]
     return function("predict", [x, signals, sensing, step], results)
@@ -147,12 +151,12 @@ def pose_observation() -> ca.Function:
     )
     times, y = ca.SX.sym("times", 2), x + dx
     turn, offset = then.yaw - now.yaw, x[s.POSE_PLACE]
-    back = turned(ca.vertcat(then.x - now.x, then.y - now.y), -now.yaw) - times[0] * dx[s.VELOCITY]
-    back += turned(offset, turn) - offset
+    back = rotated(ca.vertcat(then.x - now.x, then.y - now.y), -now.yaw) - times[0] * dx[s.VELOCITY]
+    back += rotated(offset, turn) - offset
     velocity = x[s.VELOCITY] - gained(then, now) + then.turning * left_of(offset)
     later = times[1] + has.gyro * dx[s.IMU_DELAY] - dx[s.POSE_DELAY]
-    back += later * turned(excitation(velocity, tuning.least_motion + has.tread_std), turn)
-    position = y[s.POSITION] + turned(back, y[s.YAW] - y[s.POSE_YAW])
+    back += later * rotated(excitation(velocity, tuning.least_motion + has.tread_std), turn)
+    position = y[s.POSITION] + rotated(back, y[s.YAW] - y[s.POSE_YAW])
     pose = ca.vertcat(position, y[s.YAW] + turn + later * then.turning)
     arguments = [x, newest, dated, sensing, times]
     return function("pose", arguments, [value(pose), jacobian(pose).T])

@@ -34,12 +34,12 @@ def function(name: str, arguments: list[ca.SX], results: list[ca.SX]) -> ca.Func
 
 
 def value(expression: ca.SX) -> ca.SX:
-    """Return it without the error."""
+    """Return an expression at dx = 0."""
     return ca.substitute(expression, dx, ca.SX.zeros(SIZE))
 
 
 def jacobian(expression: ca.SX) -> ca.SX:
-    """Return its derivative by the state."""
+    """Return an expression's derivative by the state."""
     return value(ca.jacobian(expression, dx))
 
 
@@ -49,22 +49,22 @@ def excitation(signal: Any, least: Any) -> ca.SX:
 
 
 def clipped(values: ca.SX, largest: Any) -> ca.SX:
-    """Return them within ±`largest`."""
+    """Return the values within ±`largest`."""
     return ca.fmin(ca.fmax(values, -largest), largest)
 
 
 def shrunk(values: ca.SX, by: Any) -> ca.SX:
-    """Return them nearer to zero."""
+    """Return the values moved towards zero: a soft threshold."""
     return values - clipped(values, by)
 
 
 def left_of(vector: ca.SX) -> ca.SX:
-    """Return it turned by a right angle."""
+    """Return a vector rotated by a right angle."""
     return ca.vertcat(-vector[1], vector[0])
 
 
-def turned(vector: ca.SX, angle: Any) -> ca.SX:
-    """Return it turned."""
+def rotated(vector: ca.SX, angle: Any) -> ca.SX:
+    """Return a vector rotated by an angle."""
     return ca.cos(angle) * vector + ca.sin(angle) * left_of(vector)
 
 

@@ -1,4 +1,4 @@
-"""What the wheels should read, and how far to believe them.
+"""What the wheels should read, and the noise of that observation.
 
 There is a row for each tread, and one for the body's sideways speed, which the wheels hold at zero.
 Errors of the tyre model are common to the wheels, so they are stated for a twist and spread over
@@ -40,7 +40,7 @@ _UNKNOWN = 1e3
 """The variance of a speed that was not measured."""
 
 
-class Rolling(NamedTuple):
+class WheelInputs(NamedTuple):
     """The inputs of one comparison with the wheels, besides their speeds."""
 
     dt: float
@@ -49,13 +49,13 @@ class Rolling(NamedTuple):
     lag: float
     """s by which it is older than its stamp."""
     turn: float
-    swerve: float
+    turn_rate: float
     surge: float
     """The yaw rate, its slope and the acceleration by the wheels' earlier readings."""
     inertial_noise: float
-    upset: bool
+    disturbed: bool
     """Whether something other than the tyres moves the robot."""
-    touched: bool
+    contact: bool
     """Whether that is a contact, through which the wheels spin on."""
     standstill_std: float
     """m/s within which the body is known to stand, whatever the wheels do; else zero."""
@@ -122,7 +122,7 @@ class _WheelModel:
         self._covariance = ca.SX.sym("covariance", s.SIZE, s.SIZE)
         treads, pushes = ca.horzsplit(read := ca.SX.sym("read", len(robot.wheel_names), 2))
         (newest, now), (dated, self._then) = symbols(Signals), symbols(Signals)
-        (sensing, self._has), (rolling, self._u) = symbols(Sensing), symbols(Rolling)
+        (sensing, self._has), (rolling, self._u) = symbols(Sensing), symbols(WheelInputs)
         self.arguments = [x, self._covariance, newest, dated, sensing, rolling, ca.vec(read)]
         then, has = self._then, self._has
 
@@ -140,20 +140,20 @@ class _WheelModel:
         self._change = ca.vertcat(surge, then.yaw_acceleration)
         # The accelerometer's noise is in the residual too, so the wheels say how the speed changes.
         # Their own noise is 20 times as large in that slope, and would pass for a delay.
-        believable = ca.fabs(self._u.surge - surge[0]) < 1 + has.accel_std
-        surging = believable * excitation(
+        plausible = ca.fabs(self._u.surge - surge[0]) < 1 + has.accel_std
+        surge_excitation = plausible * excitation(
             self._u.surge, tuning.least_acceleration + 50 * has.tread_std
         )
         least = tuning.least_acceleration + 60 * has.gyro_std
-        swerving = excitation(then.yaw_acceleration, least)
+        turn_excitation = excitation(then.yaw_acceleration, least)
         # A delay shows in changes that the earlier sensor has begun, and the later has not.
-        either = (self._u.swerve + then.yaw_acceleration) / 2
+        either = (self._u.turn_rate + then.yaw_acceleration) / 2
         either = excitation(either, least + 20 * has.tread_std / self._arm)
         if drive.scrubs or drive.turning_radius:  # Their wheels tell a turn's timing poorly.
-            either = swerving
-        changing = ca.vertcat(has.accelerometer * surging, 0, either)
-        misread = (dx[s.GYRO_BIAS] + dx[s.GYRO_SCALE] * then.turning) / x[s.GYRO_SCALE]
-        twist = ca.vertcat((x + dx)[s.VELOCITY] - gained(then, now), then.yaw_rate - misread)
+            either = turn_excitation
+        changing = ca.vertcat(has.accelerometer * surge_excitation, 0, either)
+        gyro_error = (dx[s.GYRO_BIAS] + dx[s.GYRO_SCALE] * then.turning) / x[s.GYRO_SCALE]
+        twist = ca.vertcat((x + dx)[s.VELOCITY] - gained(then, now), then.yaw_rate - gyro_error)
         twist += self._u.ahead * self._change + has.gyro * dx[s.IMU_DELAY] * changing
         self._twist = value(twist)
         self._speed_row = jacobian(twist[0] - self._twist[0] * dx[s.RADIUS])
@@ -161,9 +161,9 @@ class _WheelModel:
         # Under a force the tyres give way, so the wheels turn as if for a slightly different twist.
         creeps, speed = [s.CREEP_X, s.CREEP_Y, s.CREEP_X], ca.fabs(self._twist[0])
         self._creep = creep_speed(x[creeps], speed) * ca.vertcat(self._force, then.yaw_acceleration)
-        curving = excitation(then.turning * self._twist[0], tuning.least_acceleration)
+        curve_excitation = excitation(then.turning * self._twist[0], tuning.least_acceleration)
         twist += self._creep + creep_speed(dx[creeps], speed) * ca.vertcat(
-            surging, curving, swerving
+            surge_excitation, curve_excitation, turn_excitation
         )
         steady = self._steady_twist()
         expected = (
@@ -201,13 +201,13 @@ class _WheelModel:
         least = (tuning.least_pull + has.accel_std / 2) * ca.norm_2(lead)
         pulled, following = (ca.dot(a, lead) > least for a in (self._force, self._acceleration))
         # If nothing could have made a wheel slip, the accelerometer is the likelier to be wrong.
-        possible = pulled + u.upset + (ca.hypot(vx, vy) < tuning.still_speed) > 0
+        possible = pulled + u.disturbed + (ca.hypot(vx, vy) < tuning.still_speed) > 0
         slip = ca.if_else(
             possible, self._beyond(residual, std, 1), shrunk(misfit, tuning.slip_speed)
         )
         # Without one, nothing tells which side misjudges a turn, and the mean is the best guess.
         slip = ca.if_else(has.accelerometer, slip, self._beyond(residual, _UNKNOWN, 2))
-        slip = tuning.slip_error * ca.fabs(slip) + u.touched * (
+        slip = tuning.slip_error * ca.fabs(slip) + u.contact * (
             ca.fabs(residual) + 2 * tuning.slip_speed
         )
         lasting = ca.fmax(tuning.error_time / u.dt, 1)
@@ -218,12 +218,12 @@ class _WheelModel:
 
         # A shaking accelerometer still sees slip, but until it does the wheels are better.
         inertial = tuning.error_time * (has.imu_period * has.accel_std**2 + u.inertial_noise**2)
-        unplaced = ca.trace(self._covariance[s.IMU_PLACE, s.IMU_PLACE])
-        inertial += unplaced * self._then.smooth_yaw_rate**2
-        wheeled = wrong[:2] ** 2 + (2 * shrunk(lead, tuning.false_alarms * std[:2])) ** 2
-        wheeled += has.tread_std**2 + (tuning.slip_speed / 4 + u.dt / 8) ** 2
-        reliance = has.accelerometer * inertial**2 / (inertial**2 + wheeled**2)
-        reliance *= (1 - u.upset) * (u.standstill_std == 0)
+        place_variance = ca.trace(self._covariance[s.IMU_PLACE, s.IMU_PLACE])
+        inertial += place_variance * self._then.smooth_yaw_rate**2
+        wheel_variance = wrong[:2] ** 2 + (2 * shrunk(lead, tuning.false_alarms * std[:2])) ** 2
+        wheel_variance += has.tread_std**2 + (tuning.slip_speed / 4 + u.dt / 8) ** 2
+        reliance = has.accelerometer * inertial**2 / (inertial**2 + wheel_variance**2)
+        reliance *= (1 - u.disturbed) * (u.standstill_std == 0)
 
         stamped = self._twist + u.lag * self._change
         slips = self._treads - self._drive.treads(self._twist, self._sizes)
@@ -297,7 +297,7 @@ class _WheelModel:
         """Return the residual of tyres that scrub, its Jacobian, and how wrong it may be.
 
         A sliding tyre pushes against its slip, no harder for slipping more. Those forces must add
-        up to what the accelerometer feels, which finds the drift in a turn.
+        up to what the accelerometer measures, which finds the drift in a turn.
         """
         slips = self._drive.slips(self._twist, self._treads, self._sizes)
         rates = [1 / ca.sqrt(ca.sumsqr(slip) + (CREEP / 2) ** 2) / len(slips) for slip in slips]

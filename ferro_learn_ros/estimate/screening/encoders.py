@@ -11,18 +11,22 @@ from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.estimate.cusum import Cusum
 from ferro_learn_ros.estimate.screening.noise import NoiseMeter
-from ferro_learn_ros.estimate.screening.signal_checks import Pulse, Repeats, Spikes
+from ferro_learn_ros.estimate.screening.signal_checks import (
+    RepeatDetector,
+    SensorTiming,
+    SpikeDetector,
+)
 from ferro_learn_ros.estimate.tuning import tuning
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
 
 
-class Screened(NamedTuple):
+class ScreenedWheels(NamedTuple):
     """A reading of the wheels, as the filter may have it."""
 
     time: float
     lag: float
     treads: list[float]
-    """m/s on the nominal radius; NaN where a wheel was not read, or is not believed."""
+    """m/s on the nominal radius; NaN where a wheel was not read, or was rejected."""
     whole: bool
     """Whether none was held back, and none is silent."""
     torques: Array
@@ -34,7 +38,7 @@ class Encoder:
     """One wheel's signal checks."""
 
     def __init__(self) -> None:
-        self.pulse, self.repeats, self._spikes = Pulse(), Repeats(), Spikes()
+        self.timing, self.repeats, self._spikes = SensorTiming(), RepeatDetector(), SpikeDetector()
         self.drift = Cusum(1.0, 2.0)
         """The evidence that it reads wrong, which only the other sensors can give."""
         self.fault: str | None = None
@@ -46,15 +50,15 @@ class Encoder:
         """Whether it went from rolling to zero in one reading."""
         self._tread = 0.0
         self._frozen = Cusum(tuning.frozen_time, 0.0)
-        self._calm, self._standing = True, False
+        self._no_spike, self._standing = True, False
         self._place, self._step, self._claimed, self._spin = math.nan, math.inf, 0.0, 0.0
 
     def add(
         self, now: float, time: float, tread: float, place: float, spin: float, noise: float
     ) -> None:
         """Take a tread's speed and position, and the m/s² that its motor could give it."""
-        self.pulse.add(now, time)
-        dt, (least, rate) = self.pulse.step, tuning.tread_leap
+        self.timing.add(now, time)
+        dt, (least, rate) = self.timing.step, tuning.tread_jump
         self.stale = self.repeats.add(tread)
         if not self.repeats.run:
             self.cut_off, self._tread = (
@@ -63,8 +67,8 @@ class Encoder:
             )
         if tread and abs(tread) < self.resolution:
             self.resolution = abs(tread)
-        leap = least + (rate + max(spin, self._spin)) * dt + noise + 2 * self.resolution
-        self._calm, self._spin = self._spikes.passes(time, tread, leap), spin
+        jump = least + (rate + max(spin, self._spin)) * dt + noise + 2 * self.resolution
+        self._no_spike, self._spin = self._spikes.passes(time, tread, jump), spin
         # A position that stands while the velocity says that the wheel turns.
         if place == self._place and self.repeats.run:
             self._claimed += abs(tread) * dt
@@ -78,13 +82,13 @@ class Encoder:
         """Name the fault, if there is one, and say whether the filter may have the reading."""
         repeats, frozen = self.repeats.run > 0, self._frozen
         stopped = left_behind or self._standing or (self.fault == "frozen" and repeats)
-        if (stopped or frozen.level) and frozen.vote(stopped, self.pulse.step) and repeats:
+        if (stopped or frozen.level) and frozen.vote(stopped, self.timing.step) and repeats:
             self.fault = "frozen"
         elif self._spikes.frequent(time):
             self.fault = "spiking"
         else:
             self.fault = "drifting" if self.drift.alarm else None
-        return self._calm and not (stopped or self.fault)
+        return self._no_spike and not (stopped or self.fault)
 
 
 class WheelScreen:
@@ -99,18 +103,18 @@ class WheelScreen:
         self.encoders = [Encoder() for _ in robot.wheel_names]
         self.noise = NoiseMeter(floor=0.002, start=0.01)
         self.times = [-math.inf] * len(self.encoders)
-        """The stamp of each wheel's last sound reading."""
+        """The stamp of each wheel's last valid reading."""
         self.fastest = 0.0
         """m/s of tread."""
 
     @property
     def period(self) -> float:
         """Seconds between the readings of the slowest wheel."""
-        return max([each.pulse.period for each in self.encoders])
+        return max([each.timing.period for each in self.encoders])
 
     def faults(self, now: float) -> list[str | None]:
         """Return how each encoder has failed, if it has."""
-        return ["silent" if now > each.pulse.due else each.fault for each in self.encoders]
+        return ["silent" if now > each.timing.due else each.fault for each in self.encoders]
 
     def screen(
         self,
@@ -119,7 +123,7 @@ class WheelScreen:
         commands: Sequence[float],
         rolling: Sequence[float],
         gyro: bool,
-    ) -> Screened:
+    ) -> ScreenedWheels:
         """Take a reading, the torques that we command, and the m/s of treads that roll."""
         time, radius, noise = reading.time, self._radius, tuning.noise_peak * self.noise.std
         treads = [radius * speed for speed in reading.speeds.tolist()]
@@ -138,7 +142,7 @@ class WheelScreen:
         screened, whole, fastest = treads.copy(), True, -1.0
         for wheel, (encoder, tread) in enumerate(zip(self.encoders, treads, strict=True)):
             if math.isnan(tread):
-                whole = whole and now <= encoder.pulse.due
+                whole = whole and now <= encoder.timing.due
                 continue
             push = commands[wheel] / self._max_torque
             behind = (encoder.stale or not tread) and self._left_behind(
@@ -146,7 +150,7 @@ class WheelScreen:
             )
             if encoder.drift.alarm:
                 off = abs(tread - rolling[wheel]) > tuning.slip_speed
-                encoder.drift.vote(off, 2 * encoder.pulse.step / tuning.drift_time[0])
+                encoder.drift.vote(off, 2 * encoder.timing.step / tuning.drift_time[0])
             if encoder.passes(time, behind):
                 self.times[wheel], fastest = time, max(fastest, abs(tread))
             else:
@@ -156,7 +160,7 @@ class WheelScreen:
         torques = reading.torques.tolist()
         acting = commands if math.isnan(sum(torques)) else torques
         pushes = [min(max(each / self._weight, -1.0), 1.0) for each in acting]
-        return Screened(time, reading.lag, screened, whole, reading.torques, pushes)
+        return ScreenedWheels(time, reading.lag, screened, whole, reading.torques, pushes)
 
     def _left_behind(
         self, wheel: int, treads: Sequence[float], rolling: Sequence[float], push: float, gyro: bool

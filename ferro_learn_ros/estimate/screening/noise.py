@@ -24,7 +24,7 @@ class NoiseMeter:
         self._before, self._last = self._last, values
         if count:
             self.count += 1
-            # One jolt is an event, not vibration: it may only raise the level so far. Noise is
+            # One impact is an event, not vibration: it may only raise the level so far. Noise is
             # forgotten slowly, as trusting a shaking sensor is the costly mistake.
             variance = min(total / (6 * count), 16 * self.std**2 if self.count > 3 else math.inf)
             share = max(0.1 if variance > 4 * self._variance else 0.03, 1 / (self.count + 4))

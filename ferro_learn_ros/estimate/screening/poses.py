@@ -1,4 +1,4 @@
-"""Tells a pose that is news from one that only repeats itself, or the wheels."""
+"""Rejects poses that repeat, and detects those that are only the wheels' odometry."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ferro_learn_ros.estimate.wheel_reader import WheelReading
 
 
 class PoseScreen:
-    """A pose that repeats to the last digit is no news, and an old one once the wheels roll."""
+    """Rejects a pose that repeats to the last digit. It is also stale once the wheels roll."""
 
     def __init__(self) -> None:
         self._last = (math.nan,) * 3

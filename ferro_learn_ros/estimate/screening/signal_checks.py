@@ -1,4 +1,4 @@
-"""What one channel's own readings show of its health: silence, repeats and spikes."""
+"""What one channel's own readings show of its health: time-outs, repeats and spikes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 from ferro_learn_ros.estimate.tuning import tuning
 
 
-class Pulse:
+class SensorTiming:
     """Measures a sensor's rate, and so knows when it is overdue."""
 
     def __init__(self) -> None:
@@ -30,14 +30,14 @@ class Pulse:
             self.period += share * (gap - self.period)
             self._bunched += share * ((gap < 0.2 * self.period) - self._bunched)
             if self._bunched > 0.25:  # A driver stamps them on arrival, so they are spread out.
-                time = min(stamp, max(self.time + 1.1 * self.period, stamp - tuning.least_silence))
+                time = min(stamp, max(self.time + 1.1 * self.period, stamp - tuning.least_timeout))
             self.step = min(time - self.time, tuning.longest_period)
         self.time = time
-        self.due = now + max(tuning.least_silence, 2.5 * (self.period or tuning.longest_period))
+        self.due = now + max(tuning.least_timeout, 2.5 * (self.period or tuning.longest_period))
 
 
-class Repeats:
-    """Tells a value that has stopped from one that is merely steady.
+class RepeatDetector:
+    """Distinguishes a frozen value from one that is merely steady.
 
     A coarse sensor repeats itself often, and a noise-free signal always. So a run of repeats
     counts only from a sensor that was noisy, and only once it is too long to be chance.
@@ -72,26 +72,26 @@ class Repeats:
         return False
 
 
-class Spikes:
-    """Holds back a reading that leaps. The next one shows whether it was a step or a spike."""
+class SpikeDetector:
+    """Holds back a reading that jumps. The next one shows whether it was a step or a spike."""
 
     def __init__(self) -> None:
-        self._level, self._leap = math.nan, 0.0
+        self._level, self._jump = math.nan, 0.0
         self._count, self._last = 0.0, -math.inf
 
     def passes(self, time: float, value: float, limit: float) -> bool:
-        """Take a reading, and say whether to believe it. `limit` is the largest likely change."""
+        """Take a reading, and say whether to accept it. `limit` is the largest likely change."""
         change = value - self._level
-        leap = change if abs(change) > limit else 0.0
-        if leap * self._leap > 0:
-            leap = 0.0
-        elif self._leap:
+        jump = change if abs(change) > limit else 0.0
+        if jump * self._jump > 0:
+            jump = 0.0
+        elif self._jump:
             self._count = 1 + self._count * math.exp((self._last - time) / 2)
             self._last = time
-        self._leap = leap
-        if not leap:
+        self._jump = jump
+        if not jump:
             self._level = value
-        return not leap
+        return not jump
 
     def frequent(self, time: float) -> bool:
         """Say whether there were three spikes in about a second, the last within a second."""

@@ -1,4 +1,4 @@
-"""The localiser's word on the speed and the turn, as a third witness beside IMU and wheels."""
+"""The speed and the yaw rate by the localiser, which decide between the IMU and the wheels."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ferro_learn_ros.core.physics import blend, wrap
 from ferro_learn_ros.estimate.tuning import tuning
 
 
-class PoseWitness:
+class PoseVelocity:
     """Compares the steps between poses with dead reckoning over the same times."""
 
     def __init__(self) -> None:
@@ -24,8 +24,8 @@ class PoseWitness:
         self._last: tuple[float, complex, float, complex, float] | None = None
 
     def current(self, time: float) -> bool:
-        """Say whether it has anything to say."""
-        return time - self.time < 2 * tuning.witness_time
+        """Say whether the last pose is recent enough to use."""
+        return time - self.time < 2 * tuning.comparison_time
 
     def turns(self, time: float) -> bool:
         """Say whether the localiser sees the robot turn."""
@@ -44,15 +44,15 @@ class PoseWitness:
         # A step that no error of ours could explain is the localiser's own jump.
         jumped = abs(theirs - ours) > dt * (0.3 + 2 * abs(self.speed)) + 6 * stds[0]
         if (
-            not 0 < dt < 2 * tuning.witness_time
+            not 0 < dt < 2 * tuning.comparison_time
             or jumped
             or abs(their_turn - turn) > 3 * dt + 6 * stds[1]
         ):
             return
-        share = blend(dt, tuning.witness_time)
+        share = blend(dt, tuning.comparison_time)
         self.speed += share * (ours / dt - self.speed)
         self.turn += share * (turn / dt - self.turn)
         self.speed_error += share * ((theirs - ours) / dt - self.speed_error)
         self.turn_error += share * ((their_turn - turn) / dt - self.turn_error)
-        self.speed_noise, self.turn_noise = (std / tuning.witness_time for std in stds)
+        self.speed_noise, self.turn_noise = (std / tuning.comparison_time for std in stds)
         self.time = pose.time
