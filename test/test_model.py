@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.sim import ROBOTS, Simulation
 from ferro_learn_ros.templates.vehicle import Vehicle
 
@@ -113,7 +114,7 @@ def test_an_unknown_parameter_is_refused_with_the_nearest_name():
 def test_load_shifts_as_statics_say():
     """Moments about the floor: 2 m/s² at a height of 0.2 m, over axles 0.4 m apart."""
     vehicle = Vehicle(ROBOTS["skid_steer"].settings().robot)
-    shares = vehicle.function("shares", [vehicle.values], [vehicle.load_shares(ca.DM([2.0, 0]))])
+    shares = dense_function("shares", [vehicle.values], [vehicle.load_shares(ca.DM([2.0, 0]))])
     front = 1 - 2 * (2.0 / 9.81) * 0.2 / 0.4
     found = shares(vehicle.system.values({"mass_height": 0.2})).full().ravel()
     assert found == pytest.approx([front, 2 - front] * 2)

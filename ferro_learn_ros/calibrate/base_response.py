@@ -28,6 +28,7 @@ from ferro_learn_ros.calibrate.sliding_friction import SlidingFriction
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import AdaptSettings
+from ferro_learn_ros.model.symbolic import clip
 from ferro_learn_ros.model.system import Parameter
 from ferro_learn_ros.templates.bases import LONGEST_DELAY, RAMPS, Base, VelocityBase, lags_of
 from ferro_learn_ros.templates.vehicle import TWIST
@@ -249,7 +250,7 @@ def _residual(base: VelocityBase, offline: bool) -> ca.Function:
     ahead = oldest + (later - oldest) * ca.fmin((p["command_delay"] + lags_of(p)) / _LEAD, 2)
     top, clipped = ca.SX.sym("top"), ca.SX(commands)
     most = top / p["command_gain"] + p["dead_band"]
-    clipped[0, :] = ca.fmin(ca.fmax(commands[0, :], -most), most)
+    clipped[0, :] = clip(commands[0, :], -most, most)
     setpoints = _limited(base, clipped, known, ahead, catch_up * lags_of(p))
 
     late = p["command_delay"] / _GRID

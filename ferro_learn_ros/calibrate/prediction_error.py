@@ -13,6 +13,7 @@ from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array, PredictionError
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle, advance
 
@@ -138,4 +139,4 @@ def _odometry(plant: Base | Vehicle) -> ca.Function:
     rolling = vehicle.rolling_directions()
     spin = rolling[3:, :]
     twist = rolling[:3, :] @ ca.solve(spin.T @ spin, spin.T @ wheels)
-    return vehicle.function("odometry", [pose, wheels, plant.model, dt], [advance(pose, twist, dt)])
+    return dense_function("odometry", [pose, wheels, plant.model, dt], [advance(pose, twist, dt)])

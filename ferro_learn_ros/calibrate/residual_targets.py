@@ -12,6 +12,7 @@ from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.templates.bases import LONGEST_DELAY, Base
 from ferro_learn_ros.templates.vehicle import AXES, SIDES, TWIST, VELOCITY, WHEELS, Vehicle
 
@@ -34,10 +35,10 @@ class Meter(ABC):
         vehicle, dt = base.vehicle, ca.SX.sym("dt")
         self.base = base
         seen = [vehicle.state, base.command]
-        self.feature_map = vehicle.function("features", seen, [vehicle.features(command)])
+        self.feature_map = dense_function("features", seen, [vehicle.features(command)])
         """(state, command) -> features."""
         after = base.system.step(vehicle.state, pushes[0], vehicle.values, pushes[1], dt)
-        self.step = vehicle.function("step", [*seen, added, vehicle.values, dt], [after])
+        self.step = dense_function("step", [*seen, added, vehicle.values, dt], [after])
         """(state, command, the residual's output, parameters, dt) -> the next state."""
         self._features = Kernel(self.feature_map.map(POINTS - 1))
         self._predict = Kernel(self.step.mapaccum(POINTS - 1))
@@ -166,4 +167,4 @@ def _impulses(vehicle: Vehicle) -> ca.Function:
     momentum = vehicle.rolling_momentum()(vehicle.velocity, vehicle.values)[:2]
     spin = vehicle.rolling_directions()[3:, :2]
     impulses = ca.solve(spin[[0, -1], :].T, momentum)
-    return vehicle.function("impulses", [vehicle.velocity, vehicle.values], [impulses])
+    return dense_function("impulses", [vehicle.velocity, vehicle.values], [impulses])

@@ -23,6 +23,7 @@ from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.calibrate.identification import variances
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array, Estimate
+from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.model.system import Parameter, bounds_of
 from ferro_learn_ros.solve.least_squares import Linearisation, Tolerance, dense_problem, minimise
 from ferro_learn_ros.solve.losses import StudentT, robust_std
@@ -202,7 +203,7 @@ def _signals(base: Base) -> ca.Function:
     asked = drive.obey(base.command, lambda speed: speed, p)
     treads = drive.treads(asked, {**p, "wheel_separation": p["track"]})
     results = [vehicle.twist[0] + slip, rolling, treads - ca.sum1(treads) / vehicle.wheel_count]
-    return vehicle.function("signals", [vehicle.state, base.command, vehicle.values], results)
+    return dense_function("signals", [vehicle.state, base.command, vehicle.values], results)
 
 
 def _limited(speeds: Array, speeding: float, braking: float) -> Array:

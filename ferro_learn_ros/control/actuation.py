@@ -18,6 +18,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY, blend, clamp
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.templates.bases import Base, TorqueBase, base_of
 
 _PHASE_MARGIN = 0.5
@@ -82,7 +83,7 @@ class VelocityActuation(Actuation):
         self.safety_filter = VelocityFilter(settings)
         vehicle = base.vehicle
         command = vehicle.drive.command(vehicle.twist, vehicle.p)
-        self._command = Kernel(vehicle.function("sent", [vehicle.twist, vehicle.values], [command]))
+        self._command = Kernel(dense_function("sent", [vehicle.twist, vehicle.values], [command]))
         self._nominal = base.system.values()
 
     def passed_on(self, target: Target) -> Array | None:

@@ -11,6 +11,7 @@ from ferro_learn_ros.control.reference.targets import STEPS, TIMES, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.symbolic import rotated
 from ferro_learn_ros.templates.drives import Drive
 
 _TIME_CONSTANT = 0.25
@@ -84,17 +85,12 @@ def _compensation(sideways: bool) -> ca.Function:
     # A pose behind the pivot swings outwards in a bend, unless the robot points further in.
     crab = pivot[0] * yaw_rate * vx / (vx**2 + _SLOW**2)
     headings = poses[2, :] + crab + (0 if sideways else angle)
-    places = poses[:2, 0] + scale * _turned(poses[:2, :] - poses[:2, 0], angle)
-    places += _turned(pivot, headings) - _turned(pivot, yaw)
-    velocities = scale * _turned(ca.vertcat(vx - pivot[1] * yaw_rate, vy), angle * sideways)
+    places = poses[:2, 0] + scale * rotated(poses[:2, :] - poses[:2, 0], angle)
+    places += rotated(pivot, headings) - rotated(pivot, yaw)
+    velocities = scale * rotated(ca.vertcat(vx - pivot[1] * yaw_rate, vy), angle * sideways)
     swing = ca.diff(crab) / STEPS[None]
     results = [
         ca.vertcat(places, headings),
         ca.vertcat(velocities, yaw_rate + ca.horzcat(swing, 0)),
     ]
     return ca.Function("compensation", [poses, twists, numbers], results)
-
-
-def _turned(vectors: ca.SX, angles: ca.SX) -> ca.SX:
-    (x, y), cos, sin = ca.vertsplit(vectors), ca.cos(angles), ca.sin(angles)
-    return ca.vertcat(cos * x - sin * y, sin * x + cos * y)

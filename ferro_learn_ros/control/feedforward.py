@@ -14,6 +14,7 @@ import numpy as np
 from ferro_learn_ros.control.reference.targets import TIMES, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.symbolic import clip, dense_function
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE, WHEELS
 
@@ -83,7 +84,7 @@ def _functions(base: Base) -> tuple[ca.Function, ca.Function]:
         done = [asked - rolled(twist), gathered(command / unit)]
     else:
         done = [rolled(drive.obey(command, lambda speed: speed, vehicle.p) - twist)]
-    speeds, accelerations = rolled(twist), ca.fmin(ca.fmax(rolled(change), -_HARDEST), _HARDEST)
+    speeds, accelerations = rolled(twist), clip(rolled(change), -_HARDEST, _HARDEST)
     features = ca.horzcat(accelerations, speeds, ca.tanh(speeds / _ROLLING))
     weights = [ca.SX.sym("weights", *features.shape) for _ in done]
     outputs = [ca.sum2(each * features) for each in weights]
@@ -95,7 +96,7 @@ def _functions(base: Base) -> tuple[ca.Function, ca.Function]:
     for i, each in enumerate(weights):
         moved = each + dt * _RATES[i] * ca.diag((done[i] - outputs[i]) / sizes) @ scaled
         least, most = (np.tile(bound[i], (ways.size2(), 1)) for bound in (_LEAST, _MOST))
-        learned.append(ca.fmin(ca.fmax(moved, least), most))
+        learned.append(clip(moved, least, most))
     off = pose - state[POSE]
     misses = ca.vertcat(
         rolled(twist - vehicle.twist) / _ASTRAY_SPEED,
@@ -111,6 +112,6 @@ def _functions(base: Base) -> tuple[ca.Function, ca.Function]:
     ]
     added, after = ca.substitute(results, [vehicle.values], [ca.SX(base.system.values())])
     return (
-        vehicle.function("feedforward", [before, twist, later], [added]),
-        vehicle.function("update", [before, twist, later, pose, state, command, dt], [after]),
+        dense_function("feedforward", [before, twist, later], [added]),
+        dense_function("update", [before, twist, later, pose, state, command, dt], [after]),
     )

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import casadi as ca
 
+from ferro_learn_ros.model.symbolic import clip, dense_function
+
 _STEP_SIZES = (1.0, 0.3, 0.03)
 """The smallest is for a robot at rest: if no step is taken, nothing changes by the next tick."""
 
@@ -89,15 +91,13 @@ class _Stage:
         n, m = self.x.numel(), self.u.numel()
         planned, held = ca.SX.sym("planned", n), ca.SX.sym("held", m)
         gain, change, size = ca.SX.sym("gain", m, n), ca.SX.sym("change", m), ca.SX.sym("size")
-        u = ca.fmin(
-            ca.fmax(held + size * change + gain @ (self.x - planned), self.lower), self.upper
-        )
+        u = clip(held + size * change + gain @ (self.x - planned), self.lower, self.upper)
         residual = self.problem.residual(self.x, self.u, self.after, self.data, self.shared)
         results = [self.after, ca.vertcat(self.x, self.u), ca.sumsqr(residual) / 2]
         results += [_flat(self.jacobian)] if jacobian else []
         arguments = [self.x, ca.veccat(planned, held, gain), change, size, self.data, self.shared]
         results = ca.substitute(results, [self.u], [u])
-        return _function("forward", [*arguments, self.lower, self.upper], results)
+        return dense_function("forward", [*arguments, self.lower, self.upper], results)
 
     def backward(self) -> ca.Function:
         """Carry the quadratic cost-to-go one stage back, and find that stage's policy."""
@@ -127,7 +127,7 @@ class _Stage:
             _flat(jacobian),
             self.data,
         ]
-        return _function(
+        return dense_function(
             "backward",
             [*arguments, self.shared, self.lower, self.upper],
             [_flat(new_slope, new_triangle), change, ca.vec(gain)],
@@ -151,14 +151,10 @@ def _box_qp(
     free = ca.if_else(gradient > 0, lower, -upper) < 0
     first = solve(free, ca.SX.zeros(free.shape), ca.SX(free.numel(), 0))
     free *= ca.logic_and(first > lower, first < upper)
-    pinned = (1 - free) * ca.fmin(ca.fmax(first, lower), upper)
+    pinned = (1 - free) * clip(first, lower, upper)
     second = solve(free, pinned, cross)
-    return ca.fmin(ca.fmax(pinned + second[:, 0], lower), upper), second[:, 1:]
+    return clip(pinned + second[:, 0], lower, upper), second[:, 1:]
 
 
 def _flat(*matrices: ca.SX) -> ca.SX:
     return ca.vertcat(*(entry for matrix in matrices for entry in matrix.nonzeros()))
-
-
-def _function(name: str, arguments: list[ca.SX], results: list[ca.SX]) -> ca.Function:
-    return ca.Function(name, arguments, [ca.densify(each) for each in results], {"cse": True})

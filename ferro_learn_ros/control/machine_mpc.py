@@ -20,6 +20,7 @@ from ferro_learn_ros.core.control_section import ControlSection
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.propagation import discretise, fastest_rate
+from ferro_learn_ros.model.symbolic import clip
 
 _STAGES, _HORIZON = 12, 20.0
 """The horizon, in stages and in response times. Stages grow geometrically from one period."""
@@ -257,10 +258,7 @@ class MachineMpc:
         lower, upper = np.split(self._state_limits, 2)
         errors = ca.vertcat(
             length * on_errors * (after[self._tracked] - desired),
-            length
-            * _LIMIT_WEIGHT
-            * on_limits
-            * (limited - ca.fmin(ca.fmax(limited, lower), upper)),
+            length * _LIMIT_WEIGHT * on_limits * (limited - clip(limited, lower, upper)),
             length * _EFFORT_WEIGHT * u / self._range,
             quickness * _CHANGE_WEIGHT * directions.T @ change,
             quickness * _SPARE_WEIGHT * change,

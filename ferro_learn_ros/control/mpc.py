@@ -20,6 +20,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.symbolic import clip, dense_function
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle
 
@@ -225,7 +226,7 @@ def _stage_data(states: int, inputs: int) -> ca.Function:
     # The target is brought within half a turn.
     shift = ca.vertcat(0, 0, math.tau * ca.floor((poses[2, 0] - yaw) / math.tau + 0.5))
     largest = limits[[0, 0, 1]]
-    allowed = ca.fmin(ca.fmax(twists, -largest), largest)
+    allowed = clip(twists, -largest, largest)
     data = ca.vertcat(
         poses[:, 1:] - shift,
         allowed[:, 1:],
@@ -247,4 +248,4 @@ def _grip_limit(vehicle: Vehicle) -> ca.Function:
         _GRIP_MARGIN * p["friction"] * grips * carried + losses, vehicle.torque, 0
     )
     limit += ca.fabs(vehicle.delivered - vehicle.torque)
-    return vehicle.function("grip_limit", [vehicle.state, vehicle.torque, vehicle.model], [limit])
+    return dense_function("grip_limit", [vehicle.state, vehicle.torque, vehicle.model], [limit])

@@ -13,6 +13,7 @@ from ferro_learn_ros.control.reference.targets import Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.symbolic import clip, dense_function, in_frame, wrapped
 from ferro_learn_ros.templates.bases import Base
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, advance
 
@@ -109,9 +110,9 @@ def control_law(base: Base) -> ca.Function:
     request, gains = ca.SX.sym("request", 6), ca.SX.sym("gains", 5)
     added = ca.SX.sym("added", 3 + count)
 
-    dx, dy, turn = ca.vertsplit(request[POSE] - state[POSE])
-    cos, sin, turn = ca.cos(state[2]), ca.sin(state[2]), ca.atan2(ca.sin(turn), ca.cos(turn))
-    along, across = (_within(e, _LARGEST_ERROR) for e in (cos * dx + sin * dy, cos * dy - sin * dx))
+    off = request[POSE] - state[POSE]
+    along, across = ca.vertsplit(_within(in_frame(off[:2], state[2]), _LARGEST_ERROR))
+    turn = wrapped(off[2])
     speed, side_speed, yaw_rate = ca.vertsplit(request[3:])
     twist = ca.vertcat(
         speed * ca.cos(turn) + gains[0] * along,
@@ -128,9 +129,9 @@ def control_law(base: Base) -> ca.Function:
         command, summed = drive.command(twist, vehicle.p), integral
     results = [_within(command, limits[3:]), summed]
     nominal = ca.substitute(results, [vehicle.values], [ca.SX(base.system.values())])
-    return vehicle.function("law", [state, integral, request, added, gains, limits, dt], nominal)
+    return dense_function("law", [state, integral, request, added, gains, limits, dt], nominal)
 
 
 def _within(value: ca.SX, limit: ca.SX | float) -> ca.SX:
     """Clip, and take NaN for zero: fmin and fmax would make it the limit itself."""
-    return ca.if_else(ca.fabs(value) < np.inf, ca.fmin(ca.fmax(value, -limit), limit), 0)
+    return ca.if_else(ca.fabs(value) < np.inf, clip(value, -limit, limit), 0)

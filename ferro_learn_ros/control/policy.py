@@ -17,6 +17,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.network import Network
+from ferro_learn_ros.model.symbolic import clip, dense_function, in_frame, wrapped
 from ferro_learn_ros.templates.vehicle import POSE, Vehicle
 
 MEMORY = 8
@@ -133,16 +134,16 @@ def observations(vehicle: Vehicle, pace: Pace, fitted: Mapping[str, float]) -> c
     dx, dy, turn = ca.vertsplit(goal - state[POSE])
     distance = ca.sqrt(dx**2 + dy**2 + 1e-8)
     seen = ca.fmin(distance, pace.sight)
-    offset = _turned(ca.vertcat(dx, dy), state[2]) * seen / distance
+    offset = in_frame(ca.vertcat(dx, dy), state[2]) * seen / distance
     far, near, fine = (ca.sqrt(seen**2 + (pace.sight / 2 / _ZOOM**i) ** 2) for i in range(3))
-    heading = ca.atan2(ca.sin(turn), ca.cos(turn))
+    heading = wrapped(turn)
     # Its jump, straight behind, makes the network choose a side to turn to.
     bearing = ca.atan2(offset[1], offset[0] + 1e-6) * (seen / far) ** 2
     slips = vehicle.treads - vehicle.drive.treads(vehicle.twist, p)
     factors = _factors(vehicle, fitted)
     inputs = ca.vertcat(
         *(offset / scale for scale in (far, near, fine)),
-        _turned(offset, turn) / near,
+        in_frame(offset, turn) / near,
         seen / far,
         ca.vertcat(bearing, heading) / 2,
         ca.sin(turn),
@@ -150,11 +151,11 @@ def observations(vehicle: Vehicle, pace: Pace, fitted: Mapping[str, float]) -> c
         vehicle.twist / ca.DM([pace.speed, pace.speed, pace.yaw_rate]),
         ca.tanh(slips / _SLIP_UNIT),
         *(ca.log(factors[name]) / math.log(b / a) * 2 for name, (a, b) in CONDITIONS.items()),
-        ca.fmin(ca.fmax(p["slope"] / STEEPEST, -1), 1),
+        clip(p["slope"] / STEEPEST, -1, 1),
         seen / near,
         memory,
     )
-    return vehicle.function("observations", [state, goal, vehicle.values, memory], [inputs])
+    return dense_function("observations", [state, goal, vehicle.values, memory], [inputs])
 
 
 def actions(vehicle: Vehicle, fitted: Mapping[str, float], settings: Settings) -> ca.Function:
@@ -167,19 +168,13 @@ def actions(vehicle: Vehicle, fitted: Mapping[str, float], settings: Settings) -
     unit = _OUTPUT_UNIT * mass * vehicle.p["wheel_radius"] / count
     torques = max_torque * ca.tanh(outputs[:count] * unit / max_torque)
     kept = memory + (1 - ca.exp(-dt / _MEMORY_TIME)) * (ca.tanh(outputs[count:]) - memory)
-    return vehicle.function("actions", [outputs, vehicle.values, memory, dt], [torques, kept])
+    return dense_function("actions", [outputs, vehicle.values, memory, dt], [torques, kept])
 
 
 def _factors(vehicle: Vehicle, fitted: Mapping[str, float]) -> dict[str, ca.SX]:
     """Return each condition over its fitted value, inside the range that was trained for."""
     values = {**vehicle.p, "friction": vehicle.ground}
     return {
-        name: ca.fmin(ca.fmax(values[name] / fitted[name], least), most)
+        name: clip(values[name] / fitted[name], least, most)
         for name, (least, most) in CONDITIONS.items()
     }
-
-
-def _turned(offset: ca.SX, yaw: ca.SX) -> ca.SX:
-    """Return an offset as it is seen from a frame that is turned by `yaw`."""
-    cos, sin = ca.cos(yaw), ca.sin(yaw)
-    return ca.vertcat(cos * offset[0] + sin * offset[1], cos * offset[1] - sin * offset[0])

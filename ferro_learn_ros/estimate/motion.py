@@ -79,10 +79,6 @@ class Motion:
             variances[3:6] = np.add(variances[3:6], self.mean[3:6] ** 2)
         return np.asarray(np.sqrt(variances[:6]))
 
-    def state(self) -> Array:
-        """Return `mean`."""
-        return self.mean
-
     def state_at(self, time: float, wheels: WheelResiduals) -> Array:
         """Return the state at the stamp of a recent reading of the wheels."""
         (x, y, yaw), (vx, vy, yaw_rate) = self.mean[:3].tolist(), wheels.body[:3]

@@ -11,6 +11,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY, blend
 from ferro_learn_ros.estimate.tuning import tuning
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.templates.vehicle import VELOCITY, Vehicle
 
 _LEAST_FRICTION, _MOST_FRICTION = 0.03, 2.0
@@ -83,9 +84,7 @@ def _traction(vehicle: Vehicle) -> ca.Function:
         [vehicle.state, rate],
         [(before + after) / 2, (after - before)[VELOCITY] / dt],
     )
-    return vehicle.function(
-        "traction", [before, after, dt, vehicle.torque, vehicle.values], results
-    )
+    return dense_function("traction", [before, after, dt, vehicle.torque, vehicle.values], results)
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,7 @@ class SlideMeter:
         results = ca.vertcat(ca.norm_2(force), slip, ca.dot(force, push) / alignment, alignment)
         results = ca.substitute(results, vehicle.state, (before + after) / 2)
         arguments = [before, after, dt, vehicle.values]
-        self._kernel = Kernel(vehicle.function("slide", arguments, [results]))
+        self._kernel = Kernel(dense_function("slide", arguments, [results]))
 
     def between(self, before: Array, after: Array, dt: float, values: Array) -> Slide:
         """Return the mean from one state to the next."""

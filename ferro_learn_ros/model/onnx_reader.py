@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from ferro_learn_ros.core.errors import InputError, listing
+from ferro_learn_ros.model.symbolic import clip
 
 MOST_OPERATIONS = 400_000
 """Each becomes a scalar instruction. This many take about a millisecond, before any derivative."""
@@ -229,7 +230,7 @@ def _leaky_relu(x: ca.SX, node: _OnnxNode) -> ca.SX:
 
 
 def _clip(x: ca.SX, node: _OnnxNode) -> ca.SX:
-    return ca.fmin(ca.fmax(x, node.setting(1, "min", -1e300)), node.setting(2, "max", 1e300))
+    return clip(x, node.setting(1, "min", -1e300), node.setting(2, "max", 1e300))
 
 
 def _on_scalars(function: Callable[[ca.SX, _OnnxNode], ca.SX]) -> Callable[[_OnnxNode], _Tensor]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.model.network import Network
+from ferro_learn_ros.model.symbolic import clip
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Residual:
     def clipped(cls, function: ca.Function, bound: Array) -> Residual:
         """Take any function of the features, cut off at `bound` for each output."""
         features = ca.SX.sym("features", function.size1_in(0))
-        shares = ca.fmin(ca.fmax(function(features) / bound, -1), 1)  # and NaN becomes -1
+        shares = clip(function(features) / bound, -1, 1)  # and NaN becomes -1
         basis = ca.Function("basis", [features, ca.SX.sym("inner", 0)], [ca.densify(shares)])
         return cls(basis, np.zeros(0), np.vstack([np.diag(bound), 0 * bound]))
 

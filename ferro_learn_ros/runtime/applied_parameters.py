@@ -13,6 +13,7 @@ from ferro_learn_ros.core.messages import Array, Calibration, Estimate, Predicti
 from ferro_learn_ros.core.physics import clamp
 from ferro_learn_ros.estimate.traction import GripTracker
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.templates.bases import OPPOSITE, Base
 
 _RATE = 4.0
@@ -45,7 +46,7 @@ class AppliedParameters:
         self._inner = vehicle.residual.inner if vehicle.residual else np.zeros(0)
         self._adapted = self._weights = self._trained
         arguments = [vehicle.state, vehicle.torque, vehicle.weights]
-        self._delivered = Kernel(vehicle.function("delivered", arguments, [vehicle.delivered]))
+        self._delivered = Kernel(dense_function("delivered", arguments, [vehicle.delivered]))
 
         self.kernels = [self._delivered]
         """Those that another version of the model replaces."""

@@ -284,7 +284,7 @@ class Loop:
 
     def _moment(self) -> Moment:
         motion, now = self._perception.motion, self._clock.now or 0.0
-        state = motion.state()
+        state = motion.mean
         return Moment(
             now=now,
             pose=state[POSE],
@@ -317,7 +317,7 @@ class Loop:
             dt=self._clock.dt,
             acts=now + self._commands.delay,
             measured=now if motion.time is None else motion.time,
-            state=motion.state(),
+            state=motion.mean,
             wheels_read=recent and not self._wheel_period.overdue(now),
             wheel_latency=self._wheel_period.latency,
             wheel_period=period,
@@ -333,7 +333,7 @@ class Loop:
     def _decision(self, now: float, command: Array | None) -> Decision:
         perception, applied, driver = self._perception, self._applied, self._driver
         motion, detector = perception.motion, perception.detector
-        state = motion.state()
+        state = motion.mean
         age = 0.0 if motion.time is None else min(now - motion.time, _LONGEST_PREDICTION)
         parameters, in_use = applied.estimates | perception.estimates(), applied.by_name()
         if self._delay:

@@ -19,6 +19,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import RobotSettings, Settings
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.residual import Residual
+from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.model.system import Parameter, System, Variable
 from ferro_learn_ros.templates.drives import Symbols, drive_of
 from ferro_learn_ros.templates.vehicle import AXES, POSE, TWIST, Vehicle, advance, to_world
@@ -163,7 +164,7 @@ class VelocityBase(Base):
         obeyed = drive.obey(command, lambda speed: _deadened(speed, p["dead_band"]), p)
         steady = _scrubbed(obeyed, gains, p) if drive.scrubs else gains * obeyed
         settled = steady + offset
-        self.steady = vehicle.function("steady", [command, vehicle.values], [steady])
+        self.steady = dense_function("steady", [command, vehicle.values], [steady])
         """(command, parameters) -> the twist that it leads to, by the physics alone."""
         speeding, braking = (ca.vertcat(*(p[pair[i]] for pair in RAMPS)) for i in (0, 1))
         slowing = twist * (steady - twist) < 0
@@ -185,17 +186,17 @@ class VelocityBase(Base):
                 Variable("vy_offset", "m/s", 0.05),
                 Variable("yaw_rate_offset", "rad/s", 0.1 / vehicle.size),
             ),
-            dynamics=vehicle.function("dynamics", arguments, [rate]),
-            step=vehicle.function("step", [*arguments, dt], [after]),
+            dynamics=dense_function("dynamics", arguments, [rate]),
+            step=dense_function("step", [*arguments, dt], [after]),
         )
         self.model = ca.vertcat(vehicle.values, offset, vehicle.weights)
         corrected = offset + (vehicle.learned(command, AXES) if vehicle.residual else 0)
         after = ca.substitute(after, offset, corrected)
         self.settled = steady + corrected
         """The twist that the command leads to."""
-        self.step = vehicle.function("step", [state, command, self.model, dt], [after])
+        self.step = dense_function("step", [state, command, self.model, dt], [after])
         impulse = _OFFSET_SHARE * ca.fmin(lags, _SLOW_LAG) * twist
-        self.impulse = vehicle.function("impulse", [vehicle.velocity, vehicle.values], [impulse])
+        self.impulse = dense_function("impulse", [vehicle.velocity, vehicle.values], [impulse])
         self._delay = self.system.index("command_delay")
 
     def delay(self, values: Array, settings: Settings) -> float:  # noqa: ARG002

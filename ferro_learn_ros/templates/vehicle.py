@@ -20,6 +20,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.model.residual import Residual
+from ferro_learn_ros.model.symbolic import clip, dense_function, rotated
 from ferro_learn_ros.model.system import Parameter, System, Variable
 from ferro_learn_ros.templates.drives import drive_of
 
@@ -90,12 +91,8 @@ class Vehicle:
         """All that can change while the robot drives, as one vector."""
         dt = ca.SX.sym("dt")
         after = self.system.step(self.state, self.delivered, self.values, self.wrench, dt)
-        self.step = self.function("step", [self.state, self.torque, self.model, dt], [after])
+        self.step = dense_function("step", [self.state, self.torque, self.model, dt], [after])
         """(state, torque, model, dt) -> the next state, by physics, residual and disturbance."""
-
-    def function(self, name: str, arguments: list[ca.SX], results: list[ca.SX]) -> ca.Function:
-        """Return a function of `arguments` with dense results, as a `Kernel` needs."""
-        return ca.Function(name, arguments, [ca.densify(each) for each in results], {"cse": True})
 
     def features(self, command: ca.SX) -> ca.SX:
         """Return what a residual sees: the speed, the yaw rate and the command."""
@@ -137,7 +134,7 @@ class Vehicle:
     def rolling_momentum(self) -> ca.Function:
         """Return (velocity, parameters) -> its momentum along each of those."""
         momentum = self.rolling_directions().T @ (self.inertia * self.velocity)
-        return self.function("momentum", [self.velocity, self.values], [momentum])
+        return dense_function("momentum", [self.velocity, self.values], [momentum])
 
     def _applied(self) -> ca.SX:
         """Return every generalised force but the tyres'."""
@@ -164,14 +161,14 @@ class Vehicle:
         """Return each tyre's load over the mean, under a forward and sideways acceleration."""
         tipping = acceleration * self.p["mass_height"] / GRAVITY
         moments = tipping / (ca.sum1(self.patches**2).T + 1e-9)
-        return ca.fmin(ca.fmax(1 - self.wheel_count * self.patches @ moments, 0.05), 1.95)
+        return clip(1 - self.wheel_count * self.patches @ moments, 0.05, 1.95)
 
     def _push(self) -> ca.SX:
         """Return the acceleration that the motors and the turn ask for, as far as grip allows."""
         p, limit = self.p, self.ground * GRAVITY
         moved = p["mass"] + self.wheel_count * p["wheel_inertia"] / p["wheel_radius"] ** 2
         ahead = ca.sum1(self.applied[3:]) / p["wheel_radius"] / moved
-        return ca.fmin(ca.fmax(ca.vertcat(ahead, self.twist[0] * self.twist[2]), -limit), limit)
+        return clip(ca.vertcat(ahead, self.twist[0] * self.twist[2]), -limit, limit)
 
     def _tyres(self, settle: Callable[[ca.SX], ca.SX]) -> tuple[ca.SX, ca.SX]:
         """Return the tyres' damping, and the velocity that `settle` gives for it."""
@@ -214,8 +211,8 @@ class Vehicle:
                 Variable("moment", "N·m", mass * self.size / 2),
                 Variable("side_force", "N", mass),
             )[: self.wrench.numel()],
-            dynamics=self.function("dynamics", arguments, [rate]),
-            step=self.function("step", [*arguments, dt], [after]),
+            dynamics=dense_function("dynamics", arguments, [rate]),
+            step=dense_function("step", [*arguments, dt], [after]),
         )
 
 
@@ -231,8 +228,7 @@ def advance(pose: ca.SX, twist: ca.SX, dt: ca.SX) -> ca.SX:
 
 def to_world(twist: ca.SX, yaw: ca.SX) -> ca.SX:
     """Return the pose's rate of change."""
-    cos, sin = ca.cos(yaw), ca.sin(yaw)
-    return ca.vertcat(cos * twist[0] - sin * twist[1], sin * twist[0] + cos * twist[1], twist[2])
+    return ca.vertcat(rotated(twist[:2], yaw), twist[2])
 
 
 def _parameters(robot: RobotSettings) -> list[Parameter]:

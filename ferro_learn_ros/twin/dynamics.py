@@ -12,6 +12,7 @@ from scipy.linalg import expm
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.store.robot import RobotBundle
 from ferro_learn_ros.templates.bases import RAMPS, Base
 from ferro_learn_ros.templates.sensor_model import sensor_parameters
@@ -62,9 +63,7 @@ class Dynamics:
         self._weights = residual.weights if residual else np.zeros(0)
         self._step, vehicle = Kernel(base.step), base.vehicle
         speeds = vehicle.drive.treads(vehicle.twist, vehicle.p) / vehicle.p["wheel_radius"]
-        self._rolling = Kernel(
-            vehicle.function("wheels", [vehicle.twist, vehicle.values], [speeds])
-        )
+        self._rolling = Kernel(dense_function("wheels", [vehicle.twist, vehicle.values], [speeds]))
         self._priors = {each.name: each for each in base.system.parameters}
         self._priors |= sensor_parameters(settings)
         self.fitted = {"command_delay": settings.command_delay}

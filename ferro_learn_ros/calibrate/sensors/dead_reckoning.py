@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ferro_learn_ros.calibrate.sensors.signals import STEP, Signals, Track, clear_of
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
+from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.solve.noise import moving_mean
 from ferro_learn_ros.templates.vehicle import Vehicle
 
@@ -34,7 +35,7 @@ class Reckoner:
         treads = vehicle.drive.treads(vehicle.twist, vehicle.p)
         self._fixed = [ca.is_linear(each, vehicle.twist) for each in ca.vertsplit(treads)]
         rolling = ca.jacobian(treads[np.flatnonzero(self._fixed).tolist()], vehicle.twist)
-        function = vehicle.function("rolling", [vehicle.values], [rolling])
+        function = dense_function("rolling", [vehicle.values], [rolling])
         # Which is affine in the separation.
         none, unit = (function(vehicle.system.values({"wheel_separation": s})) for s in (0.0, 1.0))
         self._rolling = none.full(), (unit - none).full()

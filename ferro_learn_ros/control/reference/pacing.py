@@ -8,6 +8,7 @@ from functools import cache
 import casadi as ca
 
 from ferro_learn_ros.control.reference.targets import STEPS, TIMES
+from ferro_learn_ros.model.symbolic import clip
 
 CREEPING = 0.02
 """m/s below which a motion pauses."""
@@ -38,7 +39,7 @@ def pacing(lever: float, *, scheduled: bool) -> ca.Function:
 
     if scheduled:
         catch_up = ca.if_else(ca.mmax(speeds) < CREEPING, 1, _CATCH_UP)
-        share *= 1 + ca.fmin(ca.fmax(late / _SCHEDULE_TIME, _SLOWEST_PACE - 1), catch_up)
+        share *= 1 + clip(late / _SCHEDULE_TIME, _SLOWEST_PACE - 1, catch_up)
     wanted = ca.fmin(share, ca.fmin(speed_limit / (forward + 1e-9), allowed / speeds))
 
     own = ca.mmax((speeds[1:] - speeds[0]) / TIMES[1:]) * wanted[0] ** 2
@@ -51,7 +52,7 @@ def pacing(lever: float, *, scheduled: bool) -> ca.Function:
     times = ca.DM(TIMES) + 1 / rate
     rising = (start + ca.fmax(budget - feedback, 0) * times) / speeds
     falling = ca.fmin((start - asked * times) / speeds, pace)
-    paces = ca.fmin(ca.fmax(wanted, falling), rising)
+    paces = clip(wanted, falling, rising)
 
     phases = ca.cumsum(ca.vertcat(0, (paces[:-1] + paces[1:]) / 2 * STEPS))
     results = [wanted, paces, phases, ca.norm_inf(paces - 1)]

@@ -15,6 +15,7 @@ from ferro_learn_ros.core.messages import Array, Numbers, Twist
 from ferro_learn_ros.core.physics import clamp
 from ferro_learn_ros.core.settings import SafetySettings, Settings
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.symbolic import clip, in_frame
 from ferro_learn_ros.templates.drives import Drive
 
 STEPS = np.linspace(0.03, 0.09, 16)
@@ -120,12 +121,11 @@ def _along_cubics(count: int) -> ca.Function:
     """Return (times, the piece that each falls in) -> (poses, twists)."""
     time, piece = ca.SX.sym("time"), ca.SX.sym("piece", 14)
     start, end, a, b, c, d = ca.vertsplit(piece, [0, 1, 2, 5, 8, 11, 14])
-    inside = ca.fmin(ca.fmax(time, start), end)
+    inside = clip(time, start, end)
     s = (inside - start) / (end - start)
     pose = a + s * (b + s * (c + s * d))
-    dx, dy, turn = ca.vertsplit((b + s * (2 * c + 3 * s * d)) * (inside == time) / (end - start))
-    cos, sin = ca.cos(pose[2]), ca.sin(pose[2])
-    twist = ca.vertcat(cos * dx + sin * dy, cos * dy - sin * dx, turn)
+    rate = (b + s * (2 * c + 3 * s * d)) * (inside == time) / (end - start)
+    twist = ca.vertcat(in_frame(rate[:2], pose[2]), rate[2])
     cubic = ca.Function("cubic", [time, piece], [pose, twist]).map(count)
     times, pieces = ca.SX.sym("times", count), ca.SX.sym("pieces", 14, count)
     return ca.Function("cubics", [times, pieces], list(cubic(times.T, pieces)))

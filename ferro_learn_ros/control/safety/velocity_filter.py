@@ -14,6 +14,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import blend
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.model.kernel import Kernel
+from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.templates.bases import base_of
 from ferro_learn_ros.templates.vehicle import TWIST, WHEELS
 
@@ -54,7 +55,7 @@ class VelocityFilter(SafetyFilter):
         asked = vehicle.drive.obey(base.command, lambda speed: speed, vehicle.p)
         treads = vehicle.drive.treads(asked, vehicle.p)
         self._asked = Kernel(
-            vehicle.function("asked", [base.command, vehicle.values], [asked, treads])
+            dense_function("asked", [base.command, vehicle.values], [asked, treads])
         )
         self._nominal, self._radius = base.system.values(), settings.robot.wheel_radius
         self._lever, self._scrubs = vehicle.size / 2, vehicle.drive.scrubs

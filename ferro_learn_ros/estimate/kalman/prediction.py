@@ -13,11 +13,9 @@ from ferro_learn_ros.estimate.kalman.state import Sensing, Signals
 from ferro_learn_ros.estimate.kalman.symbolic import (
     dx,
     excitation,
-    function,
     gained,
     jacobian,
     left_of,
-    rotated,
     symbols,
     tread_map,
     turn_error,
@@ -25,6 +23,7 @@ from ferro_learn_ros.estimate.kalman.symbolic import (
     x,
 )
 from ferro_learn_ros.estimate.tuning import tuning
+from ferro_learn_ros.model.symbolic import dense_function, rotated
 from ferro_learn_ros.templates.drives import drive_of
 
 
@@ -135,7 +134,7 @@ def prediction(robot: RobotSettings) -> ca.Function:
     rates[s.TILT] *= ca.fmax(has.accelerometer, u.gravity > 0)
     ages = ca.vertcat(1, u.calibrating * ca.fabs(speed), u.calibrating * ca.fabs(turning))
     results = [value(after), value(now), jacobian(after).T, dt * ca.vertcat(rates, ages)]
-    return function("predict", [x, signals, sensing, step], results)
+    return dense_function("predict", [x, signals, sensing, step], results)
 
 
 @lru_cache(1)
@@ -159,4 +158,4 @@ def pose_observation() -> ca.Function:
     position = y[s.POSITION] + rotated(back, y[s.YAW] - y[s.POSE_YAW])
     pose = ca.vertcat(position, y[s.YAW] + turn + later * then.turning)
     arguments = [x, newest, dated, sensing, times]
-    return function("pose", arguments, [value(pose), jacobian(pose).T])
+    return dense_function("pose", arguments, [value(pose), jacobian(pose).T])

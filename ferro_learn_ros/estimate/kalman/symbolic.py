@@ -15,6 +15,7 @@ import numpy as np
 
 from ferro_learn_ros.estimate.kalman.state import SIZE, Signals
 from ferro_learn_ros.estimate.tuning import tuning
+from ferro_learn_ros.model.symbolic import clip
 from ferro_learn_ros.templates.drives import Drive
 
 _T = TypeVar("_T", bound=tuple[Any, ...])
@@ -26,11 +27,6 @@ def symbols(kind: type[_T]) -> tuple[ca.SX, _T]:
     """Return a vector of symbols, and the same by their names."""
     vector = ca.SX.sym(kind.__name__, len(kind.__annotations__))
     return vector, kind(*ca.vertsplit(vector))
-
-
-def function(name: str, arguments: list[ca.SX], results: list[ca.SX]) -> ca.Function:
-    """Return a function with dense results, as a `Kernel` needs."""
-    return ca.Function(name, arguments, [ca.densify(each) for each in results], {"cse": True})
 
 
 def value(expression: ca.SX) -> ca.SX:
@@ -50,7 +46,7 @@ def excitation(signal: Any, least: Any) -> ca.SX:
 
 def clipped(values: ca.SX, largest: Any) -> ca.SX:
     """Return the values within ±`largest`."""
-    return ca.fmin(ca.fmax(values, -largest), largest)
+    return clip(values, -largest, largest)
 
 
 def shrunk(values: ca.SX, by: Any) -> ca.SX:
@@ -61,11 +57,6 @@ def shrunk(values: ca.SX, by: Any) -> ca.SX:
 def left_of(vector: ca.SX) -> ca.SX:
     """Return a vector rotated by a right angle."""
     return ca.vertcat(-vector[1], vector[0])
-
-
-def rotated(vector: ca.SX, angle: Any) -> ca.SX:
-    """Return a vector rotated by an angle."""
-    return ca.cos(angle) * vector + ca.sin(angle) * left_of(vector)
 
 
 def gained(then: Signals, now: Signals) -> ca.SX:

@@ -20,7 +20,6 @@ from ferro_learn_ros.estimate.kalman.symbolic import (
     clipped,
     dx,
     excitation,
-    function,
     gained,
     geometry,
     jacobian,
@@ -33,6 +32,7 @@ from ferro_learn_ros.estimate.kalman.symbolic import (
     x,
 )
 from ferro_learn_ros.estimate.tuning import tuning
+from ferro_learn_ros.model.symbolic import clip, dense_function
 from ferro_learn_ros.templates.drives import drive_of
 from ferro_learn_ros.templates.vehicle import CREEP
 
@@ -113,7 +113,7 @@ def wheel_observation(robot: RobotSettings) -> ca.Function:
     the same for the sideways slip. `read` has the treads, NaN if not read, and then their pushes.
     """
     model = _WheelModel(robot)
-    return function("wheels", model.arguments, model.results())
+    return dense_function("wheels", model.arguments, model.results())
 
 
 class _WheelModel:
@@ -259,7 +259,7 @@ class _WheelModel:
         tread_std, turning, turn = self._has.tread_std, self._then.turning, self._u.turn
         # Ruts turn the body too, so only a turn that the wheels call for shows the separation.
         called = ca.fabs(turn) > 3 * tuning.least_motion + 2 * tread_std / self._arm
-        ratio = ca.fmin(ca.fmax(turn / turning, 0.6), 1.6)
+        ratio = clip(turn / turning, 0.6, 1.6)
         velocity = excitation(self._twist[:2], tuning.least_motion + tread_std)
         return ca.vertcat(velocity, ca.if_else(called * turn * turning > 0, ratio * turning, 0))
 

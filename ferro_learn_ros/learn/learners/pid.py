@@ -27,6 +27,7 @@ from ferro_learn_ros.learn.training.gain_tuning import tune
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.learned import Part, attach
 from ferro_learn_ros.model.machine import Machine
+from ferro_learn_ros.model.symbolic import clip
 
 _STEPS, _STEPS_A_PERIOD = 150, 50
 """Of one step response, and in one period of the logs' own motion."""
@@ -114,7 +115,7 @@ def _responses(
     before, summed, sent, goal, weight = ca.vertsplit(symbols := ca.SX.sym("loop", 5))
 
     def within(value: ca.SX) -> ca.SX:
-        return ca.fmin(ca.fmax(value, inputs[:, 0].min()), inputs[:, 0].max())
+        return clip(value, inputs[:, 0].min(), inputs[:, 0].max())
 
     integral = within(summed + gains[1] * (goal - state[0]) * dt)
     push = within(gains[0] * (goal - state[0]) + integral - gains[2] * (state[0] - before) / dt)

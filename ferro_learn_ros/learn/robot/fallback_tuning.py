@@ -18,6 +18,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.result import Outcome
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.learn.training.gain_tuning import tune
+from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.solve.comparison import compare
 from ferro_learn_ros.store.auxiliary_models import AuxiliaryModels
 from ferro_learn_ros.templates.bases import Base
@@ -156,7 +157,7 @@ def _tick(base: Base, settings: Settings, model: Array, dt: float, late: int) ->
     )
     carried = ca.veccat(after, summed, command, pending[:, : late - 1])
     arguments = [ca.veccat(state, integral, pending), request, noise, gains]
-    return base.vehicle.function("tick", arguments, [carried, errors])
+    return dense_function("tick", arguments, [carried, errors])
 
 
 def _requests(

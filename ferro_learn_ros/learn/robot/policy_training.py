@@ -24,6 +24,7 @@ from ferro_learn_ros.learn.training.soap import Soap
 from ferro_learn_ros.model.codegen import compile_function
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.model.network import Network
+from ferro_learn_ros.model.symbolic import clip, dense_function, wrapped
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle
 
 ROUNDS = 2000
@@ -150,7 +151,7 @@ def _passes(
     arguments = [carried, outputs, ca.vertcat(told, true, late), error]
     spin = (pace.speed + pace.yaw_rate * vehicle.size) / settings.robot.wheel_radius
     most = _RUNAWAY * ca.DM([math.inf] * 3 + [pace.speed] * 2 + [pace.yaw_rate] + [spin] * count)
-    held = ca.fmin(ca.fmax(after, -most), most)
+    held = clip(after, -most, most)
     results = [
         ca.vertcat(held, torques, kept),
         observations(vehicle, pace, fitted)(held + error, 0, told, kept),
@@ -162,15 +163,15 @@ def _passes(
     gradient /= ca.fmax(ca.norm_2(gradient[: carried.numel()]) / _STEEPEST, 1)
     parts = [gradient[: carried.numel()], gradient[carried.numel() :]]
     return (
-        vehicle.function("forward", arguments, results),
-        vehicle.function("reverse", [*arguments, *later], parts),
+        dense_function("forward", arguments, results),
+        dense_function("reverse", [*arguments, *later], parts),
     )
 
 
 def _progress_cost(vehicle: Vehicle, pace: Pace, after: ca.SX) -> ca.SX:
     """Return what it costs to be away from the goal, or to back towards one that is far."""
     distance = ca.sqrt(ca.sumsqr(after[:2]) + _CLOSE**2)
-    heading = _HEADING_LEVER * pace.sight * ca.atan2(ca.sin(after[2]), ca.cos(after[2]))
+    heading = _HEADING_LEVER * pace.sight * wrapped(after[2])
     # Under one root with the distance, the heading counts only near the goal.
     miss = distance + ca.sqrt(distance**2 + heading**2)
     far = (1 + ca.tanh(4 * (distance / NEAR - 1))) / 2 * (not vehicle.drive.sideways)

@@ -16,6 +16,8 @@ from itertools import accumulate
 
 import casadi as ca
 
+from ferro_learn_ros.model.symbolic import clip
+
 TOLERANCE = 1e-9
 """The sweeps end when one changes no impulse by more than this share of the largest."""
 _ROUND_OFF = 1e-13
@@ -169,5 +171,5 @@ class _Problem:
 
 def _into_disc(impulse: ca.SX, radius: ca.SX) -> ca.SX:
     if impulse.is_scalar():
-        return ca.fmin(ca.fmax(impulse, -radius), radius)
+        return clip(impulse, -radius, radius)
     return impulse * (radius / ca.fmax(radius, ca.sqrt(ca.sumsqr(impulse) + _TINY**2)))

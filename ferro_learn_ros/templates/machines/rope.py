@@ -9,6 +9,7 @@ from pydantic import Field
 from ferro_learn_ros.core.system_file import Section, SystemFile
 from ferro_learn_ros.model.contact.machine import ContactMachine
 from ferro_learn_ros.model.contact.mechanism import Contact
+from ferro_learn_ros.model.symbolic import wrapped
 from ferro_learn_ros.templates.machines import Example, _contact
 
 
@@ -40,6 +41,6 @@ def example(seed: int) -> Example:
 def _describe(names: _contact.Names, q: ca.SX, v: ca.SX) -> _contact.Energies:
     kinetic, potential, _ = _contact.hanging(names, q, v)
     # A whole turn is no bend, so logs may wrap each angle by itself.
-    bends = [ca.atan2(ca.sin(each), ca.cos(each)) for each in ca.vertsplit(q[1:] - q[:-1])]
+    bends = [wrapped(each) for each in ca.vertsplit(q[1:] - q[:-1])]
     gaps = [names["limit"] - side * bend for bend in bends for side in (1, -1)]
     return kinetic, potential, [Contact(gap, names["restitution"]) for gap in gaps]
