@@ -9,7 +9,7 @@ from loop_rig import Rig
 
 from ferro_learn_ros.control.reference import routes
 from ferro_learn_ros.control.reference.governor import Governor
-from ferro_learn_ros.control.reference.targets import Horizon, Timed
+from ferro_learn_ros.control.reference.targets import HorizonStart, TimedPoses
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.runtime import (
     Command,
@@ -493,7 +493,7 @@ def turn_and_drive():
     turn = [[0, 0, yaw] for yaw in (0, 0.25, 0.5, 0.75, 1)]
     line = [[d * math.cos(1), d * math.sin(1), 1] for d in 0.02 * np.arange(1, 9)]
     times = [0, 0.2, 0.3, 0.4, 0.6, *(0.8 + 0.1 * np.arange(8))]
-    return Timed(np.array(times), np.array(turn + line))
+    return TimedPoses(np.array(times), np.array(turn + line))
 
 
 def test_a_motion_keeps_its_place_in_a_turn_on_the_spot_and_its_heading_on_a_line():
@@ -507,7 +507,7 @@ def test_the_clock_does_not_wait_where_the_motion_brakes_harder_than_feedback_pu
     governor = Governor(turn_and_drive(), drive_of(settings.robot))
     governor.phase, short = 0.5, np.array([0.0, 0.0, 0.7])
     for now in np.arange(0, 1, 0.01):
-        governor.target(Horizon(now, short, STILL, settings, 3.5))
+        governor.target(HorizonStart(now, short, STILL, settings, 3.5))
     assert 0.6 < governor.phase < 0.8
 
 

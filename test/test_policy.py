@@ -12,7 +12,7 @@ from loop_rig import Rig
 from swap_rig import promote
 
 from ferro_learn_ros.control.mpc import Mpc
-from ferro_learn_ros.control.policy import MEMORY, OBSERVATIONS, Pilot
+from ferro_learn_ros.control.policy import MEMORY, OBSERVATIONS, PolicyRunner
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.learn.learners import goal_policy
@@ -133,7 +133,7 @@ def test_it_reaches_a_goal_behind_it_with_a_payload_and_no_solver(monkeypatch):
 def test_it_follows_the_mass_that_it_is_told_and_no_input_passes_the_motors():
     settings, rng = ROBOT.settings(ALONE), np.random.default_rng(0)
     base = load_robot_model(settings).base
-    pilot = Pilot(base.vehicle, load_model(STORED).auxiliary.policy, settings)
+    pilot = PolicyRunner(base.vehicle, load_model(STORED).auxiliary.policy, settings)
 
     def push(mass):
         pilot.reset()
@@ -158,7 +158,7 @@ def test_a_scrambled_policy_keeps_the_limits_and_the_pid_finishes(tmp_path):
 
 
 def test_a_policy_that_drives_away_is_replaced_after_a_metre(monkeypatch):
-    monkeypatch.setattr(Pilot, "command", lambda *_: np.full(2, -0.6))
+    monkeypatch.setattr(PolicyRunner, "command", lambda *_: np.full(2, -0.6))
     rig = Rig(overrides=ALONE)
     rig.go(Goal(0.0, 1.0, 0.0, 0.0), 5.0)
     assert -2.5 < rig.true("x").min() < -1

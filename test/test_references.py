@@ -9,7 +9,12 @@ from hypothesis import strategies as st
 
 from ferro_learn_ros.control.reference import routes
 from ferro_learn_ros.control.reference.arrival import Arrival
-from ferro_learn_ros.control.reference.targets import TIMES, Horizon, Steady, Timed
+from ferro_learn_ros.control.reference.targets import (
+    TIMES,
+    HorizonStart,
+    TimedPoses,
+    VelocityReference,
+)
 from ferro_learn_ros.runtime import Twist
 from ferro_learn_ros.sim import ROBOTS
 from ferro_learn_ros.templates.drives import drive_of
@@ -20,7 +25,7 @@ ORIGIN = STILL = np.zeros(3)
 
 
 def at_origin(time):
-    return Horizon(time, ORIGIN, STILL, SETTINGS)
+    return HorizonStart(time, ORIGIN, STILL, SETTINGS)
 
 
 def whole(route, seconds=90.0):
@@ -29,14 +34,14 @@ def whole(route, seconds=90.0):
 
 def test_a_sparse_circle_is_followed_as_a_circle():
     knots, times = np.arange(0, 6.01, 0.25), np.linspace(1, 5, 97)
-    circle = Timed(knots, np.column_stack([np.sin(knots), 1 - np.cos(knots), knots]))
+    circle = TimedPoses(knots, np.column_stack([np.sin(knots), 1 - np.cos(knots), knots]))
     target = circle.at(times)
     assert target.poses[:, 0] == pytest.approx(np.sin(times), abs=5e-4)
     assert target.twists == pytest.approx(np.tile([1, 0, 1], (97, 1)), abs=0.012)
 
 
 def test_a_trajectory_stands_still_before_after_and_through_a_pause():
-    line = Timed(np.arange(4.0), np.array([[0, 0, 0], [1, 0, 0], [1, 0, 0], [2, 0, 0.0]]))
+    line = TimedPoses(np.arange(4.0), np.array([[0, 0, 0], [1, 0, 0], [1, 0, 0], [2, 0, 0.0]]))
     target = line.at(np.array([-5, 1.2, 1.8, 9]))
     assert target.poses[:, 0] == pytest.approx([0, 1, 1, 2])
     assert not target.twists.any()
@@ -44,7 +49,7 @@ def test_a_trajectory_stands_still_before_after_and_through_a_pause():
 
 def test_too_fast_a_twist_keeps_its_curve():
     limits = SETTINGS.safety
-    target = Steady(Twist(0.0, 40.0, 20.0), limits, DRIVE).target(at_origin(0.0))
+    target = VelocityReference(Twist(0.0, 40.0, 20.0), limits, DRIVE).target(at_origin(0.0))
     speed, _, turn = target.twists[0]
     assert (speed, turn) == pytest.approx((limits.max_speed, limits.max_speed / 2))
     turn *= TIMES[-1]
@@ -101,6 +106,6 @@ def test_a_late_base_whose_turn_still_grows_under_the_brake_is_left_to_stop():
     arrival = Arrival(ORIGIN, DRIVE)
     for now in np.arange(0, 1.5, 0.01):
         yaw_rate = min(0.015 + now / 12, 0.04 * math.exp((0.3 - now) / 0.15))
-        horizon = Horizon(now, ORIGIN, STILL, SETTINGS, measured_yaw_rate=yaw_rate)
+        horizon = HorizonStart(now, ORIGIN, STILL, SETTINGS, measured_yaw_rate=yaw_rate)
         assert arrival.target(horizon).rests
     assert arrival.arrived

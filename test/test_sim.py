@@ -38,7 +38,7 @@ IDEAL = replace(DEMO_ROBOT, joint_damping=0.0, joint_friction=0.0)
 every_robot = pytest.mark.parametrize("robot", ROBOTS.values(), ids=ROBOTS)
 
 
-class Steady:
+class VelocityReference:
     def __init__(self, torques):
         self.torques = torques
 
@@ -52,7 +52,7 @@ class Steady:
 def coast(robot, torque, seconds, sensors=None, seed=0, **scene):
     """Hold the torques, while the reference stays at the origin."""
     still = Trajectory(np.array([0.0, seconds]), np.zeros(2), np.zeros(2))
-    controller = Steady(np.broadcast_to(torque, len(robot.wheels)))
+    controller = VelocityReference(np.broadcast_to(torque, len(robot.wheels)))
     return drive(controller, robot, Course(still, Scene(**scene)), sensors or Sensors(), seed=seed)
 
 

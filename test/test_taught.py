@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from loop_rig import Rig
 
-from ferro_learn_ros.control.reference.targets import Horizon
+from ferro_learn_ros.control.reference.targets import HorizonStart
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.runtime import Goal, RunSkill, Twist
@@ -140,7 +140,7 @@ def obey(reference, here, offset=0.0):
     phase = reference.phase + here.now - getattr(here, "before", here.now)
     due, here.before = reference.motion.at(np.array([phase])), here.now
     here.pose = reference.target(
-        Horizon(here.now, due.poses[0] + offset, due.twists[0], here.settings)
+        HorizonStart(here.now, due.poses[0] + offset, due.twists[0], here.settings)
     ).poses[0]
 
 

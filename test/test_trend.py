@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ferro_learn_ros.control.reference.command_extrapolation import CommandExtrapolator
-from ferro_learn_ros.control.reference.targets import Horizon, Steady
+from ferro_learn_ros.control.reference.targets import HorizonStart, VelocityReference
 from ferro_learn_ros.core.messages import Twist
 from ferro_learn_ros.core.settings import RobotSettings, SafetySettings
 from ferro_learn_ros.sim import ROBOTS
@@ -42,6 +42,6 @@ def test_a_pause_or_an_absurd_command_leaves_no_slope():
 
 @pytest.mark.parametrize(("speed", "slope", "last"), [(0.5, 3, 0.6), (0.04, -3, 0), (9, -3, 2)])
 def test_the_lead_is_small_never_reverses_and_ends_at_the_limits(speed, slope, last):
-    reference = Steady(Twist(0.0, speed, 0.0), SafetySettings(), DRIVE, (slope, 0, 0))
-    horizon = Horizon(0.0, np.zeros(3), np.zeros(3), ROBOTS["differential"].settings())
+    reference = VelocityReference(Twist(0.0, speed, 0.0), SafetySettings(), DRIVE, (slope, 0, 0))
+    horizon = HorizonStart(0.0, np.zeros(3), np.zeros(3), ROBOTS["differential"].settings())
     assert reference.target(horizon).twists[-1, 0] == pytest.approx(last)

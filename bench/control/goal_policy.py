@@ -15,7 +15,7 @@ import numpy as np
 from bench.estimation.residuals import record
 from bench.trials import FIRST_SCORING_SEED, print_table, tally
 from ferro_learn_ros.control.mpc import Mpc
-from ferro_learn_ros.control.policy import Pilot
+from ferro_learn_ros.control.policy import PolicyRunner
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.runtime import Goal, Loop
 from ferro_learn_ros.runtime.controllers import Controllers
@@ -71,7 +71,7 @@ def train(robot, folder: Path, seed: int) -> list[str]:
 def step_time(settings) -> str:
     base = load_robot_model(settings).base
     pilot, values = (
-        Pilot(base.vehicle, load_robot_model(settings).auxiliary.policy, settings),
+        PolicyRunner(base.vehicle, load_robot_model(settings).auxiliary.policy, settings),
         base.system.values(),
     )
     times = []

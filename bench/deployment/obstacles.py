@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bench.trials import FIRST_SCORING_SEED, print_table, tally
-from ferro_learn_ros.control.safety.brake import sure_deceleration
+from ferro_learn_ros.control.safety.brake import guaranteed_deceleration
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.runtime import Costmap, Loop, Trajectory
 from ferro_learn_ros.sim import BASES, ROBOTS, Friction, Payload, Robot, Scene, Simulation, Truth
@@ -67,7 +67,7 @@ def run(seed: int) -> Outcome:
     rng, name = np.random.default_rng(seed), list(FLEET)[seed % len(FLEET)]
     robot, cruise = FLEET[name], rng.uniform(0.4, 1.2)
     settings = robot.settings({"control.cruise_speed": cruise})
-    least, braking = settings.safety.min_friction, sure_deceleration(settings)
+    least, braking = settings.safety.min_friction, guaranteed_deceleration(settings)
     friction = least if rng.random() < 0.5 else rng.uniform(least, 0.8)
     appears = 2.0 + cruise / min(braking / 2, settings.control.acceleration)
     load = Payload(0.0, rng.uniform(0.0, 0.5) * robot.mass)

@@ -19,7 +19,7 @@ from bench.trials import Trial, options, print_table
 from ferro_learn_ros.calibrate.prediction_error import seconds
 from ferro_learn_ros.calibrate.samples import Segmenter
 from ferro_learn_ros.control.pid import Pid
-from ferro_learn_ros.control.reference.targets import TIMES, Timed
+from ferro_learn_ros.control.reference.targets import TIMES, TimedPoses
 from ferro_learn_ros.core.messages import Reading
 from ferro_learn_ros.learn.robot.physics_fit import Physics
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs, bounded
@@ -82,7 +82,7 @@ class Fallback:
             self.loop.observe(message)
         else:
             poses = np.column_stack([message.x, message.y, np.unwrap(message.yaw)])
-            self.motion = Timed(np.asarray(message.time), poses)
+            self.motion = TimedPoses(np.asarray(message.time), poses)
 
     def tick(self, now):
         decision = self.loop.tick(now)

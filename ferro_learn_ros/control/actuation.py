@@ -23,7 +23,7 @@ from ferro_learn_ros.templates.bases import Base, TorqueBase, base_of
 
 _PHASE_MARGIN = 0.5
 """rad that the loop's latency may cost at its bandwidth."""
-_FIRST_DRIVING, _BRISK, _BRISK_TIME = 2.5, 1.0, 0.1
+_FIRST_DRIVING, _ABRUPT, _ABRUPT_TIME = 2.5, 1.0, 0.1
 """For these first s, torques that change by these m/s² in these s allow for a longer delay."""
 _LEAST_PULL = 0.25
 """m/s² of gravity along the robot. Less may be the accelerometer's bias."""
@@ -39,10 +39,10 @@ class Actuation:
     mpc: type[Mpc]
     safety_filter: SafetyFilter
     response_time: float
-    """s, beyond the delay, within which the robot visibly answers a command."""
+    """s, beyond the delay, within which the robot visibly responds to a command."""
     longest_wheel_period: float
     """s between wheel readings, beyond which it cannot be driven safely."""
-    wary = False
+    cautious = False
     """Whether to allow for a delay that is longer than the model's, as far as that is unknown."""
 
     def __init__(self, base: Base, settings: Settings) -> None:
@@ -50,10 +50,10 @@ class Actuation:
         self.stopping = stopping_for(settings)
 
     def most_bandwidth(self, latency: float) -> float:  # noqa: ARG002
-        """Return the rad/s that are stable when a command answers a motion `latency` s late."""
+        """Return the rad/s that are stable with a feedback latency of `latency` s."""
         return math.inf
 
-    def note(self, command: Array, dt: float) -> None:
+    def add_command(self, command: Array, dt: float) -> None:
         """Take a controller's command."""
 
     def passed_on(self, target: Target) -> Array | None:  # noqa: ARG002
@@ -110,18 +110,20 @@ class TorqueActuation(Actuation):
         """Forces along the ways that it can roll -> the torques that give them."""
 
     def most_bandwidth(self, latency: float) -> float:
-        """Return the rad/s that are stable when a command answers a motion `latency` s late."""
+        """Return the rad/s that are stable with a feedback latency of `latency` s."""
         return _PHASE_MARGIN / latency
 
-    def note(self, command: Array, dt: float) -> None:
-        """A smooth start cannot set off a swing, and a brisk one soon shows the delay."""
+    def add_command(self, command: Array, dt: float) -> None:
+        """A smooth start excites no oscillation, and an abrupt one soon identifies the delay."""
         if self._driven < _FIRST_DRIVING:
             change, self._driven = (
                 float(command.mean()) / self._unit - self._effort,
                 self._driven + dt,
             )
-            self._effort += blend(dt, _BRISK_TIME) * change
-            self.wary = (self.wary or abs(change) > _BRISK) and self._driven < _FIRST_DRIVING
+            self._effort += blend(dt, _ABRUPT_TIME) * change
+            self.cautious = (
+                self.cautious or abs(change) > _ABRUPT
+            ) and self._driven < _FIRST_DRIVING
 
     def idle(self, speeds: Array) -> Array:
         """Damp the wheels. On free bearings, any speed that the brake left would never end."""
@@ -132,13 +134,17 @@ class TorqueActuation(Actuation):
         """Hold against the pull that driving has shown. Blind, the IMU must have shown it too."""
         needed = -model[self._parameters :][: self._spread.shape[1]]
         needed[1] = 0.0  # What resists a turn is the tyres' scrub.
-        needed[0] = felt = float(needed[0] + model[self._mass] * GRAVITY * model[self._slope])
+        needed[0] = by_model = float(needed[0] + model[self._mass] * GRAVITY * model[self._slope])
         mass = float(self._bounded(model)[self._mass])
-        seen = mass * GRAVITY * slope
-        agreed = min(abs(felt), abs(seen)) > _LEAST_PULL * mass and 0.5 < seen / felt < 2
-        # What was felt includes a friction that the model lacks, which is gone at rest.
-        self._pull = agreed * (felt + min(max(seen - felt, -_FRICTION * mass), _FRICTION * mass))
-        if felt and np.isfinite(needed).all():
+        by_imu = mass * GRAVITY * slope
+        agreed = (
+            min(abs(by_model), abs(by_imu)) > _LEAST_PULL * mass and 0.5 < by_imu / by_model < 2
+        )
+        # The disturbance includes unmodelled friction, which is gone at rest.
+        self._pull = agreed * (
+            by_model + min(max(by_imu - by_model, -_FRICTION * mass), _FRICTION * mass)
+        )
+        if by_model and np.isfinite(needed).all():
             self.stopping.begin(self._spread @ needed, self._spread[:, 0] * self._pull)
         else:
             self.stopping.begin()

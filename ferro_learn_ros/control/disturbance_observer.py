@@ -1,4 +1,4 @@
-"""Estimates the force and moment that the model lacks, so that the MPC can cancel them."""
+"""Estimates the unmodelled force and moment, so that the MPC can cancel them."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _DELAY_STD, _LEAST_PACE = 0.12, 0.2
 _OFFSET_SHARE, _LEAST_OFFSET = 0.15, 0.05
 """The share of the target's speed that an offset may reach, and m/s more for a dead band."""
 _OFFSET_RATE = 0.15
-"""m/s² of tread at which it may change. A larger miss is a step that the base answers late."""
+"""m/s² of tread at which it may change. A larger miss is a step to which the base responds late."""
 _SETTLING = 0.3
 """m/s² of tread below which a base has about reached what a command gives."""
 _SCRUB_FACTOR = 3.0
@@ -83,7 +83,7 @@ class DisturbanceObserver:
         """Keep pace with a controller whose bandwidth is lowered to this share."""
         self._time_constant = _TIME_CONSTANT / share**2
 
-    def heed(self, target: Target, delay_std: float) -> None:
+    def set_target(self, target: Target, delay_std: float) -> None:
         """Take this tick's target, and the s by which the model's delay may be wrong."""
 
     def _change(self, change: Array, _actual: Array, _dt: float) -> Array:
@@ -102,10 +102,10 @@ class OffsetObserver(DisturbanceObserver):
         self._metres, self._recent = np.array([1, 1, turning]), np.zeros(3)
         self._pace: float | None = None
 
-    def heed(self, target: Target, delay_std: float) -> None:
+    def set_target(self, target: Target, delay_std: float) -> None:
         """A twist is corrected at once, so there the observer closes the quickest loop.
 
-        It then slows down while the delay is uncertain: a late answer is no disturbance.
+        It then slows down while the delay is uncertain: a late response is no disturbance.
         """
         pace = max(1 / (1 + (delay_std / _DELAY_STD) ** 2), _LEAST_PACE)
         self._pace = None if target.holds_pose else pace

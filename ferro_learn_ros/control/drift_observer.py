@@ -1,4 +1,4 @@
-"""Estimates how the robot's way departs from the model's, and makes up for that."""
+"""Estimates the slip ratio and slip angle by which the robot drifts, and compensates them."""
 
 from __future__ import annotations
 

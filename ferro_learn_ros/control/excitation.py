@@ -1,4 +1,4 @@
-"""A short drive that shows every parameter, within a given space and speed."""
+"""A short drive that excites every parameter, within a given space and speed."""
 
 from __future__ import annotations
 

@@ -30,8 +30,9 @@ _ROLLING = 0.03
 """m/s over which the sign builds."""
 _HARDEST = 4.0
 """m/s². A desired acceleration beyond this is a step in the reference."""
-_ASTRAY_SPEED, _ASTRAY_POSE = 0.25, 0.5
-"""m/s, and m or rad. Further from the reference, feedback is catching up, and teaches nothing."""
+_MOST_SPEED_ERROR, _MOST_POSE_ERROR = 0.25, 0.5
+"""m/s, and m or rad. Further from the reference, feedback is catching up, and nothing is
+learned."""
 _PERIOD = 0.05
 """s between two updates."""
 _AHEAD = 2
@@ -99,16 +100,16 @@ def _functions(base: Base) -> tuple[ca.Function, ca.Function]:
         learned.append(clip(moved, least, most))
     off = pose - state[POSE]
     misses = ca.vertcat(
-        rolled(twist - vehicle.twist) / _ASTRAY_SPEED,
-        ca.vertcat(off[:2], 2 * ca.sin(off[2] / 2)) / _ASTRAY_POSE,
+        rolled(twist - vehicle.twist) / _MOST_SPEED_ERROR,
+        ca.vertcat(off[:2], 2 * ca.sin(off[2] / 2)) / _MOST_POSE_ERROR,
         rolled(change) / _HARDEST,
     )
-    # NaN passes no comparison, so it teaches nothing either.
-    sound = ca.logic_and(ca.sumsqr(misses) < 1, ca.sumsqr(ca.vertcat(*done)) < np.inf)
+    # NaN passes no comparison, so nothing is learned from it either.
+    valid = ca.logic_and(ca.sumsqr(misses) < 1, ca.sumsqr(ca.vertcat(*done)) < np.inf)
     before = ca.veccat(*weights)
     results = [
         ca.vertcat(ways @ (outputs[0] / levers), torques),
-        ca.if_else(sound, ca.veccat(*learned), before),
+        ca.if_else(valid, ca.veccat(*learned), before),
     ]
     added, after = ca.substitute(results, [vehicle.values], [ca.SX(base.system.values())])
     return (

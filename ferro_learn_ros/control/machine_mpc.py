@@ -24,7 +24,7 @@ from ferro_learn_ros.model.symbolic import clip
 
 _STAGES, _HORIZON = 12, 20.0
 """The horizon, in stages and in response times. Stages grow geometrically from one period."""
-_FOLDS = 5.0
+_UNSTABLE_HORIZON = 5.0
 """Time constants of an unstable mode: the longest horizon. It would magnify any error beyond."""
 _LINEARISED = 8
 """Stages. The later ones are too long for their plan to be trusted, and reuse the last model."""
@@ -37,8 +37,8 @@ _LARGEST_ERROR, _LARGEST_NOISE = 4.0, 0.15
 _RISE, _RECOVERY = 1.0, 0.25
 """Within one response time: the most doublings of it, and the share of them that is undone."""
 _CHATTER, _MOST_CHATTER, _CHATTER_TICKS = 0.025, 3.0, 50
-"""The mean change of a command in a tick, as a share of its range, that is borne; the most times
-that which one tick counts for; and the ticks in the mean."""
+"""The mean change of a command in a tick, as a share of its range, that is tolerated; the most
+times that which one tick counts for; and the ticks in the mean."""
 _BACK_OFF, _RETURN, _MOST_SLOWER = 0.02, 5e-4, 3.0
 """Doublings of the response time: in a tick with more chatter, in one with less, and in all."""
 _CHANGE_WEIGHT = 2.0
@@ -128,7 +128,7 @@ class MachineMpc:
         return command
 
     def _back_off(self, change: float) -> None:
-        """Slow down while the command chatters, be it from noise or from what the model lacks."""
+        """Slow down while the command chatters, be it from noise or from a model error."""
         self._chatter += (min(change / _CHATTER, _MOST_CHATTER) - self._chatter) / _CHATTER_TICKS
         rate = _BACK_OFF if self._chatter > 1 else _RETURN
         self._slower = min(max(self._slower + rate * (self._chatter - 1), 0.0), _MOST_SLOWER)
@@ -152,9 +152,9 @@ class MachineMpc:
         reference: Callable[[Array], Array],
     ) -> None:
         n, tau = self._n, self.response_time
-        growth = (min(_HORIZON * tau, _FOLDS / self._growth) / self._period) ** np.linspace(
-            0, 1, _STAGES
-        )
+        growth = (
+            min(_HORIZON * tau, _UNSTABLE_HORIZON / self._growth) / self._period
+        ) ** np.linspace(0, 1, _STAGES)
         ends = self._period * np.maximum(growth, np.arange(1, _STAGES + 1))
         times, steps = time + np.append(0, ends), np.diff(ends, prepend=0)
         points, desired = self._planned(times), reference(times[1:])

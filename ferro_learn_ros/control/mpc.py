@@ -2,7 +2,7 @@
 
 Every term of the cost is an acceleration, so one bandwidth tunes a robot of any size. Effort is
 charged on the body's acceleration, not on torque: a skid steer needs most of its torque just to
-scrub, and must not be taught to avoid turning.
+scrub, and must not be penalised for turning.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle
 
 _HEADING_LEVER = 0.15
 """Share of the wheel separation that turns a heading error into metres."""
-_ASKEW = 0.5
+_LARGE_HEADING_ERROR = 0.5
 """rad from which that share grows, or a plan could turn round and follow the path backwards."""
 _YAW_RATE_LEVER = 0.6
 _VELOCITY_WEIGHT = 0.3
@@ -132,13 +132,13 @@ class Mpc(ABC):
         following, reached = holds_pose * _VELOCITY_WEIGHT * driven + commanded, after[TWIST]
         excess = ca.fmax(ca.fabs(reached) - ca.vertcat(max_speed, max_speed, max_yaw_rate), 0)
         off = after[POSE] - pose
-        off[2] *= ca.hypot(1, off[2] / _ASKEW)
+        off[2] *= ca.hypot(1, off[2] / _LARGE_HEADING_ERROR)
         errors = ca.vertcat(
             holds_pose * bandwidth**2 * metres * off,
             bandwidth * following * (reached - twist),
             driven * ((reached - state[TWIST]) / dt - acceleration),
-            self._strain(after, dt, planned, scale, bandwidth),
-            self._boost(commanded, twist),
+            self._command_cost(after, dt, planned, scale, bandwidth),
+            self._boost_cost(commanded, twist),
             bandwidth * _LIMIT_WEIGHT * rates * excess,
         )
         step = base.step(state, command, base.model, dt)
@@ -157,12 +157,12 @@ class Mpc(ABC):
     def _bandwidth(self, _target: Target, _model: Array, settings: Settings) -> float:
         return self.bandwidth(settings)
 
-    def _boost(self, _weights: ca.SX, _twist: ca.SX) -> ca.SX:
+    def _boost_cost(self, _weights: ca.SX, _twist: ca.SX) -> ca.SX:
         """Return what it costs to ask for other than a commanded twist, to reach it sooner."""
         return ca.SX(0, 1)
 
     @abstractmethod
-    def _strain(
+    def _command_cost(
         self, after: ca.SX, dt: ca.SX, planned: ca.SX, scale: ca.SX, bandwidth: ca.SX
     ) -> ca.SX:
         """Return what a step's command costs, apart from how well the robot then follows."""
@@ -182,7 +182,7 @@ class TorqueMpc(Mpc):
         self._grip_limit = Kernel(_grip_limit(base.vehicle))
         self.kernels.append(self._grip_limit)
 
-    def _strain(
+    def _command_cost(
         self, after: ca.SX, _dt: ca.SX, planned: ca.SX, scale: ca.SX, bandwidth: ca.SX
     ) -> ca.SX:
         vehicle, torque = self._base.vehicle, self._base.command

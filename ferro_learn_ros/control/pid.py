@@ -20,7 +20,7 @@ from ferro_learn_ros.templates.vehicle import POSE, TWIST, advance
 WIDEST_TUNING = 3.0
 """No model can take a gain further than this factor from its default, either way."""
 _LARGEST_ERROR = 0.25
-"""m. It answers no larger error, which keeps it stable."""
+"""m. Larger errors are clipped, which keeps it stable."""
 _BASE_CAUTION = 0.4
 """The share of the steering gains that stays stable behind a slow base's lag and delay."""
 

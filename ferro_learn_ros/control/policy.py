@@ -48,7 +48,7 @@ _ZOOM = 5.0
 
 @dataclass(frozen=True)
 class Pace:
-    """How briskly a policy drives."""
+    """How fast a policy drives."""
 
     speed: float
     yaw_rate: float
@@ -71,7 +71,7 @@ class Pace:
         return 4 * self.speed + self.speed**2 / self.acceleration
 
     def within(self, other: Pace) -> bool:
-        """Say whether it is in no way brisker than `other`."""
+        """Say whether it is in no way faster than `other`."""
         return (
             self.speed <= _SAME_PACE * other.speed
             and self.yaw_rate <= _SAME_PACE * other.yaw_rate
@@ -99,7 +99,7 @@ class GoalPolicy:
             raise ValueError("goal_policy needs a pace and fitted values above zero")
 
 
-class Pilot:
+class PolicyRunner:
     """Runs a policy through onnxruntime, and keeps its memory."""
 
     def __init__(self, vehicle: Vehicle, policy: GoalPolicy, settings: Settings) -> None:
@@ -133,18 +133,18 @@ def observations(vehicle: Vehicle, pace: Pace, fitted: Mapping[str, float]) -> c
     goal, memory = ca.SX.sym("goal", 3), ca.SX.sym("memory", MEMORY)
     dx, dy, turn = ca.vertsplit(goal - state[POSE])
     distance = ca.sqrt(dx**2 + dy**2 + 1e-8)
-    seen = ca.fmin(distance, pace.sight)
-    offset = in_frame(ca.vertcat(dx, dy), state[2]) * seen / distance
-    far, near, fine = (ca.sqrt(seen**2 + (pace.sight / 2 / _ZOOM**i) ** 2) for i in range(3))
+    clipped = ca.fmin(distance, pace.sight)
+    offset = in_frame(ca.vertcat(dx, dy), state[2]) * clipped / distance
+    far, near, fine = (ca.sqrt(clipped**2 + (pace.sight / 2 / _ZOOM**i) ** 2) for i in range(3))
     heading = wrapped(turn)
     # Its jump, straight behind, makes the network choose a side to turn to.
-    bearing = ca.atan2(offset[1], offset[0] + 1e-6) * (seen / far) ** 2
+    bearing = ca.atan2(offset[1], offset[0] + 1e-6) * (clipped / far) ** 2
     slips = vehicle.treads - vehicle.drive.treads(vehicle.twist, p)
     factors = _factors(vehicle, fitted)
     inputs = ca.vertcat(
         *(offset / scale for scale in (far, near, fine)),
         in_frame(offset, turn) / near,
-        seen / far,
+        clipped / far,
         ca.vertcat(bearing, heading) / 2,
         ca.sin(turn),
         ca.tanh(heading / _HEADING_UNIT),
@@ -152,7 +152,7 @@ def observations(vehicle: Vehicle, pace: Pace, fitted: Mapping[str, float]) -> c
         ca.tanh(slips / _SLIP_UNIT),
         *(ca.log(factors[name]) / math.log(b / a) * 2 for name, (a, b) in CONDITIONS.items()),
         clip(p["slope"] / STEEPEST, -1, 1),
-        seen / near,
+        clipped / near,
         memory,
     )
     return dense_function("observations", [state, goal, vehicle.values, memory], [inputs])

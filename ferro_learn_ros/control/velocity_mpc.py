@@ -48,7 +48,7 @@ class VelocityMpc(Mpc):
         self._gain, self._turn_gain = map(base.system.index, ("command_gain", "command_turn_gain"))
         self._dead_band = base.system.index("dead_band")
 
-    def _boost(self, weights: ca.SX, twist: ca.SX) -> ca.SX:
+    def _boost_cost(self, weights: ca.SX, twist: ca.SX) -> ca.SX:
         base = cast("VelocityBase", self._base)
         return _BOOST_WEIGHT * weights * base.ramps * (base.settled - twist)
 
@@ -68,7 +68,7 @@ class VelocityMpc(Mpc):
         own = min(1 / lag, wanted)
         return own + (wanted - own) / (1 + (std / _TWIST_STD) ** 4)
 
-    def _strain(
+    def _command_cost(
         self, after: ca.SX, dt: ca.SX, planned: ca.SX, scale: ca.SX, _bandwidth: ca.SX
     ) -> ca.SX:
         vehicle, p = self._base.vehicle, self._base.vehicle.p
@@ -91,8 +91,8 @@ class VelocityMpc(Mpc):
             speed = math.hypot(*target.twists[0, :2])
             upper[0] = min(upper[0], _MOST_BOOST * speed + WIDEST_DEAD_BAND)
             return -upper, upper
-        # Nor much the other way. A model that ice has misled could otherwise swing from full
-        # ahead to full astern, and slip too much ever to be fixed.
+        # Nor much the other way. A model that ice has misled could otherwise swing from full speed
+        # forwards to backwards, and slip too much ever to be fixed.
         lower, spare = -upper, _CORRECTION + float(model[self._dead_band])
         gain, turn_gain = float(model[self._gain]), float(model[self._turn_gain])
         axes = [(axis, gain, spare) for axis in range(1 + drive.sideways)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ferro_learn_ros.control.reference.targets import Horizon, Target
+from ferro_learn_ros.control.reference.targets import HorizonStart, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import clamp
 from ferro_learn_ros.core.settings import Settings
@@ -18,7 +18,7 @@ twelve times its own inertia."""
 
 @dataclass(slots=True)
 class Torques(Target):
-    """A target that needs no controller. The safety filter still has the last word."""
+    """A target that needs no controller. It still passes the safety filter."""
 
     torques: Array = field(kw_only=True)
 
@@ -44,7 +44,7 @@ class WheelServo:
         spring = self._stiffness * self._behind + self._sum
         self.torques = clamp(self._damping * error + spring, limit)
 
-    def target(self, horizon: Horizon) -> Torques:
+    def target(self, horizon: HorizonStart) -> Torques:
         """Return the torques. Where the body goes is left open."""
         poses = Target.standing(horizon.pose).poses
         return Torques(poses, 0 * poses, holds_pose=False, torques=self.torques)

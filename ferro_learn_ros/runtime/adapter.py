@@ -79,12 +79,15 @@ class Adapter:
         return self._update(rows[:0])
 
     def _update(self, rows: Array) -> Calibration:
-        width, felt = vibration_spectrum.WIDTH if self._auxiliary.reads_spectra else 0, False
+        width, has_spectrum = (
+            vibration_spectrum.WIDTH if self._auxiliary.reads_spectra else 0,
+            False,
+        )
         for row in rows:
             self._time, end = float(row[0]), len(row) - width
             if width and not math.isnan(row[end]):
-                self._feel(row[end:])
-                felt = True
+                self._add_spectrum(row[end:])
+                has_spectrum = True
             segment = self._segmenter.add(row[:end])
             if segment is not None:
                 self._learn(segment)
@@ -92,7 +95,7 @@ class Adapter:
         estimates = {"wheel_separation": self._separation} | model.estimates()
         if self._terrain:
             _, memory = self._terrain
-            if felt:
+            if has_spectrum:
                 memory.note(self._time, estimates)
             estimates, terrain = estimates | memory.recalled(estimates), memory.terrain
         layer, familiarity = model.last_layer, None
@@ -110,7 +113,7 @@ class Adapter:
         trusted = (self._selector.trusted and familiar) or not self._settings.adapt.enabled
         return self._learned if self._learned and trusted else self._physics
 
-    def _feel(self, row: Array) -> None:
+    def _add_spectrum(self, row: Array) -> None:
         if self._familiarity:
             self._familiarity.add(self._time, row)
         if self._terrain:
@@ -140,7 +143,7 @@ class Adapter:
 
 
 class _Physics:
-    """The physics alone. A residual, if the vehicle has one, is silenced by a zero last layer."""
+    """The physics alone. A residual, if the vehicle has one, is disabled by a zero last layer."""
 
     def __init__(self, base: Base, weights: Array | None) -> None:
         self._system, self._residual = base.system, base.vehicle.residual

@@ -9,11 +9,11 @@ import numpy as np
 
 from ferro_learn_ros.control.mpc import Mpc
 from ferro_learn_ros.control.pid import Pid
-from ferro_learn_ros.control.policy import GoalPolicy, Pace, Pilot
+from ferro_learn_ros.control.policy import GoalPolicy, Pace, PolicyRunner
 from ferro_learn_ros.control.reference import routes
-from ferro_learn_ros.control.reference.goals import REHEARSAL_STEP, Destination, Rehearsal
+from ferro_learn_ros.control.reference.goals import ROLLOUT_STEP, GoalReference, PolicyRollout
 from ferro_learn_ros.control.reference.governor import Governor
-from ferro_learn_ros.control.reference.targets import Horizon, Reference, Target, Timed
+from ferro_learn_ros.control.reference.targets import HorizonStart, Reference, Target, TimedPoses
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.names import Regime
@@ -24,7 +24,7 @@ from ferro_learn_ros.templates.vehicle import POSE, TWIST
 
 
 @dataclass(slots=True)
-class Situation:
+class ControlInputs:
     """What one tick's command is made from."""
 
     now: float
@@ -62,7 +62,7 @@ class Controllers:
         self._vehicle, self._parameters = base.vehicle, len(base.system.parameters)
         policy = auxiliary.policy if base.takes_torque and chosen != "pid" else None
         check_policy(policy, settings)
-        self._pilot = Pilot(base.vehicle, policy, settings) if policy else None
+        self._policy = PolicyRunner(base.vehicle, policy, settings) if policy else None
         self._physics = Kernel(base.vehicle.system.step)
         self._pid = Pid(base, auxiliary.gains)
         self._mpc = mpc(base) if chosen == "mpc" else None
@@ -78,46 +78,46 @@ class Controllers:
 
     def reset(self) -> None:
         """Forget the motion so far, but not what was learned from it."""
-        for each in (self._mpc, self._pilot, self._pid):
+        for each in (self._mpc, self._policy, self._pid):
             if each:
                 each.reset()
         self.plan = None
 
-    def tune(self, situation: Situation, most: float) -> float:
+    def tune(self, inputs: ControlInputs, most: float) -> float:
         """Keep the bandwidth under `most` rad/s. Return that of the controller which drives."""
         if self._mpc:
-            self._mpc.delay_std, self._mpc.most_bandwidth = situation.delay_std, most
+            self._mpc.delay_std, self._mpc.most_bandwidth = inputs.delay_std, most
         if self._mpc is None or self._pid_drives:
             return self._pid.bandwidth
-        return self._mpc.bandwidth(situation.settings)
+        return self._mpc.bandwidth(inputs.settings)
 
     def target(
-        self, situation: Situation, reference: Reference, horizon: Horizon, expected: Array
+        self, inputs: ControlInputs, reference: Reference, horizon: HorizonStart, expected: Array
     ) -> Target:
         """Return what to head for, from the state in which the command will find the robot."""
         self._goal = None
-        if self._pilot and isinstance(reference, Destination):
-            self._choose_way(self._pilot, situation, reference, horizon, expected)
+        if self._policy and isinstance(reference, GoalReference):
+            self._choose_way(self._policy, inputs, reference, horizon, expected)
         return reference.target(horizon)
 
     def command(
-        self, situation: Situation, target: Target, expected: Array
+        self, inputs: ControlInputs, target: Target, expected: Array
     ) -> tuple[Array, str | None]:
         """Return a command, and the reason if the PID had to stand in."""
-        dt, model, settings = situation.dt, situation.model, situation.settings
+        dt, model, settings = inputs.dt, inputs.model, inputs.settings
         wanted = failure = self.plan = None
         if self._mpc and target.plain:
             self._mpc.reset()
         elif self._mpc:
-            wanted = self._mpc.command(situation.acts, expected, target, model, settings)
+            wanted = self._mpc.command(inputs.acts, expected, target, model, settings)
             self.plan, failure = None if wanted is None else self._mpc.poses, "the solver failed"
-        elif self._pilot and self._goal is not None:
-            wanted = self._pilot.command(dt, expected, self._goal, model[: self._parameters])
+        elif self._policy and self._goal is not None:
+            wanted = self._policy.command(dt, expected, self._goal, model[: self._parameters])
             failure = "the policy failed"
         self._pid_drives = wanted is None
         if wanted is None:
-            lag = situation.acts - situation.measured
-            return self._pid.command(dt, situation.state, target, settings, lag), failure
+            lag = inputs.acts - inputs.measured
+            return self._pid.command(dt, inputs.state, target, settings, lag), failure
         self._pid.reset()
         return wanted, None
 
@@ -126,68 +126,73 @@ class Controllers:
         if self._pid_drives:
             self._pid.unwind(change)
 
-    def learn(self, situation: Situation, target: Target, command: Array) -> None:
-        """Teach the PID's feedforward from a command that the safety filter let pass.
+    def learn(self, inputs: ControlInputs, target: Target, command: Array) -> None:
+        """Train the PID's feedforward on a command that the safety filter let pass.
 
-        The MPC teaches it too, so the PID is ready on the day that it has to stand in.
+        It also learns from the MPC's commands, so the PID is ready when it has to take over.
         """
         tracking = self._goal is None and not target.plain
-        sound = situation.regime is Regime.GRIP and situation.wheels_read
-        if tracking and sound and situation.settings.adapt.enabled:
-            self._pid.feedforward.learn(situation.dt, situation.state, target, command)
+        valid = inputs.regime is Regime.GRIP and inputs.wheels_read
+        if tracking and valid and inputs.settings.adapt.enabled:
+            self._pid.feedforward.learn(inputs.dt, inputs.state, target, command)
 
     def _choose_way(
         self,
-        pilot: Pilot,
-        situation: Situation,
-        destination: Destination,
-        horizon: Horizon,
+        runner: PolicyRunner,
+        inputs: ControlInputs,
+        destination: GoalReference,
+        horizon: HorizonStart,
         state: Array,
     ) -> None:
-        """Let the policy drive or rehearse, for as long as it may and gets somewhere."""
-        settings, goal = situation.settings, destination.goal
+        """Let the policy drive or plan, for as long as it may and makes progress."""
+        settings, goal = inputs.settings, destination.goal
         # The policy knows of no obstacle, and of no speed but its own.
-        slowed = horizon.share < 1 or horizon.speed_limit < pilot.pace.speed
-        allowed = pilot.pace.within(Pace.of(settings)) and not (slowed or horizon.obstacles)
+        slowed = horizon.share < 1 or horizon.speed_limit < runner.pace.speed
+        allowed = runner.pace.within(Pace.of(settings)) and not (slowed or horizon.obstacles)
         if allowed and not destination.begun:
-            destination.piloted = self._mpc is None
+            destination.by_policy = self._mpc is None
             far = math.dist(goal[:2], state[:2]) > routes.NEAR
             # Only the planned route was checked against the boundaries.
             if self._mpc and far and not settings.safety.bounded:
-                self._rehearse(pilot, self._mpc, situation, destination, state)
+                self._roll_out(runner, self._mpc, inputs, destination, state)
         destination.begun = True
 
-        if destination.piloted:
-            headway = destination.headway
-            headway.note(situation.dt, state[POSE])
-        elif isinstance(destination.way, Rehearsal):
-            headway = destination.way.headway
+        if destination.by_policy:
+            progress_checker = destination.progress_checker
+            progress_checker.update(inputs.dt, state[POSE])
+        elif isinstance(destination.way, PolicyRollout):
+            progress_checker = destination.way.progress_checker
         else:
             return
         drive = self._vehicle.drive
-        if headway.stalled or not allowed:
+        if progress_checker.stalled or not allowed:
             destination.way = routes.to_goal(state[POSE], state[TWIST], goal, drive, settings)
-            destination.piloted = False
-        elif destination.piloted and headway.reached:
-            destination.way = Governor(Timed(np.array([-1.0]), goal[None]), drive)
-            destination.piloted = False
-        self._goal = goal if destination.piloted else None
+            destination.by_policy = False
+        elif destination.by_policy and progress_checker.reached:
+            destination.way = Governor(TimedPoses(np.array([-1.0]), goal[None]), drive)
+            destination.by_policy = False
+        self._goal = goal if destination.by_policy else None
 
-    def _rehearse(
-        self, pilot: Pilot, mpc: Mpc, situation: Situation, destination: Destination, state: Array
+    def _roll_out(
+        self,
+        runner: PolicyRunner,
+        mpc: Mpc,
+        inputs: ControlInputs,
+        destination: GoalReference,
+        state: Array,
     ) -> None:
-        values, goal = situation.model[: self._parameters], destination.goal
+        values, goal = inputs.model[: self._parameters], destination.goal
         if not math.isfinite(values.sum() + state.sum()):
             return
 
         def step(state: Array) -> list[Array]:
-            torques = pilot.command(REHEARSAL_STEP, state, goal, values)
+            torques = runner.command(ROLLOUT_STEP, state, goal, values)
             torques = np.zeros(self._vehicle.wheel_count) if torques is None else torques
-            return [torques, *self._physics(state, torques, values, 0.0, REHEARSAL_STEP)]
+            return [torques, *self._physics(state, torques, values, 0.0, ROLLOUT_STEP)]
 
-        pilot.reset()
-        destination.way = rehearsal = Rehearsal(self._vehicle, state, goal, step)
-        mpc.start_from(rehearsal.opening)
+        runner.reset()
+        destination.way = rollout = PolicyRollout(self._vehicle, state, goal, step)
+        mpc.start_from(rollout.opening)
 
 
 def check_policy(policy: GoalPolicy | None, settings: Settings) -> None:

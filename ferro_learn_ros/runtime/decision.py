@@ -101,7 +101,7 @@ class Decision:
     terrain: str | None = None
     """The ground that the model's classifier recognises, if it has one."""
     familiarity: float | None = None
-    """From 1, when all feels as in the model's logs, to 0. None without an autoencoder."""
+    """From 1, when the vibration is as in the model's logs, to 0. None without an autoencoder."""
     skill: SkillStatus | None = None
     """None until a skill is asked for."""
     armed: bool = False

@@ -11,7 +11,12 @@ from ferro_learn_ros.control.actuation import actuation_for
 from ferro_learn_ros.control.disturbance_observer import DisturbanceObserver
 from ferro_learn_ros.control.drift_observer import DriftObserver
 from ferro_learn_ros.control.reference.obstacles import Obstacles
-from ferro_learn_ros.control.reference.targets import Horizon, Reference, Steady, Target
+from ferro_learn_ros.control.reference.targets import (
+    HorizonStart,
+    Reference,
+    Target,
+    VelocityReference,
+)
 from ferro_learn_ros.control.safety.safety_filter import Limits
 from ferro_learn_ros.control.wheel_servo import Torques
 from ferro_learn_ros.core.messages import Array
@@ -19,7 +24,7 @@ from ferro_learn_ros.core.physics import blend, finite
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.checks.control_checks import ControlChecks
 from ferro_learn_ros.runtime.command_history import CommandHistory
-from ferro_learn_ros.runtime.controllers import Controllers, Situation
+from ferro_learn_ros.runtime.controllers import ControlInputs, Controllers
 from ferro_learn_ros.store.robot import RobotModel
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
 
@@ -66,29 +71,29 @@ class Driver:
         """Whether the safety filter changed the last command."""
 
     @property
-    def objection(self) -> str | None:
+    def stop_reason(self) -> str | None:
         """Why the safety filter wants a stop, if it does."""
-        return self._filter.objection
+        return self._filter.stop_reason
 
     @property
     def resting(self) -> bool:
         """Whether the brake has brought the robot to rest."""
         return self._stopping and self.stopping.resting
 
-    def observe(self, situation: Situation) -> None:
-        """Take a state that has new wheel readings, and find what the model lacked."""
-        time, state, observer = situation.measured, situation.state, self._observer
-        self._drift.pivot = situation.pivot
+    def observe(self, inputs: ControlInputs) -> None:
+        """Take a state that has new wheel readings, and update the disturbance observers."""
+        time, state, observer = inputs.measured, inputs.state, self._observer
+        self._drift.pivot = inputs.pivot
         last, self._observed, self._guessed = self._observed, (time, state), None
-        if not situation.settings.control.estimate_disturbance:
+        if not inputs.settings.control.estimate_disturbance:
             observer.reset()
             self._drift.reset()
         elif last and 1e-4 < (dt := time - last[0]) < _LONGEST_INTERVAL:
-            if situation.regime in observer.regimes and self._commands.covers(last[0], time):
-                predicted = self._commands.predict(last[1], last[0], time, situation.model)
+            if inputs.regime in observer.regimes and self._commands.covers(last[0], time):
+                predicted = self._commands.predict(last[1], last[0], time, inputs.model)
                 if finite(predicted):
-                    observer.update(predicted, state, dt, situation.model[: self._parameters])
-                    self._drift.update(last[1], predicted, state, dt, situation.pose_std)
+                    observer.update(predicted, state, dt, inputs.model[: self._parameters])
+                    self._drift.update(last[1], predicted, state, dt, inputs.pose_std)
             else:
                 observer.fade(dt)
                 self._drift.fade(dt)
@@ -101,25 +106,25 @@ class Driver:
 
     def aim(
         self,
-        situation: Situation,
+        inputs: ControlInputs,
         reference: Reference,
         speed_limit: float,
         share: float,
         obstacles: Obstacles | None,
     ) -> Target:
         """Return this tick's target, and check how the robot is doing against it."""
-        checks, settings, state = self.checks, situation.settings, situation.state
-        self._expected = expected = self._predicted(situation)
-        latency = self._transport_delay(situation) + (situation.wheel_period + situation.dt) / 2
+        checks, settings, state = self.checks, inputs.settings, inputs.state
+        self._expected = expected = self._predicted(inputs)
+        latency = self._transport_delay(inputs) + (inputs.wheel_period + inputs.dt) / 2
         most = min(
-            self.actuation.most_bandwidth(latency + 2 * self._margin(situation)),
+            self.actuation.most_bandwidth(latency + 2 * self._margin(inputs)),
             settings.control.bandwidth,
         )
-        bandwidth = self.controllers.tune(situation, checks.bandwidth_share * most)
+        bandwidth = self.controllers.tune(inputs, checks.bandwidth_share * most)
         self._observer.slow_to(most / settings.control.bandwidth)
-        twist = self._unbiased(situation, expected[TWIST])
-        horizon = Horizon(
-            situation.acts,
+        twist = self._unbiased(inputs, expected[TWIST])
+        horizon = HorizonStart(
+            inputs.acts,
             expected[POSE],
             twist,
             settings,
@@ -130,12 +135,12 @@ class Driver:
             held=checks.hold.held or checks.hold.stalled,
             measured_yaw_rate=float(state[TWIST][2]),
         )
-        target = self.controllers.target(situation, reference, horizon, expected)
+        target = self.controllers.target(inputs, reference, horizon, expected)
         response = self.actuation.response_time + 2 * latency
-        commanded = isinstance(reference, Steady)
+        commanded = isinstance(reference, VelocityReference)
         if isinstance(target, Torques) or (commanded and self._filter.fenced):
-            checks.excuse()
-        checks.update(situation.now, situation.dt, target, state, response, situation.regime)
+            checks.reset_timers()
+        checks.update(inputs.now, inputs.dt, target, state, response, inputs.regime)
         passes = commanded and (
             checks.blocked or (checks.hold.held and not checks.hold.stopped_dead)
         )
@@ -143,46 +148,46 @@ class Driver:
         if commanded and self.passed_on is None:
             # A velocity command has no governor, so this is how a held robot resumes.
             acceleration = settings.control.acceleration
-            self._resuming += acceleration * situation.dt
+            self._resuming += acceleration * inputs.dt
             if checks.hold.held:
                 self._resuming = math.hypot(*twist[:2].tolist()) + acceleration / bandwidth
             target = target.slowed_to(self._resuming)
         return target
 
-    def follow(self, situation: Situation, target: Target) -> tuple[Array, str | None]:
+    def follow(self, inputs: ControlInputs, target: Target) -> tuple[Array, str | None]:
         """Return a command for the target of `aim`, and the reason if the fallback made it."""
         controllers, self._released = self.controllers, False
         if target.rests:
-            command = self._stop(situation)
+            command = self._stop(inputs)
             if command is None:
-                command = self.actuation.idle(situation.state[WHEELS] * (not self.stopping.failed))
+                command = self.actuation.idle(inputs.state[WHEELS] * (not self.stopping.failed))
             self.target = target.poses
-            return self._note(situation.now, command), None
+            return self._record(inputs.now, command), None
         self._stopping, self.target = False, (target.asked or target).poses
-        self._observer.heed(target, situation.delay_std)
-        limits = self._limits(situation, target)
+        self._observer.set_target(target, inputs.delay_std)
+        limits = self._limits(inputs, target)
         wanted = target.torques if isinstance(target, Torques) else self.passed_on
         failure, controlled = None, wanted is None
         if wanted is None:
             poses, twists = self._drift.compensated(target, self._expected[2])
             bounded = Target(poses, twists, target.holds_pose, target.plain, top_speed=limits.speed)
-            wanted, failure = controllers.command(situation, bounded, self._expected)
+            wanted, failure = controllers.command(inputs, bounded, self._expected)
         else:
             controllers.reset()
-        command = self._filtered(wanted, situation, limits)
-        self.actuation.note(command, situation.dt)
+        command = self._filtered(wanted, inputs, limits)
+        self.actuation.add_command(command, inputs.dt)
         self.plan, self.limited = controllers.plan, command is not wanted
         if self.limited:
             controllers.limited(command - wanted)
         elif controlled and not self.checks.hold.held:
-            controllers.learn(situation, target, command)
-        return self._note(situation.now, command), failure
+            controllers.learn(inputs, target, command)
+        return self._record(inputs.now, command), failure
 
-    def halt(self, situation: Situation) -> Array | None:
+    def halt(self, inputs: ControlInputs) -> Array | None:
         """Return commands until the robot rests and for as long as it needs them, else None."""
         self.target, self._resuming = None, math.inf
-        command = None if self._released else self._stop(situation)
-        return None if command is None else self._note(situation.now, command)
+        command = None if self._released else self._stop(inputs)
+        return None if command is None else self._record(inputs.now, command)
 
     def give_way(self, *, for_good: bool) -> None:
         """Leave the base to another publisher. Unless `for_good`, a stop is finished afterwards."""
@@ -190,85 +195,83 @@ class Driver:
         self._stopping, self._last = False, 0 * self._last
         self.plan, self.target, self.limited = None, None, False
 
-    def _stop(self, situation: Situation) -> Array | None:
-        period = min(situation.wheel_period, _LONGEST_INTERVAL)
-        self.stopping.lag = self._transport_delay(situation) + period + situation.dt
+    def _stop(self, inputs: ControlInputs) -> Array | None:
+        period = min(inputs.wheel_period, _LONGEST_INTERVAL)
+        self.stopping.lag = self._transport_delay(inputs) + period + inputs.dt
         followed = self.checks.followed
         self.stopping.wiring_proven, self.stopping.wiring_suspect = all(followed), not any(followed)
         if not self._stopping:
             self.controllers.reset()
             self._filter.reset()
             self.plan, self.limited, self._stopping = None, False, True
-            self.actuation.begin_stop(situation.model, situation.slope)
-        speeds = situation.state[WHEELS]
-        if self._observed and not situation.wheels_read:
+            self.actuation.begin_stop(inputs.model, inputs.slope)
+        speeds = inputs.state[WHEELS]
+        if self._observed and not inputs.wheels_read:
             # Braking past rest drives the robot backwards, so the lower of two guesses counts.
-            most = self._guess(situation, *self._observed)[WHEELS]
-            felt = situation.now - situation.measured <= _FRESH + period
-            speeds = np.clip(speeds, np.minimum(most, 0.0), np.maximum(most, 0.0)) if felt else most
-        return self.stopping.command(
-            speeds, self._last, situation.dt, measured=situation.wheels_read
-        )
+            most = self._guess(inputs, *self._observed)[WHEELS]
+            fresh = inputs.now - inputs.measured <= _FRESH + period
+            speeds = (
+                np.clip(speeds, np.minimum(most, 0.0), np.maximum(most, 0.0)) if fresh else most
+            )
+        return self.stopping.command(speeds, self._last, inputs.dt, measured=inputs.wheels_read)
 
-    def _guess(self, situation: Situation, time: float, state: Array) -> Array:
-        """Carry the last state that the wheels told on by the model."""
-        if self._guessed and self._guessed[0] <= situation.acts:
+    def _guess(self, inputs: ControlInputs, time: float, state: Array) -> Array:
+        """Carry the last measured state on by the model."""
+        if self._guessed and self._guessed[0] <= inputs.acts:
             time, state = self._guessed
-        model = self.actuation.blind_model(situation.model)
-        state = self._commands.predict(state, time, situation.acts, model)
-        self._guessed = situation.acts, state
+        model = self.actuation.blind_model(inputs.model)
+        state = self._commands.predict(state, time, inputs.acts, model)
+        self._guessed = inputs.acts, state
         return state
 
-    def _note(self, now: float, command: Array) -> Array:
+    def _record(self, now: float, command: Array) -> Array:
         self._commands.add(now, command)
         self._last = command
         return command
 
-    def _predicted(self, situation: Situation) -> Array:
+    def _predicted(self, inputs: ControlInputs) -> Array:
         """Return the state in which this tick's command will find the robot."""
-        state, start = situation.state, situation.measured
-        expected = self._commands.predict(state, start, situation.acts, situation.model)
+        state, start = inputs.state, inputs.measured
+        expected = self._commands.predict(state, start, inputs.acts, inputs.model)
         return expected if finite(expected) else state
 
-    def _unbiased(self, situation: Situation, twist: Array) -> Array:
+    def _unbiased(self, inputs: ControlInputs, twist: Array) -> Array:
         """Return a predicted twist, less the error that such predictions have lately had.
 
         The model takes it that the commands on their way will act, though the robot is held.
         """
         predictions, due = self._predictions, None
-        while predictions and not situation.measured < predictions[0][0] <= situation.acts:
+        while predictions and not inputs.measured < predictions[0][0] <= inputs.acts:
             due = predictions.popleft()
-        if due and abs(due[0] - situation.measured) < _FRESH:
-            share = blend(max(situation.dt, situation.wheel_period / 2), _BIAS_TIME)
-            self._bias = self._bias + share * (due[1] - situation.state[TWIST] - self._bias)
-        predictions.append((situation.acts, twist))
+        if due and abs(due[0] - inputs.measured) < _FRESH:
+            share = blend(max(inputs.dt, inputs.wheel_period / 2), _BIAS_TIME)
+            self._bias = self._bias + share * (due[1] - inputs.state[TWIST] - self._bias)
+        predictions.append((inputs.acts, twist))
         return twist - self._bias
 
-    def _transport_delay(self, situation: Situation) -> float:
+    def _transport_delay(self, inputs: ControlInputs) -> float:
         """Return the s that the wheels' readings and the commands spend on their way."""
-        return min(situation.wheel_latency, _LONGEST_INTERVAL) + self._commands.delay
+        return min(inputs.wheel_latency, _LONGEST_INTERVAL) + self._commands.delay
 
-    def _margin(self, situation: Situation) -> float:
+    def _margin(self, inputs: ControlInputs) -> float:
         """Return the s by which commands may act later than the model has it."""
-        return situation.delay_std * self.actuation.wary
+        return inputs.delay_std * self.actuation.cautious
 
-    def _limits(self, situation: Situation, target: Target) -> Limits:
+    def _limits(self, inputs: ControlInputs, target: Target) -> Limits:
         checks, lag = (
             self.checks,
-            max(situation.acts - situation.measured + self._margin(situation), 1e-3),
+            max(inputs.acts - inputs.measured + self._margin(inputs), 1e-3),
         )
         speed = max(_OVERSPEED * target.top_speed, _LEAST_SPEED)
         stopped_dead = checks.hold.stopped_dead and self.passed_on is None
-        return Limits(
-            situation.settings.safety, speed, lag, situation.dt, checks.hold.held, stopped_dead
-        )
+        return Limits(inputs.settings.safety, speed, lag, inputs.dt, checks.hold.held, stopped_dead)
 
-    def _filtered(self, command: Array, situation: Situation, limits: Limits) -> Array:
-        state, measured, mean = situation.state, situation.measured, self._commands.mean
+    def _filtered(self, command: Array, inputs: ControlInputs, limits: Limits) -> Array:
+        state, measured, mean = inputs.state, inputs.measured, self._commands.mean
         since = self._filter.measured
         if since is None or measured > since:
-            self._filter.measure(measured, state, mean(since or measured - situation.dt, measured))
-        pending = mean(measured, max(situation.acts, measured + 1e-3))
+            self._filter.measure(measured, state, mean(since or measured - inputs.dt, measured))
+        pending = mean(measured, max(inputs.acts, measured + 1e-3))
         if math.isnan(pending[0]):
             pending = 0 * command
         return self._filter.apply(command, state, pending, limits)

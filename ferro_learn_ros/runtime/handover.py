@@ -2,7 +2,7 @@
 
     open a library a tick ─> fade the residual out ─> exchange the kernels ─> fade the new one in
 
-A silent residual leaves the physics alone, which every version shares. So at the exchange both
+A zero residual leaves the physics alone, which every version shares. So at the exchange both
 versions give the same command, and the plan, the filter and the safety filter carry on untouched.
 """
 
@@ -25,7 +25,7 @@ class Handover:
     """Knows which version runs, and takes an `Offer` over the next ticks."""
 
     def __init__(self, version: str, applied: AppliedParameters, kernels: Sequence[Kernel]) -> None:
-        """The applied and these `kernels` hold all that depends on the version."""
+        """`applied` and these `kernels` hold all that depends on the version."""
         self.version = version
         self._applied, self._kernels = applied, [*applied.kernels, *kernels]
         self._incoming: Offer | None = None
@@ -87,7 +87,7 @@ class Handover:
         growth = len(offer.inner) + len(offer.last_layer) - len(inner) - len(last_layer)
         try:
             new = Kernel.load(offer.libraries[index])
-            # The applied's kernels take the weights, so they prove the offer's count of those.
+            # The kernels of `applied` take the weights, so they prove the offer's count of those.
             allowed = {growth} if index < len(self._applied.kernels) else {0, growth}
             if _growth(new, self._kernels[index]) not in allowed:
                 raise ValueError("it does not fit")

@@ -28,7 +28,7 @@ _MOST_WAITING = 256
 
 
 @dataclass(slots=True)
-class Inertial:
+class ImuReading:
     """A checked IMU reading, in the robot's frame."""
 
     time: float
@@ -36,8 +36,8 @@ class Inertial:
     accel: Array
 
 
-Checked = Inertial | WheelReading | Pose | Command
-_ORDER = {Command: 0, Inertial: 1, WheelReading: 2, Pose: 3}
+CheckedReading = ImuReading | WheelReading | Pose | Command
+_ORDER = {Command: 0, ImuReading: 1, WheelReading: 2, Pose: 3}
 
 
 def numbers(values: Any, largest: float, size: int | None = None) -> Array:
@@ -59,7 +59,7 @@ class Intake:
         self._imu = ImuReader(settings.imu)
         self._command_scales = np.array(settings.command_scales)
         self._command_order = np.argsort(settings.command_order)
-        self._waiting: list[Checked] = []
+        self._waiting: list[CheckedReading] = []
         self._newest: dict[type, float] = {}
         self.dropped: Counter[str] = Counter()
 
@@ -74,10 +74,10 @@ class Intake:
 
     def drop(self, message: object) -> None:
         """Count a message as dropped."""
-        kinds: dict[type, str] = {Inertial: "imu", WheelReading: "joints"}
+        kinds: dict[type, str] = {ImuReading: "imu", WheelReading: "joints"}
         self.dropped[kinds.get(type(message), type(message).__name__.lower())] += 1
 
-    def take(self, now: float) -> list[Checked]:
+    def take(self, now: float) -> list[CheckedReading]:
         """Return the waiting readings that are current, and newer than their sensor's last."""
         waiting, self._waiting = self._waiting, []
         waiting.sort(key=lambda reading: (reading.time, _ORDER[type(reading)]))
@@ -96,7 +96,7 @@ class Intake:
         """Forget the clock."""
         self._newest.clear()
 
-    def _check(self, message: Reading) -> list[Checked]:
+    def _check(self, message: Reading) -> list[CheckedReading]:
         time = float(message.time)
         if not abs(time) < LARGEST_TIME:
             raise ValueError("implausible stamp")
@@ -105,7 +105,7 @@ class Intake:
         if isinstance(message, Imu):
             gyro, accel = self._imu.read(message)
             gyro = numbers(gyro, _LARGEST_GYRO, 3)
-            return [Inertial(time, gyro, numbers(accel, _LARGEST_ACCEL, 3))]
+            return [ImuReading(time, gyro, numbers(accel, _LARGEST_ACCEL, 3))]
         if isinstance(message, Pose):
             pose = numbers([message.x, message.y, message.yaw], LARGEST_DISTANCE)
             (x, y, yaw), std = pose.tolist(), message.std

@@ -34,11 +34,11 @@ from ferro_learn_ros.runtime.authority import Authority
 from ferro_learn_ros.runtime.checks.config_check import ConfigCheck
 from ferro_learn_ros.runtime.checks.timing import ReadingPeriod, TickClock
 from ferro_learn_ros.runtime.command_history import CommandHistory
-from ferro_learn_ros.runtime.controllers import Situation
+from ferro_learn_ros.runtime.controllers import ControlInputs
 from ferro_learn_ros.runtime.decision import Decision, State, Wheels
 from ferro_learn_ros.runtime.driver import Driver
 from ferro_learn_ros.runtime.handover import Handover
-from ferro_learn_ros.runtime.intake import Checked, Intake
+from ferro_learn_ros.runtime.intake import CheckedReading, Intake
 from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.runtime.perception import Perception
 from ferro_learn_ros.runtime.sample_queue import SampleQueue
@@ -153,7 +153,7 @@ class Loop:
     def arm(self) -> None:
         """Take control once there are readings and a reference."""
         if self._driver:
-            self._driver.checks.forgive()
+            self._driver.checks.retry()
         self._supervisor.arm()
 
     def stop(self, reason: str = DISARMED) -> None:
@@ -180,10 +180,10 @@ class Loop:
         if self._driver is None:
             self._authority.watch(self._settings.command.silence)
             return self._decision(now, None)
-        situation = self._situation(now)
+        inputs = self._situation(now)
         if new_wheels:
-            self._driver.observe(situation)
-        command = self._authority.command(self._driver, situation, contradiction, self.pause_reason)
+            self._driver.observe(inputs)
+        command = self._authority.command(self._driver, inputs, contradiction, self.pause_reason)
         self._placed |= self._supervisor.driving
         return self._decision(now, command)
 
@@ -239,18 +239,18 @@ class Loop:
         return now
 
     def _estimate(self, now: float) -> str | None:
-        """Take the readings, and adapt. Return what speaks against the robot file, if anything."""
+        """Take the readings, and adapt. Return what contradicts the robot file, if anything."""
         perception, dt, driving = self._perception, self._clock.dt, self._supervisor.driving
         self._commands.delay = self._command_delay()
         readings = self._intake.take(now)
         # A dead sensor says nothing against the robot file. One that seems to drift may.
         dead = set(perception.faults.values()) - {"drifting"}
         escaping = self._authority.recovery.escape  # Nor do wheels that spin.
-        telling = [] if dead or escaping else readings
-        contradiction = self._config_check.contradiction(telling, driving=driving)
+        informative = [] if dead or escaping else readings
+        contradiction = self._config_check.contradiction(informative, driving=driving)
         sample = perception.update(now, readings, self._settings)
         if sample and self._driver and self._driver.checks.hold.held:
-            sample = replace(sample, regime=Regime.STUCK)  # which teaches nothing
+            sample = replace(sample, regime=Regime.STUCK)  # from which nothing is learned
         self._samples.add(readings, sample)
         if self._handover.busy:
             self._hand_over(dt)
@@ -267,7 +267,9 @@ class Loop:
             self._learn_delay(self._delay, now, readings)
         return contradiction
 
-    def _learn_delay(self, delay: DelayEstimator, now: float, readings: list[Checked]) -> None:
+    def _learn_delay(
+        self, delay: DelayEstimator, now: float, readings: list[CheckedReading]
+    ) -> None:
         faults = self._perception.faults
         failed = faults and faults.keys() & self._settings.robot.wheel_names
         held = self._driver is not None and self._driver.checks.hold.stopped_dead
@@ -299,7 +301,7 @@ class Loop:
             settings=self._settings,
         )
 
-    def _situation(self, now: float) -> Situation:
+    def _situation(self, now: float) -> ControlInputs:
         perception, settings = self._perception, self._settings
         motion, regime = perception.motion, perception.regime(now)
         if regime is Regime.UNKNOWN:
@@ -312,7 +314,7 @@ class Loop:
             delay_std = self._delay.margin(self._commands.delay)
         else:
             delay_std = self._applied.uncertainty("command_delay")
-        return Situation(
+        return ControlInputs(
             now=now,
             dt=self._clock.dt,
             acts=now + self._commands.delay,

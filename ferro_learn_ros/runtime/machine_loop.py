@@ -32,7 +32,7 @@ from ferro_learn_ros.model.machine import Machine
 from ferro_learn_ros.runtime.supervisor import Supervisor
 
 _CHANGES = 2.0
-"""Under control, a late answer to a new load costs more than a noisy estimate."""
+"""Under control, a late response to a new load costs more than a noisy estimate."""
 _USUAL_INPUT = 0.1
 """Of an input's range: its size, when that of the equations' errors is judged."""
 

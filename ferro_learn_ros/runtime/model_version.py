@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 def starting_version(settings: Settings, warn: Callable[[str], object] = _log.warning) -> str:
-    """Return the promoted version, or the newest before it that is sound. It writes nothing.
+    """Return the promoted version, or the newest before it that is valid. It writes nothing.
 
     An empty version, here and everywhere, is the robot file's own model.
     """

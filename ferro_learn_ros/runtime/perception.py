@@ -17,13 +17,13 @@ from ferro_learn_ros.estimate.tuning import tuning
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
 from ferro_learn_ros.runtime.applied_parameters import AppliedParameters
 from ferro_learn_ros.runtime.command_history import CommandHistory
-from ferro_learn_ros.runtime.intake import Checked, Inertial
+from ferro_learn_ros.runtime.intake import CheckedReading, ImuReading
 from ferro_learn_ros.templates.bases import Base
 
 _MISSED_READINGS = 3.0
 """Slow wheel data are stale only after this many of their periods, whatever the time-out."""
 _POSE_TIMEOUT = 2.0
-"""s without a pose, after which it no longer bears out the one encoder that is left."""
+"""s without a pose, after which it no longer confirms the one encoder that is left."""
 
 
 class Perception:
@@ -33,7 +33,7 @@ class Perception:
         self, base: Base, applied: AppliedParameters, commands: CommandHistory, settings: Settings
     ) -> None:
         vehicle, robot = base.vehicle, settings.robot
-        self._takes_torque, self._weighed = base.takes_torque, robot.mass is not None
+        self._takes_torque, self._has_mass = base.takes_torque, robot.mass is not None
         self._applied, self._commands, self._names = applied, commands, robot.wheel_names
         self._traction, self._slide = TractionMeter(vehicle), SlideMeter(vehicle)
         self.estimator = Estimator(vehicle, settings)
@@ -67,7 +67,7 @@ class Perception:
         self.estimator.restart()
         self._last = None
 
-    def blindness(self, now: float, timeout: float) -> str | None:
+    def sensor_fault(self, now: float, timeout: float) -> str | None:
         """Return why the sensors no longer tell the motion well enough to drive, if so."""
         times, unseen = self.wheel_times, now - self.pose_time > _POSE_TIMEOUT
         if len(times) == 2 and unseen and self._encoder_drifts():
@@ -108,11 +108,13 @@ class Perception:
             self._recalled, self._knew_separation = {"wheel_separation": separation}, True
             self.estimator.seed({"wheel_separation": separation.value})
 
-    def update(self, now: float, readings: list[Checked], settings: Settings) -> Sample | None:
+    def update(
+        self, now: float, readings: list[CheckedReading], settings: Settings
+    ) -> Sample | None:
         """Take a tick's readings. Return a sample if the filter took wheels among them."""
         estimator, commands = self.estimator, self._commands
         for reading in readings:
-            if isinstance(reading, Inertial):
+            if isinstance(reading, ImuReading):
                 estimator.add_imu(now, reading.time, reading.gyro.tolist(), reading.accel.tolist())
             elif isinstance(reading, WheelReading):
                 pushing = self._takes_torque and commands.covers(reading.time, reading.time)
@@ -161,7 +163,7 @@ class Perception:
             traction = self._traction.between(before, state, dt, delivered, applied.values)
         commanded = float(sent[0]) if len(sent) else 0.0
         sensitivity = settings.adapt.slip_sensitivity
-        estimator.detect(now, dt, traction if self._weighed else None, commanded, sensitivity)
+        estimator.detect(now, dt, traction if self._has_mass else None, commanded, sensitivity)
         regime = self.detector.regime if sensing.gyro else Regime.GRIP
         sliding_speed = estimator.sliding_speed(traction)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferro_learn_ros.calibrate.samples import Sample
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.runtime.intake import Checked
+from ferro_learn_ros.runtime.intake import CheckedReading
 from ferro_learn_ros.runtime.terrain_features import TerrainFeatures, with_spectra
 
 _MOST_ROWS = 2000
@@ -34,7 +34,7 @@ class SampleQueue:
             self._rows.extend(with_spectra(self.drain(), had=self.has_spectra, wanted=wanted))
             self._features = TerrainFeatures(self._radius) if wanted else None
 
-    def add(self, readings: Iterable[Checked], sample: Sample | None) -> None:
+    def add(self, readings: Iterable[CheckedReading], sample: Sample | None) -> None:
         """Take a tick's readings, and the sample that they gave."""
         if self._features:
             self._features.add(readings)

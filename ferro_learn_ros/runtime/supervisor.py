@@ -72,7 +72,7 @@ class Supervisor:
         self, failure: str | None, dt: float, warning: str | None, doing: str | None
     ) -> None:
         """Take why the fallback drove, what else is wrong, and what the robot does instead."""
-        # Failures are forgiven slowly, so that one on every other tick also ends in a stop.
+        # Failures are forgotten slowly, so that one on every other tick also ends in a stop.
         self._degraded_for = max(0.0, self._degraded_for + (dt if failure else -dt / 4))
         if self._degraded_for > _LONGEST_DEGRADED:
             self.stop(f"{failure}, and did not recover")

@@ -16,12 +16,12 @@ from ferro_learn_ros.estimate.terrain.vibration_spectrum import (
     spectrum,
 )
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
-from ferro_learn_ros.runtime.intake import Checked, Inertial
+from ferro_learn_ros.runtime.intake import CheckedReading, ImuReading
 
 PERIOD = 0.1
 """s between spectra, at the least."""
 _LEAST_SPEED = 0.03
-"""m/s of tread, all through the window. To a robot that stands, any ground feels smooth."""
+"""m/s of tread, all through the window. To a robot that stands, any ground seems smooth."""
 _LEAST_COVER = 0.8
 """The share of the window that the readings must span."""
 _NOTHING = np.full(WIDTH, math.nan)
@@ -32,18 +32,18 @@ class TerrainFeatures:
 
     def __init__(self, radius: float) -> None:
         self._radius = radius
-        self._imu: deque[Inertial] = deque()
+        self._imu: deque[ImuReading] = deque()
         self._wheels: WheelReading | None = None
         self._stood = self.time = -math.inf
         """Of the last spectrum."""
 
-    def add(self, readings: Iterable[Checked]) -> None:
+    def add(self, readings: Iterable[CheckedReading]) -> None:
         """Take a tick's readings."""
         imu = self._imu
         for reading in readings:
             if isinstance(reading, WheelReading):
                 self._wheels = reading
-            elif isinstance(reading, Inertial):
+            elif isinstance(reading, ImuReading):
                 imu.append(reading)
                 while not 0 <= reading.time - imu[0].time < WINDOW:
                     imu.popleft()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferro_learn_ros.control.reference.routes import cruising
-from ferro_learn_ros.control.reference.targets import Reference, Timed
+from ferro_learn_ros.control.reference.targets import Reference, TimedPoses
 from ferro_learn_ros.control.wheel_servo import WheelServo
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
@@ -46,14 +46,14 @@ class Move(Following):
     def __init__(
         self, poses: Array, moment: Moment, duration: float | None = None, *, settles: bool = True
     ) -> None:
-        super().__init__(Timed(_times(poses, moment, duration), poses), moment)
+        super().__init__(TimedPoses(_times(poses, moment, duration), poses), moment)
         self._frame, self._settles = moment.path_history.frame, settles
 
     def advance(self, moment: Moment) -> Reference | None:
         """Return the motion. Unless it `settles`, it is over when its clock runs out."""
         if (frame := moment.path_history.frame) is not self._frame:
             self.way, self._frame = frame.to_world(self._frame.to_ground(self.way)), frame
-            self.governor.motion = Timed(self.governor.motion.times, self.way)
+            self.governor.motion = TimedPoses(self.governor.motion.times, self.way)
         if self.governor.progress == 1 and not self._settles:
             return None
         return super().advance(moment)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 
 from ferro_learn_ros.control.reference.governor import Governor
-from ferro_learn_ros.control.reference.targets import Reference, Timed
+from ferro_learn_ros.control.reference.targets import Reference, TimedPoses
 from ferro_learn_ros.skills.running import Moment, Run, SkillError
 
 
 class Following(Run):
     """A motion whose times count from zero."""
 
-    def __init__(self, motion: Timed, moment: Moment) -> None:
+    def __init__(self, motion: TimedPoses, moment: Moment) -> None:
         self.way, self.governor = motion.poses, Governor(motion, moment.base.vehicle.drive)
         self._earlier = 0.0
         """s of the motions that this one took over from."""

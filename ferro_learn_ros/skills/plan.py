@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ferro_learn_ros.control.reference import routes
-from ferro_learn_ros.control.reference.targets import Timed
+from ferro_learn_ros.control.reference.targets import TimedPoses
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
@@ -85,12 +85,12 @@ class Plan:
             )
         return plan
 
-    def timed(self, settings: Settings, speed: float = 0.0) -> Timed:
+    def timed(self, settings: Settings, speed: float = 0.0) -> TimedPoses:
         """Return the motion, from `speed` at the outer wheel to rest."""
         times = np.append(0.0, np.cumsum(self._spans(settings, speed)))
         if not times[-1] < 2 * LONGEST:  # Nor is NaN, which would pass every check of the way.
             raise InputError("Its path would take days. Give a nearer goal, or teach it again.")
-        return Timed(times, self.poses)
+        return TimedPoses(times, self.poses)
 
     def _spans(self, settings: Settings, speed: float) -> Array:
         safety, acceleration = settings.safety, settings.control.acceleration

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, ValidationError
 
-from ferro_learn_ros.control.reference.routes import check_way
-from ferro_learn_ros.control.reference.targets import Reference, Steady
+from ferro_learn_ros.control.reference.routes import check_geofence
+from ferro_learn_ros.control.reference.targets import Reference, VelocityReference
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import RunSkill, Twist
 from ferro_learn_ros.core.physics import wrap
@@ -171,12 +171,12 @@ class _Running(Run):
         """Advance the step in hand, and start the next when it has ended."""
         self.planning = self.planning and next(self._planner, False)
         if self.planning:
-            return Steady(
+            return VelocityReference(
                 Twist(moment.now, 0, 0), moment.settings.safety, moment.base.vehicle.drive
             )
         if self._index < 0:
             self._index, self._run = 0, _started(self._steps[0], moment)
-            check_way(self._run.way, moment.settings.safety)
+            check_geofence(self._run.way, moment.settings.safety)
         while (reference := self._advanced(moment)) is None:
             self._index += 1
             if self._index == len(self._steps):
@@ -185,7 +185,7 @@ class _Running(Run):
             on_plan = math.hypot(dx, dy, lever_of(moment) * wrap(turn)) < _ON_PLAN
             pose = moment.pose + np.array([dx, dy, wrap(turn)]) * on_plan
             self._run = _started(self._steps[self._index], replace(moment, pose=pose))
-            check_way(self._run.way, moment.settings.safety)
+            check_geofence(self._run.way, moment.settings.safety)
         count, name = len(self._steps), self._steps[self._index].request.name
         self.progress = (self._index + self._run.progress) / count
         self.step = f"{self._index + 1}/{count} {name} {self._run.step}".rstrip()

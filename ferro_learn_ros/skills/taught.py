@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from ferro_learn_ros.control.reference.arrival import tolerance
-from ferro_learn_ros.control.reference.targets import Timed
+from ferro_learn_ros.control.reference.targets import TimedPoses
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
 from ferro_learn_ros.core.physics import wrap
@@ -104,7 +104,7 @@ class Taught:
         ratio = bending.chord_ratio(plan.poses, *ends)
         if ratio is not None and abs(ratio) < _TINY and distance < settings.robot.wheel_separation:
             if distance < near and abs(wrap(goal[2] - start[2])) < angle:
-                return Following(Timed(np.array([0.0, 1e-3]), np.array([goal, goal])), moment)
+                return Following(TimedPoses(np.array([0.0, 1e-3]), np.array([goal, goal])), moment)
             raise InputError(
                 f"The goal is {100 * distance:.0f} cm away, too near for the shape of "
                 f"{request.name}. Start further off."

@@ -8,7 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferro_learn_ros.control.reference.targets import Horizon, Reference, Steady, Target
+from ferro_learn_ros.control.reference.targets import (
+    HorizonStart,
+    Reference,
+    Target,
+    VelocityReference,
+)
 from ferro_learn_ros.control.safety.geofence import MARGIN, Geofence
 from ferro_learn_ros.control.wheel_servo import WheelServo
 from ferro_learn_ros.core.errors import InputError
@@ -135,7 +140,7 @@ class Escape(Run):
         self._grip.note(moment, self._dt, torques)
         return self
 
-    def target(self, horizon: Horizon) -> Target:
+    def target(self, horizon: HorizonStart) -> Target:
         """Return the target of the manoeuvre in hand."""
         target = self._reference.target(replace(horizon, settings=self._settings))
         if horizon.obstacles and not target.holds_pose:
@@ -173,7 +178,9 @@ class Escape(Run):
         vx, vy, yaw_rate = twist = speed * self._line.twist
         treads = driven * (patterns.tread_map(moment) @ twist)
         servo = WheelServo(patterns.applied(moment, "wheel_inertia"), settings)
-        steady = Steady(Twist(0, vx, yaw_rate, vy), settings.safety, moment.base.vehicle.drive)
+        steady = VelocityReference(
+            Twist(0, vx, yaw_rate, vy), settings.safety, moment.base.vehicle.drive
+        )
         felt = moment.now + _PROBING_TIME
         for _ in self._while_gaining(1.0):
             if self._veer > _VEER and self._moment.now > felt:

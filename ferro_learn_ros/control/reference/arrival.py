@@ -1,4 +1,4 @@
-"""The last few centimetres of a motion: the robot closes in, brakes, and is judged at rest."""
+"""The last few centimetres of a motion: the robot closes in, brakes, and is checked at rest."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import cmath
 import math
 from dataclasses import replace
 
-from ferro_learn_ros.control.reference.targets import Horizon, Target
+from ferro_learn_ros.control.reference.targets import HorizonStart, Target
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import Settings
@@ -53,7 +53,7 @@ class Arrival:
         self._braked = (0.0, 0.0)
         """When it began to brake, and the yaw rate then."""
 
-    def target(self, horizon: Horizon) -> Target:
+    def target(self, horizon: HorizonStart) -> Target:
         """Return a slow twist towards the goal, or else rest."""
         drive, (x, y, yaw), (vx, vy, _) = self._drive, horizon.pose, horizon.twist.tolist()
         self._began = horizon.time if self._began is None else self._began
@@ -98,7 +98,7 @@ class Arrival:
         return Target(standing.poses, standing.twists + twist, holds_pose=False)
 
     def _coasting_time(self, elapsed: float, yaw_rate: float) -> float:
-        """Return the time constant in which a turn dies away under the brake.
+        """Return the time constant in which a turn decays under the brake.
 
         Wheel loops that have wound up against scrub keep a base turning for seconds. Without scrub,
         a turn that outlasts the brake shows only a delay, and so long a lead would make it swing.

@@ -1,7 +1,7 @@
-"""Foresees a velocity command for a moment, as a base answers only after its delay.
+"""Extrapolates a velocity command a little, as a base responds only after its delay.
 
-A planner's commands mostly change smoothly, so their slope says where they will be. Steps and
-noise say nothing, and get no lead.
+The command is extrapolated only while it changes smoothly, as a planner's mostly does. Steps and
+noisy commands are used as they are.
 """
 
 from __future__ import annotations
@@ -17,13 +17,13 @@ _BASELINE = 0.1
 _SPACING = 0.015
 """s. Commands that come faster add nothing to it."""
 _AHEAD = 3 * _BASELINE
-"""s after which a forecast is scored, about as long as a base takes to answer."""
+"""s after which a forecast is scored, about as long as a base takes to respond."""
 _LONGEST_GAP = 0.3
 """s between commands, beyond which they start anew."""
 _MEMORY = 10.0
 """s over which forecasts are scored."""
-_FIRST_TRUST = 1e-5
-"""The score to start with: as if 1 cm/s had been rightly foreseen for a tenth of a second."""
+_PRIOR = 1e-5
+"""The score to start with: as if 1 cm/s had been rightly forecast for a tenth of a second."""
 
 
 class _Point(NamedTuple):
@@ -33,7 +33,7 @@ class _Point(NamedTuple):
 
 
 class CommandExtrapolator:
-    """The slopes of vx, vy and the yaw rate, as far as such slopes have lately come true."""
+    """The slopes of vx, vy and the yaw rate, scaled by how well they have lately forecast."""
 
     def __init__(self) -> None:
         self._axes = (_Axis(), _Axis(), _Axis())
@@ -59,7 +59,7 @@ class CommandExtrapolator:
 class _Axis:
     def __init__(self) -> None:
         self._points: deque[_Point] = deque(maxlen=math.ceil(_AHEAD / _SPACING) + 2)
-        self._foreseen = self._borne_out = 0.0
+        self._forecast_square = self._forecast_product = 0.0
 
     def add(self, time: float, value: float) -> float:
         """Take a value, and return the slope to expect."""
@@ -74,10 +74,12 @@ class _Axis:
 
         then, kept = self._before(time - _AHEAD), math.exp(-dt / _MEMORY)
         forecast = then.slope * (time - then.time)
-        self._foreseen = kept * self._foreseen + dt * forecast * forecast
-        self._borne_out = kept * self._borne_out + dt * forecast * (value - then.value)
-        trust = (self._borne_out + _FIRST_TRUST) / (self._foreseen + _FIRST_TRUST)
-        return slope * min(trust, 1.0) if trust > 0 else 0.0  # NaN, after an absurd command, too
+        self._forecast_square = kept * self._forecast_square + dt * forecast * forecast
+        self._forecast_product = kept * self._forecast_product + dt * forecast * (
+            value - then.value
+        )
+        gain = (self._forecast_product + _PRIOR) / (self._forecast_square + _PRIOR)
+        return slope * min(gain, 1.0) if gain > 0 else 0.0  # NaN, after an absurd command, too
 
     def _before(self, time: float) -> _Point:
         """Return the last point up to about `time`. Interpolating would smear a step."""

@@ -1,6 +1,6 @@
-"""The reference governor: it moves a motion on only as fast as the robot can calmly follow.
+"""The reference governor: it moves a motion on only as fast as the robot can smoothly follow.
 
-A controller answers an error e and a speed error v with about ω²·e + √2·ω·v, for a bandwidth ω.
+A controller responds to an error e and a speed error v with about ω²·e + √2·ω·v, for a bandwidth ω.
 The governor keeps the target so near the robot that this stays within the acceleration that was
 asked for. A robot that is held back therefore winds nothing up, and resumes as it would set off.
 """
@@ -15,8 +15,8 @@ import numpy as np
 
 from ferro_learn_ros.control.reference.arrival import Arrival
 from ferro_learn_ros.control.reference.pacing import CREEPING, pacing
-from ferro_learn_ros.control.reference.targets import TIMES, Horizon, Target, Timed
-from ferro_learn_ros.control.safety.brake import sure_deceleration
+from ferro_learn_ros.control.reference.targets import TIMES, HorizonStart, Target, TimedPoses
+from ferro_learn_ros.control.safety.brake import guaranteed_deceleration
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.model.kernel import Kernel
 from ferro_learn_ros.templates.drives import Drive
@@ -42,7 +42,7 @@ _LOOSE_HEADING = 0.1
 _HEADING_LEVER = 0.5
 """m/rad, to judge how far off the robot is."""
 _BRAKING_SHARE, _REACTION_TIME, _GAP = 0.5, 0.2, 0.05
-"""An obstacle is approached with this share of the promised braking, s late, and to these m."""
+"""An obstacle is approached with this share of the guaranteed braking, s late, and to these m."""
 _TOO_FAST = 0.2
 """m/s beyond that, at which the brake takes over."""
 _LOOK_AHEAD = np.linspace(0, 1, 24) ** 1.5
@@ -52,7 +52,7 @@ _LOOK_AHEAD = np.linspace(0, 1, 24) ** 1.5
 class Governor:
     """Runs a motion on a clock of its own, whose phase and pace follow the robot."""
 
-    def __init__(self, motion: Timed, drive: Drive, late: float | None = None) -> None:
+    def __init__(self, motion: TimedPoses, drive: Drive, late: float | None = None) -> None:
         """The motion starts now, unless it has a schedule, on which the robot is `late` by these s.
 
         Its times are then the loop's, and it makes up for lost time.
@@ -74,7 +74,7 @@ class Governor:
         """From 0 to 1, which it reaches when the motion ends."""
         return min(self.phase / float(self.motion.times[-1]), 1.0)
 
-    def target(self, horizon: Horizon) -> Target:
+    def target(self, horizon: HorizonStart) -> Target:
         """Advance the clock, and return the motion from there."""
         if self._last is None:
             self._last, self.phase = horizon.time, self.phase + horizon.time * self._scheduled
@@ -93,12 +93,12 @@ class Governor:
             return self._near(self.arrival.target(horizon), horizon, reach, top)
 
         asked = self.motion.at(self.phase + TIMES)
-        # No schedule excuses a lag on an untimed motion: its progress is what the robot has made.
-        leash = reach if self._scheduled else min(reach, _SPARE_SPEED * top / horizon.bandwidth)
+        # An untimed motion has no schedule to catch up with, so it waits for the robot.
+        most_lag = reach if self._scheduled else min(reach, _SPARE_SPEED * top / horizon.bandwidth)
         lag, speed = self._along(asked, horizon)
-        waits = lag > leash and not self._about_to_stop(asked, horizon.bandwidth)
-        excess = lag - math.copysign(leash, lag)
-        if (waits or lag < -leash) and self._follow_robot(asked, excess, dt):
+        waits = lag > most_lag and not self._about_to_stop(asked, horizon.bandwidth)
+        excess = lag - math.copysign(most_lag, lag)
+        if (waits or lag < -most_lag) and self._follow_robot(asked, excess, dt):
             asked = self.motion.at(self.phase + TIMES)
             lag, speed = self._along(asked, horizon)
         allowed = self._obstacle_speed(speed, horizon)
@@ -108,13 +108,13 @@ class Governor:
         if self._obstructed:
             self._pace = 0.0
             return replace(Target.standing(horizon.pose), rests=True, obstructed=True)
-        behind = min(max(lag, 0.0), leash)
+        behind = min(max(lag, 0.0), most_lag)
         governed, slower = self._paced(asked, horizon, allowed, behind, speed, feedback)
-        self._resuming &= slower or lag > leash / 2
+        self._resuming &= slower or lag > most_lag / 2
         limited, now = min(top * horizon.share, horizon.speed_limit), governed.twists[0].tolist()
         return self._near(governed, horizon, reach, min(max(limited, math.hypot(*now[:2])), top))
 
-    def _closing_time(self, horizon: Horizon) -> float:
+    def _closing_time(self, horizon: HorizonStart) -> float:
         """Return the motion's last s, which cover too little to pull a robot through stiction."""
         return (
             0.0
@@ -122,7 +122,7 @@ class Governor:
             else min(_CLOSING_SPEED / horizon.settings.control.acceleration, _CLOSING_TIME)
         )
 
-    def _along(self, asked: Target, horizon: Horizon) -> tuple[float, float]:
+    def _along(self, asked: Target, horizon: HorizonStart) -> tuple[float, float]:
         """Return the robot's lag along the motion, and its speed along it."""
         (ahead, turn, _), lever = _offset(asked, horizon), self._lever
         vx, vy, yaw_rate = asked.twists[0].tolist()
@@ -138,7 +138,7 @@ class Governor:
         return lag / size, speed - slower / size
 
     def _about_to_stop(self, asked: Target, bandwidth: float) -> bool:
-        """Say whether the motion's braking outweighs the controller's answer to its speed.
+        """Say whether the motion's braking outweighs the controller's response to its speed.
 
         A robot at rest would then not be asked to move, and a clock that waited would never go on.
         """
@@ -158,7 +158,7 @@ class Governor:
     def _paced(
         self,
         asked: Target,
-        horizon: Horizon,
+        horizon: HorizonStart,
         allowed: float,
         lag: float,
         speed: float,
@@ -179,12 +179,14 @@ class Governor:
             governed.asked = Target(asked.poses, asked.twists * np.minimum(wanted, 1.0)[:, None])
         return governed, self._pace < wanted.item(0)
 
-    def _obstacle_speed(self, speed: float, horizon: Horizon) -> float:
+    def _obstacle_speed(self, speed: float, horizon: HorizonStart) -> float:
         """Return the speed from which the robot can still stop short of any obstacle."""
         if horizon.obstacles is None:
             return math.inf
         settings = horizon.settings
-        braking = min(settings.control.acceleration, _BRAKING_SHARE * sure_deceleration(settings))
+        braking = min(
+            settings.control.acceleration, _BRAKING_SHARE * guaranteed_deceleration(settings)
+        )
         duration = TIMES[-1] + _REACTION_TIME + max(speed, 0.0) / braking / 2
         poses = self.motion.at(self.phase + duration * _LOOK_AHEAD).poses
         # The robot starts from where it is, and merges with the motion.
@@ -198,7 +200,7 @@ class Governor:
         late = braking * _REACTION_TIME
         return math.sqrt(late**2 + 2 * braking * room) - late
 
-    def _near(self, target: Target, horizon: Horizon, reach: float, top: float) -> Target:
+    def _near(self, target: Target, horizon: HorizonStart, reach: float, top: float) -> Target:
         """Return the target, moved so near the robot that it is not chased."""
         off, turn, ahead = _offset(target, horizon)
         seen, (vx, _, yaw_rate) = off, target.twists[0].tolist()
@@ -221,7 +223,7 @@ class Governor:
         return replace(target, poses=poses, asked=target.asked or target)
 
 
-def _offset(target: Target, horizon: Horizon) -> tuple[complex, float, complex]:
+def _offset(target: Target, horizon: HorizonStart) -> tuple[complex, float, complex]:
     """Return the m and rad from the robot to the target in its frame, and the way that it faces."""
     (x, y, yaw), (own_x, own_y, own_yaw) = target.poses[0].tolist(), horizon.pose.tolist()
     ahead = cmath.rect(1, yaw)

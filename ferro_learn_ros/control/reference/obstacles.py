@@ -33,8 +33,8 @@ class Obstacles:
         corners = _around_wheels(robot)
         if len(costmap.footprint):
             corners = np.array(costmap.footprint, ndmin=2) @ [1, 1j] + complex(*robot.base_xy)
-        sound = len(cells) <= _MOST_CELLS and np.isfinite(np.append(cells, corners)).all()
-        if not (sound and 0 < costmap.resolution <= _WIDEST_CELL):
+        valid = len(cells) <= _MOST_CELLS and np.isfinite(np.append(cells, corners)).all()
+        if not (valid and 0 < costmap.resolution <= _WIDEST_CELL):
             raise ValueError("an implausible costmap")
         return cls(cells, costmap.resolution, corners) if len(cells) else None
 

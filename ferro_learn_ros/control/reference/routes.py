@@ -11,7 +11,7 @@ import numpy as np
 
 from ferro_learn_ros.control.reference.governor import Governor
 from ferro_learn_ros.control.reference.reversing_maneuvers import drivable
-from ferro_learn_ros.control.reference.targets import Timed
+from ferro_learn_ros.control.reference.targets import TimedPoses
 from ferro_learn_ros.control.safety.geofence import Geofence
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
@@ -120,7 +120,7 @@ def along_path(
     return _from_speed(pose, twist, pieces, drive, settings)
 
 
-def check_way(way: Array, safety: SafetySettings) -> None:
+def check_geofence(way: Array, safety: SafetySettings) -> None:
     """Refuse rows of poses that leave the fence or enter a keep-out circle.
 
     A robot that starts beyond a boundary may come back, but go no further beyond it.
@@ -247,14 +247,16 @@ def _from_speed(
         braking = np.linspace(pose, pose + np.array([stop.real, stop.imag, 0.0]), _BRAKING_POINTS)
         pieces = [braking, *plan(braking[-1], rolling=False)]
     if not pieces:
-        return Governor(Timed(np.zeros(1), pose[None]), drive)
+        return Governor(TimedPoses(np.zeros(1), pose[None]), drive)
     dx, dy, turn = (pieces[0][1] - pieces[0][0]).tolist()
     along = dx * velocity.real + dy * velocity.imag + lever**2 * turn * twist[2]
     speed = max(along, 0.0) * (math.hypot(dx, dy) + lever * abs(turn))
     speed /= dx**2 + dy**2 + (lever * turn) ** 2 + 1e-12  # of the outer wheel
     spans = [cruising(each, lever, settings, speed * (i == 0)) for i, each in enumerate(pieces)]
     times = np.cumsum(np.concatenate([[0.0], *spans]))
-    return Governor(Timed(times, np.vstack([pieces[0][0], *(each[1:] for each in pieces)])), drive)
+    return Governor(
+        TimedPoses(times, np.vstack([pieces[0][0], *(each[1:] for each in pieces)])), drive
+    )
 
 
 def _velocity(pose: Array, twist: Array) -> complex:

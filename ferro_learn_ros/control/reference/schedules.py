@@ -8,7 +8,7 @@ import numpy as np
 
 from ferro_learn_ros.control.reference import routes
 from ferro_learn_ros.control.reference.governor import Governor
-from ferro_learn_ros.control.reference.targets import Timed
+from ferro_learn_ros.control.reference.targets import TimedPoses
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import Settings
@@ -25,7 +25,7 @@ _MOVING = 0.05
 
 
 def join(
-    motion: Timed, now: float, pose: Array, twist: Array, drive: Drive, settings: Settings
+    motion: TimedPoses, now: float, pose: Array, twist: Array, drive: Drive, settings: Settings
 ) -> tuple[float, Governor | None]:
     """Return the trajectory's time at which to join it, and the route there if one is needed."""
     time = now
@@ -42,7 +42,7 @@ def join(
     return time, routes.to_goal(pose, twist, there.poses[0], drive, settings)
 
 
-def _nearest(motion: Timed, now: float, pose: Array) -> float:
+def _nearest(motion: TimedPoses, now: float, pose: Array) -> float:
     """Return when it passes the robot: of several passes, the one nearest the schedule."""
     if now < motion.times[0]:
         return now

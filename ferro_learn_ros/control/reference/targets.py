@@ -57,7 +57,7 @@ class Target:
 
 
 @dataclass(slots=True)
-class Horizon:
+class HorizonStart:
     """Where this tick's command will find the robot, and what it may do from there."""
 
     time: float
@@ -74,17 +74,17 @@ class Horizon:
     held: bool = False
     """Whether something holds the robot back."""
     measured_yaw_rate: float = 0.0
-    """rad/s. It owes nothing to the model, which expects a stopped base to stand."""
+    """rad/s. It does not come from the model, which expects a stopped base to stand."""
 
 
 class Reference(Protocol):
     """Anything that the controllers can follow."""
 
-    def target(self, horizon: Horizon) -> Target:
+    def target(self, horizon: HorizonStart) -> Target:
         """Return the target from the horizon's start. It is called once a tick."""
 
 
-class Timed:
+class TimedPoses:
     """Poses at set times, joined by cubic pieces. Before and after them it stands still."""
 
     def __init__(self, times: Array, poses: Array) -> None:
@@ -131,7 +131,7 @@ def _along_cubics(count: int) -> ca.Function:
     return ca.Function("cubics", [times, pieces], list(cubic(times.T, pieces)))
 
 
-class Steady:
+class VelocityReference:
     """A velocity command, carried on along its slopes for a little.
 
     Beyond the limits it is scaled down whole, which keeps its curve.
@@ -152,7 +152,7 @@ class Steady:
         self._twist = np.array([vx, vy, yaw_rate]) / excess
         self._time, self._slopes = twist.time, np.array(slopes if excess == 1 else (0, 0, 0))
 
-    def target(self, horizon: Horizon) -> Target:
+    def target(self, horizon: HorizonStart) -> Target:
         """Return the twist, and the arc that it would drive."""
         pose, speed = horizon.pose, math.hypot(*self._twist[:2].tolist())
         share = min(horizon.share, horizon.speed_limit / (speed + 1e-9))

@@ -1,8 +1,8 @@
 """Measures how fast a command makes a base go, and so bounds the commands that may be sent.
 
 A base may run faster than it is told, and a safety scanner may slow it for a while. Neither may
-lead to a command that is too fast once the base answers freely. So this keeps the best answer that
-the base has given, which no spell of being held back can spoil.
+lead to a command that is too fast once the base responds freely. So this keeps the highest gain
+that the base has shown, which being held back cannot lower.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _SETTLED_SHARE, _NOISE = 0.05, 0.01
 _PLAUSIBLE_GAINS = (0.3, 1.6)
 """Outside these, the base is held back or pushed."""
 _FORGETTING = 0.005
-"""The share by which the best answer fades in a second, as a slope or a battery may change it."""
+"""The share by which the highest gain fades in a second, as a slope or a battery may change it."""
 
 
 class BaseGain:
@@ -50,12 +50,12 @@ class BaseGain:
         if self._elapsed < _RESPONSE_TIME / 2:
             return
         if self._half and not held:
-            self._judge()
+            self._update_bounds()
         del self._commands[: self._half], self._speeds[: self._half]
         self._elapsed, self._half = 0.0, len(self._speeds)
 
     def enough_for(self, speed: float) -> float:
-        """Return a command that is enough for a speed, while the base answers freely."""
+        """Return a command that is enough for a speed, while the base responds freely."""
         if self._best is None:
             return math.inf
         share = speed / self._best[0]
@@ -69,7 +69,7 @@ class BaseGain:
         )
         return min(max(tried, speed / HIGHEST_GAIN), self.enough_for(speed))
 
-    def _judge(self) -> None:
+    def _update_bounds(self) -> None:
         commands, speeds = self._commands, self._speeds
         quarter = max(len(speeds) // 4, 1)
         speed, before = sum(speeds[-quarter:]) / quarter, sum(speeds[quarter:][:quarter]) / quarter

@@ -33,15 +33,15 @@ _SWING, _SOFTER, _SLOWEST = 0.08, 1.8, 0.5
 """Each swing of this many m/s slows the brake by this factor, to this time constant."""
 
 
-def sure_deceleration(settings: Settings) -> float:
-    """Return the m/s² that `safety.min_friction` promises in any direction."""
+def guaranteed_deceleration(settings: Settings) -> float:
+    """Return the m/s² that `safety.min_friction` guarantees in any direction."""
     # Along a diagonal, two of four mecanum wheels run free on their rollers.
     share = 0.5 if settings.robot.drive == "mecanum" else 1.0
     return share * settings.safety.min_friction * GRAVITY
 
 
 def time_constant(lag: float) -> float:
-    """Return the quickest fade that is stable when torque answers a speed `lag` s late."""
+    """Return the quickest fade that is stable with a feedback delay of `lag` s."""
     return max(_QUICKEST, _LAGS * lag)
 
 
@@ -57,8 +57,8 @@ def unlocked(speeds: Array, ground: Array) -> Array:
 class Brake:
     """An anti-lock brake for one stop.
 
-    It starts at what `safety.min_friction` promises, and builds up as the wheels are seen to slow.
-    So it finds the grip that there is, and stays gentle while its effect is late or wrong.
+    It starts at what `safety.min_friction` guarantees, and builds up as the wheels are seen to
+    slow. So it finds the grip that there is, and stays gentle while its effect is late or wrong.
     """
 
     def __init__(self, settings: Settings) -> None:

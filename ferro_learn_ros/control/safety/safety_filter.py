@@ -36,7 +36,7 @@ class SafetyFilter(ABC):
     """Passes a safe command unchanged, and changes any other as little as it can."""
 
     @property
-    def objection(self) -> str | None:
+    def stop_reason(self) -> str | None:
         """Why driving on is unsafe, if so."""
         return None
 

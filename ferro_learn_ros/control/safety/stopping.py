@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ferro_learn_ros.control.safety.brake import REST_SPEED, Brake, sure_deceleration
+from ferro_learn_ros.control.safety.brake import REST_SPEED, Brake, guaranteed_deceleration
 from ferro_learn_ros.control.safety.hold import Hold
 from ferro_learn_ros.control.safety.wiring_check import LEAST_EFFECT, STEEPEST, WiringCheck
 from ferro_learn_ros.core.messages import Array
@@ -34,7 +34,7 @@ _ZERO_TIME = 0.2
 _LONG_LAG, _STRONG_HOLD = 0.08, 0.4
 """s and m/s²."""
 _SPARE_TIME = 3.0
-"""s that a stop may take beyond what `safety.min_friction` promises."""
+"""s that a stop may take beyond what `safety.min_friction` guarantees."""
 _JITTER = 0.03
 """s by which a reading may come late."""
 
@@ -59,8 +59,8 @@ class Stopping(ABC):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.lag = settings.command_delay + 2 / settings.control.rate
-        """s from a wheel's motion until a command answers it. Raise it if more is known."""
-        self.longest = settings.safety.max_speed / sure_deceleration(settings) + _SPARE_TIME
+        """s from a wheel's motion until a command responds to it. Raise it if more is known."""
+        self.longest = settings.safety.max_speed / guaranteed_deceleration(settings) + _SPARE_TIME
         """s within which the robot should rest."""
         self.begin()
 
@@ -127,7 +127,7 @@ class TorqueStopping(Stopping):
             self._hold = Hold(efforts, self._strongest, needed=bool(needed))
         self._smoothed, self._climbing = np.zeros((2, len(self._settings.robot.wheel_names)))
         self._wiring = WiringCheck(self.lag, suspect=self.wiring_suspect)
-        self._watched = self._blind = self._promised = self._slowest = 0.0
+        self._watched = self._blind = self._guaranteed = self._slowest = 0.0
         self.failed = self.holding = self._rested = False
         self._sure = 0 * self._smoothed if blind is None else blind / self._unit
 
@@ -184,8 +184,8 @@ class TorqueStopping(Stopping):
         efforts[brake.thrown & (rolling != treads) & (efforts * treads > 0)] = 0.0
         # Only a brake that works throws a wheel, or brings it back twice.
         presumed = self.wiring_proven or brake.swings > 1 or bool(brake.thrown.any())
-        judged = treads if self.wiring_suspect else self._smoothed
-        self._wiring.update(judged, efforts * (not hold.released), dt, presumed=presumed)
+        checked = treads if self.wiring_suspect else self._smoothed
+        self._wiring.update(checked, efforts * (not hold.released), dt, presumed=presumed)
         if self.failed and not self._wiring.failed:
             self._hold = Hold(0 * treads, self._strongest)
         self.failed = self._wiring.failed
@@ -194,13 +194,13 @@ class TorqueStopping(Stopping):
     def _beyond_expected(self, speeds: Array, dt: float, fade: float) -> Array:
         """Return what is left of the speeds beyond where braking should have brought them."""
         speed = float(np.abs(speeds).max())
-        slowing = min(self._promised / fade + REST_SPEED, sure_deceleration(self._settings))
-        self._promised = max(self._promised - dt * LEAST_EFFECT * slowing, 0.0)
+        slowing = min(self._guaranteed / fade + REST_SPEED, guaranteed_deceleration(self._settings))
+        self._guaranteed = max(self._guaranteed - dt * LEAST_EFFECT * slowing, 0.0)
         self._slowest = max(min(self._slowest - dt * LEAST_EFFECT * slowing, speed), 0.0)
         if self._watched <= self.lag:  # Until then, earlier commands act.
-            self._promised = self._slowest = speed
+            self._guaranteed = self._slowest = speed
         # Wheels that have locked say nothing of the robot's speed.
-        expected = self._promised if self._brake.thrown.any() else self._slowest
+        expected = self._guaranteed if self._brake.thrown.any() else self._slowest
         return speeds * (1 - expected / speed if speed > expected else 0.0)
 
     def _guessed(self, hold: Hold, treads: Array, dt: float) -> Array | None:

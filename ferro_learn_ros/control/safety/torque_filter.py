@@ -7,7 +7,7 @@ import math
 import casadi as ca
 import numpy as np
 
-from ferro_learn_ros.control.safety.brake import sure_deceleration, time_constant, unlocked
+from ferro_learn_ros.control.safety.brake import guaranteed_deceleration, time_constant, unlocked
 from ferro_learn_ros.control.safety.geofence import MARGIN, Geofence
 from ferro_learn_ros.control.safety.safety_filter import Limits, SafetyFilter
 from ferro_learn_ros.core.messages import Array
@@ -19,7 +19,7 @@ from ferro_learn_ros.templates.vehicle import TWIST, VELOCITY, WHEELS
 _CREEP = 0.002
 """m of stopping distance that noise in the speed of a robot at rest may show."""
 _BRAKING_SHARE = 0.6
-"""Of the promised deceleration. The rest covers a robot that is heavier than stated."""
+"""Of the guaranteed deceleration. The rest covers a robot that is heavier than stated."""
 _HEADROOM, _YAW_HEADROOM = 1.005, 1.015
 """The barriers stand at these multiples of the limits, so that driving at a limit is safe."""
 _BEYOND, _YAW_BEYOND = 1.02, 1.03
@@ -29,7 +29,8 @@ _SPEED_NOISE = 0.01
 _YAW_SPUN = 1.04
 """At this multiple of the yaw rate's limit, it is braked."""
 _MOST_RISE = 0.2
-"""The share of itself that the yaw rate is expected to gain, at most. Stick-slip feigns more."""
+"""The share of itself that the yaw rate is expected to gain, at most. Stick-slip looks like
+more."""
 _MOST_SPIN = 0.5
 """m/s by which the wheels may spin beyond the speed limit."""
 _APPROACH_RATE = 10.0
@@ -64,7 +65,7 @@ class TorqueFilter(SafetyFilter):
         self._geofence = Geofence(safety) if safety.bounded else None
         self._max_torque = settings.robot.max_torque or 0.0
         strongest = float(response[0].sum()) * self._max_torque
-        self._deceleration = _BRAKING_SHARE * min(sure_deceleration(settings), strongest)
+        self._deceleration = _BRAKING_SHARE * min(guaranteed_deceleration(settings), strongest)
         self.reset()
 
     def reset(self) -> None:
@@ -158,11 +159,11 @@ class TorqueFilter(SafetyFilter):
         return [speed + _LOOK_AHEAD * acceleration for speed, acceleration in rows]
 
     def _braking(self, state: Array, limits: Limits) -> Array:
-        """Return the torques for the promised deceleration, whatever a slope adds."""
+        """Return the torques for the guaranteed deceleration, whatever a slope adds."""
         rolling = self._rolling @ state[TWIST]
         braking = self._against(unlocked(state[WHEELS], rolling), limits)
         if self._robot.wheel_radius * abs(float((state[WHEELS] - rolling).mean())) > _MOST_SPIN / 2:
-            return braking  # Wheels that spin have no grip to spare, and feign a pull.
+            return braking  # Wheels that spin have no grip to spare, and would look like a pull.
         # Only the pull along the ground counts: what resists a turn is the tyres' scrub.
         rows = zip(self._resistance, self._motion, (True, False, True), strict=False)
         pull = [each * (along and each * speed > -_CREEP) for each, speed, along in rows]

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ferro_learn_ros.control.safety.base_gain import WIDEST_DEAD_BAND, BaseGain
-from ferro_learn_ros.control.safety.brake import REST_SPEED, sure_deceleration
+from ferro_learn_ros.control.safety.brake import REST_SPEED, guaranteed_deceleration
 from ferro_learn_ros.control.safety.geofence import MARGIN, Geofence
 from ferro_learn_ros.control.safety.safety_filter import Limits, SafetyFilter
 from ferro_learn_ros.core.messages import Array
@@ -21,11 +21,11 @@ from ferro_learn_ros.templates.vehicle import TWIST, WHEELS
 _RESPONSE_TIME = 0.5
 """s that the base's delay and lag may add up to, unless `command.delay` says more."""
 _BRAKING_SHARE = 0.7
-"""Of the promised deceleration. The rest covers a base that drives faster than it is told."""
+"""Of the guaranteed deceleration. The rest covers a base that drives faster than it is told."""
 _UNTRIED_TIME, _FIRST_BOOST = 1.5, 0.15
 """s of its first motion, for which a base gets no more than it has shown to be safe,
 and these m/s while the asked speed rises."""
-_UNSURE = 0.97
+_SPEED_MARGIN = 0.97
 """The share of the allowed speed that is aimed for, as the gain is known only from above."""
 _BOOST_TIME = 0.4
 """s for which a command may run ahead of a rise in the speed that is asked, by as much again."""
@@ -37,10 +37,10 @@ _LEANING_SPEED = 0.055
 """m/s in that pause. It hardly winds up, and still counts as pushing, and so as stuck."""
 _SCRUB_SHARE = 0.1
 """Of the treads' speed in a turn, that tyres which scrub may lose going forwards."""
-_LEAST_ASKED, _LEAST_ANSWER, _ANSWER_TIME = 0.12, 0.1, 2.0
+_LEAST_ASKED, _LEAST_RESPONSE, _RESPONSE_TIMEOUT = 0.12, 0.1, 2.0
 """Wheels that turn at this many m/s must do this share of that as they are told, within these s."""
 
-NO_ANSWER = (
+NO_RESPONSE = (
     "the wheels do not answer the commands as they should. Check that the encoders work, and that "
     "the wheels' names and robot.reversed_wheels are right"
 )
@@ -63,22 +63,22 @@ class VelocityFilter(SafetyFilter):
         self._moving = self._forward | (not steered)
         """The parts of a command that make the robot go forward, and those that move it at all."""
         self._geofence = Geofence(settings.safety) if settings.safety.bounded else None
-        self._deceleration = _BRAKING_SHARE * sure_deceleration(settings)
+        self._deceleration = _BRAKING_SHARE * guaranteed_deceleration(settings)
         self._speed_gain, self._turn_gain = BaseGain(), BaseGain()
         self._driven = 0.0
         self.reset()
 
     @property
-    def objection(self) -> str | None:
+    def stop_reason(self) -> str | None:
         """Why driving on is unsafe, if so."""
-        return NO_ANSWER if self._unanswered > _ANSWER_TIME else None
+        return NO_RESPONSE if self._unresponsive_for > _RESPONSE_TIMEOUT else None
 
     def reset(self) -> None:
         """Forget the motion so far."""
         super().reset()
         self._speed_gain.reset()
         self._turn_gain.reset()
-        self._unanswered = self._earlier_top = self._stopped_for = 0.0
+        self._unresponsive_for = self._earlier_top = self._stopped_for = 0.0
 
     def measure(self, time: float, state: Array, command: Array) -> None:
         """Take an estimated state, and the mean command since the last one (NaN if unknown)."""
@@ -86,10 +86,10 @@ class VelocityFilter(SafetyFilter):
         if last is not None and not math.isnan(command[0]):
             asked, treads = self._asked(command, self._nominal)[1], self._radius * state[WHEELS]
             turning = min(np.abs(asked).max(), np.abs(treads).max()) > _LEAST_ASKED
-            wrong = turning and asked @ treads < _LEAST_ANSWER * math.sqrt(
+            wrong = turning and asked @ treads < _LEAST_RESPONSE * math.sqrt(
                 (asked @ asked) * (treads @ treads)
             )
-            self._unanswered = self._unanswered + time - last if wrong else 0.0
+            self._unresponsive_for = self._unresponsive_for + time - last if wrong else 0.0
 
     def apply(self, command: Array, state: Array, _pending: Array, limits: Limits) -> Array:
         """Return `command` itself if it is safe, and else the nearest that is."""
@@ -125,7 +125,7 @@ class VelocityFilter(SafetyFilter):
     def _most_for(self, limits: Limits, turn: float) -> float:
         """Return the speed that may be sent, so that the robot keeps to the one that was asked."""
         top = (
-            min(_UNSURE * limits.speed, limits.safety.max_speed)
+            min(_SPEED_MARGIN * limits.speed, limits.safety.max_speed)
             + _SCRUB_SHARE * turn * self._scrubs
         )
         self._earlier_top += blend(limits.dt, _BOOST_TIME) * (top - self._earlier_top)

@@ -1,4 +1,4 @@
-"""Tells motors that are wired the wrong way from a slope. Units are as in `brake`."""
+"""Detects motors that are wired backwards, as distinct from a slope. Units are as in `brake`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ LEAST_EFFECT = 0.5
 _LARGEST_RISE = 0.3
 """m/s that a wheel may gain under the brake, beyond what a slope explains."""
 _RUNAWAY = 1.5
-"""m/s that no shove gives it."""
+"""m/s that no push gives it."""
 _LATEST = 0.15
 """s that a torque may take to act."""
 
@@ -29,7 +29,7 @@ _LATEST = 0.15
 class WiringCheck:
     """Fails when a wheel gains more speed than any slope could give it against the brake.
 
-    If the wheels go on gaining without torque, it was a slope and a shove, and it tries once more.
+    If the wheels go on gaining without torque, it was a slope and a push, and it tries once more.
     """
 
     def __init__(self, lag: float, *, suspect: bool) -> None:

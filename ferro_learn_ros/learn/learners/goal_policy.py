@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferro_learn_ros.control.policy import CONDITIONS, GoalPolicy, Pace, Pilot
+from ferro_learn_ros.control.policy import CONDITIONS, GoalPolicy, Pace, PolicyRunner
 from ferro_learn_ros.control.reference.goals import ALIGNED, REACHED
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.messages import Array
@@ -109,7 +109,7 @@ def examine(
     vehicle: Vehicle, policy: GoalPolicy, settings: Settings, rng: np.random.Generator
 ) -> list[Attempt]:
     """Drive the model to new goals as the loop would: through onnxruntime, late and with noise."""
-    pilot, step, pace = Pilot(vehicle, policy, settings), Kernel(vehicle.step), policy.pace
+    pilot, step, pace = PolicyRunner(vehicle, policy, settings), Kernel(vehicle.step), policy.pace
     dt, noise, attempts = max(1 / settings.control.rate, _SHORTEST_TICK), sensor_noise(vehicle), []
     starts, goal = draw_starts(pace, _GOALS, rng), np.zeros(3)
     for start, told, true in zip(starts, *draw_models(vehicle, _GOALS, rng), strict=True):

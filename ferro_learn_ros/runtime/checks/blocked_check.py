@@ -1,6 +1,6 @@
-"""Notices that the robot pushes without getting anywhere.
+"""Detects that the robot pushes without getting anywhere.
 
-Headway is measured on the pose, because wheels that spin against a wall look like speed.
+Progress is measured on the pose, because wheels that spin against a wall look like speed.
 """
 
 from __future__ import annotations
@@ -14,11 +14,11 @@ from ferro_learn_ros.core.physics import wrap
 Vector = tuple[float, float, float]
 """Forwards, to the left, and what the wheels travel in a turn."""
 
-_BLOCKED_TIME, _HEADWAY = 5.1, 0.03
+_BLOCKED_TIME, _LEAST_PROGRESS = 5.1, 0.03
 """s without gaining these m, after which it stops pushing."""
 _CREEPING = 0.05
-"""m/s. A localiser's noise hides the headway of a slower robot, so its speed counts too."""
-_SETBACK = 0.1
+"""m/s. A localiser's noise hides the progress of a slower robot, so its speed counts too."""
+_MOST_REGRESS = 0.1
 """m. No more than this has to be regained, after a push or a jump of the pose."""
 _PAUSE = 0.5
 """s without pushing, after which the count starts anew. A new plan begins with a shorter one."""
@@ -40,12 +40,12 @@ class BlockedCheck:
         self._pose: list[float] | None = None
         self._blocked_for = self._advance = self._idle_for = 0.0
 
-    def forgive(self) -> None:
+    def retry(self) -> None:
         """Let it try every direction again."""
         self._blocked_way = None
 
-    def excuse(self) -> None:
-        """Take the knowledge that the robot stands on purpose."""
+    def reset_timers(self) -> None:
+        """Do not count this tick, as the robot stands on purpose."""
         self._blocked_for = 0.0
 
     @property
@@ -57,11 +57,11 @@ class BlockedCheck:
         self, now: float, dt: float, pose: Array, way: Vector, asked: float, speed: float
     ) -> bool:
         """Say whether it is blocked. Both speeds are along `way`, and `asked` is 0 at rest."""
-        self._advance = max(self._advance + dot(self._step_to(pose), way), -_SETBACK)
+        self._advance = max(self._advance + dot(self._step_to(pose), way), -_MOST_REGRESS)
         self._idle_for = 0.0 if asked else self._idle_for + dt
-        if self._advance > _HEADWAY or now > self._last_refused + _RETRY_TIME:
+        if self._advance > _LEAST_PROGRESS or now > self._last_refused + _RETRY_TIME:
             self._blocked_way = None
-        if self._advance > _HEADWAY or self.paused:
+        if self._advance > _LEAST_PROGRESS or self.paused:
             self._blocked_for = self._advance = 0.0
         self._blocked_for += dt * (asked > _CREEPING or speed < asked / 4)
         if self._blocked_for > _BLOCKED_TIME:

@@ -1,7 +1,7 @@
 """Watches for clear evidence that the robot file is wrong, which no robot should be driven against.
 
-Each test ends for good once the readings have borne the file out. So it costs nothing from then
-on, and ice, a shove or a lift cannot set it off. `ferro-learn check` finds the line to fix.
+Each test ends for good once the readings have confirmed the file. So it costs nothing from then
+on, and ice, a push or a lift cannot set it off. `ferro-learn check` finds the line to fix.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import math
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
-from ferro_learn_ros.runtime.intake import Checked, Inertial, Intake
+from ferro_learn_ros.runtime.intake import CheckedReading, ImuReading, Intake
 
 _FIX = "; `ferro-learn check` says what to fix"
 _NORMAL_READINGS = 10
@@ -35,11 +35,11 @@ class ConfigCheck:
         self._agreement = 0.0
         self._unit_confirmed = False
 
-    def contradiction(self, readings: list[Checked], *, driving: bool) -> str | None:
-        """Take a tick's readings, and return what speaks against the file, if anything does."""
+    def contradiction(self, readings: list[CheckedReading], *, driving: bool) -> str | None:
+        """Take a tick's readings, and return what contradicts the file, if anything does."""
         if self._normal < _NORMAL_READINGS or self._agreement < _CONFIRMED:
             for reading in readings:
-                if isinstance(reading, Inertial):
+                if isinstance(reading, ImuReading):
                     self._add_imu(reading)
                 elif isinstance(reading, WheelReading) and self._agreement < _CONFIRMED:
                     self._add_wheels(reading, driving)
@@ -53,7 +53,7 @@ class ConfigCheck:
             return f"the wheels and the gyro disagree on how the robot turns{_FIX}"
         return None
 
-    def _add_imu(self, reading: Inertial) -> None:
+    def _add_imu(self, reading: ImuReading) -> None:
         self._gyro = (reading.time, float(reading.gyro[2]))
         if self._normal < _NORMAL_READINGS:
             x, y, up = (reading.accel / GRAVITY).tolist()

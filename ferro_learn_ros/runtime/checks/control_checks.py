@@ -30,9 +30,9 @@ _WRONG_SPEED, _WRONG_TIME = 0.4, 0.1
 """It moves the wrong way once it has gained this speed backwards, and gains on for these s."""
 _SWING, _SWING_SHARE, _ASKED_SWING = 0.15, 0.2, 0.04
 """A swing of its speed is this large, or this share of the speed. One of the reference is less."""
-_FORGIVEN, _SUSPECT, _LASTING = 0.8, 4.0, 14.0
-"""Swings that are forgiven in a second, that lower the bandwidth, and that stop the robot."""
-_CALMER = 0.6
+_LEAK, _SUSPECT, _LASTING = 0.8, 4.0, 14.0
+"""Swings that are tolerated in a second, that lower the bandwidth, and that stop the robot."""
+_BACK_OFF = 0.6
 """The share of the bandwidth that is then left."""
 
 
@@ -69,15 +69,15 @@ class ControlChecks:
         """Whether it has driven, and turned, as it was asked. Wrong wiring never allows both."""
         return [each > _PROOF_TIME for each in self._followed]
 
-    def forgive(self) -> None:
+    def retry(self) -> None:
         """Let it try again, as somebody has armed it."""
-        self._blocked.forgive()
+        self._blocked.retry()
         self.bandwidth_share = 1.0
 
     def update(
         self, now: float, dt: float, target: Target, state: Array, response: float, regime: Regime
     ) -> None:
-        """Take the estimated state, whose twist answers a command within `response` s."""
+        """Take the estimated state, whose twist responds to a command within `response` s."""
         asked = self._metres((target.asked or target).twists[0])
         made = self._smoothed(state[TWIST], dt)
         size = math.hypot(*asked)
@@ -95,7 +95,7 @@ class ControlChecks:
         swings = self._count_swings(dt, asked, made)
         self._way, self._progress = way, progress
         if swings > _SUSPECT:
-            self.bandwidth_share = _CALMER
+            self.bandwidth_share = _BACK_OFF
         self.warning = f"{OSCILLATING}, so its bandwidth is lowered" if swings > _SUSPECT else None
         self.fault = None
         if target.error > _FURTHEST:
@@ -105,9 +105,9 @@ class ControlChecks:
         elif swings > _LASTING:
             self.fault = f"{OSCILLATING}. Lower control.bandwidth, or check the sensors' delays"
 
-    def excuse(self) -> None:
-        """Take the knowledge that the robot stands, or strains, on purpose."""
-        self._blocked.excuse()
+    def reset_timers(self) -> None:
+        """Do not count this tick, as the robot stands, or strains, on purpose."""
+        self._blocked.reset_timers()
         self._oscillation = self._one_way_for = 0.0
 
     def _metres(self, twist: Array) -> Vector:
@@ -128,7 +128,7 @@ class ControlChecks:
 
     def _moves_wrong_way(self, dt: float, way: Vector, progress: float, response: float) -> bool:
         self._one_way_for = self._one_way_for + dt if dot(way, self._way) > 0.9 else 0.0
-        # At first, the robot still answers what it was asked before.
+        # At first, the robot still responds to the earlier target.
         settled = self.pushing and self._one_way_for > response
         self._best = min(max(self._best, progress) if settled else progress, 0.0)
         wrong = progress < min(self._best - _WRONG_SPEED, self._progress)
@@ -137,10 +137,10 @@ class ControlChecks:
 
     def _count_swings(self, dt: float, asked: Vector, made: Vector) -> float:
         """Return the recent swings of the speed and the yaw rate that were not asked for."""
-        size, count = max(_SWING, _SWING_SHARE * math.hypot(*asked)), -_FORGIVEN * dt
+        size, count = max(_SWING, _SWING_SHARE * math.hypot(*asked)), -_LEAK * dt
         for axis, (own, given) in self._swings.items():
             count += own.turns(made[axis], size) - 2 * given.turns(asked[axis], _ASKED_SWING)
-        # The robot answers the reference's swings later, so those leave some credit.
+        # The robot follows the reference's swings later, so those leave some credit.
         self._oscillation = max(self._oscillation + count, -_SUSPECT)
         return self._oscillation
 

@@ -1,4 +1,4 @@
-"""Notices that something holds the robot back, and that it has let go.
+"""Detects that something holds the robot back, and that it is released again.
 
 All speeds are in m/s, and a turn counts by what the wheels travel.
 """
@@ -37,7 +37,7 @@ class Tracking(NamedTuple):
     carries_on: bool
     """Whether that is the same motion as in the last tick."""
     response: float
-    """s within which it answers a command."""
+    """s within which it responds to a command."""
 
 
 class HoldCheck:
@@ -55,7 +55,7 @@ class HoldCheck:
         self._slowest = self._standstill = 0.0
 
     @property
-    def just_let_go(self) -> bool:
+    def just_released(self) -> bool:
         """Whether a base's own wheel loops may be giving back what they wound up."""
         return self._free_for < _SURGE_TIME
 

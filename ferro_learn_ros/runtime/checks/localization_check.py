@@ -1,4 +1,4 @@
-"""Says whether the localiser's pose can be driven by, by setting it against the odometry."""
+"""Says whether the localiser's pose can be driven by, by comparing it with the odometry."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _JUMP_DISTANCE, _JUMP_TURN, _JUMP_TIME = 1.0, math.radians(45), 0.15
 _LEG = 0.3
 """m. The pose runs against the odometry if it does so over two legs in a row: a jump takes one."""
 _TURN_LEVER = 0.6
-"""m that count for a radian. AMCL speaks every 0.25 m or 0.2 rad, and not at all at rest."""
+"""m that count for a radian. AMCL publishes every 0.25 m or 0.2 rad, and not at all at rest."""
 _SILENT, _LOST, _LOST_NEAR_FENCE = (1.0, 0.7), (3.0, 2.0), (0.5, 0.7)
 """s and m without a pose, both of which must be passed."""
 _FURTHER_OUT = 0.3

@@ -9,9 +9,9 @@ import numpy as np
 from ferro_learn_ros.control.reference import routes, schedules
 from ferro_learn_ros.control.reference.arrival import Arrival
 from ferro_learn_ros.control.reference.command_extrapolation import CommandExtrapolator
-from ferro_learn_ros.control.reference.goals import Destination
+from ferro_learn_ros.control.reference.goals import GoalReference
 from ferro_learn_ros.control.reference.governor import Governor
-from ferro_learn_ros.control.reference.targets import Reference, Steady, Timed
+from ferro_learn_ros.control.reference.targets import Reference, TimedPoses, VelocityReference
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Goal, RunSkill, Trajectory, Twist
@@ -45,7 +45,7 @@ class Mission:
         self._message: messages.Reference | None = None
         self._reference: Reference | None = None
         self._execution: SkillExecution | None = None
-        self._schedule: Timed | None = None
+        self._schedule: TimedPoses | None = None
         """A timed trajectory that the robot has yet to join."""
         self._closing: Reference | None = None
         """The last reference, if it was arriving when this one replaced it."""
@@ -61,7 +61,7 @@ class Mission:
         return self._execution.status if self._execution else None
 
     @property
-    def attentive(self) -> bool:
+    def needs_advance(self) -> bool:
         """Whether this tick must call `advance`."""
         if isinstance(self._message, Goal | Trajectory):
             return self._reference is None or self._arrival is not None
@@ -150,7 +150,7 @@ class Mission:
         elif isinstance(message, RunSkill) and execution:
             self._reference, status = execution.advance(moment, ready=ready), execution.status
             if status.state == "succeeded":
-                self._reference = Steady(_STANDING, moment.settings.safety, self._drive)
+                self._reference = VelocityReference(_STANDING, moment.settings.safety, self._drive)
             elif status.ended:
                 self._message = None
                 if status.state == "refused":
@@ -158,7 +158,10 @@ class Mission:
 
     def idle(self, now: float) -> str | None:
         """Return why there is nothing to follow, if so."""
-        if isinstance(self._message, Twist) and abs(now - self._message.time) > Steady.TIMEOUT:
+        if (
+            isinstance(self._message, Twist)
+            and abs(now - self._message.time) > VelocityReference.TIMEOUT
+        ):
             # For good, or one from a clock that runs ahead would start the robot later, unasked.
             self._message, self._why_none = None, "the velocity command is stale"
         return self._why_none if self._message is None else None
@@ -166,7 +169,9 @@ class Mission:
     def reference(self, settings: Settings) -> Reference:
         """Return the reference, unless the mission is idle or has yet to `advance`."""
         if isinstance(self._message, Twist):
-            return Steady(self._message, settings.safety, self._drive, self._extrapolator.slopes)
+            return VelocityReference(
+                self._message, settings.safety, self._drive, self._extrapolator.slopes
+            )
         if self._reference is None:
             raise RuntimeError("There is no reference to follow.")
         return self._reference
@@ -181,7 +186,7 @@ class Mission:
             return None
         self._replace(message)
         if message.time is not None:
-            self._schedule = Timed(np.asarray(message.time), poses)
+            self._schedule = TimedPoses(np.asarray(message.time), poses)
         return np.array(poses[0])
 
     def _replace(self, message: messages.Reference) -> None:
@@ -192,7 +197,7 @@ class Mission:
     def _still_closing(self, route: Reference | None, now: float) -> Reference | None:
         """Return the last reference's arrival in place of a route that only repeats it."""
         closing, self._closing = self._closing, None
-        way = route.way if isinstance(route, Destination) else route
+        way = route.way if isinstance(route, GoalReference) else route
         if isinstance(way, Governor) and (arrival := _arrival_of(closing)) and not arrival.missed:
             timed = isinstance(self._message, Trajectory) and self._message.time is not None
             passed = int(way.motion.times[:-1].searchsorted(now)) * timed
@@ -218,7 +223,7 @@ class Mission:
             return self._again(arrival, moment)
         if isinstance(message, Goal):
             goal = np.array([message.x, message.y, message.yaw])
-            return Destination(goal, self._to_goal(goal, moment))
+            return GoalReference(goal, self._to_goal(goal, moment))
         points = np.column_stack([message.x, message.y])
         yaws = None if message.yaw is None else np.asarray(message.yaw)
         return routes.along_path(pose, twist, points, yaws, drive, settings)
@@ -241,9 +246,9 @@ class Mission:
 
     def _to_goal(self, goal: Array, moment: Moment) -> Governor:
         route = routes.to_goal(moment.pose, moment.twist, goal, self._drive, moment.settings)
-        routes.check_way(route.motion.poses, moment.settings.safety)
+        routes.check_geofence(route.motion.poses, moment.settings.safety)
         return route
 
 
 def _arrival_of(reference: Reference | None) -> Arrival | None:
-    return reference.arrival if isinstance(reference, Governor | Destination) else None
+    return reference.arrival if isinstance(reference, Governor | GoalReference) else None

@@ -1,4 +1,4 @@
-"""Notices that the robot is stuck, and lets it free itself before it goes on."""
+"""Detects that the robot is stuck, and lets it free itself before it goes on."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ferro_learn_ros.skills.running import Moment, SkillError
 from ferro_learn_ros.skills.unstuck import HEADWAY, REACH, Escape, Line
 
 _STUCK_TIME, _STRAINING_TIME = 1.0, 2.0
-"""s without headway in the regime stuck; or of straining, as on ice, where a robot slides back."""
+"""s without progress in the regime stuck; or of straining, as on ice, where a robot slides back."""
 _STRAINING_SLIP = 0.05
 """m/s. A robot that a fence holds back, or whose motors are off, has none."""
 _LEAST_REQUEST = 0.1
@@ -44,7 +44,7 @@ class Recovery:
         self._seen: messages.Reference | None = None
         """The message that the escape serves, and the last tick's."""
         self._line: Line | None = None
-        """From where the robot last made headway, the way that it is asked to go."""
+        """From where the robot last made progress, the way that it is asked to go."""
         self._since = self._last = self._strained = 0.0
         self._place, self._escapes = [math.inf, math.inf], 0
 

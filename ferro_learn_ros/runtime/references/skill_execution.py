@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferro_learn_ros.control.reference.routes import check_way
+from ferro_learn_ros.control.reference.routes import check_geofence
 from ferro_learn_ros.control.reference.targets import Reference
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Numbers, RunSkill
@@ -68,7 +68,7 @@ class SkillExecution:
             self.status = replace(self.status, state="running", step="planning")
             return reference
         if run.way is not self.status.way:
-            check_way(run.way, moment.settings.safety)
+            check_geofence(run.way, moment.settings.safety)
         status, end = self.status, None if run.goal is None else moved_by(run.goal, self._base)
         self.status = SkillStatus(
             status.request, "running", status.reason, run.progress, run.step, run.way, end
@@ -84,7 +84,7 @@ class SkillExecution:
     def _aimed(self, run: Run, goal: Numbers, moment: Moment) -> Run:
         try:
             aimed = run.aimed_at(moved_by(_pose(goal), -self._base), moment)
-            check_way(aimed.way, moment.settings.safety)
+            check_geofence(aimed.way, moment.settings.safety)
         except InputError as error:
             self.status = replace(self.status, reason=f"The goal stays where it was. {error}")
             return run

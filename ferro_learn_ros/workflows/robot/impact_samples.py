@@ -14,7 +14,7 @@ from ferro_learn_ros.learn.robot.hits import Hit, HitPulse, pulses
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
 from ferro_learn_ros.runtime import Decision
-from ferro_learn_ros.runtime.intake import Inertial, Intake
+from ferro_learn_ros.runtime.intake import ImuReading, Intake
 
 _LONGEST_STEP = 0.06
 """s. A slower accelerometer misses most of a hit, or makes too much of one reading."""
@@ -58,7 +58,7 @@ def _accelerations(log: Log, settings: Settings) -> Array:
         if isinstance(message, Imu):
             intake.add(message)
         for reading in intake.take(arrival):
-            if isinstance(reading, Inertial):
+            if isinstance(reading, ImuReading):
                 step, stamp = reading.time - stamp, reading.time
                 if 0 < step < _LONGEST_STEP:
                     rows.append((elapsed, step, *reading.accel[:2].tolist()))

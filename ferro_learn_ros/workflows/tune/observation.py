@@ -17,7 +17,7 @@ from ferro_learn_ros.estimate.wheel_reader import WheelReading
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
 from ferro_learn_ros.runtime import Loop
-from ferro_learn_ros.runtime.intake import Inertial, Intake
+from ferro_learn_ros.runtime.intake import ImuReading, Intake
 from ferro_learn_ros.twin.motion import STEP, LoggedMotion
 from ferro_learn_ros.twin.sensors import Channel, SensorSet
 from ferro_learn_ros.workflows.robot.replay import decisions, observing
@@ -64,7 +64,7 @@ class ObservedReplay:
                 if isinstance(each, WheelReading):
                     rows.append([*times, *each.speeds])
                     self._efforts.append([*times, *each.torques])
-                elif isinstance(each, Inertial):
+                elif isinstance(each, ImuReading):
                     rows.append([*times, *each.gyro, *each.accel])
                 elif isinstance(each, Pose):
                     last = rows[-1][-1] if rows else 0.0
@@ -93,7 +93,7 @@ class ObservedReplay:
         wheels = channel(WheelReading)
         if wheels is None:
             raise ValueError("a log in which the robot drives has wheel readings")
-        return SensorSet(wheels, channel(Inertial), channel(Pose), self.has_effort)
+        return SensorSet(wheels, channel(ImuReading), channel(Pose), self.has_effort)
 
     def _motion(self, ticks: Array) -> LoggedMotion:
         edges = np.arange(0.0, ticks[-1, 0] + 2 * STEP, STEP)
