@@ -9,7 +9,9 @@ from onnx import helper, numpy_helper
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.learn.system.splines import smooth
-from ferro_learn_ros.learn.training.regression import regress
+from ferro_learn_ros.learn.training.levenberg_marquardt import minimise
+from ferro_learn_ros.learn.training.regression import RowProblem
+from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import Blend, Polynomial, Scales, monomials
 from ferro_learn_ros.model.mechanics import mass_matrix, output_count
 from ferro_learn_ros.model.network import Network, forward
@@ -21,6 +23,16 @@ STARTS = [
     Polynomial.start(SCALES, monomials(3, 3)),
     Blend.start(SCALES, 1, np.array([-1.0, -0.2, 0.1, 1.0])),
 ]
+
+
+def regress(start, features, targets):
+    function = start.function()
+    (seen, weights), wanted = function.sx_in(), ca.SX.sym("targets", targets.shape[1])
+    error = (function(seen, weights) - wanted) / start.scales.size
+    errors = ca.Function("errors", [ca.vertcat(seen, wanted), weights], [error])
+    problem = RowProblem(errors, np.hstack([features, targets]))
+    loop = minimise_sparsely if start.sparse else minimise
+    return start.with_weights(loop(problem, start.weights, 60).unknowns)
 
 
 def graph(nodes, width=4, **arrays):

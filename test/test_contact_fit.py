@@ -13,7 +13,7 @@ from ferro_learn_ros.core.robot_file import changed
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.contact.fit import fit_contact
 from ferro_learn_ros.learn.result import Job
-from ferro_learn_ros.learn.robot.hits import HitPulse
+from ferro_learn_ros.learn.robot.impacts import ImpactPulse
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.logs.runs import Run
@@ -191,5 +191,5 @@ def test_a_robot_that_hits_a_wall_is_tracked_live_and_measured_by_fit(tmp_path):
 @pytest.mark.parametrize(("way", "expected"), [((1, 0), pytest.approx(0.2)), ((0, 1), None)])
 def test_a_slow_hit_shows_restitution_only_along_the_robot(way, expected):
     before = 0.25 * np.array(way)
-    pulse = HitPulse(0.0, 0.02, before, -1.2 * before, np.zeros(2), 0.0, 0.0)
+    pulse = ImpactPulse(0.0, 0.02, before, -1.2 * before, np.zeros(2), 0.0, 0.0)
     assert pulse.hit(30.0, 0.0, 0.1).restitution == expected

@@ -14,10 +14,10 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.engine import fit
 from ferro_learn_ros.learn.inference.residuals import is_white
-from ferro_learn_ros.learn.inference.uncertainty import judge_parameters
+from ferro_learn_ros.learn.inference.uncertainty import assess_parameters
 from ferro_learn_ros.learn.result import Job, MethodSolution
 from ferro_learn_ros.learn.shooting.problem import ShootingProblem
-from ferro_learn_ros.learn.system.identify import judge_solution
+from ferro_learn_ros.learn.system.identify import assess_solution
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.system import Parameter
 from ferro_learn_ros.store import load_model
@@ -263,7 +263,7 @@ def test_another_methods_values_are_judged_as_they_are():
     run = Run("run", time, np.zeros((400, 0)), np.c_[SWING["x"], np.full(400, np.nan)])
     exact = simulate(spring, [1, 0], 5, {"x": 0, "v": 0})
     off = MethodSolution(np.array([0.5, 10.05]), [np.c_[exact["x"], exact["v"]]], True, np.ones(2))
-    estimate = judge_solution(ShootingProblem(machine, [run]), off, Job()).parameters["k"]
+    estimate = assess_solution(ShootingProblem(machine, [run]), off, Job()).parameters["k"]
     assert estimate.value == 10.05
     assert 0.03 < estimate.std < 0.1
 
@@ -277,7 +277,9 @@ def test_intervals_hold_a_line_under_white_and_filtered_noise(memory):
         misses = slope * x + offset - y
         jacobian = np.c_[x, np.ones(1000)][:, None] / misses.std()
         line = [Parameter("slope", "", 0, lower=-9, upper=9)]
-        judged = judge_parameters(line, np.array([slope]), jacobian, misses[:, None] / misses.std())
+        judged = assess_parameters(
+            line, np.array([slope]), jacobian, misses[:, None] / misses.std()
+        )
         held += abs(slope) < 1.96 * judged.estimates["slope"].std
     assert 180 <= held <= 198
 

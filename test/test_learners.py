@@ -20,7 +20,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.result import Job
 from ferro_learn_ros.learn.system.problems import RungeKuttaStepper, rollout_problem
-from ferro_learn_ros.learn.system.tracks import motion_of
+from ferro_learn_ros.learn.system.tracks import tracks_of
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.approximators import Polynomial, Scales
 from ferro_learn_ros.model.learned import Part, attach
@@ -255,7 +255,7 @@ def test_guided_features_hold_their_symmetries_whatever_the_weights():
 
 def test_the_trajectory_gradient_matches_finite_differences():
     rows, machine = simulate(pendulum, [1, 0], 4), machine_of(system_file_from(DRIVEN))
-    motion = motion_of(machine, np.zeros(0), [Run("", rows[:, 0], rows[:, 3:], rows[:, 1:3])])
+    motion = tracks_of(machine, np.zeros(0), [Run("", rows[:, 0], rows[:, 3:], rows[:, 1:3])])
     x, u, w = ca.SX.sym("x", 2), ca.SX.sym("u"), ca.SX.sym("w", 3)
     rate = ca.vertcat(x[1], w[0] * u - w[1] * ca.sin(x[0]) - w[2] * x[1])
     windows = list(motion.tracks[0].pieces(30))

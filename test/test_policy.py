@@ -66,7 +66,7 @@ def test_the_gradient_through_the_drive_is_that_of_its_cost(monkeypatch):
     monkeypatch.setattr(policy_training, "_STEPS", 15)
     settings, rng = BASES["mecanum"].settings(), np.random.default_rng(0)
     fitted = {"mass": 27.0, "yaw_inertia": 1.4, "friction": 0.7, "wheel_separation": 0.52}
-    crowd = policy_training.Crowd(load_robot_model(settings).base.vehicle, settings, fitted)
+    crowd = policy_training.RobotBatch(load_robot_model(settings).base.vehicle, settings, fitted)
     crowd.renew(1.0, rng)
     widths = list(pairwise((OBSERVATIONS + 4 + MEMORY, 6, 6, 4 + MEMORY)))
     layers = [rng.normal(0, 0.1, (a + 1, b)) for a, b in widths]

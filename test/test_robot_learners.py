@@ -17,9 +17,9 @@ from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.robot_file import changed, settings_from
 from ferro_learn_ros.learn.learner import find_learner
 from ferro_learn_ros.learn.robot.dataset import usable_pieces
-from ferro_learn_ros.learn.robot.matching import DrivingRollouts
 from ferro_learn_ros.learn.robot.physics_fit import Physics
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
+from ferro_learn_ros.learn.robot.rollout_training import DrivingRollouts
 from ferro_learn_ros.learn.robot.validation import Split
 from ferro_learn_ros.learn.training.gain_tuning import tune
 from ferro_learn_ros.model.network import Network

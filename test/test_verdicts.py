@@ -6,7 +6,7 @@ import pytest
 from scipy.signal import lsim
 
 from ferro_learn_ros import engine
-from ferro_learn_ros.learn.inference.uncertainty import judge_parameters
+from ferro_learn_ros.learn.inference.uncertainty import assess_parameters
 from ferro_learn_ros.model.system import Parameter
 from ferro_learn_ros.templates.machines._arm import _LINKS, urdf_of
 from ferro_learn_ros.templates.machines._examples import tones
@@ -25,7 +25,7 @@ from ferro_learn_ros.templates.machines._examples import tones
 def test_a_wide_interval_or_a_bound_is_not_identified(value, std, bounds, identified, code):
     parameter = Parameter("k", "", value, 1.0, *bounds)
     slopes = np.full((100, 1, 1), 0.1 / std)
-    verdict = judge_parameters([parameter], np.array([float(value)]), slopes, np.zeros((100, 1)))
+    verdict = assess_parameters([parameter], np.array([float(value)]), slopes, np.zeros((100, 1)))
     assert verdict.estimates["k"].std == pytest.approx(std, rel=0.01)
     assert verdict.estimates["k"].identified is identified
     assert [each.code for each in verdict.findings] == [code] * bool(code)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.training.loop import Trained
+from ferro_learn_ros.learn.training.levenberg_marquardt import Trained
 from ferro_learn_ros.model.approximators import Approximator, Scales
 
 Function = TypeVar("Function", bound=Approximator)

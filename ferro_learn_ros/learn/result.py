@@ -46,7 +46,7 @@ class Job:
 
 @dataclass(frozen=True)
 class MethodSolution:
-    """A method's best values, before they are judged."""
+    """A method's best values, before they are assessed."""
 
     values: Array
     """The parameter vector."""
@@ -62,7 +62,7 @@ class MethodSolution:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A judged fit."""
+    """A fit with its intervals and findings."""
 
     method: str
     parameters: Mapping[str, Estimate]

@@ -1,4 +1,4 @@
-"""How every learner's data are held out, and how a result on them is judged."""
+"""Chooses the samples that a learner holds out for validation."""
 
 from __future__ import annotations
 

@@ -34,10 +34,10 @@ def examples(name: str, runs: int, rng: np.random.Generator) -> tuple[Array, Arr
     rows, errors = [], []
     trials = wheeled.trials(rng) if name == "wheeled" else mechanisms.trials(name, rng)
     for dynamics, found, truth in islice(trials, runs):
-        evidence = ClassModelInput(name, dynamics, found)
-        error = ((truth - dynamics.guess) / dynamics.prior_std - found.place) / evidence.std
-        rows.append(evidence.features()[evidence.known])
-        errors.append(np.clip(error, -FARTHEST, FARTHEST)[evidence.known, None])
+        model_input = ClassModelInput(name, dynamics, found)
+        error = ((truth - dynamics.guess) / dynamics.prior_std - found.place) / model_input.std
+        rows.append(model_input.features()[model_input.known])
+        errors.append(np.clip(error, -FARTHEST, FARTHEST)[model_input.known, None])
     return np.concatenate(rows), np.concatenate(errors)
 
 

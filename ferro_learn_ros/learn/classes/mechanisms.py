@@ -77,7 +77,7 @@ def _sensed(machine: Machine, time: Array, inputs: Array, states: Array, rng: Ge
     return Run("", time, rng.normal(inputs + errors, white), measured)
 
 
-def _vigour(rng: Generator, axes: int) -> Array:
+def _amplitudes(rng: Generator, axes: int) -> Array:
     return np.asarray(between(rng, 0.3, 1.5) * between(rng, 0.5, 1.3, axes))
 
 
@@ -118,7 +118,7 @@ def _manipulator(rng: Generator) -> Family:
         return values
 
     def movement() -> Movement:
-        path = tones(rng, 0.6 * _vigour(rng, joints), between(rng, 0.3, 1.5))
+        path = tones(rng, 0.6 * _amplitudes(rng, joints), between(rng, 0.3, 1.5))
         middle = rng.uniform(-1, 1, joints)
         return Movement(lambda time: middle + path(time))
 
@@ -137,7 +137,7 @@ def _quadruped(rng: Generator) -> Family:
         return values | {"mass": 75 * length**2.3 * between(rng, 0.6, 1.7)}
 
     def movement() -> Movement:
-        return quadruped.swaying(rng, length, _vigour(rng, 6), between(rng, 0.8, 3))
+        return quadruped.swaying(rng, length, _amplitudes(rng, 6), between(rng, 0.8, 3))
 
     return Family({"template": "quadruped"}, truth, movement, (50, 200))
 
@@ -151,7 +151,7 @@ def _excavator(rng: Generator) -> Family:
         }
 
     def movement() -> Movement:
-        return excavator.digging(rng, _vigour(rng, 3), between(rng, 0.2, 0.8))
+        return excavator.digging(rng, _amplitudes(rng, 3), between(rng, 0.2, 0.8))
 
     return Family(excavator.sized(between(rng, 0.35, 1.4)), truth, movement, (20, 100))
 
@@ -176,7 +176,7 @@ def _auv(rng: Generator) -> Family:
         return values
 
     def movement() -> Movement:
-        sizes = np.repeat([0.2, 0.15], 3) * _vigour(rng, 6)
+        sizes = np.repeat([0.2, 0.15], 3) * _amplitudes(rng, 6)
         return Movement(tones(rng, sizes, between(rng, 0.15, 0.8)))
 
     constants = {"mass": mass, "ixx": roll, "iyy": pitch, "izz": pitch}
@@ -201,7 +201,7 @@ def _soft_robot(rng: Generator) -> Family:
         return values | {"tip_mass": mass * rng.choice([0, rng.uniform(0, 0.6)])}
 
     def movement() -> Movement:
-        sizes = 0.7 / sections * _vigour(rng, sections)
+        sizes = 0.7 / sections * _amplitudes(rng, sections)
         return Movement(tones(rng, sizes, between(rng, 0.1, 0.6) / swing))
 
     keys = {"template": "soft_arm", "constants": constants, "options": {"sections": sections}}

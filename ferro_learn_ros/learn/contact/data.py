@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.learn.shooting.initial_states import first_fit
 from ferro_learn_ros.learn.shooting.problem import ShootingProblem
 from ferro_learn_ros.learn.shooting.samples import Samples
-from ferro_learn_ros.learn.shooting.start import first_fit
 from ferro_learn_ros.learn.shooting.windows import RolloutWindows
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.contact.machine import ContactMachine, parts_of
@@ -23,7 +23,7 @@ _WINDOW = 0.25
 """s. Long enough to average noise on both sides of an impact, and too short for chaos."""
 _DROPOUT = 2.0
 """Usual steps. A window ends before a longer one, which would be stepped too coarsely."""
-_WILD = 20.0
+_OUTLIER = 20.0
 """Times a signal's spread."""
 _STILL = 0.1
 """A signal that hardly moves is measured against this share of the others' spread."""
@@ -72,11 +72,11 @@ class Data:
         ]
         first, counts = np.array(pieces).T
         # An impact can look like a spike, so only those far outside the motion's range go.
-        apart = np.abs(samples.measured - np.median(np.nan_to_num(samples.tidy), axis=0))
-        wild = np.isnan(samples.tidy) & (apart > _WILD * samples.spread)
+        apart = np.abs(samples.measured - np.median(np.nan_to_num(samples.despiked), axis=0))
+        outliers = np.isnan(samples.despiked) & (apart > _OUTLIER * samples.spread)
         # Jitter in the time stamps must not double the steps.
         parts = np.full(len(steps), parts_of(0.8 * usual))
-        return RolloutWindows(self.problem, first, counts, parts, ~wild)
+        return RolloutWindows(self.problem, first, counts, parts, ~outliers)
 
     def errors(self, windows: RolloutWindows, cloud: Array) -> Array:
         """Return (points, windows, samples, measurements): rollouts from the guessed states."""
@@ -89,11 +89,11 @@ class Data:
         """Return parameters near the best, from however far off. Any weights after them stay."""
         samples, count = self.samples, self.bounds.shape[1]
         spread = np.maximum(samples.spread, _STILL * samples.spread.mean())
-        unit = np.maximum(2 * samples.roughness, _COARSE * spread)
+        unit = np.maximum(2 * samples.noise_bound, _COARSE * spread)
 
         def costs(cloud: Array) -> Array:
             whole = np.hstack([cloud, np.tile(values[count:], (len(cloud), 1))])
-            # A rollout that goes far astray counts for little more than one that goes astray.
+            # A rollout that diverges far counts for little more than one that just diverges.
             each = np.log1p((self.errors(windows, whole) / unit) ** 2)
             return np.asarray(np.nansum(each, axis=(1, 2, 3)))
 

@@ -9,7 +9,7 @@ import numpy as np
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.learn.contact.matching import Matching
-from ferro_learn_ros.learn.inference.uncertainty import PRECISE, judge_parameters
+from ferro_learn_ros.learn.inference.uncertainty import PRECISE, assess_parameters
 from ferro_learn_ros.learn.result import Outcome
 
 _POOR = 0.5
@@ -19,15 +19,15 @@ _BIAS = 0.4
 _SHOWN_SIGNALS, _SHOWN_WINDOWS = 14, 12
 
 
-def judged(method: str, matching: Matching) -> Outcome:
+def assess(method: str, matching: Matching) -> Outcome:
     """Return the fit with its findings and its report. Any weights count as unknown too."""
     machine, samples = matching.windows.problem.machine, matching.samples
     parameters = machine.system.parameters
     values = matching.values[: len(parameters)]
-    verdict = judge_parameters(parameters, values, *matching.evidence())
-    findings = list(verdict.findings)
+    assessment = assess_parameters(parameters, values, *matching.likelihood_terms())
+    findings = list(assessment.findings)
     poor = matching.beyond_noise & (matching.misses > _POOR * samples.spread)
-    moving = samples.spread > 2 * samples.roughness
+    moving = samples.spread > 2 * samples.noise_bound
     failed = np.sum(poor & moving) > moving.sum() / 2
     if failed:
         names = ", ".join(np.array(machine.measured)[poor & moving][:6])
@@ -38,7 +38,7 @@ def judged(method: str, matching: Matching) -> Outcome:
         findings.append(Finding("poor_fit", "error", message))
     sections = _sections(matching)
     return Outcome(
-        method, verdict.estimates, not failed, findings, verdict.covariance, sections=sections
+        method, assessment.estimates, not failed, findings, assessment.covariance, sections=sections
     )
 
 
@@ -49,7 +49,7 @@ def widened(outcome: Outcome, matching: Matching) -> Outcome:
     """
     assert outcome.covariance is not None
     samples, values = matching.samples, np.array([e.value for e in outcome.parameters.values()])
-    moving = samples.spread > 2 * samples.roughness
+    moving = samples.spread > 2 * samples.noise_bound
     share = np.median((matching.misses / samples.spread)[moving]) if moving.any() else 1.0
     covariance = outcome.covariance + np.diag((_BIAS * share * values) ** 2)
     parameters = {
@@ -75,7 +75,7 @@ def _sections(matching: Matching) -> list[Section]:
     charts, table = [], [("Measurement", "RMS error", "Noise", "Spread")]
     for column in np.flatnonzero(samples.seen.any(axis=0)):
         name = windows.problem.machine.measured[column]
-        sizes = (each[column] for each in (matching.misses, samples.roughness, samples.spread))
+        sizes = (each[column] for each in (matching.misses, samples.noise_bound, samples.spread))
         miss, noise, spread = (f"{size:.3g}" for size in sizes)
         table.append((name, miss, noise, spread))
         logged = Series("logged", samples.time[shown], samples.continuous[shown, column], "dots")

@@ -14,11 +14,11 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.contact.data import ROUNDS, Data
-from ferro_learn_ros.learn.contact.diagnostics import judged, widened
+from ferro_learn_ros.learn.contact.diagnostics import assess, widened
 from ferro_learn_ros.learn.contact.matching import Matching
 from ferro_learn_ros.learn.result import DivergedError, Job, Outcome
 from ferro_learn_ros.learn.shooting.windows import RolloutWindows
-from ferro_learn_ros.learn.training.loop import minimise
+from ferro_learn_ros.learn.training.levenberg_marquardt import minimise
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.contact.batch import Steps
 from ferro_learn_ros.model.contact.machine import ContactMachine
@@ -41,7 +41,7 @@ _CLEAR_GAIN = 2.0
 def fit_contact(
     machine: ContactMachine, runs: Sequence[Run], job: Job, learner: str | None = None
 ) -> Outcome:
-    """Fit and judge."""
+    """Fit the machine, and assess the result."""
     if job.method == "pinn" or job.search:
         raise InputError("a PINN is smooth, and cannot follow an impact. Leave --method out.")
     if machine.unknown and not learner:
@@ -73,7 +73,7 @@ def _fit_parameters(machine: ContactMachine, runs: Sequence[Run], job: Job) -> O
     matching = Matching(windows, data.states[windows.first], values, data.bounds)
     stage = partial(job.progress, "Matching trajectories")
     minimise(matching, 0 * values, _ITERATIONS, decay=0, progress=stage)
-    outcome = judged("shooting", matching)
+    outcome = assess("shooting", matching)
     if outcome.converged and matching.beyond_noise.any() and outcome.covariance is not None:
         job.progress("Matching whole rollouts", 0.0)
         # As widely as single windows disagree.
@@ -96,12 +96,13 @@ def _for_rollouts(
     windows = windows.within(_HORIZON_STEPS)
     x, u, p = machine.symbols()
     moving = ca.which_depends(machine.measure(x, u, p), x[list(machine.mechanism.speeds)], 1, True)
-    posed = ~np.array(moving) & data.samples.seen.any(axis=0)
-    if len(windows.first) < _FEWEST_ROLLOUTS or not (posed.any() and spread.any()):
+    positional = ~np.array(moving) & data.samples.seen.any(axis=0)
+    if len(windows.first) < _FEWEST_ROLLOUTS or not (positional.any() and spread.any()):
         return values, math.inf
-    # Measurements that share a unit are one distance, so a level that barely moves has little say.
+    # Measurements that share a unit are one distance, so a level that barely moves has little
+    # weight.
     units = np.array([machine.file.units.get(name, name) for name in machine.measured])
-    groups = [posed & (units == unit) for unit in np.unique(units[posed])]
+    groups = [positional & (units == unit) for unit in np.unique(units[positional])]
 
     def misses(cloud: Array, windows: RolloutWindows) -> Array:
         squares = np.nan_to_num(data.errors(windows, cloud)) ** 2
@@ -110,7 +111,7 @@ def _for_rollouts(
 
     finer, longest = replace(windows, parts=_FINER * windows.parts), math.inf
     (before,), (other,) = (misses(values[None], each) for each in (windows, finer))
-    unit = before.std(axis=0) + 1e-12  # So a distance that is mostly chance has less say.
+    unit = before.std(axis=0) + 1e-12  # So a distance that is mostly chance has less weight.
     # The best values depend on the step, so that is chosen first.
     if np.sum(other / unit) < np.sum(before / unit):
         # With a little to spare, or a rounded dt would take one step more.

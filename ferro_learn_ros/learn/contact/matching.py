@@ -8,14 +8,14 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Mask
 from ferro_learn_ros.learn.shooting.windows import RolloutWindows
-from ferro_learn_ros.learn.training.loop import Linearised, error_weights
+from ferro_learn_ros.learn.training.levenberg_marquardt import Linearised, error_weights
 from ferro_learn_ros.solve.linear import BlockDiagonal, Schur
 
 _LEAST_NOISE = 1e-4
 """Of a signal's spread. Trusting one more than that would let its kinks rule the fit."""
 _CLEARLY = 3.0
 """Times the noise."""
-_ASTRAY = 2.0
+_MOST_WINDOW_COST = 2.0
 """A window whose mean squared error is more times the usual counts for no more than this."""
 _LONGEST_MOVE = 0.25
 """Of a parameter's bounds, in one step."""
@@ -23,7 +23,7 @@ _INWARD = 0.05
 """Of its bounds: the secant that stands for a slope on a bound. Zero restitution has none, for
 a small bounce is over within a step."""
 _LITTLE = 1e-3, 0.2
-"""A rise in cost is little if under these shares of what the slope foretold, and of the cost."""
+"""A rise in cost is little if under these shares of what the slope predicted, and of the cost."""
 _DAMPING = 1e-9, 1e-4, 1e3
 """Of a window's start: the least, the first and the most."""
 
@@ -71,7 +71,7 @@ class Matching:
     @property
     def beyond_noise(self) -> Mask:
         """Which measurements the model misses by clearly more than their noise."""
-        return self.misses > _CLEARLY * np.maximum(self.samples.roughness, self._floor)
+        return self.misses > _CLEARLY * np.maximum(self.samples.noise_bound, self._floor)
 
     def __call__(self, origin: Array) -> Linearised:
         """Accept the step that was tried last, and linearise there."""
@@ -85,9 +85,9 @@ class Matching:
         rows = np.nan_to_num(self._rows).reshape(count, -1, 1)
         slopes = self._slopes = slopes.reshape(count, rows.shape[1], -1)
         own, shared = slopes[:, :, :size], slopes[:, :, size:]
-        flat, pulls = shared.reshape(rows.size, -1), (own.swapaxes(1, 2) @ rows).ravel()
+        flat, gradients = shared.reshape(rows.size, -1), (own.swapaxes(1, 2) @ rows).ravel()
         schur = _eliminated(own, shared, here.damping)
-        hessian, gradient = schur.hessian, schur.gradient(pulls, flat.T @ rows.ravel())
+        hessian, gradient = schur.hessian, schur.gradient(gradients, flat.T @ rows.ravel())
         scale, costs = self._scale(hessian, gradient), np.sum(rows**2, axis=(1, 2))
 
         def cost_at(unknowns: Array) -> float:
@@ -95,7 +95,9 @@ class Matching:
             longest = _LONGEST_MOVE * (upper - lower)
             move = np.clip(scale * (unknowns - origin), -longest, longest)
             values = np.clip(here.values + move, lower, upper)
-            starts = here.starts + schur.local_step(pulls, values - here.values).reshape(count, -1)
+            starts = here.starts + schur.local_step(gradients, values - here.values).reshape(
+                count, -1
+            )
             return self._try(values, starts, weights, costs)
 
         seen = int(np.count_nonzero(weights))
@@ -103,7 +105,7 @@ class Matching:
         hessian = scale[:, None] * hessian * scale
         return Linearised(hessian, scale * gradient, float(costs.sum()), seen, misfit, cost_at)
 
-    def evidence(self) -> tuple[Array, Array]:
+    def likelihood_terms(self) -> tuple[Array, Array]:
         """Return the Jacobian by the values, less what starts make up for, and the residuals."""
         size = self.starts.shape[1]
         own, shared = self._slopes[:, :, :size], self._slopes[:, :, size:].copy()
@@ -160,13 +162,13 @@ class Matching:
             )
             costs[worse] = np.minimum(costs[worse], stayed)
         self._tried = _MatchingPoint(values, starts, np.clip(damping, _DAMPING[0], _DAMPING[2]))
-        # One window that tumbles another way must not veto what all the others gain.
-        return float(np.sum(np.minimum(costs, _ASTRAY * before + before.mean())))
+        # One window that tumbles another way must not cancel what all the others gain.
+        return float(np.sum(np.minimum(costs, _MOST_WINDOW_COST * before + before.mean())))
 
     def _weights(self, errors: Array) -> Array:
         weights = error_weights(errors, self._floor)
         squares = np.sum((np.nan_to_num(errors) * weights) ** 2, axis=(1, 2))
-        excess = squares / np.maximum(np.count_nonzero(weights, axis=(1, 2)), 1) / _ASTRAY
+        excess = squares / np.maximum(np.count_nonzero(weights, axis=(1, 2)), 1) / _MOST_WINDOW_COST
         return np.asarray(weights / np.sqrt(np.maximum(excess, 1))[:, None, None])
 
     def _scale(self, hessian: Array, gradient: Array) -> Array:

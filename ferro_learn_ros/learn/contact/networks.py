@@ -19,7 +19,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.contact.data import Data
-from ferro_learn_ros.learn.contact.diagnostics import judged
+from ferro_learn_ros.learn.contact.diagnostics import assess
 from ferro_learn_ros.learn.contact.matching import Matching
 from ferro_learn_ros.learn.learners._mechanism import (
     MechanismOptions,
@@ -33,10 +33,10 @@ from ferro_learn_ros.learn.system.rollout_error import (
     column_spread,
     horizon_errors,
 )
-from ferro_learn_ros.learn.system.tracks import TooLittleDataError, motion_of
+from ferro_learn_ros.learn.system.tracks import TooLittleDataError, tracks_of
 from ferro_learn_ros.learn.system.trainer import Trainer
 from ferro_learn_ros.learn.system.validation import hold_out
-from ferro_learn_ros.learn.training.loop import minimise
+from ferro_learn_ros.learn.training.levenberg_marquardt import minimise
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.batch import Batch, BatchedExpression, Differentiable
 from ferro_learn_ros.model.contact.batch import Steps
@@ -58,7 +58,7 @@ _HORIZON = 0.5
 def learn_through_contact(
     machine: ContactMachine, runs: Sequence[Run], job: Job, learner: str
 ) -> Outcome:
-    """Train and judge."""
+    """Train the network, and validate it."""
     if learner not in KINDS:
         raise InputError(
             f"--learner: through contacts there are only {' and '.join(KINDS)}, which have a mass "
@@ -72,8 +72,8 @@ def learn_through_contact(
     options = machine.file.section("learning", MechanismOptions)
     coordinates(machine)  # Refuses an unfit system before any work.
     try:
-        taught, held = hold_out(runs)
-        outcome = _trained(Data.of(machine, taught), job, learner, options)
+        training, held = hold_out(runs)
+        outcome = _trained(Data.of(machine, training), job, learner, options)
         return _tested(machine, outcome, held, column_spread(runs))
     except TooLittleDataError as error:
         message = f"{error} Record more runs, with motion in which nothing touches."
@@ -82,9 +82,9 @@ def learn_through_contact(
 
 def _trained(data: Data, job: Job, learner: str, options: MechanismOptions) -> Outcome:
     machine, values = data.machine, data.machine.system.values()
-    if not (free := list(_untouched(data))):
+    if not (free := list(_free_segments(data))):
         raise TooLittleDataError(f"No {_FEWEST} samples in a row are clear of every contact.")
-    trainer = Trainer(machine, values, motion_of(machine, values, free), job)
+    trainer = Trainer(machine, values, tracks_of(machine, values, free), job)
     trainee, first = train_mechanism(KINDS[learner], trainer, options)
 
     job.progress("Searching a smoothed cost", 0.0)
@@ -101,10 +101,10 @@ def _trained(data: Data, job: Job, learner: str, options: MechanismOptions) -> O
     stage = partial(job.progress, "Matching through contacts")
     minimise(matching, origin, _ITERATIONS, free=moved, decay=first.decay, progress=stage)
     part = through_contact(trainee.part(learner, matching.values[len(values) :]))
-    return replace(judged(learner, matching), parts={"dynamics": part})
+    return replace(assess(learner, matching), parts={"dynamics": part})
 
 
-def _untouched(data: Data) -> Iterator[Run]:
+def _free_segments(data: Data) -> Iterator[Run]:
     """Yield the segments in which no gap is within a step's travel, or its own noise, of zero."""
     samples = data.samples
     (gaps,) = Batch(data.machine.gaps)(data.states, data.machine.system.values())

@@ -10,7 +10,7 @@ import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.system_file import SystemFile
-from ferro_learn_ros.learn.fields.diagnostics import judge
+from ferro_learn_ros.learn.fields.diagnostics import assess
 from ferro_learn_ros.learn.fields.equations import build_field
 from ferro_learn_ros.learn.fields.operator import Operator
 from ferro_learn_ros.learn.fields.samples import read_records
@@ -23,7 +23,7 @@ from ferro_learn_ros.templates.machines import template
 def fit_field(
     logs: Sequence[Path], file: SystemFile, source: str, job: Job
 ) -> tuple[Outcome, float]:
-    """Return the judged fit, and the logs' duration. `source` names the system file in errors."""
+    """Return the assessed fit, and the logs' duration. `source` names the system file in errors."""
     try:
         if job.method not in ("auto", "pinn"):
             raise InputError("a field is fitted only by a PINN. Leave --method out.")
@@ -43,6 +43,6 @@ def fit_field(
             job.progress("Following the operator", 0.0)
             findings.append(operator.start(continuation))
         continuation.run(job.progress)
-        outcome = judge(continuation)
+        outcome = assess(continuation)
     duration = 0.0 if field.steady else sum(float(np.ptp(each.extent[:, 0])) for each in records)
     return replace(outcome, findings=[*findings, *chosen, *outcome.findings]), duration

@@ -1,4 +1,4 @@
-"""Says what a field's fit is worth: its intervals, whether the equations fit, and plots."""
+"""Assesses a field's fit: its intervals, whether the equations fit, and plots."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ferro_learn_ros.core.charts import Chart, Map, Section, Series
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.fields.training import Continuation
-from ferro_learn_ros.learn.inference.uncertainty import judge_parameters
+from ferro_learn_ros.learn.inference.uncertainty import assess_parameters
 from ferro_learn_ros.learn.pinn.training import OUTLIER, Training
 from ferro_learn_ros.learn.result import Outcome
 
@@ -25,25 +25,27 @@ _RESOLVED = 0.005
 """...to more than this share of the signal, which the networks' own limits could explain."""
 _UNMET = 0.03
 """Of their terms. Equations that are missed by more have not been solved."""
-_ALIKE = 0.2
+_CORRELATED = 0.2
 """The correlation of neighbouring residuals from which they show a pattern."""
 _PIXELS, _GRAIN = 80, 1e-3
 """Along a plot's axis; and the finest share of a state's size that is drawn."""
 
 
-def judge(search: Continuation) -> Outcome:
-    """Judge a finished training."""
+def assess(search: Continuation) -> Outcome:
+    """Assess a finished training."""
     training = search.training
-    judged = judge_parameters(training.parameters, training.values, *_evidence(training))
+    assessment = assess_parameters(
+        training.parameters, training.values, *_likelihood_terms(training)
+    )
     findings = list(_findings(search))
     good = all(each.severity != "error" for each in findings)
     # What the last tightening still moved is taken for the networks' own error.
     moved = np.diag((search.stages[-1].values - search.stages[-2].values) ** 2)
-    covariance = judged.covariance * _inflation(training) + moved
+    covariance = assessment.covariance * _inflation(training) + moved
     estimates = {
         name: replace(each, std=math.sqrt(variance), identified=each.identified and good)
         for (name, each), variance in zip(
-            judged.estimates.items(), np.diag(covariance), strict=True
+            assessment.estimates.items(), np.diag(covariance), strict=True
         )
     }
     logged = np.flatnonzero(training.data.share.any(axis=0))
@@ -52,13 +54,13 @@ def judge(search: Continuation) -> Outcome:
         "pinn": training.summary() | {"equation_residual": search.stages[-1].residual},
     }
     sections = [_fields(search), _residuals(search), _convergence(search)]
-    findings += judged.findings
+    findings += assessment.findings
     return Outcome(
         "pinn", estimates, good, findings, covariance, details=details, sections=sections
     )
 
 
-def _evidence(training: Training) -> tuple[Array, Array]:
+def _likelihood_terms(training: Training) -> tuple[Array, Array]:
     """Return the Jacobian to the parameters, with the networks following them, and the residuals.
 
     The equations are a last channel. They add to the information, and have no noise of their own.
@@ -75,7 +77,7 @@ def _evidence(training: Training) -> tuple[Array, Array]:
     return jacobian, residuals
 
 
-def _likeness(training: Training) -> Array:
+def _neighbour_correlation(training: Training) -> Array:
     """Return how each sensor's residuals correlate with their neighbours', beyond chance."""
     sites, found = training.data.sites, []
     places = sites.points / np.ptp(sites.points, axis=0).clip(1e-300)
@@ -93,8 +95,8 @@ def _likeness(training: Training) -> Array:
 
 def _inflation(training: Training) -> float:
     """Return by what factor neighbours that err alike, in space too, raise a variance."""
-    alike = min(float(_likeness(training).max()), 0.95)
-    return (1 + alike) / (1 - alike)
+    correlation = min(float(_neighbour_correlation(training).max()), 0.95)
+    return (1 + correlation) / (1 - correlation)
 
 
 def _findings(search: Continuation) -> Iterator[Finding]:
@@ -119,9 +121,11 @@ def _findings(search: Continuation) -> Iterator[Finding]:
             f"terms, so the values cannot be trusted. {fix}"
         )
         yield Finding("poor_fit", "error", message)
-    elif (alike := _likeness(training) * (last.noise > training.least_noise)).max() > _ALIKE:
+    elif (
+        correlation := _neighbour_correlation(training) * (last.noise > training.least_noise)
+    ).max() > _CORRELATED:
         message = (
-            f"Neighbouring errors in {names[alike.argmax()]} are alike, which widened the "
+            f"Neighbouring errors in {names[correlation.argmax()]} are alike, which widened the "
             "intervals. Either its noise is filtered, or the equations lack a small term."
         )
         yield Finding("correlated_residuals", "warning", message)
@@ -179,7 +183,7 @@ def _convergence(search: Continuation) -> Section:
         for index, each in enumerate(search.training.parameters)
     ]
     text = (
-        "Each stage holds the networks more strictly to the equations. A sound estimate stays "
+        "Each stage holds the networks more strictly to the equations. A good estimate stays "
         "inside the earlier bands, while its own band narrows."
     )
     return Section("Convergence", text, charts)

@@ -65,7 +65,7 @@ class Operator:
         self._types = {name: _TYPES[each.type] for name, each in inputs.items()}
 
     def start(self, continuation: Continuation) -> Finding:
-        """Teach the networks the operator's frames, unless the measurements contradict them."""
+        """Train the networks on the operator's frames, unless the measurements contradict them."""
         rng, training = np.random.default_rng(continuation.task.seed), continuation.training
         parts = [
             self._frames(continuation, run, rng) for run in range(len(continuation.task.records))
@@ -76,12 +76,12 @@ class Operator:
         sizes = np.where(np.ptp(targets, axis=0) > 0, targets.std(axis=0), 1.0)
         sites = continuation.windows.locate(runs, points)
         frames = Term(continuation.field.values, sites, targets, np.ones(targets.shape))
-        taught = replace(training, data=frames, scales=sizes, noise=0.1 * sizes)
-        taught.descend(_ITERATIONS, 0.03)
-        errors = np.array([spread(each) for each in taught.errors(training.data).T])
+        pretrained = replace(training, data=frames, scales=sizes, noise=0.1 * sizes)
+        pretrained.descend(_ITERATIONS, 0.03)
+        errors = np.array([spread(each) for each in pretrained.errors(training.data).T])
         if (miss := float(np.max(errors / continuation.signal))) > _USELESS:
             return self._unused(f"misses the measurements by {miss:.0%} of their spread")
-        training.weights = taught.weights
+        training.weights = pretrained.weights
         training.scales = np.where(training.scales > 0, training.scales, np.std(targets, axis=0))
         # The networks have yet to see the data again, which must not look like outliers.
         training.noise = np.maximum(training.noise, errors)

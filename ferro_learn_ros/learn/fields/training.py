@@ -26,11 +26,11 @@ _SOFT = 0.02
 """Above this slack, the states' sizes are still being found."""
 _ITERATIONS, _ENOUGH = 15, 3e-3
 """Of one stage; and the share of χ² that a step must gain for it to go on."""
-_OWED = 100.0
+_MOST_EXCESS = 100.0
 """χ² of the equations at which no stricter stage follows. Beyond it, the parameters would be
 pulled towards a field that is easier for the network, such as a more viscous one."""
 _ROWS = 3
-"""Of the equations for each weight, so that a network cannot learn the points by heart."""
+"""Of the equations for each weight, so that a network cannot overfit the points."""
 _CANDIDATES = 4
 """For each point of the equations. Those where they are missed most are the likeliest drawn."""
 _EDGE = 3.0
@@ -112,7 +112,7 @@ class Continuation:
             counts = np.maximum(wanted, counts)
 
     def run(self, progress: Progress) -> None:
-        """Draw the slack in, for as long as the networks can follow."""
+        """Tighten the slack, for as long as the networks can follow."""
         training = self.training
         training.physics = self._physics()
         for index, slack in enumerate(_SLACKS):
@@ -122,12 +122,14 @@ class Continuation:
             training.slack = np.array(slack)
             training.descend(_ITERATIONS, _ENOUGH)
             std = np.sqrt(np.diag(training.reweigh()))
-            owed = float(np.sum(training.misses() ** 2)) / slack**2
+            excess = float(np.sum(training.misses() ** 2)) / slack**2
             fresh, residual = self._points_missed()
             self.stages.append(Stage(slack, training.values, std, training.noise, residual))
             if slack < _SOFT:
                 before = self.stages[-2]
-                if owed > _OWED or is_steady(training.values - before.values, std, before.std):
+                if excess > _MOST_EXCESS or is_steady(
+                    training.values - before.values, std, before.std
+                ):
                     break
             training.physics = [fresh, *training.physics[1:]]
 

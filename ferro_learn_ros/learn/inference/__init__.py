@@ -1,1 +1,1 @@
-"""What a fit is worth: its intervals, its residuals, and the words and plots for both."""
+"""Statistical inference after a fit: intervals, identifiability and tests of the residuals."""

@@ -1,4 +1,4 @@
-"""Names what the data do show of parameters that they cannot tell apart."""
+"""Finds the identifiable combinations of parameters that are not identifiable alone."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ _NEGLIGIBLE = 0.02
 
 
 def combinations(names: Sequence[str], values: Array, scale: Array, hidden: Array) -> list[str]:
-    """Spell a basis of the directions that are square to the columns of `hidden`.
+    """Return as text a basis of the directions that are orthogonal to the columns of `hidden`.
 
     `hidden` is in units of `scale`. Each result is a product of powers if one fits, else a sum.
     """
     axes, sizes, _ = np.linalg.svd(hidden)
     shown = axes[:, int(np.sum(sizes > 1e-6 * sizes[0])) :].T
-    return [_spell(names, values, row / scale, row) for row in _echelon(shown)]
+    return [_format(names, values, row / scale, row) for row in _echelon(shown)]
 
 
 def _echelon(rows: Array) -> Array:
@@ -40,7 +40,7 @@ def _echelon(rows: Array) -> Array:
     return rows
 
 
-def _spell(names: Sequence[str], values: Array, slopes: Array, parts: Array) -> str:
+def _format(names: Sequence[str], values: Array, slopes: Array, parts: Array) -> str:
     relative = np.abs(slopes * values)
     members = np.flatnonzero(
         (np.abs(parts) > _NEGLIGIBLE * np.abs(parts).max())

@@ -1,4 +1,4 @@
-"""Tells white residuals from those that follow one another."""
+"""Tests residuals for whiteness and autocorrelation."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def autocorrelation(series: Array) -> Array:
     return np.asarray(products / (products[0] or 1.0))
 
 
-def forgets_soon(series: Array) -> bool:
+def has_short_memory(series: Array) -> bool:
     """Say whether the correlation dies out early, as filtered noise's does and a misfit's not."""
     lags = len(series) // _MEMORY
     if lags < 2:

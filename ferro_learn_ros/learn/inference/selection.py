@@ -1,4 +1,4 @@
-"""Decides which of several estimated effects are no effect at all."""
+"""Subset selection: finds the estimated effects that are not significant."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from itertools import combinations
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.inference.box import Box
 from ferro_learn_ros.learn.inference.uncertainty import IDENTIFIED, Likelihood
+from ferro_learn_ros.learn.inference.unit_box import Box
 
 _TERM = 10.0
-"""The fall in χ² that a term must earn. An absent one does so once in 600 fits."""
+"""The fall in χ² that a term must give. An absent one does so once in 600 fits."""
 _EXHAUSTIVE = 10
 """Up to so many candidates, every subset is tried."""
 
 
-def needless(effects: Array, covariance: Array, price: float) -> list[int]:
+def insignificant(effects: Array, covariance: Array, price: float) -> list[int]:
     """Return the effects to set to zero, when each that is kept costs `price` in χ²."""
 
     def cost(dropped: Sequence[int]) -> float:
@@ -37,18 +37,18 @@ def needless(effects: Array, covariance: Array, price: float) -> list[int]:
         dropped = best
 
 
-def inactive_terms(box: Box, values: Array, evidence: Likelihood) -> tuple[list[int], Array]:
+def inactive_terms(box: Box, values: Array, likelihood: Likelihood) -> tuple[list[int], Array]:
     """Return the parameters that the data show to be zero, and the best values without them.
 
     One that the data do not show is unknown, not zero, so it stays.
     """
-    covariance, scale = evidence.covariance(), box.scale(values)
+    covariance, scale = likelihood.covariance(), box.scale(values)
     shown = np.diag(covariance) < (4 * IDENTIFIED) ** 2
     candidates = np.flatnonzero((box.lower <= 0) & (box.upper >= 0) & shown)
-    move = evidence.best_move()
+    move = likelihood.best_move()
     effects = values / scale + move
     among = covariance[np.ix_(candidates, candidates)]
-    zero = candidates[needless(effects[candidates], among, _TERM)]
+    zero = candidates[insignificant(effects[candidates], among, _TERM)]
     if len(zero):
         alone = 1 / np.diag(np.linalg.inv(covariance[np.ix_(zero, zero)]))
         zero = zero[alone < (IDENTIFIED / 2) ** 2]

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array, Estimate
-from ferro_learn_ros.learn.inference.box import Box, step_in_box
 from ferro_learn_ros.learn.inference.combinations import combinations
-from ferro_learn_ros.learn.inference.residuals import forgets_soon, is_white, spectrum
+from ferro_learn_ros.learn.inference.residuals import has_short_memory, is_white, spectrum
+from ferro_learn_ros.learn.inference.unit_box import Box, step_in_box
 from ferro_learn_ros.model.system import Parameter
 
 IDENTIFIED = 0.5 / (2 * 1.96)
@@ -23,11 +23,11 @@ _NEAR_ZERO = IDENTIFIED / 5
 """In the unit box. A value that may have either sign is also known once it is pinned so closely."""
 _UNIFORM = 12.0
 """The information that bounds alone give, in the unit box."""
-_VAGUE = 1e-8
+_WEAK_PRIOR = 1e-8
 """An information so small that it only keeps a matrix invertible."""
 _BLOCKS = 12
-"""Segments whose pulls on the parameters are taken as independent, under a lasting misfit."""
-_PRESSED = 3.0
+"""Segments whose scores are taken as independent, under a lasting misfit."""
+_BEYOND_BOUND = 3.0
 """Standard deviations by which the data push a value beyond its bound."""
 _MINOR = 0.1
 """Of an even share of the information: a channel with less is not worth a test."""
@@ -52,7 +52,7 @@ class Likelihood:
     """With `offset`: a move costs |root @ move + offset|²."""
     offset: Array
 
-    def covariance(self, prior: float = _VAGUE) -> Array:
+    def covariance(self, prior: float = _WEAK_PRIOR) -> Array:
         """Return the covariance in the unit box."""
         _, sizes, axes = np.linalg.svd(self.root, full_matrices=False)
         return np.asarray(axes.T / (sizes**2 + prior) @ axes)
@@ -66,19 +66,19 @@ class Likelihood:
         return Likelihood(self.root - self.root @ directions @ directions.T, self.offset)
 
     def of(self, kept: NDArray[np.bool_]) -> Likelihood:
-        """Return the evidence on some values, when the others are known."""
+        """Return the likelihood of some values, when the others are known."""
         return Likelihood(self.root[:, kept], self.offset)
 
 
-def judge_parameters(
+def assess_parameters(
     parameters: Sequence[Parameter], values: Array, jacobian: Array, residuals: Array
 ) -> ParameterDiagnostics:
-    """Judge fitted values. `evidence_of` describes the Jacobian and the residuals."""
+    """Assess fitted values. `likelihood_of` describes the Jacobian and the residuals."""
     scale = Box.of(parameters).scale(values)
-    return judge_evidence(parameters, values, evidence_of(jacobian, residuals, scale))
+    return assess_likelihood(parameters, values, likelihood_of(jacobian, residuals, scale))
 
 
-def evidence_of(jacobian: Array, residuals: Array, scale: Array) -> Likelihood:
+def likelihood_of(jacobian: Array, residuals: Array, scale: Array) -> Likelihood:
     """Sum up a fit, allowing for residuals that are correlated in time.
 
     `residuals` is (samples, channels) in order of time, and NaN where there is none. `jacobian`
@@ -95,21 +95,21 @@ def evidence_of(jacobian: Array, residuals: Array, scale: Array) -> Likelihood:
         own = own - others @ np.linalg.lstsq(others, own, rcond=1e-10)[0]
     padded = np.vstack([own, np.zeros((count, count))])  # There may be fewer rows than columns.
     basis, root = np.linalg.qr(padded)
-    pulls = np.zeros((*residuals.shape, count))
-    pulls[seen] = basis[: len(own)]
-    excess, axes = np.linalg.eigh(_variance_of_pull(pulls, residuals))
+    influence = np.zeros((*residuals.shape, count))
+    influence[seen] = basis[: len(own)]
+    excess, axes = np.linalg.eigh(_score_covariance(influence, residuals))
     discount = axes.T / np.sqrt(np.maximum(excess, 1.0))[:, None]
-    return Likelihood(discount @ root, discount @ (residuals[seen] @ pulls[seen]))
+    return Likelihood(discount @ root, discount @ (residuals[seen] @ influence[seen]))
 
 
-def judge_evidence(
+def assess_likelihood(
     parameters: Sequence[Parameter],
     values: Array,
-    evidence: Likelihood,
-    rivals: Sequence[Array] = (),
+    likelihood: Likelihood,
+    alternatives: Sequence[Array] = (),
     zeroed: Sequence[int] = (),
 ) -> ParameterDiagnostics:
-    """Judge values. Intervals grow to reach the best values, and any other reasonable `rivals`.
+    """Assess values. Intervals grow to reach the best values, and any `alternatives`.
 
     `zeroed` are terms that were left out of the fit.
     """
@@ -119,33 +119,33 @@ def judge_evidence(
     scale, place = box.scale(values), box.place(values)
     kept = ~np.isin(np.arange(len(values)), zeroed)
     std = np.zeros(len(values))
-    covariance = np.diag(np.diag(evidence.covariance(_UNIFORM)))
-    std[kept] = np.sqrt(np.diag(evidence.of(kept).covariance()))
-    covariance[np.ix_(kept, kept)] = evidence.of(kept).covariance(_UNIFORM)
-    known, best = std < IDENTIFIED, place + evidence.best_move()
-    pressed = np.maximum(-best, best - 1) > _PRESSED * std
-    pressed &= known & kept & (np.minimum(place, 1 - place) < 1e-6)
-    gram = evidence.root.T @ evidence.root + _UNIFORM * np.eye(len(values))
-    move = step_in_box(gram, evidence.root.T @ evidence.offset, place)
-    for each in (move, *(box.place(rival) - place for rival in rivals)):
+    covariance = np.diag(np.diag(likelihood.covariance(_UNIFORM)))
+    std[kept] = np.sqrt(np.diag(likelihood.of(kept).covariance()))
+    covariance[np.ix_(kept, kept)] = likelihood.of(kept).covariance(_UNIFORM)
+    known, best = std < IDENTIFIED, place + likelihood.best_move()
+    beyond_bound = np.maximum(-best, best - 1) > _BEYOND_BOUND * std
+    beyond_bound &= known & kept & (np.minimum(place, 1 - place) < 1e-6)
+    gram = likelihood.root.T @ likelihood.root + _UNIFORM * np.eye(len(values))
+    move = step_in_box(gram, likelihood.root.T @ likelihood.offset, place)
+    for each in (move, *(box.place(other) - place for other in alternatives)):
         covariance += np.outer(each, each)
     known &= np.diag(covariance) < np.where(kept, IDENTIFIED**2, np.inf)
     spread, edge = np.sqrt(np.diag(covariance)), np.minimum(place, 1 - place)
     signed = (box.lower < 0) & (box.upper > 0) & (spread < _NEAR_ZERO)
     precise = (spread * scale < PRECISE * np.abs(values)) | signed | ~kept
-    on_bound = known & ~pressed & (edge < np.maximum(spread / 10, 1e-6))
-    wide = known & ~pressed & ~on_bound & ~precise
+    on_bound = known & ~beyond_bound & (edge < np.maximum(spread / 10, 1e-6))
+    wide = known & ~beyond_bound & ~on_bound & ~precise
     known &= ~on_bound & precise
     covariance *= np.outer(scale, scale)
     estimates = {
         each.name: Estimate(float(value), float(np.sqrt(variance)), each.unit, bool(good))
         for each, value, variance, good in zip(
-            parameters, values, np.diag(covariance), known & ~pressed, strict=True
+            parameters, values, np.diag(covariance), known & ~beyond_bound, strict=True
         )
     }
     lost = std[kept] >= IDENTIFIED
-    findings = _hidden(names[kept], values[kept], scale[kept], evidence.of(kept), lost)
-    for name, value in zip(names[pressed], values[pressed], strict=True):
+    findings = _unidentified(names[kept], values[kept], scale[kept], likelihood.of(kept), lost)
+    for name, value in zip(names[beyond_bound], values[beyond_bound], strict=True):
         message = (
             f"{name} ended at its bound, {value:g}, and the data push it further. Widen its "
             "bounds; if it cannot lie there, check the signs and terms of the equations."
@@ -166,17 +166,17 @@ def judge_evidence(
     return ParameterDiagnostics(estimates, covariance, findings)
 
 
-def _variance_of_pull(pulls: Array, residuals: Array) -> Array:
-    """Return the covariance of Σ pull·residual, which is the identity for white residuals."""
-    count = pulls.shape[2]
+def _score_covariance(influence: Array, residuals: Array) -> Array:
+    """Return the covariance of Σ influence·residual, which is the identity for white residuals."""
+    count = influence.shape[2]
     variance, lasting = np.zeros((count, count)), False
     for channel, column in enumerate(residuals.T):
         seen = np.isfinite(column)
-        series, own = column[seen], pulls[seen, channel]
+        series, own = column[seen], influence[seen, channel]
         if np.sum(own**2) < _MINOR * count / residuals.shape[1] or is_white(series):
             variance += own.T @ own
             continue
-        lasting |= not forgets_soon(series)
+        lasting |= not has_short_memory(series)
         size = 2 ** (len(series).bit_length() + 1)
         waves = np.fft.rfft(own, size, axis=0)
         power = spectrum(series, size)[: len(waves)] / size
@@ -185,39 +185,39 @@ def _variance_of_pull(pulls: Array, residuals: Array) -> Array:
     if not lasting:
         return variance
     # A misfit is not stationary, so also ask how far the segments of the log disagree.
-    scores = np.einsum("kcp,kc->kp", pulls, np.nan_to_num(residuals))
+    scores = np.einsum("kcp,kc->kp", influence, np.nan_to_num(residuals))
     sums = np.array([block.sum(axis=0) for block in np.array_split(scores, _BLOCKS)])
     sums -= sums.mean(axis=0)
     more, axes = np.linalg.eigh(sums.T @ sums * _BLOCKS / (_BLOCKS - 3) - variance)
     return np.asarray(variance + axes * np.maximum(more, 0.0) @ axes.T)
 
 
-def _hidden(
+def _unidentified(
     names: NDArray[np.str_],
     values: Array,
     scale: Array,
-    evidence: Likelihood,
+    likelihood: Likelihood,
     lost: NDArray[np.bool_],
 ) -> list[Finding]:
     """Say why parameters are not identified: they change too little, or stand in for others."""
-    alone = np.linalg.norm(evidence.root, axis=0) * IDENTIFIED < 1
+    alone = np.linalg.norm(likelihood.root, axis=0) * IDENTIFIED < 1
     alone |= np.sum(lost & ~alone) == 1
-    idle, tangled, findings = lost & alone, lost & ~alone, []
+    idle, confounded, findings = lost & alone, lost & ~alone, []
     if idle.any():
         message = (
             f"These data do not show {_some(names[idle].tolist())}. Log motion in which that "
             "matters, or measure a state that it acts on; else move it to constants."
         )
         findings.append(Finding("not_excited", "warning", message))
-    if tangled.any():
-        variances, axes = np.linalg.eigh(evidence.covariance()[np.ix_(tangled, tangled)])
+    if confounded.any():
+        variances, axes = np.linalg.eigh(likelihood.covariance()[np.ix_(confounded, confounded)])
         wide = variances >= min(IDENTIFIED**2, variances[-1])
         shown = combinations(
-            names[tangled].tolist(), values[tangled], scale[tangled], axes[:, wide]
+            names[confounded].tolist(), values[confounded], scale[confounded], axes[:, wide]
         )
         what = f"they show only {_some(shown)}" if shown else "other unknowns make up for them"
         message = (
-            f"These data cannot tell {_some(names[tangled].tolist())} apart: {what}. Move "
+            f"These data cannot tell {_some(names[confounded].tolist())} apart: {what}. Move "
             f"{wide.sum()} of them to constants, measure more, or log richer motion."
         )
         findings.append(Finding("not_identifiable", "warning", message))

@@ -26,7 +26,7 @@ class _Value:
     def __add__(self, other: _Value) -> _Value:
         if not _agree(self.unit, other.unit):
             raise InputError(
-                f"joins {_spell(self.unit)} with {_spell(other.unit)}. Fix the term, or the unit."
+                f"joins {_format(self.unit)} with {_format(other.unit)}. Fix the term, or the unit."
             )
         return _Value(other.unit if self.unit is None else self.unit)
 
@@ -70,8 +70,8 @@ def check_units(file: SystemFile) -> list[Finding]:
         wanted = (values[name] / _Value(registry().second)).unit
         if not _agree(found, wanted):
             raise InputError(
-                f"equations.{name}: is in {_spell(found)}, but the rate of {name} is in "
-                f"{_spell(wanted)}. Fix the equation, or the units."
+                f"equations.{name}: is in {_format(found)}, but the rate of {name} is in "
+                f"{_format(wanted)}. Fix the equation, or the units."
             )
     return findings
 
@@ -83,14 +83,14 @@ def _agree(first: Any, second: Any) -> bool:
     return bool(ratio.dimensionless and math.isclose(registry().get_root_units(ratio)[0], 1))
 
 
-def _spell(unit: Any) -> str:
+def _format(unit: Any) -> str:
     return f"{unit:~P}" or "a pure number"
 
 
 def _pure(value: _Value) -> _Value:
     if not _agree(value.unit, registry().dimensionless):
         raise InputError(
-            f"takes a function or a power of {_spell(value.unit)}, where a pure number or radians "
+            f"takes a function or a power of {_format(value.unit)}, where a pure number or radians "
             "must stand. Divide it by a constant in that unit."
         )
     return value

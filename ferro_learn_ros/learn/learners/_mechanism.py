@@ -15,7 +15,7 @@ from ferro_learn_ros.learn.learners._residual import Layers
 from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.learn.system.trainer import Learned, Trainer, check_size
 from ferro_learn_ros.learn.system.validation import train_and_validate
-from ferro_learn_ros.learn.training.loop import Trained
+from ferro_learn_ros.learn.training.levenberg_marquardt import Trained
 from ferro_learn_ros.learn.training.sparsity import matters, without
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.approximators import Scales, magnitude

@@ -38,7 +38,7 @@ _HELD_EVERY = 3
 _MOST_WINDOWS, _WINDOWS_APART = 300, 3
 """Windows to train on. They overlap, and start this many observations apart, or more."""
 _SHRINKAGE = 0.3
-"""Holds the weights of standardised traits near zero, with the say of this many windows."""
+"""Holds the weights of standardised traits near zero, with the weight of this many windows."""
 _ITERATIONS = 25
 _LEAST_GAIN = 0.05
 
@@ -68,7 +68,7 @@ class CalibratorWeights(Learner):
         held = held_out(len(shown), length, _HELD_EVERY)
         seen, unseen = ([shown[i] for i in np.flatnonzero(part)] for part in (~held, held))
         weights = _learn(whole, seen, length, logs.seed)
-        before, after = (_stray(vehicle, whole, unseen, w, adapt) for w in (None, weights))
+        before, after = (_deviation(vehicle, whole, unseen, w, adapt) for w in (None, weights))
         scores = {_KEY: {"default": before, "learned": after, "count": len(unseen)}}
         sections = [_section(before, after)]
         if compare((after, before), _LEAST_GAIN).better:
@@ -125,7 +125,9 @@ def _loss(information: Array, shrinkage: float) -> Callable[..., Any]:
 
     from ferro_learn_ros.learn.least_squares import least_squares
 
-    def stray(weights: Any, rows: Any, errors: Any, slopes: Any, freedom: Any, guess: Any) -> Any:
+    def deviation(
+        weights: Any, rows: Any, errors: Any, slopes: Any, freedom: Any, guess: Any
+    ) -> Any:
         trust = jnp.exp(-WIDEST * jnp.tanh(rows @ weights / WIDEST))[:, None]
 
         def residual(change: Any) -> Any:
@@ -139,8 +141,8 @@ def _loss(information: Array, shrinkage: float) -> Callable[..., Any]:
         return jnp.sqrt(1 + change @ information @ change)
 
     def loss(weights: Any, *windows: Any) -> Any:
-        strays = jax.vmap(lambda *window: stray(weights, *window))(*windows)
-        return jnp.log(strays.mean()) + shrinkage * weights @ weights
+        deviations = jax.vmap(lambda *window: deviation(weights, *window))(*windows)
+        return jnp.log(deviations.mean()) + shrinkage * weights @ weights
 
     return loss
 
@@ -151,7 +153,7 @@ def _information(jacobians: Array) -> Array:
     return information / CORRELATED_SEGMENTS
 
 
-def _stray(
+def _deviation(
     vehicle: Vehicle,
     whole: DynamicCalibration,
     shown: _Shown,

@@ -46,14 +46,16 @@ class FineTune(Learner):
         part, data, earlier = logs.earlier_parts["residual"], split.dataset(), logs.physics.guesses
         network, first = read_network(part), find_learner(part.learner, "robot")
         start = _LastLayerChange(tuple(0 * a for a in network.arrays[-2:]), data.scales, network)
-        rival = logs.model(read_residual(part), {**earlier, **data.calibrate_with(start).guesses})
+        baseline = logs.model(
+            read_residual(part), {**earlier, **data.calibrate_with(start).guesses}
+        )
         iterations = (first if isinstance(first, ResidualLearner) else Mlp).iterations
         tuned = data.part(part.learner, data.fit(start, iterations))
         physics = data.widened_physics()
         physics = replace(physics, guesses={**earlier, **physics.guesses})
 
         ours = logs.model(read_residual(tuned), physics.guesses)
-        won, scores, table = split.against(ours, "untuned", rival)
+        won, scores, table = split.against(ours, "untuned", baseline)
         if not won:
             message = (
                 "On held-out driving the tuned residual is not clearly better, so the old stays."

@@ -22,7 +22,7 @@ from ferro_learn_ros.learn.result import Job, Outcome
 from ferro_learn_ros.learn.robot.fallback_tuning import tune_fallback
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.learn.system.identify import identify
-from ferro_learn_ros.learn.system.tracks import TrackSet, motion_of
+from ferro_learn_ros.learn.system.tracks import TrackSet, tracks_of
 from ferro_learn_ros.learn.training.gain_tuning import tune
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.learned import Part, attach
@@ -33,7 +33,7 @@ _STEPS, _STEPS_A_PERIOD = 150, 50
 """Of one step response, and in one period of the logs' own motion."""
 _WIDEST = 30.0
 """The factor by which a gain may leave the one that the logs' sizes suggest."""
-_TAUGHT, _HELD = (1.0, -0.5), (-0.8,)
+_TRAINING, _HELD = (1.0, -0.5), (-0.8,)
 """Set points, in standard deviations of the logged state from its mean."""
 _EFFORT = 0.1
 """On a change of the input, against an error of the state, each in its own spread."""
@@ -60,19 +60,19 @@ def _tuned(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
     if not outcome.converged:
         return outcome
     values = np.array([outcome.parameters[name].value for name in file.parameters])
-    motion = motion_of(machine, values, runs)
+    motion = tracks_of(machine, values, runs)
     plant = attach(machine, outcome.parts["dynamics"]) if outcome.parts else machine
     dt = motion.period / _STEPS_A_PERIOD
     step = plant.stepper(values, dt, outcome.longest_step)
 
-    taught, held = (_responses(step, motion, dt, each) for each in (_TAUGHT, _HELD))
+    training, held = (_responses(step, motion, dt, each) for each in (_TRAINING, _HELD))
     size = motion.joined("inputs")[:, 0].std() / motion.spread[0]
     start = size * np.array([1, math.pi / motion.period, motion.period / math.tau])
     # Whichever way the input pushes, one of the two signs regulates.
     start = min(
-        start, -start, key=lambda each: np.nan_to_num(float(ca.sumsqr(taught(each))), nan=np.inf)
+        start, -start, key=lambda each: np.nan_to_num(float(ca.sumsqr(training(each))), nan=np.inf)
     )
-    gains = tune(taught, start, _WIDEST, lambda share: job.progress("Tuning", share))
+    gains = tune(training, start, _WIDEST, lambda share: job.progress("Tuning", share))
 
     left = held(gains).full()[0] / abs(_HELD[0]) / _lateness()
     error = float(np.abs(left[-_STEPS // 5 :]).max())

@@ -1,4 +1,4 @@
-"""Judges and reports a fit of the inverse dynamics, where that is the final one."""
+"""Assesses and reports a fit of the inverse dynamics, where that is the final one."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ferro_learn_ros.calibrate.initial_guess.inverse_dynamics_fit import Inverse
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.inference.uncertainty import judge_parameters
+from ferro_learn_ros.learn.inference.uncertainty import assess_parameters
 from ferro_learn_ros.learn.result import Outcome, typical_of
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
@@ -35,7 +35,7 @@ def direct_outcome(
     *,
     corrected: bool = False,
 ) -> Outcome:
-    """Fit more of the logs than the `first` fit did, and judge that.
+    """Fit more of the logs than the `first` fit did, and assess the result.
 
     The class model may have `corrected` the values, for the bias that noisy states give them.
     """
@@ -43,7 +43,7 @@ def direct_outcome(
     found = dynamics.fit(initialiser.pieces(runs, _MOST_POINTS), first.place) or first
     values = initialiser.values(found) if corrected else dynamics.values(found.place)
     rows = found.weighted()
-    verdict = judge_parameters(
+    assessment = assess_parameters(
         machine.system.parameters, values, rows[:, :, 1:] / dynamics.prior_std, rows[:, :, 0]
     )
     states, unforced = found.points[:, : len(file.states)], found.points.copy()
@@ -52,7 +52,7 @@ def direct_outcome(
         found.averaged(dynamics.errors(each, values)) for each in (unforced, found.points)
     )
     names, sizes = file.states[-errors.shape[1] :], np.sqrt(np.mean(errors**2, axis=0))
-    findings = [Finding("method", "info", _METHOD), *verdict.findings]
+    findings = [Finding("method", "info", _METHOD), *assessment.findings]
     if wrong := bool(np.linalg.norm(errors) > _WRONG * np.linalg.norm(needed)):
         message = (
             "The equations miss the efforts by over half their size, so no model is saved. Check "
@@ -60,14 +60,15 @@ def direct_outcome(
         )
         findings = [Finding("poor_fit", "error", message)]
     estimates = {
-        n: replace(e, identified=e.identified and not wrong) for n, e in verdict.estimates.items()
+        n: replace(e, identified=e.identified and not wrong)
+        for n, e in assessment.estimates.items()
     }
     return Outcome(
         "inverse_dynamics",
         estimates,
         not wrong,
         findings,
-        verdict.covariance,
+        assessment.covariance,
         longest_step=_longest_step(machine, found.points, values),
         typical=typical_of(states),
         details={"effort_error": dict(zip(names, sizes.tolist(), strict=True))},

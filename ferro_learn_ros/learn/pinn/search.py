@@ -69,8 +69,8 @@ class SearchState(BaseModel):
     @property
     def winner(self) -> Architecture | None:
         """The best so far."""
-        sound = [each for each in self.trials if each.score < _FAILED]
-        return min(sound, key=lambda each: each.score).architecture if sound else None
+        valid = [each for each in self.trials if each.score < _FAILED]
+        return min(valid, key=lambda each: each.score).architecture if valid else None
 
 
 def choose(task: Task, file: SystemFile, job: Job) -> tuple[Architecture, list[Finding]]:
@@ -155,7 +155,7 @@ def _search(
 
 
 def _study(
-    task: Task, memory: SearchState, champion: Architecture | None, seed: int
+    task: Task, memory: SearchState, previous_best: Architecture | None, seed: int
 ) -> tuple[Any, dict[str, Any]]:
     """Return a study that knows the trials so far, and the space that it searches."""
     import optuna
@@ -182,7 +182,7 @@ def _study(
                 optuna.trial.create_trial(params=params, distributions=space, value=each.score)
             )
     tried = [each.architecture for each in memory.trials]
-    for first in dict.fromkeys([champion or task.default, task.default]):
+    for first in dict.fromkeys([previous_best or task.default, task.default]):
         if first not in tried:
             study.enqueue_trial(first.model_dump())
     return study, space

@@ -106,15 +106,15 @@ class Rows:
         """Return the weighted residuals elsewhere."""
         return self._weighted(self._term.jets(self._network, weights), values)
 
-    def pull(self, residuals: Array) -> tuple[Array, Array]:
+    def gradient(self, residuals: Array) -> tuple[Array, Array]:
         """Return Jᵀ·residuals: for the weights, and for the parameters."""
         count = len(residuals)
         shape = (len(self._term.sites.windows), count)
-        pulls = [
+        gradients = [
             csr_matrix((residuals, (window, np.arange(count))), shape) @ slopes
             for window, slopes in self.sides
         ]
-        return np.sum(pulls, axis=0), residuals @ self.to_values
+        return np.sum(gradients, axis=0), residuals @ self.to_values
 
     def followed(self, follow: Array) -> Array:
         """Return the slopes to the parameters, when each lowers the weights by `follow`."""

@@ -1,7 +1,7 @@
 """Trains the networks and the parameters together, by Levenberg-Marquardt.
 
 The loss is a χ²: each measurement counts by its noise, and each equation by the size of its own
-terms times a `slack`. Noise and sizes are estimated as it goes; the caller draws the slack in.
+terms times a `slack`. Noise and sizes are estimated as it goes; the caller tightens the slack.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.pinn.architecture import Architecture
 from ferro_learn_ros.learn.pinn.network import WindowNetwork
-from ferro_learn_ros.learn.pinn.normal import BandedNormalEquations
+from ferro_learn_ros.learn.pinn.normal_equations import BandedNormalEquations
 from ferro_learn_ros.learn.pinn.terms import Rows, Term
 from ferro_learn_ros.model.system import Parameter, bounds_of
 from ferro_learn_ros.solve.least_squares import Damping, Linearisation, Tolerance, minimise
@@ -69,7 +69,7 @@ def is_steady(moved: Array, std: Array, looser: Array) -> bool:
 
 @dataclass
 class Training:
-    """One PINN on its way."""
+    """The state of one PINN in training."""
 
     architecture: Architecture
     network: WindowNetwork
@@ -170,9 +170,11 @@ class Training:
             if not (own := data.column == sensor).any():
                 continue
             # Hutchinson's estimate of the trace of the hat matrix, J·(JᵀJ)⁻¹·Jᵀ.
-            pulls = [data.pull(own * rng.choice([-1.0, 1.0], len(own))) for _ in range(_PROBES)]
+            gradients = [
+                data.gradient(own * rng.choice([-1.0, 1.0], len(own))) for _ in range(_PROBES)
+            ]
             lost = -np.mean(
-                [sum(map(np.vdot, (a, b), factor.step(a.ravel(), b))) for a, b in pulls]
+                [sum(map(np.vdot, (a, b), factor.step(a.ravel(), b))) for a, b in gradients]
             )
             if (free := own.sum() - lost) > 2:
                 noise[sensor] = spread(errors) * math.sqrt(own.sum() / free)
@@ -218,10 +220,12 @@ class Training:
         best = (math.inf, self.weights, self.values)
         for _ in range(1 + _CORRECTIONS):
             _, weights, values = best
-            pulls = [each.pull(own) for each, own in zip(rows, residuals, strict=True)]
+            gradients = [each.gradient(own) for each, own in zip(rows, residuals, strict=True)]
             steps = factor.step(
-                np.ravel(sum(pull[0] for pull in pulls) + on_weights * (weights - self.weights)),
-                sum(pull[1] for pull in pulls) + on_values * (values - self.values),
+                np.ravel(
+                    sum(pull[0] for pull in gradients) + on_weights * (weights - self.weights)
+                ),
+                sum(pull[1] for pull in gradients) + on_values * (values - self.values),
                 *(self.bounds - values),
             )
             weights = weights + steps[0].reshape(weights.shape)

@@ -1,6 +1,6 @@
 """The inverse PINN of ordinary differential equations.
 
-The networks first follow the data. Then the equations' slack is drawn in, stage by stage, and a
+The networks first follow the data. Then the equations' slack is tightened, stage by stage, and a
 window is split wherever its network cannot keep up. So no error grows over a long or chaotic run,
 and a stiff layer or an input's jump gets windows of its own.
 """
@@ -17,14 +17,14 @@ from numpy.polynomial import legendre
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.pinn.architecture import Architecture
-from ferro_learn_ros.learn.pinn.layout import cuts, first_windows, windows_between
 from ferro_learn_ros.learn.pinn.network import WindowNetwork
 from ferro_learn_ros.learn.pinn.terms import Law, Term
 from ferro_learn_ros.learn.pinn.training import Training, is_steady, spread
+from ferro_learn_ros.learn.pinn.window_splitting import cuts, first_windows, windows_between
 from ferro_learn_ros.learn.result import MethodSolution, Progress
+from ferro_learn_ros.learn.shooting.initial_states import first_fit
 from ferro_learn_ros.learn.shooting.problem import ShootingProblem
 from ferro_learn_ros.learn.shooting.samples import Samples, wrap
-from ferro_learn_ros.learn.shooting.start import first_fit
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.machine import Machine
 
@@ -39,9 +39,9 @@ _ITERATIONS = 12
 _ENOUGH, _FINISHED = 5e-3, 3e-4
 """The share of χ² that a step must gain for a stage to go on, and for the last one."""
 _UNRESOLVED = 0.3
-"""χ² that a window may owe to its network's limits. More would pull on the parameters."""
-_FORGIVEN = 100.0
-"""Before the last stage, a window gets more slack only if it owes this many times too much."""
+"""χ² that a window may have from its network's limits. More would bias the parameters."""
+_EARLY_TOLERANCE = 100.0
+"""Before the last stage, a window gets more slack only if its χ² is this many times too high."""
 _SPLITS = 4
 """Rounds of splitting in one stage."""
 _MOST_ENTRIES = 6e6
@@ -130,7 +130,7 @@ class _TrajectoryContinuation:
             self.data(samples),
             self._physics(),
             scales=np.where(np.ptp(guess, axis=0) > 0, guess.std(axis=0), 0.0),
-            noise=samples.roughness,
+            noise=samples.noise_bound,
             least_noise=np.maximum(samples.least_noise, _LEAST_NOISE * samples.spread),
             stiffness=_STIFFNESS,
             deadline=deadline,
@@ -164,7 +164,7 @@ class _TrajectoryContinuation:
         # While the data lead, the networks follow some noise, which is no reason to split.
         allowed = _UNRESOLVED * max(1.0, slack / _FIRM)
         for splits_left in reversed(range(_SPLITS + 1)):
-            self._ease(slack, _FORGIVEN)
+            self._ease(slack, _EARLY_TOLERANCE)
             settled = self.training.descend(_ITERATIONS // 3, _ENOUGH)
             if not (splits_left and self._split(self._costs(slack)[1] / allowed)):
                 break
@@ -180,18 +180,18 @@ class _TrajectoryContinuation:
         rough = misses - basis @ (basis.T @ misses)
         return np.sum(misses**2, axis=1).max(axis=1), np.sum(rough**2, axis=1).max(axis=1)
 
-    def _ease(self, slack: float, forgiven: float) -> None:
+    def _ease(self, slack: float, tolerance: float) -> None:
         """Set the slack, with more for the windows in which the equations cannot hold."""
         total, rough = self._costs(slack)
-        owed = np.maximum(rough / _UNRESOLVED, total / len(self.nodes)) / forgiven
-        self.training.slack = slack * np.sqrt(np.maximum(owed, 1.0))
+        excess = np.maximum(rough / _UNRESOLVED, total / len(self.nodes)) / tolerance
+        self.training.slack = slack * np.sqrt(np.maximum(excess, 1.0))
 
-    def _split(self, owed: Array) -> bool:
-        """Split the windows that owe more than 1, the worst first. Say whether there were any."""
+    def _split(self, excess: Array) -> bool:
+        """Split the windows with an excess above 1, the worst first. Say whether any were."""
         old, training = self.windows, self.training
-        worst = np.argsort(-owed)[: max(self.most - len(old), 0)]
+        worst = np.argsort(-excess)[: max(self.most - len(old), 0)]
         edges = [[run.time[0]] for run in self.samples.runs]
-        for window in worst[owed[worst] > 1]:
+        for window in worst[excess[worst] > 1]:
             run, ends = old.run[window], (old.lower[window, 0], old.upper[window, 0])
             edges[run] += cuts(self.samples.runs[run], *ends, self.hold)
         if all(len(each) == 1 for each in edges):

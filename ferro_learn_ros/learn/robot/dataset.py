@@ -15,11 +15,11 @@ from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.dataset import Dataset, Function, Iterations
 from ferro_learn_ros.learn.result import DivergedError
-from ferro_learn_ros.learn.robot.matching import DrivingRollouts
 from ferro_learn_ros.learn.robot.physics_fit import Physics, calibrate, cross_check
 from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
 from ferro_learn_ros.learn.robot.residual_regression import regress
-from ferro_learn_ros.learn.training.loop import Trained, minimise
+from ferro_learn_ros.learn.robot.rollout_training import DrivingRollouts
+from ferro_learn_ros.learn.training.levenberg_marquardt import Trained, minimise
 from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import Approximator, Scales, magnitude
 from ferro_learn_ros.model.learned import Part
@@ -61,7 +61,7 @@ class RobotDataset(Dataset):
         self.physics = calibrate(self._vehicle, self._few) if self._torque else logs.physics
         self.physics_alone = self.physics
 
-        rows = self._features[self._taught].mean(axis=1)
+        rows = self._features[self._usable].mean(axis=1)
         both = np.vstack([rows, rows @ meter.mirror[0]])
         self.names, self.outputs = meter.names, meter.outputs
         self.features = np.vstack([both, both[:1] * meter.resting])
@@ -135,7 +135,7 @@ class RobotDataset(Dataset):
         meter, every = self._meter, math.ceil(len(driving) / _MOST_SEGMENTS)
         self._driving = driving
         self._few = few = [each for i, each in enumerate(driving) if i // _RUN % every == 0]
-        self._taught = [i for i, each in enumerate(few) if meter.teaches(each)]
+        self._usable = [i for i, each in enumerate(few) if meter.teaches(each)]
         self._features = np.nan_to_num([meter.features(each) for each in few])
         self._added = np.zeros((len(few), POINTS - 1, len(meter.scale)))
 
@@ -143,10 +143,10 @@ class RobotDataset(Dataset):
         """Return rows of features, and of the outputs that would have explained the driving."""
         missed = [
             self._meter.missed(self._few[i], self._added[i], self._values(self._few[i]))
-            for i in self._taught
+            for i in self._usable
         ]
         features, added = (
-            each[self._taught].mean(axis=1) for each in (self._features, self._added)
+            each[self._usable].mean(axis=1) for each in (self._features, self._added)
         )
         return features, added + missed
 
@@ -183,7 +183,7 @@ def horizon_of(meter: Meter) -> int:
 
 
 def usable_pieces(meter: Meter, driving: Sequence[Segment]) -> list[list[Segment]]:
-    """Return unbroken pieces of a horizon each, with known commands, that mostly teach."""
+    """Return unbroken pieces of a horizon each, with known commands, that are mostly usable."""
     return [
         piece
         for piece in seconds(driving, horizon_of(meter))

@@ -1,4 +1,4 @@
-"""What the goal policy meets, in training and in its test: goals, physics and noise."""
+"""Samples goals, physics and noise, for training and testing the goal policy."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ferro_learn_ros.control.policy import CONDITIONS, STEEPEST, Pace
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS, Vehicle
 
-_MISJUDGED = {
+_ESTIMATION_ERROR = {
     "mass": 0.12,
     "yaw_inertia": 0.2,
     "friction": 0.2,
@@ -45,7 +45,7 @@ def draw_models(vehicle: Vehicle, count: int, rng: np.random.Generator) -> tuple
         told[:, system.index(name)] *= (least * (most / least) ** rng.random(count)) ** spread
     told[:, system.index("slope")] = STEEPEST * rng.uniform(-1, 1, count) ** 5
     true = told.copy()
-    for name, std in _MISJUDGED.items():
+    for name, std in _ESTIMATION_ERROR.items():
         true[:, system.index(name)] *= np.exp(rng.normal(0, std, count))
     for i, push in enumerate(system.disturbances, len(system.parameters)):
         true[:, i] = rng.normal(0, _PUSH * push.scale, count)

@@ -137,7 +137,7 @@ def caster_share(robot: RobotSettings, estimates: Mapping[str, Estimate]) -> dic
 
 
 def with_response(base: Base, segments: Sequence[Segment], physics: Physics) -> Physics:
-    """Add how a base that takes velocity answers its commands."""
+    """Add how a base that takes velocity responds to its commands."""
     if base.takes_torque:
         return physics
     response = ResponseCalibration(base, offline=True)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ferro_learn_ros.calibrate.residual_targets import Meter
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.training.loop import Trained, minimise
+from ferro_learn_ros.learn.training.levenberg_marquardt import Trained, minimise
 from ferro_learn_ros.learn.training.regression import RowProblem
 from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import (
@@ -20,9 +20,9 @@ from ferro_learn_ros.model.approximators import (
 from ferro_learn_ros.model.network import Network
 
 _MIRRORED_WEIGHT = 0.3
-"""A robot is nearly symmetric: its mirror image fills the gaps, and real data outvote it."""
+"""A robot is nearly symmetric: its mirror image fills the gaps, and real data outweigh it."""
 _MIRRORED_EVERY, _RESTING_EVERY = 2, 4
-"""Made-up rows say little that is new, so only some of the real ones get one."""
+"""Synthetic rows say little that is new, so only some of the real ones get one."""
 _POOLED = 4
 """Rows whose errors a network sums at the end. Noise in a speed enters two neighbours with opposite
 signs and cancels, which leaves the small, lasting errors that spoil a prediction."""
@@ -45,8 +45,8 @@ def regress(
 
     A wrong mass looks like a torque in proportion to the commanded one, and so does a weak motor.
     With `spare`, one gain on all driving torque and one on all turning torque are fitted too, and
-    thrown away, which leaves them to the calibrator. So is a linear account of how one side
-    differs from the other, which the made-up rows would otherwise deny.
+    thrown away, which leaves them to the calibrator. So is a linear model of how one side
+    differs from the other, which the synthetic rows would otherwise deny.
     """
     function = approximator.function()
     (seen, weights), wanted = function.sx_in(), ca.SX.sym("wanted", len(meter.scale))
@@ -54,8 +54,8 @@ def regress(
     output = function(seen, weights)
     error, bias, sided = output - wanted, ca.SX.sym("bias", 0), ca.SX.sym("sided")
     if meter.base.takes_torque:
-        bias, lopsided = _lopsided(seen, approximator.scales)
-        error = _DRIVE_TURN @ error - sided * lopsided
+        bias, asymmetry = _asymmetry(seen, approximator.scales)
+        error = _DRIVE_TURN @ error - sided * asymmetry
         if spare:
             error += real * (ca.exp(gains) - 1) * (_DRIVE_TURN @ (seen[2:] + output))
     row, unknowns = ca.vertcat(seen, wanted, trust, real, sided), ca.vertcat(weights, gains, bias)
@@ -84,7 +84,7 @@ def _sums(rows: int, width: int) -> sparse.spmatrix:
     return sparse.diags([width**-0.5] * width, range(width), (rows - width + 1, rows))
 
 
-def _lopsided(seen: ca.SX, scales: Scales) -> tuple[ca.SX, ca.SX]:
+def _asymmetry(seen: ca.SX, scales: Scales) -> tuple[ca.SX, ca.SX]:
     """Return unknowns, and the driving and turning torque by which they make the sides differ.
 
     That part changes its sign in the mirror. It is not zero at rest, where one motor is weak too.

@@ -24,7 +24,8 @@ REPLAYED = 60.0
 _HELD_EVERY = 4
 _HIDDEN, _DECAY = (32,), 5e-4
 _LINEAR_SHARE, _SHRINKAGE = 0.2, 0.05
-"""A linear discriminant's say. It errs on other runs than a network does, which knows few well."""
+"""A linear discriminant's weight. It errs on other runs than a network does, which knows few
+well."""
 _LINEAR_REACH = 1e-3
 """Scores times this stay where tanh is a straight line, so hidden units can pass them on."""
 _GAINS, _MORE_FLICKER = (2.0, 4.0, 8.0, 16.0), 1.2

@@ -37,7 +37,7 @@ RESIDUAL_KEYS = tuple(_LABELS)
 
 
 class Split:
-    """Driving to learn from, and driving that is held out to judge the result."""
+    """Driving to learn from, and driving that is held out to validate the result."""
 
     def __init__(self, logs: ReplayedLogs, base: Base | None = None) -> None:
         # A torque base is calibrated anew, from the robot file: its fit saw the held-out driving.
@@ -61,7 +61,7 @@ class Split:
         return RobotDataset(self._logs, self._meter, seen)
 
     def against_physics(self, data: RobotDataset, part: Part) -> Outcome:
-        """Judge a residual against the physics alone. The outcome holds it only if it wins."""
+        """Test a residual against the physics alone. The outcome holds it only if it wins."""
         logs, physics, alone = self._logs, data.widened_physics(), data.physics_alone.guesses
         ours = logs.model(read_residual(part), physics.guesses)
         won, scores, table = self.against(ours, "physics", logs.model(None, alone))
@@ -79,10 +79,10 @@ class Split:
         return {"residual": replace(part, settings={**part.settings, "physics_alone": alone})}
 
     def against(
-        self, model: Base, name: str, rival: Base
+        self, model: Base, name: str, baseline: Base
     ) -> tuple[bool, dict[str, dict[str, float]], Section]:
-        """Return whether a model beats the rival of this name, both scores, and their table."""
-        ours, theirs = predict(model, self._held), predict(rival, self._held)
+        """Return whether a model beats the baseline of this name, both scores, and their table."""
+        ours, theirs = predict(model, self._held), predict(baseline, self._held)
         scores = {n: s for n, e in ((name, theirs), ("residual", ours)) if (s := _score(e))}
         rows = [
             [

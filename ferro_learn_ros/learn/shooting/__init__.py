@@ -1,1 +1,1 @@
-"""Multiple shooting, with a node at every sample. `search` fits, and `diagnosis` finishes."""
+"""Multiple shooting, with a node at every sample. `multistart.search` is the entry."""

@@ -13,9 +13,9 @@ import numpy as np
 from ferro_learn_ros.core.errors import listing
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
-from ferro_learn_ros.learn.shooting.forces import contacts_of, forces_of
-from ferro_learn_ros.learn.shooting.jumps import edges_of
+from ferro_learn_ros.learn.shooting.external_forces import contacts_of, forces_of
 from ferro_learn_ros.learn.shooting.misfit_diagnosis import MILD, MisfitDiagnosis
+from ferro_learn_ros.learn.shooting.parameter_jumps import edges_of
 from ferro_learn_ros.learn.shooting.samples import Samples
 
 _NOTICEABLE = 0.01
@@ -66,10 +66,12 @@ def findings_of(diagnosis: MisfitDiagnosis, estimates: Sequence[Estimate]) -> It
             f"Active: {listing(terms['active'])}."
         )
         yield Finding("inactive_terms", "info", message)
-    wild = (np.abs(at.errors.misses) > _OUTLIER * at.fit.noise * at.fit.noise_scale).sum(axis=0)
-    if diagnosis.settled.exact and wild.sum() > 1e-3 * at.fit.used.sum():
-        where = listing(name for name, count in zip(machine.measured, wild, strict=True) if count)
-        message = f"{wild.sum()} values of {where} lie far from the rest, and count for little."
+    outliers = (np.abs(at.errors.misses) > _OUTLIER * at.fit.noise * at.fit.noise_scale).sum(axis=0)
+    if diagnosis.settled.exact and outliers.sum() > 1e-3 * at.fit.used.sum():
+        where = listing(
+            name for name, count in zip(machine.measured, outliers, strict=True) if count
+        )
+        message = f"{outliers.sum()} values of {where} lie far from the rest, and count for little."
         yield Finding("outliers", "info", message)
 
 

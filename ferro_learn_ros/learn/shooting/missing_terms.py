@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import orth
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.shooting.descent import reweigh
+from ferro_learn_ros.learn.shooting.gauss_newton import reweigh
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 
 _FIRMER = 5.0
@@ -54,14 +54,14 @@ def missing_terms(loose: Smoother) -> MissingTerms:
     added = added.reshape(rows.size, -1)
     added *= 100 / np.maximum(np.linalg.norm(added, axis=0), 1e-300)  # Far above the ridge.
     design = np.hstack([at.by_values[1].reshape(rows.size, count) * scale, added])
-    gram, pull = design.T @ design + np.eye(design.shape[1]), rows.ravel() @ design
-    if not np.isfinite(gram.sum() + pull.sum()):
+    gram, gradient = design.T @ design + np.eye(design.shape[1]), rows.ravel() @ design
+    if not np.isfinite(gram.sum() + gradient.sum()):
         return MissingTerms([], 0.0, fit.values)
 
     def solved(extra: list[int]) -> tuple[float, Array]:
         some = [*range(count), *(count + index for index in extra)]
-        move = -np.linalg.lstsq(gram[np.ix_(some, some)], pull[some], rcond=1e-15)[0]
-        return float(-pull[some] @ move), move[:count]
+        move = -np.linalg.lstsq(gram[np.ix_(some, some)], gradient[some], rcond=1e-15)[0]
+        return float(-gradient[some] @ move), move[:count]
 
     refitted = solved([])[0]
     # The loose fit took some noise for drift, about half of its defects' worth.

@@ -1,8 +1,8 @@
 """Tunes an imperfect model for what it is used for: predicting from an estimated state.
 
-When the errors are neither noise nor random disturbances, no values are true, and the likelihood
-has no claim. Short horizons then fit the sensors' filters, and long ones bend every parameter to
-keep the phase. This minimises the error over one period of the motion.
+When the errors are neither noise nor random disturbances, no values are true, and maximum
+likelihood is not optimal. Short horizons then fit the sensors' filters, and long ones bend every
+parameter to keep the phase. This minimises the error over one period of the motion.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.shooting.horizon import period
+from ferro_learn_ros.learn.shooting.continuation import period
 from ferro_learn_ros.learn.shooting.problem import LOSS
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 from ferro_learn_ros.learn.shooting.windows import RolloutWindows
@@ -29,7 +29,7 @@ _STAGGER = 3
 """Predictions that cover each sample, so that they do not all start at one phase of a swing."""
 _LONGEST, _SHORTEST = 400, 8
 """Samples in a prediction."""
-_ASTRAY = 0.3
+_MOST_ERROR = 0.3
 """Of a signal's spread: an error at which the horizon is too long, as for an unstable plant."""
 _STEPS, _DAMPING = 12, Damping(first=1e-6, rise=30.0, fall=30.0, attempts=6)
 _ALIKE = 2.0
@@ -69,7 +69,7 @@ def predict_best(at: Smoother) -> Prediction | None:
         errors, jacobian = _predict(at, values, length, slopes=True)
         size = np.sqrt(np.sum(np.nan_to_num(errors) ** 2, axis=0) / np.isfinite(errors).sum(axis=0))
         size = np.fmax(size.reshape(_STAGGER, -1).mean(axis=0), samples.least_noise)
-        if np.all(size < _ASTRAY * samples.spread + 2 * samples.roughness):
+        if np.all(size < _MOST_ERROR * samples.spread + 2 * samples.noise_bound):
             break
         length //= 2
     else:
@@ -115,7 +115,7 @@ def _predict(at: Smoother, values: Array, length: int, slopes: bool = False) -> 
     )
     counts = np.diff(firsts, append=_STAGGER * count)
     windows = RolloutWindows(
-        at.problem, firsts % count, counts, fit.parts, np.isfinite(samples.tidy)
+        at.problem, firsts % count, counts, fit.parts, np.isfinite(samples.despiked)
     )
     starts, logged = fit.states[windows.first], np.arange(counts.max()) < counts[:, None]
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Indices, Mask
-from ferro_learn_ros.learn.inference.box import Box
-from ferro_learn_ros.learn.shooting.flow import Flow
+from ferro_learn_ros.learn.inference.unit_box import Box
+from ferro_learn_ros.learn.shooting.integrator import Flow
 from ferro_learn_ros.learn.shooting.samples import Samples, wrap
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.batch import BatchedExpression
@@ -56,7 +56,7 @@ class Fit:
     noise_scale: Array | float = 1.0
     """(samples, measurements): by which a run's noise differs from that of all runs."""
     history: tuple[float, ...] = ()
-    """The fall in cost that each step to here promised."""
+    """The fall in cost that was predicted for each step to here."""
 
     @property
     def rows(self) -> Array:

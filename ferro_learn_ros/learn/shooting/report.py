@@ -9,9 +9,9 @@ import numpy as np
 from ferro_learn_ros.core.charts import TIME, Chart, Section, Series
 from ferro_learn_ros.core.messages import Array, Estimate
 from ferro_learn_ros.learn.inference.residuals import autocorrelation
+from ferro_learn_ros.learn.shooting.continuation import horizon, residual_series
 from ferro_learn_ros.learn.shooting.diagnostics import regimes_of, segments_of
-from ferro_learn_ros.learn.shooting.forces import forces_of
-from ferro_learn_ros.learn.shooting.horizon import horizon, residual_series
+from ferro_learn_ros.learn.shooting.external_forces import forces_of
 from ferro_learn_ros.learn.shooting.misfit_diagnosis import MisfitDiagnosis
 
 _MOST_CHARTS = 8

@@ -26,7 +26,7 @@ _SPIKE = 5.0
 """Standard deviations from the neighbours' median: one Gaussian sample in a million."""
 _BURST = 30
 """Samples for which a sensor may read nonsense."""
-_TELLING = 100
+_ENOUGH_SAMPLES = 100
 """Samples, with fewer of which motion may pass for noise."""
 
 
@@ -74,7 +74,7 @@ class Samples:
 
     @cached_property
     def continuous(self) -> Array:
-        """The measurements with angles unwrapped, in a way that an outlier cannot upset."""
+        """The measurements with angles unwrapped, in a way that is robust to outliers."""
         result = self.measured.copy()
         for rows, column in self.series():
             if self.wraps[column]:
@@ -85,7 +85,7 @@ class Samples:
         return result
 
     @cached_property
-    def roughness(self) -> Array:
+    def noise_bound(self) -> Array:
         """Each measurement's noise at most, from what no low polynomial follows."""
         levels = self.least_noise.copy()
         for column in range(len(levels)):
@@ -118,21 +118,23 @@ class Samples:
         return np.array(floors)
 
     @cached_property
-    def tidy(self) -> Array:
+    def despiked(self) -> Array:
         """`continuous`, with NaN for its spikes."""
-        return self.without_spikes(self.continuous, self.roughness)
+        return self.without_spikes(self.continuous, self.noise_bound)
 
     @cached_property
     def spread(self) -> Array:
         """Each measurement's standard deviation."""
-        each = [np.nanstd(column) if np.isfinite(column).any() else 0.0 for column in self.tidy.T]
-        return np.maximum(each, self.roughness)
+        each = [
+            np.nanstd(column) if np.isfinite(column).any() else 0.0 for column in self.despiked.T
+        ]
+        return np.maximum(each, self.noise_bound)
 
     @cached_property
     def moves(self) -> bool:
         """Whether any measurement or input is more than one level and white noise."""
-        each = [column[np.isfinite(column)] for column in (*self.tidy.T, *self.inputs.T)]
-        short = len(self.time) < _TELLING
+        each = [column[np.isfinite(column)] for column in (*self.despiked.T, *self.inputs.T)]
+        short = len(self.time) < _ENOUGH_SAMPLES
         return short or not all(is_white(c - np.mean(c)) for c in each if len(c) and np.ptp(c))
 
     def without_spikes(self, values: Array, noise: Array) -> Array:
@@ -169,9 +171,9 @@ def median_of(values: Array, width: int) -> Array:
 
 
 def _bursts(values: Array, far: Array) -> Mask:
-    """Mark the values between a leap and one that soon undoes it."""
-    leaps, inside = np.diff(values), np.zeros(len(values), dtype=bool)
-    for out, back in pairwise(np.flatnonzero(np.abs(leaps) > far[:-1])):
-        if back - out <= _BURST and leaps[out] * leaps[back] < 0 and not inside[out]:
+    """Mark the values between a jump and one that soon undoes it."""
+    jumps, inside = np.diff(values), np.zeros(len(values), dtype=bool)
+    for out, back in pairwise(np.flatnonzero(np.abs(jumps) > far[:-1])):
+        if back - out <= _BURST and jumps[out] * jumps[back] < 0 and not inside[out]:
             inside[out + 1 : back + 1] = True
     return inside

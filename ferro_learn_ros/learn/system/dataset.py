@@ -12,8 +12,8 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.learn.dataset import Dataset, Function, Iterations
 from ferro_learn_ros.learn.system.hidden_states import standardised
 from ferro_learn_ros.learn.system.tracks import MOST_STEPS
-from ferro_learn_ros.learn.system.trainer import ASTRAY, LONG, Trainer, check_size
-from ferro_learn_ros.learn.training.loop import Trained
+from ferro_learn_ros.learn.system.trainer import LONG, MOST_MISFIT, Trainer, check_size
+from ferro_learn_ros.learn.training.levenberg_marquardt import Trained
 from ferro_learn_ros.model.approximators import (
     Approximator,
     Polynomial,
@@ -27,7 +27,7 @@ from ferro_learn_ros.model.learned._residual import Wiring
 
 _STAGES, _STAGES_FROM_LINEAR = [(1, 0.6), (3, 0.2), (LONG, 0.2)], [(LONG, 0.5), (LONG, 0.5)]
 """The periods in each stage's windows, and its share of the iterations on rollouts."""
-_LINEAR_ATTEMPTS = (((LONG, LONG), 3.0), ((1, 3, LONG, LONG), ASTRAY))
+_LINEAR_ATTEMPTS = (((LONG, LONG), 3.0), ((1, 3, LONG, LONG), MOST_MISFIT))
 """The periods of each stage, and the error that it may start from. Long windows come first, for
 an unstable model can fit short ones. But a lightly damped one may be found only through those."""
 _LINEAR_ITERATIONS = 10
@@ -110,7 +110,7 @@ class SystemDataset(Dataset):
         linear = Polynomial((np.zeros((len(terms), len(self.outputs))),), self.scales, terms)
         rates, before = self._rates(linear), trainer.motion
         first = trainer.match_rates(rates, self._learned, linear.weights, 5)
-        for schedule, astray in _LINEAR_ATTEMPTS:
+        for schedule, most_misfit in _LINEAR_ATTEMPTS:
             trained, trainer.motion = replace(first, decay=1 / _PRIOR_VARIANCE), deepcopy(before)
             for periods in schedule:
                 trained = trainer.match_rollouts(
@@ -118,7 +118,7 @@ class SystemDataset(Dataset):
                     trained,
                     _LINEAR_ITERATIONS,
                     periods=periods,
-                    astray=astray,
+                    most_misfit=most_misfit,
                     stage="Fitting a linear model",
                 )
             if trainer.follows and trained.last.misfit < _LINEAR_FOLLOWS + before.noise:

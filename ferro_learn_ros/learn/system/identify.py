@@ -1,4 +1,4 @@
-"""Fits a machine's parameters to its runs, by either method, and judges the result one way."""
+"""Fits a machine's parameters to its runs, by either method, and assesses both alike."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ import numpy as np
 
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.inference.box import Box
-from ferro_learn_ros.learn.inference.posed import check_posed
 from ferro_learn_ros.learn.inference.symmetries import free_directions
-from ferro_learn_ros.learn.inference.uncertainty import ParameterDiagnostics, judge_evidence
+from ferro_learn_ros.learn.inference.uncertainty import ParameterDiagnostics, assess_likelihood
+from ferro_learn_ros.learn.inference.unit_box import Box
+from ferro_learn_ros.learn.inference.well_posed import check_posed
 from ferro_learn_ros.learn.result import Job, MethodSolution, Outcome, typical_of
 from ferro_learn_ros.learn.shooting import diagnostics
-from ferro_learn_ros.learn.shooting.descent import linearise
-from ferro_learn_ros.learn.shooting.horizon import relax, settle
+from ferro_learn_ros.learn.shooting.continuation import relax, settle
+from ferro_learn_ros.learn.shooting.gauss_newton import linearise
+from ferro_learn_ros.learn.shooting.initial_states import fit_at
 from ferro_learn_ros.learn.shooting.misfit_diagnosis import MILD, MisfitDiagnosis, diagnose
+from ferro_learn_ros.learn.shooting.multistart import search
 from ferro_learn_ros.learn.shooting.problem import ShootingProblem
 from ferro_learn_ros.learn.shooting.report import sections_of
-from ferro_learn_ros.learn.shooting.rounding import with_round_signs
-from ferro_learn_ros.learn.shooting.search import search
-from ferro_learn_ros.learn.shooting.start import fit_at
+from ferro_learn_ros.learn.shooting.smooth_sign import with_smooth_signs
 from ferro_learn_ros.learn.system.free_run_error import FreeRun, own_log_failure
 from ferro_learn_ros.learn.system.output_error import (
     FOLLOWS,
@@ -48,10 +48,10 @@ _REASONS = {
 
 
 def identify(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
-    """Check that the problem is well posed, solve it, and say what the result is worth."""
+    """Check that the problem is well posed, solve it, and assess the result."""
     findings = check_posed(machine, runs)
     with np.errstate(all="ignore"):
-        machine = with_round_signs(machine, runs)
+        machine = with_smooth_signs(machine, runs)
     problem = ShootingProblem(machine, runs)
     asked = "pinn" if job.search else job.method
     if asked == "auto":
@@ -59,7 +59,7 @@ def identify(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
     if asked == "pinn":
         from ferro_learn_ros.learn.pinn import fit_pinn
 
-        outcome = judge_solution(problem, fit_pinn(machine, runs, job), job)
+        outcome = assess_solution(problem, fit_pinn(machine, runs, job), job)
     else:
         with np.errstate(all="ignore"):  # A trial step may overflow, and is then refused.
             diagnosis, failures = _searched(problem, job)
@@ -68,8 +68,8 @@ def identify(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
     return replace(outcome, findings=[*findings, *outcome.findings])
 
 
-def judge_solution(problem: ShootingProblem, solution: MethodSolution, job: Job) -> Outcome:
-    """Judge a PINN's values as they are. Only the states and the noise are estimated anew."""
+def assess_solution(problem: ShootingProblem, solution: MethodSolution, job: Job) -> Outcome:
+    """Assess a PINN's values as they are. Only the states and the noise are estimated anew."""
     with np.errstate(all="ignore"):
         fit = fit_at(problem, solution.values, np.concatenate(solution.states))
         diagnosis = diagnose(settle(problem, replace(fit, free=~fit.free)), job.progress)
@@ -138,7 +138,7 @@ def _tuned_free_run(diagnosis: MisfitDiagnosis) -> FreeRun | None:
         return None
     samples, values = problem.samples, diagnosis.values
     runs = [
-        replace(run, measured=np.where(np.isfinite(samples.tidy[rows]), run.measured, np.nan))
+        replace(run, measured=np.where(np.isfinite(samples.despiked[rows]), run.measured, np.nan))
         for run, rows in zip(samples.runs, samples.slices, strict=True)
     ]
     step, typical = _longest_step(diagnosis), typical_of(fit.states)
@@ -154,10 +154,10 @@ def _longest_step(diagnosis: MisfitDiagnosis) -> float:
 
 def _outcome(diagnosis: MisfitDiagnosis, asked: str, losses: Array) -> Outcome:
     problem, fit, misfit = diagnosis.at.problem, diagnosis.at.fit, diagnosis.settled.misfit
-    judged, wrong = _judged(diagnosis), diagnosis.wrong
+    assessment, wrong = _assess(diagnosis), diagnosis.wrong
     estimates = [
         replace(each, identified=each.identified and diagnosis.converged and not wrong)
-        for each in judged.estimates.values()
+        for each in assessment.estimates.values()
     ]
     last, logged = fit.layout[-1], np.flatnonzero(fit.used.any(axis=0))
     details = {
@@ -170,7 +170,7 @@ def _outcome(diagnosis: MisfitDiagnosis, asked: str, losses: Array) -> Outcome:
     if diagnosis.event == "jump":
         details["stretches"] = diagnostics.segments_of(diagnosis, estimates)
     # What wrong equations do not show says nothing about the log.
-    remarks = [each for each in judged.findings if not wrong or each.code == "at_bound"]
+    remarks = [each for each in assessment.findings if not wrong or each.code == "at_bound"]
     return Outcome(
         method="pinn" if asked == "pinn" else "shooting",
         parameters={
@@ -179,29 +179,31 @@ def _outcome(diagnosis: MisfitDiagnosis, asked: str, losses: Array) -> Outcome:
         },
         converged=bool(diagnosis.converged and not wrong),
         findings=[*diagnostics.findings_of(diagnosis, estimates), *remarks],
-        covariance=judged.covariance[np.ix_(last, last)],
+        covariance=assessment.covariance[np.ix_(last, last)],
         longest_step=_longest_step(diagnosis),
         states=[fit.states[rows] for rows in problem.samples.slices],
         typical=typical_of(fit.states),
         details=details,
         sections=list(
-            sections_of(diagnosis, estimates, judged.covariance, losses, _REASONS[asked])
+            sections_of(diagnosis, estimates, assessment.covariance, losses, _REASONS[asked])
         ),
     )
 
 
-def _judged(diagnosis: MisfitDiagnosis) -> ParameterDiagnostics:
-    """Judge each value. Those that a parameter jumps to are told apart by a number."""
+def _assess(diagnosis: MisfitDiagnosis) -> ParameterDiagnostics:
+    """Assess each value. Those that a parameter jumps to are told apart by a number."""
     parameters, names = [], []
     for each in diagnosis.at.problem.parameters(diagnosis.at.fit):
         names.append(each.name)
         number = names.count(each.name)
         parameters.append(replace(each, name=each.name + f" ({number})" * (number > 1)))
-    problem, values, evidence = diagnosis.at.problem, diagnosis.values, diagnosis.evidence
+    problem, values, likelihood = diagnosis.at.problem, diagnosis.values, diagnosis.likelihood
     if not diagnosis.settled.white and 0 < len(values) == diagnosis.at.fit.layout.shape[1]:
         states, scale = diagnosis.at.fit.states, Box.of(parameters).scale(values)
         logged = np.flatnonzero(problem.samples.seen.any(axis=0)).tolist()
-        evidence = evidence.without(
+        likelihood = likelihood.without(
             free_directions(problem.machine, logged, states, problem.samples.inputs, values, scale)
         )
-    return judge_evidence(parameters, values, evidence, diagnosis.alternatives, diagnosis.zeroed)
+    return assess_likelihood(
+        parameters, values, likelihood, diagnosis.alternatives, diagnosis.zeroed
+    )

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Mask
-from ferro_learn_ros.learn.inference.box import Box
+from ferro_learn_ros.learn.inference.unit_box import Box
 from ferro_learn_ros.learn.result import typical_of
 from ferro_learn_ros.learn.system.free_run_error import FreeRun
 from ferro_learn_ros.learn.system.rollout_error import column_spread

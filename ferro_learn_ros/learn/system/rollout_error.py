@@ -70,7 +70,7 @@ class HorizonErrors:
         return float(_root_mean_square(self.relative(model)[1:], axis=0))
 
     def by_start(self, model: str) -> Array:
-        """Return each prediction's error over all horizons and columns;, or infinity."""
+        """Return each prediction's error over all horizons and columns, or infinity."""
         known = np.isfinite(self.measured[1:])
         with np.errstate(all="ignore"):
             missed = (self.predicted[model] - self.measured)[1:] / self.spread
@@ -79,7 +79,7 @@ class HorizonErrors:
         return np.where(self.runaways(model), np.inf, errors)
 
     def compared(self, model: str, baseline: str) -> Comparison:
-        """Set two of the models against each other, prediction by prediction."""
+        """Compare two of the models, prediction by prediction."""
         return compare((self.by_start(model), self.by_start(baseline)))
 
     def error_charts(self) -> list[Chart]:
@@ -179,7 +179,7 @@ def _windows(
     """Return evenly spaced windows on a grid of `dt`, from starts at which enough is measured."""
     whole, starts = [], []
     for run, shown in zip(runs, states, strict=True):
-        # Of a clock that leapt, only what came before is used.
+        # Of a clock that jumped, only what came before is used.
         count = min(int(run.duration / dt + 1e-3) + 1, 100 * len(run.time))
         if count <= lead + steps:
             continue

@@ -6,7 +6,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.system.rollout_error import sample_interval
-from ferro_learn_ros.learn.system.tracks import TooLittleDataError, hidden_states, motion_of
+from ferro_learn_ros.learn.system.tracks import TooLittleDataError, hidden_states, tracks_of
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.free_run import WARMUP, FittedMachine
 
@@ -25,7 +25,7 @@ def smoothed_states(model: FittedMachine, run: Run) -> Array:
             states[first : first + length] = model.simulate(start, window)
         return states
     try:
-        tracks = motion_of(model.machine, model.values, [run], sample_interval([run])).tracks
+        tracks = tracks_of(model.machine, model.values, [run], sample_interval([run])).tracks
     except TooLittleDataError:
         return states
     for track in tracks:

@@ -18,7 +18,7 @@ from ferro_learn_ros.model.integration import Interpolation
 from ferro_learn_ros.model.machine import Machine, direct_columns
 
 MOST_STEPS = 5000
-"""That training looks at. More would cost time, and teach a few hundred weights little."""
+"""That training looks at. More would cost time, and add little for a few hundred weights."""
 _FINE, _COARSE = 0.15, 0.4
 """Radians of the fastest motion. Steps are merged up to the first, and split above the second."""
 _MOST_PARTS = 8
@@ -30,7 +30,7 @@ _FEWEST = 6
 
 
 class TooLittleDataError(Exception):
-    """The logs cannot teach or test a model. The message says what they lack."""
+    """The logs cannot train or test a model. The message says what they lack."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def measured_states(machine: Machine, values: Array, runs: Sequence[Run]) -> lis
     return results
 
 
-def motion_of(
+def tracks_of(
     machine: Machine,
     values: Array,
     runs: Sequence[Run],

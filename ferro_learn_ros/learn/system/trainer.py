@@ -18,7 +18,7 @@ from ferro_learn_ros.core.messages import Array, Mask
 from ferro_learn_ros.learn.result import DivergedError, Job
 from ferro_learn_ros.learn.system.problems import RungeKuttaStepper, rate_problem, rollout_problem
 from ferro_learn_ros.learn.system.tracks import MOST_STEPS, Track, TrackSet
-from ferro_learn_ros.learn.training.loop import Trained, minimise
+from ferro_learn_ros.learn.training.levenberg_marquardt import Trained, minimise
 from ferro_learn_ros.learn.training.rollouts import RolloutProblem
 from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
 from ferro_learn_ros.model.approximators import Approximator
@@ -37,7 +37,7 @@ _FEWEST_STEPS = 1200
 """A large model still sees this many, and gets fewer iterations."""
 _LONGEST_PERIOD, _SHORTEST_WINDOW = 60, 5
 """Steps."""
-ASTRAY = 0.5
+MOST_MISFIT = 0.5
 """Windows are too long to learn on if a tenth of them first err by this share of the spread."""
 _SPLINE_EFFECT, _TRIAL_ITERATIONS, _SPLINE_GAIN = 0.5, 4, 0.1
 """A spline through the inputs is tried if it moves the rollouts by this share of their error. It
@@ -46,7 +46,7 @@ is kept if so many iterations remove this share of the error."""
 
 @dataclass(frozen=True)
 class Learned:
-    """What a learner gives back, before it is judged."""
+    """What a learner gives back, before it is validated."""
 
     part: Part
     details: Mapping[str, Any] = field(default_factory=dict)
@@ -98,7 +98,7 @@ class Trainer:
         iterations: int,
         *,
         periods: int = 1,
-        astray: float = ASTRAY,
+        most_misfit: float = MOST_MISFIT,
         try_spline: bool = False,
         free: Mask | None = None,
         sparse: bool = False,
@@ -116,7 +116,7 @@ class Trainer:
             problem = rollout_problem(stepper, windows, motion.spread, cubic=self.cubic)
             misfits = problem.misfits(problem.unknowns(start.weights))
             worst = max(np.sort(misfits)[len(misfits) * 9 // 10], misfits.max() / 4)
-            if worst < astray + 2 * motion.noise or length <= _SHORTEST_WINDOW:
+            if worst < most_misfit + 2 * motion.noise or length <= _SHORTEST_WINDOW:
                 break
             length = max(round(min(length, max(map(len, windows))) / 1.5), _SHORTEST_WINDOW)
         if not np.isfinite(worst):

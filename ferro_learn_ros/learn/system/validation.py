@@ -1,4 +1,4 @@
-"""What every learner of a system goes through: hold data out, fit the equations, train, judge."""
+"""What every learner of a system goes through: hold data out, fit the equations, train, test."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from ferro_learn_ros.learn.system.tracks import (
     TooLittleDataError,
     TrackSet,
     hidden_states,
-    motion_of,
+    tracks_of,
 )
 from ferro_learn_ros.learn.system.trainer import Learned, Trainer
 from ferro_learn_ros.logs.runs import Run
@@ -75,24 +75,24 @@ def train_and_validate(
     *,
     may_hide: bool = True,
 ) -> Outcome:
-    """Train by `learn`, and judge the model. The equations are fitted with a `given` part in."""
+    """Train by `learn`, and validate the model. The equations are fitted with a `given` part in."""
     outcome = Outcome(name, {}, converged=False)
     runs, remarks = _without_spikes(machine, runs)
     try:
-        taught, held = hold_out(runs, _variables(machine))
-        physics = _fit_equations(attach(machine, given) if given else machine, taught, job)
+        training, held = hold_out(runs, _variables(machine))
+        physics = _fit_equations(attach(machine, given) if given else machine, training, job)
         values = np.array([physics.parameters[key].value for key in machine.file.parameters])
         outcome = replace(outcome, parameters=physics.parameters)
         job.progress("Smoothing the logs", 0.0)
-        motion = motion_of(machine, values, taught, physics.longest_step, may_hide=may_hide)
+        motion = tracks_of(machine, values, training, physics.longest_step, may_hide=may_hide)
         if motion.hidden:
-            motion = with_hidden_states(motion, machine, values, taught, physics.states)
+            motion = with_hidden_states(motion, machine, values, training, physics.states)
             names = listing(machine.file.states[i] for i in motion.hidden)
             message = f"No column measures {names}, so the learner infers it from the others."
             remarks.append(Finding("hidden_states", "info", message))
         trainer = Trainer(machine, values, motion, job)
         learned = learn(trainer)
-        outcome, errors = _judged(name, trainer, learned, physics, held, column_spread(runs))
+        outcome, errors = _validate(name, trainer, learned, physics, held, column_spread(runs))
         if outcome.converged and outcome.parts and not given:
             remarks += _narrow(machine, motion, len(runs))
         if outcome.converged and outcome.parts:
@@ -126,24 +126,24 @@ def hold_out(runs: Sequence[Run], variables: int = 0) -> tuple[list[Run], list[R
         pairs = zip(runs, cuts, strict=True)
         return [r.part(cut) for r, cut in pairs if np.isfinite(r.measured[cut]).sum(0).max() > 2]
 
-    taught, tested = parts(0, _HELD[0]) + parts(_HELD[1], 1), parts(*_HELD)
-    if not (taught and tested):
+    training, tested = parts(0, _HELD[0]) + parts(_HELD[1], 1), parts(*_HELD)
+    if not (training and tested):
         raise TooLittleDataError("The runs are too short to hold a part of each out.")
-    return taught, tested
+    return training, tested
 
 
 def _without_spikes(machine: Machine, runs: Sequence[Run]) -> tuple[list[Run], list[Finding]]:
-    """Drop wild values. A single one would pass for noise, and blur the smoothing of all runs."""
+    """Drop outliers. A single one would pass for noise, and blur the smoothing of all runs."""
     samples = Samples.of(machine, runs)
-    noise = np.maximum(samples.roughness, _SHARP * samples.spread)
-    wild = samples.seen & np.isnan(samples.without_spikes(samples.continuous, noise))
-    wild &= wild.sum(axis=0) <= _MOST_SPIKES * samples.seen.sum(axis=0)
+    noise = np.maximum(samples.noise_bound, _SHARP * samples.spread)
+    spikes = samples.seen & np.isnan(samples.without_spikes(samples.continuous, noise))
+    spikes &= spikes.sum(axis=0) <= _MOST_SPIKES * samples.seen.sum(axis=0)
     kept = [
-        replace(run, measured=np.where(wild[rows], np.nan, run.measured))
+        replace(run, measured=np.where(spikes[rows], np.nan, run.measured))
         for run, rows in zip(runs, samples.slices, strict=True)
     ]
-    message = f"Values that lie far from their neighbours were left out: {wild.sum()}."
-    return kept, [Finding("outliers", "info", message)] if wild.any() else []
+    message = f"Values that lie far from their neighbours were left out: {spikes.sum()}."
+    return kept, [Finding("outliers", "info", message)] if spikes.any() else []
 
 
 def _variables(machine: Machine) -> int:
@@ -191,7 +191,7 @@ def _fit_equations(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
         "hold": True,
     }
     driven = []
-    for track in motion_of(machine, machine.system.values(), runs, may_hide=True).tracks:
+    for track in tracks_of(machine, machine.system.values(), runs, may_hide=True).tracks:
         inputs = np.hstack([track.inputs, track.middles[:, others]])
         seen = track.measured[:, own]
         derived = np.isnan(seen).all(axis=0) & ~np.isin(own, hidden)
@@ -200,7 +200,7 @@ def _fit_equations(machine: Machine, runs: Sequence[Run], job: Job) -> Outcome:
     return replace(identify(build_machine(file.model_copy(update=part)), driven, job), states=())
 
 
-def _judged(
+def _validate(
     name: str,
     trainer: Trainer,
     learned: Learned,
@@ -253,7 +253,7 @@ def _finished(outcome: Outcome, learned: Learned, trainer: Trainer, runs: Sequen
     machine, values, motion = trainer.machine, trainer.values, trainer.motion
     if motion.is_whole or not learned.finish or sum(map(len, motion.tracks)) > _SCARCE:
         return outcome
-    motion, model = motion_of(machine, values, runs, may_hide=True), outcome.fitted(machine)
+    motion, model = tracks_of(machine, values, runs, may_hide=True), outcome.fitted(machine)
     if motion.hidden:
         states = [smoothed_states(model, run) for run in runs]
         motion = with_hidden_states(motion, machine, values, runs, states)

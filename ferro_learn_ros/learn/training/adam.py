@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.result import DivergedError
@@ -14,7 +15,7 @@ from ferro_learn_ros.model.network import Network
 Slope = Callable[[Array, Array], Array]
 """(outputs, targets) -> each row's loss, differentiated by its outputs."""
 
-_BATCH = 128
+_BATCH, _RATE = 128, 0.01
 _MOMENTUM, _AVERAGING = 0.9, 0.99
 
 
@@ -25,9 +26,7 @@ def squared_error(outputs: Array, targets: Array) -> Array:
 
 def cross_entropy(scores: Array, labels: Array) -> Array:
     """The slope of the cross-entropy of a softmax."""
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    slope: Array = odds / odds.sum(axis=1, keepdims=True) - labels
-    return slope
+    return np.asarray(softmax(scores, axis=1) - labels)
 
 
 def adam(
@@ -40,7 +39,6 @@ def adam(
     decay: float = 0.0,
     shares: Array | None = None,
     steps: int = 1200,
-    rate: float = 0.01,
 ) -> Network:
     """Minimise the mean loss plus decay·|weights|², on rows that are sampled by their `shares`.
 
@@ -62,7 +60,7 @@ def adam(
             back = back @ matrix.T * (1 - before**2)
         mean += max(1 - _MOMENTUM, 1 / step) * (gradient - mean)
         square += max(1 - _AVERAGING, 1 / step) * (gradient**2 - square)
-        weights -= rate * (1 - step / steps) * mean / (np.sqrt(square) + 1e-8)
+        weights -= _RATE * (1 - step / steps) * mean / (np.sqrt(square) + 1e-8)
     if not np.isfinite(weights).all():
         raise DivergedError
     return start.with_weights(weights.astype(float))

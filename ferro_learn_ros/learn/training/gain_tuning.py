@@ -9,7 +9,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.training.loop import Linearised, minimise
+from ferro_learn_ros.learn.training.levenberg_marquardt import Linearised, minimise
 from ferro_learn_ros.model.kernel import Kernel
 
 _ITERATIONS = 15

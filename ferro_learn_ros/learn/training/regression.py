@@ -1,27 +1,22 @@
-"""Training on rows of data: any errors that CasADi can write, or plain features and targets."""
+"""Training on rows of data, with any errors that CasADi can write."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.training.loop import (
+from ferro_learn_ros.learn.training.levenberg_marquardt import (
     Linearised,
     error_weights,
     independent_share,
-    minimise,
 )
-from ferro_learn_ros.learn.training.sparsity import minimise_sparsely
-from ferro_learn_ros.model.approximators import Approximator
 from ferro_learn_ros.model.batch import BatchedExpression
 
 EXACT = 1e-5
 """An error this small against its data's size is rounding, and not worth another weight."""
-_Kind = TypeVar("_Kind", bound=Approximator)
 
 
 class RowProblem:
@@ -57,20 +52,3 @@ class RowProblem:
 
     def _mixed(self, values: Array) -> Array:
         return values if self._mix is None else self._mix @ values.reshape(len(values), -1)
-
-
-def regress(
-    start: _Kind,
-    features: Array,
-    targets: Array,
-    iterations: int = 60,
-    progress: Callable[[float], None] = lambda _share: None,
-) -> _Kind:
-    """Fit rows of features to rows of targets. A polynomial keeps only the terms that matter."""
-    function = start.function()
-    (seen, weights), wanted = function.sx_in(), ca.SX.sym("targets", targets.shape[1])
-    error = (function(seen, weights) - wanted) / start.scales.size
-    errors = ca.Function("errors", [ca.vertcat(seen, wanted), weights], [error])
-    problem = RowProblem(errors, np.hstack([features, targets]))
-    loop = minimise_sparsely if start.sparse else minimise
-    return start.with_weights(loop(problem, start.weights, iterations, progress=progress).unknowns)

@@ -8,7 +8,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Mask
-from ferro_learn_ros.learn.training.loop import Linearised, error_weights, independent_share
+from ferro_learn_ros.learn.training.levenberg_marquardt import (
+    Linearised,
+    error_weights,
+    independent_share,
+)
 from ferro_learn_ros.learn.training.regression import EXACT
 from ferro_learn_ros.solve.linear import BlockDiagonal, Schur
 

@@ -9,7 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Mask
-from ferro_learn_ros.learn.training.loop import Linearised, Problem, Trained, minimise
+from ferro_learn_ros.learn.training.levenberg_marquardt import (
+    Linearised,
+    Problem,
+    Trained,
+    minimise,
+)
 
 _SIGNIFICANT = 20.0
 """χ² that a weight must gain. Noise alone passes it once in 100,000 candidates."""

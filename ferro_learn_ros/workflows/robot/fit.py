@@ -20,7 +20,7 @@ from ferro_learn_ros.core.robot_file import changed, flatten
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.learn.learner import Learner, find_learner
 from ferro_learn_ros.learn.result import DivergedError, Outcome, Progress
-from ferro_learn_ros.learn.robot.hits import Hit, hit_sections, restitution
+from ferro_learn_ros.learn.robot.impacts import Hit, hit_sections, restitution
 from ferro_learn_ros.learn.robot.physics_fit import (
     Physics,
     calibrate,

@@ -10,7 +10,7 @@ import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Estimate, Imu
 from ferro_learn_ros.core.settings import RobotSettings, Settings
-from ferro_learn_ros.learn.robot.hits import Hit, HitPulse, pulses
+from ferro_learn_ros.learn.robot.impacts import Hit, ImpactPulse, pulses
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
 from ferro_learn_ros.runtime import Decision
@@ -25,7 +25,7 @@ class HitFinder:
 
     def __init__(self) -> None:
         self._ticks: list[tuple[float, ...]] = []
-        self._pulses: list[HitPulse] = []
+        self._pulses: list[ImpactPulse] = []
 
     def watch(self, elapsed: float, decision: Decision) -> None:
         """Take a tick of the present log."""

@@ -1,4 +1,4 @@
-"""Rounds the edge of `sign`, as in dry friction, for the length of a fit.
+"""Replaces `sign`, as in dry friction, with a steep `tanh` for the length of a fit.
 
 A step has no slope that shows what moving it would do, and a state that sticks at it chatters.
 """
@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import casadi as ca
 import numpy as np
 
+from ferro_learn_ros.learn.shooting.initial_states import first_fit
 from ferro_learn_ros.learn.shooting.problem import ShootingProblem
-from ferro_learn_ros.learn.shooting.start import first_fit
 from ferro_learn_ros.logs.runs import Run
 from ferro_learn_ros.model.batch import Batch
 from ferro_learn_ros.model.expression import CASADI, NAME, evaluate
@@ -22,7 +22,7 @@ _EDGE = 1e-3
 """Of the argument's RMS. A wider edge lets a stuck body creep, and a narrower one is stiffer."""
 
 
-def with_round_signs(machine: Machine, runs: Sequence[Run]) -> Machine:
+def with_smooth_signs(machine: Machine, runs: Sequence[Run]) -> Machine:
     """Return the machine with a steep `tanh` for each `sign` of a state in the file's equations."""
     file = machine.file
     texts = " ".join([*file.definitions.values(), *file.equations.values()])

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Mask
-from ferro_learn_ros.learn.shooting.descent import descend, linearise
+from ferro_learn_ros.learn.shooting.gauss_newton import descend, linearise
 from ferro_learn_ros.learn.shooting.problem import Fit, ShootingProblem
 from ferro_learn_ros.solve.least_squares import minimise_rows
 
@@ -16,7 +16,7 @@ _INVERSIONS = 12
 """Gauss–Newton steps that turn each sample's measurements into states."""
 _KINEMATIC = 0.03
 """How much of its motion an equation like `x: v` may miss at first. The others may miss all."""
-_OBEDIENT = 1e-3
+_HIDDEN_DRIFT = 1e-3
 
 
 def first_fit(problem: ShootingProblem, values: Array, fill: Array) -> Fit:
@@ -33,7 +33,7 @@ def first_fit(problem: ShootingProblem, values: Array, fill: Array) -> Fit:
     if shown.all():
         return fit
     # The hidden states obey their equations, driven by those that are shown.
-    fit = replace(fit, free=~fit.free, drift=np.where(shown, 1.0, _OBEDIENT) * fit.drift)
+    fit = replace(fit, free=~fit.free, drift=np.where(shown, 1.0, _HIDDEN_DRIFT) * fit.drift)
     return fit_at(problem, values, descend(linearise(problem, fit), 4, 1.0)[0].fit.states)
 
 
@@ -45,18 +45,18 @@ def fit_at(problem: ShootingProblem, values: Array, states: Array) -> Fit:
         free=np.ones(count, dtype=bool),
         layout=np.broadcast_to(np.arange(count), (len(states), count)),
         states=states,
-        used=np.isfinite(samples.tidy),
-        noise=samples.roughness,
+        used=np.isfinite(samples.despiked),
+        noise=samples.noise_bound,
         drift=np.ones(states.shape[1]),
         slack=np.zeros_like(states),
     )
     steps = samples.steps[samples.linked]
     moves = np.diff(states, axis=0)[samples.linked[:-1]]
     drift = np.sqrt(np.sum(moves**2, axis=0) / steps.sum())
-    # A state that has not moved yet is taken to be as lively as the others.
+    # A state that has not moved yet is taken to be as active as the others.
     sizes = problem.sizes(fit)
-    liveliness = max(float(np.max(drift / sizes)), 1 / math.sqrt(steps.sum() * len(steps)))
-    drift = np.where(drift > 1e-6 * sizes, drift, sizes * liveliness)
+    activity = max(float(np.max(drift / sizes)), 1 / math.sqrt(steps.sum() * len(steps)))
+    drift = np.where(drift > 1e-6 * sizes, drift, sizes * activity)
     drift[list(problem.machine.velocities)] *= _KINEMATIC
     return replace(fit, drift=drift)
 
@@ -66,13 +66,13 @@ def _smoothed(problem: ShootingProblem) -> Array:
     samples = problem.samples
     result = np.full_like(samples.measured, np.nan)
     for run in samples.slices:
-        for column, values in enumerate(samples.tidy[run].T):
+        for column, values in enumerate(samples.despiked[run].T):
             time, known = samples.time[run], np.isfinite(values)
             if not known.any():
                 continue
             series, lag = values[known], 1
             while lag < len(series) / 40 and (
-                np.std(series[lag:] - series[:-lag]) < 4 * samples.roughness[column]
+                np.std(series[lag:] - series[:-lag]) < 4 * samples.noise_bound[column]
             ):
                 lag *= 2
             window = np.hanning(2 * lag + 1)

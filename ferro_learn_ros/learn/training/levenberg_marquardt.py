@@ -26,7 +26,7 @@ _SETTLED, _PATIENCE = 2e-3, 5
 """Training ends when this many iterations together gain less than this share of the cost."""
 _WARM_UP = 8
 """Iterations at the first decay. Until the model fits, the evidence takes all for noise."""
-_BRISK = 0.02
+_FAST_GAIN = 0.02
 """Nor does the decay rise while an iteration gains more than this share."""
 _FIRST_DECAY = 1e-2
 """Against squared errors of about 1 each: weights of 10 are still cheap."""
@@ -105,7 +105,7 @@ def minimise(
         unit = max(np.trace(hessian) / max(len(moved), 1), 1e-12)
         if adapt_decay and decay and len(moved) and len(misfits) > _WARM_UP:
             decay = max(decay, 1e-12 * unit)
-            most = decay * (2 if gain < _BRISK else 1)
+            most = decay * (2 if gain < _FAST_GAIN else 1)
             decay = min(_likeliest_decay(here, hessian, weights, decay), most)
         cost, attempts = here.cost + decay * float(weights @ weights), count()
 
@@ -144,8 +144,8 @@ def error_weights(errors: Array, floor: Array | float) -> Array:
 
 def independent_share(errors: Array) -> float:
     """Return what each error is worth, given how it resembles the next along the first axis."""
-    likeness = np.sum(errors[1:] * errors[:-1]) / max(np.sum(errors**2), 1e-300)
-    return float(np.clip((1 - likeness) / (1 + likeness), 0.02, 1))
+    correlation = np.sum(errors[1:] * errors[:-1]) / max(np.sum(errors**2), 1e-300)
+    return float(np.clip((1 - correlation) / (1 + correlation), 0.02, 1))
 
 
 def _checked(problem: Problem, unknowns: Array) -> Linearised:

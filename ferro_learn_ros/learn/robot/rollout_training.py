@@ -12,7 +12,7 @@ from ferro_learn_ros.calibrate.prediction_error import integration
 from ferro_learn_ros.calibrate.residual_targets import Meter
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.training.loop import Linearised, error_weights
+from ferro_learn_ros.learn.training.levenberg_marquardt import Linearised, error_weights
 from ferro_learn_ros.learn.training.rollouts import RolloutProblem, Stepper
 from ferro_learn_ros.model.approximators import Approximator
 from ferro_learn_ros.model.batch import Batch, BatchedExpression

@@ -1,4 +1,4 @@
-"""Trusts the data first, and then the equations, over as long a horizon as they bear."""
+"""Continuation from a loose fit, which follows the data, to one that obeys the equations."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.inference.residuals import forgets_soon, is_white
-from ferro_learn_ros.learn.shooting.descent import (
+from ferro_learn_ros.learn.inference.residuals import has_short_memory, is_white
+from ferro_learn_ros.learn.shooting.gauss_newton import (
     descend,
-    drift_shown,
     linearise,
     reweigh,
-    with_noise_shown,
+    variance_components,
+    with_estimated_noise,
 )
 from ferro_learn_ros.learn.shooting.problem import LOSS, Fit, ShootingProblem
 from ferro_learn_ros.learn.shooting.smoother import Smoother
@@ -30,7 +30,7 @@ _PERIODS = 3.0
 """Of the motion: the horizon over which a misfit is measured."""
 _CLEAR = 5.0
 """Times its noise, that a signal must range over to be more than filtered noise."""
-_HOPELESS = 0.1
+_MOST_MISFIT = 0.1
 """A misfit beyond which a longer horizon only bends the parameters."""
 
 
@@ -47,13 +47,13 @@ class Settled:
     white: bool
     """Whether the equations hold exactly, and leave white noise."""
     exact: bool
-    """Whether they hold exactly, and leave noise that is white or soon forgets."""
+    """Whether they hold exactly, and leave noise that is white or has a short memory."""
 
     @property
     def worst(self) -> float:
-        """The largest misfit. A signal that hardly moves has no say."""
+        """The largest misfit. A signal that hardly moves does not count."""
         samples = self.loose.problem.samples
-        clear = samples.spread > _CLEAR * samples.roughness
+        clear = samples.spread > _CLEAR * samples.noise_bound
         return float(np.max(self.misfit[clear] if clear.any() else self.misfit))
 
     @property
@@ -66,36 +66,36 @@ def relax(at: Smoother, rounds: int = _ROUNDS) -> Smoother:
     """Fit the values together with the noise and the drift, until none of them moves."""
     samples = at.problem.samples
     for _ in range(rounds):
-        at, promise = descend(at, 1, 10 * CLOSE)
-        calm = True
+        at, predicted_fall = descend(at, 1, 10 * CLOSE)
+        settled_down = True
         for _ in range(2):
-            ratio, dof = drift_shown(at)
-            noise = np.minimum(with_noise_shown(at).noise, 1.5 * samples.roughness)
+            ratio, dof = variance_components(at)
+            noise = np.minimum(with_estimated_noise(at).noise, 1.5 * samples.noise_bound)
             if not np.isfinite(ratio.sum() + noise.sum()):
                 return at
             moving = np.abs(np.log(ratio + 1e-12)) > np.sqrt(2 / (dof + 1e-12)) + 0.15
-            calm &= not moving.any() and np.allclose(noise, at.fit.noise, rtol=0.1, atol=0)
+            settled_down &= not moving.any() and np.allclose(noise, at.fit.noise, rtol=0.1, atol=0)
             drift = at.fit.drift * np.sqrt(np.clip(ratio, 0.04, 100.0) ** (dof > 0.5))
             at = reweigh(at, replace(at.fit, noise=noise, drift=drift))
-            if calm:
+            if settled_down:
                 break
-        if calm and promise < 4:
+        if settled_down and predicted_fall < 4:
             break
     return at
 
 
 def settle(problem: ShootingProblem, fit: Fit) -> Settled:
-    """Take a relaxed fit to the longest horizon that its equations bear."""
+    """Take a relaxed fit to the longest horizon over which its equations hold."""
     loose = relax(linearise(problem, problem.refined(fit)), _ROUNDS // 3)
     # What looked like a spike counts again if the fit passes through it.
     near = np.abs(loose.errors.misses) < LOSS.threshold * loose.fit.noise
     if (used := loose.fit.used | (near & problem.samples.seen)).sum() > loose.fit.used.sum():
         loose = reweigh(loose, replace(loose.fit, used=used))
-    tight, misfit, promise = _tighten(loose)
+    tight, misfit, predicted_fall = _tighten(loose)
     series = residual_series(tight)
-    held = _freedom(tight) < _EXACT and promise < 4
+    held = _freedom(tight) < _EXACT and predicted_fall < 4
     white = held and all(map(is_white, series))
-    exact = held and all(is_white(each) or forgets_soon(each) for each in series)
+    exact = held and all(is_white(each) or has_short_memory(each) for each in series)
     return Settled(loose, tight, misfit * (not white), white, exact)
 
 
@@ -112,7 +112,7 @@ def horizon(at: Smoother) -> float:
 
 
 def _tighten(at: Smoother) -> tuple[Smoother, Array, float]:
-    """Shrink the drift in stages. Return the last, the misfit, and the fall still promised."""
+    """Shrink the drift in stages. Return the last, the misfit, and the predicted fall."""
     problem, noise = at.problem, at.fit.noise
     far, misfit = _PERIODS * period(at), None
     for _ in range(_ROUNDS):
@@ -121,24 +121,24 @@ def _tighten(at: Smoother) -> tuple[Smoother, Array, float]:
         factor = _TIGHTER if freedom > 2 else max(2 * math.sqrt(freedom / _EXACT), 1.0)
         at = reweigh(at, replace(at.fit, drift=at.fit.drift / factor))
         at = descend(at, 4, 1.0)[0]
-        at = reweigh(at, with_noise_shown(at))
+        at = reweigh(at, with_estimated_noise(at))
         if misfit is None and horizon(at) > far:
             misfit = _misfit(at, noise)
-        if _freedom(at) < _EXACT or (misfit is not None and misfit.max() > _HOPELESS):
+        if _freedom(at) < _EXACT or (misfit is not None and misfit.max() > _MOST_MISFIT):
             break
     finer = problem.refined(at.fit)
     if np.any(np.asarray(finer.parts) > np.asarray(at.fit.parts)) or np.any(finer.inexact):
         at = linearise(problem, finer)
-    at, promise = descend(at, 12, 0.3)
-    return at, _misfit(at, noise) if misfit is None else misfit, promise
+    at, predicted_fall = descend(at, 12, 0.3)
+    return at, _misfit(at, noise) if misfit is None else misfit, predicted_fall
 
 
 def _freedom(at: Smoother) -> float:
-    return float(drift_shown(at)[1].sum())
+    return float(variance_components(at)[1].sum())
 
 
 def period(at: Smoother) -> float:
-    """Return the period of a sine that is as lively as the liveliest measurement, in seconds."""
+    """Return the period of a sine that is as fast as the fastest measurement, in seconds."""
     samples, fit = at.problem.samples, at.fit
     seen = at.problem.measure(fit.states, samples.inputs, fit.rows)[:, samples.seen.any(axis=0)]
     moves = np.abs(np.diff(seen, axis=0)[samples.linked[:-1]]).sum(axis=0)
@@ -154,8 +154,8 @@ def _misfit(at: Smoother, noise: Array) -> Array:
     shares = np.zeros(len(noise))
     for column, values in enumerate(misses.T):
         series = values[np.isfinite(values)]
-        quiet = samples.spread[column] < _CLEAR * samples.roughness[column]
-        if not (is_white(series) or (quiet and forgets_soon(series))):
+        quiet = samples.spread[column] < _CLEAR * samples.noise_bound[column]
+        if not (is_white(series) or (quiet and has_short_memory(series))):
             lasting = np.mean(series[1:] * series[:-1])
             excess = max(lasting, np.mean(series**2) - noise[column] ** 2, 0.0)
             shares[column] = math.sqrt(excess) / samples.spread[column]

@@ -11,33 +11,33 @@ from dataclasses import replace
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Mask
-from ferro_learn_ros.learn.shooting.descent import descend, drift_shown, reweigh
-from ferro_learn_ros.learn.shooting.horizon import Settled, horizon, relax, settle
+from ferro_learn_ros.learn.shooting.continuation import Settled, horizon, relax, settle
+from ferro_learn_ros.learn.shooting.gauss_newton import descend, reweigh, variance_components
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 
 _ROUNDS = 3
 """Each finds the pushes that stand out once the stronger ones are allowed for."""
 _PRICE = 16.0
-"""In χ², of a push. The best of a thousand places in white noise earns about 12."""
-_CALMER = 0.1
+"""In χ², of a push. The best of a thousand places in white noise gives about 12."""
+_DRIFT_LEFT = 0.1
 """Of the first drift: what may be left between the pushes."""
 _MOST = 0.5
 """Of the time. A force that acts for longer belongs in the equations."""
-_FELT = 0.2
+_SIGNIFICANT = 0.2
 """Of a contact's largest force: where the contact is said to begin and end."""
 _FAINT = 0.03
 """Of the largest force of all: a contact with less is not told."""
 
 
 def with_forces(settled: Settled) -> Settled | None:
-    """Return a fit with pushes, if the motion between them is far calmer than the whole."""
+    """Return a fit with pushes, if the motion between them has far less drift than the whole."""
     at, problem = settled.loose, settled.loose.problem
     samples, first = problem.samples, at.fit.drift
     driven = np.isin(np.arange(len(first)), problem.machine.driven)
     pushed = np.zeros(len(samples.time), dtype=bool)
     width = 2 * max(round(0.75 * horizon(at) / np.median(samples.steps[samples.linked])), 2) + 1
     # Under a strong push, the loose fit took the noise for drift as well.
-    at = reweigh(at, replace(at.fit, noise=np.maximum(at.fit.noise, samples.roughness)))
+    at = reweigh(at, replace(at.fit, noise=np.maximum(at.fit.noise, samples.noise_bound)))
     for _ in range(_ROUNDS):
         drift = at.fit.drift
         usual = drift * np.sqrt(samples.steps)[:, None] * driven
@@ -49,8 +49,8 @@ def with_forces(settled: Settled) -> Settled | None:
             return None
         slack = np.maximum(2 * at.fit.slack, usual) * pushed[:, None]
         at = relax(reweigh(at, replace(at.fit, drift=0.3 * drift, slack=slack)), 8)
-        calm = (at.fit.drift < _CALMER * first) | (drift_shown(at)[1] < 3)
-        if calm[driven].all():
+        settled_down = (at.fit.drift < _DRIFT_LEFT * first) | (variance_components(at)[1] < 3)
+        if settled_down[driven].all():
             at = _adapted(at, width // 4 * 2 + 1, 4)
             return settle(problem, replace(at.fit, slack=2 * at.fit.slack))
         if not np.any((at.fit.drift < drift / 2)[driven]):
@@ -71,9 +71,11 @@ def contacts_of(at: Smoother) -> list[slice]:
     strength = strength[:, at.problem.machine.driven].max(axis=1)
     contacts = []
     for rows in _segments(at.fit.slack.any(axis=1) & at.problem.samples.linked):
-        felt = rows.start + np.flatnonzero(strength[rows] >= _FELT * strength[rows].max())
+        significant = rows.start + np.flatnonzero(
+            strength[rows] >= _SIGNIFICANT * strength[rows].max()
+        )
         if strength[rows].max() > _FAINT * strength.max():
-            contacts.append(slice(int(felt[0]), int(felt[-1]) + 1))
+            contacts.append(slice(int(significant[0]), int(significant[-1]) + 1))
     return contacts
 
 

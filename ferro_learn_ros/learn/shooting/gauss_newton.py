@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 
 from ferro_learn_ros.core.messages import Array, Indices
-from ferro_learn_ros.learn.inference.box import step_in_box
+from ferro_learn_ros.learn.inference.unit_box import step_in_box
 from ferro_learn_ros.learn.shooting.problem import Errors, Fit, ShootingProblem
 from ferro_learn_ros.learn.shooting.smoother import Smoother
 from ferro_learn_ros.solve.least_squares import Damping, Linearisation, Tolerance, minimise
@@ -22,7 +22,7 @@ _SHORTENING = Damping(first=1.0, least=1.0, rise=3.0, fall=math.inf, attempts=8)
 """The factor by which a step is shortened. Every iteration tries the full step first."""
 _CORRECTIONS = 4
 """Of the states after a step. They remove the defects that the equations' curvature left."""
-_WILD = 4.0
+_OUTLIER = 4.0
 """Standard deviations, beyond which a miss says nothing about the noise."""
 _QUIETEST = 0.1
 """Of all runs' noise: no run is trusted more, for one at rest can look perfect."""
@@ -48,21 +48,21 @@ def descend(at: Smoother, steps: int, tolerance: float) -> tuple[Smoother, float
 
     A cost of one is one standard deviation of the parameters.
     """
-    promises = [math.inf]
+    predicted_falls = [math.inf]
 
     def linearised(point: _Point) -> Linearisation[_Point]:
-        here, promise = _linearised(point())
-        promises.append(promise)
+        here, predicted_fall = _linearised(point())
+        predicted_falls.append(predicted_fall)
         return here
 
     # Only the predicted fall counts: a short step gains little, far from the minimum too.
     found = minimise(
         linearised, lambda: at, steps, Tolerance(tolerance, warm_up=steps), _SHORTENING
     )
-    return found.point(), promises[-1]
+    return found.point(), predicted_falls[-1]
 
 
-def promised(at: Smoother, radius: float = math.inf) -> tuple[Array, float]:
+def predicted_step(at: Smoother, radius: float = math.inf) -> tuple[Array, float]:
     """Return the values' best move in the unit box, and the fall in cost that it should give."""
     fit, box, rows = at.fit, at.problem.box(at.fit), at.fixed[1]
     move, free = np.zeros(len(fit.free)), fit.free
@@ -78,29 +78,31 @@ def promised(at: Smoother, radius: float = math.inf) -> tuple[Array, float]:
 
 
 def _linearised(at: Smoother) -> tuple[Linearisation[_Point], float]:
-    """Also return the fall that a full step promises."""
+    """Also return the predicted fall of a full step."""
     problem, fit, box = at.problem, at.fit, at.problem.box(at.fit)
-    (change, rows), (full, by_values) = at.fixed, promised(at)
+    (change, rows), (full, by_values) = at.fixed, predicted_step(at)
     by_states = np.sum((at.errors.misses * at.weights) ** 2) - np.sum(rows**2)
     by_states += np.sum((at.errors.defects / at.defect_std) ** 2)
-    promise = float(by_states / (1 + _PER_ROW * fit.used.sum()) + by_values)
+    predicted_fall = float(by_states / (1 + _PER_ROW * fit.used.sum()) + by_values)
     cost = problem.cost(fit, at.errors, at.defect_std)
 
     def trial(shorter: float) -> tuple[_Point, float]:
-        move = full if shorter == 1 else promised(at, float(np.linalg.norm(full)) / shorter)[0]
+        move = (
+            full if shorter == 1 else predicted_step(at, float(np.linalg.norm(full)) / shorter)[0]
+        )
         values = np.where(move != 0, box.values(box.place(fit.values) + move), fit.values)
         follow = at.by_values[0] @ (move * box.scale(fit.values)) if move.any() else 0.0
-        states, history = fit.states + change / shorter + follow, (*fit.history, promise)
+        states, history = fit.states + change / shorter + follow, (*fit.history, predicted_fall)
         tried = replace(fit, values=values, states=states, history=history)
         tried, errors, reached = _corrected(at, tried, cost - (by_states + by_values) / shorter / 2)
         return cache(lambda: Smoother(problem, tried, errors, problem.slopes(tried))), reached
 
-    if not math.isfinite(promise):
+    if not math.isfinite(predicted_fall):
         return Linearisation(cost, trial, -math.inf), math.inf
-    return Linearisation(cost, trial, promise), promise
+    return Linearisation(cost, trial, predicted_fall), predicted_fall
 
 
-def with_noise_shown(at: Smoother) -> Fit:
+def with_estimated_noise(at: Smoother) -> Fit:
     """Return the fit with the noise that its misses show; by run, where runs clearly differ."""
     fit, samples = at.fit, at.problem.samples
     noise, noise_scale = fit.noise.copy(), np.ones(fit.used.shape)
@@ -110,7 +112,7 @@ def with_noise_shown(at: Smoother) -> Fit:
         for run in samples.slices if len(samples.slices) > 1 else ():
             level, dof = _level(at, run.start + np.flatnonzero(used[run]), column)
             level = max(level, samples.least_noise[column], _QUIETEST * noise[column])
-            if dof > _FEW and abs(math.log(level / noise[column])) > _WILD / math.sqrt(2 * dof):
+            if dof > _FEW and abs(math.log(level / noise[column])) > _OUTLIER / math.sqrt(2 * dof):
                 noise_scale[run, column] = level / noise[column]
     return replace(fit, noise=noise, noise_scale=noise_scale)
 
@@ -122,12 +124,12 @@ def _level(at: Smoother, rows: Indices, column: int) -> tuple[float, float]:
     fit = at.fit
     misses = at.fixed[1][rows, column] / at.weights[rows, column]
     assumed = np.broadcast_to(fit.noise * fit.noise_scale, fit.used.shape)[rows, column]
-    tame = np.abs(misses) <= _WILD * np.maximum(robust_std(misses), assumed)
-    dof = at.redundancy[rows[tame], column].sum() - fit.free.sum() * len(rows) / fit.used.sum()
-    return math.sqrt(np.sum(misses[tame] ** 2) / max(dof, 1.0)), float(dof)
+    inliers = np.abs(misses) <= _OUTLIER * np.maximum(robust_std(misses), assumed)
+    dof = at.redundancy[rows[inliers], column].sum() - fit.free.sum() * len(rows) / fit.used.sum()
+    return math.sqrt(np.sum(misses[inliers] ** 2) / max(dof, 1.0)), float(dof)
 
 
-def drift_shown(at: Smoother) -> tuple[Array, Array]:
+def variance_components(at: Smoother) -> tuple[Array, Array]:
     """Return each state's defects' variance over the expected one, and their degrees of freedom.
 
     This is Förstner's estimate of variance components. Defects with slack do not count.

@@ -10,20 +10,20 @@ import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.learn.inference.box import Box
+from ferro_learn_ros.learn.inference.unit_box import Box
 from ferro_learn_ros.learn.result import Progress
-from ferro_learn_ros.learn.shooting.descent import (
+from ferro_learn_ros.learn.shooting.continuation import Settled, relax, settle
+from ferro_learn_ros.learn.shooting.gauss_newton import (
     descend,
-    drift_shown,
     linearise,
-    promised,
+    predicted_step,
     reweigh,
-    with_noise_shown,
+    variance_components,
+    with_estimated_noise,
 )
-from ferro_learn_ros.learn.shooting.horizon import Settled, relax, settle
+from ferro_learn_ros.learn.shooting.initial_states import first_fit
 from ferro_learn_ros.learn.shooting.problem import Fit, ShootingProblem
 from ferro_learn_ros.learn.shooting.smoother import Smoother
-from ferro_learn_ros.learn.shooting.start import first_fit
 from ferro_learn_ros.logs.runs import Run
 
 _FILLS = (0.1, 1.0, -1.0, 10.0)
@@ -74,9 +74,9 @@ def search(
     start = _better_start(problem, first.fit.values if first else None, seed)
     other = _relaxed(problem, start) if start else None
     if other:
-        rival = settle(problem, other.fit)
-        if not settled or rival.white or rival.loose.deviance < settled.loose.deviance:
-            return rival
+        second = settle(problem, other.fit)
+        if not settled or second.white or second.loose.deviance < settled.loose.deviance:
+            return second
     if not settled:
         raise InputError(
             "equations: they give NaN or infinity on these data, from every start that was tried. "
@@ -92,7 +92,7 @@ def _relaxed(problem: ShootingProblem, start: _Start) -> Smoother | None:
         at = reweigh(at, replace(fit, drift=_STRICT * fit.drift, noise=problem.samples.spread))
         for _ in range(4):
             at = descend(at, 6, 1.0)[0]
-            at = reweigh(at, with_noise_shown(at))
+            at = reweigh(at, with_estimated_noise(at))
     at = relax(at, _PATIENCE)
     return at if at.deviance < 1e300 else None
 
@@ -106,7 +106,7 @@ def _better_start(whole: ShootingProblem, reached: Array | None, seed: int) -> _
         at = _relaxed(problem, start)
         if at and (not best or at.deviance < best.deviance - _BETTER):
             best, found = at, replace(start, values=at.fit.values)
-            if drift_shown(at)[1].sum() < _RIGID:
+            if variance_components(at)[1].sum() < _RIGID:
                 break
     return found
 
@@ -136,7 +136,7 @@ def _scanned(at: Smoother) -> Iterator[Array]:
         costs, others = [], np.arange(len(fit.values)) != index
         for place in trials:
             trial = linearise(problem, replace(fit, values=box.values(place), free=others))
-            move, fall = promised(trial)
+            move, fall = predicted_step(trial)
             costs.append(np.sum(trial.fixed[1] ** 2) - fall)
             place[:] += move
         yield from (box.values(trials[best]) for best in np.argsort(costs)[:2])
@@ -156,15 +156,15 @@ def _inside_sines(expression: ca.SX, parameters: ca.SX) -> list[int]:
 
 
 def _excerpt(problem: ShootingProblem) -> ShootingProblem:
-    """Return the liveliest segments of the runs, as a smaller problem."""
+    """Return the most active segments of the runs, as a smaller problem."""
     samples, length = problem.samples, _EXCERPT // min(len(problem.samples.runs), 3)
     pieces = []
     for run, rows in zip(samples.runs, samples.slices, strict=True):
-        tidy = np.ma.masked_invalid(samples.tidy[rows] / samples.spread)
+        scaled = np.ma.masked_invalid(samples.despiked[rows] / samples.spread)
         for first in range(0, len(run.time) - 1, length):
             part = slice(first, first + length)
             piece = Run(run.name, run.time[part], run.inputs[part], run.measured[part])
-            pieces.append((float(np.ma.filled(tidy[part].var(axis=0), 0).sum()), piece))
+            pieces.append((float(np.ma.filled(scaled[part].var(axis=0), 0).sum()), piece))
     pieces.sort(key=lambda each: -each[0] * len(each[1].time))
     enough = np.searchsorted(np.cumsum([len(piece.time) for _, piece in pieces]), _EXCERPT) + 1
     return ShootingProblem(problem.machine, [piece for _, piece in pieces[:enough]])

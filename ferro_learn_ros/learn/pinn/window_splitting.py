@@ -25,9 +25,9 @@ _PARTS = 8
 
 def first_windows(samples: Samples, hold: bool, most: int) -> TimeWindows:
     """Halve each run until its pieces are smooth, or there are `most` of them."""
-    signals = np.hstack([samples.tidy, samples.inputs])
+    signals = np.hstack([samples.despiked, samples.inputs])
     allowed = np.append(
-        _NOISE * samples.roughness + _SIGNAL * samples.spread, _INPUT * samples.inputs.std(axis=0)
+        _NOISE * samples.noise_bound + _SIGNAL * samples.spread, _INPUT * samples.inputs.std(axis=0)
     )
     edges = [[run.time[0], run.time[-1]] for run in samples.runs]
     pending, count = deque((index, *ends) for index, ends in enumerate(edges)), len(edges)

@@ -32,7 +32,7 @@ _SLIDING = 0.8
 _LEAST_JUMP = 0.15
 """m/s, of the jump and of the approach. A rough floor shakes the velocity by less."""
 _LEAST_SIDEWAYS = 0.5
-"""m/s of approach, for a hit mostly from the side. A bump feigns less, through the estimate."""
+"""m/s of approach, for a hit mostly from the side. A bump can look like less."""
 _SPEED_ERROR = 0.02
 """m/s by which the velocity after a hit may be off."""
 _ACCURACY = 0.03
@@ -60,7 +60,7 @@ class Hit:
 
 
 @dataclass(frozen=True)
-class HitPulse:
+class ImpactPulse:
     """A hit, before the robot's mass is known."""
 
     time: float
@@ -97,7 +97,7 @@ class HitPulse:
         )
 
 
-def pulses(readings: Array, ticks: Array) -> Iterator[HitPulse]:
+def pulses(readings: Array, ticks: Array) -> Iterator[ImpactPulse]:
     """Yield one log's pulses, strongest first.
 
     `readings` has rows of (time, s since the last reading, ax, ay). `ticks` has rows of (time,
@@ -130,7 +130,7 @@ def pulses(readings: Array, ticks: Array) -> Iterator[HitPulse]:
             yield _pulse(ticks, float(begin), float(end), jump, math.copysign(grip, jump[1]))
 
 
-def _pulse(ticks: Array, begin: float, end: float, jump: Array, grip: float) -> HitPulse:
+def _pulse(ticks: Array, begin: float, end: float, jump: Array, grip: float) -> ImpactPulse:
     def at(when: float) -> Array:
         """Return the last tick that has seen nothing later."""
         return np.asarray(ticks[max(int(np.searchsorted(ticks[:, 0], when + 1e-6)) - 1, 0)])
@@ -139,7 +139,7 @@ def _pulse(ticks: Array, begin: float, end: float, jump: Array, grip: float) -> 
     trend = (before[2:4] - earlier[2:4]) / _BEFORE
     spin = float(at(end + _REACH / 5)[4] - before[4])
     lasted = end - begin
-    return HitPulse(
+    return ImpactPulse(
         begin, lasted, before[2:4], jump, trend * lasted, spin, _SLIDING * grip * lasted
     )
 
