@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from loop_rig import Rig
 
-from ferro_learn_ros.deploy.hot_swap import Swapper
+from ferro_learn_ros.deploy.hot_swap import HotSwapper
 from ferro_learn_ros.model.network import Network
 from ferro_learn_ros.runtime import Loop, Twist
 from ferro_learn_ros.runtime.model_version import starting_version
@@ -63,7 +63,7 @@ class Following(Rig):
     def start(self, **options):
         version = starting_version(self.settings, self.said.append)
         self.loop = Loop(self.settings, adapt_inline=False, version=version)
-        self.swapper = Swapper(
+        self.swapper = HotSwapper(
             self.settings, report=self.said.append, warn=self.said.append, **options
         )
         self.loop.arm()

@@ -15,8 +15,8 @@ from ferro_learn_ros.runtime import Goal, Pose, RunSkill, Twist
 from ferro_learn_ros.sim import BASES, ROBOTS, Hold, Scene, Wall
 from ferro_learn_ros.sim.traps import trap
 from ferro_learn_ros.skills import library
+from ferro_learn_ros.skills.interface import SkillContext
 from ferro_learn_ros.skills.path_history import PathHistory
-from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.templates.bases import base_of
 
 STORED = Path(__file__).parent / "stored" / "sequence_1.yaml"
@@ -27,7 +27,7 @@ def planned(name, robot="differential", folder=STORED.parent, **request):
     """The way that a skill plans from the origin."""
     settings = (ROBOTS | BASES)[robot].settings()
     base, still = base_of(settings.robot, settings.command.interface), np.zeros(3)
-    moment = Moment(
+    moment = SkillContext(
         now=0.0, pose=still, twist=still, wheel_speeds=still, slip=still, regime=Regime.GRIP,
         located=True, path_history=PathHistory(0.2), base=base, model=base.system.values(),
         settings=settings,

@@ -16,7 +16,7 @@ from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.logs import flight
 from ferro_learn_ros.sim import ROBOTS
-from ferro_learn_ros.store.saved_calibration import Memory
+from ferro_learn_ros.store.saved_calibration import SavedCalibration
 
 SETTINGS = ROBOTS["differential"].settings()
 WEIGHED, GUESSED = Estimate(12.0, 0.2, "kg", True), Estimate(10.5, 5.0, "kg", False)
@@ -62,7 +62,7 @@ def test_a_name_that_is_taken_meanwhile_is_not_replaced(tmp_path, monkeypatch, l
 
 def started(folder, settings=SETTINGS, name="/"):
     reports = []
-    return Memory(folder, settings, name, reports.append), reports
+    return SavedCalibration(folder, settings, name, reports.append), reports
 
 
 def mass_after(memory, estimate, now=0.0):

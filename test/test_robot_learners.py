@@ -8,7 +8,7 @@ import pytest
 from scipy.optimize import root
 from test_store import ROBOT, bundle_of
 
-from ferro_learn_ros.calibrate.residual_targets import meter_of
+from ferro_learn_ros.calibrate.residual_targets import residual_meter
 from ferro_learn_ros.calibrate.samples import POINTS, Sample, Segment
 from ferro_learn_ros.control.pid import WIDEST_TUNING, Gains, Pid
 from ferro_learn_ros.control.reference.targets import Target
@@ -117,7 +117,7 @@ def test_no_graph_takes_a_residual_past_its_bound():
 
 
 def test_trajectory_matching_has_the_gradient_of_its_cost(logs):
-    meter, values = meter_of(BASE), BASE.system.values()
+    meter, values = residual_meter(BASE), BASE.system.values()
     split = Split(logs)
     pieces, shape = (
         usable_pieces(meter, split.driving),

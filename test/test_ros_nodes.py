@@ -32,7 +32,7 @@ from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.bringup.process_group import start_node
 from ferro_learn_ros.nodes.common import conversions, interfaces
 from ferro_learn_ros.nodes.common.temporary_node import guest_node
-from ferro_learn_ros.store.saved_calibration import Memory
+from ferro_learn_ros.store.saved_calibration import SavedCalibration
 
 pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
@@ -125,7 +125,7 @@ def test_follows_an_unstamped_path_at_a_speed_set_live_and_learns_the_mass(rig):
 
 def test_the_calibration_outlives_the_nodes(bare_rig):
     rig, weighed = bare_rig, Estimate(33.0, 0.5, "kg", True)
-    memory = Memory(node_folder(), SETTINGS, rig.node.get_namespace(), pytest.fail)
+    memory = SavedCalibration(node_folder(), SETTINGS, rig.node.get_namespace(), pytest.fail)
     memory.merge(Calibration(0.0, {"mass": weighed}))
     published = rig.listen(Parameters, "ferro_learn/parameters")
     for name in ("watchdog", "control", "adapt", "sim"):

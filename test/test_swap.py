@@ -17,7 +17,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Calibration, Estimate, Offer
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.deploy import shadow_evaluation
-from ferro_learn_ros.deploy.hot_swap import Swapper, prepare
+from ferro_learn_ros.deploy.hot_swap import HotSwapper, prepare
 from ferro_learn_ros.estimate.terrain import vibration_spectrum
 from ferro_learn_ros.estimate.terrain.classifier import Autoencoder
 from ferro_learn_ros.model.network import Network
@@ -72,7 +72,7 @@ class Replayed:
         self.history = self.store.history("robot")
         self.first = self.promote(first)
         self.history.note_running(self.first)
-        self.swapper = Swapper(self.settings, warn=self.said.append)
+        self.swapper = HotSwapper(self.settings, warn=self.said.append)
 
     def promote(self, guesses, **robot):
         return promote(self.settings, bundle(self.settings, guesses, **robot))

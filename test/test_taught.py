@@ -16,7 +16,7 @@ from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.runtime import Goal, RunSkill, Twist
 from ferro_learn_ros.sim import BASES, ROBOTS, Hold, Payload, Scene
 from ferro_learn_ros.skills import library
-from ferro_learn_ros.skills.running import SkillError
+from ferro_learn_ros.skills.interface import SkillError
 from ferro_learn_ros.skills.taught import Taught
 from ferro_learn_ros.templates.drives import drive_of
 

@@ -26,7 +26,7 @@ import numpy as np
 from ferro_learn_ros.core.messages import Array, Command, Offer, Reading
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.deploy.hot_swap import Swapper, prepare
+from ferro_learn_ros.deploy.hot_swap import HotSwapper, prepare
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.model.network import Network
@@ -155,7 +155,7 @@ def verdicts(folder: Path) -> dict[str, Any]:
                 settings, said = with_store(name, folder), []
                 history = Store(settings.store.folder).history("robot")
                 history.note_running(running := promote(settings, first))
-                swapper = Swapper(settings, report=said.append, warn=said.append)
+                swapper = HotSwapper(settings, report=said.append, warn=said.append)
                 promote(settings, guesses, residual)
                 verdict = "undecided"
                 for rows in recording(name, seed):
@@ -180,7 +180,7 @@ def watch(folder: Path) -> dict[str, Any]:
                 promote(settings, calibrated(name, 0))
             )
             new = promote(settings, guesses)
-            loop, swapper = Loop(settings, adapt_inline=False, version=new), Swapper(settings)
+            loop, swapper = Loop(settings, adapt_inline=False, version=new), HotSwapper(settings)
             for tick, decision in enumerate(weave(loop, name, LOADED, 80.0, *events), 1):
                 if tick % 10 == 0:
                     swapper.serve(loop)

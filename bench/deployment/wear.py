@@ -25,7 +25,7 @@ from ferro_learn_ros.calibrate.prediction_error import distance, seconds
 from ferro_learn_ros.core.messages import Calibration, Command, PredictionError, Reading
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.deploy import retraining
-from ferro_learn_ros.deploy.hot_swap import Swapper
+from ferro_learn_ros.deploy.hot_swap import HotSwapper
 from ferro_learn_ros.deploy.monitor import Monitor
 from ferro_learn_ros.deploy.retraining import Retraining
 from ferro_learn_ros.learn.robot.validation import predict
@@ -71,7 +71,7 @@ class Work:
         )
         self.trips = plan(NEW, END, 1.0, seed)[0]
         self.loop = Loop(settings, adapt_inline=False)
-        self.swapper = Swapper(settings, report=self.say, warn=self.say)
+        self.swapper = HotSwapper(settings, report=self.say, warn=self.say)
         self.monitor = Monitor(settings, folder, self.record, self.say)
         self.recent: deque[tuple[float, Reading]] = deque()
         self.errors: dict[float, PredictionError] = {}

@@ -1,4 +1,4 @@
-"""Tells whether a base has acceleration limits of its own, which a fit alone cannot.
+"""Detects whether a base has acceleration limits of its own, which a fit alone cannot.
 
 Wheel loops round the start of a response and hurry its end, and ice flattens it. A limit near the
 hardest acceleration so far mimics both, and fits with a narrow interval, as any lower one is far
@@ -51,14 +51,14 @@ class AccelerationLimits:
         self._axes = (0, 1, 2) if base.vehicle.drive.sideways else (0, 2)
         first = self._system.values()
         self._accepted = {n: float(first[self._system.index(n)]) for pair in RAMPS for n in pair}
-        # The fit finds a limit only late in the first step, so the last second is judged again.
+        # The fit finds a limit only late in the first step, so the last second is tested again.
         self._recent: deque[SpeedChange] = deque(maxlen=10)
         self._hardest = dict.fromkeys(OPPOSITE, 0.0)
         self.seen: set[str] = set()
         self._refuted: dict[str, float] = {}
         """The greatest ramp that is left possible, where one that was accepted is gone."""
 
-    def judged(self, fitted: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    def accepted_estimates(self, fitted: Mapping[str, Estimate]) -> dict[str, Estimate]:
         """Return the estimates. A ramp that was never seen stays as it was, and not identified."""
         found = dict(fitted)
         for name, accepted in self._accepted.items():

@@ -1,4 +1,4 @@
-"""Calibrates how a base answers velocity commands: gains, delay, lag, dead band and limits.
+"""Calibrates how a base responds to velocity commands: gains, delay, lag, dead band and limits.
 
 Each observation simulates the last moments from the commands alone, and compares the twist at
 their end. Over a single step, noise in the starting twist would pass for a shorter lag.
@@ -73,7 +73,7 @@ class ResponseCalibration:
     def estimates(self, by_torque: Estimate) -> dict[str, Estimate]:
         """`by_torque` is the friction that the wheels' effort shows, if they report any."""
         friction = by_torque if by_torque.identified else self._friction.estimate()
-        found = self._limits.judged(self._fitted()) | {"friction": friction}
+        found = self._limits.accepted_estimates(self._fitted()) | {"friction": friction}
         return found | with_split_error(self._system, found)
 
     def reopen(self, name: str, value: float) -> None:
@@ -117,8 +117,8 @@ class ResponseCalibration:
         self._limits.confirm(changes, fitted)
         # A limit that was never seen to bind must not take a share of the delay.
         unseen = first.keys() - self._limits.seen
-        judged = self._limits.judged(fitted)
-        ramps = {name: min(judged[name].value, fitted[name].value) for name in first}
+        accepted = self._limits.accepted_estimates(fitted)
+        ramps = {name: min(accepted[name].value, fitted[name].value) for name in first}
         self._calibrator = self._calibrator_from(ramps)
         self._calibrator.fit_all(
             [replace(each, excites=each.excites - unseen) for each in observations]
@@ -173,7 +173,7 @@ class _History:
         if (fastest := np.abs(treads).max()) < self._least:  # parked, or its motors are off
             return None, change
         asked = float((np.ptp(commands[-_STEPS - _TAPS :], axis=0) / self._scales).max())
-        shown = _shown(treads, asked)
+        shown = _excitation(treads, asked)
         excites = frozenset(name for name, size in shown.items() if size > self._least)
         noise = float(np.dot(tuning.RESPONSE_NOISE, (1.0, fastest, asked)))
         data = np.concatenate(
@@ -209,7 +209,7 @@ def _hardest(twists: Array) -> float:
     return math.hypot(along, np.abs(twists[:, 0] * twists[:, 2]).max())
 
 
-def _shown(treads: Array, asked: float) -> dict[str, float]:
+def _excitation(treads: Array, asked: float) -> dict[str, float]:
     """Return for each parameter the m/s of tread, or of change in it, by which it shows."""
     moved = np.abs(treads)
     speeds, gained = moved.max(axis=0).tolist(), np.ptp(treads, axis=0).tolist()

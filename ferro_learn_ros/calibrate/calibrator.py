@@ -1,10 +1,10 @@
 """Rolling-window calibration of any parameters that a differentiable residual depends on.
 
-The window is refitted by robust Gauss-Newton steps, whenever enough news has come: at once at a
-start or a surprise, and about once a second while the model predicts well. Older observations live
-on in a Gaussian prior, which fades. When a jump in some parameters explains the window far better
-than none, all that was known about those is dropped: the estimate is steady while nothing changes,
-and quick when something does.
+The window is refitted by robust Gauss-Newton steps, whenever there is enough new information: at
+once at a start or after a large error, and about once a second while the model predicts well. Older
+observations live on in a Gaussian prior, which fades. When a jump in some parameters explains the
+window far better than none, all that was known about those is dropped: the estimate is steady while
+nothing changes, and quick when something does.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ class RollingCalibrator:
         self._estimate = np.zeros(len(parameters))
         self._prior_mean = np.zeros(len(parameters))
         self._prior_information = self._information = np.eye(len(parameters))
-        self._noise_ratio, self._news = 1.5, 0.0
+        self._noise_ratio, self._refit_need = 1.5, 0.0
         self._report(self._information)
 
     @property
@@ -96,9 +96,11 @@ class RollingCalibrator:
         """Take one observation, and refit the last `window` seconds if enough is new."""
         self._window.extend([observation])
         self._window.follow(self._estimate)
-        self._news += self._news_of(self._window.newest / self._noise_ratio, observation.freedom)
-        if due := not self._news < 1:  # A NaN must reach the estimates, where it is seen.
-            self._news = 0.0
+        self._refit_need += self._refit_need_of(
+            self._window.newest / self._noise_ratio, observation.freedom
+        )
+        if due := not self._refit_need < 1:  # A NaN must reach the estimates, where it is seen.
+            self._refit_need = 0.0
             self._fit()
             if self._jumps and self._take_jump():
                 self._fit()
@@ -144,7 +146,7 @@ class RollingCalibrator:
         index = self._names.index(name)
         pull = np.eye(len(self._names))[index] * change / self._std[index]
         self._prior_mean = self._prior_mean + np.linalg.solve(self._prior_information, pull)
-        self._news = math.inf
+        self._refit_need = math.inf
 
     def linearised(self, observations: Sequence[Observation]) -> tuple[Array, Array]:
         """Return errors and Jacobians at the estimate, in units of their noise."""
@@ -162,7 +164,7 @@ class RollingCalibrator:
             wide = each.name in self._widest and std > self._widest[each.name] * abs(value)
             self._estimates[each.name] = replace(found, identified=False) if wide else found
 
-    def _news_of(self, rows: Array, freedom: int) -> float:
+    def _refit_need_of(self, rows: Array, freedom: int) -> float:
         """Return how much of a reason for a refit one observation is."""
         errors, jacobian = rows[:, 0], rows[:, 1:]
         leverage = np.vdot(jacobian @ self._covariance, jacobian) / tuning.CORRELATED_SEGMENTS
@@ -221,8 +223,8 @@ class RollingCalibrator:
         if not evidence[best := evidence.argmax()] >= tuning.JUMP_EVIDENCE:
             return False
         self._retire(start := int(gains[best].argmax()), math.inf)
-        for rival in self._directions[evidence > tuning.RIVAL_JUMP * evidence[best]]:
-            self._widen(rival.sum(axis=1))
+        for alternative in self._directions[evidence > tuning.ALTERNATIVE_JUMP * evidence[best]]:
+            self._widen(alternative.sum(axis=1))
         jumped = self._estimate + self._directions[best] @ found.sizes[best, start]
         self._estimate = np.clip(jumped, self._lower, self._upper)
         return True
@@ -237,7 +239,7 @@ class RollingCalibrator:
         self._prior_mean = self._prior_mean - np.linalg.solve(information, pull)
         self._prior_information = information
         if memory < math.inf:
-            # Only what the data speak of fades, so a robot that cruises or parks forgets nothing.
+            # Only what the data excite fades, so a robot that cruises or parks forgets nothing.
             fading = self._window.excited(count) * tuning.SEGMENT_TIME / memory
             left = np.minimum(np.linalg.inv(information).diagonal(), 1.0)
             self._widen(np.sqrt(fading * left * (1 - left)))

@@ -1,7 +1,7 @@
 """Finds how late torques act, by correlating their changes with those of the wheels' speeds.
 
-Second differences remove any steady force, and a free gain allows for a wrong mass. Only brisk
-changes count: in a steady cruise the torques answer the sensors' noise, and not the other way
+Second differences remove any steady force, and a free gain allows for a wrong mass. Only quick
+changes count: in a steady cruise the torques respond to the sensors' noise, and not the other way
 round. A loop that swings because of its delay therefore shows that delay within a swing or two.
 """
 
@@ -21,7 +21,7 @@ _GRID = 0.01
 _DELAYS = np.arange(-0.03, 0.215, _GRID)
 """The candidates, s. In a swing, a lead would else pass for a delay of nearly a whole period."""
 _LEAD, _LEAD_STD = 0.008, 0.006
-"""s by which wheels answer before a rigid robot would, as their tyres creep and their gears have
+"""s by which wheels respond before a rigid robot would, as their tyres creep and their gears have
 play. It cannot be told from a shorter delay. Creep alone gives 4 ms on hard tyres."""
 _SECOND_DIFFERENCE = np.array([1.0, -2.0, 1.0])
 _BATCH, _STRIDE = 0.1, 0.05
@@ -95,21 +95,21 @@ class DelayEstimator:
         if not len(ends) or (sent := impulses(sent_at)) is None:
             return
         expected = (_SECOND_DIFFERENCE @ sent @ self._response.T)[places]
-        telling = np.abs(expected).max(axis=0) > _LEAST_CHANGE * stride
-        if not telling.any():
+        excited = np.abs(expected).max(axis=0) > _LEAST_CHANGE * stride
+        if not excited.any():
             return
         motion = np.array([each for _, each in self._readings]) @ self._rolled.T
         triples = ends[:, None] - strides
         seen = (np.array([np.interp(triples, times, e) for e in motion.T]) @ _SECOND_DIFFERENCE).T
-        expected, seen = expected * telling, seen * telling
-        kept = np.where(telling.any(axis=0), _KEPT, 1.0)
+        expected, seen = expected * excited, seen * excited
+        kept = np.where(excited.any(axis=0), _KEPT, 1.0)
         self._products = kept * self._products + (expected * seen).sum(axis=1)
         self._squares = kept * self._squares + (expected**2).sum(axis=1)
         self._observed = kept * self._observed + (seen**2).sum(axis=0)
-        self._count = kept * self._count + telling.sum(axis=0) * 2 * _GRID / stride
-        self._judge()
+        self._count = kept * self._count + excited.sum(axis=0) * 2 * _GRID / stride
+        self._update_estimate()
 
-    def _judge(self) -> None:
+    def _update_estimate(self) -> None:
         explained = np.maximum(self._products, 0.0) ** 2 / (self._squares * self._observed + 1e-18)
         unexplained = np.maximum(1 - explained, 0.02)
         # The gain and the delay take two of the samples to fit.

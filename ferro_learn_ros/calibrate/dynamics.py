@@ -89,7 +89,7 @@ class DynamicCalibration:
             used = min(used, math.hypot(forward, whole.sideways))
         self._prove_friction(used, bool(sliding.any()), noise / duration)
 
-        # Judged by the torques: choosing segments by their measured speed would favour its noise.
+        # Decided by the torques: choosing segments by their measured speed would favour its noise.
         surge = GRAVITY * abs(whole.forward - segment.slope - self.calibrator.values["slope"])
         turn = abs(states[-1, TWIST][2] - states[0, TWIST][2]) / duration
         enough = tuning.LEAST_ACCELERATION + 2 * noise / duration
@@ -108,9 +108,9 @@ class DynamicCalibration:
         shown["wheel_inertia"] = shown["mass"] or shown["yaw_inertia"]
         excites = frozenset(name for name in _NAMES if shown.get(name, True))
         # A small error in a scrubbing tyre's slip turns its force.
-        slanting = tuning.TYRE_ERROR[0] + tuning.TYRE_ERROR[1] * np.abs(whole.across)
-        slanting *= 1 + (segment.vibration / tuning.HOPPING) ** 2
-        spread = np.where(sliding, slanting * self.calibrator.values["friction"], _UNKNOWN_FORCE)
+        tyre_error = tuning.TYRE_ERROR[0] + tuning.TYRE_ERROR[1] * np.abs(whole.across)
+        tyre_error *= 1 + (segment.vibration / tuning.HOPPING) ** 2
+        spread = np.where(sliding, tyre_error * self.calibrator.values["friction"], _UNKNOWN_FORCE)
         spinning = sliding.any() and not segment.gripping
         data = [
             values,
@@ -165,18 +165,18 @@ def _residual(vehicle: Vehicle, names: tuple[str, ...]) -> ca.Function:
     values[[system.index(name) for name in names]] = estimated
     values[system.index("slope")] += slope
     # At a steady speed the mass shows only as weight on the sliding tyres, not as inertia.
-    weighed, friction = system.index("mass"), system.index("friction")
-    inertial = ca.if_else(surging, values[weighed], known[weighed])
-    values[friction] *= values[weighed] / inertial
-    values[weighed] = inertial
+    mass_index, friction = system.index("mass"), system.index("friction")
+    inertial = ca.if_else(surging, values[mass_index], known[mass_index])
+    values[friction] *= values[mass_index] / inertial
+    values[mass_index] = inertial
     # Wheels that roll only add to the mass and the yaw inertia. Left free, their inertia would also
     # weigh the encoders against the filter, and a long log would identify it by their noise.
-    spin, body = system.index("wheel_inertia"), [weighed, system.index("yaw_inertia")]
+    spin, body = system.index("wheel_inertia"), [mass_index, system.index("yaw_inertia")]
     rolling = ca.substitute(vehicle.rolling_directions()[3:, :2], vehicle.values, known)
     merged = (1 - spinning) * (values[spin] - known[spin])
-    values[friction] *= values[weighed]
+    values[friction] *= values[mass_index]
     values[body] += shown * merged * ca.sum1(rolling**2).T
-    values[friction] /= values[weighed]
+    values[friction] /= values[mass_index]
     values[spin] -= merged
     # The load shifts by the measured acceleration, which is surer than the model's.
     vx, vy, yaw_rate = ca.vertsplit(ca.sum2(states[TWIST, :]) / POINTS)

@@ -18,7 +18,7 @@ LATENESS = ("command_lag", "command_delay")
 
 
 def estimate_of(parameter: Parameter, value: float, std: float) -> Estimate:
-    """Judge a fitted value. `std` is marginal, so it is large if another could stand in for it.
+    """Assess a fitted value. `std` is marginal, so it is large if another could stand in for it.
 
     It is identified when that is well below its prior's, and no bound holds it.
     """
@@ -93,9 +93,9 @@ def variances(
     for count in tuning.BLOCKS:
         starts = np.unique(np.arange(count) * len(information) // count)
         leverages, axes = np.linalg.eigh(root.T @ np.add.reduceat(information, starts) @ root)
-        pulls = np.einsum("kab,ka->kb", axes, np.add.reduceat(gradients, starts) @ root)
-        pulls /= np.sqrt(np.maximum(1 - leverages, 1e-9))
-        found.append(np.sum((np.einsum("kab,kb->ka", axes, pulls) @ root.T) ** 2, axis=0))
+        scores = np.einsum("kab,ka->kb", axes, np.add.reduceat(gradients, starts) @ root)
+        scores /= np.sqrt(np.maximum(1 - leverages, 1e-9))
+        found.append(np.sum((np.einsum("kab,kb->ka", axes, scores) @ root.T) ** 2, axis=0))
     return np.asarray(from_prior + np.max(found, axis=0))
 
 

@@ -1,4 +1,4 @@
-"""A residual while the robot drives: its last layer adapts, and it must keep winning."""
+"""Adapts a residual's last layer online, and uses the residual only while it predicts better."""
 
 from __future__ import annotations
 

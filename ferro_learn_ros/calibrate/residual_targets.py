@@ -1,4 +1,4 @@
-"""Measures what a base's physics lack, which is all the label that a residual has."""
+"""Computes a residual's training targets: what the physics of a base miss."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ferro_learn_ros.templates.bases import LONGEST_DELAY, Base
 from ferro_learn_ros.templates.vehicle import AXES, SIDES, TWIST, VELOCITY, WHEELS, Vehicle
 
 
-class Meter(ABC):
+class ResidualMeter(ABC):
     """Reads segments as a residual on this base sees them."""
 
     names: tuple[str, ...]
@@ -47,7 +47,7 @@ class Meter(ABC):
         """Return the residual's input, one row an interval."""
         return self._features((segment.states[1:] + segment.states[:-1]) / 2, segment.inputs)[0]
 
-    def teaches(self, segment: Segment) -> bool:
+    def is_usable(self, segment: Segment) -> bool:
         """Return whether a residual can learn from a segment."""
         speed = np.abs(segment.states[:, WHEELS]).mean(axis=1).min() * segment.radius
         return bool(
@@ -79,7 +79,7 @@ class Meter(ABC):
         return self._predict(start, segment.inputs, added, values, dt)[0]
 
 
-class TorqueMeter(Meter):
+class TorqueMeter(ResidualMeter):
     """The residual acts at the wheels: where tyres slide, no force on the body is a weak motor."""
 
     names = ("vx", "yaw_rate", "left", "right")
@@ -95,9 +95,9 @@ class TorqueMeter(Meter):
         self.resting = np.array([0.0, 0.0, 1.0, 1.0])
         self._impulses = Kernel(_impulses(vehicle))
 
-    def teaches(self, segment: Segment) -> bool:
+    def is_usable(self, segment: Segment) -> bool:
         """Return whether it shows the robot's own forces, rather than the ground's limit."""
-        return segment.gripping and super().teaches(segment)
+        return segment.gripping and super().is_usable(segment)
 
     def acting(self, segment: Segment, values: Array) -> Segment:  # noqa: ARG002
         return segment
@@ -111,7 +111,7 @@ class TorqueMeter(Meter):
         return replace(segment, inputs=segment.inputs + added.repeat(per_side, axis=1) / per_side)
 
 
-class TwistMeter(Meter):
+class TwistMeter(ResidualMeter):
     """The residual moves the twist on which a base that takes velocity settles."""
 
     outputs = ("vx", "vy", "yaw_rate")
@@ -157,7 +157,7 @@ class TwistMeter(Meter):
         return replace(segment, states=segment.states - effects)
 
 
-def meter_of(base: Base) -> Meter:
+def residual_meter(base: Base) -> ResidualMeter:
     """Return the meter for a residual on this base."""
     return TorqueMeter(base) if base.takes_torque else TwistMeter(base)
 

@@ -27,7 +27,7 @@ class Observation:
     freedom: int
     """How many independent residuals it has."""
     excites: frozenset[str]
-    """The parameters that it shows above its noise. It teaches nothing about the others."""
+    """The parameters that it shows above its noise. It does not update the others."""
 
 
 class Window:

@@ -88,18 +88,18 @@ class Segmenter:
         self._inputs, self._wheels = _STATE + states, len(range(states)[WHEELS])
         self._rows: list[Array] = []
         self._follows = False
-        self._calm = self._gripping = 0.0
+        self._undisturbed_for = self._gripping = 0.0
 
     def add(self, row: Array) -> Segment | None:
         """Take the next row, and return the segment that it completes, if any."""
         regime = _REGIMES[int(row[_REGIME])]
         dt = row[_TIME] - self._rows[-1][_TIME] if self._rows else 0.0
         if regime in _EXCLUDED or not 0 <= dt <= LONGEST_GAP:
-            self._calm = 0.0 if regime is not Regime.UNKNOWN else HOLD_OFF / 2
+            self._undisturbed_for = 0.0 if regime is not Regime.UNKNOWN else HOLD_OFF / 2
             dt = 0.0
-        self._calm += dt
+        self._undisturbed_for += dt
         self._gripping = self._gripping + dt if regime is Regime.GRIP else 0.0
-        if self._calm < HOLD_OFF:
+        if self._undisturbed_for < HOLD_OFF:
             self._rows, self._follows = [row], False
             return None
         self._rows.append(row)

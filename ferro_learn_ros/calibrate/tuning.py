@@ -16,7 +16,7 @@ SEGMENT_TIME = 0.1
 CORRELATED_SEGMENTS = 3.0
 """Model errors persist, so this many segments count as one independent measurement."""
 HOLD_OFF = 0.5
-"""s after an upset, while the filter settles and nothing is learned."""
+"""s after a disturbance, while the filter settles and nothing is learned."""
 LONGEST_GAP = 0.35
 """s between readings, beyond which nothing is known about the time between."""
 RELINEARISE = 0.1
@@ -31,13 +31,13 @@ JUMP_EVIDENCE = 24.0
 """The fall in χ² that a jump must bring. The loss is robust, so one outlier cannot."""
 LEAST_JUMP = 0.15
 """Share of a typical jump. A smaller change is drift, which the fading prior follows."""
-RIVAL_JUMP = 0.7
+ALTERNATIVE_JUMP = 0.7
 """Another jump with this share of the best one's evidence may be the true one."""
 
 # Dynamics
 
 LEAST_ACCELERATION = 0.15
-"""m/s². Below this, feedback's answer to noise is as large as the signal, and fakes a mass."""
+"""m/s². Below this, feedback's response to noise is as large as the signal, and biases the mass."""
 LEAST_YAW_ACCELERATION = 0.4
 """The same in rad/s², as a gyro's noise does not depend on the robot's size."""
 LEAST_SPEED, LEAST_WIDTHS = 0.1, 0.25
@@ -116,6 +116,6 @@ LEAST_RESIDUAL_SPEED = 0.05
 TYPICAL_LAG = 0.3
 """s. Turns an acceleration into the offset of a twist that would cause it."""
 LEAST_TRAVEL = 0.05
-"""m of tread. A parked robot is predicted perfectly, and would flatter any model."""
+"""m of tread. A parked robot is predicted perfectly, and would favour any model."""
 HEADING_ARM = 0.5
 """m. Weighs a heading error as the offset that it causes after this much more driving."""

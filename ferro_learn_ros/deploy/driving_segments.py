@@ -88,7 +88,7 @@ class DrivingSummariser:
         self._conditions: dict[str, float] = {}
         self._motion: list[list[float]] = []
         self._found: list[Calibration] = []
-        self._met: list[dict[str, float]] = []
+        self._conditions_met: list[dict[str, float]] = []
 
     def add(self, piece: Segment) -> None:
         """Take a piece of driving, or of standing."""
@@ -112,19 +112,19 @@ class DrivingSummariser:
         if elapsed > _SETTLING:
             self._found.append(found)
             terrain = {f"terrain {found.terrain}": 1.0} if found.terrain else {}
-            self._met.append({**self._conditions, **terrain})
+            self._conditions_met.append({**self._conditions, **terrain})
         if self.start == math.inf or -LENGTH < elapsed < LENGTH:  # Or the clock was set back.
             return None
         segment = self._segment() if self._found else None
-        self.start, self._motion, self._found, self._met = math.inf, [], [], []
+        self.start, self._motion, self._found, self._conditions_met = math.inf, [], [], []
         return segment
 
     def fitted(self, found: Calibration) -> dict[str, tuple[float, float]]:
         """In place of `note`: take one fit to all of the driving, and return what it hides."""
         self._found = [found]
-        return self._hidden() if self._motion else {}
+        return self._derived_signs() if self._motion else {}
 
-    def _hidden(self) -> dict[str, tuple[float, float]]:
+    def _derived_signs(self) -> dict[str, tuple[float, float]]:
         """Return the signs of wear that no one parameter shows."""
         _, radii, _, turns, left, right, rolls = np.array(self._motion).T
         veering = np.column_stack([right - left, right + left, turns])[rolls > 0]
@@ -132,18 +132,18 @@ class DrivingSummariser:
 
     def _segment(self) -> DrivingSegment | None:
         durations, radii, speeds, turns, *_ = np.array(self._motion).T
-        moments = [DrivingSegment(0.0, {}, each) for each in self._met]
+        moments = [DrivingSegment(0.0, {}, each) for each in self._conditions_met]
         conditions = mean_of(moments)
         unlike = np.mean([bool(each.differs(conditions)) for each in moments])
         if durations.sum() < _LEAST_DRIVING or unlike > _SETTLING / LENGTH:
             return None
         radius = float(np.median(radii))
         signs = {"wheel_radius": (radius, _RADIUS_STD * radius), **self._estimated()}
-        signs |= self._hidden() | self._error()
+        signs |= self._derived_signs() | self._error()
         cell = _SPEED_CELL * self._settings.robot.wheel_separation
         cells = set(zip(np.round(speeds / cell), np.round(turns / _TURN_CELL), strict=True))
-        sound = {name: sign for name, sign in signs.items() if math.isfinite(sum(sign))}
-        return DrivingSegment(self.driven, sound, conditions.conditions, len(cells))
+        finite = {name: sign for name, sign in signs.items() if math.isfinite(sum(sign))}
+        return DrivingSegment(self.driven, finite, conditions.conditions, len(cells))
 
     def _estimated(self) -> dict[str, tuple[float, float]]:
         signs = {}

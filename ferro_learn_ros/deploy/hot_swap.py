@@ -29,7 +29,7 @@ from ferro_learn_ros.runtime.model_version import check_version, history_of, sta
 from ferro_learn_ros.runtime.terrain_features import with_spectra
 from ferro_learn_ros.store.promotion_and_rollback import History
 
-_LOOK_PERIOD = 1.0
+_POLL_PERIOD = 1.0
 """s of samples between looks at the store."""
 _TIMEOUT = 10.0
 """s of samples for which an offer is repeated: several times what a handover takes."""
@@ -42,13 +42,13 @@ def prepare(settings: Settings, version: str) -> Offer:
 
     An InputError is the version's fault, and an OSError this computer's.
     """
-    with _blaming_the_disk():
+    with _disk_errors_as_os_errors():
         check_version(settings, version)
         return Loop(settings, adapt_inline=False, version=version).offer()
 
 
 @contextmanager
-def _blaming_the_disk() -> Iterator[None]:
+def _disk_errors_as_os_errors() -> Iterator[None]:
     """The store refuses a file that it fails to read, but that says nothing about the version."""
     try:
         yield
@@ -82,7 +82,7 @@ class _Candidate:
     """s since it was first offered; None until it may be."""
 
 
-class Swapper:
+class HotSwapper:
     """Stands in for an `Adapter`, and also tries, hands over and rolls back promoted versions."""
 
     def __init__(
@@ -96,18 +96,18 @@ class Swapper:
     ) -> None:
         """Without a `preparer`, `update` compiles. Without `follow`, the store is left alone."""
         self._settings, self._preparer = settings, preparer
-        self._report, self._warn, self._trouble = report, warn, ""
+        self._report, self._warn, self._last_warning = report, warn, ""
         self._history = history_of(settings) if follow else None
         self._running = ShadowModel(settings, starting_version(settings, lambda _: None))
         self._others: dict[str, ShadowModel] = {}
         """Those that adapt beside it: the candidate, and the version that it is watched against."""
         self._candidate: _Candidate | None = None
         self._watch: ShadowComparison | None = None
-        self._barred: set[str] = set()
+        self._excluded: set[str] = set()
         """Not to be tried again until a restart, though the store does not say so."""
         last = self._history.running() if self._history else None
         self._previous = (last and last.version) or ""
-        self._noted, self._time, self._looked = False, math.nan, math.nan
+        self._noted, self._time, self._polled = False, math.nan, math.nan
 
     @property
     def settings(self) -> Settings:
@@ -136,7 +136,7 @@ class Swapper:
             if running != self._running.version:
                 self._switch(running)
         except InputError as error:
-            self._complain(f"Nothing adapts, as {name_of(running)} cannot be read. {error}")
+            self._warn_once(f"Nothing adapts, as {name_of(running)} cannot be read. {error}")
             return []
         has_spectra = self._running.reads_spectra
         for each in (self._running, *self._others.values()):
@@ -146,27 +146,27 @@ class Swapper:
             return [found]
         dt, self._time = found.time - self._time, found.time
         self._score(with_spectra(rows, had=has_spectra, wanted=False))
-        if not abs(self._time - self._looked) < _LOOK_PERIOD:
-            self._looked = self._time
+        if not abs(self._time - self._polled) < _POLL_PERIOD:
+            self._polled = self._time
             try:
-                self._look(self._history)
+                self._poll_store(self._history)
             except InputError as error:
-                self._complain(f"The model store is not followed. {error}")
-        offer = self._advance(dt if 0 < dt < _LOOK_PERIOD else 0.0)
+                self._warn_once(f"The model store is not followed. {error}")
+        offer = self._advance(dt if 0 < dt < _POLL_PERIOD else 0.0)
         return [found, offer] if offer else [found]
 
     def _switch(self, version: str) -> None:
         left, self._running = self._running, self._model(version)
         self._others = {left.version: left} if self._history else {}
         self._candidate = self._watch = None
-        self._noted, self._looked = False, math.nan
+        self._noted, self._polled = False, math.nan
 
     def _model(self, version: str) -> ShadowModel:
         return self._others.get(version) or ShadowModel(self._settings, version)
 
-    def _look(self, history: History) -> None:
+    def _poll_store(self, history: History) -> None:
         """Bring the candidate and the watch into line with the store."""
-        standing = [each for each in history.standing() if each not in self._barred]
+        standing = [each for each in history.standing() if each not in self._excluded]
         if not history.events():  # A store that is not mounted has withdrawn nothing.
             return
         running = self._running.version
@@ -179,12 +179,12 @@ class Swapper:
             self._noted = self._write(lambda: history.note_running(running or None))
         if self._candidate and self._candidate.version != wanted:
             self._candidate = None
-        if not self._candidate and wanted != running and wanted not in self._barred:
+        if not self._candidate and wanted != running and wanted not in self._excluded:
             self._candidate = _Candidate(wanted)
             if self._preparer:
                 self._preparer.start(self._settings, wanted)
         if withdrawn:
-            # A rollback is an order, whoever gave it. The way back needs no comparison.
+            # A rollback is always carried out, without a comparison.
             self._watch = None
             if self._candidate and self._candidate.offered_for is None:
                 self._candidate.comparison, self._candidate.offered_for = None, 0.0
@@ -227,7 +227,7 @@ class Swapper:
             return None
         candidate.offered_for += dt
         if candidate.offered_for > _TIMEOUT:
-            self._put_off(version, "control does not take it. Do the two share a cache folder?")
+            self._postpone(version, "control does not take it. Do the two share a cache folder?")
             return None
         return candidate.offer
 
@@ -237,13 +237,13 @@ class Swapper:
             offer = preparer.poll() if preparer else prepare(self._settings, version)
             if offer is None:
                 return False
-            with _blaming_the_disk():
+            with _disk_errors_as_os_errors():
                 self._others[version] = new = self._model(version)
         except InputError as error:
             self._roll_back(version, str(error))
             return False
         except OSError as error:
-            self._put_off(version, f"{error}.")
+            self._postpone(version, f"{error}.")
             return False
         candidate.offer = offer
         if candidate.offered_for is None:
@@ -261,27 +261,27 @@ class Swapper:
             self._warn(f"Refused {name_of(version)}, and {self._running} stays. {reason}")
             self._candidate = None
         if not (version and self._write(lambda: history.roll_back(version, reason))):
-            self._barred.add(version)
-        self._looked = math.nan
+            self._excluded.add(version)
+        self._polled = math.nan
 
-    def _put_off(self, version: str, why: str) -> None:
+    def _postpone(self, version: str, why: str) -> None:
         """Leave a version in the store, since it is not at fault."""
         self._warn(f"Until the next start, {name_of(version)} cannot run: {why}")
-        self._barred.add(version)
+        self._excluded.add(version)
         self._candidate = None
 
     def _write(self, write: Callable[[], object]) -> bool:
         try:
             write()
         except (OSError, InputError) as error:
-            self._complain(f"The model store cannot be written: {_why(error)}")
+            self._warn_once(f"The model store cannot be written: {_why(error)}")
             return False
         return True
 
-    def _complain(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            self._warn(trouble)
-        self._trouble = trouble
+    def _warn_once(self, message: str) -> None:
+        if message != self._last_warning:
+            self._warn(message)
+        self._last_warning = message
 
 
 def _before(version: str, standing: list[str], history: History) -> list[str]:
@@ -291,5 +291,5 @@ def _before(version: str, standing: list[str], history: History) -> list[str]:
 
 
 def _why(error: Exception) -> str:
-    """Leave out the name of a scratch file, which would make every complaint a new one."""
+    """Leave out the name of a scratch file, which would make every warning a new one."""
     return f"{error.strerror}." if isinstance(error, OSError) else str(error)

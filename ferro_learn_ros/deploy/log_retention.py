@@ -1,4 +1,4 @@
-"""The segments that are kept as logs: the most varied and recent ones that fit on the disk."""
+"""Keeps the most varied and recent logs that fit in the disk budget, and deletes the rest."""
 
 from __future__ import annotations
 

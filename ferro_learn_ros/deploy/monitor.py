@@ -26,9 +26,9 @@ from ferro_learn_ros.store.versions import with_promoted
 from ferro_learn_ros.templates.vehicle import WHEELS
 
 _LOGS, _HELD_OUT = 6, (2, 5)
-"""Of half a minute each, for one retraining; and which of them only judge the result."""
+"""Of half a minute each, for one retraining; and which of them only validate the result."""
 _FRESH_SHARE = 0.25
-"""Of a drift's span. Logs from before its last part are of a robot that is no more."""
+"""Of a drift's span. Logs from before its last part no longer describe the robot."""
 _LAST_MINUTES = 900.0
 """s of driving in which a fine-tuning looks for logs."""
 _TRIES, _PAUSE = 3, 600.0
@@ -43,7 +43,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Condition:
-    """What people are told."""
+    """The monitor's status, as it is published."""
 
     warning: bool
     message: str
@@ -189,7 +189,7 @@ class Monitor:
         self._job, state.trained = None, self._began
         state.tries += not tuning
         state.waiting |= outcome.won and not self._settings.monitor.promote
-        if outcome.won or not tuning:  # That there was nothing to tune is the rule, and no news.
+        if outcome.won or not tuning:  # That there was nothing to tune is usual, and not reported.
             done = "Fine-tuned" if tuning else "Retrained" if outcome.won else "No better model"
             state.outcome = f"{done}. {outcome.message}"
             self._report(state.outcome)

@@ -65,25 +65,25 @@ class Retraining:
         if (status := self._process.poll()) is None:
             return None
         result = self._result()
-        said = " ".join(
+        message = " ".join(
             each["message"]
             for each in result.get("findings", ())
             if self._fitted or each["severity"] == "error"
         )
-        said = said or f"`ferro-learn` ended with status {status}. {self._last_words()}"
+        message = message or f"`ferro-learn` ended with status {status}. {self._last_error_line()}"
         if not self._fitted:
             # If a new residual is not kept, new physics may still win. If a tuned one is not,
             # the model is the old one.
             if not result.get("model") or (status and self.learner == FINE_TUNE):
-                return RetrainingOutcome(False, said)
+                return RetrainingOutcome(False, message)
             self._fitted, asking = True, [] if self._promote else ["--dry-run"]
             self._process = self._start("models", "promote", self._model, *self._held_out, *asking)
             return None
         if not result.get("won"):
-            return RetrainingOutcome(False, said)
+            return RetrainingOutcome(False, message)
         if self._promote:
-            return RetrainingOutcome(True, f"Promoted {result['version']}. {said}")
-        return RetrainingOutcome(True, f"{said} To use it, run: {self._leave()}")
+            return RetrainingOutcome(True, f"Promoted {result['version']}. {message}")
+        return RetrainingOutcome(True, f"{message} To use it, run: {self._leave()}")
 
     def close(self) -> None:
         """End whatever still runs, and remove its files."""
@@ -110,12 +110,12 @@ class Retraining:
         except ValueError:
             return {}
 
-    def _last_words(self) -> str:
+    def _last_error_line(self) -> str:
         text = (self._scratch / "err").read_text(encoding="utf-8", errors="replace")
         return text.strip().rpartition("\n")[2][-200:]
 
     def _leave(self) -> str:
-        """Keep the winner with the logs that judged it, and return the command that promotes it."""
+        """Keep the winner with its held-out logs, and return the command that promotes it."""
         for log in self._held_out:
             shutil.copytree(log, self._scratch / log.name)
         for name in ("out", "err"):

@@ -1,4 +1,4 @@
-"""Two versions predict the same seconds of driving, of which neither has learned anything."""
+"""Compares two versions of the model, by predicting the same unseen driving with both."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ferro_learn_ros.calibrate.prediction_error import Forecast, distance, model_vector
-from ferro_learn_ros.calibrate.residual_targets import meter_of
+from ferro_learn_ros.calibrate.residual_targets import residual_meter
 from ferro_learn_ros.calibrate.samples import Segment, Segmenter
 from ferro_learn_ros.core.messages import Array, Calibration, PredictionError
 from ferro_learn_ros.core.settings import Settings
@@ -19,11 +19,11 @@ from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.versions import with_version
 
 LEAST_SHADOW, MOST_SHADOW, PROBATION = 20, 60, 600
-"""Seconds of driving: before a version is taken, before a close comparison is called, and for which
-it is watched once it runs. Later than that, it is the robot that has changed."""
+"""Seconds of driving: before a version is taken, before a close comparison is decided, and for
+which it is watched once it runs. Later than that, it is the robot that has changed."""
 
 _WINDOW = 30
-"""The latest seconds by which a running version is judged."""
+"""The latest seconds by which a running version is scored."""
 _AS_GOOD, _CLEARLY = 0.05, 0.25
 """Shares of the error. The gap between them keeps a close comparison from going back and forth."""
 _SURE, _VERY_SURE = 2.0, 3.0
@@ -72,8 +72,8 @@ class ShadowModel:
 class ShadowComparison:
     """Scores each twice: as it was fitted, and with the load and the ground as they are now.
 
-    The first is what `evaluate` scores. A payload can drown it, or favour the wrong version, and
-    the second sees through that. It is blind to a wrong mass, which the first is not.
+    The first is what `evaluate` scores. A payload can dominate it, or favour the wrong version, and
+    the second allows for that. It is blind to a wrong mass, which the first is not.
     """
 
     def __init__(self, old: ShadowModel, new: ShadowModel) -> None:
@@ -128,15 +128,15 @@ class ShadowComparison:
 class _Predictor:
     """Predicts from the commands, as `evaluate` does."""
 
-    def __init__(self, model: ShadowModel, rival: ShadowModel) -> None:
-        self._model, self._rival, self._base = model, rival, model.base
-        self._meter = meter_of(self._base)
+    def __init__(self, model: ShadowModel, other: ShadowModel) -> None:
+        self._model, self._other, self._base = model, other, model.base
+        self._meter = residual_meter(self._base)
         self._forecasts = Forecast(self._base), Forecast(self._base)
 
     def add(self, piece: Segment) -> list[float]:
         """Return the two errors of the second that this piece ends; or none."""
         base, fitted = self._base, {"wheel_radius": piece.radius}
-        loaded = fitted | self._rival.conditions | self._model.conditions
+        loaded = fitted | self._other.conditions | self._model.conditions
         acting = self._meter.acting(piece, base.system.values(fitted))
         errors: list[PredictionError | None] = [
             forecast.add(acting, model_vector(base, base.system.values(values)))

@@ -1,4 +1,4 @@
-"""The test for "this quantity drifts", over a series of estimates with standard deviations.
+"""Detects slow drift in a series of estimates with standard deviations.
 
 Three models of the series compete, by weighted least squares: a constant, one or two steps, and
 a ramp that may start and end anywhere. Wear is a ramp. A new load, floor or tyre is a step.
@@ -53,7 +53,7 @@ def trend(
     beside: ArrayLike | None = None,
     least: int = _LEAST_RAMP,
 ) -> Trend:
-    """Judge estimates that are in order of time. Any that is not finite is left out.
+    """Classify estimates that are in order of time. Any that is not finite is left out.
 
     `beside` has a row of conditions for each, such as the load; what those explain is no change.
     A drift spans at least `least` gaps between estimates, so it takes four estimates or more.
@@ -104,17 +104,17 @@ class _Fits:
         """Fit each row of `shapes` by itself, or together with the shape `after`."""
         known = self._known if after is None else np.column_stack([self._known, after])
         known, values = known / self._stds[:, None], self._values / self._stds
-        pulls = normal_equations(-values[:, None], known[:, None])
-        found = scan(*pulls, shapes, changing=[0], prior=0.0)
+        normal = normal_equations(-values[:, None], known[:, None])
+        found = scan(*normal, shapes, changing=[0], prior=0.0)
         index = found.best
         columns = np.column_stack([known, shapes[index] / self._stds])
         weights, _, rank, _ = np.linalg.lstsq(columns, values, rcond=None)
         errors, change = values - columns @ weights, float(found.sizes[index, 0])
         misfit, freedom = float(errors @ errors), len(values) - int(rank)
         # Errors that persist from one estimate to the next count as fewer.
-        alike = min(max(errors[1:] @ errors[:-1] / (misfit + 1e-9), 0.0), _MOST_CORRELATION)
+        correlation = min(max(errors[1:] @ errors[:-1] / (misfit + 1e-9), 0.0), _MOST_CORRELATION)
         scatter = (misfit + _STATED_WEIGHT) / (freedom + _STATED_WEIGHT)
-        variance = float(scatter * (1 + alike) / (1 - alike))
+        variance = float(scatter * (1 + correlation) / (1 - correlation))
         clear = found.gains[index] > _SIGNIFICANCE**2 * variance
         clear &= abs(change) > _LEAST_CHANGE * np.median(self._stds)
         return _Fit(index, change, misfit, variance, bool(clear))

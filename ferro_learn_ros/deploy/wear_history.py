@@ -1,4 +1,4 @@
-"""A robot's whole life in a few hundred segments, searched for drift over minutes up to months."""
+"""Summaries of all of a robot's driving, searched for drift over minutes up to months."""
 
 from __future__ import annotations
 

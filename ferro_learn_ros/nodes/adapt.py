@@ -10,14 +10,14 @@ import numpy as np
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.deploy.hot_swap import Swapper
+from ferro_learn_ros.deploy.hot_swap import HotSwapper
 from ferro_learn_ros.nodes.adaptation.preparer import ChildPreparer
 from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.interfaces import Calibration, Offer, Samples
 from ferro_learn_ros.nodes.common.lifecycle import Managed
 from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
-from ferro_learn_ros.store.saved_calibration import Memory
+from ferro_learn_ros.store.saved_calibration import SavedCalibration
 
 BACKLOG = 100
 """Messages kept while a fit runs: ten seconds of driving."""
@@ -30,9 +30,9 @@ class Adapt(Managed):
 
     def __init__(self) -> None:
         super().__init__("adapt")
-        self._swapper: Swapper | None = None
+        self._swapper: HotSwapper | None = None
         self._preparer = ChildPreparer()
-        self._memory: Memory | None = None
+        self._memory: SavedCalibration | None = None
         self._has_samples = False
         prefix = self.configuration.options.private_prefix
         self._samples = Inbox(self.node, Samples, f"{prefix}/samples", BACKLOG)
@@ -45,7 +45,7 @@ class Adapt(Managed):
         settings, options = self.configuration.settings, self.configuration.options
         log = self.node.get_logger()
         real = not (options.replay or options.simulated)  # Neither may teach the real robot.
-        self._swapper = Swapper(
+        self._swapper = HotSwapper(
             settings, report=log.info, warn=log.warning, preparer=self._preparer, follow=real
         )
         self._has_samples = False
@@ -74,10 +74,10 @@ class Adapt(Managed):
             rows = np.vstack([np.reshape(batch.values, (-1, batch.width)) for batch in group])
             self._update(swapper, rows, version)
         if self._memory and self._memory.recalled and not self._has_samples:
-            kept = replace(self._memory.recollection, version=swapper.version)
+            kept = replace(self._memory.initial, version=swapper.version)
             self._publisher.publish(conversions.calibration(kept))
 
-    def _update(self, swapper: Swapper, rows: messages.Array, version: str) -> None:
+    def _update(self, swapper: HotSwapper, rows: messages.Array, version: str) -> None:
         before, self._has_samples = swapper.version, True
         answers = swapper.update(rows, version)
         if self._memory and swapper.version != before:
@@ -90,10 +90,10 @@ class Adapt(Managed):
                 found = self._memory.merge(answer) if self._memory else answer
                 self._publisher.publish(conversions.calibration(found))
 
-    def _recall(self, swapper: Swapper) -> None:
+    def _recall(self, swapper: HotSwapper) -> None:
         """Open the running version's memory. An older one's would overrule a newer fit."""
         log, name = self.node.get_logger(), self.node.get_namespace()
-        self._memory = Memory(node_folder(), swapper.settings, name, log.warning)
+        self._memory = SavedCalibration(node_folder(), swapper.settings, name, log.warning)
         if self._memory.recalled:
             log.info(f"Starting from the calibration in {self._memory.path}.")
 

@@ -13,7 +13,7 @@ from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
 from ferro_learn_ros.calibrate.initial_guess.warm_start import WarmStart
 from ferro_learn_ros.calibrate.prediction_error import Forecast, distance, model_vector
 from ferro_learn_ros.calibrate.residual_adaptation import LastLayer, ModelSelector
-from ferro_learn_ros.calibrate.residual_targets import meter_of
+from ferro_learn_ros.calibrate.residual_targets import residual_meter
 from ferro_learn_ros.calibrate.samples import POINTS, Segment, Segmenter
 from ferro_learn_ros.calibrate.weighting import weighed
 from ferro_learn_ros.core.messages import Array, Calibration, Estimate, PredictionError
@@ -150,7 +150,7 @@ class _Physics:
         self._dynamics, self._weights = DynamicCalibration(base.vehicle), weights
         self._response = None if base.takes_torque else ResponseCalibration(base)
         self._warm = None if self._response else WarmStart(base.vehicle, self._dynamics.calibrator)
-        self._meter = meter_of(base) if self._residual else None
+        self._meter = residual_meter(base) if self._residual else None
         # A residual is judged from the commands. Without one, the wheels tell more of the physics.
         self._plant = base if self._meter else base.vehicle
         self.forecast = Forecast(self._plant)
@@ -231,7 +231,7 @@ class _Learned(_Physics):
         meter, last = self._reader, self._trained.last
         (hidden,) = self._basis(meter.features(segment), self._trained.inner)
         added = hidden @ last[:-1] + last[-1]
-        if meter.teaches(segment):
+        if meter.is_usable(segment):
             self._ridge.add(
                 segment.time, hidden, meter.missed(segment, added, values), adapt.window
             )

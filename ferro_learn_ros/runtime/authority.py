@@ -20,7 +20,7 @@ from ferro_learn_ros.runtime.perception import Perception
 from ferro_learn_ros.runtime.references.mission import Mission
 from ferro_learn_ros.runtime.references.recovery import Recovery
 from ferro_learn_ros.runtime.supervisor import Supervisor
-from ferro_learn_ros.skills.running import Moment
+from ferro_learn_ros.skills.interface import SkillContext
 from ferro_learn_ros.skills.unstuck import Escape
 from ferro_learn_ros.templates.drives import drive_of
 from ferro_learn_ros.templates.vehicle import POSE, TWIST
@@ -36,11 +36,11 @@ class Authority:
         self,
         perception: Perception,
         clock: TickClock,
-        moment: Callable[[], Moment],
+        context: Callable[[], SkillContext],
         settings: Settings,
     ) -> None:
-        """`moment` says what the loop knows, for planning."""
-        self._perception, self._clock, self._moment = perception, clock, moment
+        """`context` says what the loop knows, for planning."""
+        self._perception, self._clock, self._context = perception, clock, context
         self.supervisor, self.mission = Supervisor(), Mission(drive_of(settings.robot))
         self.recovery, self.other_publisher = Recovery(), OtherPublisher()
         self.speed_limit = SpeedLimit(0.0)
@@ -56,7 +56,7 @@ class Authority:
         """Take a tick of a loop that never commands, for this reason."""
         self.supervisor.check(silence, None)
         if self.mission.needs_advance:
-            self.mission.advance(self._moment(), ready=False)
+            self.mission.advance(self._context(), ready=False)
 
     def command(
         self, driver: Driver, inputs: ControlInputs, fault: str | None, pause: str | None
@@ -71,7 +71,7 @@ class Authority:
         fault = self._fault(driver, inputs) or fault or self._get_unstuck(driver, inputs)
         ready = supervisor.armed and not (fault or pause)
         if mission.needs_advance and not self.recovery.escape:
-            mission.advance(self._moment(), ready=ready)
+            mission.advance(self._context(), ready=ready)
         target = self._aim(driver, inputs) if ready and not mission.idle(now) else None
         supervisor.check(fault, pause or mission.idle(now))
         if target and supervisor.driving:
@@ -151,7 +151,7 @@ class Authority:
         if inputs.settings.control.unstuck_speed and self.supervisor.driving:
             stalled = driver.checks.hold.stalled and not driver.limited
             return self.recovery.advance(
-                self._moment(), self.mission, driver.target, stalled=stalled
+                self._context(), self.mission, driver.target, stalled=stalled
             )
         self.recovery.rest()
         return None

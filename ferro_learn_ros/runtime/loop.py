@@ -43,8 +43,8 @@ from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.runtime.perception import Perception
 from ferro_learn_ros.runtime.sample_queue import SampleQueue
 from ferro_learn_ros.runtime.speed_limits import SlipperyPlaces, safe_speed, without_gyro
+from ferro_learn_ros.skills.interface import SkillContext
 from ferro_learn_ros.skills.path_history import PathHistory
-from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.store.folder import load_robot_model
 from ferro_learn_ros.store.versions import with_version
 from ferro_learn_ros.templates.vehicle import POSE, TWIST, WHEELS
@@ -60,7 +60,7 @@ class Loop:
     """Call `observe` with every message, and `tick` at `rate`."""
 
     def __init__(self, settings: Settings, *, adapt_inline: bool = True, version: str = "") -> None:
-        """Without `adapt_inline`, let a `Swapper` serve it, or an `Adapter` take its samples.
+        """Without `adapt_inline`, let a `HotSwapper` serve it, or an `Adapter` take its samples.
 
         A `version` in the model store replaces `control.model`.
         """
@@ -82,7 +82,7 @@ class Loop:
         observer = self._applied.disturbance
         self._driver = Driver(model, self._commands, observer, settings) if commanding else None
         self._clock, self._wheel_period = TickClock(), ReadingPeriod()
-        self._authority = Authority(self._perception, self._clock, self._moment, settings)
+        self._authority = Authority(self._perception, self._clock, self._context, settings)
         self._slippery = SlipperyPlaces(settings)
         self._supervisor, self._mission = self._authority.supervisor, self._authority.mission
         self._delay = (
@@ -284,10 +284,10 @@ class Loop:
         stated = self._base.delay(self._applied.values, self._settings)
         return self._delay.instead_of(stated) if self._delay else stated
 
-    def _moment(self) -> Moment:
+    def _context(self) -> SkillContext:
         motion, now = self._perception.motion, self._clock.now or 0.0
         state = motion.mean
-        return Moment(
+        return SkillContext(
             now=now,
             pose=state[POSE],
             twist=state[TWIST],

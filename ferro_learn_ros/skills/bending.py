@@ -96,8 +96,8 @@ def bent(poses: Array, start: Array, goal: Array, lever: float, ratio: complex |
 def excess_turn(poses: Array, radius: float) -> float:
     """Return the most, in radians, by which any segment turns more than that radius allows."""
     allowed = np.append(0.0, np.cumsum(np.abs(np.diff(places(poses))))) / radius
-    debts = np.array([poses[:, 2], -poses[:, 2]]) - allowed
-    return float((debts - np.minimum.accumulate(debts, axis=1)).max())
+    excess = np.array([poses[:, 2], -poses[:, 2]]) - allowed
+    return float((excess - np.minimum.accumulate(excess, axis=1)).max())
 
 
 def moved(pose: Array, old: Array, new: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Follows a timed motion to its end, and judges whether the robot got there."""
+"""Follows a timed motion to its end, and checks whether the robot got there."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import copy
 
 from ferro_learn_ros.control.reference.governor import Governor
 from ferro_learn_ros.control.reference.targets import Reference, TimedPoses
-from ferro_learn_ros.skills.running import Moment, Run, SkillError
+from ferro_learn_ros.skills.interface import Run, SkillContext, SkillError
 
 
 class Following(Run):
     """A motion whose times count from zero."""
 
-    def __init__(self, motion: TimedPoses, moment: Moment) -> None:
-        self.way, self.governor = motion.poses, Governor(motion, moment.base.vehicle.drive)
+    def __init__(self, motion: TimedPoses, context: SkillContext) -> None:
+        self.way, self.governor = motion.poses, Governor(motion, context.base.vehicle.drive)
         self._earlier = 0.0
         """s of the motions that this one took over from."""
 
@@ -23,7 +23,7 @@ class Following(Run):
         self.governor.motion, self.governor.phase = motion, other.governor.phase - phase
         self._earlier = other._earlier + phase
 
-    def advance(self, moment: Moment) -> Reference | None:  # noqa: ARG002
+    def advance(self, context: SkillContext) -> Reference | None:  # noqa: ARG002
         """Return the motion, and None once the robot rests at its end."""
         governor, arrival = self.governor, self.governor.arrival
         done = (self._earlier + governor.phase) / (self._earlier + float(governor.motion.times[-1]))

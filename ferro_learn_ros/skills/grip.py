@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
+from ferro_learn_ros.skills.interface import SkillContext
 from ferro_learn_ros.skills.patterns import applied
-from ferro_learn_ros.skills.running import Moment
 
-_SPINNING, _TELLING = 0.1, 0.25
+_SPINNING, _LEAST_SPIN_TIME = 0.1, 0.25
 """m/s of slip, and the s of it that count. A wheel that is let go spins briefly with no torque."""
 _POOR = 0.3
 """Ice and wet snow give less, and any dry floor more."""
@@ -19,28 +19,28 @@ _SLIPPERY = 0.4
 
 
 class Grip:
-    """A base that takes velocity keeps its torques to itself, so a wheel that spins has none."""
+    """A base that takes velocity reports no torques, so a wheel that spins counts as gripless."""
 
-    def __init__(self, moment: Moment) -> None:
-        count = len(moment.settings.robot.wheel_names)
-        self._indices = [moment.base.system.index(f"grip_{i}") for i in range(count)]
+    def __init__(self, context: SkillContext) -> None:
+        count = len(context.settings.robot.wheel_names)
+        self._indices = [context.base.system.index(f"grip_{i}") for i in range(count)]
         self._spun, self._shown = np.zeros((2, count))
 
-    def note(self, moment: Moment, dt: float, torques: Array | None) -> None:
+    def note(self, context: SkillContext, dt: float, torques: Array | None) -> None:
         """Take a tick. Where the wheels' `torques` are not given, the loop's estimate stands in."""
         if torques is None:
-            friction = applied(moment, "friction") * moment.model[self._indices]
+            friction = applied(context, "friction") * context.model[self._indices]
         else:
-            load = applied(moment, "mass") * GRAVITY / len(torques)
-            friction = np.abs(torques) / (load * applied(moment, "wheel_radius"))
-        spinning = dt * (np.abs(moment.slip) > _SPINNING)
+            load = applied(context, "mass") * GRAVITY / len(torques)
+            friction = np.abs(torques) / (load * applied(context, "wheel_radius"))
+        spinning = dt * (np.abs(context.slip) > _SPINNING)
         self._spun += spinning
-        self._shown += spinning * friction * moment.base.takes_torque
+        self._shown += spinning * friction * context.base.takes_torque
 
     @property
     def poor(self) -> NDArray[np.bool_]:
         """Which wheels have spun on little friction."""
-        return np.asarray((self._spun > _TELLING) & (self._shown < _POOR * self._spun))
+        return np.asarray((self._spun > _LEAST_SPIN_TIME) & (self._shown < _POOR * self._spun))
 
     @property
     def slippery(self) -> bool:

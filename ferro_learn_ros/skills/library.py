@@ -12,8 +12,8 @@ from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.skills.blocks import BLOCKS
+from ferro_learn_ros.skills.interface import Skill
 from ferro_learn_ros.skills.retrace import Retrace
-from ferro_learn_ros.skills.running import Skill
 from ferro_learn_ros.skills.sequences import read_sequence
 from ferro_learn_ros.skills.taught import Taught
 from ferro_learn_ros.skills.unstuck import Unstuck

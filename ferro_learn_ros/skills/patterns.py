@@ -9,29 +9,29 @@ import numpy as np
 
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
+from ferro_learn_ros.skills.interface import SkillContext
 from ferro_learn_ros.skills.path_history import SPACING
-from ferro_learn_ros.skills.running import Moment
 from ferro_learn_ros.templates.drives import Drive
 
 _NEGLIGIBLE = 1e-9
 
 
-def applied(moment: Moment, name: str) -> float:
+def applied(context: SkillContext, name: str) -> float:
     """Return the value that the controller uses for one of the model's parameters."""
-    return float(moment.model[moment.base.system.index(name)])
+    return float(context.model[context.base.system.index(name)])
 
 
-def tread_map(moment: Moment) -> Array:
+def tread_map(context: SkillContext) -> Array:
     """Return each wheel's m/s of tread, as rows, for a unit of vx, of vy and of yaw rate."""
-    names = (each.name for each in moment.base.system.parameters)
-    p = {name: ca.SX(value) for name, value in zip(names, moment.model.tolist(), strict=False)}
-    treads = [moment.base.vehicle.drive.treads(ca.SX(unit), p) for unit in np.eye(3)]
+    names = (each.name for each in context.base.system.parameters)
+    p = {name: ca.SX(value) for name, value in zip(names, context.model.tolist(), strict=False)}
+    treads = [context.base.vehicle.drive.treads(ca.SX(unit), p) for unit in np.eye(3)]
     return np.asarray(ca.evalf(ca.horzcat(*treads)).full())
 
 
-def nearest_twist(treads: Array, moment: Moment) -> Array:
+def nearest_twist(treads: Array, context: SkillContext) -> Array:
     """Return the body's motion that comes nearest to these motions of its treads."""
-    return np.asarray(np.linalg.pinv(tread_map(moment)) @ treads)
+    return np.asarray(np.linalg.pinv(tread_map(context)) @ treads)
 
 
 def check(twist: Array, drive: Drive) -> None:

@@ -15,7 +15,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.skills import bending
-from ferro_learn_ros.skills.running import LONGEST
+from ferro_learn_ros.skills.interface import LONGEST
 
 _MOST_BEND = 0.6
 """rad of a wrong first heading that is bent into the path. The rest is turned on the spot."""

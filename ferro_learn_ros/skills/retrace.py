@@ -13,27 +13,27 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.skills.blocks import Move, lever_of, takes_only
+from ferro_learn_ros.skills.interface import Run, SkillContext, SkillError
 from ferro_learn_ros.skills.path_history import SPACING
-from ferro_learn_ros.skills.running import Moment, Run, SkillError
 
 _CORNER = 0.7
 """rad by which the wheels' pattern changes where the robot must stop. A right angle that falls
 between two waypoints shows as two bends of 0.79."""
 _FACING, _LONGEST_PAUSE = 0.04, 2.0
 """rad within which it must face the next leg, and the s for which that is awaited."""
-_ASTRAY = 0.25
+_MOST_DEVIATION = 0.25
 """m, or half a wider robot's width, off its way at which it gives up: nothing there is known."""
 
 
 class Retrace:
     """The skill `retrace`. Its amount is the m to go back; by default all that is remembered."""
 
-    def start(self, request: RunSkill, moment: Moment) -> Retracing:
+    def start(self, request: RunSkill, context: SkillContext) -> Retracing:
         """Plan from the newest waypoint to the oldest that is needed."""
         takes_only(request, "amount")
         if request.amount is not None and request.amount <= 0:
             raise InputError("The amount of retrace is a distance in m. Make it positive.")
-        way = np.vstack([moment.pose, moment.path_history.poses()])
+        way = np.vstack([context.pose, context.path_history.poses()])
         lengths = np.append(0.0, np.cumsum(np.hypot(*np.diff(way[:, :2], axis=0).T)))
         if len(way) < 3:  # The first waypoint is where it stands.
             raise InputError("There is no path to retrace: the robot has not been anywhere.")
@@ -43,17 +43,17 @@ class Retrace:
             way[-1] = way[-2] + share * (way[-1] - way[-2])
         elif request.amount and wanted > lengths[-1] + 2 * SPACING:
             raise InputError(f"The robot remembers {lengths[-1]:.2f} m of its path. Ask for less.")
-        return Retracing(way, moment)
+        return Retracing(way, context)
 
 
 class Retracing(Run):
     """Goes from corner to corner, and picks the waypoints up, so the next retrace goes further."""
 
-    def __init__(self, way: Array, moment: Moment) -> None:
+    def __init__(self, way: Array, context: SkillContext) -> None:
         """`way` is the robot's pose, and then the waypoints from the newest on."""
-        self.way, self._frame = way, moment.path_history.frame
-        self._metres = np.array([1, 1, lever_of(moment)])
-        self._newest = moment.path_history.count
+        self.way, self._frame = way, context.path_history.frame
+        self._metres = np.array([1, 1, lever_of(context)])
+        self._newest = context.path_history.count
         self.oldest = self._newest - len(way) + 2
         """The number of the waypoint at which it ends."""
         steps = np.diff(way * self._metres, axis=0)[1:]
@@ -62,38 +62,40 @@ class Retracing(Run):
         self._legs = pairwise([0, *corners.tolist(), len(way) - 1])
         self._first = self._last = 0
         self._move: Move | None = None
-        self._moved = moment.now
+        self._moved = context.now
 
-    def advance(self, moment: Moment) -> Reference | None:
+    def advance(self, context: SkillContext) -> Reference | None:
         """Follow the leg in hand. Each is timed when its turn comes, which keeps ticks short."""
-        history = moment.path_history
+        history = context.path_history
         if history.frame is not self._frame:
             self.way = history.frame.to_world(self._frame.to_ground(self.way))
             self._frame = history.frame
-        while not (self._move and (reference := self._follow(self._move, moment))):
+        while not (self._move and (reference := self._follow(self._move, context))):
             history.pick_up(self._newest + 1 - self._last)
             if (leg := next(self._legs, None)) is None:
                 return None
             self._first, self._last = leg
             poses = self.way[self._first : self._last + 1] * self._metres
             even = routes.resample(poses, SPACING) / self._metres
-            self._move = Move(even, moment, settles=self._last == len(self.way) - 1)
-        history.pick_up(self._newest + 1 - self._last, moment.pose)
+            self._move = Move(even, context, settles=self._last == len(self.way) - 1)
+        history.pick_up(self._newest + 1 - self._last, context.pose)
         motion = self._move.governor.motion
         index = int(np.searchsorted(motion.times, self._move.governor.phase))
         near = motion.poses[max(index - 50, 0) : index + 50, :2]  # a metre either way
-        if (off := np.hypot(*(near - moment.pose[:2]).T).min()) > max(_ASTRAY, lever_of(moment)):
+        if (off := np.hypot(*(near - context.pose[:2]).T).min()) > max(
+            _MOST_DEVIATION, lever_of(context)
+        ):
             raise SkillError(f"The robot is {100 * off:.0f} cm off the path that it came by.")
         done = self._first + self._move.progress * (self._last - self._first)
         self.progress = done / (len(self.way) - 1)
         return reference
 
-    def _follow(self, move: Move, moment: Moment) -> Reference | None:
-        """Hold a leg's end until a base that lags has turned, or it would set off askew."""
-        if reference := move.advance(moment):
-            self._moved = moment.now
+    def _follow(self, move: Move, context: SkillContext) -> Reference | None:
+        """Hold a leg's end until a base that lags has turned, or it would set off misaligned."""
+        if reference := move.advance(context):
+            self._moved = context.now
             return reference
-        askew = abs(wrap(moment.pose[2] - move.way[-1, 2])) > _FACING
-        may_turn = not moment.base.vehicle.drive.turning_radius and self._last < len(self.way) - 1
-        waits = askew and may_turn and moment.now - self._moved < _LONGEST_PAUSE
+        misaligned = abs(wrap(context.pose[2] - move.way[-1, 2])) > _FACING
+        may_turn = not context.base.vehicle.drive.turning_radius and self._last < len(self.way) - 1
+        waits = misaligned and may_turn and context.now - self._moved < _LONGEST_PAUSE
         return move.governor if waits else None

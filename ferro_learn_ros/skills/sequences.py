@@ -20,8 +20,8 @@ from ferro_learn_ros.core.system_file import Section
 from ferro_learn_ros.core.validation import explain
 from ferro_learn_ros.core.yaml_file import read_yaml
 from ferro_learn_ros.skills.blocks import Arc, lever_of, takes_only
+from ferro_learn_ros.skills.interface import Run, Skill, SkillContext, SkillError
 from ferro_learn_ros.skills.retrace import Retracing
-from ferro_learn_ros.skills.running import Moment, Run, Skill, SkillError
 
 MOST_STEPS = 100
 """With repeats and inner sequences written out."""
@@ -66,9 +66,9 @@ class Sequence:
 
     steps: tuple[SequenceStep, ...]
 
-    def start(self, request: RunSkill, moment: Moment) -> Run:
+    def start(self, request: RunSkill, context: SkillContext) -> Run:
         """Plan every step, so that a bad one is refused before the first is taken."""
-        return _Running(self.asked(request), moment)
+        return _Running(self.asked(request), context)
 
     def asked(self, request: RunSkill) -> tuple[SequenceStep, ...]:
         """Return the steps; in reverse, each one's reverse from the last to the first."""
@@ -136,12 +136,12 @@ class _Running(Run):
 
     _run: Run
 
-    def __init__(self, steps: tuple[SequenceStep, ...], moment: Moment) -> None:
+    def __init__(self, steps: tuple[SequenceStep, ...], context: SkillContext) -> None:
         self._steps, self._index = steps, -1
-        self._planner = self._plan(moment)
+        self._planner = self._plan(context)
         self.planning = next(self._planner, False)
 
-    def _plan(self, later: Moment) -> Iterator[bool]:
+    def _plan(self, later: SkillContext) -> Iterator[bool]:
         """Plan the whole way. Yield when a tick has done enough, or the watchdog would brake."""
         steps, ways, length, rows = self._steps, [], 0.0, 0
         for step in steps:
@@ -167,39 +167,39 @@ class _Running(Run):
                     later.path_history.pick_up(run.oldest)
         self.way = np.vstack(ways)
 
-    def advance(self, moment: Moment) -> Reference | None:
+    def advance(self, context: SkillContext) -> Reference | None:
         """Advance the step in hand, and start the next when it has ended."""
         self.planning = self.planning and next(self._planner, False)
         if self.planning:
             return VelocityReference(
-                Twist(moment.now, 0, 0), moment.settings.safety, moment.base.vehicle.drive
+                Twist(context.now, 0, 0), context.settings.safety, context.base.vehicle.drive
             )
         if self._index < 0:
-            self._index, self._run = 0, _started(self._steps[0], moment)
-            check_geofence(self._run.way, moment.settings.safety)
-        while (reference := self._advanced(moment)) is None:
+            self._index, self._run = 0, _started(self._steps[0], context)
+            check_geofence(self._run.way, context.settings.safety)
+        while (reference := self._advanced(context)) is None:
             self._index += 1
             if self._index == len(self._steps):
                 return None
-            dx, dy, turn = (self._run.way[-1] - moment.pose).tolist()
-            on_plan = math.hypot(dx, dy, lever_of(moment) * wrap(turn)) < _ON_PLAN
-            pose = moment.pose + np.array([dx, dy, wrap(turn)]) * on_plan
-            self._run = _started(self._steps[self._index], replace(moment, pose=pose))
-            check_geofence(self._run.way, moment.settings.safety)
+            dx, dy, turn = (self._run.way[-1] - context.pose).tolist()
+            on_plan = math.hypot(dx, dy, lever_of(context) * wrap(turn)) < _ON_PLAN
+            pose = context.pose + np.array([dx, dy, wrap(turn)]) * on_plan
+            self._run = _started(self._steps[self._index], replace(context, pose=pose))
+            check_geofence(self._run.way, context.settings.safety)
         count, name = len(self._steps), self._steps[self._index].request.name
         self.progress = (self._index + self._run.progress) / count
         self.step = f"{self._index + 1}/{count} {name} {self._run.step}".rstrip()
         return reference
 
-    def _advanced(self, moment: Moment) -> Reference | None:
+    def _advanced(self, context: SkillContext) -> Reference | None:
         try:
-            return self._run.advance(moment)
+            return self._run.advance(context)
         except SkillError as error:
             raise SkillError(f"{self._steps[self._index].where}: {error}") from None
 
 
-def _started(step: SequenceStep, moment: Moment) -> Run:
+def _started(step: SequenceStep, context: SkillContext) -> Run:
     try:
-        return step.skill.start(replace(step.request, time=moment.now), moment)
+        return step.skill.start(replace(step.request, time=context.now), context)
     except InputError as error:
         raise InputError(f"{step.where}: {error}") from None

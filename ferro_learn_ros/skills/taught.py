@@ -20,8 +20,8 @@ from ferro_learn_ros.core.stored_json import Envelope, NewerFormatError, Unusabl
 from ferro_learn_ros.skills import bending
 from ferro_learn_ros.skills.dmp import WEIGHTS, Dmp
 from ferro_learn_ros.skills.following import Following
+from ferro_learn_ros.skills.interface import LONGEST, Run, SkillContext
 from ferro_learn_ros.skills.plan import Plan
-from ferro_learn_ros.skills.running import LONGEST, Moment, Run
 
 _FILE = Envelope("skill", 2**17)
 _SPACING, _FEWEST_STEPS, _MOST_STEPS = 0.02, 300, 3000
@@ -89,14 +89,14 @@ class Taught:
         lines = (f'  "{key}": {json.dumps(value)}' for key, value in content.items())
         return "{\n" + ",\n".join(lines) + "\n}\n"
 
-    def start(self, request: RunSkill, moment: Moment) -> Run:
+    def start(self, request: RunSkill, context: SkillContext) -> Run:
         """Plan from the robot's pose."""
-        settings, drive, start = moment.settings, moment.base.vehicle.drive, moment.pose
+        settings, drive, start = context.settings, context.base.vehicle.drive, context.pose
         if request.amount is not None:
             raise InputError(f"{request.name} is a taught skill. Give it a goal, not an amount.")
         if self.sideways and not drive.sideways:
             raise InputError(f"{request.name} moves sideways, which only a mecanum drive can.")
-        goal = self._goal(request, moment)
+        goal = self._goal(request, context)
         ends = (goal, start) if request.reverse else (start, goal)
         distance = math.dist(start[:2], goal[:2])
         plan = self._shape(distance, sideways=drive.sideways)
@@ -104,7 +104,7 @@ class Taught:
         ratio = bending.chord_ratio(plan.poses, *ends)
         if ratio is not None and abs(ratio) < _TINY and distance < settings.robot.wheel_separation:
             if distance < near and abs(wrap(goal[2] - start[2])) < angle:
-                return Following(TimedPoses(np.array([0.0, 1e-3]), np.array([goal, goal])), moment)
+                return Following(TimedPoses(np.array([0.0, 1e-3]), np.array([goal, goal])), context)
             raise InputError(
                 f"The goal is {100 * distance:.0f} cm away, too near for the shape of "
                 f"{request.name}. Start further off."
@@ -115,16 +115,16 @@ class Taught:
         plan = plan.reversed() if request.reverse else plan
         if request.duration is not None:
             plan = plan.lasting(request.duration, settings)
-        return _Replay(plan, moment, speed=0.0, reverse=request.reverse)
+        return _Replay(plan, context, speed=0.0, reverse=request.reverse)
 
-    def _goal(self, request: RunSkill, moment: Moment) -> Array:
+    def _goal(self, request: RunSkill, context: SkillContext) -> Array:
         first, last = self.primitive.start, self.primitive.goal
         first, last = (last, first) if request.reverse else (first, last)
         if request.goal is not None:
             return np.asarray(request.goal)
         if self.relative:
-            return bending.moved(last, first, moment.pose)
-        if not moment.located:
+            return bending.moved(last, first, context.pose)
+        if not context.located:
             raise InputError(
                 f"{request.name} goes to the place where it was taught, and no pose has come on "
                 "topics.pose. Start the localiser, or give a goal."
@@ -140,19 +140,19 @@ class Taught:
 
 
 class _Replay(Following):
-    def __init__(self, plan: Plan, moment: Moment, *, speed: float, reverse: bool) -> None:
-        radius = moment.base.vehicle.drive.turning_radius
+    def __init__(self, plan: Plan, context: SkillContext, *, speed: float, reverse: bool) -> None:
+        radius = context.base.vehicle.drive.turning_radius
         if radius and bending.excess_turn(plan.poses, radius) > _SPARE_TURN:
             raise InputError(
                 f"Its path bends more tightly than this robot can turn, which is a radius of "
                 f"{radius:.2f} m. Start further off, or facing more as it was taught."
             )
-        super().__init__(plan.timed(moment.settings, speed), moment)
+        super().__init__(plan.timed(context.settings, speed), context)
         self._plan, self._reverse, self.goal = plan, reverse, plan.poses[-1]
 
-    def aimed_at(self, goal: Array, moment: Moment) -> Run:
+    def aimed_at(self, goal: Array, context: SkillContext) -> Run:
         """Bend what is left, from where the reference is now and at its speed."""
-        settings, governor = moment.settings, self.governor
+        settings, governor = context.settings, self.governor
         times = governor.motion.times
         step = min(int(times.searchsorted(governor.phase, "right")), len(times) - 1) - 1
         rest = self._plan.after(step)
@@ -164,6 +164,6 @@ class _Replay(Following):
             plan = rest.reversed().between(goal, rest.poses[0], settings, pivot=False).reversed()
         else:
             plan = rest.between(rest.poses[0], goal, settings, pivot=False)
-        aimed = _Replay(plan, moment, speed=speed, reverse=self._reverse)
+        aimed = _Replay(plan, context, speed=speed, reverse=self._reverse)
         aimed.take_over(self, float(times[step]))
         return aimed

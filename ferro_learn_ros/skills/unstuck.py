@@ -23,23 +23,23 @@ from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.skills import patterns
 from ferro_learn_ros.skills.blocks import Move, lever_of, takes_only
 from ferro_learn_ros.skills.grip import Grip
+from ferro_learn_ros.skills.interface import Run, SkillContext, SkillError
 from ferro_learn_ros.skills.path_history import SPACING
-from ferro_learn_ros.skills.running import Moment, Run, SkillError
 
 REACH = 6.0
 """Widths of the robot that it may go either way from where it was stuck."""
 _LEAST_ROOM, _CORRIDOR = 1.0, 1.0
 """Widths that it may always back; further only where it has driven within this many to the side."""
-_ASTRAY = 2.0
+_MOST_DEVIATION = 2.0
 """Widths from its line at which it gives up."""
 _LONGEST = 60.0
 """s for everything."""
-HEADWAY, _PATIENCE = 0.03, 1.0
+LEAST_PROGRESS, _PATIENCE = 0.03, 1.0
 """m that a manoeuvre must gain in that many s, or it has failed."""
 _PUSHING_SHARE, _PROBING_TIME = 0.6, 0.6
 """Of the cruise speed, at which wheels are turned to push; and s that show their grip."""
 _VEER = 0.25
-"""rad off its line at which pushing is given up, once the grip is felt: it cannot steer."""
+"""rad off its line at which pushing is given up, once the grip is known: it cannot steer."""
 _ROCKS = (0.25, 0.5, 0.75)
 """Widths by which it backs, each time that it rocks."""
 _RUN_UPS = (0.6, 0.8, 1.0)
@@ -82,16 +82,17 @@ class Line:
 class Unstuck:
     """The skill `unstuck`: gets on ahead, or in reverse behind. Its amount is its reach, in m."""
 
-    def start(self, request: RunSkill, moment: Moment) -> Run:
+    def start(self, request: RunSkill, context: SkillContext) -> Run:
         """Take the robot to be stuck where it stands."""
         takes_only(request, "amount", "reverse")
-        if request.amount is not None and request.amount < 2 * HEADWAY:
+        if request.amount is not None and request.amount < 2 * LEAST_PROGRESS:
             raise InputError(
-                f"The amount of unstuck is how far it may drive. Give it {2 * HEADWAY} m or more."
+                f"The amount of unstuck is how far it may drive. "
+                f"Give it {2 * LEAST_PROGRESS} m or more."
             )
-        yaw, sign = float(moment.pose[2]), -1 if request.reverse else 1
+        yaw, sign = float(context.pose[2]), -1 if request.reverse else 1
         ahead = sign * np.array([math.cos(yaw), math.sin(yaw), 0.0])
-        return Escape(Line(moment.pose, ahead, lever_of(moment)), moment, request.amount)
+        return Escape(Line(context.pose, ahead, lever_of(context)), context, request.amount)
 
 
 class Escape(Run):
@@ -100,11 +101,11 @@ class Escape(Run):
     _reference: Reference
 
     def __init__(
-        self, line: Line, moment: Moment, reach: float | None = None, ahead: float = math.inf
+        self, line: Line, context: SkillContext, reach: float | None = None, ahead: float = math.inf
     ) -> None:
         """`ahead` is how far the robot was going to go in any case."""
-        robot = moment.settings.robot
-        self._line, self._moment, self._frame = line, moment, moment.path_history.frame
+        robot = context.settings.robot
+        self._line, self._context, self._frame = line, context, context.path_history.frame
         self._width = robot.wheel_separation
         reach = min(reach or math.inf, REACH * self._width)
         self._reach = reach = min(reach, line.lever * math.pi / 2) if line.direction[2] else reach
@@ -112,32 +113,32 @@ class Escape(Run):
         self._ahead = self._room(min(reach, ahead))
         self._length = (robot.wheelbase or self._width) + 2 * robot.wheel_radius
         self.way = self._poses(0.0, min(self._length, self._ahead))
-        self._began = self._slipped = self._last = moment.now
-        self._along, self._dt = line.along(moment.pose), 0.0
-        self._grip, self._settings = Grip(moment), moment.settings
+        self._began = self._slipped = self._last = context.now
+        self._along, self._dt = line.along(context.pose), 0.0
+        self._grip, self._settings = Grip(context), context.settings
         self._steps = self._manoeuvres()
 
-    def advance(self, moment: Moment) -> Reference | None:
+    def advance(self, context: SkillContext) -> Reference | None:
         """Return itself, and None once the robot is free."""
-        if (frame := moment.path_history.frame) is not self._frame:
+        if (frame := context.path_history.frame) is not self._frame:
             origin, further = frame.to_world(self._frame.to_ground(self._line.at(np.arange(2.0))))
             self._line, self._frame = Line(origin, further - origin, self._line.lever), frame
-        now, self._moment, self._along = moment.now, moment, self._line.along(moment.pose)
+        now, self._context, self._along = context.now, context, self._line.along(context.pose)
         self._dt, self._last = min(now - self._last, 0.1), now
-        self._slipped = self._slipped if moment.regime is Regime.GRIP else now
+        self._slipped = self._slipped if context.regime is Regime.GRIP else now
         gripping = now - self._slipped > _GRIP_TIME
-        there = self._along > max(self._ahead - HEADWAY, HEADWAY)
+        there = self._along > max(self._ahead - LEAST_PROGRESS, LEAST_PROGRESS)
         if there or (gripping and self._along > self._length):
             return None
         if now - self._began > _LONGEST:
             raise SkillError(f"The robot is still stuck after {_LONGEST:g} s.")
         nearest = self._line.at(np.clip([self._along], -self._reach, self._reach))[0]
-        if math.dist(nearest[:2], moment.pose[:2]) > _ASTRAY * self._width:
+        if math.dist(nearest[:2], context.pose[:2]) > _MOST_DEVIATION * self._width:
             raise SkillError("The robot slid away from where it was stuck.")
         self.progress = (now - self._began) / _LONGEST
         self._reference = reference = next(self._steps)
         torques = reference.torques if isinstance(reference, WheelServo) else None
-        self._grip.note(moment, self._dt, torques)
+        self._grip.note(context, self._dt, torques)
         return self
 
     def target(self, horizon: HorizonStart) -> Target:
@@ -147,11 +148,11 @@ class Escape(Run):
             ahead = horizon.pose + np.outer([0.0, _CLEAR_AHEAD], self._line.direction)
             if horizon.obstacles.first_contact(ahead) is not None:
                 return replace(Target.standing(horizon.pose), rests=True, obstructed=True)
-        # Spinning wheels teach a wrong response to velocity commands, on which an MPC swerves.
-        return target if self._moment.base.takes_torque else replace(target, plain=True)
+        # Spinning wheels calibrate a wrong response to velocity commands, on which an MPC swerves.
+        return target if self._context.base.takes_torque else replace(target, plain=True)
 
     def _manoeuvres(self) -> _Steps:
-        settings, torque = self._moment.settings, self._moment.base.takes_torque
+        settings, torque = self._context.settings, self._context.base.takes_torque
         cruise, names = settings.control.cruise_speed, settings.robot.wheel_names
         top = min(settings.control.unstuck_speed or cruise, settings.safety.max_speed)
         yield from self._push("push", np.ones(len(names)))
@@ -172,53 +173,53 @@ class Escape(Run):
 
     def _push(self, step: str, driven: Array) -> _Steps:
         """Turn some wheels and hold the rest."""
-        self.step, moment = step, self._moment
-        settings, radius = moment.settings, patterns.applied(moment, "wheel_radius")
+        self.step, context = step, self._context
+        settings, radius = context.settings, patterns.applied(context, "wheel_radius")
         speed = _PUSHING_SHARE * min(settings.control.cruise_speed, settings.safety.max_speed)
         vx, vy, yaw_rate = twist = speed * self._line.twist
-        treads = driven * (patterns.tread_map(moment) @ twist)
-        servo = WheelServo(patterns.applied(moment, "wheel_inertia"), settings)
+        treads = driven * (patterns.tread_map(context) @ twist)
+        servo = WheelServo(patterns.applied(context, "wheel_inertia"), settings)
         steady = VelocityReference(
-            Twist(0, vx, yaw_rate, vy), settings.safety, moment.base.vehicle.drive
+            Twist(0, vx, yaw_rate, vy), settings.safety, context.base.vehicle.drive
         )
-        felt = moment.now + _PROBING_TIME
+        probed_at = context.now + _PROBING_TIME
         for _ in self._while_gaining(1.0):
-            if self._veer > _VEER and self._moment.now > felt:
+            if self._veer > _VEER and self._context.now > probed_at:
                 return
-            servo.update(treads / radius, self._moment.wheel_speeds, self._dt)
-            yield servo if moment.base.takes_torque else steady
+            servo.update(treads / radius, self._context.wheel_speeds, self._dt)
+            yield servo if context.base.takes_torque else steady
 
     def _back(self, step: str, widths: float) -> _Steps:
-        control, to = self._moment.settings.control, max(-widths * self._width, self._behind)
-        if self._along > to + HEADWAY:
+        control, to = self._context.settings.control, max(-widths * self._width, self._behind)
+        if self._along > to + LEAST_PROGRESS:
             yield from self._move(step, to, control.cruise_speed, control.acceleration)
 
     def _move(self, step: str, to: float, speed: float, acceleration: float) -> _Steps:
-        self.step, settings = step, self._moment.settings
+        self.step, settings = step, self._context.settings
         pace = settings.control.model_copy(
             update={"cruise_speed": speed, "acceleration": acceleration}
         )
         self._settings = settings.model_copy(update={"control": pace})
-        hurried = replace(self._moment, settings=self._settings)
-        move = Move(self._poses(self._along, to), hurried, settles=False)
+        faster = replace(self._context, settings=self._settings)
+        move = Move(self._poses(self._along, to), faster, settles=False)
         for _ in self._while_gaining(math.copysign(1, to - self._along)):
-            if (reference := move.advance(self._moment)) is None:
+            if (reference := move.advance(self._context)) is None:
                 return
             yield reference
 
     def _while_gaining(self, sign: float) -> Iterator[None]:
         """Yield once a tick, until the robot has stopped getting further that way."""
-        best, since = sign * self._along, self._moment.now
-        while self._moment.now - since < _PATIENCE:
+        best, since = sign * self._along, self._context.now
+        while self._context.now - since < _PATIENCE:
             yield
-            if sign * self._along > best + HEADWAY:
-                best, since = sign * self._along, self._moment.now
+            if sign * self._along > best + LEAST_PROGRESS:
+                best, since = sign * self._along, self._context.now
 
     @property
     def _veer(self) -> float:
         return abs(
             wrap(
-                self._moment.pose[2] - self._line.origin[2] - self._along * self._line.direction[2]
+                self._context.pose[2] - self._line.origin[2] - self._along * self._line.direction[2]
             )
         )
 
@@ -227,8 +228,8 @@ class Escape(Run):
 
     def _known_behind(self) -> float:
         """Return how far back along the line the robot has been. It may be blind there."""
-        line, moment = self._line, self._moment
-        offsets = (moment.path_history.poses(1000) - line.origin)[:, :2]
+        line, context = self._line, self._context
+        offsets = (context.path_history.poses(1000) - line.origin)[:, :2]
         back = -offsets @ line.direction[:2]
         aside = np.hypot(*(offsets + np.outer(back, line.direction[:2])).T)
         kept = np.logical_and.accumulate(aside < _CORRIDOR * self._width)
@@ -236,7 +237,7 @@ class Escape(Run):
 
     def _room(self, end: float) -> float:
         """Return how far towards `end` the line stays clear of the fence and the circles."""
-        safety, distances = self._moment.settings.safety, np.linspace(0, end, 100)
+        safety, distances = self._context.settings.safety, np.linspace(0, end, 100)
         if not safety.bounded:
             return end
         room = Geofence(safety).along(self._line.at(distances)[:, :2]).min(axis=1)

@@ -88,12 +88,12 @@ def load_model(path: str | Path) -> RobotBundle | MachineBundle:
 
 
 def model_files(path: str | Path) -> dict[str, bytes]:
-    """Return the files of a sound bundle, as they were when it was checked."""
+    """Return the files of a valid bundle, as they were when it was checked."""
     return _load(path)[1]
 
 
 def version_of(path: str | Path) -> str:
-    """Return a sound bundle's version, which is the same in any store and outside of one."""
+    """Return a valid bundle's version, which is the same in any store and outside of one."""
     return version_in({_CHECKSUMS: _read(_expanded(path) / _CHECKSUMS)})
 
 

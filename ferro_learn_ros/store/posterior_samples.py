@@ -1,4 +1,4 @@
-"""Other machines that the same logs could have come from."""
+"""Samples a model's parameters from their posterior distribution."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What was promoted for one robot, what was rolled back, and what it ran."""
+"""One robot's history in the store: promotions, rollbacks, and the versions that it ran."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class OvertakenError(InputError):
 
 
 class History:
-    """Numbered files. A writer claims the next number, or else reads what came and thinks again."""
+    """Numbered files. A writer claims the next number, or else reads what came and tries again."""
 
     def __init__(self, folder: Path, robot: str, prepare: Callable[[], None]) -> None:
         self.robot = robot
@@ -60,7 +60,7 @@ class History:
         return [each for each in _standing(self.events()) if each]
 
     def running(self) -> Event | None:
-        """Return the robot's last word on what it runs."""
+        """Return the last event that says which version the robot runs."""
         return _running(self.events())
 
     def promote(
@@ -91,7 +91,7 @@ class History:
         )
 
     def note_running(self, version: str | None) -> None:
-        """Record that the robot has begun to drive with a version, unless that is no news."""
+        """Record that the robot has begun to drive with a version, unless it is on record."""
         self._append(
             lambda events: (last := _running(events)) is None or last.version != version,
             kind="running",

@@ -32,8 +32,8 @@ class _Calibration(Record):
     parameters: Mapping[str, Estimate]
 
 
-class Memory:
-    """Keeps what was identified, and stands in with it until new driving has spoken."""
+class SavedCalibration:
+    """Keeps what was identified, and stands in with it until new driving identifies it again."""
 
     def __init__(
         self, folder: Path, settings: Settings, name: str, report: Callable[[str], object]
@@ -49,7 +49,7 @@ class Memory:
         self._saved_at, self._writable = -math.inf, True
 
     @property
-    def recollection(self) -> Calibration:
+    def initial(self) -> Calibration:
         """What is known before any driving."""
         return Calibration(0.0, dict(self.recalled))
 
@@ -64,7 +64,7 @@ class Memory:
             if new.identified:
                 self.recalled.pop(name, None)
                 self._known[name] = replace(new, at_least=None)
-        if abs(found.time - self._saved_at) > _SAVE_PERIOD and self._has_news():
+        if abs(found.time - self._saved_at) > _SAVE_PERIOD and self._has_changed():
             self._saved_at = found.time
             self.save()
         return replace(found, parameters={**found.parameters, **self.recalled})
@@ -84,7 +84,7 @@ class Memory:
         else:
             self._saved, self._writable = dict(self._known), True
 
-    def _has_news(self) -> bool:
+    def _has_changed(self) -> bool:
         return self._known.keys() != self._saved.keys() or any(
             abs(new.value - self._saved[name].value) > _WORTH_SAVING * new.std
             for name, new in self._known.items()

@@ -82,7 +82,7 @@ class Store:
         return bundle
 
     def versions(self) -> list[str]:
-        """Return every version, in no telling order."""
+        """Return every version, in no particular order."""
         return [each.name for each in _inside(self._versions) if re.fullmatch(VERSION, each.name)]
 
     def robots(self) -> list[str]:
@@ -98,7 +98,8 @@ class Store:
     def _check(self) -> None:
         mark = self.folder / _MARK
         try:
-            # Listed first: the mark is written before all else, so a rival cannot come between.
+            # Listed first: the mark is written before all else, so another writer cannot come
+            # between.
             occupied = any(each.name != "lost+found" for each in _inside(self.folder))
             if not mark.exists():
                 if occupied:

@@ -1,4 +1,4 @@
-"""Reads any machine's parameters off its logged motion, with no simulation and no good guess.
+"""Estimates any machine's parameters from its logged motion, with no simulation and no good guess.
 
 It fits the inverse dynamics, or the equations' rates where there are none. The pretrained network
 of the machine's class then corrects that fit. `fit` and the online estimator refine the result.

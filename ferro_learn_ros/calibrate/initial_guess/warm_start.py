@@ -44,12 +44,12 @@ def inverse_dynamics_of(vehicle: Vehicle) -> InverseDynamics:
         rolling = ca.substitute(rolling, vehicle.p["wheel_separation"], vehicle.p["track"])
     missing = rolling.T @ (vehicle.inertia * rate - vehicle.force)
     missing = ca.substitute(missing, vehicle.wrench, ca.SX.zeros(vehicle.wrench.numel()))
-    free, told = ca.SX.sym("free", len(names)), ca.SX.sym("told", 2)
+    free, given = ca.SX.sym("free", len(names)), ca.SX.sym("given", 2)
     values = ca.SX(system.values())
     values[[system.index(name) for name in (*names, "wheel_radius", "slope")]] = ca.vertcat(
-        free, told
+        free, given
     )
-    point = ca.vertcat(vehicle.state, vehicle.torque, rate, told)
+    point = ca.vertcat(vehicle.state, vehicle.torque, rate, given)
     function = ca.Function(
         "missing", [point, free], [ca.substitute(missing, vehicle.values, values)]
     )
@@ -61,8 +61,8 @@ def inverse_dynamics_of(vehicle: Vehicle) -> InverseDynamics:
 def points_of(states: Array, torques: Array, step: float, radius: float, slope: float) -> Array:
     """Return that balance's points, from states and the mean torques between them."""
     rates = np.diff(states[:, VELOCITY], axis=0) / step
-    told = np.tile([radius, slope], (len(rates), 1))
-    return np.hstack([(states[1:] + states[:-1]) / 2, torques, rates, told])
+    given = np.tile([radius, slope], (len(rates), 1))
+    return np.hstack([(states[1:] + states[:-1]) / 2, torques, rates, given])
 
 
 class WarmStart:
@@ -97,8 +97,11 @@ class WarmStart:
         """Return the mass and the yaw inertia that the driving suggests, each with its std."""
         if not (found := self._dynamics.fit(self._pieces)):
             return {}
-        evidence = ClassModelInput("wheeled", self._dynamics, found)
-        values, stds = evidence.corrected(self._network), evidence.std * self._dynamics.prior_std
+        model_input = ClassModelInput("wheeled", self._dynamics, found)
+        values, stds = (
+            model_input.corrected(self._network),
+            model_input.std * self._dynamics.prior_std,
+        )
         return {name: (float(values[i]), float(stds[i])) for i, name in enumerate(_READ)}
 
     def _move_guesses(self) -> None:

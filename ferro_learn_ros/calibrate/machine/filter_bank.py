@@ -2,7 +2,7 @@
 
 This is the interacting multiple model filter (Blom and Bar-Shalom, 1988). So there is no process
 noise to tune, and no threshold for a jump. All the filters share one linearisation, which makes the
-bank little dearer than one extended Kalman filter.
+bank little slower than one extended Kalman filter.
 """
 
 from __future__ import annotations
@@ -121,8 +121,8 @@ class FilterBank:
         offsets[:, :changing] = offsets @ rows.T
         moved = _times(moments, rows.T)
         moments[:, :, :changing], moments[:, :changing] = moved, moved.swapaxes(1, 2)
-        corner, kicks = _times(moments[:, :changing], rows.T), jacobian[:, n:moving] * terms
-        corner[:, :n, :n] += assumed.white[:, None, None] * (kicks @ kicks.T / samples)
+        corner, noise_gain = _times(moments[:, :changing], rows.T), jacobian[:, n:moving] * terms
+        corner[:, :n, :n] += assumed.white[:, None, None] * (noise_gain @ noise_gain.T / samples)
         moments[:, :changing, :changing] = (corner + corner.swapaxes(1, 2)) / 2
 
     def innovations(self, errors: Array, jacobian: Array, noise: Array) -> Innovations:
@@ -134,7 +134,7 @@ class FilterBank:
         cross = cross - shifts[:, :, None] * self._offsets[:, None]
         return errors - shifts, cross, _times(cross, across) + np.diag(noise**2)
 
-    def surprises(self, innovations: Innovations) -> Array:
+    def outlier_scores(self, innovations: Innovations) -> Array:
         """Return each error's χ², and its hypothesis's rarity, under the one that suits it best."""
         squares = innovations[0] ** 2 / _diagonals(innovations[2])
         return np.asarray(np.min(squares - 2 * np.log(self._weights)[:, None], axis=0))

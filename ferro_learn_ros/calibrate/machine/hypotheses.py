@@ -23,7 +23,7 @@ _FEW, _TOGETHER = 4, 0.15
 """Up to so many parameters each have a trend, and change alone but for this share of the time."""
 _WANDERING = 30.0
 """Samples. More parameters drift by a random walk, which goes as far as a trend does in these."""
-_DOUBT_OF_CHANGE, _DOUBT_OF_ROUGHNESS = 4, 2
+_CHANGE_POWER, _ROUGHNESS_POWER = 4, 2
 """The powers of its probability, with which a hypothesis passes into a calmer one."""
 
 
@@ -91,6 +91,6 @@ class Hypotheses:
         One that is not believed is dropped, in place of passing into a calmer one. Otherwise the
         variance of all that might have happened would leak into every filter.
         """
-        ending = np.where(self._ends, weights.sum(axis=1)[:, None] ** _DOUBT_OF_CHANGE, 1.0)
-        calming = np.where(self._calms, weights.sum(axis=0)[:, None] ** _DOUBT_OF_ROUGHNESS, 1.0)
+        ending = np.where(self._ends, weights.sum(axis=1)[:, None] ** _CHANGE_POWER, 1.0)
+        calming = np.where(self._calms, weights.sum(axis=0)[:, None] ** _ROUGHNESS_POWER, 1.0)
         return self._changing * ending, self._rough * calming

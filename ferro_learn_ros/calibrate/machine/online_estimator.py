@@ -33,9 +33,10 @@ _LONGEST_GAP = 100
 _JUMPED, _CALM = 0.9, 0.5
 """The probabilities at which a jump is reported, and at which the next one can be."""
 _SETTLING = 40
-"""Samples after which a rival's predictions begin to count. It has a window in which to win."""
+"""Samples after which a candidate filter's predictions begin to count. It has a window in which to
+win."""
 _BETTER = 10.0
-"""The logarithm of the likelihood ratio by which a rival must win."""
+"""The logarithm of the likelihood ratio by which a candidate must win."""
 _BREAKDOWNS = (FloatingPointError, np.linalg.LinAlgError)
 
 
@@ -95,7 +96,7 @@ class OnlineEstimator:
         self._noise = SensorNoise(signals, self.equations.angles)
         self._new_filter = partial(StateFilter, self.equations, signals, changes=changes)
         self._filter = self._new_filter(machine.system.values())
-        self._rival: StateFilter | None = None
+        self._candidate: StateFilter | None = None
         self._recent: deque[tuple[float, Array, Array]] = deque(maxlen=WINDOW)
         self._count = self._trial = 0
         self._next_search, self._initialiser = WINDOW, None
@@ -110,7 +111,7 @@ class OnlineEstimator:
 
     def new_run(self) -> None:
         """Forget the state, and keep the parameters."""
-        self._rival = None
+        self._candidate = None
         self._recent.clear()
         self._noise.new_run()
 
@@ -169,9 +170,9 @@ class OnlineEstimator:
 
         advance(self._filter)
         try:
-            if self._rival:
-                advance(self._rival)
-                self._judge(self._rival)
+            if self._candidate:
+                advance(self._candidate)
+                self._compare(self._candidate)
             elif (
                 self._initialiser
                 and self._count >= self._next_search
@@ -179,27 +180,28 @@ class OnlineEstimator:
             ):
                 self._search(self._initialiser, inputs, measured)
         except _BREAKDOWNS:
-            self._rival = None
+            self._candidate = None
 
     def _search(self, initialiser: Initialiser, inputs: Array, measured: Array) -> None:
-        """Start a rival. The pauses double, since equations that are rough stay so."""
+        """Start a candidate filter. The pauses double, since equations that are rough stay so."""
         self._next_search, dynamics = 2 * self._count, initialiser.dynamics
         times, held, seen = map(np.array, zip(*self._recent, strict=True))
         window = Run("", times, held, seen)
         if found := initialiser.fit([window], (dynamics.lower + dynamics.upper) / 2):
-            self._rival, self._trial = self._new_filter(initialiser.values(found)), 0
-            self._rival.start(inputs, measured)
+            self._candidate, self._trial = self._new_filter(initialiser.values(found)), 0
+            self._candidate.start(inputs, measured)
 
-    def _judge(self, rival: StateFilter) -> None:
+    def _compare(self, candidate: StateFilter) -> None:
         self._trial += 1
         if self._trial == _SETTLING:
-            rival.log_likelihood = self._filter.log_likelihood
+            candidate.log_likelihood = self._filter.log_likelihood
         elif (
-            self._trial > _SETTLING and rival.log_likelihood > self._filter.log_likelihood + _BETTER
+            self._trial > _SETTLING
+            and candidate.log_likelihood > self._filter.log_likelihood + _BETTER
         ):
-            self._filter, self._rival = rival, None
+            self._filter, self._candidate = candidate, None
         elif self._trial > WINDOW:
-            self._rival = None
+            self._candidate = None
 
     def _estimated(self, *, rescued: bool) -> Tick:
         bank, n = self._filter.bank, self._filter.states

@@ -22,9 +22,9 @@ ROUGH = 0.2
 _OUTLIER = 5.0
 """Standard deviations."""
 _MOST_SKIPPED = 2
-"""Readings in a row. If more disagree, the signal has really leapt."""
-_LEAPY = 2
-"""Leaps more than spikes, after which a signal is taken at its word."""
+"""Readings in a row. If more disagree, the signal has really stepped."""
+_STEPS_TO_TRUST = 2
+"""Steps in excess of spikes, after which a signal's outliers are used at once."""
 _AVERAGED, _SETTLING = 300, 20
 """Samples over which the size of an equation's terms is averaged, and in which a run settles."""
 _LEAST_TERM = 0.01
@@ -57,22 +57,25 @@ class Equations:
 
 
 class _Outliers:
-    """Decides which readings to use. Only the next readings tell a spike from a leap."""
+    """Decides which readings to use. Only the next readings tell a spike from a step."""
 
     def __init__(self, count: int) -> None:
-        self.run, self._leaps = np.zeros((2, count))
-        """For each signal: its wild readings in a row, and its leaps less its spikes."""
+        self.run, self._steps_seen = np.zeros((2, count))
+        """For each signal: its outliers in a row, and its steps less its spikes."""
 
     def used(
-        self, seen: NDArray[np.bool_], wild: NDArray[np.bool_], may_leap: NDArray[np.bool_]
+        self, seen: NDArray[np.bool_], outlier: NDArray[np.bool_], may_step: NDArray[np.bool_]
     ) -> NDArray[np.bool_]:
-        """A signal that `may_leap` is trusted until it has shown a spike."""
-        trusted, run = self._leaps >= np.where(may_leap, 0, _LEAPY), self.run
-        # A spike that was used makes the next reading wild, and one that was skipped does not.
-        spike = np.where(trusted, wild & (run == 1), ~wild & (run > 0) & (run <= _MOST_SKIPPED))
-        self._leaps += seen * (1.0 * (wild & (run == _MOST_SKIPPED)) - spike)
-        self.run = np.where(seen, (run + 1) * wild, run)
-        return np.asarray(seen & (~wild | trusted | (run >= _MOST_SKIPPED)))
+        """A signal that `may_step` is trusted until it has shown a spike."""
+        trusted, run = self._steps_seen >= np.where(may_step, 0, _STEPS_TO_TRUST), self.run
+        # A spike that was used makes the next reading an outlier, and one that was skipped does
+        # not.
+        spike = np.where(
+            trusted, outlier & (run == 1), ~outlier & (run > 0) & (run <= _MOST_SKIPPED)
+        )
+        self._steps_seen += seen * (1.0 * (outlier & (run == _MOST_SKIPPED)) - spike)
+        self.run = np.where(seen, (run + 1) * outlier, run)
+        return np.asarray(seen & (~outlier | trusted | (run >= _MOST_SKIPPED)))
 
 
 class StateFilter:
@@ -159,14 +162,16 @@ class StateFilter:
         values, slopes = self.unknowns()
         errors, jacobian = self._equations.errors(values[:n], inputs, values[n:], measured)
         innovations = bank.innovations(errors, jacobian * slopes, noise.std)
-        wild = bank.surprises(innovations) > _OUTLIER**2
-        if (first := wild & (self._outliers.run == 0)).any():  # It may be an encoder's first step.
+        outlier = bank.outlier_scores(innovations) > _OUTLIER**2
+        if (
+            first := outlier & (self._outliers.run == 0)
+        ).any():  # It may be an encoder's first step.
             noise.measure(np.flatnonzero(first).tolist())
         used = seen
-        if wild.any() or self._outliers.run.any():
-            # Rough equations do not foresee a leap in a speed or a force. No position leaps.
-            may_leap = np.asarray(jacobian[:, self._driven].any(axis=1) & (self.roughness > ROUGH))
-            used = self._outliers.used(seen, wild, may_leap)
+        if outlier.any() or self._outliers.run.any():
+            # Rough equations do not predict a step in a speed or a force. A position never steps.
+            may_step = np.asarray(jacobian[:, self._driven].any(axis=1) & (self.roughness > ROUGH))
+            used = self._outliers.used(seen, outlier, may_step)
         if used.any():
             self.log_likelihood += bank.update(innovations, used)
             bank.constrain(self._lower, self._upper)

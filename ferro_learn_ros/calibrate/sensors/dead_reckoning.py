@@ -21,7 +21,7 @@ Planar = NDArray[np.complex128]
 """Vectors in the plane, as x + iy."""
 
 
-class Reckoner:
+class DeadReckoner:
     """Works on the signals' grid. Velocities and rates are the means over its cells."""
 
     def __init__(self, signals: Signals, vehicle: Vehicle) -> None:
@@ -41,7 +41,7 @@ class Reckoner:
         self._rolling = none.full(), (unit - none).full()
 
         # A fit nudges one value at a time, and most do not change these.
-        self._rolled, self._felt = lru_cache(4)(self._roll), lru_cache(4)(self._feel)
+        self._rolled, self._delayed_imu = lru_cache(4)(self._roll), lru_cache(4)(self._read_imu)
         nominal = {each.name: each.value for each in vehicle.system.parameters}
         twist = self.wheel_twist(nominal | {"radius_difference": 0.0})
         velocity, yaw_rate = (moving_mean(each, round(0.2 / STEP) + 1) for each in twist)
@@ -61,7 +61,7 @@ class Reckoner:
         """Return the gyro less its bias, and the specific force, on the wheels' clock."""
         if not self.has_gyro.any():
             return np.zeros(len(self._speeds)), np.zeros(len(self._speeds), complex)
-        gyro, force = self._felt(values["imu_delay"] + values["body_lag"])
+        gyro, force = self._delayed_imu(values["imu_delay"] + values["body_lag"])
         return gyro - values["gyro_bias"], force
 
     def twist(
@@ -88,7 +88,7 @@ class Reckoner:
         vx, vy, yaw_rate = inverse * radii[self._fixed] @ self._speeds[:, self._fixed].T
         return vx + 1j * vy, yaw_rate
 
-    def _feel(self, delay: float) -> tuple[Array, Planar]:
+    def _read_imu(self, delay: float) -> tuple[Array, Planar]:
         gyro, forward, sideways = np.diff(self.signals.imu.at(self.times + delay), axis=0).T / STEP
         return gyro, forward + 1j * sideways
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferro_learn_ros.calibrate import tuning
-from ferro_learn_ros.calibrate.sensors.dead_reckoning import Reckoner
+from ferro_learn_ros.calibrate.sensors.dead_reckoning import DeadReckoner
 from ferro_learn_ros.calibrate.sensors.fit import SensorFit, SensorProblem
 from ferro_learn_ros.calibrate.sensors.residuals import as_located
 from ferro_learn_ros.calibrate.sensors.signals import Spans, Track, clear_of
@@ -27,7 +27,7 @@ class Legs:
 
     @classmethod
     def of(
-        cls, reference: Track, reckoner: Reckoner, span: tuple[float, float], excluded: Spans
+        cls, reference: Track, reckoner: DeadReckoner, span: tuple[float, float], excluded: Spans
     ) -> Legs:
         """Cut them from one span. They are shorter if exclusions and gaps leave no long ones."""
         signals = reckoner.signals
@@ -58,7 +58,7 @@ class Legs:
 def wheel_tracks(problem: SensorProblem, fit: SensorFit) -> dict[str, Track]:
     """Return odometry from the wheels alone, on the file's values and on the identified ones.
 
-    Both are those of the localiser's frame, so that neither is blamed for its offset.
+    Both are those of the localiser's frame, so that its offset counts against neither.
     """
     reckoner = problem.reckoner
     found = {name: each.value for name, each in fit.unknowns.items() if each.identified}
@@ -72,7 +72,7 @@ def wheel_tracks(problem: SensorProblem, fit: SensorFit) -> dict[str, Track]:
     }
 
 
-def equal_parts(reckoner: Reckoner, size: float, count: int) -> Iterator[tuple[float, float]]:
+def equal_parts(reckoner: DeadReckoner, size: float, count: int) -> Iterator[tuple[float, float]]:
     """Cut the logs into spans in which the wheels roll equally far."""
     rolled = reckoner.travel + size / 2 * reckoner.turning
     cuts = np.searchsorted(rolled, np.arange(1, count) / count * rolled[-1])

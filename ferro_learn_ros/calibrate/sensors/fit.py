@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.calibrate.identification import estimate_of, variances
-from ferro_learn_ros.calibrate.sensors.dead_reckoning import Reckoner, Values
+from ferro_learn_ros.calibrate.sensors.dead_reckoning import DeadReckoner, Values
 from ferro_learn_ros.calibrate.sensors.residuals import Residuals
 from ferro_learn_ros.calibrate.sensors.signals import Signals, Spans
 from ferro_learn_ros.core.findings import Finding
@@ -43,7 +43,8 @@ _OF_GYRO = ("gyro_bias", "imu_delay")
 _OF_ACCELEROMETER = ("imu_x", "imu_y", "imu_yaw", "forward_gain", "sideways_gain")
 _OF_POSE = ("wheel_radius", "tyre_creep", "pose_x", "pose_y", "pose_yaw", "pose_delay")
 _SCALES = ("wheel_radius", "wheel_separation", "gyro_scale")
-"""These are sought far beyond their bounds, so that a wrong unit is blamed on the right sensor."""
+"""These are sought far beyond their bounds, so that a wrong unit is attributed to the right
+sensor."""
 _ITERATIONS, _NUDGE = 40, 1e-4
 
 
@@ -71,7 +72,7 @@ class SensorProblem:
     def __init__(self, signals: Signals, settings: Settings) -> None:
         self.robot = robot = settings.robot
         self._vehicle = vehicle = Vehicle(robot)
-        self.reckoner, self.origin = Reckoner(signals, vehicle), complex(*robot.base_xy)
+        self.reckoner, self.origin = DeadReckoner(signals, vehicle), complex(*robot.base_xy)
         system = vehicle.system
         names = ("wheel_radius", "wheel_separation", "tyre_creep")
         own = [system.parameters[system.index(name)] for name in names]
@@ -145,7 +146,7 @@ class SensorProblem:
             return Finding("dimensions_implausible", "warning", message)
         separation = unknowns["wheel_separation"]
         ratio = separation.value / self._prior["wheel_separation"]
-        # The accelerometer bears out the wheels' scale as they speed up, and the gyro's in bends.
+        # The accelerometer confirms the wheels' scale as they speed up, and the gyro's in bends.
         gains = [unknowns.get(name) for name in ("forward_gain", "sideways_gain")]
         confirmed = all(e and abs(e.value - 1) + 3 * e.std < tuning.SCALE_TOLERANCE for e in gains)
         if confirmed or 1 / tuning.FAR_SEPARATION < ratio < tuning.FAR_SEPARATION:

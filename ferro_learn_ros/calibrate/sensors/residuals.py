@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferro_learn_ros.calibrate import tuning
-from ferro_learn_ros.calibrate.sensors.dead_reckoning import Reckoner, Values, acceleration
+from ferro_learn_ros.calibrate.sensors.dead_reckoning import DeadReckoner, Values, acceleration
 from ferro_learn_ros.calibrate.sensors.signals import STEP, Spans, Track, clear_of
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.solve.losses import robust_std
@@ -47,7 +47,9 @@ class Windows:
 class Residuals:
     """The gyro against the wheels, the accelerometer against both, and the pose against all."""
 
-    def __init__(self, reckoner: Reckoner, origin: complex, size: float, excluded: Spans) -> None:
+    def __init__(
+        self, reckoner: DeadReckoner, origin: complex, size: float, excluded: Spans
+    ) -> None:
         """`origin` is `robot.base_xy`. Windows that touch an `excluded` span are left out."""
         self._reckoner, self._origin, self._size = reckoner, origin, size
         signals, times = reckoner.signals, reckoner.times
@@ -85,10 +87,12 @@ class Residuals:
         if self.has_accelerometer:
             centre = acceleration(velocity, yaw_rate)
             # The body leans as it accelerates, which adds some gravity to each axis.
-            felt = values["forward_gain"] * centre.real + 1j * values["sideways_gain"] * centre.imag
+            expected = (
+                values["forward_gain"] * centre.real + 1j * values["sideways_gain"] * centre.imag
+            )
             lever = self._origin + complex(values["imu_x"], values["imu_y"])
-            felt += lever * (1j * np.gradient(yaw_rate, STEP) - yaw_rate**2)
-            missed = force * np.exp(1j * values["imu_yaw"]) - felt
+            expected += lever * (1j * np.gradient(yaw_rate, STEP) - yaw_rate**2)
+            missed = force * np.exp(1j * values["imu_yaw"]) - expected
             for axis in (missed.real, missed.imag):
                 yield np.correlate(axis, self._band)[self._firsts]
         if self.has_pose:

@@ -78,11 +78,11 @@ class Track:
         lasts = np.searchsorted(self.times, self.times[firsts] + length)
         firsts, lasts = firsts[lasts < len(self)], lasts[lasts < len(self)]
         runs = np.append(0, np.cumsum(self._restarts()))
-        sound = self.times[lasts] - self.times[firsts] < 2 * length
+        valid = self.times[lasts] - self.times[firsts] < 2 * length
         whole = runs[firsts] == runs[lasts]
         # If hardly any window is free of restarts, those few hold the ones that were missed.
-        sound &= whole & (whole.sum() > len(whole) / 5)
-        return firsts[sound], lasts[sound]
+        valid &= whole & (whole.sum() > len(whole) / 5)
+        return firsts[valid], lasts[valid]
 
     def _restarts(self) -> Mask:
         """Say which steps start the pose anew.
@@ -129,10 +129,10 @@ def wheel_angles(times: Array, speeds: Array, positions: Array) -> Integral:
     by_speed = np.diff(Integral.of(times, speeds).values, axis=0)
     miss = (np.diff(positions, axis=0) - by_speed + np.pi) % (2 * np.pi) - np.pi
     # Stamps jitter, so a step is only checked against what a gap's worth of driving could explain.
-    sound = (
+    valid = (
         np.abs(miss) <= tuning.LONGEST_GAP * (np.abs(speeds[1:]) + np.abs(speeds[:-1]) + 0.1) / 2
     )
-    steps = by_speed + np.where(sound, miss, 0.0)
+    steps = by_speed + np.where(valid, miss, 0.0)
     travel = np.abs(by_speed).sum()
     if abs(np.abs(steps).sum() - travel) > tuning.SCALE_TOLERANCE * travel:
         steps = by_speed

@@ -1,4 +1,4 @@
-"""What other software asks about a robot: how hard it was driven, and how noisy its sensors are."""
+"""Statistics for the exports: a robot's speeds and accelerations, and its sensors' noise."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ import math
 import numpy as np
 
 from ferro_learn_ros.calibrate import tuning
-from ferro_learn_ros.calibrate.sensors.dead_reckoning import Reckoner, Values
+from ferro_learn_ros.calibrate.sensors.dead_reckoning import DeadReckoner, Values
 from ferro_learn_ros.calibrate.sensors.signals import STEP, Integral, Spans, clear_of
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.solve.losses import robust_std
 from ferro_learn_ros.solve.noise import moving_mean
 
 
-def statistics(reckoner: Reckoner, values: Values, excluded: Spans) -> dict[str, float]:
+def statistics(reckoner: DeadReckoner, values: Values, excluded: Spans) -> dict[str, float]:
     """Return them by name, in SI units. Spans that are `excluded` do not count."""
     signals, times = reckoner.signals, reckoner.times[1:]
     unusable = [*excluded, *signals.breaks, *signals.wheels.gaps]

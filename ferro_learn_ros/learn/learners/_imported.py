@@ -7,7 +7,7 @@ from pathlib import Path
 
 import casadi as ca
 
-from ferro_learn_ros.calibrate.residual_targets import meter_of
+from ferro_learn_ros.calibrate.residual_targets import residual_meter
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.settings import Settings
@@ -56,7 +56,7 @@ class ImportedNetwork(Learner):
 
     def check(self, settings: Settings) -> None:
         _, function = read_file(Path(self.name))
-        meter = meter_of(base_of(settings.robot, settings.command.interface))
+        meter = residual_meter(base_of(settings.robot, settings.command.interface))
         self._check_ends(function, meter.names, meter.outputs)
         if function.n_instructions() > _MOST_OPERATIONS:
             raise InputError(

@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 
 from ferro_learn_ros.calibrate.calibrator import Observation
 from ferro_learn_ros.calibrate.dynamics import DynamicCalibration
-from ferro_learn_ros.calibrate.residual_targets import meter_of
+from ferro_learn_ros.calibrate.residual_targets import residual_meter
 from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.calibrate.tuning import CORRELATED_SEGMENTS, SEGMENT_TIME, TAIL
 from ferro_learn_ros.calibrate.weighting import TRAITS, WIDEST, traits, weighed
@@ -85,7 +85,7 @@ def _as_calibrated(logs: ReplayedLogs) -> list[Segment]:
     base = logs.base
     if not (base.takes_torque and (residual := base.vehicle.residual)):
         return logs.driving
-    meter, function, values = meter_of(base), Batch(residual.function()), base.system.values()
+    meter, function, values = residual_meter(base), Batch(residual.function()), base.system.values()
     return [
         meter.corrected(each, function(meter.features(each), residual.weights)[0], values)
         for each in logs.driving

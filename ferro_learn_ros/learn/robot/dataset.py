@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from ferro_learn_ros.calibrate.prediction_error import seconds
-from ferro_learn_ros.calibrate.residual_targets import Meter
+from ferro_learn_ros.calibrate.residual_targets import ResidualMeter
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.dataset import Dataset, Function, Iterations
@@ -51,7 +51,9 @@ class RobotDataset(Dataset):
     _added: Array
     """What the residual adds in each interval of each segment that is used."""
 
-    def __init__(self, logs: ReplayedLogs, meter: Meter, driving: Sequence[Segment]) -> None:
+    def __init__(
+        self, logs: ReplayedLogs, meter: ResidualMeter, driving: Sequence[Segment]
+    ) -> None:
         self._meter, self._progress, self.seed = meter, logs.progress, logs.seed
         self._vehicle, self._torque = meter.base.vehicle, meter.base.takes_torque
         self._use(driving)
@@ -135,7 +137,7 @@ class RobotDataset(Dataset):
         meter, every = self._meter, math.ceil(len(driving) / _MOST_SEGMENTS)
         self._driving = driving
         self._few = few = [each for i, each in enumerate(driving) if i // _RUN % every == 0]
-        self._usable = [i for i, each in enumerate(few) if meter.teaches(each)]
+        self._usable = [i for i, each in enumerate(few) if meter.is_usable(each)]
         self._features = np.nan_to_num([meter.features(each) for each in few])
         self._added = np.zeros((len(few), POINTS - 1, len(meter.scale)))
 
@@ -177,18 +179,18 @@ class RobotDataset(Dataset):
         return outputs
 
 
-def horizon_of(meter: Meter) -> int:
+def horizon_of(meter: ResidualMeter) -> int:
     """Return the seconds over which this base is predicted, in training and in validation."""
     return _TORQUE_HORIZON if meter.base.takes_torque else _TWIST_HORIZON
 
 
-def usable_pieces(meter: Meter, driving: Sequence[Segment]) -> list[list[Segment]]:
+def usable_pieces(meter: ResidualMeter, driving: Sequence[Segment]) -> list[list[Segment]]:
     """Return unbroken pieces of a horizon each, with known commands, that are mostly usable."""
     return [
         piece
         for piece in seconds(driving, horizon_of(meter))
         if not any(np.isnan(each.inputs).any() for each in piece)
-        and sum(map(meter.teaches, piece)) > len(piece) / 2
+        and sum(map(meter.is_usable, piece)) > len(piece) / 2
     ]
 
 

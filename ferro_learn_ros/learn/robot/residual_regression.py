@@ -8,7 +8,7 @@ import casadi as ca
 import numpy as np
 from scipy import sparse
 
-from ferro_learn_ros.calibrate.residual_targets import Meter
+from ferro_learn_ros.calibrate.residual_targets import ResidualMeter
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.training.levenberg_marquardt import Trained, minimise
 from ferro_learn_ros.learn.training.regression import RowProblem
@@ -33,7 +33,7 @@ _DRIVE_TURN = np.array([[0.5, 0.5], [-0.5, 0.5]])
 
 def regress(
     approximator: Approximator,
-    meter: Meter,
+    meter: ResidualMeter,
     features: Array,
     targets: Array,
     iterations: int,

@@ -9,7 +9,7 @@ import casadi as ca
 import numpy as np
 
 from ferro_learn_ros.calibrate.prediction_error import integration
-from ferro_learn_ros.calibrate.residual_targets import Meter
+from ferro_learn_ros.calibrate.residual_targets import ResidualMeter
 from ferro_learn_ros.calibrate.samples import POINTS, Segment
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.training.levenberg_marquardt import Linearised, error_weights
@@ -40,7 +40,11 @@ class DrivingRollouts(RolloutProblem):
     """Unbroken pieces of driving and their mirror images, with the physics held at `values`."""
 
     def __init__(
-        self, residual: Approximator, meter: Meter, driving: Sequence[list[Segment]], values: Array
+        self,
+        residual: Approximator,
+        meter: ResidualMeter,
+        driving: Sequence[list[Segment]],
+        values: Array,
     ) -> None:
         count, mirrored = min(map(len, driving)), not meter.base.takes_torque
         merged = _TWIST_STEP if mirrored else _TORQUE_STEP
@@ -90,7 +94,7 @@ class DrivingRollouts(RolloutProblem):
 class _ResidualStepper(Stepper):
     """It is given the command, the wheels' radius and the step's length."""
 
-    def __init__(self, function: ca.Function, meter: Meter, values: Array) -> None:
+    def __init__(self, function: ca.Function, meter: ResidualMeter, values: Array) -> None:
         (state, command, added, _, dt), weights = meter.step.sx_in(), function.sx_in(1)
         self.weight_count, radius, known = weights.numel(), ca.SX.sym("radius"), ca.SX(values)
         known[meter.base.system.index("wheel_radius")] = radius

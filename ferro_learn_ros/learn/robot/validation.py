@@ -10,7 +10,7 @@ from itertools import compress
 import numpy as np
 
 from ferro_learn_ros.calibrate.prediction_error import Forecast, distance, model_vector, travel
-from ferro_learn_ros.calibrate.residual_targets import meter_of
+from ferro_learn_ros.calibrate.residual_targets import residual_meter
 from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.core.charts import Section
 from ferro_learn_ros.core.messages import PredictionError
@@ -42,7 +42,7 @@ class Split:
     def __init__(self, logs: ReplayedLogs, base: Base | None = None) -> None:
         # A torque base is calibrated anew, from the robot file: its fit saw the held-out driving.
         base = base or (logs.model() if logs.base.takes_torque else logs.base)
-        self._logs, self._meter = logs, meter_of(base)
+        self._logs, self._meter = logs, residual_meter(base)
         self.driving = [self._meter.acting(each, base.system.values()) for each in logs.driving]
         self._horizon, usable = horizon_of(self._meter), usable_pieces(self._meter, self.driving)
         block = max(_LEAST_BLOCK // self._horizon, len(usable) // _MOST_BLOCKS)

@@ -21,7 +21,7 @@ from ferro_learn_ros.runtime.decision import SkillStatus
 from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, LARGEST_TIME, numbers
 from ferro_learn_ros.runtime.references.skill_execution import SkillExecution
 from ferro_learn_ros.runtime.references.trajectories import checked_trajectory, rest_of, same_path
-from ferro_learn_ros.skills.running import Moment
+from ferro_learn_ros.skills.interface import SkillContext
 from ferro_learn_ros.templates.drives import Drive
 
 _NO_REFERENCE = "there is no reference"
@@ -138,19 +138,19 @@ class Mission:
         self.clear(reason)
         self._why_none = reason
 
-    def advance(self, moment: Moment, *, ready: bool) -> None:
+    def advance(self, context: SkillContext, *, ready: bool) -> None:
         """Plan or refuse what is new, and step a skill. `ready` says that the robot may drive."""
         message, execution = self._message, self._execution
         if isinstance(message, Goal | Trajectory) and ready:
             try:
-                self._reference = self._still_closing(self._planned(message, moment), moment.now)
+                self._reference = self._still_closing(self._planned(message, context), context.now)
             except InputError as error:
                 kind = "goal" if isinstance(message, Goal) else "path"
                 self.give_up(f"the {kind} was refused. {error}")
         elif isinstance(message, RunSkill) and execution:
-            self._reference, status = execution.advance(moment, ready=ready), execution.status
+            self._reference, status = execution.advance(context, ready=ready), execution.status
             if status.state == "succeeded":
-                self._reference = VelocityReference(_STANDING, moment.settings.safety, self._drive)
+                self._reference = VelocityReference(_STANDING, context.settings.safety, self._drive)
             elif status.ended:
                 self._message = None
                 if status.state == "refused":
@@ -207,30 +207,30 @@ class Mission:
                 return closing
         return route
 
-    def _planned(self, message: Goal | Trajectory, moment: Moment) -> Reference | None:
-        pose, twist, drive, settings = moment.pose, moment.twist, self._drive, moment.settings
+    def _planned(self, message: Goal | Trajectory, context: SkillContext) -> Reference | None:
+        pose, twist, drive, settings = context.pose, context.twist, self._drive, context.settings
         if self._schedule:
             if self._reference is None:
-                now = moment.now
+                now = context.now
                 self._joins_at, way = schedules.join(
                     self._schedule, now, pose, twist, drive, settings
                 )
                 if way:
                     return way
             schedule, self._schedule = self._schedule, None
-            return Governor(schedule, drive, late=moment.now - self._joins_at)
+            return Governor(schedule, drive, late=context.now - self._joins_at)
         if arrival := self._arrival:
-            return self._again(arrival, moment)
+            return self._again(arrival, context)
         if isinstance(message, Goal):
             goal = np.array([message.x, message.y, message.yaw])
-            return GoalReference(goal, self._to_goal(goal, moment))
+            return GoalReference(goal, self._to_goal(goal, context))
         points = np.column_stack([message.x, message.y])
         yaws = None if message.yaw is None else np.asarray(message.yaw)
         return routes.along_path(pose, twist, points, yaws, drive, settings)
 
-    def _again(self, arrival: Arrival, moment: Moment) -> Reference | None:
+    def _again(self, arrival: Arrival, context: SkillContext) -> Reference | None:
         """Return a new way to the goal, if the robot rests beside it or was moved off it."""
-        dx, dy, turn = (arrival.goal - moment.pose).tolist()
+        dx, dy, turn = (arrival.goal - context.pose).tolist()
         if arrival.arrived and (math.hypot(dx, dy) > _DISPLACED or abs(wrap(turn)) > _TURNED):
             self._approaches = 0
         elif not arrival.missed:
@@ -242,11 +242,11 @@ class Mission:
             self.give_up(f"it ended {arrival.missed or 'at its goal, and was moved off it'}")
             return None
         self._approaches += 1
-        return self._to_goal(arrival.goal, moment)
+        return self._to_goal(arrival.goal, context)
 
-    def _to_goal(self, goal: Array, moment: Moment) -> Governor:
-        route = routes.to_goal(moment.pose, moment.twist, goal, self._drive, moment.settings)
-        routes.check_geofence(route.motion.poses, moment.settings.safety)
+    def _to_goal(self, goal: Array, context: SkillContext) -> Governor:
+        route = routes.to_goal(context.pose, context.twist, goal, self._drive, context.settings)
+        routes.check_geofence(route.motion.poses, context.settings.safety)
         return route
 
 

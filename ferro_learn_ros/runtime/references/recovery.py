@@ -14,8 +14,8 @@ from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.runtime.references.mission import Mission
 from ferro_learn_ros.skills.blocks import lever_of
-from ferro_learn_ros.skills.running import Moment, SkillError
-from ferro_learn_ros.skills.unstuck import HEADWAY, REACH, Escape, Line
+from ferro_learn_ros.skills.interface import SkillContext, SkillError
+from ferro_learn_ros.skills.unstuck import LEAST_PROGRESS, REACH, Escape, Line
 
 _STUCK_TIME, _STRAINING_TIME = 1.0, 2.0
 """s without progress in the regime stuck; or of straining, as on ice, where a robot slides back."""
@@ -58,7 +58,7 @@ class Recovery:
         self.escape = self._line = None
 
     def advance(
-        self, moment: Moment, mission: Mission, target: Array | None, *, stalled: bool
+        self, context: SkillContext, mission: Mission, target: Array | None, *, stalled: bool
     ) -> str | None:
         """Take the last tick's target, and whether it moved nothing. Return why it gives up."""
         message, reference = mission.current
@@ -67,10 +67,10 @@ class Recovery:
         if self.escape and not self._still_wanted(message):
             self.rest()
         elif self.escape is None and target is not None and not isinstance(reference, Escape):
-            self._watch(moment, target, stalled=stalled)
-            if (line := self._line) and self._is_stuck(moment) and not replaced:
+            self._watch(context, target, stalled=stalled)
+            if (line := self._line) and self._is_stuck(context) and not replaced:
                 place = line.origin[:2].tolist()
-                if math.dist(place, self._place) > REACH * moment.settings.robot.wheel_separation:
+                if math.dist(place, self._place) > REACH * context.settings.robot.wheel_separation:
                     self._place, self._escapes = place, 0
                 self._escapes += 1
                 if self._escapes > _MOST_ESCAPES:
@@ -78,14 +78,14 @@ class Recovery:
                 ahead = _left_of(reference, line)
                 if isinstance(message, Goal) and not line.direction[2]:
                     ahead = max(line.along(np.array([message.x, message.y, 0])), _LEAST_REQUEST)
-                self.escape, self._message = Escape(line, moment, ahead=ahead), message
+                self.escape, self._message = Escape(line, context, ahead=ahead), message
         try:
-            if self.escape and self.escape.advance(moment) is None:
+            if self.escape and self.escape.advance(context) is None:
                 self.rest()
                 if isinstance(message, Goal):
                     mission.replan()
                 elif isinstance(reference, Governor):
-                    _catch_up(reference, moment)
+                    _catch_up(reference, context)
         except SkillError as error:
             return self._give_up(str(error))
         return None
@@ -101,33 +101,33 @@ class Recovery:
             return bool(self._line.twist @ asked > _LEAST_ASKED)
         return message is self._message
 
-    def _watch(self, moment: Moment, target: Array, *, stalled: bool) -> None:
-        dt, self._last = min(moment.now - self._last, 0.1), moment.now
-        request, line = _request(moment, target), self._line
-        weights = np.array([1, 1, lever_of(moment) ** 2])
+    def _watch(self, context: SkillContext, target: Array, *, stalled: bool) -> None:
+        dt, self._last = min(context.now - self._last, 0.1), context.now
+        request, line = _request(context, target), self._line
+        weights = np.array([1, 1, lever_of(context) ** 2])
         if request is None or (line and line.direction @ (weights * request.direction) < _SAME_WAY):
             self._line = None
-        elif line is None or line.along(moment.pose) > HEADWAY:
-            braking = request.twist @ (weights * moment.twist) < -_SLIDING_ON
-            self._line, self._since, self._strained = None if braking else request, moment.now, 0.0
-        elif stalled or np.abs(moment.slip).max() > _STRAINING_SLIP:
+        elif line is None or line.along(context.pose) > LEAST_PROGRESS:
+            braking = request.twist @ (weights * context.twist) < -_SLIDING_ON
+            self._line, self._since, self._strained = None if braking else request, context.now, 0.0
+        elif stalled or np.abs(context.slip).max() > _STRAINING_SLIP:
             self._strained += dt
 
-    def _is_stuck(self, moment: Moment) -> bool:
-        if moment.regime is Regime.STUCK:
-            return moment.now - self._since > _STUCK_TIME
-        return moment.regime is not Regime.AIRBORNE and self._strained > _STRAINING_TIME
+    def _is_stuck(self, context: SkillContext) -> bool:
+        if context.regime is Regime.STUCK:
+            return context.now - self._since > _STUCK_TIME
+        return context.regime is not Regime.AIRBORNE and self._strained > _STRAINING_TIME
 
 
-def _request(moment: Moment, target: Array) -> Line | None:
+def _request(context: SkillContext, target: Array) -> Line | None:
     """Return the way that the target leads from where the robot is, if it leads anywhere."""
-    x, y, yaw = moment.pose.tolist()
-    lever, drive = lever_of(moment), moment.base.vehicle.drive
+    x, y, yaw = context.pose.tolist()
+    lever, drive = lever_of(context), context.base.vehicle.drive
     dx, dy, turn = target[-1, 0] - x, target[-1, 1] - y, wrap(target[-1, 2] - yaw)
     if math.hypot(dx, dy) < _LEAST_REQUEST:
         turning = abs(turn) * lever > _LEAST_REQUEST and not drive.turning_radius
         direction = np.array([0, 0, math.copysign(1 / lever, turn)])
-        return Line(moment.pose, direction, lever) if turning else None
+        return Line(context.pose, direction, lever) if turning else None
     if math.dist((x, y), target[0, :2]) < _ON_ITS_WAY:
         yaw += wrap(target[0, 2] - yaw)
     course = math.atan2(dy, dx)
@@ -149,10 +149,10 @@ def _left_of(reference: Reference | None, line: Line) -> float:
     return float(along[np.logical_and.accumulate(near)].max(initial=_LEAST_REQUEST))
 
 
-def _catch_up(governor: Governor, moment: Moment) -> None:
+def _catch_up(governor: Governor, context: SkillContext) -> None:
     """Wind a motion on to where the robot now is, or it would call it back into the trap."""
     first = int(np.searchsorted(governor.motion.times[:-1], governor.phase))
-    offsets = _offsets(governor.motion.poses[first:], moment.pose, lever_of(moment))
+    offsets = _offsets(governor.motion.poses[first:], context.pose, lever_of(context))
     receding = np.append(np.diff(np.linalg.norm(offsets, axis=1)) > 0, True)
     governor.phase = float(governor.motion.times[first + receding.argmax()])
 

@@ -14,7 +14,7 @@ from ferro_learn_ros.core.physics import moved_by
 from ferro_learn_ros.runtime.decision import SkillState, SkillStatus
 from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, numbers
 from ferro_learn_ros.skills import library
-from ferro_learn_ros.skills.running import LONGEST, Moment, Run, Skill, SkillError
+from ferro_learn_ros.skills.interface import LONGEST, Run, Skill, SkillContext, SkillError
 
 
 class SkillExecution:
@@ -46,29 +46,29 @@ class SkillExecution:
             progress = 1.0 if state == "succeeded" else self.status.progress
             self.status = replace(self.status, state=state, reason=reason, progress=progress)
 
-    def advance(self, moment: Moment, *, ready: bool) -> Reference | None:
+    def advance(self, context: SkillContext, *, ready: bool) -> Reference | None:
         """Return what to follow. None if it has ended, or the robot is not `ready` to drive."""
         try:
             if self._skill is None:
                 self.status = replace(self.status, request=_checked(self.status.request))
-                folder = library.folder_of(moment.settings)
+                folder = library.folder_of(context.settings)
                 self._skill = library.find(self.status.request.name, folder)
-            return self._step(self._skill, moment) if ready else None
+            return self._step(self._skill, context) if ready else None
         except (InputError, SkillError) as error:
             self.end("refused" if self.status.way is None else "failed", str(error))
             return None
 
-    def _step(self, skill: Skill, moment: Moment) -> Reference | None:
-        run = self._run or skill.start(self._for_wheels(self.status.request), moment)
+    def _step(self, skill: Skill, context: SkillContext) -> Reference | None:
+        run = self._run or skill.start(self._for_wheels(self.status.request), context)
         if self._new_goal is not None:
             goal, self._new_goal = self._new_goal, None
-            run = self._aimed(run, goal, moment)
-        self._run, reference = run, run.advance(moment)
+            run = self._aimed(run, goal, context)
+        self._run, reference = run, run.advance(context)
         if run.planning:
             self.status = replace(self.status, state="running", step="planning")
             return reference
         if run.way is not self.status.way:
-            check_geofence(run.way, moment.settings.safety)
+            check_geofence(run.way, context.settings.safety)
         status, end = self.status, None if run.goal is None else moved_by(run.goal, self._base)
         self.status = SkillStatus(
             status.request, "running", status.reason, run.progress, run.step, run.way, end
@@ -81,10 +81,10 @@ class SkillExecution:
         goal = None if request.goal is None else moved_by(np.asarray(request.goal), -self._base)
         return replace(request, goal=goal)
 
-    def _aimed(self, run: Run, goal: Numbers, moment: Moment) -> Run:
+    def _aimed(self, run: Run, goal: Numbers, context: SkillContext) -> Run:
         try:
-            aimed = run.aimed_at(moved_by(_pose(goal), -self._base), moment)
-            check_geofence(aimed.way, moment.settings.safety)
+            aimed = run.aimed_at(moved_by(_pose(goal), -self._base), context)
+            check_geofence(aimed.way, context.settings.safety)
         except InputError as error:
             self.status = replace(self.status, reason=f"The goal stays where it was. {error}")
             return run

@@ -16,7 +16,7 @@ from ferro_learn_ros.calibrate.prediction_error import (
     moves,
     seconds,
 )
-from ferro_learn_ros.calibrate.residual_targets import meter_of
+from ferro_learn_ros.calibrate.residual_targets import residual_meter
 from ferro_learn_ros.calibrate.samples import Segment
 from ferro_learn_ros.core.charts import Chart, Section, Series
 from ferro_learn_ros.core.errors import listing
@@ -143,7 +143,7 @@ def _add_predictions(result: _Results, bundle: RobotBundle, driving: list[Segmen
 
 def pieces_of(base: Base, driving: Sequence[Segment], length: float) -> list[list[Segment]]:
     """Cut driving into unbroken pieces, whose inputs are the commands as they act on this base."""
-    meter, values = meter_of(base), base.system.values()
+    meter, values = residual_meter(base), base.system.values()
     return list(seconds([meter.acting(segment, values) for segment in driving], length))
 
 

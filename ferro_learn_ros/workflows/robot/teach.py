@@ -18,7 +18,7 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.skills import bending, library
-from ferro_learn_ros.skills.running import LONGEST
+from ferro_learn_ros.skills.interface import LONGEST
 from ferro_learn_ros.skills.taught import Taught
 from ferro_learn_ros.templates.drives import drive_of
 from ferro_learn_ros.workflows.robot.demonstration import Demonstration

@@ -1,4 +1,4 @@
-"""The pretrained class models: for each class of machine, a network that corrects a balance.
+"""The pretrained class models: for each class of machine, a network that corrects a first fit.
 
 A network sees one parameter at a time, and only ratios: how its value moves with the windows'
 width, how sure it is, and where it lies in its bounds. So it serves any size, rate and number of
@@ -42,15 +42,15 @@ KINDS: Mapping[str, Sequence[str]] = {
 }
 """The parameters that each class knows, as patterns. Its network says nothing about any other."""
 FARTHEST = 4.0
-"""Standard deviations of the balance. No network moves a value further."""
+"""Standard deviations of the inverse dynamics fit. No network moves a value further."""
 _VARIANTS = ((0.25, 1.0), (0.5, 1.0), (2.0, 1.0), (1.0, 0.05))
 """Other fits that a network sees: the share of the width, and the weight of the prior stds."""
 _TRUST = 9.0
-"""The weight of a network's reading against the balance's, for a value that stands alone."""
+"""The weight of a network's reading against the fit's, for a value that stands alone."""
 
 
 class ClassModelInput:
-    """What a balance tells a class's network. Vectors are in units of the prior stds."""
+    """The features of a fit for a class's network. Vectors are in units of the prior stds."""
 
     def __init__(self, name: str, dynamics: InverseDynamics, found: InverseDynamicsFit) -> None:
         self._dynamics, self._found, self._normal = dynamics, found, found.normal(found.width)
@@ -73,8 +73,8 @@ class ClassModelInput:
             shifts.append(-covariance @ (normal.gradient + prior * place))
             ratios.append(np.sqrt(covariance.diagonal()) / std)
         # Parameters of one kind tend to be off together, as under a wrong torque constant.
-        kin = self._kinds @ self._kinds.T * (1 - np.eye(len(std))) / (std**2 + 0.01)
-        shifts += [kin @ place / (kin.sum(axis=1) + 1) - place, place]
+        same_kind = self._kinds @ self._kinds.T * (1 - np.eye(len(std))) / (std**2 + 0.01)
+        shifts += [same_kind @ place / (same_kind.sum(axis=1) + 1) - place, place]
         shifts += [place - dynamics.lower, dynamics.upper - place]
         ratios += [std, std * np.sqrt(self._normal.information.diagonal() + 1)]
         ratios += [np.full(len(std), each) for each in (found.width, len(found.rows))]

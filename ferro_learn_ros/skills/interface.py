@@ -1,4 +1,4 @@
-"""What the loop asks of any skill. A taught motion, a block and a sequence all look alike to it.
+"""The interface of every skill. A taught motion, a block and a sequence all look alike to it.
 
 A skill refuses with an InputError before the robot moves, and gives up with a SkillError after.
 """
@@ -26,7 +26,7 @@ class SkillError(Exception):
 
 
 @dataclass(frozen=True)
-class Moment:
+class SkillContext:
     """What the loop knows in this tick."""
 
     now: float
@@ -65,10 +65,10 @@ class Run(ABC):
     """Whether it is still planning, and keeps the robot standing. It may yet be refused."""
 
     @abstractmethod
-    def advance(self, moment: Moment) -> Reference | None:
+    def advance(self, context: SkillContext) -> Reference | None:
         """Return what to follow in this tick, or None once it has succeeded."""
 
-    def aimed_at(self, goal: Array, moment: Moment) -> Run:  # noqa: ARG002
+    def aimed_at(self, goal: Array, context: SkillContext) -> Run:  # noqa: ARG002
         """Return a run that carries on from this one to another goal. This one stays as it is."""
         raise InputError("Only a taught skill has a goal to move.")
 
@@ -76,5 +76,5 @@ class Run(ABC):
 class Skill(Protocol):
     """What a name stands for."""
 
-    def start(self, request: RunSkill, moment: Moment) -> Run:
-        """Plan from `moment.pose`, which changes nothing. The request's numbers are finite."""
+    def start(self, request: RunSkill, context: SkillContext) -> Run:
+        """Plan from `context.pose`, which changes nothing. The request's numbers are finite."""
