@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def main() -> None:
             log := Path(folder, "log.csv"), rows, "%.6f", ",", header="time,x,v,force", comments=""
         )
         result = fit_system([log], SystemFile.model_validate(FILE), "spring", Job(), "pid")
-    print(*result.outcome.findings, pid := result.outcome.details["pid"], sep="\n")
+    print(*result.outcome.findings, pid := result.outcome.details["pid"], sep="\n", file=sys.stderr)
 
     state, before, integral, dt, errors = np.zeros(2), 0.0, 0.0, pid["dt"], []
     for _ in range(round(SECONDS / dt)):
@@ -45,7 +46,8 @@ def main() -> None:
         force, before = np.clip(force, rows[:, 3].min(), rows[:, 3].max()), x
         state = solve_ivp(lambda _, s, f=force: rates(s, f), (0, dt), state, rtol=1e-8).y[:, -1]
         errors.append(abs(GOAL - state[0]))
-    print(f"On the true plant, the largest error after 5 s: {max(errors[len(errors) // 2 :]):.4f}")
+    late = max(errors[len(errors) // 2 :])
+    print(f"After a step of {GOAL} on the true plant, the error is at most {late:.4f} from 5 s on.")
 
 
 if __name__ == "__main__":

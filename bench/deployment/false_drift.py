@@ -140,9 +140,9 @@ def main() -> None:
         ["Changes of the load", sum(a != b for a, b in pairwise([0.0, *loads]))],
         ["Changes of the floor", len(events) - len(loads)],
         ["Segments", len(segments)],
-        ["Drifts", list(map(str, drifts_in(segments)))],
+        ["Drifts", "; ".join(map(str, drifts_in(segments))) or "None"],
     ]
-    print_table("A shift without wear", ["", ""], rows)
+    print_table("A shift without wear:", [name for name, _ in rows], [[cell for _, cell in rows]])
 
 
 if __name__ == "__main__":

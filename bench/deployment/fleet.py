@@ -1,6 +1,6 @@
 """A simulated fleet in which five robots wear: who is flagged, what it costs, and the same on Dask.
 
-    python -m bench.deployment.fleet FOLDER [--robots 100] [--days 5] [--seed 100] [--dask ROBOTS]
+    python -m bench.deployment.fleet [FOLDER] [--robots 100] [--days 5] [--seed 100] [--dask ROBOTS]
 
 FOLDER keeps the logs, the fits and the pages. The cluster listens on 127.0.0.1 only.
 """
@@ -21,7 +21,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.trials import FIRST_SCORING_SEED
+from bench.trials import FIRST_SCORING_SEED, print_table
 from ferro_learn_ros.core.messages import Joints
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.logs.bag_writer import BagWriter
@@ -40,11 +40,11 @@ def wheels(*which: int, **loss: float) -> tuple[Wear, ...]:
 
 
 FAULTS = {
-    "both tyres lose 4%": lambda r, s: replace(r, wear=wheels(0, 1, radius=0.04 * s)),
-    "both tyres lose 6%": lambda r, s: replace(r, wear=wheels(0, 1, radius=0.06 * s)),
-    "the left tyre loses 8%": lambda r, s: replace(r, wear=wheels(0, radius=0.08 * s)),
-    "the bearings gain 0.4 N·m": lambda r, s: replace(r, wear=wheels(0, 1, friction=0.4 * s)),
-    "the gears drag five times as much": lambda r, s: replace(
+    "Both tyres lose 4%": lambda r, s: replace(r, wear=wheels(0, 1, radius=0.04 * s)),
+    "Both tyres lose 6%": lambda r, s: replace(r, wear=wheels(0, 1, radius=0.06 * s)),
+    "The left tyre loses 8%": lambda r, s: replace(r, wear=wheels(0, radius=0.08 * s)),
+    "The bearings gain 0.4 N·m": lambda r, s: replace(r, wear=wheels(0, 1, friction=0.4 * s)),
+    "The gears drag five times as much": lambda r, s: replace(
         r, joint_damping=r.joint_damping * (1 + 4 * s)
     ),
 }
@@ -139,8 +139,7 @@ def on_dask(root: Path, logs: str, out: str, kill_after: int) -> dict:
             while len(list((root / out).glob("fits/*/[!.]*"))) < kill_after:
                 time.sleep(1.0)
             processes[-1].send_signal(signal.SIGKILL)
-            usage = os.wait4(client.pid, 0)[2]
-            print(f"The client took {usage.ru_utime + usage.ru_stime:.1f} s of CPU.")
+            client.wait()
         finally:
             for each in processes:
                 each.kill()
@@ -156,36 +155,53 @@ def findings_of(result: dict) -> dict:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--robots", type=int, default=100)
-    parser.add_argument("--days", type=int, default=5)
-    parser.add_argument("--seed", type=int, default=FIRST_SCORING_SEED)
-    parser.add_argument("--dask", type=int, default=0, help="How many robots to fit again on Dask.")
-    options = parser.parse_args()
-    root = options.folder.absolute()
+def measure(root: Path, options: argparse.Namespace) -> None:
     faults = simulate(root / "logs", options.robots, options.days, options.seed)
     (root / "robot.yaml").write_text(dump_settings(SETTINGS))
     link_first(root, "tenth", options.robots // 10)
 
-    print("| Robots | Jobs run | CPU s | MB |\n|---|---|---|---|")
+    costs = []
     for logs in ["tenth"] * 2 * (options.robots >= 10) + ["logs"] * 2:
         result, usage = timed(root, logs, f"{logs}_out")
         seconds, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-        row = f"{len(result['robots'])} | {result['jobs']['run']} | {seconds:.1f} | {memory:.0f}"
-        print(f"| {row} |", flush=True)
-    print("Failed:", *(each["message"] for each in result["findings"]), sep="\n  ")
-    for name in dict.fromkeys([*faults, *result["flagged"]]):
-        flags = [f"{f['parameter']} {f['kind']}" for f in result["robots"][name]["flags"]]
-        print(f"{name}: {faults.get(name, 'SOUND')}: {', '.join(flags) or 'MISSED'}", flush=True)
+        costs.append(
+            [len(result["robots"]), result["jobs"]["run"], f"{seconds:.1f}", round(memory)]
+        )
+    rows = [
+        [
+            faults.get(name, "None: a false alarm"),
+            "; ".join(f"`{f['parameter']}` {f['kind']}" for f in result["robots"][name]["flags"])
+            or "Missed",
+        ]
+        for name in dict.fromkeys([*faults, *result["flagged"]])
+    ]
+    rows.append([f"None: {options.robots - len(rows)} robots", "None"])
+    title = f"{options.robots} robots, with {len(result['findings'])} logs that failed:"
+    print_table(title, ["Fault, by the last day", "Flags"], rows)
+    header = ["Robots", "Logs fitted", "CPU s", "Memory, MB"]
+    print_table("The cost of a first run, and of a rerun:", header, costs)
     if options.dask:
         link_first(root, "part", options.dask)
         result = timed(root, "part", "logs_out")[0]
         remote = on_dask(root, "part", "dask_out", kill_after=options.dask * options.days // 3)
         same = findings_of(remote) == findings_of(result)
-        print(f"On Dask: {remote['jobs']}; the results are {'equal' if same else 'DIFFERENT'}.")
+        print(
+            f"Dask fitted {remote['jobs']['run']} logs again, with two workers, of which one "
+            f"was killed. The results were {'exactly the same' if same else 'DIFFERENT'}."
+        )
         sys.exit(not same)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--robots", type=int, default=100)
+    parser.add_argument("--days", type=int, default=5)
+    parser.add_argument("--seed", type=int, default=FIRST_SCORING_SEED)
+    parser.add_argument("--dask", type=int, default=0, help="How many robots to fit again on Dask.")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        measure((options.folder or Path(scratch)).absolute(), options)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,18 @@
 """Hot swap: late ticks over DDS, the verdicts in shadow, the watch, and the bump in the command.
 
 python -m bench.deployment.hot_swap [--cases dds verdicts watch bump]
-`dds` takes under a minute, and needs an idle Linux machine. The others count no wall time.
+`dds` takes about a minute, and needs an idle Linux machine. The others count no wall time.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
 import math
 import os
+import sys
 import tempfile
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from copy import copy
 from functools import cache
@@ -23,6 +23,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from bench.trials import print_table, tally
 from ferro_learn_ros.core.messages import Array, Command, Offer, Reading
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.core.settings import Settings
@@ -136,19 +137,19 @@ def residual_size(name: str) -> float:
     return 0.1 if MACHINES[name].firmware else 0.1 * MACHINES[name].max_torque
 
 
-def verdicts(folder: Path) -> dict[str, Any]:
+def verdicts(folder: Path) -> None:
     """Promote each kind of version over a sound one, and see what the shadow makes of it."""
-    results: dict[str, Counter[str]] = {}
+    taken: dict[str, dict[int, list[bool]]] = {}
     for name, robot in MACHINES.items():
         sound, other = calibrated(name, 0), calibrated(name, 1)
         slow = "command_lag" if robot.firmware else "mass"
         scrambled = network(robot.settings(), residual_size(name))
         kinds = {
-            "better": (worn(name, sound), other, None),
-            "another fit": (sound, other, None),
-            "worn": (sound, worn(name, other), None),
-            "twice the mass or lag": (sound, other | {slow: 2 * other[slow]}, None),
-            "scrambled residual": (sound, other, scrambled),
+            "Sound, over a worn one": (worn(name, sound), other, None),
+            "The other sound one": (sound, other, None),
+            "Worn": (sound, worn(name, other), None),
+            "With twice the mass or lag": (sound, other | {slow: 2 * other[slow]}, None),
+            "With a random residual": (sound, other, scrambled),
         }
         for kind, (first, guesses, residual) in kinds.items():
             for seed in SEEDS:
@@ -157,60 +158,71 @@ def verdicts(folder: Path) -> dict[str, Any]:
                 history.note_running(running := promote(settings, first))
                 swapper = HotSwapper(settings, report=said.append, warn=said.append)
                 promote(settings, guesses, residual)
-                verdict = "undecided"
+                offered = False
                 for rows in recording(name, seed):
                     offered = isinstance(swapper.update(rows, running)[-1], Offer)
                     if offered or history.promoted() == running:
-                        verdict = "taken" if offered else "refused"
                         break
-                print(name, kind, seed, said[-1], flush=True)
-                results.setdefault(kind + ", loaded" * (seed == LOADED), Counter())[verdict] += 1
-    return results
+                print(name, kind, seed, said[-1], file=sys.stderr)
+                taken.setdefault(kind, {}).setdefault(seed, []).append(offered)
+    print_table(
+        "The robots that took each kind of version after running it in shadow:",
+        ["The promoted version", "Empty", "With half its mass added"],
+        ([kind, *map(tally, loads.values())] for kind, loads in taken.items()),
+    )
 
 
-def watch(folder: Path) -> dict[str, Any]:
+def watch(folder: Path) -> None:
     """Start on a new version. A sound one must outlast payloads and ice; a worn one must not."""
-    results = {}
+    rows = []
     for name, robot in MACHINES.items():
         other = calibrated(name, 1)
         events = Payload(10.0, robot.mass / 2), Friction(45.0, 0.25)
-        for kind, guesses in (("sound", other), ("worn", worn(name, other))):
+        rows.append(row := [name])
+        for guesses in (other, worn(name, other)):
             settings = with_store(name, folder)
             Store(settings.store.folder).history("robot").note_running(
                 promote(settings, calibrated(name, 0))
             )
             new = promote(settings, guesses)
             loop, swapper = Loop(settings, adapt_inline=False, version=new), HotSwapper(settings)
+            outcome = "Kept"
             for tick, decision in enumerate(weave(loop, name, LOADED, 80.0, *events), 1):
                 if tick % 10 == 0:
                     swapper.serve(loop)
-                results[f"{name}, {kind}"] = f"ran for {decision.time:.0f} s"
                 if loop.version != new:
+                    outcome = f"Rolled back at {decision.time:.0f} s"
                     break
-    return results
+            row.append(outcome)
+    title = "80 s on a new version, with a payload from 10 s and ice from 45 s:"
+    print_table(title, ["Robot", "A sound version", "A worn one"], rows)
 
 
-def bump(folder: Path) -> dict[str, Any]:
+def bump(folder: Path) -> None:
     """Hand over from a worn model to one with a large residual. Compare with none, and no fade."""
-    results = {}
+    rows = []
     for name in MACHINES:
         settings = with_store(name, folder, **{"adapt.enabled": False})
         old = promote(settings, worn(name, calibrated(name, 0)))
         new = promote(settings, calibrated(name, 0), network(settings, residual_size(name)))
-        offer = prepare(settings, new)
-        for kind, fade in (("no swap", None), ("swap", handover.FADE), ("unfaded", 1e-3)):
+        offer, steps, longest = prepare(settings, new), [], []
+        for fade in (None, handover.FADE, 1e-3):
             loop, commands, costs = Loop(settings, adapt_inline=False, version=old), [], [0.0]
             with patch.object(handover, "FADE", fade), timing(loop, costs):
                 for tick, decision in enumerate(weave(loop, name, UNLOADED, 7.0)):
                     commands.append(decision.command)
                     if tick == 400 and fade:
                         loop.observe(offer)
-            results[f"{name}, {kind}"] = {
-                "largest_step": round(float(np.abs(np.diff(commands[400:], axis=0)).max()), 4),
-                "longest_tick_cpu_ms": round(1e3 * max(costs[400:]), 2),
-                "swapped": loop.version == new,
-            }
-    return results
+            assert loop.version == (new if fade else old)
+            steps.append(f"{np.abs(np.diff(commands[400:], axis=0)).max():.2f}")
+            longest.append(f"{1e3 * max(costs[400:]):.1f}")
+        rows.append([name, *steps, *longest[:2]])
+    print_table(
+        "The largest values in the 3 s after a swap to a version with a large random residual. "
+        "Commands are in N·m, or in m/s and rad/s with velocity control.",
+        ["Robot", "Command step: no swap", "Swap", "Unfaded", "Tick, ms: no swap", "Swap"],
+        rows,
+    )
 
 
 def timing(loop: Loop, costs: list[float]) -> Any:
@@ -225,9 +237,9 @@ def timing(loop: Loop, costs: list[float]) -> Any:
     return patch.object(loop, "tick", timed)
 
 
-def dds(folder: Path) -> dict[str, Any]:
+def dds(folder: Path) -> None:
     """Drive the real nodes, and promote a version whose 2 x 16 residual was never compiled."""
-    from bench.deployment.dds import Bench, spread
+    from bench.deployment.dds import Bench
     from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private_namespace
     from ferro_learn_ros.nodes.common.temporary_node import guest_node
 
@@ -239,16 +251,16 @@ def dds(folder: Path) -> dict[str, Any]:
     promote(settings, true | {"joint_friction": 1.0})
     Loop(settings)  # Compiles the solver that it starts with.
 
-    def ticks(start: float, end: float) -> dict[str, Any]:
+    def ticks(start: float, end: float) -> list[object]:
         statuses = [status for sent, _, status in bench.statuses.since(start) if sent < end]
         sent = [sent for sent, *_ in bench.commands.since(start) if sent < end]
-        return {
-            "ticks": statuses[-1].ticks - statuses[0].ticks,
-            "late": statuses[-1].late_ticks - statuses[0].late_ticks,
-            "longest_gap_ms": round(1e3 * float(np.diff(sent).max()), 1),
-            "tick_cpu_ms": spread([1e3 * t for status in statuses for t in status.tick_times]),
-            "modes": sorted({status.mode for status in statuses}),
-        }
+        return [
+            f"{statuses[-1].ticks - statuses[0].ticks:,}",
+            statuses[-1].late_ticks - statuses[0].late_ticks,
+            f"{1e3 * np.diff(sent).max():.1f}",
+            f"{1e3 * max(each for status in statuses for each in status.tick_times):.1f}",
+            ", ".join(sorted({status.mode for status in statuses})),
+        ]
 
     with guest_node("bench", private_namespace()) as node:
         bench = Bench(node, folder)
@@ -270,14 +282,17 @@ def dds(folder: Path) -> dict[str, Any]:
             swapped = time.time()
             bench.wait(handover.FADE + 0.2)
             handed = swapped - handover.FADE - 0.4
-            return {
-                "no swap": ticks(start, promoted),
-                "compiling, and in shadow": ticks(promoted, handed),
-                "handover": ticks(handed, time.time()),
-                "swapped": bench.statuses.last.model == new,
-                "promotion_to_swap_s": round(swapped - promoted, 1),
-                "load_average": round(os.getloadavg()[0], 1),
-            }
+            outcome = "ran" if bench.statuses.last.model == new else "was not taken"
+            print_table(
+                f"The real nodes at 100 Hz, at a load average of {os.getloadavg()[0]:.1f}. "
+                f"The new version {outcome} {swapped - promoted:.0f} s after its promotion.",
+                ["While", "Ticks", "Late", "Longest gap, ms", "Longest tick, CPU ms", "Mode"],
+                [
+                    ["No swap", *ticks(start, promoted)],
+                    ["It is compiled, and in shadow", *ticks(promoted, handed)],
+                    ["It is handed over", *ticks(handed, time.time())],
+                ],
+            )
         finally:
             bench.end(*reversed(bench.processes))
 
@@ -288,7 +303,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     for name in parser.parse_args().cases:
         with tempfile.TemporaryDirectory() as folder:
-            print(json.dumps({name: cases[name](Path(folder))}, indent=2), flush=True)
+            cases[name](Path(folder))
 
 
 if __name__ == "__main__":

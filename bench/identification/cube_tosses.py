@@ -14,6 +14,7 @@ import mujoco
 import numpy as np
 from mujoco import rollout
 
+from bench.cache import DATA
 from bench.trials import print_table
 from ferro_learn_ros.model.contact.smoothing import anneal
 from ferro_learn_ros.store import load_model
@@ -81,38 +82,49 @@ def ours(lines: list[str], folder: Path, system: str) -> tuple[object, float]:
     (folder / "cube.yaml").write_text(system)
     command = [f"XDG_CACHE_HOME={folder}", Path(sys.executable).with_name("ferro-learn"), "fit"]
     command += ["tosses.csv", "--system", "cube.yaml", "--out", "model"]
-    subprocess.run(["env", *command], cwd=folder, check=True)
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return load_model(folder / "model"), usage.ru_utime + usage.ru_stime
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run(["env", *command], cwd=folder, stdout=sys.stderr, check=True)
+    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    return load_model(folder / "model"), seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("log", type=Path, help="cube_tosses.csv")
+    parser.add_argument("log", type=Path, nargs="?", default=DATA / "cube_tosses.csv")
     parser.add_argument("--cones", nargs="*", default=["elliptic"], help="MuJoCo's, to tune")
-    parser.add_argument("--round", action="store_true", help="also fit the radius of its edges")
     arguments = parser.parse_args()
     rows = np.loadtxt(arguments.log, delimiter=",", skiprows=1)
     tosses = [rows[rows[:, 0] == each, 2:] for each in np.unique(rows[:, 0])]
     taught, held = tosses[:FITTED], tosses[FITTED:]
 
-    with tempfile.TemporaryDirectory() as folder:
-        system = SYSTEM + ROUND * arguments.round
-        model, seconds = ours(arguments.log.read_text().splitlines(), Path(folder), system)
-    own = errors([model.rollout(t[0], np.zeros((len(t) - 1, 0)), DT) for t in held], held)
-    table = [("Ours", model.values.round(4), *own.mean(axis=0).round(3), "", round(seconds))]
+    results = []
+    for name, system in (("Ours", SYSTEM), ("Ours, with `edge_radius`", SYSTEM + ROUND)):
+        with tempfile.TemporaryDirectory() as folder:
+            model, seconds = ours(arguments.log.read_text().splitlines(), Path(folder), system)
+        runs = [model.rollout(t[0], np.zeros((len(t) - 1, 0)), DT) for t in held]
+        values = dict(zip(model.manifest.parameters, model.values, strict=True))
+        results.append((name, values, errors(runs, held), seconds))
     for cone in arguments.cones:
         started = time.process_time()
         peer, tuned = tuned_mujoco(cone, taught)
         theirs = errors(mujoco_rollouts(peer, tuned, held), held)
-        more, std = (theirs - own).mean(axis=0), (theirs - own).std(axis=0) / np.sqrt(len(held))
-        gap = ", ".join(f"{a:+.2f} ± {b:.2f}" for a, b in zip(more, std, strict=True))
-        seconds = round(time.process_time() - started)
-        table.append(
-            (f"MuJoCo, {cone}", tuned.round(4), *theirs.mean(axis=0).round(3), gap, seconds)
-        )
-    header = ("Model", "Values", "Position, cm", "Rotation, °", "Over ours", "CPU s")
-    print_table("Mean errors over the tosses that were held out", header, table)
+        seconds = time.process_time() - started
+        results.append((f"MuJoCo, {cone} cone", {"friction": tuned[0]}, theirs, seconds))
+    table, first = [], results[0][2]
+    for name, values, found, seconds in results:
+        gaps = (found - first).mean(axis=0), (found - first).std(axis=0) / np.sqrt(len(held))
+        cells = [
+            f"{error:.2f}" + f" ({gap:+.2f} ± {std:.2f})" * (found is not first)
+            for error, gap, std in zip(found.mean(axis=0), *gaps, strict=True)
+        ]
+        shown = ", ".join(f"`{key}` {value:.3g}" for key, value in values.items())
+        table.append((name, shown, *cells, round(seconds)))
+    print_table(
+        "Mean errors of the held-out tosses, with the difference from the first row and its "
+        "standard error:",
+        ("Model", "Fitted values", "Position, cm", "Rotation, °", "CPU s to fit"),
+        table,
+    )
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ The real logs are found through FERRO_LEARN_DATA. Every learner runs with its de
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 from bench.cache import DATA
+from bench.trials import print_table
 from ferro_learn_ros.control.ilqr import Problem, build_iteration
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.result import Job
@@ -93,19 +95,18 @@ class Bench:
         return path
 
     def fit(self, learner, file, logs):
-        """Return the model, or None if it was refused; the outcome; and a label with the time."""
+        """Return the model, or None if it was refused; the outcome; and a row's first cells."""
         began = time.process_time()
         result = fit_system(logs, system_file_from(file), "bench", Job(seed=self.seed), learner)
-        codes = " ".join(each.code for each in result.outcome.findings)
-        label = f"  {learner:13}{time.process_time() - began:4.0f} s {codes}"
+        codes = "".join(f", {each.code}" for each in result.outcome.findings)
+        label = f"`{learner}`{codes}", f"{time.process_time() - began:.0f}"
         return result.bundle, result.outcome, label
 
     def compare(self, learners, file, train, test, horizon, more=lambda _model: ""):
-        """Print each learner's RMS error of the positions, over all steps up to the horizon."""
+        """Yield each learner's RMS error of the positions, over all steps up to the horizon."""
         for learner in self.among(learners):
             model, _, label = self.fit(learner, file, train)
-            figures = f"{position_error(model, test, horizon)} {more(model)}" if model else ""
-            print(label, figures, flush=True)
+            yield *label, position_error(model, test, horizon) + more(model) if model else "Refused"
 
 
 def position_error(model, logs, horizon):
@@ -115,7 +116,7 @@ def position_error(model, logs, horizon):
         np.sqrt(np.mean(np.square([errors[key][name][1:] for name in angles])))
         for key in ("model", "nothing changes")
     )
-    return f"{own:.3g} (no change: {unchanged:.2g})"
+    return f"{own:.2g} (no change: {unchanged:.2g})"
 
 
 def solve(rates, start, duration, dt):
@@ -130,8 +131,8 @@ def double_pendulum(bench):
     manifest = MachineManifest(
         system=file | PUBLISHED, method="", parameters={}, origin=Origin.now([], 0, 0)
     )
-    print(f"  published {position_error(MachineBundle(manifest), test, 0.5)}")
-    bench.compare(LEARNERS, file, train, test, 0.5)
+    yield "The published model", "", position_error(MachineBundle(manifest), test, 0.5)
+    yield from bench.compare(LEARNERS, file, train, test, 0.5)
 
 
 def arm(bench):
@@ -147,10 +148,10 @@ def arm(bench):
         if model.manifest.method not in MECHANICAL:
             return ""
         errors = model.mechanism.inverse_dynamics(q, v, a) - torque
-        return f"torque {np.mean(np.sum(errors**2, axis=1)):.2g}"
+        return f"; torque {np.mean(np.sum(errors**2, axis=1)):.2g}"
 
     file = joints(["q1", "q2"], ["tau1", "tau2"], segment="character")
-    bench.compare(LEARNERS, file, [train], [test], 1.0, torque_error)
+    yield from bench.compare(LEARNERS, file, [train], [test], 1.0, torque_error)
 
 
 def chain(bench, links, learners):
@@ -175,17 +176,17 @@ def chain(bench, links, learners):
         return bench.write(file, 0.02, np.array(states), torques, 0.002)
 
     logs = [run() for _ in range(13)]
-    bench.compare(learners, file, logs[:10], logs[10:], 1.0)
+    yield from bench.compare(learners, file, logs[:10], logs[10:], 1.0)
 
 
 def three_links(bench):
     """Three driven links: rad over 1 s."""
-    chain(bench, 3, ["neural_ode", *MECHANICAL])
+    return chain(bench, 3, ["neural_ode", *MECHANICAL])
 
 
 def seven_links(bench):
     """Seven driven links: rad over 1 s."""
-    chain(bench, 7, ["lagrangian"])
+    return chain(bench, 7, ["lagrangian"])
 
 
 def energy(bench):
@@ -200,7 +201,7 @@ def energy(bench):
         q, v = model.rollout([1, 0], np.zeros((10700, 0)), 0.02).T  # A period is 2.14 s.
         energies = (v**2 / 2 + 9.81 * (1 - np.cos(q))) / (9.81 * (1 - np.cos(1)))
         drift = energies[-214:].mean() - energies[:214].mean()
-        print(label, f"worst {np.abs(energies - 1).max():.2%}, drift {drift:.4%}")
+        yield *label, f"Worst {np.abs(energies - 1).max():.2%}, drift {drift:.4%}"
 
 
 def sindy(bench):
@@ -224,11 +225,10 @@ def sindy(bench):
                 peer = pysindy.SINDy(pysindy.STLSQ(threshold), library, smoother).fit(noisy, 0.02)
                 theirs.setdefault((window, threshold), []).append(peer.coefficients())
     best = min(theirs.values(), key=lambda found: np.abs(found - truth).max())
-    for name, found in (("ours", ours), ("PySINDy, best of 9 settings", best)):
+    for name, found in (("`sindy`", ours), ("PySINDy, best of 9 settings", best)):
         right = sum(((np.abs(each) > 1e-9) == (truth != 0)).all() for each in found)
-        print(
-            f"  {name}: the true terms {right} times, worst error {np.abs(found - truth).max():.4f}"
-        )
+        worst = np.abs(found - truth).max()
+        yield name, "", f"The true terms {right} times of 20, within {worst:.4f}"
 
     model, outcome, label = bench.fit(
         "sindy", joints(["theta"]), sorted(DATA.glob("pendulum/single_train*"))
@@ -238,15 +238,12 @@ def sindy(bench):
         np.diff(model.system.dynamics(np.array([angles, [0, 0]]), [], [], 0).full()[1])[0] / -2e-3
     )
     mass, arm, inertia = 0.14758, 0.14775, 1.091e-4
-    print(
-        label,
-        f"gravity {stiffness * (mass * arm**2 + inertia) / (mass * arm):.3f}",
-        outcome.details,
-    )
+    print(outcome.details, file=sys.stderr)
+    yield *label, f"Gravity {stiffness * (mass * arm**2 + inertia) / (mass * arm):.3f} m/s²"
 
 
 def reference(bench):
-    """Without noise: a neural ODE's rollout RMSE, and the MSE of a blend's rates."""
+    """Without noise: a rollout's RMS error, and the mean squared error of the rates."""
 
     def spiral(_, x):
         return np.array([[-0.1, 2], [-2, -0.1]]) @ x**3
@@ -256,7 +253,7 @@ def reference(bench):
         "neural_ode", file, [bench.write(file, 0.01, solve(spiral, [2, 0], 10, 0.01))]
     )
     errors = model.rollout([0, 1.5], np.zeros((499, 0)), 0.01) - solve(spiral, [0, 1.5], 5, 0.01)
-    print(label, f"cubic spiral, 5 s from a new start: {np.sqrt(np.mean(errors**2)):.2g}")
+    yield *label, f"A cubic spiral, 5 s from a new start: {np.sqrt(np.mean(errors**2)):.2g}"
 
     def push(t):
         return 1.5 * np.sin(0.7 * t) + np.sin(2.3 * t)
@@ -271,7 +268,7 @@ def reference(bench):
     x = solve(lambda t, x: plant(x, push(1.3 * t + 50)), [0], 20, 0.02).T
     u = push(1.3 * 0.02 * np.arange(1000) + 50)[None]
     errors = model.system.dynamics(x, u, [], 0).full() - plant(x, u)
-    print(label, f"blend, on a run with a faster input: {np.mean(errors**2):.2g}")
+    yield *label, f"A driven plant, on a run with a faster input: {np.mean(errors**2):.2g}"
 
 
 def swing_up(bench):
@@ -307,10 +304,7 @@ def swing_up(bench):
         state, plan = plant(state, plan[0, 2]), np.vstack([plan[1:], plan[-1:]])
         angles.append(abs(state[0] % (2 * np.pi) - np.pi))
     up = dt * (1 + np.flatnonzero(np.array(angles) > 0.05)[-1])
-    print(
-        label,
-        f"within 0.05 rad of upright from {up:.1f} s on; {1e3 * np.median(ticks):.1f} ms a tick",
-    )
+    yield *label, f"Within 0.05 rad from {up:.1f} s on; {1e3 * np.median(ticks):.1f} ms a tick"
 
 
 PARTS = [double_pendulum, arm, three_links, seven_links, energy, sindy, reference, swing_up]
@@ -321,8 +315,11 @@ if __name__ == "__main__":
     parser.add_argument("--learners", nargs="+", default=LEARNERS, choices=LEARNERS)
     parser.add_argument("--seed", type=int, default=1)
     asked = parser.parse_args()
+    rows = []
     for part in PARTS:
         if part.__name__ in asked.parts or not asked.parts:
-            print(part.__doc__, flush=True)
             with tempfile.TemporaryDirectory() as scratch:
-                part(Bench(Path(scratch), asked.learners, asked.seed))
+                own = part(Bench(Path(scratch), asked.learners, asked.seed))
+                rows += [["" if i else part.__doc__[:-1], *row] for i, row in enumerate(own)]
+    header = ["Test", "Learner", "CPU s", "Result"]
+    print_table(f"Each learner with its defaults, on seed {asked.seed}:", header, rows)

@@ -12,6 +12,7 @@ import numpy as np
 import pinocchio as pin
 from scipy.linalg import qr
 
+from bench.trials import FIRST_SCORING_SEED, print_table, tally
 from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.learn.mechanism.fit import first_estimate
 from ferro_learn_ros.learn.result import Job
@@ -24,19 +25,16 @@ from ferro_learn_ros.templates.machines._examples import tones
 JOINTS, PERIOD, SAMPLES = 7, 0.01, 1000
 
 
-def fitted(keys: dict, time_: np.ndarray, inputs: np.ndarray, measured: np.ndarray) -> dict:
-    began, file, runs = (
-        time.process_time(),
-        system_file_from(keys),
-        [Run("", time_, inputs, measured)],
-    )
-    outcome = identify(first_estimate(file, machine_of(file), runs).machine, runs, Job())
-    known = sum(each.identified for each in outcome.parameters.values())
-    print(
-        f"  converged: {outcome.converged}; {known} of {len(outcome.parameters)} identified; "
-        f"{time.process_time() - began:.0f} s; {sorted({each.code for each in outcome.findings})}"
-    )
-    return {name: each.value for name, each in outcome.parameters.items()}
+def fitted(keys: dict, run: Run) -> tuple[dict, list[str]]:
+    """Return the values, and as cells how many are identified, the time and the findings."""
+    began, file = time.process_time(), system_file_from(keys)
+    outcome = identify(first_estimate(file, machine_of(file), [run]).machine, [run], Job())
+    cells = [
+        tally(each.identified for each in outcome.parameters.values()),
+        f"{time.process_time() - began:.0f}",
+        ", ".join(sorted({f"`{each.code}`" for each in outcome.findings})) or "None",
+    ]
+    return {name: each.value for name, each in outcome.parameters.items()}, cells
 
 
 def worst(found: dict, truth: dict, *words: str) -> str:
@@ -44,14 +42,15 @@ def worst(found: dict, truth: dict, *words: str) -> str:
         word: max(abs(found[name] / truth[name] - 1) for name in truth if word in name)
         for word in words
     }
-    return ", ".join(f"{word} {100 * error:.2f}%" for word, error in errors.items())
+    return ", ".join(f"`{word}` {100 * error:.2f}%" for word, error in errors.items())
 
 
-def vessel(seed: int) -> None:
+def vessel(seed: int) -> list[str]:
     example = fossen.example(seed)
     columns = np.transpose(list(example.log.values()))
-    found = fitted(example.file, columns[:, 0], columns[:, 1:7], columns[:, 7:])
-    print("  worst:", worst(found, example.truth, "added_mass", "linear_drag", "quadratic_drag"))
+    found, cells = fitted(example.file, Run("", columns[:, 0], columns[:, 1:7], columns[:, 7:]))
+    errors = worst(found, example.truth, "added_mass", "linear_drag", "quadratic_drag")
+    return ["`fossen`", errors, "", *cells]
 
 
 def model_of(urdf: str, values: dict) -> pin.Model:
@@ -107,7 +106,7 @@ def base_parameters(model: pin.Model) -> np.ndarray:
     return np.linalg.solve(upper[:rank, :rank], upper[:rank] @ full[order])
 
 
-def arm(seed: int, fit: list[str], torque_noise: float) -> None:
+def arm(seed: int, fit: list[str], torque_noise: float) -> list[str]:
     example, rng = arm_example(chain.build, seed, JOINTS, fit), np.random.default_rng(seed)
     machine, urdf = chain.build(system_file_from(example.file)), example.file["urdf"]
     held = machine.file.constants
@@ -115,31 +114,35 @@ def arm(seed: int, fit: list[str], torque_noise: float) -> None:
     torques, states = simulate(true, rng)
     states += rng.normal(0, np.repeat([2e-4, 5e-3], JOINTS), states.shape)
     torques += rng.normal(0, torque_noise * torques.std(axis=0), torques.shape)
-    found = fitted(example.file, PERIOD * np.arange(SAMPLES), torques, states)
-    print("  worst:", worst(found, example.truth, "mass", "friction", "damping"))
+    found, cells = fitted(example.file, Run("", PERIOD * np.arange(SAMPLES), torques, states))
     drawn = {each.name: each.value for each in machine.system.parameters}
-    for label, values in (("nominal", drawn), ("fitted", found)):
-        model = model_of(urdf, held | values)
-        errors = 100 * np.abs(base_parameters(model) / base_parameters(true) - 1)
-        print(
-            f"  {label}: {np.sum(errors < 2)} of {len(errors)} base parameters within 2%; "
-            f"median {np.median(errors):.2f}%, worst {errors.max():.2f}%"
-        )
+    before, after = (
+        np.abs(base_parameters(model_of(urdf, held | values)) / base_parameters(true) - 1)
+        for values in (drawn, found)
+    )
+    combinations = (
+        f"{tally(after < 0.02)} within 2%; median {np.median(after):.2%}, worst {after.max():.2%}; "
+        f"the URDF's median {np.median(before):.0%}"
+    )
+    errors = worst(found, example.truth, "mass", "friction", "damping")
+    return [f"`chain`: {', '.join(fit)}", errors, combinations, *cells]
 
 
 def main() -> None:
+    machines = {
+        "vessel": lambda: vessel(options.seed),
+        "masses": lambda: arm(options.seed, ["mass", "friction"], options.torque_noise),
+        "arm": lambda: arm(
+            options.seed, ["mass", "friction", "com", "inertia"], options.torque_noise
+        ),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["vessel", "arm", "masses"])
-    parser.add_argument("seeds", type=int, nargs="+")
+    parser.add_argument("--cases", nargs="+", choices=machines, default=list(machines))
+    parser.add_argument("--seed", type=int, default=FIRST_SCORING_SEED)
     parser.add_argument("--torque-noise", type=float, default=0.0, help="a share of each torque")
     options = parser.parse_args()
-    for seed in options.seeds:
-        print(f"{options.what}, seed {seed}", flush=True)
-        if options.what == "vessel":
-            vessel(seed)
-        else:
-            more = ["com", "inertia"] if options.what == "arm" else []
-            arm(seed, ["mass", "friction", *more], options.torque_noise)
+    header = ["Template", "Worst errors", "Base parameters", "Identified", "CPU s", "Findings"]
+    print_table("One fit of each:", header, (machines[name]() for name in options.cases))
 
 
 if __name__ == "__main__":

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
 
 import numpy as np
 
@@ -77,21 +79,16 @@ def deepxde(problem, seed: int, budget: float) -> np.ndarray:
 
 
 def race(seed: int, budget: float) -> None:
-    """Print when DeepXDE reaches our error, or the bound if that is larger, and stays there."""
+    """Print our error, and DeepXDE's as its time goes by."""
     problem = PROBLEMS["oscillator"]
     errors, seconds, _ = fit(problem, seed)
-    ours = rms(errors / problem.bound())
-    print(f"ours: {ours:.2f} of the bound in {seconds:.1f} s, compiling included", flush=True)
-    history = deepxde(problem, seed, budget)
-    times, theirs = history[:, 0], np.sqrt(np.mean((history[:, 1:] / problem.bound()) ** 2, axis=1))
-    for index in np.searchsorted(times, np.linspace(0, times[-1], 11)[1:]):
-        print(f"DeepXDE: {theirs[index]:.2f} at {times[index]:.0f} s")
-    for level in (max(1.1 * ours, 1.0), 2.0):
-        since = times[np.flatnonzero(theirs > level)[-1]]
-        verb = "is not there by" if since == times[-1] else "stays there from"
-        print(
-            f"{level:.2f} of the bound: it {verb} {since:.0f} s, {since / seconds:.1f} times ours"
-        )
+    with redirect_stdout(sys.stderr):
+        history = deepxde(problem, seed, budget)
+    quarters = np.searchsorted(history[:, 0], np.linspace(0, history[-1, 0], 5)[1:])
+    runs = [("Ours, with compiling", seconds, errors)]
+    runs += [("DeepXDE", row[0], row[1:]) for row in history[quarters]]
+    rows = [[name, f"{took:.1f}", f"{rms(off / problem.bound()):.1f}"] for name, took, off in runs]
+    print_table("One fit of the oscillator:", ["PINN", "CPU s", "Error over the bound"], rows)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,30 @@
 """A real Warthog: predict 2 s of driving from its commands, with a model fitted to other driving.
 
-The first two thirds go through `ferro-learn fit --robot warthog.yaml`. The last third is predicted
-by the bundle's `rollout` from each window's first speed and yaw rate, and compared with the lidar.
+The first two thirds are fitted with `warthog.yaml`, alone and with each residual. The last third is
+predicted from each window's first speed and yaw rate, and compared with the lidar.
 """
 
 from __future__ import annotations
 
+import argparse
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from bench import cache
+from bench.trials import print_table
 from ferro_learn_ros.cli.fit_robot import fit_robot
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
+from ferro_learn_ros.core.robot_file import load_settings
+from ferro_learn_ros.learn.robot.physics_fit import Physics
+from ferro_learn_ros.learn.robot.replayed_logs import ReplayedLogs
+from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.store import load_model
 from ferro_learn_ros.store.robot import RobotBundle
+from ferro_learn_ros.workflows.robot.fit import fit, robot_learner
 
 DATA = cache.DATA / "warthog_drive.csv"
 ROBOT = Path(__file__).with_suffix(".yaml")
@@ -53,14 +61,28 @@ def errors(model: RobotBundle, rows: Array) -> Array:
 
 
 def main() -> None:
-    lines = DATA.read_text().splitlines()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--learners", nargs="+", default=["neural_ode", "sindy", "local_linear"])
+    parser.add_argument("--seed", type=int, default=0)
+    args, settings, lines = parser.parse_args(), load_settings(ROBOT), DATA.read_text().splitlines()
     rows = np.genfromtxt(lines, delimiter=",", names=True)
     split = len(rows) * 2 // 3
     with tempfile.TemporaryDirectory() as folder:
-        model = fitted(lines[: 1 + split], Path(folder))
-    for name, part in (("Fitted two thirds", rows[:split]), ("Held-out third", rows[split:])):
-        position, heading = np.median(errors(model, part), axis=0)
-        print(f"{name}: median error {position:.3f} m, {heading:.3f} rad")
+        (log := Path(folder, "log.csv")).write_text("\n".join(lines[: 1 + split]))
+        plain = fit([open_log(log, settings)], settings)
+    bundle, driving = plain.bundle, {"log": plain.segments}
+    physics = Physics(bundle.manifest.parameters, bundle.manifest.guesses, converged=True)
+    base = bundle.base(settings.robot, "twist")
+    logs = ReplayedLogs(settings, base, physics, driving, seed=args.seed)
+    table = []
+    for learner in (None, *args.learners):
+        parts = robot_learner(learner, settings).fit_robot(logs).parts
+        found = errors(replace(bundle, parts=parts), rows[split:])
+        name = (learner if parts else f"{learner}, not kept") if learner else "physics"
+        figures = (*np.median(found, axis=0), *np.sqrt(np.mean(found**2, axis=0)))
+        table.append([name, *(f"{each:.3f}" for each in figures)])
+    header = ["Model", "Median, m", "Median, rad", "RMS, m", "RMS, rad"]
+    print_table("Errors 2 s ahead, on the held-out third:", header, table)
 
 
 if __name__ == "__main__":
