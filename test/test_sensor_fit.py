@@ -20,6 +20,8 @@ from ferro_learn_ros.export.request import Request
 from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.model.system import Parameter
+from ferro_learn_ros.sim import ROBOTS
+from ferro_learn_ros.templates.vehicle import Vehicle
 from ferro_learn_ros.workflows.robot.fit import fit
 from ferro_learn_ros.workflows.robot.raw_signals import RawReadings, signals_of
 
@@ -102,9 +104,9 @@ class Messages:
         return ((each.time, each) for each in self._messages)
 
 
-def problem(messages, without=()):
+def problem(messages, without=(), settings=SETTINGS):
     log = Messages([each for each in messages if not isinstance(each, without)])
-    return SensorProblem(signals_of([RawReadings.of(log, SETTINGS, 0.0, np.inf)]), SETTINGS)
+    return SensorProblem(signals_of([RawReadings.of(log, settings, 0.0, np.inf)]), settings)
 
 
 def assert_found(found, truth, tolerances):
@@ -126,6 +128,36 @@ def flawed():
 
 def test_every_flaw_at_once_is_told_apart(flawed):
     assert_found(problem(flawed).solve(), FLAWED, WHEELS | IMU | POSE | {"gyro_scale": 0.004})
+
+
+def fitted_creep(creep, motion):
+    """Drive the vehicle model of a skid steer by a wheel loop, and fit its wheels and pose."""
+    settings, rng = ROBOTS["skid_steer"].settings(), np.random.default_rng(0)
+    vehicle, names = Vehicle(settings.robot), settings.robot.wheel_names
+    values = vehicle.system.values({"tyre_creep": creep, "friction": 0.8})
+    state, angles, messages, dt = np.zeros(10), np.zeros(4), [], 0.005
+    for tick in range(1, 6000):
+        speed, turn = motion(now := tick * dt)
+        wanted = (1.5 * speed + 0.4 * turn * vehicle.drive.sides) / settings.robot.wheel_radius
+        before = state
+        state = vehicle.system.step(state, 3 * (wanted - state[6:]), values, 0, dt).full().ravel()
+        angles = angles + dt * (before + state)[6:] / 2
+        if tick % 4 == 0:
+            messages.append(Joints(now, names, angles, state[6:]))
+            messages.append(Imu(now, [0, 0, state[5] + rng.normal(0, 0.003)], [0, 0, 9.81]))
+        if tick % 20 == 0:
+            messages.append(Pose(now, *(state[:3] + rng.normal(0, 0.001, 3))))
+    return problem(messages, settings=settings).solve().estimates["tyre_creep"]
+
+
+def test_the_scrub_of_a_skid_steer_is_not_taken_for_soft_tyres():
+    def weave(t):
+        return min(t, 1) * np.array([0.5 + 0.25 * np.sin(1.2 * t), 0.9 * np.sin(2.2 * t)])
+
+    assert fitted_creep(0.0, weave).value < 0.03
+    soft = fitted_creep(0.7, wander)
+    assert soft.identified
+    assert soft.value == pytest.approx(0.7, abs=0.2)
 
 
 def test_a_pose_alone_gives_the_geometry(flawed):

@@ -14,11 +14,13 @@ from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.model.symbolic import dense_function
 from ferro_learn_ros.solve.noise import moving_mean
-from ferro_learn_ros.templates.vehicle import Vehicle
+from ferro_learn_ros.templates.vehicle import CREEP, Vehicle
 
 Values = Mapping[str, float]
 Planar = NDArray[np.complex128]
 """Vectors in the plane, as x + iy."""
+SCRUB = ("scrub_x", "scrub_y")
+"""The m/s that a skid steer slips along and across itself, for each g and each rad/s of turn."""
 
 
 class DeadReckoner:
@@ -45,9 +47,11 @@ class DeadReckoner:
         nominal = {each.name: each.value for each in vehicle.system.parameters}
         twist = self.wheel_twist(nominal | {"radius_difference": 0.0})
         velocity, yaw_rate = (moving_mean(each, round(0.2 / STEP) + 1) for each in twist)
-        self._creep = np.abs(velocity) * acceleration(velocity, yaw_rate) / GRAVITY
+        self._speed, self._turn_rate = np.abs(velocity), np.abs(yaw_rate)
+        self._force = acceleration(velocity, yaw_rate) / GRAVITY
+        self._stiff_creep = CREEP / nominal["friction"]
         self.travel, self.turning = (
-            np.append(0.0, np.cumsum(np.abs(each))) * STEP for each in (velocity, yaw_rate)
+            np.append(0.0, np.cumsum(each)) * STEP for each in (self._speed, self._turn_rate)
         )
         """m and rad so far by the nominal wheels, whichever way, at each of `times`."""
 
@@ -67,9 +71,14 @@ class DeadReckoner:
     def twist(
         self, values: Values, rolled: tuple[Planar, Array], gyro: Array
     ) -> tuple[Planar, Array]:
-        """Return the body's: the wheels' less creep, and the gyro's yaw rate where there is one."""
+        """Return the body's: the wheels' less slip, and the gyro's yaw rate where there is one."""
         yaw_rate = np.where(self.has_gyro, gyro / values["gyro_scale"], rolled[1])
-        velocity = rolled[0] - values["tyre_creep"] * self._creep
+        # As in the vehicle's tyre law, tyres that already slide in a turn give way to any force.
+        creep = self._stiff_creep + values["tyre_creep"] * self._speed
+        along, across = (
+            np.hypot(creep, values[name] * self._turn_rate) - self._stiff_creep for name in SCRUB
+        )
+        velocity = rolled[0] - along * self._force.real - 1j * across * self._force.imag
         return velocity - 1j * values["pivot_x"] * yaw_rate, yaw_rate
 
     def track(self, velocity: Planar, yaw_rate: Array) -> Track:

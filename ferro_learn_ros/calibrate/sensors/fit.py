@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ferro_learn_ros.calibrate import tuning
 from ferro_learn_ros.calibrate.identification import estimate_of, variances
-from ferro_learn_ros.calibrate.sensors.dead_reckoning import DeadReckoner, Values
+from ferro_learn_ros.calibrate.sensors.dead_reckoning import SCRUB, DeadReckoner, Values
 from ferro_learn_ros.calibrate.sensors.residuals import Residuals
 from ferro_learn_ros.calibrate.sensors.signals import Signals, Spans
 from ferro_learn_ros.core.findings import Finding
@@ -42,6 +42,7 @@ _OF_WHEELS = ("radius_difference", "wheel_separation", "body_lag")
 _OF_GYRO = ("gyro_bias", "imu_delay")
 _OF_ACCELEROMETER = ("imu_x", "imu_y", "imu_yaw", "forward_gain", "sideways_gain")
 _OF_POSE = ("wheel_radius", "tyre_creep", "pose_x", "pose_y", "pose_yaw", "pose_delay")
+_OF_SCRUB = ("pivot_x", *SCRUB)
 _SCALES = ("wheel_radius", "wheel_separation", "gyro_scale")
 """These are sought far beyond their bounds, so that a wrong unit is attributed to the right
 sensor."""
@@ -81,10 +82,13 @@ class SensorProblem:
         # A skid steer turns about a point that follows its load, on or between its axles.
         reach = (robot.wheelbase or 0.0) / 2 * vehicle.drive.scrubs
         pivot = Parameter("pivot_x", "m", 0.0, reach / 3, -reach, reach)
+        # Each tyre slides at about `reach` for each rad/s, and resists only across its slide.
+        usual = 2 * reach / system.parameters[system.index("friction")].value
+        scrub = [Parameter(name, "m", usual, usual, usual / 10, usual * 10) for name in SCRUB]
         others = [each for name, each in sensor_parameters(settings).items() if name not in SIDES]
         self._parameters = {
             each.name: replace(each, accuracy=tuning.WHOLE_LOG_ACCURACY * each.accuracy)
-            for each in (*own, difference, pivot, *others, *_NUISANCES)
+            for each in (*own, difference, pivot, *scrub, *others, *_NUISANCES)
         }
         self._prior = {name: each.value for name, each in self._parameters.items()}
         self.nominal = self._prior | {"wheel_separation": robot.wheel_separation}
@@ -110,7 +114,7 @@ class SensorProblem:
         names += _OF_ACCELEROMETER * residuals.has_accelerometer + ("gyro_scale",) * (gyro and pose)
         if not names:
             return SensorFit(self._prior, {}, self._reported({}))
-        names += ("pivot_x",) * self._vehicle.drive.scrubs
+        names += _OF_SCRUB * self._vehicle.drive.scrubs
         free = [self._parameters[name] for name in names]
         sought, values = [self._sought(each) for each in free], start.values if start else None
         if values is None:
@@ -190,7 +194,7 @@ class SensorProblem:
             known = difference.identified and (given or radius.identified)
             found[name] = Estimate(value, std if known else max(std, radius.std), "m", known)
         # The bias is the filter's to report, as it drifts and differs from log to log.
-        for name in ("pivot_x", "gyro_bias", *(each.name for each in _NUISANCES)):
+        for name in (*_OF_SCRUB, "gyro_bias", *(each.name for each in _NUISANCES)):
             del found[name]
         return found
 
