@@ -53,9 +53,9 @@ def rig(tmp_path_factory):
     from ros_rig import TIMEOUTS, Rig
 
     from ferro_learn_ros.nodes.bringup.loopback import private_namespace
-    from ferro_learn_ros.nodes.common.temporary_node import guest_node
+    from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 
-    with guest_node("test", private_namespace()) as node:
+    with temporary_node("test", private_namespace()) as node:
         rig = Rig(node, sim.DEMO_ROBOT.settings(TIMEOUTS), tmp_path_factory.mktemp("live"))
         try:
             for name in ("watchdog", "control", "sim"):

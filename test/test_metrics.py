@@ -47,7 +47,9 @@ def figures(tmp_path):
     history.roll_back(VERSION, "")
     values = {"store.folder": str(tmp_path / "store"), "store.name": NAME}
     port = ros_rig.free_port()
-    figures = metrics.Figures(settings_from(ROBOT | values | {"metrics.port": port}, "test"))
+    figures = metrics.StatusCollector(
+        settings_from(ROBOT | values | {"metrics.port": port}, "test")
+    )
     figures.port = port
     stops = [("stopped", "disarmed"), ("active", ""), ("stopped", NAME), ("stopped", NAME)]
     for mode, reason in stops:

@@ -14,7 +14,7 @@ from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.common.command_topic import command_type
 from ferro_learn_ros.nodes.common.interfaces import Heartbeat
 from ferro_learn_ros.nodes.common.subscriptions import SENSOR
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.nodes.safety.heartbeat import heartbeat_topic
 
 pytestmark = pytest.mark.dds
@@ -26,7 +26,7 @@ sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip insta
 )
 def test_however_control_ends_the_next_command_is_zero(interface, how, tmp_path):
     settings = sim.BASES["twist_differential"].settings(TIMEOUTS | {"command.interface": interface})
-    with guest_node("test", private_namespace()) as node:
+    with temporary_node("test", private_namespace()) as node:
         rig = Rig(node, settings, tmp_path)
         try:
             rig.start("sim", "course:=none")

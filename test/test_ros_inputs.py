@@ -23,10 +23,10 @@ from ferro_learn_ros.logs.tf_tree import TF_TYPE, Transform
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.clients.graph_recording import record_robot
 from ferro_learn_ros.nodes.common import conversions, subscriptions
-from ferro_learn_ros.nodes.common.command_topic import unheard_commands
+from ferro_learn_ros.nodes.common.command_topic import subscriber_problem
 from ferro_learn_ros.nodes.common.message_types import installed_type
 from ferro_learn_ros.nodes.common.subscriptions import LATCHED, Inbox
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.nodes.inputs import references
 from ferro_learn_ros.nodes.inputs.sensors import SensorInputs
 from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
@@ -68,7 +68,7 @@ def until(condition):
 @pytest.fixture
 def graph():
     namespace = private_namespace()
-    with guest_node("control", namespace) as ours, guest_node("other", namespace) as theirs:
+    with temporary_node("control", namespace) as ours, temporary_node("other", namespace) as theirs:
         yield lambda **changes: Graph(
             ours, theirs, {key.replace("_", ".", 1): value for key, value in changes.items()}
         )
@@ -84,9 +84,9 @@ def test_a_plain_twist_is_taken_and_a_base_of_another_type_is_named(graph):
     graph, twist = graph(command_interface="twist_stamped"), Twist()
     twist.linear.x = 0.4
     assert graph.send_until("ferro_learn/cmd_vel", twist, graph.reference).linear == 0.4
-    assert "Start the base's controller" in unheard_commands(graph.ours, graph.settings)
+    assert "Start the base's controller" in subscriber_problem(graph.ours, graph.settings)
     Inbox(graph.theirs, Twist, "cmd_vel", 1)
-    until(lambda: "command.interface: twist" in unheard_commands(graph.ours, graph.settings))
+    until(lambda: "command.interface: twist" in subscriber_problem(graph.ours, graph.settings))
 
 
 def test_a_pose_that_amcl_latched_long_ago_counts_now_and_names_the_frame(graph):

@@ -14,11 +14,11 @@ from rclpy.executors import SingleThreadedExecutor
 
 from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
-from ferro_learn_ros.nodes.common.lifecycle import Managed
+from ferro_learn_ros.nodes.common.lifecycle import LifecycleWorker
 from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink
 
 
-class Brakeless(Managed):
+class Brakeless(LifecycleWorker):
     def configure(self):
         pass
 
@@ -84,5 +84,5 @@ def test_a_watchdog_stays_ready_after_a_namesake_has_come_and_gone(worker):
 
     ours.ready = True
     until(lambda: heard(namesake))
-    assert not control.peer_ready()
-    until(lambda: heard(ours) and control.peer_ready())
+    assert not control.peer_ready
+    until(lambda: heard(ours) and control.peer_ready)

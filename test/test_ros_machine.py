@@ -25,7 +25,7 @@ from ferro_learn_ros.core.system_file import system_file_from
 from ferro_learn_ros.msg import Status
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.nodes.machine.commands import CommandTopics, command_fields
 from ferro_learn_ros.nodes.machine.fields import MessageField
 
@@ -53,7 +53,7 @@ def test_a_measured_effort_is_never_taken_for_a_command_topic():
 def test_commands_go_to_any_message_type():
     control = {"commands": {"fx": "push/wrench.force.x", "tz": "push/wrench.torque.z"}}
     control["types"] = {"push": "geometry_msgs/WrenchStamped"}
-    with guest_node("test", private_namespace()) as node:
+    with temporary_node("test", private_namespace()) as node:
         topics = CommandTopics(node, system_file_from({"control": control}))
         inbox, deadline = Inbox(node, WrenchStamped, "push", 1), time.monotonic() + 30
         while not (heard := inbox.take()) and time.monotonic() < deadline:
@@ -120,7 +120,7 @@ def test_it_observes_until_armed_follows_a_trajectory_and_stops_safely(tmp_path,
     keys = yaml.safe_load(Joint.system.read_text())
     keys["control"] |= {"safe": {"torque": SAFE}, "timeout": 0.6, "bandwidth": 12}
     (system := tmp_path / "joint.yaml").write_text(yaml.safe_dump(keys, sort_keys=False))
-    with guest_node("test", private_namespace()) as node:
+    with temporary_node("test", private_namespace()) as node:
         run, bench = subprocess.Popen(command(system, node.get_namespace())), Bench(node)
         machine = bench.machine
         try:

@@ -18,14 +18,14 @@ from ferro_learn_ros.logs.flight import bags_in
 from ferro_learn_ros.msg import Calibration, Samples
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.common import conversions
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 
 pytestmark = pytest.mark.dds
 
 
 def test_it_recalls_a_drift_and_keeps_driving_as_a_log(tmp_path):
     robot = Driven(tmp_path)
-    with guest_node("test", private_namespace()) as node:
+    with temporary_node("test", private_namespace()) as node:
         folder = node_folder() / "monitor" / node.get_namespace().lstrip("/")
         folder.mkdir(parents=True)
         shutil.copy(STORED, folder)

@@ -14,7 +14,7 @@ from rclpy.action import ActionClient
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.subscriptions import LATCHED
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 
 pytestmark = pytest.mark.dds
 sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
@@ -65,7 +65,7 @@ def failed(code):
 @pytest.fixture(scope="module")
 def navigator(tmp_path_factory):
     settings = sim.BASES["twist_differential"].settings(TIMEOUTS | CHANGES)
-    with guest_node("test", private_namespace()) as node:
+    with temporary_node("test", private_namespace()) as node:
         rig = Rig(node, settings, tmp_path_factory.mktemp("ros"))
         try:
             for name in ("watchdog", "control", "sim"):

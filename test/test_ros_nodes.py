@@ -31,7 +31,7 @@ from ferro_learn_ros.msg import Parameters, Regime
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.bringup.process_group import start_node
 from ferro_learn_ros.nodes.common import conversions, interfaces
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.store.saved_calibration import SavedCalibration
 
 pytestmark = pytest.mark.dds
@@ -49,7 +49,7 @@ RVIZ_TYPES = {
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
     """The nodes on simulated time; `adapt` is left to a lifecycle manager."""
-    with guest_node("test", private_namespace()) as node:
+    with temporary_node("test", private_namespace()) as node:
         rig = Rig(node, SETTINGS, tmp_path_factory.mktemp("ros"))
         try:
             for name in ("watchdog", "control", "sim"):
@@ -69,7 +69,7 @@ def rig(tmp_path_factory):
 
 @pytest.fixture
 def bare_rig(tmp_path):
-    with guest_node("bare", private_namespace()) as node:
+    with temporary_node("bare", private_namespace()) as node:
         rig = Rig(node, SETTINGS, tmp_path)
         try:
             yield rig
@@ -347,7 +347,7 @@ def test_ctrl_c_ends_a_node_quietly_while_it_is_still_importing(tmp_path, monkey
 
 
 def test_run_arms_and_on_ctrl_c_brakes_and_leaves_no_process(tmp_path):
-    with guest_node("user", namespace := private_namespace()) as node:
+    with temporary_node("user", namespace := private_namespace()) as node:
         rig = Rig(node, SETTINGS, tmp_path)
         main = "from ferro_learn_ros.cli.main import main; main()"
         options = ["--robot", str(rig.robot_file), "--armed", "--namespace", namespace[1:]]

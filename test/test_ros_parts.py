@@ -35,7 +35,7 @@ from ferro_learn_ros.nodes.common.command_topic import CommandPublisher
 from ferro_learn_ros.nodes.common.interfaces import Heartbeat
 from ferro_learn_ros.nodes.common.message_types import type_name
 from ferro_learn_ros.nodes.common.rate import Pacer
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.nodes.inputs.nav2_limits import Nav2Limits, occupied_cells
 from ferro_learn_ros.nodes.outputs.publishers import Outputs
 from ferro_learn_ros.nodes.safety import braking
@@ -178,7 +178,7 @@ def test_nav2s_footprint_is_read_beside_its_costmap_and_shows_that_it_lives():
     footprint = PolygonStamped(header=conversions.header(10.0, "odom"))  # The robot was at y = 1.
     footprint.polygon.points = [Point32(x=4.7, y=1.5), Point32(x=5.3, y=0.8)]
     robot = settings_from(ROBOT | {"topics.costmap": "local/map"}, "test")
-    with guest_node("test", private_namespace()) as node:
+    with temporary_node("test", private_namespace()) as node:
         limits = Nav2Limits(node, robot, world)
         grids = node.create_publisher(OccupancyGrid, "local/map", 1)
         footprints = node.create_publisher(PolygonStamped, "local/published_footprint", 1)
@@ -211,7 +211,7 @@ def ticks_with(sensor_rate, seconds=10.0):
     while now < seconds:
         now = min(now + max(pacer.remaining(now), 0.0), coming)
         if now == coming:
-            pacer.heard(now)
+            pacer.note_arrival(now)
             heard, coming = now, next(arrivals)
         if pacer.remaining(now) <= 1e-12:
             pacer.tick(now)

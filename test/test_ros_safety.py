@@ -17,7 +17,7 @@ from ferro_learn_ros.core.files import node_folder
 from ferro_learn_ros.nodes.bringup.loopback import localhost_discovery, private_namespace
 from ferro_learn_ros.nodes.bringup.process_group import node_environment
 from ferro_learn_ros.nodes.common.subscriptions import LATCHED
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink, heartbeat_topic
 
 pytestmark = pytest.mark.dds
@@ -63,7 +63,7 @@ serve(worker)
 def world(tmp_path_factory):
     # The effort array's order differs from the wheels', so a brake that mixed them up would spin.
     joints = {"command.joints": ["rf_joint", "lf_joint", "rr_joint", "lr_joint"]}
-    with guest_node("test", private_namespace()) as node:
+    with temporary_node("test", private_namespace()) as node:
         rig = Rig(node, sim.DEMO_ROBOT.settings(TIMEOUTS | joints), tmp_path_factory.mktemp("ros"))
         try:
             rig.start("sim", "course:=none")

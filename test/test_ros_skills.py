@@ -17,7 +17,7 @@ from ferro_learn_ros.action import RunSkill
 from ferro_learn_ros.core.share import share_folder
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
 from ferro_learn_ros.nodes.common import conversions
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.skills.taught import Taught
 
 pytestmark = pytest.mark.dds
@@ -31,7 +31,7 @@ def rig(tmp_path):
     (tmp_path / "dock.json").write_text(taught(driven((1.6, 0.45, 0.3))).dump())
     fence = [-2.0, -2.0, 2.0, -2.0, 2.0, 2.0, -2.0, 2.0]
     overrides = {**TIMEOUTS, "control.skills": str(tmp_path), "safety.fence": fence}
-    with guest_node("test", private_namespace()) as node:
+    with temporary_node("test", private_namespace()) as node:
         rig = Rig(node, sim.DEMO_ROBOT.settings(overrides), tmp_path)
         client = ActionClient(node, RunSkill, "ferro_learn/run_skill")
         try:

@@ -11,7 +11,7 @@ from geometry_msgs.msg import PoseStamped
 
 from ferro_learn_ros.msg import Parameters
 from ferro_learn_ros.nodes.bringup.loopback import private_namespace
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.sim import DEMO_ROBOT
 from ferro_learn_ros.store.versions import Store
 
@@ -29,7 +29,7 @@ def test_a_rollback_reaches_a_driving_robot(tmp_path):
         with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as answer:
             return answer.read().decode()
 
-    with guest_node("test", private_namespace()) as node:
+    with temporary_node("test", private_namespace()) as node:
         rig = Rig(node, settings, tmp_path)
         parameters = rig.listen(Parameters, "ferro_learn/parameters")
         # A goal, as velocities would go stale whenever this process waits for the disk.

@@ -41,7 +41,7 @@ from ferro_learn_ros.nodes.common.interfaces import Parameters, Status
 from ferro_learn_ros.nodes.common.message_types import installed_type
 from ferro_learn_ros.nodes.common.priority import SIMULATOR, drop_priority, raise_priority
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.sim import DEMO_ROBOT
 
@@ -465,7 +465,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(loopback_environment(), ROS_HOME=folder)
         for name in args.cases:
-            with guest_node("bench", private_namespace()) as node:
+            with temporary_node("bench", private_namespace()) as node:
                 bench = Bench(node, Path(folder))
                 try:
                     result = cases[name](bench, args) | {

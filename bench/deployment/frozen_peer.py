@@ -25,7 +25,7 @@ from ferro_learn_ros.nodes.bringup.loopback import (
     private_namespace,
 )
 from ferro_learn_ros.nodes.common.subscriptions import SENSOR, Inbox
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 
 PEER = """
 import sys
@@ -74,7 +74,7 @@ def main() -> None:
     os.environ.update(udp := loopback_environment())
     os.environ.update(localhost_discovery())  # This process offers both transports.
     for name, variables in {"shared_memory": {}, "udp": udp}.items():
-        with guest_node("bench", private_namespace()) as node:
+        with temporary_node("bench", private_namespace()) as node:
             command = [sys.executable, "-c", PEER, node.get_namespace()]
             with subprocess.Popen(command, env=os.environ | variables) as peer:
                 try:

@@ -241,7 +241,7 @@ def dds(folder: Path) -> None:
     """Drive the real nodes, and promote a version whose 2 x 16 residual was never compiled."""
     from bench.deployment.dds import Bench
     from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private_namespace
-    from ferro_learn_ros.nodes.common.temporary_node import guest_node
+    from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 
     os.environ.update(loopback_environment(), ROS_HOME=str(folder), XDG_CACHE_HOME=str(folder))
     patient = {"safety.watchdog_timeout": 0.6}  # A late tick is to be counted, and end nothing.
@@ -262,7 +262,7 @@ def dds(folder: Path) -> None:
             ", ".join(sorted({status.mode for status in statuses})),
         ]
 
-    with guest_node("bench", private_namespace()) as node:
+    with temporary_node("bench", private_namespace()) as node:
         bench = Bench(node, folder)
         (folder / "robot.yaml").write_text(dump_settings(settings))
         try:

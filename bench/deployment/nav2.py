@@ -38,7 +38,7 @@ from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private
 from ferro_learn_ros.nodes.bringup.process_group import start_node
 from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.sim import BASES
 
 LENGTH, TIMEOUT = 6.0, 40.0  # m, s
@@ -172,7 +172,7 @@ def run(way: str, args: argparse.Namespace, folder: Path) -> list[Any]:
             stack.callback(process.wait)
             stack.callback(process.terminate)
         action = "ferro_learn/follow_path" if way == "follower" else "follow_path"
-        navigator = Navigator(stack.enter_context(guest_node("navigator", namespace)), action)
+        navigator = Navigator(stack.enter_context(temporary_node("navigator", namespace)), action)
         navigator.until(lambda: len(navigator.places) > 100, 120)
         for step in (Transition.TRANSITION_CONFIGURE, Transition.TRANSITION_ACTIVATE):
             navigator.call(

@@ -42,7 +42,7 @@ class Envelope:
         return json.dumps(whole, indent=indent) + "\n"
 
     def read(self, path: Path) -> dict[str, Any]:
-        """Return a sound file's content."""
+        """Return the content, or raise `UnusableFileError`."""
         try:
             return self.parse(self.read_bytes(path))
         except OSError as error:
@@ -74,8 +74,8 @@ class Envelope:
                 raise NewerFormatError(
                     f"has format {str(version)[:20]}, and this version reads up to {self.format}"
                 )
-            sound = not self.summed or content["checksum"] == digest_of(self.summed(content))
-            if sound and type(version) is int and version > 0:
+            intact = not self.summed or content["checksum"] == digest_of(self.summed(content))
+            if intact and type(version) is int and version > 0:
                 return dict(content)
         except NewerFormatError:
             raise

@@ -24,7 +24,7 @@ _Self = TypeVar("_Self", bound="Approximator")
 
 @dataclass(frozen=True)
 class Scales:
-    """What brings features and outputs near 1, so that one prior suits all weights."""
+    """Normalises features and outputs, so that one prior suits all weights."""
 
     centre: Array
     spread: Array

@@ -15,7 +15,8 @@ from ferro_learn_ros.model.codegen import build_library, load_library
 from ferro_learn_ros.model.kernel import Kernel
 
 _MOST_ROWS, _MOST_NUMBERS = 256, 30_000
-"""In a call: enough to hide Python's share, and few enough to stay in the processor's cache."""
+"""Per call: enough to amortise Python's overhead, and few enough to stay in the processor's
+cache."""
 _COMPILING_ROWS, _COMPILING_WORK = 60_000, 4e8
 """Rows, and operations, that take as long to interpret as to compile: over a second. Machine code
 is then some six times quicker."""

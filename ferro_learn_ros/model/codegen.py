@@ -55,7 +55,7 @@ def build_library(function: ca.Function, *, warn: bool = True) -> str | None:
     key = _digest(f"{source}{flags}{platform.machine()}{instructions}".encode())[:20]
     library = cache_folder() / f"{function.name()}-{key}.so"
     try:
-        if not _is_whole(library):
+        if not _is_intact(library):
             _build(source, flags, library)
         load_library(library.stem)  # A folder may forbid running what is in it.
         return library.stem
@@ -77,7 +77,7 @@ def _instruction_sets() -> str:
     return ""
 
 
-def _is_whole(library: Path) -> bool:
+def _is_intact(library: Path) -> bool:
     """Check a cached library, because loading one that a power cut truncated kills the process."""
     try:
         return library.with_suffix(".sha256").read_bytes() == _digest(library.read_bytes()).encode()

@@ -134,7 +134,7 @@ class FittedMachine:
         start count most; or those nearest to the end, for the state there.
         """
         starts, lengths = np.array(list(map(self.guess, windows))), [len(windows[0])] * 2
-        if len(windows[0]) == 1 and all(self._shows_all(each.measured[0]) for each in windows):
+        if len(windows[0]) == 1 and all(self._measures_all(each.measured[0]) for each in windows):
             return starts
         while lengths[0] // _GROWTH >= 2 * starts.shape[1]:
             lengths.insert(0, lengths[0] // _GROWTH)
@@ -187,11 +187,11 @@ class FittedMachine:
         """Roughly those of one step."""
         return 4 * int(self.machine.system.dynamics.n_instructions())
 
-    def _shows_all(self, sample: Array) -> bool:
-        shown = {
+    def _measures_all(self, sample: Array) -> bool:
+        observed = {
             state for column, (state, *_) in self._direct.items() if np.isfinite(sample[column])
         }
-        return len(shown) == len(self.machine.file.states)
+        return len(observed) == len(self.machine.file.states)
 
     def _fitted_starts(
         self, starts: Array, windows: Sequence[FreeRunWindow], order: slice
@@ -199,21 +199,21 @@ class FittedMachine:
         measured = np.array([each.measured for each in windows])
         known = np.isfinite(measured)
 
-        def misses(rows: Array) -> Array:
+        def errors_of(rows: Array) -> Array:
             pairs = zip(rows, windows, strict=True)
             predicted = [self.measure(self.simulate(row, each), each.inputs) for row, each in pairs]
             return np.where(known, self.errors(np.array(predicted), measured), 0.0)[:, order]
 
         floor = 1e-9 * np.abs(np.where(known, measured, 0.0)).max(axis=(0, 1)) + 1e-100
         with np.errstate(all="ignore"):
-            whiten = _whitening(misses(starts), known[:, order], floor)
+            whiten = _whitening(errors_of(starts), known[:, order], floor)
         means, prior = np.zeros((2, starts.shape[1]))
         if self.typical is not None:
             means, prior = self.typical[0], 1 / (_PRIOR * self.typical[1])
             prior[[state for c, (state, *_) in self._direct.items() if known[..., c].any()]] = 0
 
         def residuals(rows: Array) -> Array:
-            errors = whiten(misses(rows)).reshape(len(rows), -1)
+            errors = whiten(errors_of(rows)).reshape(len(rows), -1)
             return np.hstack([errors, (rows - means) * prior])
 
         return minimise_rows(residuals, starts, _ITERATIONS)

@@ -63,7 +63,7 @@ class Propagator:
         )
         self._states = x.numel()
         self.rate = 0.0
-        """1/s: the fastest eigenvalue of late."""
+        """1/s: the fastest recent eigenvalue."""
 
     def advance(self, state: Array, first: Array, last: Array, model: Array, dt: float) -> Array:
         """Return the state after `dt`, in which the inputs go evenly from `first` to `last`."""

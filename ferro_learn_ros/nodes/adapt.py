@@ -14,7 +14,7 @@ from ferro_learn_ros.deploy.hot_swap import HotSwapper
 from ferro_learn_ros.nodes.adaptation.preparer import ChildPreparer
 from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.interfaces import Calibration, Offer, Samples
-from ferro_learn_ros.nodes.common.lifecycle import Managed
+from ferro_learn_ros.nodes.common.lifecycle import LifecycleWorker
 from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
 from ferro_learn_ros.store.saved_calibration import SavedCalibration
@@ -25,7 +25,7 @@ IDLE = 0.05
 """s to wait for samples before looking at services and signals."""
 
 
-class Adapt(Managed):
+class Adapt(LifecycleWorker):
     """Takes samples from `control`, and answers with calibrations and promoted versions."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Adapt(Managed):
     def configure(self) -> None:
         settings, options = self.configuration.settings, self.configuration.options
         log = self.node.get_logger()
-        real = not (options.replay or options.simulated)  # Neither may teach the real robot.
+        real = not (options.replay or options.simulated)  # Neither may change the robot's store.
         self._swapper = HotSwapper(
             settings, report=log.info, warn=log.warning, preparer=self._preparer, follow=real
         )

@@ -17,8 +17,8 @@ from ferro_learn_ros.nodes.actions.goals import GoalServer
 from ferro_learn_ros.nodes.actions.run_skill import SkillServer
 from ferro_learn_ros.nodes.adaptation.link import Adaptation
 from ferro_learn_ros.nodes.common import priority
-from ferro_learn_ros.nodes.common.command_topic import other_publishers, unheard_commands
-from ferro_learn_ros.nodes.common.lifecycle import Managed
+from ferro_learn_ros.nodes.common.command_topic import other_publishers, subscriber_problem
+from ferro_learn_ros.nodes.common.lifecycle import LifecycleWorker
 from ferro_learn_ros.nodes.common.message_types import installed_type
 from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.common.rate import LONGEST_WAIT, Pacer, time_on
@@ -38,7 +38,7 @@ DISCOVERY = 2.0
 INACTIVE = "the control node is not active"
 
 
-class Control(Managed):
+class Control(LifecycleWorker):
     """Observes until armed. Whatever ends it, the robot is braked first."""
 
     def __init__(self) -> None:
@@ -128,7 +128,7 @@ class Control(Managed):
             return
         now = self._pacer.wait(self._clock, self._sensors.wheels.wait)
         for arrival in self._sensors.collect_joints(now):
-            self._pacer.heard(arrival)
+            self._pacer.note_arrival(arrival)
         self._guard()
         if now > 0 and self._pacer.remaining(now) <= 0:  # A simulated clock is 0 until it starts.
             self._tick(loop, now)
@@ -140,7 +140,7 @@ class Control(Managed):
         started, authority = time.thread_time(), self._authority
         self._pacer.tick(now)
         for reading in self._sensors.take(now):
-            if authority is None or authority.is_news(reading, armed=self._armed):
+            if authority is None or authority.should_observe(reading, armed=self._armed):
                 loop.observe(reading)
         for limit in self._limits.take(now):
             loop.observe(limit)
@@ -187,7 +187,7 @@ class Control(Managed):
         inboxes = (self._references.twists, self._sensors.pose)
         problems = [inbox.problem for inbox in inboxes if inbox]
         if self._authority and time.monotonic() - self._started > 2 * DISCOVERY:
-            problems.append(unheard_commands(self.node, self.configuration.settings))
+            problems.append(subscriber_problem(self.node, self.configuration.settings))
         if (decision := self._world.decision) and OTHER_PUBLISHER in decision.reason:
             problems.append(other_publishers(self.node, self.configuration.settings))
         return [problem for problem in problems if problem]
@@ -203,7 +203,7 @@ class Control(Managed):
             self._arm(objection)
 
     def _beat(self) -> None:
-        """Tell the watchdog that we live, and stop if it may have taken us for dead."""
+        """Send a heartbeat, and stop if the watchdog may have taken us for dead."""
         if self._authority:
             link = self._authority.link
             if self._armed and link.lapsed():

@@ -16,7 +16,7 @@ from ferro_learn_ros.core.reasons import DISARMED, SHUTTING_DOWN
 from ferro_learn_ros.nodes.common import conversions, priority
 from ferro_learn_ros.nodes.common.interfaces import Parameters, Status
 from ferro_learn_ros.nodes.common.process import serve
-from ferro_learn_ros.nodes.common.rate import LONGEST_WAIT, Every, Pacer
+from ferro_learn_ros.nodes.common.rate import LONGEST_WAIT, Pacer, Throttle
 from ferro_learn_ros.nodes.inputs.locks import EMERGENCY_STOP, Lock
 from ferro_learn_ros.nodes.machine.commands import STOP_TIME, CommandTopics, command_fields
 from ferro_learn_ros.nodes.machine.fields import system_of
@@ -59,7 +59,11 @@ class MachineControl:
                 (JointState, "state"),
             )
         ]
-        self._status_due, self._told, self._spent = Every(_STATUS_PERIOD), ("", ""), list[float]()
+        self._status_due, self._last_status, self._tick_times = (
+            Throttle(_STATUS_PERIOD),
+            ("", ""),
+            list[float](),
+        )
         self._drove, self._time, self._lag = -math.inf, -math.inf, 0.0
         node.create_service(SetBool, "ferro_learn/arm", self._on_arm)
         priority.raise_priority(priority.CONTROL)
@@ -68,7 +72,7 @@ class MachineControl:
         now = self._pacer.wait(self.node.get_clock(), self._measurements.wait)
         link, supervisor = self._link, self._loop.supervisor
         for arrival in self._measurements.collect(now):
-            self._pacer.heard(arrival)
+            self._pacer.note_arrival(arrival)
         if objection := "control stalled" if link.lapsed() else self._objection():
             supervisor.stop(objection)
         if self._arm_when_ready and objection != _NO_WATCHDOG:
@@ -100,13 +104,13 @@ class MachineControl:
         if time.monotonic() - self._drove < STOP_TIME and not self._link.lapsed():
             self._commands.send([decision.command[name] for name in self._order])
         self._trajectories.forward(now, decision.state, armed=loop.supervisor.driving)
-        self._spent.append(time.thread_time() - started)
+        self._tick_times.append(time.thread_time() - started)
         self._publish(decision)
 
     def _objection(self) -> str:
         """Return why the machine may not be driven now, or nothing."""
         self._commands.listen(self._safe)
-        guarded = self._link.listen() > 0 and self._link.peer_ready()
+        guarded = self._link.listen() > 0 and self._link.peer_ready
         if self._emergency_stop.poll():
             return "the emergency stop is engaged"
         if not guarded:
@@ -129,28 +133,30 @@ class MachineControl:
 
     def _arm(self, objection: str) -> str:
         self._arm_when_ready = False
-        self.node.get_logger().info(said := f"Not armed: {objection}." if objection else "Armed.")
+        message = f"Not armed: {objection}." if objection else "Armed."
+        self.node.get_logger().info(message)
         if not objection:
             self._loop.supervisor.arm()
-        return said
+        return message
 
     def _publish(self, decision: MachineDecision) -> None:
         status, parameters, state = self._publishers
-        header, told = conversions.header(decision.time), (decision.mode.value, decision.reason)
+        header = conversions.header(decision.time)
+        mode, reason = decision.mode.value, decision.reason
         state.publish(
             JointState(header=header, name=[*decision.state], position=[*decision.state.values()])
         )
-        if self._status_due(time.monotonic()) or told != self._told:
+        if self._status_due(time.monotonic()) or (mode, reason) != self._last_status:
             applied = {name: each.value for name, each in decision.parameters.items()}
             found = conversions.parameters(decision.parameters, applied)
             parameters.publish(Parameters(header=header, parameters=found))
             status.publish(
                 Status(
                     header=header,
-                    mode=told[0],
-                    reason=told[1],
+                    mode=mode,
+                    reason=reason,
                     rate=float(self._loop.rate),
-                    tick_times=self._spent,
+                    tick_times=self._tick_times,
                     ticks=self._pacer.ticks,
                     late_ticks=self._pacer.late_ticks,
                     dropped=self._trajectories.dropped,
@@ -159,9 +165,9 @@ class MachineControl:
                     armed=self._loop.supervisor.armed,
                 )
             )
-            if told[0] == Mode.STOPPED.value != self._told[0]:
+            if mode == Mode.STOPPED.value != self._last_status[0]:
                 self.node.get_logger().warning(f"Stopped: {decision.reason}.")
-            self._told, self._spent = told, []
+            self._last_status, self._tick_times = (mode, reason), []
 
 
 if __name__ == "__main__":

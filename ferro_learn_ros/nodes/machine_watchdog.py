@@ -14,7 +14,7 @@ from ferro_learn_ros.nodes.machine.fields import file_at, system_of
 from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink
 
 _POLL = 0.02
-"""s between looks at `control`; its deadline is met exactly, whatever this is."""
+"""s between polls of `control`. Its deadline is met exactly, whatever this is."""
 _OWN_TIMEOUT = 1.0
 """s before `control` misses us. It is still driving then, so there is no hurry."""
 
@@ -32,7 +32,7 @@ class MachineWatchdog:
     def step(self) -> None:
         link = self._link
         if (remaining := link.listen()) > 0:
-            link.beat(commanding=False)  # Only ever an answer, which proves that we hear it.
+            link.beat(commanding=False)  # Only as a reply, to prove that the link works.
         elif link.peer_commanding:
             self._stop()
         time.sleep(min(remaining, _POLL) if remaining > 0 else _POLL)
@@ -42,7 +42,7 @@ class MachineWatchdog:
         self._link.leaving = True
         self._link.beat(commanding=False)
         self.step()
-        self.step()  # A second look catches a `control` that took hold as we spoke.
+        self.step()  # Catches a `control` that began to command in the meantime.
         while self._link.peer_commanding:
             self.step()
 
@@ -61,5 +61,5 @@ class MachineWatchdog:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # Ctrl-Z freezes `control`; it must not us.
+    signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # Ctrl-Z must freeze only `control`.
     serve(MachineWatchdog)

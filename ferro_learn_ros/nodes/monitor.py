@@ -22,13 +22,13 @@ from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.interfaces import Calibration, Samples
 from ferro_learn_ros.nodes.common.parameters import Configuration
 from ferro_learn_ros.nodes.common.process import serve
-from ferro_learn_ros.nodes.common.rate import Every, time_on
+from ferro_learn_ros.nodes.common.rate import Throttle, time_on
 from ferro_learn_ros.nodes.common.subscriptions import Inbox
 from ferro_learn_ros.nodes.monitoring.flight_recorder import DEEP, Recorder
 from ferro_learn_ros.nodes.outputs.status import DIAGNOSTICS_PERIOD, diagnostic
 
 PERIOD = 0.1
-"""s between looks at the topics, at most."""
+"""s between polls of the topics, at most."""
 LAST_LOOKS = 3
 """Made as it ends, which may be because `control` has just died."""
 NICENESS = 10
@@ -41,7 +41,7 @@ class MonitorNode:
         self.node = node = Node("monitor")
         configuration, self._ending = Configuration(node), ExitStack()
         settings, options, home = configuration.settings, configuration.options, node_folder()
-        if options.simulated:  # It may not teach the real robot.
+        if options.simulated:  # Keep it out of the real robot's history.
             home = Path(self._ending.enter_context(tempfile.TemporaryDirectory()))
             settings = changed(settings, {"store.folder": "", "monitor.disk_budget": 0.0})
         name, log = node.get_namespace().lstrip("/"), node.get_logger()
@@ -51,7 +51,7 @@ class MonitorNode:
         self._samples = Inbox(node, Samples, f"{options.private_prefix}/samples", DEEP)
         self._calibrations = Inbox(node, Calibration, f"{options.private_prefix}/calibration", DEEP)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._diagnostics_due = Every(DIAGNOSTICS_PERIOD)
+        self._diagnostics_due = Throttle(DIAGNOSTICS_PERIOD)
         self._metrics = None
         if settings.metrics.port:
             from ferro_learn_ros.nodes.monitoring.metrics import Metrics  # Prometheus takes 5 MB.

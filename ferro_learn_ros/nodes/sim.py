@@ -21,7 +21,7 @@ from ferro_learn_ros.nodes.common.command_topic import command_type
 from ferro_learn_ros.nodes.common.interfaces import Heartbeat, Parameters
 from ferro_learn_ros.nodes.common.parameters import Configuration
 from ferro_learn_ros.nodes.common.process import serve
-from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.rate import Throttle
 from ferro_learn_ros.nodes.common.subscriptions import LATCHED, SENSOR, Inbox
 from ferro_learn_ros.nodes.outputs.sensor_publisher import SensorPublisher
 from ferro_learn_ros.nodes.safety.heartbeat import heartbeat_topic
@@ -61,7 +61,7 @@ class Sim:
         self._reference = node.create_publisher(Path, "ferro_learn/trajectory", LATCHED)
         self._true_pose = node.create_publisher(Odometry, "truth/odom", 10)
         self._true_parameters = node.create_publisher(Parameters, "truth/parameters", 10)
-        self._truth_due = Every(TRUTH_PERIOD)
+        self._truth_due = Throttle(TRUTH_PERIOD)
         self._watchdog = Inbox(node, Heartbeat, heartbeat_topic("watchdog"), SENSOR)
         self._arms_itself = configuration.options.armed
 

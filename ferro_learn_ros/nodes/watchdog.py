@@ -24,12 +24,13 @@ from ferro_learn_ros.nodes.safety.braking import HOLD_ENDS, Braking, WheelSpeeds
 from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink
 
 POLL = 0.05
-"""s between looks at `control`; its deadline is met exactly, whatever this is."""
+"""s between polls of `control`. Its deadline is met exactly, whatever this is."""
 OWN_TIMEOUT = 1.0
-"""s, at least, before `control` misses us. It is still driving then, so there is no hurry."""
-INSISTENCE = 0.25
-"""s for which another publisher must go on before it is left a moving robot. A `control` that
-thaws may send a stale command or two."""
+"""s, at least, before `control` takes the watchdog for dead. It is still driving then, so there is
+no hurry."""
+YIELD_AFTER = 0.25
+"""s for which another node must publish before the watchdog yields a moving robot to it. A
+`control` that resumes after a freeze may send a stale command or two."""
 
 
 class Watchdog:
@@ -41,9 +42,9 @@ class Watchdog:
         timeout = max(OWN_TIMEOUT, settings.safety.watchdog_timeout)
         self._link = HeartbeatLink(node, "watchdog", "control", timeout)
         self._braking: Braking | None = None
-        self._rival_since, self._asked = math.inf, False
-        self._guards = not settings.command.silence
-        if self._guards:
+        self._foreign_since, self._handed_over = math.inf, False
+        self._enabled = not settings.command.silence
+        if self._enabled:
             self._publisher, self._wheels = (
                 CommandPublisher(node, settings),
                 WheelInput(node, settings),
@@ -58,14 +59,14 @@ class Watchdog:
     def step(self) -> None:
         link = self._link
         remaining = link.listen()
-        if not self._guards:
+        if not self._enabled:
             time.sleep(POLL)
         elif self._braking:
             self._brake(self._braking, control_commands=remaining > 0 and link.peer_commanding)
         elif remaining > 0:
             # Discovery may find `control` seconds before the base. Until then we could not brake.
-            link.ready = link.ready or self._hears_the_wheels()
-            link.beat(commanding=False)  # Only ever an answer, which proves that we hear it.
+            link.ready = link.ready or self._has_wheel_speeds()
+            link.beat(commanding=False)  # Only as a reply, to prove that the link works.
             time.sleep(min(remaining, POLL))
         elif link.peer_commanding:
             self._take_over()
@@ -78,8 +79,8 @@ class Watchdog:
         link.leaving = True
         link.beat(link.commanding)
         self.step()
-        self.step()  # A second look catches a `control` that took hold as we spoke.
-        while self._guards and (link.peer_commanding or link.commanding):
+        self.step()  # Catches a `control` that began to command in the meantime.
+        while self._enabled and (link.peer_commanding or link.commanding):
             self.step()
         if self._braking:
             holding = self._braking.holding
@@ -87,15 +88,15 @@ class Watchdog:
             if holding:
                 self.node.get_logger().error(HOLD_ENDS)
 
-    def _hears_the_wheels(self) -> bool:
+    def _has_wheel_speeds(self) -> bool:
         for joints, arrival in self._wheels.take(now := time.monotonic()):
             self._speeds.update(joints, arrival)
         return not np.isnan(self._speeds.speeds(now)).all()
 
     def _take_over(self) -> None:
         link = self._link
-        link.peer_commanding, self._rival_since = False, math.inf
-        self._asked = link.peer_leaving
+        link.peer_commanding, self._foreign_since = False, math.inf
+        self._handed_over = link.peer_leaving
         link.beat(commanding=True)
         self._commands.take()
         for message in self._parameters.take():
@@ -106,29 +107,29 @@ class Watchdog:
         )
 
     def _brake(self, braking: Braking, *, control_commands: bool) -> None:
-        """Insist on the command topic until the robot rests. Then hold it until others command."""
+        """Brake until the robot rests. Then hold it until another node commands."""
         link, now = self._link, time.monotonic()
         commands = [ros_messages.command(message, now) for message in self._commands.take()]
-        rival = [command for command in commands if not self._publisher.is_echo(command)]
-        if rival:
-            self._rival_since = min(self._rival_since, now)
-        gives_way = bool(rival) and (braking.settled or now - self._rival_since > INSISTENCE)
-        if gives_way:
+        foreign = [command for command in commands if not self._publisher.is_echo(command)]
+        if foreign:
+            self._foreign_since = min(self._foreign_since, now)
+        yields = bool(foreign) and (braking.settled or now - self._foreign_since > YIELD_AFTER)
+        if yields:
             self._braking, link.command = None, []
         else:
             braking.step()
             link.command = self._publisher.last
             link.peer_commanding = control_commands  # One that died as we brake is dealt with.
-        insisted, insists = link.commanding, not (gives_way or braking.settled)
-        link.beat(commanding=insists)
-        if insisted and not insists:
+        was_commanding, commanding = link.commanding, not (yields or braking.settled)
+        link.beat(commanding=commanding)
+        if was_commanding and not commanding:
             self._report(holding=braking.holding)
         time.sleep(braking.period)
 
     def _report(self, *, holding: bool) -> None:
         """Log only now: a first log takes 35 ms, and a blocked terminal would hold it for ever."""
         holds = " It holds the robot on a slope until another node commands." * holding
-        if self._asked:
+        if self._handed_over:
             self.node.get_logger().info(f"control has handed the robot to the watchdog.{holds}")
         else:
             self.node.get_logger().error(
@@ -137,7 +138,7 @@ class Watchdog:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # Ctrl-Z freezes `control`; it must not us.
+    signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # Ctrl-Z must freeze only `control`.
     serve(Watchdog)
 
 

@@ -189,7 +189,7 @@ class Robot:
             for key in ("robot.mass", "robot.max_torque", "robot.wheel_inertia", "command.joints"):
                 del values[key]
             values["command.interface"] = "ackermann" if self.drive == "ackermann" else "twist"
-            # The limit binds commands too, and a skid steer turns half as fast as it is told.
+            # The limit binds commands too, and a skid steer turns half as fast as commanded.
             values["safety.max_yaw_rate"] = round(2 * _UNIT_MAX_YAW_RATE / self.scale**0.5, 1)
             values["robot.max_steering_angle"] = self.max_steering_angle
         return settings_from({**values, **(overrides or {})}, "the simulated robot")

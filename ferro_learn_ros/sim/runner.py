@@ -21,7 +21,7 @@ from ferro_learn_ros.sim.scene import FLAT, Scene
 from ferro_learn_ros.sim.sensors import TYPICAL, Instruments, Sensors
 from ferro_learn_ros.sim.world import Truth, World
 
-_LONGEST_STRIDE = 5  # physics steps between looks at the events and the floor
+_LONGEST_STRIDE = 5  # physics steps between updates of the events and the floor
 
 
 class Simulation:
@@ -72,7 +72,7 @@ class Simulation:
         end = _steps(until - self._start)
         while world.steps < end:
             while commands and commands[0][0] <= world.steps:
-                self._obey(commands.popleft()[1])
+                self._apply_command(commands.popleft()[1])
             stops = [end, world.steps + _LONGEST_STRIDE, *self._instruments.due_steps()]
             if commands:
                 stops.append(commands[0][0])
@@ -99,7 +99,7 @@ class Simulation:
     def _run_wheel_loops(self, loops: WheelLoops, dt: float) -> None:
         self._world.torques = loops.torques(self._world.wheel_speeds, dt)
 
-    def _obey(self, command: Array) -> None:
+    def _apply_command(self, command: Array) -> None:
         world = self._world
         if self._loops:
             self._loops.command(command)

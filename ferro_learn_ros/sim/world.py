@@ -1,4 +1,4 @@
-"""The physics: steps a robot through a scene, and tells the truth about it."""
+"""The physics: steps a robot through a scene, and gives the ground truth."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ class World:
         self._rolls = any(robot.rollers)
         self.gravity: Array = model.opt.gravity
         self.torques: Array = np.zeros(len(robot.wheels))
-        """What the motors are told to give."""
+        """The commanded torques."""
         self.steps = 0
 
         self._wheels = np.array(list(robot.wheels.values()))
@@ -94,8 +94,8 @@ class World:
         self._pairs = [model.pair(f"pair{i}").id for i in range(len(robot.wheels))]
         self._chassis = model.body("chassis").id
         self._inertia_per_kg = model.body("payload").inertia.copy()
-        self._coming = deque(sorted(scene.events, key=lambda event: event.time))
-        self._acting: list[Push | Hold | Lift] = []
+        self._pending_events = deque(sorted(scene.events, key=lambda event: event.time))
+        self._active_events: list[Push | Hold | Lift] = []
         self._ground = scene.friction
         self._dry_friction: Array = model.dof_frictionloss[first:end:stride]
         self._bearings, self._radii = np.zeros((2, len(robot.wheels)))
@@ -111,10 +111,10 @@ class World:
         self._bump_waves = wavenumbers * np.array([np.cos(directions), np.sin(directions)])
         self._bumpy = bool(scene.roughness or any(each.roughness for each in scene.patches))
 
-        self._carry(Payload(0.0, 0.0))
+        self._set_payload(Payload(0.0, 0.0))
         mujoco.mj_forward(model, data)
         self._wear()
-        self._lay_floor()
+        self._update_floor()
         mujoco.mj_step(model, data, _SETTLE_STEPS)
         data.qpos[:2] = data.qvel[:] = 0.0
 
@@ -202,17 +202,19 @@ class World:
 
     def _play_events(self) -> None:
         now, ground = self.time, self._ground
-        while self._coming and self._coming[0].time <= now:
-            event = self._coming.popleft()
+        while self._pending_events and self._pending_events[0].time <= now:
+            event = self._pending_events.popleft()
             if isinstance(event, Payload):
-                self._carry(event)
+                self._set_payload(event)
             elif isinstance(event, Friction):
                 self._ground = event.value
             else:
-                self._acting.append(event)
-        self._acting = [each for each in self._acting if now < each.time + each.duration]
+                self._active_events.append(event)
+        self._active_events = [
+            each for each in self._active_events if now < each.time + each.duration
+        ]
         force, hand = np.zeros(3), None
-        for each in self._acting:
+        for each in self._active_events:
             if isinstance(each, Push):
                 force += self.rotation[:, :2] @ each.force
             else:
@@ -223,7 +225,7 @@ class World:
         self._data.xfrc_applied[self._chassis, :3] = force
         self._grasp(hand)
         if self._bumpy or self._scene.patches or ground != self._ground:
-            self._lay_floor()
+            self._update_floor()
 
     def _wear(self) -> None:
         robot, self._worn_at = self.robot, self.time
@@ -237,7 +239,7 @@ class World:
         self._model.geom_size[self._feet[: len(self._radii)], 0] = self._radii
         self._dry_friction[:] = self._bearings
 
-    def _carry(self, payload: Payload) -> None:
+    def _set_payload(self, payload: Payload) -> None:
         model, scratch = self._model, mujoco.MjData(self._model)
         body = model.body("payload")
         body.mass = self._payload = max(payload.mass, _NO_PAYLOAD)
@@ -259,7 +261,7 @@ class World:
             height = event.height * math.sin(raised * math.pi / 2) ** 2
             data.mocap_pos[-1, 2] = self._hand_height + height
 
-    def _lay_floor(self) -> None:
+    def _update_floor(self) -> None:
         """Give each tile the friction, height and tilt of the floor under its wheel."""
         data, count = self._data, len(self._wheels)
         feet = data.geom_xpos[self._feet, :2]

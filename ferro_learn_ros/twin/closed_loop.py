@@ -37,7 +37,8 @@ _CONVERSIONS = (
     *("imu.rpy", "imu.gyro_unit", "imu.accel_unit", "command.listen_only"),
     *("safety.fence", "safety.keep_out", "topics.costmap", "store.folder"),
 )
-"""Settings that go back to their defaults: the twin speaks SI in the axle's frame, in the open."""
+"""Settings that go back to their defaults: the twin uses SI units and the axle's frame, and has no
+obstacles."""
 
 
 @dataclass(frozen=True)

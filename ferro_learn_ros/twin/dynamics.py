@@ -1,4 +1,4 @@
-"""The twin's body: the fitted model, judged on a log, and what that model leaves unexplained."""
+"""The twin's dynamics: the fitted model, and the disturbances that a log shows beyond it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ferro_learn_ros.templates.vehicle import TWIST
 from ferro_learn_ros.twin.motion import STEP, LoggedMotion
 
 HORIZON = 1.0
-"""s for which the twin runs free when it is judged."""
+"""s for which the twin runs free when it is scored."""
 _WINDOW = 5
 """Rows over which a disturbance is constant."""
 _RIDGE = 0.1
@@ -92,8 +92,8 @@ class Dynamics:
         values = dict(self.fitted)
         for name, prior in self._priors.items():
             if (found := self._estimates.get(name)) and found.identified:
-                drawn = rng.normal(values[name], found.std)
-                values[name] = min(max(drawn, prior.lower), prior.upper)
+                sampled = rng.normal(values[name], found.std)
+                values[name] = min(max(sampled, prior.lower), prior.upper)
         if self.base.response:  # The sum of these two is known far better than either.
             late = self.fitted["command_lag"] + self.fitted["command_delay"]
             values["command_lag"] = max(late - values["command_delay"], _LEAST_LAG)
@@ -117,14 +117,14 @@ class Dynamics:
         They are NaN outside `rows`, and where the motion is not usable.
         """
         commands, values = self._acting(motion), self.vector(self.fitted)
-        twists, calm, state = np.full_like(motion.twists, math.nan), 0 * self._scales, None
+        twists, zero, state = np.full_like(motion.twists, math.nan), 0 * self._scales, None
         for count, row in enumerate(range(len(twists) - 1)[rows]):
             if not motion.usable[row : row + 2].all():
                 state = None
                 continue
             if state is None or not count % round(HORIZON / STEP):
                 state = self.rolling(motion.twists[row])
-            state = self.step(state, commands[row], values, calm, STEP)
+            state = self.step(state, commands[row], values, zero, STEP)
             twists[row + 1] = state[TWIST]
         return twists
 

@@ -1,4 +1,4 @@
-"""What a robot was told and what it did, on an even grid; and routes that are cut from that."""
+"""A log's commands and twists on an even grid, and the routes that are cut from them."""
 
 from __future__ import annotations
 
@@ -57,13 +57,13 @@ class Route:
     def of(cls, pieces: Sequence[tuple[LoggedMotion, Array]], settings: Settings) -> Route:
         """Join these motions and their disturbances, within the safety limits."""
         twists, disturbances, size = [], [], settings.robot.wheel_separation
-        for motion, met in pieces:
+        for motion, measured in pieces:
             moving = motion.moving(size)
             kept = moving.any() & (distance_transform_edt(~moving) * STEP < _LONGEST_REST / 2)
             taper = _taper(motion.usable)
             smooth = gaussian_filter1d(motion.twists, _SMOOTHING / STEP, axis=0)
             twists.append((taper * smooth)[kept])
-            disturbances.append((taper * met)[kept])
+            disturbances.append((taper * measured)[kept])
         joined = np.vstack(twists) * (1, drive_of(settings.robot).sideways, 1)
         safety = settings.safety
         speed, yaw_rate = np.hypot(*joined[:, :2].T).max(), np.abs(joined[:, 2]).max()

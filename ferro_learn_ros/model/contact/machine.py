@@ -20,7 +20,7 @@ from ferro_learn_ros.model.machine import Machine
 
 LONGEST_STEP = 0.01
 """s. Within one step only the first impact bounces, so a longer one is always split."""
-UNSETTLED = 1e-3
+UNCONVERGED = 1e-3
 """A solve whose last sweep changed the impulses by more than this share has not converged."""
 _OVERLAP = 1e-6
 """m, or rad. A step leaves less than this, so more at the start is the caller's."""
@@ -43,7 +43,7 @@ class ContactMachine(Machine):
 
     @cached_property
     def step(self) -> ca.Function:
-        """(state, input, parameters, dt) -> (next state, how far any solve was from settling)."""
+        """(state, input, parameters, dt) -> (next state, the solves' last relative change)."""
         return contact_step(self.mechanism)
 
     @cached_property
@@ -96,7 +96,7 @@ class ContactMachine(Machine):
             state = states[-1]
             for _ in range(parts):
                 state, change = step(state, held, values, dt / parts)
-                if change[0] > UNSETTLED:
+                if change[0] > UNCONVERGED:
                     unsettled.append(index * dt)
             states.append(state)
         if unsettled:

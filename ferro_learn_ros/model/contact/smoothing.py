@@ -2,9 +2,10 @@
 
 Where a contact makes or breaks, a cost has a cliff, and where everything sticks it is flat. Its
 mean over a Gaussian cloud of width σ has neither, and that mean's gradient is E[cost·ε]/σ, which
-needs no derivative and so feels the cliffs too. Costs enter by their rank, so their size and their
-outliers do not matter. Each σ follows the spread of the better points: it shrinks to nothing near a
-minimum, where exact gradients take over, and stays wide along an axis that does not matter yet.
+needs no derivative and so accounts for the cliffs too. Costs enter by their rank, so their size and
+their outliers do not matter. Each σ follows the spread of the better points: it shrinks to nothing
+near a minimum, where exact gradients take over, and stays wide along an axis that does not matter
+yet.
 """
 
 from __future__ import annotations

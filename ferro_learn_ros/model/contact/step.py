@@ -32,11 +32,11 @@ _TINY = 1e-30
 def contact_step(
     mechanism: ContactMechanism, sweeps: int = SWEEPS, *, differentiable: bool = False
 ) -> ca.Function:
-    """Return (state, input, parameters, dt) -> (next state, how far any solve was from settling).
+    """Return (state, input, parameters, dt) -> (next state, the solves' last relative change).
 
     With `differentiable`, CasADi's forward and reverse derivatives of it are the implicit ones.
     """
-    return _Step(mechanism, sweeps, differentiable).whole()
+    return _Step(mechanism, sweeps, differentiable).function()
 
 
 class _Step:
@@ -59,12 +59,12 @@ class _Step:
         self._given = ca.MX.sym("given", pieces.given.numel())
         self._none = ca.MX(ca.DM.zeros(count))
 
-    def whole(self) -> ca.Function:
+    def function(self) -> ca.Function:
         state, dt, pieces = self._state, self._dt, self._pieces
         held, values = ca.MX.sym("input", self._sizes[0]), ca.MX.sym("parameters", self._sizes[1])
         given = ca.vertcat(held, values, state[: pieces.anchored])
         flown = pieces.fly(state, given, dt)
-        touches, when, striking = pieces.look(state, flown, given, dt)
+        touches, when, striking = pieces.detect(state, flown, given, dt)
 
         arguments = [
             state,
@@ -144,7 +144,7 @@ class _Pieces:
         self.frame = _piece("frame", [x, given], [jacobian, response, speeds, gaps, *laws])
         self.depths = _piece("depths", [x, given], [jacobian[:count, :], response[:, :count], gaps])
         self.fly = self._fly()
-        self.look = self._look(ca.Function("gaps", [x, given], [gaps, speeds[:count]]))
+        self.detect = self._detect(ca.Function("gaps", [x, given], [gaps, speeds[:count]]))
         self.holding, self.striking = self._offsets(jacobian.size1())
 
         jacobian, response = (
@@ -171,7 +171,7 @@ class _Pieces:
         end = self._mechanism.normalised(runge_kutta(lambda at, _: rates(at, given), x, dt))
         return _piece("fly", [x, given, dt], [end])
 
-    def _look(self, gaps: ca.Function) -> ca.Function:
+    def _detect(self, gaps: ca.Function) -> ca.Function:
         """Return whether any gap closes, when the first impact is, and which contacts strike."""
         x, dt = self._mechanism.state, self._dt
         flown = ca.SX.sym("flown", x.numel())

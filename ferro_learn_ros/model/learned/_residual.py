@@ -24,7 +24,7 @@ class BodyFrame(Section):
 
 
 class Wiring(Section):
-    """What the function sees, and where its outputs go."""
+    """The function's inputs, and the states that its outputs add to."""
 
     learned: tuple[str, ...] = ()
     """The states whose rates it adds to."""
@@ -54,7 +54,7 @@ class Wiring(Section):
         return self.model_copy(update={"features": (*self.features, *more)})
 
     def seen(self, machine: Machine) -> ca.Function:
-        """Return (state, input, parameters) -> the features, and the turn from outputs to rates."""
+        """Return (state, input, parameters) -> the features, and the outputs' rotation to rates."""
         x, u, p = machine.symbols()
         names = namespace(machine.file, x, u, p)
         features = [evaluate(text, names, "learning.features") for text in self.features]

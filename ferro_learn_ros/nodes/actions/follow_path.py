@@ -19,7 +19,7 @@ from ferro_learn_ros.core.reasons import BLOCKED, OBSTACLE
 from ferro_learn_ros.nodes.actions.goals import GoalServer
 from ferro_learn_ros.nodes.common import paths
 from ferro_learn_ros.nodes.common.parameters import Configuration
-from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.rate import Throttle
 from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
 from ferro_learn_ros.runtime import Decision
 from ferro_learn_ros.runtime.decision import State
@@ -50,7 +50,7 @@ class FollowPathServer(GoalServer):
         )
         super().__init__(self._node, kind, "ferro_learn/follow_path", _read)
         self._points, self._left = np.zeros(0, dtype=complex), math.inf
-        self._feedback_due = Every(FEEDBACK_PERIOD)
+        self._feedback_due = Throttle(FEEDBACK_PERIOD)
         self._closing = False
         sys.setswitchinterval(_SWITCH_INTERVAL)
         self._thread = threading.Thread(target=self._spin, daemon=True)

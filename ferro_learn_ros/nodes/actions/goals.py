@@ -55,17 +55,17 @@ class GoalServer(ABC):
         )
 
     def take(self, now: float) -> Reference | None:
-        """Return what the loop is to be told. A newer goal replaces the last without a stop."""
-        told = None
+        """Return a new reference, if any. A newer goal replaces the last without a stop."""
+        reference = None
         for _ in range(len(self._new)):
             replaces = self._running
             self._end("Cancelled: a newer goal replaced it.", "NONE")
             self._goal = self._new.popleft()
-            told = self._begin(self._goal.request, now, replaces=replaces) or told
+            reference = self._begin(self._goal.request, now, replaces=replaces) or reference
         if self._goal and self._goal.handle.is_cancel_requested:
             self._end("Cancelled.", "NONE")
         halt, self._halt = self._halt, False
-        return told if self._goal else HALT if halt else None
+        return reference if self._goal else HALT if halt else None
 
     @abstractmethod
     def report(self, decision: Decision, *, paused: bool) -> None:
@@ -85,7 +85,7 @@ class GoalServer(ABC):
 
     @abstractmethod
     def _begin(self, request: Any, now: float, *, replaces: bool) -> Reference | None:
-        """Set `_running` and return what the loop is to be told, or else end the goal."""
+        """Set `_running` and return the reference for the loop, or else end the goal."""
 
     @abstractmethod
     def _result(self, request: Any, message: str, code: str, /, *, success: bool) -> Any:

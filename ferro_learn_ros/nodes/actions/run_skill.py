@@ -1,4 +1,4 @@
-"""The action that runs a skill. It only carries words: the loop does the running.
+"""The action that runs a skill. It only passes messages on: the loop runs the skill.
 
 Its callbacks never wait, so it shares the thread of `control` and holds up no tick.
 """
@@ -18,14 +18,15 @@ from ferro_learn_ros.nodes.actions.goal_marker import GoalMarker, Place
 from ferro_learn_ros.nodes.actions.goals import ActionGoal, GoalServer
 from ferro_learn_ros.nodes.common import paths
 from ferro_learn_ros.nodes.common.interfaces import RunSkill
-from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.rate import Throttle
 from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
 from ferro_learn_ros.runtime import Decision
 from ferro_learn_ros.runtime.decision import SkillStatus
 from ferro_learn_ros.skills import dmp
 
 PERIOD = 0.1
-"""s between messages of feedback, and between looks at the marker, which may each mean a plan."""
+"""s between messages of feedback, and between polls of the marker, each of which may cause a new
+plan."""
 
 
 class SkillServer(GoalServer):
@@ -37,18 +38,18 @@ class SkillServer(GoalServer):
         dmp.prepare()
         self._marker = GoalMarker(node, settings, world, self._beside_the_robot)
         self._dragged = False
-        self._look_due, self._feedback_due = Every(PERIOD), Every(PERIOD)
+        self._poll_due, self._feedback_due = Throttle(PERIOD), Throttle(PERIOD)
 
     def take(self, now: float) -> messages.Reference | None:
-        told = super().take(now)
-        if self._look_due(now) and (place := self._marker.dragged(now)):
+        reference = super().take(now)
+        if self._poll_due(now) and (place := self._marker.dragged(now)):
             decision = self._world.decision
-            status = decision.skill if decision and self._goal and not told else None
+            status = decision.skill if decision and self._goal and not reference else None
             if status and status.goal is not None:
-                self._dragged, told = True, replace(status.request, goal=place)
+                self._dragged, reference = True, replace(status.request, goal=place)
             else:
                 self._marker.put(place)
-        return told
+        return reference
 
     def report(self, decision: Decision, *, paused: bool) -> None:  # noqa: ARG002
         """Tell the client how its skill is going. A pause ends it."""
@@ -57,8 +58,8 @@ class SkillServer(GoalServer):
             return
         if status.ended:
             self._running = False
-            said = f"{status.state.capitalize()}{': ' * bool(status.reason)}{status.reason}"
-            self._end(f"{said.rstrip('.')}.", success=status.state == "succeeded")
+            message = f"{status.state.capitalize()}{': ' * bool(status.reason)}{status.reason}"
+            self._end(f"{message.rstrip('.')}.", success=status.state == "succeeded")
         elif status.state == "waiting":  # It must not set off by surprise, on some later arming.
             self._end(f"Refused: the robot cannot drive now ({decision.reason}).")
         else:
@@ -66,11 +67,11 @@ class SkillServer(GoalServer):
 
     def _begin(self, request: Any, now: float, **_: bool) -> messages.RunSkill | None:
         try:
-            told, self._running = self._request(request, now), True
+            reference, self._running = self._request(request, now), True
         except InputError as error:
             self._end(f"Refused: {error}")
             return None
-        return told
+        return reference
 
     def _result(self, request: Any, message: str, _: str, /, *, success: bool) -> Any:
         self._node.get_logger().info(f"Skill {request.skill[:80]!r}. {message}")

@@ -6,7 +6,7 @@ from rclpy.node import Node
 
 from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.interfaces import Calibration, Offer, Samples
-from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.rate import Throttle
 from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, Inbox
 from ferro_learn_ros.runtime import Loop
 
@@ -23,7 +23,7 @@ class Adaptation:
         self._calibrations = Inbox(node, Calibration, f"{prefix}/calibration", 1, largest=MAX_BYTES)
         self._offers = Inbox(node, Offer, f"{prefix}/offer", 1, largest=LARGEST_OFFER)
         self._samples = node.create_publisher(Samples, f"{prefix}/samples", 10)
-        self._due = Every(SAMPLE_PERIOD)
+        self._due = Throttle(SAMPLE_PERIOD)
 
     def exchange(self, loop: Loop, now: float) -> None:
         """Call it after a tick's command has left."""

@@ -51,7 +51,7 @@ def calibration_drive(
             robot.send(*(float(np.interp(elapsed, times, each)) for each in twists))
             robot.poll()
     finally:
-        for _ in range(10):  # lest one be lost
+        for _ in range(10):  # in case one is lost
             robot.send(0.0, 0.0)
             robot.poll()
     return []
@@ -66,7 +66,7 @@ class _Robot:
         self._publisher = node.create_publisher(kind, "ferro_learn/cmd_vel", 1)
         self._statuses = Inbox(node, Status, "ferro_learn/status", SENSOR)
         self._poses = Inbox(node, Odometry, "ferro_learn/odom", SENSOR)
-        self._heard = -math.inf
+        self._received_at = -math.inf
         self.status: Any = None
         self.odometry: Any = None
 
@@ -74,7 +74,7 @@ class _Robot:
         self._listener.poll()
         self.status = [self.status, *self._statuses.take()][-1]
         if poses := self._poses.take():
-            self.odometry, self._heard = poses[-1], time.monotonic()
+            self.odometry, self._received_at = poses[-1], time.monotonic()
 
     def send(self, linear: float, angular: float) -> None:
         twist = Twist()
@@ -98,7 +98,7 @@ class _Robot:
 
     def objection(self, start: Any, elapsed: float, space: float) -> str | None:
         """Return why the drive must end, if it must."""
-        if time.monotonic() - self._heard > _SILENCE or elapsed < 0:
+        if time.monotonic() - self._received_at > _SILENCE or elapsed < 0:
             return "the control node fell silent, or its clock went back"
         if elapsed > _START and self.status.mode != Status.ACTIVE:
             return f"the robot is {self.status.mode}, and says: {self.status.reason}"

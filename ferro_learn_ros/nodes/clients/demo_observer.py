@@ -24,7 +24,7 @@ _DEEP = QoSProfile(depth=1000)
 
 
 class Observer:
-    """Keeps what `control` and `sim` have said. Each list is in the order of time."""
+    """Keeps what `control` and `sim` have published. Each list is in the order of time."""
 
     def __init__(self, node: Node, settings: Settings) -> None:
         self.start: float | None = None

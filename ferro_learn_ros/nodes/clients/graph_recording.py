@@ -16,9 +16,9 @@ from ferro_learn_ros.logs.ros_messages import COMMAND_TYPES, POSE_TYPES
 from ferro_learn_ros.logs.tf_tree import TF_TYPE
 from ferro_learn_ros.nodes.clients.live_check import DISCOVERY
 from ferro_learn_ros.nodes.common.message_types import installed_type, type_name
-from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.rate import Throttle
 from ferro_learn_ros.nodes.common.subscriptions import SENSOR, Inbox
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.nodes.inputs.tf_listener import STATIC
 
 _TYPES = {"sensor_msgs/msg/JointState", "sensor_msgs/msg/Imu", TF_TYPE, *POSE_TYPES}
@@ -30,22 +30,22 @@ _POLL, _GRAPH_PERIOD = 0.01, 0.5
 def record_robot(folder: Path, namespace: str, seconds: float) -> None:
     """Write the sensors, TF, commands and URDF in a namespace as a bag. Nothing is published."""
     inboxes: dict[str, Inbox] = {}
-    look_due, heard = Every(_GRAPH_PERIOD), False
+    poll_due, received = Throttle(_GRAPH_PERIOD), False
     deadline = time.monotonic() + max(seconds, DISCOVERY)
     try:
-        with guest_node("ferro_learn_init", namespace) as node, RawBagWriter(folder) as bag:
+        with temporary_node("ferro_learn_init", namespace) as node, RawBagWriter(folder) as bag:
             while time.monotonic() < deadline:
-                if look_due(time.monotonic()):
+                if poll_due(time.monotonic()):
                     _subscribe(node, inboxes)
                 for topic, inbox in inboxes.items():
                     for data, arrival in inbox.take_timed(time.time()):
                         bag.write_serialised(topic, type_name(inbox.kind), data, arrival)
-                        if not heard:  # Its seconds count from here.
-                            heard, deadline = True, time.monotonic() + seconds
+                        if not received:  # Its seconds count from here.
+                            received, deadline = True, time.monotonic() + seconds
                 time.sleep(_POLL)
     except InvalidNamespaceException as error:
         raise InputError(f"Check --namespace. {error}") from None
-    if not heard:
+    if not received:
         raise InputError(
             "No robot was heard. Start its drivers; check ROS_DOMAIN_ID and --namespace."
         )

@@ -1,4 +1,4 @@
-"""Hears the live robot exactly as `control` would, keeps it as a log, and inspects its topics."""
+"""Subscribes to the live robot as `control` would, records a log, and inspects its topics."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.ros_messages import POSE_TYPES
 from ferro_learn_ros.logs.spool import Spool
 from ferro_learn_ros.logs.tf_tree import TF_TYPE
-from ferro_learn_ros.nodes.common.command_topic import unheard_commands
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.command_topic import subscriber_problem
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.nodes.inputs.sensors import SensorInputs
 from ferro_learn_ros.runtime.intake import EARLIEST
 
@@ -37,7 +37,7 @@ DISCOVERY = 5.0
 def listening(settings: Settings, namespace: str) -> Iterator[Listener]:
     """Join the user's ROS graph. Nothing is published."""
     try:
-        with guest_node("ferro_learn_check", namespace) as node:
+        with temporary_node("ferro_learn_check", namespace) as node:
             yield Listener(node, settings)
     except (InvalidNamespaceException, InvalidTopicNameException) as error:
         raise InputError(f"Check --namespace and the robot file's topics. {error}") from None
@@ -77,7 +77,7 @@ class Listener:
             self._spool.add(type(reading).__name__, now, reading)
 
     def log(self) -> Log | None:
-        """Return what was heard, unless that lacks a wheel."""
+        """Return what was received, unless that lacks a wheel."""
         if not self._joints.issuperset(self._settings.robot.wheel_names):
             return None
         return Log(Path("the live robot"), self._spool, [kind.__name__ for kind in self._ages], [])
@@ -99,13 +99,13 @@ class Listener:
                 else self.node.resolve_topic_name(topic)
             )
             if ages := self._ages.get(kind):
-                yield from self._heard(topic, median(ages))
+                yield from self._check_topic(topic, median(ages))
             elif types == (TF_TYPE,):
                 yield self._no_transform(topic)
             elif not (kind is Joints and self._joints):
-                yield self._unheard(kind, key, topic, types)
+                yield self._missing_topic(kind, key, topic, types)
         commands = self._settings.command.interface != "none"
-        if commands and (problem := unheard_commands(self.node, self._settings)):
+        if commands and (problem := subscriber_problem(self.node, self._settings)):
             yield Finding("command_unheard", "error", problem)
 
     def _sources(self) -> Iterator[tuple[type, str, tuple[str, ...]]]:
@@ -128,7 +128,7 @@ class Listener:
         )
         return Finding("topic_silent", "error", message)
 
-    def _heard(self, topic: str, age: float) -> Iterator[Finding]:
+    def _check_topic(self, topic: str, age: float) -> Iterator[Finding]:
         if not -EARLIEST < age < self._settings.safety.sensor_timeout:
             side = "behind" if age > 0 else "ahead of"
             text = f"The stamps on {topic} are {abs(age):.2f} s {side} this computer's clock"
@@ -146,7 +146,7 @@ class Listener:
             )
             yield Finding("qos_best_effort", "info", advice)
 
-    def _unheard(self, kind: type, key: str, topic: str, wanted: tuple[str, ...]) -> Finding:
+    def _missing_topic(self, kind: type, key: str, topic: str, wanted: tuple[str, ...]) -> Finding:
         types = {each.topic_type for each in self.node.get_publishers_info_by_topic(topic)}
         if types.intersection(wanted):
             advice = "It has a publisher: see whether its driver is active, and the firewall open."

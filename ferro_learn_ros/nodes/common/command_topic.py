@@ -15,9 +15,9 @@ from ferro_learn_ros.nodes.common.message_types import required_type
 
 _OURS = ("control", "watchdog", "monitor", "ferro_learn_check")
 _RECORDERS = ("rosbag2_recorder", "_ros2cli")
-"""How the names begin of nodes that listen to commands, and are no base."""
-_MOST_UNHEARD = 200
-"""Of our commands that may be on their way back to us."""
+"""Name prefixes of nodes that subscribe to commands but are not a base."""
+_MAX_PENDING_ECHOES = 200
+"""The most commands that we have sent and not yet received back."""
 
 
 def command_type(settings: Settings) -> Any:
@@ -35,7 +35,7 @@ class CommandPublisher:
         kind = command_type(settings)
         self._message = kind()
         self._publisher = node.create_publisher(kind, settings.command.topic, depth)
-        self._unheard: deque[bytes] = deque(maxlen=_MOST_UNHEARD)
+        self._pending_echoes: deque[bytes] = deque(maxlen=_MAX_PENDING_ECHOES)
         self.last = [0.0] * len(settings.command_order)
         """The newest that was sent."""
 
@@ -52,18 +52,18 @@ class CommandPublisher:
             twist = getattr(message, "twist", message)
             twist.linear.x, twist.linear.y, twist.angular.z = values
         self._publisher.publish(message)
-        self._unheard.append(_fingerprint(values))
+        self._pending_echoes.append(_fingerprint(values))
         self.last = values
 
     def is_echo(self, command: Command) -> bool:
-        """Say whether the next command that was heard on the topic is one that we sent.
+        """Return whether a command received on the topic is our own. Call it in order of arrival.
 
         It goes by the values, because before Kilted rclpy does not tell a message's publisher.
         """
         fingerprint = _fingerprint(command.values)
-        if fingerprint not in self._unheard:
+        if fingerprint not in self._pending_echoes:
             return False
-        while self._unheard.popleft() != fingerprint:  # Those before it were lost.
+        while self._pending_echoes.popleft() != fingerprint:  # Those before it were lost.
             pass
         return True
 
@@ -75,7 +75,7 @@ def other_publishers(node: Any, settings: Settings) -> str:
     return f"Other publishers on {topic}: {listing(names)}" if names else ""
 
 
-def unheard_commands(node: Any, settings: Settings) -> str:
+def subscriber_problem(node: Any, settings: Settings) -> str:
     """Return why nothing would receive a command, and the fix; or nothing if all is well."""
     command = settings.command
     topic = node.resolve_topic_name(command.topic)

@@ -1,4 +1,4 @@
-"""The package's own messages, or a word on how to build them."""
+"""The package's own messages, or an error that says how to build them."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from ferro_learn_ros.nodes.common.parameters import Configuration
 from ferro_learn_ros.nodes.common.rclpy_internals import refuse_invalid_transitions
 
 
-class Managed(ABC):
+class LifecycleWorker(ABC):
     """A worker behind a lifecycle node. With `autostart`, `start` takes it to active."""
 
     def __init__(self, name: str) -> None:
@@ -51,7 +51,7 @@ class Managed(ABC):
 
 
 class _Node(LifecycleNode):  # type: ignore[misc]
-    def __init__(self, name: str, worker: Managed) -> None:
+    def __init__(self, name: str, worker: LifecycleWorker) -> None:
         super().__init__(name)
         self._worker = worker
         self.failure: Exception | None = None

@@ -55,7 +55,7 @@ def trajectory(
 
 def _planar(rows: Array, matrix: Array) -> tuple[Array, Array, Array]:
     qx, qy, qz, qw = rows[:, 4:].T
-    with np.errstate(all="ignore"):  # NaN and huge numbers are for the loop to judge.
+    with np.errstate(all="ignore"):  # The loop rejects NaN and huge numbers.
         ahead = [qw**2 + qx**2 - qy**2 - qz**2, 2 * (qx * qy + qw * qz), 2 * (qx * qz - qw * qy)]
         x, y = matrix[:2, :3] @ rows[:, 1:4].T + matrix[:2, 3:]
         ahead_x, ahead_y = matrix[:2, :3] @ np.array(ahead)

@@ -20,17 +20,17 @@ from rclpy.signals import SignalHandlerOptions
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.nodes.bringup.middleware import avoid_shared_memory, avoid_type_lookup
 from ferro_learn_ros.nodes.bringup.process_group import PARENT_VARIABLE, stop_requests
-from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.rate import Throttle
 from ferro_learn_ros.nodes.common.rclpy_internals import request_check
 
 SERVICE_PERIOD = 0.02
-"""s between looks at the services."""
+"""s between polls of the services."""
 BUSY_TIME = 0.3
 """s for which the executor runs after a request. An action's result takes it several turns."""
 IDLE_PERIOD = 1.0
 """s between its turns otherwise, for the middleware's warnings. A turn costs several solves."""
 PARENT_PERIOD = 0.1
-"""s between looks at whether the process that started this one still runs."""
+"""s between checks that the parent process still runs."""
 _PARENT = os.getppid()
 
 
@@ -55,7 +55,7 @@ def serve(*makers: Callable[[], Worker]) -> None:
                 ending.callback(gc.unfreeze)  # Or DDS never says goodbye, nor frees shared memory.
                 turns = [ending.enter_context(_running(make())) for make in makers]
                 gc.freeze()  # A full collection would otherwise take longer than two ticks.
-                parent_due = Every(PARENT_PERIOD)
+                parent_due = Throttle(PARENT_PERIOD)
                 while not (requests or (parent_due(time.monotonic()) and _orphaned())):
                     for turn in turns:
                         turn()
@@ -88,13 +88,13 @@ def _running(worker: Worker) -> Iterator[Callable[[], None]]:
     executor = SingleThreadedExecutor()
     executor.add_node(worker.node)
     clock, has_work, requested = worker.node.get_clock(), request_check(worker.node), -math.inf
-    services_due, idle_due = Every(SERVICE_PERIOD), Every(IDLE_PERIOD)
+    services_due, idle_due = Throttle(SERVICE_PERIOD), Throttle(IDLE_PERIOD)
 
     def turn() -> None:
         nonlocal requested
-        if (looking := services_due(now := time.monotonic())) and has_work():
+        if (polling := services_due(now := time.monotonic())) and has_work():
             requested = now
-        serving = looking and (now < requested + BUSY_TIME or idle_due(now))
+        serving = polling and (now < requested + BUSY_TIME or idle_due(now))
         if serving or clock.ros_time_is_active:  # Only services and /clock come this way.
             executor.spin_once(timeout_sec=0.0)
         worker.step()

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-IN_STEP = 0.1
+RATE_TOLERANCE = 0.1
 """Wheel data within this fraction of the control rate set the pace themselves."""
-PATIENCE = 1.4
+DATA_TIMEOUT = 1.4
 """Periods to wait for such data before ticking without them."""
 LATE = 1.5
 """Periods after the last tick from which a tick counts as late."""
@@ -36,7 +36,7 @@ class Pacer:
         self.period = 1.0 / rate
         self.ticks = 0
         self.late_ticks = 0
-        self._due = self._ticked = self._heard = -math.inf
+        self._due = self._ticked = self._last_arrival = -math.inf
         self._spacing = self.period
 
     def wait(self, clock: Any, for_data: Callable[[float], None]) -> float:
@@ -49,12 +49,14 @@ class Pacer:
         sleep(min(max(self.remaining(time_on(clock)), 0.0), longest))
         return time_on(clock)
 
-    def heard(self, arrival: float) -> None:
+    def note_arrival(self, arrival: float) -> None:
         """Note the arrival of wheel data."""
-        interval = min(abs(arrival - self._heard), 2 * self.period)  # One gap is not a new rate.
+        interval = min(
+            abs(arrival - self._last_arrival), 2 * self.period
+        )  # One gap is not a new rate.
         self._spacing += SMOOTHING * (interval - self._spacing)
-        self._heard = arrival
-        if self._in_step(arrival) and arrival - self._ticked > self.period / 2:
+        self._last_arrival = arrival
+        if self._synchronised(arrival) and arrival - self._ticked > self.period / 2:
             self._due = min(self._due, arrival)
 
     def remaining(self, now: float) -> float:
@@ -66,22 +68,22 @@ class Pacer:
         self.ticks += 1
         if LATE * self.period < now - self._ticked < math.inf:
             self.late_ticks += 1
-        if self._in_step(now):
-            self._due = now + PATIENCE * self.period
+        if self._synchronised(now):
+            self._due = now + DATA_TIMEOUT * self.period
         elif abs(now - self._due) < self.period / 2:
             self._due += self.period
         else:  # Missed ticks are not made up for.
             self._due = now + self.period
         self._ticked = now
 
-    def _in_step(self, now: float) -> bool:
-        return abs(now - self._heard) < self.period and self._at_our_rate()
+    def _synchronised(self, now: float) -> bool:
+        return abs(now - self._last_arrival) < self.period and self._at_our_rate()
 
     def _at_our_rate(self) -> bool:
-        return abs(self._spacing / self.period - 1) < IN_STEP
+        return abs(self._spacing / self.period - 1) < RATE_TOLERANCE
 
 
-class Every:
+class Throttle:
     """A callable that is true at most once a period, on a clock that may jump back."""
 
     def __init__(self, period: float) -> None:

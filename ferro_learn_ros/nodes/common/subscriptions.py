@@ -21,7 +21,7 @@ from rclpy.serialization import deserialize_message
 from ferro_learn_ros.core.errors import listing
 from ferro_learn_ros.nodes.common import cdr
 from ferro_learn_ros.nodes.common.message_types import type_name
-from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.rate import Throttle
 from ferro_learn_ros.nodes.common.rclpy_internals import taker, waiter
 
 SENSOR = QoSProfile(depth=50, reliability=ReliabilityPolicy.BEST_EFFORT)
@@ -33,10 +33,10 @@ MAX_BYTES = 2**15
 LOG_PERIOD = 1.0
 """s between warnings about one topic."""
 GRAPH_PERIOD = 0.25
-"""s between looks at who publishes on a topic."""
+"""s between polls of a topic's publishers."""
 
 
-class _Unserved(CallbackGroup):  # type: ignore[misc]
+class _HiddenFromExecutor(CallbackGroup):  # type: ignore[misc]
     """Hides its subscriptions from the executor."""
 
     def can_execute(self, entity: Any) -> bool:  # noqa: ARG002
@@ -63,7 +63,7 @@ class Inbox:
         """
         self._node, self._topic, self._largest = node, topic, largest
         self._raw, self._fast = raw, fast
-        self.dropped, self._log_due = 0, Every(LOG_PERIOD)
+        self.dropped, self._log_due = 0, Throttle(LOG_PERIOD)
         self._emptied = time.time_ns()
         self._subscribe(kind, qos)
 
@@ -95,7 +95,7 @@ class Inbox:
 
     def _subscribe(self, kind: Any, qos: QoSProfile | int) -> None:
         self.subscription = self._node.create_subscription(
-            kind, self._topic, lambda _: None, qos, callback_group=_Unserved(), raw=True
+            kind, self._topic, lambda _: None, qos, callback_group=_HiddenFromExecutor(), raw=True
         )
         self.kind, self.name = kind, str(self.subscription.topic_name)
         self._next, self._depth = taker(self.subscription), self.subscription.qos_profile.depth
@@ -138,14 +138,14 @@ class MatchingInbox(Inbox):
         super().__init__(node, kinds[0], topic, qos, **reading)
         self._kinds = {type_name(kind): kind for kind in kinds}
         self._qos, self._may_latch = qos, may_latch
-        self._look_due = Every(GRAPH_PERIOD)
+        self._poll_due = Throttle(GRAPH_PERIOD)
         self.latched = False
         self.problem = ""
-        """Names the publishers that cannot be heard."""
+        """Names the publishers whose type does not match."""
 
     def _take(self) -> list[tuple[Any, Any]]:
         taken = super()._take()
-        if not taken and self._look_due(time.monotonic()):
+        if not taken and self._poll_due(time.monotonic()):
             self._match(self._node.get_publishers_info_by_topic(self.name))
         return taken
 
@@ -153,17 +153,17 @@ class MatchingInbox(Inbox):
         sent = {each.topic_type for each in publishers}
         current = type_name(self.kind)
         name = next((each for each in (current, *self._kinds) if each in sent), current)
-        heard = [each for each in publishers if each.topic_type == name]
-        latched = self._may_latch and all(map(_latches, heard)) if heard else self.latched
+        matching = [each for each in publishers if each.topic_type == name]
+        latched = self._may_latch and all(map(_latches, matching)) if matching else self.latched
         if (name, latched) != (current, self.latched):
             self._node.destroy_subscription(self.subscription)
             self._subscribe(self._kinds[name], LATCHED if latched else self._qos)
             self.latched = latched
-        unheard = {each.node_name for each in publishers if each.topic_type != name}
+        mismatched = {each.node_name for each in publishers if each.topic_type != name}
         self.problem = ""
-        if unheard:
+        if mismatched:
             self.problem = (
-                f"{listing(unheard)} sends {listing(sent - {name})} on {self.name}, which is "
+                f"{listing(mismatched)} sends {listing(sent - {name})} on {self.name}, which is "
                 f"being read as {name}"
             )
 

@@ -14,7 +14,7 @@ from ferro_learn_ros.nodes.bringup.middleware import avoid_type_lookup
 
 
 @contextmanager
-def guest_node(name: str, namespace: str) -> Iterator[Node]:
+def temporary_node(name: str, namespace: str) -> Iterator[Node]:
     """Join the ROS graph from a process that is not a node, and leave its signals alone."""
     avoid_type_lookup()
     context = Context()

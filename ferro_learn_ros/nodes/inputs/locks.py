@@ -16,7 +16,8 @@ class Lock:
 
     def __init__(self, node: Node, topic: str) -> None:
         self.engaged = False
-        # No one profile hears every publisher, loses nothing, and gets a value sent before we ran.
+        # No one profile matches every publisher, loses nothing, and gets a value sent before we
+        # ran.
         profiles = (SENSOR, QoSProfile(depth=10), LATCHED)
         self._inboxes = [Inbox(node, Bool, topic, qos) for qos in profiles]
         self.name = self._inboxes[0].name

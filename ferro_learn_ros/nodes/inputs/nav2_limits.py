@@ -15,7 +15,7 @@ from ferro_learn_ros.core.messages import Array, Costmap, SpeedLimit
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import ros_messages, tf_tree
 from ferro_learn_ros.nodes.common.message_types import installed_type
-from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.rate import Throttle
 from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, NEWEST, MatchingInbox
 from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
 from ferro_learn_ros.runtime.decision import State
@@ -52,7 +52,7 @@ class Nav2Limits:
         self._grid: Any = None
         self._footprint: list[tuple[float, float]] = []
         self._updated, self._timeout = math.nan, math.inf
-        self._refresh_due = Every(_REFRESH)
+        self._refresh_due = Throttle(_REFRESH)
         self.missing = f"no costmap has come on {self._grids.name}" if self._grids else ""
         """Why the obstacles are unknown, if a costmap is set and they are."""
 
@@ -63,14 +63,14 @@ class Nav2Limits:
         return sum(inbox.dropped for inbox in inboxes if inbox)
 
     def take(self, now: float) -> list[SpeedLimit | Costmap]:
-        """Return what the loop is to be told."""
+        """Return the new speed limits and costmap."""
         limits = self._limits.take() if self._limits else []
-        told: list[SpeedLimit | Costmap] = [speed_limit(message, now) for message in limits]
+        inputs: list[SpeedLimit | Costmap] = [speed_limit(message, now) for message in limits]
         for footprint in self._footprints.take() if self._footprints else ():
             self._take_footprint(footprint, now)
         if self._grids and (costmap := self._costmap(self._grids, now)):
-            told.append(costmap)
-        return told
+            inputs.append(costmap)
+        return inputs
 
     def _take_footprint(self, message: Any, now: float) -> None:
         if (interval := now - self._updated) > 0:

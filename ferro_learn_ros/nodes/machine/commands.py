@@ -23,8 +23,8 @@ DEFAULT_TOPIC = "ferro_learn/command"
 STOP_TIME = 0.5
 """s for which the safe command is repeated, in case one is lost. Then others may have the topic."""
 _ARRAY, _NUMBER = "std_msgs/msg/Float64MultiArray", "std_msgs/msg/Float64"
-_MOST_UNHEARD = 200
-"""Of our commands that may be on their way back to us."""
+_MAX_PENDING_ECHOES = 200
+"""The most commands that we have sent and not yet received back."""
 
 
 def command_fields(file: SystemFile) -> dict[str, MessageField] | str:
@@ -72,7 +72,7 @@ class CommandTopics:
         self._inboxes = {
             t: Inbox(node, kind, t, SENSOR, largest=MAX_BYTES) for t, kind in self._types.items()
         }
-        self._sent: deque[Sequence[float]] = deque(maxlen=_MOST_UNHEARD)
+        self._sent: deque[Sequence[float]] = deque(maxlen=_MAX_PENDING_ECHOES)
         self.foreign: dict[int, float] = {}
         """What another node last commanded, by its place in a command."""
         self.foreign_time = -math.inf
@@ -88,12 +88,14 @@ class CommandTopics:
         """Note what others have sent. It goes by the values: rclpy does not tell the publisher."""
         for topic, inbox in self._inboxes.items():
             for message in inbox.take():
-                heard = {i: f.read(message) for i, f in enumerate(self._fields) if f.topic == topic}
-                heard = heard or dict(enumerate(list(message.data)[: len(safe)]))
-                if not any(_holds(each, heard) for each in (safe, *reversed(self._sent))):
-                    self.foreign, self.foreign_time = self.foreign | heard, time.monotonic()
-                elif _holds(safe, heard):
-                    self.foreign |= heard
+                received = {
+                    i: f.read(message) for i, f in enumerate(self._fields) if f.topic == topic
+                }
+                received = received or dict(enumerate(list(message.data)[: len(safe)]))
+                if not any(_holds(each, received) for each in (safe, *reversed(self._sent))):
+                    self.foreign, self.foreign_time = self.foreign | received, time.monotonic()
+                elif _holds(safe, received):
+                    self.foreign |= received
 
     def _messages(self, command: Sequence[float], only: str = "") -> dict[str, Any]:
         messages = {topic: kind() for topic, kind in self._types.items() if only in ("", topic)}
@@ -108,6 +110,6 @@ class CommandTopics:
         return messages
 
 
-def _holds(command: Sequence[float], heard: Mapping[int, float]) -> bool:
+def _holds(command: Sequence[float], received: Mapping[int, float]) -> bool:
     """Compare as floats, which is all that some messages keep."""
-    return all(np.float32(command[i]) == np.float32(value) for i, value in heard.items())
+    return all(np.float32(command[i]) == np.float32(value) for i, value in received.items())

@@ -15,7 +15,7 @@ from trajectory_msgs.msg import JointTrajectory
 from ferro_learn_ros.core.errors import InputError, listing
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.nodes.common.message_types import installed_type
-from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.rate import Throttle
 from ferro_learn_ros.nodes.common.subscriptions import GRAPH_PERIOD, MAX_BYTES, SENSOR, Inbox
 from ferro_learn_ros.nodes.machine.fields import MessageField, place_of
 from ferro_learn_ros.runtime.machine_loop import MachineLoop
@@ -47,11 +47,11 @@ class Measurements:
         self._needed = self._fields.keys() & {*file.columns, *file.measurements}
         read = [f for name, f in self._fields.items() if name in self._needed or not self._needed]
         self._topics = list(dict.fromkeys(each.topic for each in read))
-        self._heard: dict[str, float] = {}
+        self._arrivals: dict[str, float] = {}
         self._inboxes: dict[str, Inbox] = {}
         self.wait: Callable[[float], None] = time.sleep
         """Sleeps until a message waits on the first topic, but no longer than its seconds."""
-        self._look_due = Every(GRAPH_PERIOD)
+        self._poll_due = Throttle(GRAPH_PERIOD)
         self._values: dict[str, float] = {}
         self.stamp = 0.0
         """Of the first topic's newest message, or else its arrival."""
@@ -59,13 +59,13 @@ class Measurements:
     def collect(self, now: float) -> list[float]:
         """Read what waits, and return when the first topic's messages arrived."""
         topics, arrivals = self._topics, []
-        if len(self._inboxes) < len(topics) and self._look_due(time.monotonic()):
+        if len(self._inboxes) < len(topics) and self._poll_due(time.monotonic()):
             self._subscribe(topics)
         for topic, inbox in self._inboxes.items():
             for message, arrival in inbox.take_timed(now):
                 for name, field in self._fields.items():
                     if field.topic == topic and math.isfinite(value := field.read(message)):
-                        self._values[name], self._heard[name] = value, arrival
+                        self._values[name], self._arrivals[name] = value, arrival
                 if topic == topics[0]:
                     stamp = stamp_of(message)
                     self.stamp = stamp if 0 <= arrival - stamp < self._timeout else arrival
@@ -78,9 +78,9 @@ class Measurements:
         return values
 
     def fault(self, now: float) -> str | None:
-        """Name what has fallen silent, or has never been heard."""
-        expected = {*self._needed, *self._heard} or self._fields.keys()
-        silent = [n for n in expected if not now - self._heard.get(n, -math.inf) < self._timeout]
+        """Name the inputs that have timed out or never arrived."""
+        expected = {*self._needed, *self._arrivals} or self._fields.keys()
+        silent = [n for n in expected if not now - self._arrivals.get(n, -math.inf) < self._timeout]
         topics = listing({self._fields[name].topic for name in silent})
         return f"there is no {listing(sorted(silent))} on {topics}" if silent else None
 

@@ -30,8 +30,8 @@ from ferro_learn_ros.nodes.inputs.sensors import POSE_KINDS
 from ferro_learn_ros.nodes.inputs.tf_listener import tf_inboxes
 from ferro_learn_ros.nodes.safety.heartbeat import heartbeat_topic
 
-HICCUP = 0.5
-"""s for which the robot may be degraded, and that be no fault."""
+GRACE_PERIOD = 0.5
+"""s for which the robot may be degraded before that counts as a fault."""
 DEEP = QoSProfile(depth=1000, reliability=ReliabilityPolicy.BEST_EFFORT)
 """Enough to lose nothing while a bag is written. Best effort never holds up a publisher."""
 _FEW = QoSProfile(depth=5, reliability=ReliabilityPolicy.BEST_EFFORT)
@@ -67,7 +67,7 @@ class Recorder:
         self._statuses = Inbox(node, Status, "ferro_learn/status", DEEP, raw=True)
         self._watchdog = Inbox(node, Heartbeat, heartbeat_topic("watchdog"), SENSOR, fast=True)
         self._reason, self._watchdog_brakes = "", False
-        self._sound = time.monotonic()
+        self._last_healthy = time.monotonic()
 
     def keep(self, path: Path) -> None:
         """Write the last half minute. It may raise OSError."""
@@ -110,9 +110,13 @@ class Recorder:
 
     def _watch(self, status: Any, now: float, arrival: float) -> None:
         if status.mode != Mode.DEGRADED:
-            self._sound = now
+            self._last_healthy = now
         stopped = status.mode == Mode.STOPPED and is_fault(status.reason)
-        reason = f"{status.mode}: {status.reason}" if stopped or now - self._sound > HICCUP else ""
+        reason = (
+            f"{status.mode}: {status.reason}"
+            if stopped or now - self._last_healthy > GRACE_PERIOD
+            else ""
+        )
         if reason and reason != self._reason:
             self._flight.fault(now, arrival, reason)
         self._reason = reason

@@ -32,7 +32,7 @@ class Metrics:
     """Listens to `control`, and serves on `metrics.address` until the process ends."""
 
     def __init__(self, node: Node, settings: Settings) -> None:
-        self._figures = Figures(settings)
+        self._collector = StatusCollector(settings)
         self._statuses, self._regimes, self._parameters = (
             Inbox(node, kind, f"ferro_learn/{topic}", qos, largest=MAX_BYTES)
             for kind, topic, qos in (
@@ -42,22 +42,22 @@ class Metrics:
             )
         )
         try:
-            self._figures.serve()
+            self._collector.serve()
         except InputError as error:  # The node that hosts us has more important work.
             node.get_logger().error(str(error))
 
     def collect(self, *, attention: bool) -> None:
         """Take what was published since the last call, and whether the monitor warns."""
-        self._figures.attention = attention
+        self._collector.attention = attention
         for status in self._statuses.take():
-            self._figures.add_status(status)
+            self._collector.add_status(status)
         for regime in self._regimes.take():
-            self._figures.add_regime(regime)
+            self._collector.add_regime(regime)
         for parameters in self._parameters.take():
-            self._figures.add_parameters(parameters)
+            self._collector.add_parameters(parameters)
 
 
-class Figures:
+class StatusCollector:
     """What a scrape reads. The server's threads see only messages that nothing changes any more."""
 
     def __init__(self, settings: Settings) -> None:
@@ -65,7 +65,7 @@ class Figures:
         self.attention = False
         self._status: Any = None
         self._parameters: list[Any] = []
-        self._heard = time.monotonic()
+        self._received_at = time.monotonic()
         self._history = None
         with suppress(InputError):  # `control` and `adapt` say what is wrong with a store.
             self._history = history_of(settings)
@@ -95,7 +95,7 @@ class Figures:
             self._ticks.observe(seconds)
         if _fault(status) and not _fault(self._status):
             self._faults.inc()
-        self._status, self._heard = status, time.monotonic()
+        self._status, self._received_at = status, time.monotonic()
 
     def add_regime(self, message: Any) -> None:
         if counter := self._regimes.get(message.regime):
@@ -106,7 +106,7 @@ class Figures:
 
     def collect(self) -> Iterator[Metric]:
         """Yield all that is worked out at each scrape."""
-        status, age = self._status, time.monotonic() - self._heard
+        status, age = self._status, time.monotonic() - self._received_at
         yield _gauge("status_age_seconds", "Time since control's last status.", age)
         text = "1 while the monitor warns of drift, or of a model that awaits promotion."
         yield _gauge("monitor_warning", text, self.attention)

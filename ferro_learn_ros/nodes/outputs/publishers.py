@@ -19,7 +19,7 @@ from ferro_learn_ros.nodes.bringup.node_table import DISPLAY_TF
 from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.interfaces import Parameters, Regime
 from ferro_learn_ros.nodes.common.message_types import installed_type, required_type
-from ferro_learn_ros.nodes.common.rate import Every
+from ferro_learn_ros.nodes.common.rate import Throttle
 from ferro_learn_ros.nodes.inputs.nav2_limits import SPEED_LIMIT_TYPE
 from ferro_learn_ros.nodes.outputs.markers import Markers
 from ferro_learn_ros.runtime import Decision
@@ -66,7 +66,7 @@ class Outputs:
         if self._limit_type:
             slow.append((self._limit_type, "ferro_learn/speed_limit", 1, self._make_speed_limit))
         self._slow = [
-            (Every(SLOW_PERIOD), node.create_publisher(kind, topic, depth), make)
+            (Throttle(SLOW_PERIOD), node.create_publisher(kind, topic, depth), make)
             for kind, topic, depth, make in slow
         ]
         if settings.frames.publish_tf:

@@ -14,7 +14,7 @@ from ferro_learn_ros.core.reasons import is_fault
 from ferro_learn_ros.nodes.common import conversions
 from ferro_learn_ros.nodes.common.interfaces import Status
 from ferro_learn_ros.nodes.common.priority import NORMAL
-from ferro_learn_ros.nodes.common.rate import Every, Pacer
+from ferro_learn_ros.nodes.common.rate import Pacer, Throttle
 from ferro_learn_ros.runtime import Decision, Loop
 
 INTERPRETED = "No C compiler: the solver runs interpreted, at {rate:g} Hz"
@@ -34,9 +34,12 @@ class StatusPublisher:
         self._node, self._find_problems = node, find_problems
         self._status = node.create_publisher(Status, "ferro_learn/status", 10)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._status_due, self._diagnostics_due = Every(STATUS_PERIOD), Every(DIAGNOSTICS_PERIOD)
+        self._status_due, self._diagnostics_due = (
+            Throttle(STATUS_PERIOD),
+            Throttle(DIAGNOSTICS_PERIOD),
+        )
         self._last, self._counted = Status(), Status()
-        self._said: tuple[Any, ...] = ()
+        self._last_facts: tuple[Any, ...] = ()
         self._tick_times: list[float] = []
         self._problems: list[str] = []
         self._lateness = ""
@@ -47,7 +50,7 @@ class StatusPublisher:
         """Publish if that is due, and say so. `dropped` counts what never reached the loop."""
         self._tick_times.append(tick_time)
         facts = (decision.mode, decision.reason, decision.armed, decision.arrived, decision.faults)
-        changed, self._said = facts != self._said, facts
+        changed, self._last_facts = facts != self._last_facts, facts
         if not (self._status_due(decision.time) or changed):
             return False
         error = decision.prediction_error
@@ -64,7 +67,7 @@ class StatusPublisher:
             heading_error=float(error.heading) if error else math.nan,
         )
         if surveyed := self._diagnostics_due(decision.time):
-            self._survey(status)
+            self._check_health(status)
         self._publish_status(status, decision.time, decision.mode, decision.reason)
         if surveyed or changed:
             self._publish_diagnostics(decision)
@@ -76,7 +79,7 @@ class StatusPublisher:
         self._publish_status(self._last, now, Mode.STOPPED, reason)
         self._publish_diagnostics(None)
 
-    def _survey(self, status: Any) -> None:
+    def _check_health(self, status: Any) -> None:
         problems = self._find_problems()
         for problem in set(problems) - set(self._problems):
             self._node.get_logger().warning(f"{problem}.")
@@ -120,8 +123,8 @@ class StatusPublisher:
                 warnings.append("Conditions are unfamiliar: they are unlike the model's logs")
             values |= {f"dropped {kind}": count for kind, count in decision.dropped.items()}
         warns = any(warnings) or _is_trouble(status.mode, status.reason)
-        unsaid = [each for each in warnings if each not in status.reason]
-        message = ". ".join([f"{status.mode}: {status.reason}", *unsaid])
+        other_warnings = [each for each in warnings if each not in status.reason]
+        message = ". ".join([f"{status.mode}: {status.reason}", *other_warnings])
         reports = [diagnostic(self._node, message, values, warns=warns)]
         if decision:
             faults = decision.faults

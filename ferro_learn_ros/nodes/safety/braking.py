@@ -26,7 +26,7 @@ HOLD_ENDS = (
     "unless it has a brake of its own."
 )
 ZERO_TIME = 0.1
-"""s for which zeros are sent at the end, lest one be lost."""
+"""s for which zeros are sent at the end, in case one is lost."""
 SLOPE_TIME = 2.5
 """s. A robot that still needs torque so long after it came to rest is on a slope."""
 FRESH = 0.1
@@ -92,7 +92,7 @@ class Braking:
         if command is not None:
             self._last = command
             self._publisher.send((command / self._units)[self._order])
-        # Under torque a robot whose wheels are not heard may be coasting, so wait for them.
+        # Under torque a robot without wheel data may be coasting, so wait for them.
         known = not (self._torque and np.isnan(speeds).all())
         if known and stopping.resting:
             self._rested = min(self._rested, now)

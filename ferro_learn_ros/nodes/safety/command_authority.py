@@ -15,7 +15,7 @@ from ferro_learn_ros.nodes.safety.braking import HOLD_ENDS, Braking
 from ferro_learn_ros.nodes.safety.heartbeat import HeartbeatLink
 
 NO_WATCHDOG = "the watchdog is not running, or cannot hear us"
-WATCHDOG_DEAF = "the watchdog has yet to hear the wheels"
+WATCHDOG_NOT_READY = "the watchdog has yet to hear the wheels"
 HANDOVER = 0.25
 """s within which the watchdog takes the command topic when asked, or gives it up."""
 
@@ -43,10 +43,10 @@ class CommandAuthority:
 
     def pause_reason(self) -> str | None:
         """Return why an armed robot must not set off yet."""
-        return None if self.link.peer_ready() else WATCHDOG_DEAF
+        return None if self.link.peer_ready else WATCHDOG_NOT_READY
 
-    def is_news(self, reading: Reading, *, armed: bool) -> bool:
-        """Say whether the loop is to observe a reading. It knows its own commands already."""
+    def should_observe(self, reading: Reading, *, armed: bool) -> bool:
+        """Return whether the loop should observe a reading. It already has its own commands."""
         if not isinstance(reading, Command) or reading.relayed:
             return True
         if self._publisher.is_echo(reading):

@@ -25,11 +25,12 @@ class HeartbeatLink:
 
     def __init__(self, node: Node, name: str, peer: str, timeout: float) -> None:
         self.timeout = timeout
-        """s of our silence that the peer is to put up with."""
+        """s without our heartbeat after which the peer takes us for dead."""
         self.commanding = False
         """What our last heartbeat said."""
         self.peer_commanding = False
-        """What the peer's last heartbeat said. While true, no namesake of the peer is heard."""
+        """What the peer's last heartbeat said. While true, other nodes of the same name are
+        ignored."""
         self.command: Sequence[float] = []
         """The newest that we sent; empty when we have left the command topic to others."""
         self.peer_command: Sequence[float] = []
@@ -38,16 +39,12 @@ class HeartbeatLink:
         self.peer_leaving = False
         self.ready = False
         """Whether we have what we need to take over. Each heartbeat says so, and may be lost."""
-        self._peer_ready = False
+        self.peer_ready = False
         self._sender, self._peer = secrets.randbits(64), 0
         self._sent = self._peer_deadline = -math.inf
         # Best effort: the next heartbeat comes sooner than a lost one could be sent again.
         self._publisher = node.create_publisher(Heartbeat, heartbeat_topic(name), SENSOR)
         self._inbox = Inbox(node, Heartbeat, heartbeat_topic(peer), SENSOR, fast=True)
-
-    def peer_ready(self) -> bool:
-        """Say whether the peer that was last heard could take over."""
-        return self._peer_ready
 
     def beat(self, commanding: bool) -> None:
         """Send a heartbeat."""
@@ -74,6 +71,6 @@ class HeartbeatLink:
             if self.peer_commanding and heartbeat.sender != self._peer:
                 continue
             self._peer, self.peer_commanding = heartbeat.sender, heartbeat.commanding
-            self._peer_ready, self._peer_deadline = heartbeat.ready, arrival + heartbeat.timeout
+            self.peer_ready, self._peer_deadline = heartbeat.ready, arrival + heartbeat.timeout
             self.peer_command, self.peer_leaving = heartbeat.command, not heartbeat.timeout
         return self._peer_deadline - now

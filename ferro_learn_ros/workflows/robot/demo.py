@@ -25,7 +25,7 @@ from ferro_learn_ros.nodes.bringup.loopback import loopback_environment, private
 from ferro_learn_ros.nodes.bringup.node_table import SIM
 from ferro_learn_ros.nodes.bringup.process_group import NodeGroup, stop_requests
 from ferro_learn_ros.nodes.clients.demo_observer import Observer
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.report.recording import Frame, Recording
 from ferro_learn_ros.report.run_page import write_report
 from ferro_learn_ros.runtime import Loop
@@ -78,7 +78,7 @@ class Demo:
             requests = stack.enter_context(stop_requests())
             ros_home = stack.enter_context(tempfile.TemporaryDirectory(prefix="ferro_learn_"))
             os.environ.update(loopback_environment(), ROS_HOME=ros_home)
-            node = stack.enter_context(guest_node("observer", namespace))
+            node = stack.enter_context(temporary_node("observer", namespace))
             observer = Observer(node, self._settings)
             bag = stack.enter_context(BagWriter(self.bag, self._settings))
             log = stack.enter_context(self.log.open("w"))
