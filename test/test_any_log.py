@@ -238,10 +238,8 @@ def test_odometry_stands_in_for_the_wheels_and_gives_a_multiplier(tmp_path, with
 
 @pytest.mark.parametrize(("averaged", "pose_noise"), [(10, 0.0), (1, 0.002)])
 def test_an_averaged_twist_gives_way_to_the_pose_and_a_noisy_pose_does_not(averaged, pose_noise):
-    source, rng = (
-        WheelSource(changed(SETTINGS, {"topics.odometry": "odom"})),
-        np.random.default_rng(0),
-    )
+    source = WheelSource(changed(SETTINGS, {"topics.odometry": "odom"}))
+    rng = np.random.default_rng(0)
     times = np.arange(0, 10, 0.05)
     speeds = np.array([slalom(t)[0] for t in times])
     places = np.cumsum(speeds) * 0.05 + rng.normal(0, pose_noise, len(times))

@@ -48,12 +48,10 @@ def ours(angles):
 
 
 def prepared(peer):
-    peer.x, peer.P, peer.Q, peer.R = (
-        START.copy(),
-        np.diag(STD**2),
-        np.diag(PROCESS * DT),
-        NOISE**2,
-    )
+    peer.x = START.copy()
+    peer.P = np.diag(STD**2)
+    peer.Q = np.diag(PROCESS * DT)
+    peer.R = NOISE**2
     return peer
 
 

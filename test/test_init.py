@@ -139,11 +139,9 @@ def test_a_quirky_bag_alone_leads_to_a_controller_overlay(tmp_path):
 
 
 def test_a_guessed_radius_is_not_exported(tmp_path):
-    bag, robot, model = (
-        record(tmp_path / "bag", readings()),
-        tmp_path / "robot.yaml",
-        tmp_path / "m",
-    )
+    bag = record(tmp_path / "bag", readings())
+    robot = tmp_path / "robot.yaml"
+    model = tmp_path / "m"
     assert init(tmp_path, bag)[0].robot.wheel_radius_guessed
     assert run("fit", bag, "--robot", robot, "--out", model)[0] == 0
     status, _, err = run("export", model, "--to", "ros2-control", "--out", tmp_path / "o.yaml")

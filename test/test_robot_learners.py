@@ -119,10 +119,8 @@ def test_no_graph_takes_a_residual_past_its_bound():
 def test_trajectory_matching_has_the_gradient_of_its_cost(logs):
     meter, values = residual_meter(BASE), BASE.system.values()
     split = Split(logs)
-    pieces, shape = (
-        usable_pieces(meter, split.driving),
-        Network.start(split.dataset().scales, (8,), 0),
-    )
+    pieces = usable_pieces(meter, split.driving)
+    shape = Network.start(split.dataset().scales, (8,), 0)
     here = DrivingRollouts(shape, meter, pieces[:3], values)(shape.weights)
     way = 1e-6 * np.random.default_rng(1).normal(size=len(shape.weights))
     change = here.cost_at(shape.weights + way) - here.cost_at(shape.weights - way)

@@ -108,10 +108,8 @@ def test_the_twin_misses_a_weak_base_and_its_disturbance_makes_up_the_difference
 
 
 def test_the_twins_wheel_loops_overshoot_as_their_transfer_function_does():
-    loop, values = (
-        WheelLoop(base_of(SETTINGS.robot, "twist")),
-        {"loop_lag": 0.1, "integral_rate": 8},
-    )
+    loop = WheelLoop(base_of(SETTINGS.robot, "twist"))
+    values = {"loop_lag": 0.1, "integral_rate": 8}
     speeds = [loop(np.ones(3), values, 0.01)[0] for _ in range(100)]
     _, expected = step(([1, 8], [0.1, 1, 8]), T=np.arange(201) / 200)
     assert speeds == pytest.approx(expected[1::2], abs=0.002)

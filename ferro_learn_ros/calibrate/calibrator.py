@@ -122,10 +122,8 @@ class RollingCalibrator:
             self._fit()
             errors, _ = self._whitened()
             spread = np.median(np.sum(errors**2, axis=1) / self._window.freedom) / _MEDIAN_SQUARE
-            before, self._noise_ratio = (
-                self._noise_ratio,
-                max(1.0, self._noise_ratio * math.sqrt(spread)),
-            )
+            before = self._noise_ratio
+            self._noise_ratio = max(1.0, self._noise_ratio * math.sqrt(spread))
             if math.isclose(before, self._noise_ratio, rel_tol=0.03):
                 break
         each_one = normal_equations(*self._weighted())

@@ -157,10 +157,8 @@ def _residual(vehicle: Vehicle, names: tuple[str, ...]) -> ca.Function:
     share = vehicle.p["wheel_radius"] / math.sqrt(count)
     errors = velocity * ca.vertcat(1, 1, vehicle.size / 2, *[share] * count) / math.sqrt(2)
 
-    estimated, known = (
-        ca.SX.sym("estimated", len(names)),
-        ca.SX.sym("known", len(system.parameters)),
-    )
+    estimated = ca.SX.sym("estimated", len(names))
+    known = ca.SX.sym("known", len(system.parameters))
     values = ca.SX(known)
     values[[system.index(name) for name in names]] = estimated
     values[system.index("slope")] += slope

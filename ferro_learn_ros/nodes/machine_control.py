@@ -59,11 +59,9 @@ class MachineControl:
                 (JointState, "state"),
             )
         ]
-        self._status_due, self._last_status, self._tick_times = (
-            Throttle(_STATUS_PERIOD),
-            ("", ""),
-            list[float](),
-        )
+        self._status_due = Throttle(_STATUS_PERIOD)
+        self._last_status = ("", "")
+        self._tick_times = list[float]()
         self._drove, self._time, self._lag = -math.inf, -math.inf, 0.0
         node.create_service(SetBool, "ferro_learn/arm", self._on_arm)
         priority.raise_priority(priority.CONTROL)

@@ -45,10 +45,8 @@ class Watchdog:
         self._foreign_since, self._handed_over = math.inf, False
         self._enabled = not settings.command.silence
         if self._enabled:
-            self._publisher, self._wheels = (
-                CommandPublisher(node, settings),
-                WheelInput(node, settings),
-            )
+            self._publisher = CommandPublisher(node, settings)
+            self._wheels = WheelInput(node, settings)
             self._speeds = WheelSpeeds(settings, time.monotonic())
             kind, topic = command_type(settings), settings.command.topic
             self._commands = Inbox(node, kind, topic, SENSOR, largest=MAX_BYTES)

@@ -129,10 +129,8 @@ class _Turning(Run):
         dt, self._last = min(context.now - self._last, 0.1), context.now
         self._elapsed += dt
         self._turned += dt * context.wheel_speeds
-        before, self.progress = (
-            self.progress,
-            float(np.interp(self._elapsed, self._times, self._shares)),
-        )
+        before = self.progress
+        self.progress = float(np.interp(self._elapsed, self._times, self._shares))
         if dt > 0:
             self._servo.update(
                 self._angles * (self.progress - before) / dt, context.wheel_speeds, dt

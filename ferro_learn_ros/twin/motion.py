@@ -81,10 +81,8 @@ class Route:
     @property
     def trajectory(self) -> Trajectory:
         """From the origin, at time 0."""
-        time, (vx, vy, yaw_rate) = (
-            STEP * np.arange(len(self.twists), dtype=np.float64),
-            self.twists.T,
-        )
+        time = STEP * np.arange(len(self.twists), dtype=np.float64)
+        vx, vy, yaw_rate = self.twists.T
         yaw = cumulative_trapezoid(yaw_rate, time, initial=0)
         place = cumulative_trapezoid((vx + 1j * vy) * np.exp(1j * yaw), time, initial=0)
         return Trajectory(time, place.real, place.imag, np.angle(np.exp(1j * yaw)))

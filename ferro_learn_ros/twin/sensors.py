@@ -109,10 +109,8 @@ class TwinSensors:
 
     def _joints(self, time: float, period: float, _state: Array, noise: Array) -> Reading:
         """An encoder's noise is in its angle, and its speed is the difference of two of those."""
-        last, self._reported = (
-            self._reported,
-            self._angles + noise * self._set.wheels.period / _DIFFERENCED,
-        )
+        last = self._reported
+        self._reported = self._angles + noise * self._set.wheels.period / _DIFFERENCED
         speeds = (self._reported - last) / period
         return Joints(time, self._names, self._reported, speeds, self._torques)
 

@@ -96,10 +96,8 @@ class InverseDynamics:
             [(each.value, each.std, each.lower, each.upper) for each in parameters]
         )
         self.lower, self.upper = ((each - self.guess) / self.prior_std for each in (lower, upper))
-        point, place = (
-            ca.SX.sym("point", shortfall.size1_in(0)),
-            ca.SX.sym("place", len(parameters)),
-        )
+        point = ca.SX.sym("point", shortfall.size1_in(0))
+        place = ca.SX.sym("place", len(parameters))
         errors = shortfall(point, self.guess + self.prior_std * place)
         self._errors = BatchedExpression([point, place], errors, [place])
 

@@ -98,10 +98,8 @@ class WarmStart:
         if not (found := self._dynamics.fit(self._pieces)):
             return {}
         model_input = ClassModelInput("wheeled", self._dynamics, found)
-        values, stds = (
-            model_input.corrected(self._network),
-            model_input.std * self._dynamics.prior_std,
-        )
+        values = model_input.corrected(self._network)
+        stds = model_input.std * self._dynamics.prior_std
         return {name: (float(values[i]), float(stds[i])) for i, name in enumerate(_READ)}
 
     def _move_guesses(self) -> None:

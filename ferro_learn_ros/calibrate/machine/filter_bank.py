@@ -143,11 +143,9 @@ class FilterBank:
         """Take some of the measurements. Return the logarithm of their likelihood."""
         errors, cross, innovation = innovations
         if not used.all():
-            errors, cross, innovation = (
-                errors[:, used],
-                cross[:, used],
-                innovation[:, used][..., used],
-            )
+            errors = errors[:, used]
+            cross = cross[:, used]
+            innovation = innovation[:, used][..., used]
         if errors.shape[1] == 1:  # The same, in a tenth of the time.
             whitening = innovation**-0.5
         else:

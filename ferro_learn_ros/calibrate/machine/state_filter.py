@@ -37,10 +37,8 @@ class Equations:
     def __init__(self, machine: Machine) -> None:
         self.machine, self.propagator = machine, Propagator(machine)
         x, u, p = machine.symbols()
-        model, seen = (
-            ca.vertcat(ca.SX.sym("d", len(self.propagator.driven)), p),
-            machine.measure(x, u, p),
-        )
+        model = ca.vertcat(ca.SX.sym("d", len(self.propagator.driven)), p)
+        seen = machine.measure(x, u, p)
         table = ca.densify(ca.vec(ca.horzcat(ca.jacobian(seen, ca.vertcat(x, model)), seen).T))
         self._measure = Kernel(ca.Function("measure", [x, u, model], [table]))
         self.angles = wrapping(machine)

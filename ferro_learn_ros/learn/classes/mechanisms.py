@@ -184,11 +184,9 @@ def _auv(rng: Generator) -> Family:
 
 
 def _soft_robot(rng: Generator) -> Family:
-    length, sections, tilt = (
-        between(rng, 0.1, 1),
-        int(rng.integers(1, 5)),
-        rng.uniform(0, np.pi / 2),
-    )
+    length = between(rng, 0.1, 1)
+    sections = int(rng.integers(1, 5))
+    tilt = rng.uniform(0, np.pi / 2)
     mass, swing = length**2 * between(rng, 0.7, 5), math.sqrt(length / GRAVITY)
     constants = {"length": length, "mass": mass}
     constants |= {"gravity_x": GRAVITY * math.cos(tilt), "gravity_y": -GRAVITY * math.sin(tilt)}

@@ -30,11 +30,9 @@ def trials(rng: Generator) -> Iterator[Trial]:
     while True:
         robot = _robot(rng)
         vehicle = Vehicle(robot)
-        system, dynamics, step = (
-            vehicle.system,
-            inverse_dynamics_of(vehicle),
-            Kernel(vehicle.system.step),
-        )
+        system = vehicle.system
+        dynamics = inverse_dynamics_of(vehicle)
+        step = Kernel(vehicle.system.step)
         for _ in range(_RUNS_A_ROBOT):
             values = _truth(vehicle, rng)
             states, torques = _driven(robot, step, values, rng)

@@ -156,10 +156,8 @@ class Matching:
         if len(worse := np.flatnonzero(costs > before)):
             stayed = costs_of(self.windows.only(worse), here.starts[worse], weights[worse])
             back = worse[stayed < costs[worse]]
-            starts[back], damping[back] = (
-                here.starts[back],
-                np.maximum(30 * here.damping[back], 1e-3),
-            )
+            starts[back] = here.starts[back]
+            damping[back] = np.maximum(30 * here.damping[back], 1e-3)
             costs[worse] = np.minimum(costs[worse], stayed)
         self._tried = _MatchingPoint(values, starts, np.clip(damping, _DAMPING[0], _DAMPING[2]))
         # One window that tumbles another way must not cancel what all the others gain.

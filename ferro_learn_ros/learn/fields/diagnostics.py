@@ -133,11 +133,9 @@ def _findings(search: Continuation) -> Iterator[Finding]:
 
 def _fields(search: Continuation) -> Section:
     """Draw each state of the first run, over the last two axes and halfway along any others."""
-    axes, extent, states = (
-        search.field.axes,
-        search.task.records[0].extent,
-        search.field.file.states,
-    )
+    axes = search.field.axes
+    extent = search.task.records[0].extent
+    states = search.field.file.states
     lines = np.linspace(extent[0], extent[1], _PIXELS).T[-2:]
     grid = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
     points = np.hstack([np.tile(extent.mean(axis=0)[:-2], (len(grid), 1)), grid])

@@ -73,10 +73,8 @@ def tune_fallback(logs: ReplayedLogs) -> Outcome:
         )
     if base.takes_torque and not settings.robot.max_torque:
         return logs.refusal("no_torque", "Set robot.max_torque, which tuning has to respect.")
-    plants, rng = (
-        _TORQUE_PLANTS if base.takes_torque else _TWIST_PLANTS,
-        np.random.default_rng(logs.seed),
-    )
+    plants = _TORQUE_PLANTS if base.takes_torque else _TWIST_PLANTS
+    rng = np.random.default_rng(logs.seed)
     seen, held = (rollouts(base, settings, list(plants.values()), rng) for _ in range(2))
     default = np.array(astuple(Gains.default(base)))
     tuned = tune(seen, default, WIDEST_TUNING, logs.progress)
@@ -141,11 +139,9 @@ def _tick(base: Base, settings: Settings, model: Array, dt: float, late: int) ->
     """Map (state, integral and pending commands; request; noise; gains) to the next, and errors."""
     state, count = base.vehicle.state, base.command.numel()
     integral, pending = ca.SX.sym("integral", count), ca.SX.sym("pending", count, late)
-    request, noise, gains = (
-        ca.SX.sym("request", 6),
-        ca.SX.sym("noise", state.numel()),
-        ca.SX.sym("g", 5),
-    )
+    request = ca.SX.sym("request", 6)
+    noise = ca.SX.sym("noise", state.numel())
+    gains = ca.SX.sym("g", 5)
     limits = law_limits(base, settings)
     command, summed = control_law(base)(state + noise, integral, request, 0, gains, limits, dt)
     after = base.step(state, pending[:, -1], model, dt)

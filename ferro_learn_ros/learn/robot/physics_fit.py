@@ -43,10 +43,8 @@ class Physics:
 
     def __or__(self, other: Physics) -> Physics:
         """Return the parameters of both. Where both have one, it is the other's."""
-        estimates, guesses = (
-            {**self.estimates, **other.estimates},
-            {**self.guesses, **other.guesses},
-        )
+        estimates = {**self.estimates, **other.estimates}
+        guesses = {**self.guesses, **other.guesses}
         return replace(other, estimates=estimates, guesses=guesses)
 
     def findings(self) -> Iterator[Finding]:

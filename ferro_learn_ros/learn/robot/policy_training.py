@@ -48,14 +48,12 @@ _HEADING_LEVER = 0.06
 """Share of the sight that a radian of heading is worth."""
 _PRECISION = 0.3
 """On the logarithm of the miss, which makes the last centimetres count."""
-_SPEEDING, _ACCELERATING, _REVERSING, _ROUGHNESS, _SLIPPING, _EFFORT = (
-    40.0,
-    0.3,
-    5.0,
-    0.1,
-    1.0,
-    0.004,
-)
+_SPEEDING = 40.0
+_ACCELERATING = 0.3
+_REVERSING = 5.0
+_ROUGHNESS = 0.1
+_SLIPPING = 1.0
+_EFFORT = 0.004
 
 
 def train_policy(

@@ -77,10 +77,8 @@ class DrivingRollouts(RolloutProblem):
 
     def __call__(self, weights: Array) -> Linearised:
         """Add the errors of not being zero at rest."""
-        here, (rest, slopes) = (
-            super().__call__(weights),
-            self._rest.with_slopes(self._resting, weights),
-        )
+        here = super().__call__(weights)
+        rest, slopes = self._rest.with_slopes(self._resting, weights)
         slopes = slopes.reshape(rest.size, -1)
         return replace(
             here,

@@ -31,10 +31,8 @@ def with_hidden_states(
 
     Else a state with an equation follows that, and one without is encoded from the recent past.
     """
-    tracks, free = (
-        motion.tracks,
-        [i for i in motion.hidden if i in machine.unknown and not smoothed],
-    )
+    tracks = motion.tracks
+    free = [i for i in motion.hidden if i in machine.unknown and not smoothed]
     if free:
         tracks = _filled(tracks, free, _encoded(motion, len(free)), causal=True)
     if bound := [i for i in motion.hidden if i not in free]:

@@ -147,10 +147,8 @@ class _Pieces:
         self.detect = self._detect(ca.Function("gaps", [x, given], [gaps, speeds[:count]]))
         self.holding, self.striking = self._offsets(jacobian.size1())
 
-        jacobian, response = (
-            ca.SX.sym("J", jacobian.sparsity()),
-            ca.SX.sym("W", response.sparsity()),
-        )
+        jacobian = ca.SX.sym("J", jacobian.sparsity())
+        response = ca.SX.sym("W", response.sparsity())
         impulses, offset = (ca.SX.sym(name, jacobian.size1()) for name in ("impulses", "b"))
         kicked = ca.SX(x)
         kicked[list(mechanism.speeds)] += response @ impulses

@@ -100,10 +100,8 @@ class Trajectories:
     """`JointTrajectory` messages, whose joints are the tracked states."""
 
     def __init__(self, node: Node, loop: MachineLoop) -> None:
-        self._inbox, self._loop = (
-            Inbox(node, JointTrajectory, TRAJECTORY, 1, largest=_MOST_BYTES),
-            loop,
-        )
+        self._inbox = Inbox(node, JointTrajectory, TRAJECTORY, 1, largest=_MOST_BYTES)
+        self._loop = loop
 
     @property
     def dropped(self) -> int:
@@ -139,10 +137,8 @@ class Trajectories:
         offsets = [
             each.time_from_start.sec + 1e-9 * each.time_from_start.nanosec for each in points
         ]
-        times, values = (
-            (stamp_of(message) or now) + np.array(offsets),
-            np.array([p.positions for p in points]),
-        )
+        times = (stamp_of(message) or now) + np.array(offsets)
+        values = np.array([p.positions for p in points])
         smooth = all(len(each.velocities) == len(order) for each in points)
         speeds = np.array([each.velocities for each in points]) if smooth else 0 * values
         if times[0] > now:
@@ -155,9 +151,7 @@ class Trajectories:
             and np.isfinite(values + speeds).all()
         ):
             count = min(int((times[-1] - times[0]) * self._loop.rate) + 2, _MOST_POINTS)
-            spline, times = (
-                CubicHermiteSpline(times, values, speeds),
-                np.linspace(times[0], times[-1], count),
-            )
+            spline = CubicHermiteSpline(times, values, speeds)
+            times = np.linspace(times[0], times[-1], count)
             values = spline(times)
         return times, dict(zip(order, values.T, strict=True))

@@ -34,10 +34,8 @@ class StatusPublisher:
         self._node, self._find_problems = node, find_problems
         self._status = node.create_publisher(Status, "ferro_learn/status", 10)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._status_due, self._diagnostics_due = (
-            Throttle(STATUS_PERIOD),
-            Throttle(DIAGNOSTICS_PERIOD),
-        )
+        self._status_due = Throttle(STATUS_PERIOD)
+        self._diagnostics_due = Throttle(DIAGNOSTICS_PERIOD)
         self._last, self._counted = Status(), Status()
         self._last_facts: tuple[Any, ...] = ()
         self._tick_times: list[float] = []
@@ -84,10 +82,8 @@ class StatusPublisher:
         for problem in set(problems) - set(self._problems):
             self._node.get_logger().warning(f"{problem}.")
         self._problems, self._lateness = problems, ""
-        late, ticks = (
-            status.late_ticks - self._counted.late_ticks,
-            status.ticks - self._counted.ticks,
-        )
+        late = status.late_ticks - self._counted.late_ticks
+        ticks = status.ticks - self._counted.ticks
         if late > LATE_SHARE * ticks > 0:
             advice = "give control real-time priority" if self.priority == NORMAL else ""
             self._lateness = (
