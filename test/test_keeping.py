@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ferro_learn_ros.core.files import whole, write_whole
+from ferro_learn_ros.core.files import atomic_path, write_atomically
 from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.core.robot_file import load_settings
 from ferro_learn_ros.logs import flight
@@ -23,9 +23,9 @@ WEIGHED, GUESSED = Estimate(12.0, 0.2, "kg", True), Estimate(10.5, 5.0, "kg", Fa
 SIZE = 2**20
 WRITES_FOR_EVER = f"""
 import itertools, pathlib, sys
-from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.files import write_atomically
 for turn in itertools.count():
-    write_whole(pathlib.Path(sys.argv[1]), bytes([turn % 256]) * {SIZE})
+    write_atomically(pathlib.Path(sys.argv[1]), bytes([turn % 256]) * {SIZE})
     print(flush=True)
 """
 
@@ -49,9 +49,9 @@ def test_a_name_that_is_taken_meanwhile_is_not_replaced(tmp_path, monkeypatch, l
         raise PermissionError
 
     def race():
-        with whole(tmp_path / "file") as partial:
+        with atomic_path(tmp_path / "file") as partial:
             partial.write_text("ours")
-            write_whole(tmp_path / "file", "theirs", replace=False)
+            write_atomically(tmp_path / "file", "theirs", replace=False)
 
     if not links:
         monkeypatch.setattr(os, "link", unsupported)

@@ -39,7 +39,7 @@ ALONE = {**WARM, "control.controller": "policy"}
 @pytest.fixture
 def small_crowd(monkeypatch):
     monkeypatch.setattr(policy_training, "compile_function", lambda _: None)
-    monkeypatch.setattr(policy_training, "_CROWD", 8)
+    monkeypatch.setattr(policy_training, "_BATCH", 8)
 
 
 def logs_of(robot):

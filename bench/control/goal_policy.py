@@ -144,7 +144,7 @@ def measure(name: str, folder: Path, args: argparse.Namespace) -> None:
             rows.append([f"Policy, {label}", *row(goals(alone, scene, first=1000 * i))])
     if "warm_start" in args.cases:
         warm = robot.settings({"control.model": str(model)})
-        with mock.patch.object(Controllers, "_rehearse"):
+        with mock.patch.object(Controllers, "_roll_out"):
             rows.append(["MPC, from the planned route", *row(goals(warm, Scene(), FAR))])
         with mock.patch.object(Mpc, "start_from"):
             rows.append(["MPC, from the policy's route", *row(goals(warm, Scene(), FAR))])

@@ -30,9 +30,9 @@ from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 PEER = """
 import sys
 from std_msgs.msg import Empty
-from ferro_learn_ros.nodes.common.temporary_node import guest_node
+from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.nodes.common.subscriptions import SENSOR, Inbox
-with guest_node("peer", sys.argv[1]) as node:
+with temporary_node("peer", sys.argv[1]) as node:
     inbox, out = Inbox(node, Empty, "ping", SENSOR), node.create_publisher(Empty, "pong", SENSOR)
     while True:
         inbox.wait(1.0)

@@ -36,7 +36,7 @@ class ControlSection(Section):
     """The message type of a topic in `commands`, unless its field is `data` or `data[i]`."""
 
     @property
-    def patience(self) -> float:
+    def effective_timeout(self) -> float:
         """`timeout`, or its default."""
         return self.timeout or max(_TIMEOUT, _TIMEOUT_PERIODS / self.rate)
 

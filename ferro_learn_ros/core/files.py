@@ -16,7 +16,7 @@ def node_folder() -> Path:
 
 
 @contextmanager
-def whole(path: Path, *, replace: bool = False) -> Iterator[Path]:
+def atomic_path(path: Path, *, replace: bool = False) -> Iterator[Path]:
     """Give a name under which to make a file or a folder, which then becomes `path` in one step.
 
     Without `replace`, it raises OSError if anything but an empty folder has that name by then.
@@ -33,10 +33,10 @@ def whole(path: Path, *, replace: bool = False) -> Iterator[Path]:
     _flush(path.parent)
 
 
-def write_whole(path: Path, content: str | bytes, *, replace: bool = True) -> None:
-    """Write one file in that way."""
+def write_atomically(path: Path, content: str | bytes, *, replace: bool = True) -> None:
+    """Write one file through `atomic_path`."""
     data = content if isinstance(content, bytes) else content.encode(errors="replace")
-    with whole(path, replace=replace) as partial:
+    with atomic_path(path, replace=replace) as partial:
         partial.write_bytes(data)
 
 

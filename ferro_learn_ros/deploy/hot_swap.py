@@ -116,7 +116,7 @@ class HotSwapper:
 
     @property
     def version(self) -> str:
-        """The one that the loop last said it runs; before that, the one that it will start on."""
+        """The one that the loop last reported; before that, the one that it will start on."""
         return self._running.version
 
     def reconfigure(self, settings: Settings) -> None:

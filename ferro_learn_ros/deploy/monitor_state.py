@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ferro_learn_ros.core.files import put_aside, write_whole
+from ferro_learn_ros.core.files import put_aside, write_atomically
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.stored_json import Envelope, UnusableFileError, digest_of
 from ferro_learn_ros.deploy.driving_segments import DrivingSegment
@@ -66,4 +66,4 @@ class MonitorState(BaseModel):
     def save(self, folder: Path) -> None:
         """Write it, whole or not at all. It may raise OSError."""
         folder.mkdir(parents=True, exist_ok=True)
-        write_whole(folder / _NAME, _FILE.dump({"diary": self.model_dump(mode="json")}, None))
+        write_atomically(folder / _NAME, _FILE.dump({"diary": self.model_dump(mode="json")}, None))

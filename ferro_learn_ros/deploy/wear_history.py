@@ -64,7 +64,7 @@ class WearHistory:
     """The last change that was no drift."""
 
     def add(self, segment: DrivingSegment) -> list[Drift]:
-        """Take the next segment, and return the drifts that show with it. Each is told once."""
+        """Take the next segment, and return the drifts that show with it. Each is reported once."""
         self.count += 1
         drifts = []
         for scale in range(_SCALES):

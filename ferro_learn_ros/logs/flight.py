@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from datetime import datetime, timezone
 from pathlib import Path
 
-from ferro_learn_ros.core.files import whole
+from ferro_learn_ros.core.files import atomic_path
 from ferro_learn_ros.core.robot_file import dump_settings
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs.ros_messages import RECORDED
@@ -80,7 +80,7 @@ class Flight:
         entries = list(heapq.merge(*streams))
         start = min((entry[1] for entry in entries if entry[0] >= oldest), default=0.0)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with whole(path) as partial:
+        with atomic_path(path) as partial:
             with RawBagWriter(partial) as bag:
                 for taken, arrival, data, topic, kind in entries:
                     if taken >= oldest or topic == _STATIC_TF:

@@ -49,7 +49,7 @@ class MachineControl:
         self._commands, self._safe = CommandTopics(node, file), [safe[n] for n in self._order]
         self._measurements, self._trajectories = Measurements(node, loop), Trajectories(node, loop)
         self._emergency_stop, self._pacer = Lock(node, EMERGENCY_STOP), Pacer(loop.rate)
-        self._link = HeartbeatLink(node, "control", "watchdog", loop.settings.patience)
+        self._link = HeartbeatLink(node, "control", "watchdog", loop.settings.effective_timeout)
         self._link.command = self._safe
         self._publishers = [
             node.create_publisher(kind, f"ferro_learn/{name}", 10)

@@ -11,7 +11,7 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from ferro_learn_ros.core.charts import Chart, Map, Section, Timeline
-from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.files import write_atomically
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate
 from ferro_learn_ros.report import wording
@@ -53,7 +53,7 @@ def write_sections(
         shapes=_shapes,
         plotly=get_plotlyjs,
     )
-    write_whole(path, page)
+    write_atomically(path, page)
 
 
 def parameter_section(

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from pydantic import StringConstraints, ValidationError
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.files import whole
+from ferro_learn_ros.core.files import atomic_path
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.stored_json import Envelope, NewerFormatError, UnusableFileError
 from ferro_learn_ros.model.learned import Part
@@ -76,7 +76,7 @@ def save_model(bundle: RobotBundle | MachineBundle, path: str | Path) -> None:
 def write_model(files: Mapping[str, bytes], folder: Path) -> None:
     """Write a bundle's files, all or none."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with whole(folder) as partial:
+    with atomic_path(folder) as partial:
         partial.mkdir()
         for name, data in files.items():
             (partial / name).write_bytes(data)

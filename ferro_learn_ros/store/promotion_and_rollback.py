@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.files import write_atomically
 from ferro_learn_ros.core.stored_json import Envelope, UnusableFileError
 from ferro_learn_ros.store.bundle import Record, Version, timestamp
 
@@ -105,7 +105,7 @@ class History:
             self._prepare()
             self._folder.mkdir(parents=True, exist_ok=True)
             try:
-                write_whole(self._folder / f"{number:06d}.json", text, replace=False)
+                write_atomically(self._folder / f"{number:06d}.json", text, replace=False)
             except FileExistsError:
                 continue
             return True

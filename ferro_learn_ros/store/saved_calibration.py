@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from ferro_learn_ros.core.files import put_aside, write_whole
+from ferro_learn_ros.core.files import put_aside, write_atomically
 from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.stored_json import Envelope, UnusableFileError, digest_of
@@ -38,7 +38,7 @@ class SavedCalibration:
     def __init__(
         self, folder: Path, settings: Settings, name: str, report: Callable[[str], object]
     ) -> None:
-        """`name` tells apart robots that share a file. `report` is told of any trouble."""
+        """`name` tells apart robots that share a file. `report` receives any warning."""
         sections = settings.model_dump(include={"robot", "imu"}, exclude_defaults=True)
         self._key = digest_of([name, sections, settings.command.interface, settings.control.model])
         self.path = folder / f"calibration-{self._key}.json"
@@ -76,7 +76,7 @@ class SavedCalibration:
         parameters = {name: asdict(estimate) for name, estimate in self._known.items()}
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(self.path, _FILE.dump({"robot": self._key, "parameters": parameters}))
+            write_atomically(self.path, _FILE.dump({"robot": self._key, "parameters": parameters}))
         except OSError as error:
             if self._writable:
                 self._report(f"{self.path}: the calibration cannot be kept: {error.strerror}.")

@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.files import write_atomically
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.core.stored_json import Envelope, NewerFormatError, UnusableFileError
 from ferro_learn_ros.store.bundle import VERSION
@@ -119,7 +119,7 @@ class Store:
     def _prepare(self) -> None:
         if not self.exists:
             self.folder.mkdir(parents=True, exist_ok=True)
-            write_whole(self.folder / _MARK, _MARK_FILE.dump({}))
+            write_atomically(self.folder / _MARK, _MARK_FILE.dump({}))
 
     def _sweep(self) -> None:
         for partial in self._versions.glob(".partial-*"):

@@ -39,7 +39,7 @@ _RESPONSE = (
     Parameter("command_brake_ramp", "s²/m", 0.0, std=0.6, lower=0.0, upper=10.0, accuracy=0.05),
     Parameter("command_turn_brake_ramp", "s²/rad", 0.0, 0.4, lower=0.0, upper=10.0, accuracy=0.05),
 )
-"""How a base answers velocity commands."""
+"""The parameters of a base's response to velocity commands."""
 _STRAIGHT = ("command_ramp", "command_brake_ramp")
 RAMPS = (_STRAIGHT, _STRAIGHT, ("command_turn_ramp", "command_turn_brake_ramp"))
 """For vx, vy and the yaw rate: the ramp for speeding up, and the one for braking."""
@@ -161,7 +161,7 @@ class VelocityBase(Base):
             return ca.vertcat(twist, drive.treads(twist, p) / p["wheel_radius"])
 
         gains = ca.vertcat(p["command_gain"], p["command_gain"], p["command_turn_gain"])
-        obeyed = drive.obey(command, lambda speed: _deadened(speed, p["dead_band"]), p)
+        obeyed = drive.obey(command, lambda speed: _apply_dead_band(speed, p["dead_band"]), p)
         steady = _scrubbed(obeyed, gains, p) if drive.scrubs else gains * obeyed
         settled = steady + offset
         self.steady = dense_function("steady", [command, vehicle.values], [steady])
@@ -248,7 +248,7 @@ def _scrubbed(obeyed: ca.SX, gains: ca.SX, p: Symbols) -> ca.SX:
     return ca.vertcat(speed, -p["side_drift"] * rolled * yaw_rate, yaw_rate)
 
 
-def _deadened(speed: ca.SX, dead_band: ca.SX) -> ca.SX:
+def _apply_dead_band(speed: ca.SX, dead_band: ca.SX) -> ca.SX:
     """Return `speed` brought nearer to zero by `dead_band`, with the corners rounded."""
     width = dead_band + 1e-4
     ratio = (1 - _DEAD_BAND_LEAK) * speed / width

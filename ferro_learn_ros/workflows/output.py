@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.files import write_atomically
 
 
 def new_folder(out: Path) -> Path:
@@ -41,6 +41,6 @@ def write_new(path: Path, text: str | bytes) -> None:
     """Write a whole file under a name that nothing else has, even if one appeared meanwhile."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, text, replace=False)
+        write_atomically(path, text, replace=False)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}. Change --out.") from None

@@ -26,7 +26,7 @@ _LEAST = 1e-5
 
 @dataclass(frozen=True)
 class Signals:
-    """All that the estimator is told beyond the equations."""
+    """All that the estimator is given beyond the equations."""
 
     period: float
     """s between samples."""

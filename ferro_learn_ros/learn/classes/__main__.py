@@ -15,7 +15,7 @@ from ferro_learn_ros.calibrate.initial_guess.class_models import (
     KINDS,
     ClassModelInput,
 )
-from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.files import write_atomically
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.learn.classes import mechanisms, wheeled
 from ferro_learn_ros.learn.training.adam import adam
@@ -67,7 +67,7 @@ def main() -> None:
         parser.error(f"--out: {options.out} is no folder")
     for name in options.only:
         network, left = trained(name)
-        write_whole(options.out / f"{name}.onnx", to_onnx(network))
+        write_atomically(options.out / f"{name}.onnx", to_onnx(network))
         sys.stdout.write(f"{name}: leaves {left:.0%} of the first fit's error on held-out runs\n")
 
 

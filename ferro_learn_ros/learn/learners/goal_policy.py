@@ -112,13 +112,13 @@ def examine(
     runner, step, pace = PolicyRunner(vehicle, policy, settings), Kernel(vehicle.step), policy.pace
     dt, noise, attempts = max(1 / settings.control.rate, _SHORTEST_TICK), sensor_noise(vehicle), []
     starts, goal = draw_starts(pace, _GOALS, rng), np.zeros(3)
-    for start, told, true in zip(starts, *draw_models(vehicle, _GOALS, rng), strict=True):
+    for start, assumed, true in zip(starts, *draw_models(vehicle, _GOALS, rng), strict=True):
         seconds = math.hypot(*start[:2]) / pace.speed + math.tau / pace.yaw_rate
         ticks = round((seconds + 2 * pace.speed / pace.acceleration + _SPARE_TIME) / dt)
         states, acting = [np.append(start, 0 * noise[POSE.stop :])], np.zeros(vehicle.wheel_count)
         runner.reset()
         for error in rng.normal(size=(ticks, len(noise))) * noise:
-            torques = runner.command(dt, states[-1] + error, goal, told)
+            torques = runner.command(dt, states[-1] + error, goal, assumed)
             states += step(states[-1], acting, true, dt)
             acting = 0 * acting if torques is None else torques
         attempts.append(Attempt(dt, np.array(states)[:, POSE]))

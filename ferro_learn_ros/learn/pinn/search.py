@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.files import write_atomically
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.system_file import SystemFile
@@ -208,7 +208,7 @@ def _digest(content: bytes) -> str:
 def _save(memory: SearchState, path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, memory.model_dump_json(indent=1))
+        write_atomically(path, memory.model_dump_json(indent=1))
     except OSError as error:
         raise InputError(
             f"--search cannot keep its trials in {path.parent}: {error.strerror}. Set "

@@ -135,7 +135,7 @@ class Training:
         return np.nan_to_num(residuals / self.sizes[index], nan=1.0, posinf=1.0, neginf=1.0)
 
     def errors(self, term: Term | None = None) -> Array:
-        """Return a term's residuals, NaN where it has none. The data's, unless told."""
+        """Return a term's residuals, NaN where it has none. By default the data's."""
         term = term or self.data
         errors = term.residuals(term.jets(self.network, self.weights), self.values)
         return np.where(term.share > 0, errors, np.nan)

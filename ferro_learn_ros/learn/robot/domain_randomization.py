@@ -21,9 +21,9 @@ _ESTIMATION_ERROR = {
     "joint_damping": 0.5,
     "joint_friction": 0.5,
 }
-"""The standard deviation of the logarithm of a true value over what the policy is told."""
+"""The standard deviation of the logarithm of a true value over the one that the policy is given."""
 _PUSH = 0.25
-"""m/s², the standard deviation of a steady push of which it is told nothing."""
+"""m/s², the standard deviation of a steady push that the policy is not given."""
 _POSE_NOISE, _SPEED_NOISE = 0.001, 0.005
 """m or rad, and m/s, that are left in the filter's state."""
 
@@ -38,18 +38,18 @@ def draw_starts(pace: Pace, count: int, rng: np.random.Generator) -> Array:
 def draw_models(vehicle: Vehicle, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Return rows of parameters as adaptation might tell them, and the true model behind each."""
     system = vehicle.system
-    told = np.tile(model_vector(vehicle, system.values()), (count, 1))
+    assumed = np.tile(model_vector(vehicle, system.values()), (count, 1))
     for name, (least, most) in CONDITIONS.items():
         # Half lie about the fitted value, where the robot will mostly be.
         spread = np.where(rng.random(count) < 0.5, 1.0, rng.random(count))
-        told[:, system.index(name)] *= (least * (most / least) ** rng.random(count)) ** spread
-    told[:, system.index("slope")] = STEEPEST * rng.uniform(-1, 1, count) ** 5
-    true = told.copy()
+        assumed[:, system.index(name)] *= (least * (most / least) ** rng.random(count)) ** spread
+    assumed[:, system.index("slope")] = STEEPEST * rng.uniform(-1, 1, count) ** 5
+    true = assumed.copy()
     for name, std in _ESTIMATION_ERROR.items():
         true[:, system.index(name)] *= np.exp(rng.normal(0, std, count))
     for i, push in enumerate(system.disturbances, len(system.parameters)):
         true[:, i] = rng.normal(0, _PUSH * push.scale, count)
-    return told[:, : len(system.parameters)], true
+    return assumed[:, : len(system.parameters)], true
 
 
 def sensor_noise(vehicle: Vehicle) -> Array:

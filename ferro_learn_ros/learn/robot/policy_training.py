@@ -97,7 +97,7 @@ class RobotBatch:
         self._carried = np.zeros((_BATCH, len(self._noise) + vehicle.wheel_count + MEMORY))
         """The state, the last torques and the memory."""
         self._sampled = np.zeros((_BATCH, vehicle.values.numel() + vehicle.model.numel() + 1))
-        """The parameters as told, the true model, and the share of a step that torques lag."""
+        """The assumed parameters, the true model, and the share of a step that torques lag."""
 
     def renew(self, share: float, rng: np.random.Generator) -> None:
         """Give some robots new physics and a new goal. Half of those start from rest."""
@@ -112,8 +112,8 @@ class RobotBatch:
         """Drive on. Return the mean cost, and its gradient: a layer's last row is its biases."""
         carried, sampled, size = self._carried, self._sampled, len(self._noise)
         errors = rng.normal(size=(_STEPS, _BATCH, size)) * self._noise
-        told = sampled[:, : self._vehicle.values.numel()]
-        (sensed,) = self._sense(carried[:, :size], 0.0, told, carried[:, -MEMORY:])
+        assumed = sampled[:, : self._vehicle.values.numel()]
+        (sensed,) = self._sense(carried[:, :size], 0.0, assumed, carried[:, -MEMORY:])
         # Single precision halves the network's time.
         weights = [each.astype(np.float32) for each in layers]
         inputs = [np.ones((_STEPS, _BATCH, len(each)), np.float32) for each in layers]
@@ -148,18 +148,22 @@ def _passes(
     pace, count, state = Pace.of(settings), vehicle.wheel_count, vehicle.state
     last, memory = ca.SX.sym("last", count), ca.SX.sym("memory", MEMORY)
     outputs, error = ca.SX.sym("outputs", count + MEMORY), ca.SX.sym("error", state.numel())
-    told, true, late = ca.SX.sym("told", vehicle.values.numel()), vehicle.model, ca.SX.sym("late")
+    assumed, true, late = (
+        ca.SX.sym("assumed", vehicle.values.numel()),
+        vehicle.model,
+        ca.SX.sym("late"),
+    )
     act = actions(vehicle, fitted, settings)
-    torques, kept = act(outputs, told, memory, _DT)
+    torques, kept = act(outputs, assumed, memory, _DT)
     after = vehicle.step(state, torques + late * (last - torques), true, _DT)
     carried = ca.vertcat(state, last, memory)
-    arguments = [carried, outputs, ca.vertcat(told, true, late), error]
+    arguments = [carried, outputs, ca.vertcat(assumed, true, late), error]
     spin = (pace.speed + pace.yaw_rate * vehicle.size) / settings.robot.wheel_radius
     most = _RUNAWAY * ca.DM([math.inf] * 3 + [pace.speed] * 2 + [pace.yaw_rate] + [spin] * count)
     held = clip(after, -most, most)
     results = [
         ca.vertcat(held, torques, kept),
-        observations(vehicle, pace, fitted)(held + error, 0, told, kept),
+        observations(vehicle, pace, fitted)(held + error, 0, assumed, kept),
         _progress_cost(vehicle, pace, after) + _motion_cost(vehicle, pace, after, torques, last),
     ]
     later = [ca.SX.sym("later", each.numel()) for each in results[:2]]

@@ -98,8 +98,8 @@ def confusion(terrains: Terrains, runs: Mapping[str, Sequence[Spectra]]) -> Arra
     for name, each in runs.items():
         for run in each:
             recogniser = Recogniser(terrains)
-            for told in map(recogniser.add, run.times, run.rows):
-                counts[names.index(name), names.index(told)] += 1
+            for predicted in map(recogniser.add, run.times, run.rows):
+                counts[names.index(name), names.index(predicted)] += 1
     return counts
 
 
@@ -123,8 +123,8 @@ def _evidence_gain(terrains: Terrains, held: Mapping[str, Sequence[Spectra]]) ->
     def changes(gain: float) -> int:
         sharper, count = _with_gain(terrains, gain), 0
         for run in (run for runs in held.values() for run in runs):
-            told = list(map(Recogniser(sharper).add, run.times, run.rows))
-            count += sum(before != after for before, after in pairwise(told))
+            predicted = list(map(Recogniser(sharper).add, run.times, run.rows))
+            count += sum(before != after for before, after in pairwise(predicted))
         return count
 
     allowed = _MORE_FLICKER * changes(1.0) + 1

@@ -24,9 +24,9 @@ _DRIFT_LEFT = 0.1
 _MOST = 0.5
 """Of the time. A force that acts for longer belongs in the equations."""
 _SIGNIFICANT = 0.2
-"""Of a contact's largest force: where the contact is said to begin and end."""
+"""Of a contact's largest force: where the contact counts as beginning and ending."""
 _FAINT = 0.03
-"""Of the largest force of all: a contact with less is not told."""
+"""Of the largest force of all: a contact with less is not reported."""
 
 
 def with_forces(settled: Settled) -> Settled | None:

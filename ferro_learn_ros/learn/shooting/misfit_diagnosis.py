@@ -39,7 +39,7 @@ _BRIEF = 0.08
 _SIGNIFICANT = 0.01
 """A misfit under which no push is looked for, unless it is several times the noise."""
 _FEWEST = 5
-"""Measured values beyond the unknowns, from which a noise level can be told."""
+"""Measured values beyond the unknowns, from which a noise level can be estimated."""
 _STUCK = 4.0
 """A fall in cost, two standard deviations' worth, that a converged fit no longer predicts."""
 

@@ -46,7 +46,8 @@ _FEWEST_SAMPLES = 60
 _SAMPLES_EACH, _ENOUGH = 30, 300
 """For each state and input, and at most. With fewer, a wrong model passes the held-out test."""
 _SHARP = 0.04
-"""Of a column's spread: the least noise against which a spike is judged. Sharp turns then stay."""
+"""Of a column's spread: the least noise against which a spike is measured. Sharp turns then
+stay."""
 _MOST_SPIKES = 0.03
 """Of a column's samples. More are its own sharp motion, which must be learned."""
 _MANY_RUNS, _EVERY = 10, 7

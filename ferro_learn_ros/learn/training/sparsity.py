@@ -91,7 +91,7 @@ class _Choice:
     def best(self, chosen: Mask) -> Array:
         """Return the best weights that local search finds.
 
-        Many complicated terms can mimic a simple one, and lead any single search astray. So it
+        Many complicated terms can mimic a simple one, and mislead any single search. So it
         starts from what is left after thinning each of several heads of the list.
         """
         size = min(len(chosen), _MOST_THINNED)

@@ -120,7 +120,7 @@ def _require_params_file(context: LaunchContext) -> None:
 
 def _node(node: NodeSpec, parameters: list[Any], remappings: Sequence[tuple[str, str]]) -> Node:
     # The watchdog is never killed: it stays until the robot rests.
-    patience = "inf" if node.name == "watchdog" else str(GRACE)
+    sigterm_timeout = "inf" if node.name == "watchdog" else str(GRACE)
     return Node(
         package="ferro_learn_ros",
         executable=node.executable,
@@ -131,7 +131,7 @@ def _node(node: NodeSpec, parameters: list[Any], remappings: Sequence[tuple[str,
         ros_arguments=["--log-level", LaunchConfiguration("log_level")],
         output="screen",
         additional_env={PARENT_VARIABLE: str(os.getpid())},
-        sigterm_timeout=patience,
+        sigterm_timeout=sigterm_timeout,
         on_exit=Shutdown(reason=f"{node.name} has ended") if node.essential else None,
     )
 

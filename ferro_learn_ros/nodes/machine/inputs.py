@@ -36,7 +36,7 @@ class Measurements:
 
     def __init__(self, node: Node, loop: MachineLoop) -> None:
         self._node, file = node, loop.machine.file
-        self._timeout = loop.settings.patience
+        self._timeout = loop.settings.effective_timeout
         speeds = {file.states[v]: file.states[p] for p, v in loop.machine.velocities.items()}
         self._fields: dict[str, MessageField] = {}
         for name in loop.machine.measured:

@@ -273,19 +273,23 @@ def _laws(
             offset += rotation @ axis * names[body.joint]
         else:
             rotation = rotation @ turn(body.link.axis, names[body.joint])
-        spin, spin_rate, felt = motions[body.parent]
-        felt = felt + ca.cross(spin_rate, offset) + ca.cross(spin, ca.cross(spin, offset))
-        spin, spin_rate, felt = (rotation.T @ each for each in (spin, spin_rate, felt))
+        spin, spin_rate, specific_force = motions[body.parent]
+        specific_force = (
+            specific_force + ca.cross(spin_rate, offset) + ca.cross(spin, ca.cross(spin, offset))
+        )
+        spin, spin_rate, specific_force = (
+            rotation.T @ each for each in (spin, spin_rate, specific_force)
+        )
         moving, speeding = axis * speeds[index], axis * rates[index]
         if body.slides:
-            felt = felt + 2 * ca.cross(spin, moving) + speeding
+            specific_force = specific_force + 2 * ca.cross(spin, moving) + speeding
         else:
             spin, spin_rate = spin + moving, spin_rate + ca.cross(spin, moving) + speeding
-        motions[body], places[body] = (spin, spin_rate, felt), (offset, rotation, axis)
-        loads[body] = wrench(names, body.prefix, spin, spin_rate, felt)
+        motions[body], places[body] = (spin, spin_rate, specific_force), (offset, rotation, axis)
+        loads[body] = wrench(names, body.prefix, spin, spin_rate, specific_force)
     tip, (force, torque) = vector(names, TIP), loads[bodies[-1]]
     carried = names["payload"] * (
-        felt + ca.cross(spin_rate, tip) + ca.cross(spin, ca.cross(spin, tip))
+        specific_force + ca.cross(spin_rate, tip) + ca.cross(spin, ca.cross(spin, tip))
     )
     loads[bodies[-1]] = force + carried, torque + ca.cross(tip, carried)
 

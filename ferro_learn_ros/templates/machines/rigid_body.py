@@ -64,6 +64,6 @@ def laws(names: Mapping[str, ca.SX], rates: ca.SX) -> tuple[ca.SX, ca.SX]:
     scalar, vector, velocity, spin = attitude[0], attitude[1:], twist[:3], twist[3:]
     rotation = rotation_of(attitude)
     turning = ca.vertcat(-ca.dot(vector, spin), scalar * spin + ca.cross(vector, spin)) / 2
-    felt = rates[:3] + ca.cross(spin, velocity) + names["g"] * rotation[2, :].T
-    efforts = ca.vertcat(*wrench(names, "", spin, rates[3:], felt))
+    specific_force = rates[:3] + ca.cross(spin, velocity) + names["g"] * rotation[2, :].T
+    efforts = ca.vertcat(*wrench(names, "", spin, rates[3:], specific_force))
     return ca.vertcat(rotation @ velocity, turning), efforts

@@ -72,15 +72,15 @@ def _laws(numbers: range, names: Mapping[str, ca.SX], rates: ca.SX) -> tuple[ca.
     section, count = names["length"] / len(numbers), len(numbers) * _PIECES
     step, mass = names["length"] / count, names["mass"] / count
     efforts = (stiffness * bends + damping * speeds) / section
-    # Of each piece's far end: its slopes by the bends, and what an accelerometer there feels.
-    lever, felt = ca.SX(2, len(numbers)), -vector(names, ("gravity_x", "gravity_y"))
+    # Of each piece's far end: its slopes by the bends, and its specific force.
+    lever, specific_force = ca.SX(2, len(numbers)), -vector(names, ("gravity_x", "gravity_y"))
     for piece in range(count):
         shares = ca.DM(np.clip((piece + 0.5) / _PIECES - np.arange(len(numbers)), 0, 1))
         angle, spin, spin_rate = (ca.dot(shares, each) for each in (bends, speeds, rates))
         along = step * ca.vertcat(ca.cos(angle), ca.sin(angle))
         across = ca.vertcat(-along[1], along[0])
         further, swing = across @ shares.T, across * spin_rate - along * spin**2
-        efforts += mass * (lever + further / 2).T @ (felt + swing / 2)
+        efforts += mass * (lever + further / 2).T @ (specific_force + swing / 2)
         efforts += mass * step**2 / 12 * spin_rate * shares
-        lever, felt = lever + further, felt + swing
-    return speeds, efforts + names["tip_mass"] * lever.T @ felt
+        lever, specific_force = lever + further, specific_force + swing
+    return speeds, efforts + names["tip_mass"] * lever.T @ specific_force

@@ -16,7 +16,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.files import whole
+from ferro_learn_ros.core.files import atomic_path
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.core.robot_file import changed
@@ -121,7 +121,7 @@ def run(job: Work, folder: Path) -> Result:
     """Do a job, in this process."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with whole(folder) as made:
+        with atomic_path(folder) as made:
             made.mkdir()
             result = _retrain(job, made / MODEL) if job.held_out else _physics(job, made / MODEL)
             (made / _RESULT).write_text(json.dumps(result.model_dump(), indent=2) + "\n")

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.files import write_atomically
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Estimate, PredictionError
 from ferro_learn_ros.core.names import Mode, Regime
@@ -68,7 +68,7 @@ class Demo:
 
     def prepare(self) -> None:
         """Compile the solver into the cache, so that the nodes start at once."""
-        write_whole(self.robot_file, dump_settings(self._settings))
+        write_atomically(self.robot_file, dump_settings(self._settings))
         Loop(self._settings)
 
     def run_live(self, show: Callable[[Progress], None]) -> Recording:

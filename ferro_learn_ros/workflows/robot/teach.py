@@ -12,7 +12,7 @@ import numpy as np
 
 from ferro_learn_ros.core.charts import TIME, Chart, Section, Series
 from ferro_learn_ros.core.errors import InputError
-from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.files import write_atomically
 from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
@@ -82,7 +82,7 @@ class Teaching:
 
         try:
             self.file.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(self.file, self.skill.dump(), replace=replace)
+            write_atomically(self.file, self.skill.dump(), replace=replace)
             write_sections(
                 self.plot,
                 f"The skill {self.file.stem}",

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.stats import gmean
 
 from ferro_learn_ros.core.charts import TIME, Chart, Section, Series
-from ferro_learn_ros.core.files import write_whole
+from ferro_learn_ros.core.files import write_atomically
 from ferro_learn_ros.core.robot_file import changed, dump_settings, flatten, spell
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.report.sections import write_sections
@@ -40,7 +40,7 @@ def save(tuning: Tuning, original: Settings, folder: Path, title: str) -> dict[s
                 )
         old = flatten(original)
         changes = {key: value for key, value in flatten(settings).items() if value != old[key]}
-        write_whole(robot_file, dump_settings(settings))
+        write_atomically(robot_file, dump_settings(settings))
         steps.append(
             "Try it slowly, with an emergency stop at hand:\n"
             "ros2 launch ferro_learn_ros robot.launch.py "
