@@ -81,7 +81,7 @@ class Following(Rig):
         self.versions.append(self.loop.version)
         return self.request(now)
 
-    def heard(self, words):
+    def reported(self, words):
         return any(words in each for each in self.said)
 
     @property

@@ -115,7 +115,7 @@ def test_a_brisk_stop_is_not_taken_for_an_obstacle(robot, seed):
     assert np.abs(speeds - rig.true("vx")).max() < 0.2
 
 
-def test_slip_is_told_wheel_by_wheel():
+def test_slip_is_detected_wheel_by_wheel():
     rig = dashes("skid_steer", 3.0, 1.6, patches=(Patch(0.0, 100.0, 100.0),))
     slipped = np.any([each.wheels.slipping for each in rig.decisions], axis=0)
     assert list(slipped) == [True, True, False, False]
@@ -130,7 +130,7 @@ def test_straight_driving_with_grip_identifies_nothing_that_it_does_not_show(rob
     assert {each.regime for each in rig.decisions[5:]} == {"grip"}
 
 
-def test_it_finds_a_wrongly_drawn_separation_and_radius():
+def test_it_finds_a_wrong_nominal_separation_and_radius():
     rig = Rig(overrides={"robot.wheel_separation": 0.32, "robot.wheel_radius": 0.088}, seed=50)
     found = rig.go(eight(rig.robot), 8).parameters
     assert found["wheel_separation"].value == pytest.approx(0.38, rel=0.015)
@@ -153,12 +153,12 @@ def test_a_wheel_that_hangs_in_the_air_is_not_taken_for_ice():
         ("airborne", {"events": (Lift(2.0, 3.0),)}, 0.5),
     ],
 )
-def test_an_upset_is_named_in_time_and_teaches_nothing(regime, scene, within):
+def test_an_abnormal_regime_is_detected_in_time_and_is_not_learned_from(regime, scene, within):
     rig = dashes("differential", 0.8, 4, **scene)
-    upset = rig.true("contact") | ~rig.true("load").any(axis=1)
-    onset = rig.true("time")[upset][0]
+    disturbed = rig.true("contact") | ~rig.true("load").any(axis=1)
+    onset = rig.true("time")[disturbed][0]
     assert onset - 0.25 <= first_time(rig, regime) <= onset + within
-    # From once the last sound segment is taken, until the hold-off after the regime ends.
+    # From once the last valid segment is taken, until the hold-off after the regime ends.
     masses = np.array([each.parameters["mass"].value for each in rig.decisions])
     named = np.convolve([each.regime == regime for each in rig.decisions], np.ones(45))[
         : len(masses)

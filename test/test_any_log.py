@@ -156,7 +156,7 @@ def test_ticks_that_nothing_measures_are_asked_about(tmp_path):
 
 @pytest.mark.parametrize("gear", [2, 5, 30])
 @pytest.mark.parametrize("pose", [POSES, []], ids=["pose", "no pose"])
-def test_a_gearbox_is_blamed_on_the_wheels(tmp_path, gear, pose):
+def test_a_gearbox_is_attributed_to_the_wheels(tmp_path, gear, pose):
     geared = scaled(Joints, gear, "position", "velocity")(CLEAN)
     fixed, found = diagnose(tmp_path, merged(geared, pose), topics__pose="pose" * bool(pose))
     assert found.keys() - {"dimensions_guessed"} == {"joint_scale"}
@@ -167,7 +167,7 @@ def test_a_gearbox_is_blamed_on_the_wheels(tmp_path, gear, pose):
 
 @pytest.mark.parametrize("scale", [1 / 8, 1 / 2])
 @pytest.mark.parametrize("pose", [POSES, []], ids=["pose", "no pose"])
-def test_a_wrong_range_is_blamed_on_the_gyro(tmp_path, scale, pose):
+def test_a_wrong_range_is_attributed_to_the_gyro(tmp_path, scale, pose):
     messages = merged(scaled(Imu, scale, "gyro")(CLEAN), pose)
     fixed, found = diagnose(tmp_path, messages, topics__pose="pose" * bool(pose))
     assert (list(found), fixed.robot) == (["gyro_scale"], SETTINGS.robot)

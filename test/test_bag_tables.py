@@ -62,7 +62,7 @@ def test_a_force_sensor_and_a_custom_message_give_the_mass(tmp_path, kind, stamp
     assert result.parameters["mass"].value == pytest.approx(4, rel=0.003)
 
 
-def test_a_wrong_field_is_told_the_nearest(tmp_path):
+def test_a_wrong_field_is_refused_with_the_nearest_name(tmp_path):
     wrong = {**SLED, "columns": {**SLED["columns"], "force": "/ft/force.x"}}
     with pytest.raises(InputError, match=r"no column /ft/force\.x.*/ft/wrench\.force\.x"):
         fit(wrong, record(tmp_path, "MCAP"))

@@ -92,7 +92,7 @@ def test_a_model_with_one_limit_brakes_at_that_limit_too():
         (0.3, 0.1, 0.2, [False, False], False),
     ],
 )
-def test_a_lag_and_a_delay_are_judged_apart_and_taken_together(
+def test_a_lag_and_a_delay_are_identified_separately_and_applied_together(
     lag, delay, noise, identified, taken
 ):
     system = BASE.system
@@ -100,9 +100,9 @@ def test_a_lag_and_a_delay_are_judged_apart_and_taken_together(
         name: estimate_of(system.parameters[system.index(name)], value, noise)
         for name, value in zip(LATENESS, (lag, delay), strict=True)
     }
-    judged = with_split_error(system, fitted)
-    assert [each.identified for each in judged.values()] == identified
-    assert usable(system, judged) == set(LATENESS if taken else ())
+    assessed = with_split_error(system, fitted)
+    assert [each.identified for each in assessed.values()] == identified
+    assert usable(system, assessed) == set(LATENESS if taken else ())
 
 
 @pytest.mark.parametrize("loop", [(0.1, 8.0), (0.002, 0.0)], ids=["PI loops", "one lag"])

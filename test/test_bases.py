@@ -79,7 +79,7 @@ def test_learns_the_base_while_something_else_drives_it(watched):
     assert not found["mass"].identified
 
 
-def test_a_parked_base_teaches_nothing():
+def test_nothing_is_learned_from_a_parked_base():
     loop = loop_for(command__listen_only=True)
     decisions, *_ = steer(loop, ROBOT, lambda now: Command(now, [0, 0, 0]), 4)
     assert not decisions[-1].parameters["command_gain"].identified
@@ -344,7 +344,7 @@ def test_learns_a_real_turtlebot_from_its_cmd_vel(data):
     assert gain.identified
     assert turn_gain.identified
     assert gain.value == pytest.approx(1.0, abs=0.1)
-    # Its firmware turns by the drawn separation, and the measured one is 0.179.
+    # Its firmware turns by the nominal separation, and the measured one is 0.179.
     assert turn_gain.value == pytest.approx(0.160 / 0.179, abs=0.1)
 
 

@@ -84,7 +84,7 @@ def test_a_healthy_robot_gives_its_rates_and_is_sent_nothing(rig):
 
 
 @pytest.mark.dds
-def test_wrong_names_are_told_with_the_right_ones(rig):
+def test_wrong_names_are_reported_with_the_right_ones(rig):
     changes = {
         "topics.imu": "imu_raw",
         "command.topic": "wrong",
@@ -100,7 +100,7 @@ def test_wrong_names_are_told_with_the_right_ones(rig):
 
 
 @pytest.mark.dds
-def test_a_best_effort_sensor_is_heard_and_its_clock_judged(rig):
+def test_a_best_effort_sensor_is_received_and_its_clock_checked(rig):
     from rclpy.qos import qos_profile_sensor_data
     from sensor_msgs.msg import JointState
 

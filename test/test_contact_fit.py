@@ -113,7 +113,7 @@ def test_a_log_without_an_impact_does_not_identify_the_restitution():
     assert not outcome.parameters["e"].identified
 
 
-def test_a_straight_drop_does_not_identify_friction_and_a_wild_value_does_no_harm():
+def test_a_straight_drop_does_not_identify_friction_and_an_outlier_does_no_harm():
     states = box_states(0.5, 0, 0)[:55] + np.random.default_rng(0).normal(0, 0.001, (55, 13))
     states[12, 2] = 1e9
     parameters = fitted(BOX, [states]).parameters

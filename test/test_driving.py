@@ -101,7 +101,7 @@ def test_perfect_sensors_do_not_freeze_the_solver():
     assert np.abs(decision.command).max() > 0.1
 
 
-def test_a_localiser_whose_clock_runs_ahead_does_not_upset_it():
+def test_a_localiser_whose_clock_runs_ahead_does_not_disturb_it():
     rig = Rig(sensors=Sensors(pose_latency=0.0))
     rig.passes = lambda m: replace(m, time=m.time + 0.08) if isinstance(m, Pose) else m
     times = np.linspace(0, 3, 31)

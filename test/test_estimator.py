@@ -71,9 +71,11 @@ class Cart:
         surge, swerve = (np.gradient(each, t) for each in (speed, turn))
         spins = (speed[:, None] + np.outer(turn, (-0.5, 0.5)) * self.separation) / self.radii
         spins += rng.normal(0, 0.02, spins.shape) * (spins != 0)
-        felt = surge + 1j * speed * turn + (1j * swerve - turn**2) * self.imu_place
+        specific_force = surge + 1j * speed * turn + (1j * swerve - turn**2) * self.imu_place
         slope = self.slope(t)
-        accel = np.c_[felt.real + 9.81 * np.sin(slope), felt.imag, 9.81 * np.cos(slope)]
+        accel = np.c_[
+            specific_force.real + 9.81 * np.sin(slope), specific_force.imag, 9.81 * np.cos(slope)
+        ]
         accel[:, 2] += speed * np.gradient(slope, t)
         accel = self.accel_scale * rng.normal(accel + np.array([0.1, -0.05, 0.0]), self.shaking)
         gyro = rng.normal(
@@ -208,13 +210,13 @@ def test_a_pose_alone_gives_the_radii_and_the_separation():
     assert not last.parameters["imu_delay"].identified
 
 
-def test_a_gyro_on_the_wrong_range_is_blamed_and_not_the_wheels():
+def test_a_wrong_gyro_range_is_attributed_to_the_gyro_and_not_the_wheels():
     cart = Cart(24, gyro_scale=0.5)
     last = cart.watch(cart.messages(Joints, Imu, Pose))[-1]
     assert_found(last, {"gyro_scale": (0.5, 0.005), "wheel_separation": (TRACK, 0.005)})
 
 
-def test_a_gyro_whose_bias_drifts_teaches_no_scale_and_no_radius():
+def test_a_drifting_gyro_bias_changes_no_scale_and_no_radius():
     def drifting(m):
         drift = 0.005 * min(max(m.time - 4, 0), 10)
         return replace(m, gyro=m.gyro + np.array([0, 0, drift])) if isinstance(m, Imu) else m
@@ -272,7 +274,7 @@ def test_a_localiser_that_jumps_moves_only_the_pose(shift, turn):
 
 
 @pytest.mark.parametrize("every", [2, 5])
-def test_a_slow_late_and_jumping_localiser_gives_a_smooth_pose_and_teaches_nothing_wrong(every):
+def test_a_slow_late_and_jumping_localiser_gives_a_smooth_pose_and_no_wrong_parameter(every):
     cart = Cart(22, pose_noise=0.03)
     poses = [replace(m, x=m.x + 0.2 * (12 < m.time < 17)) for m in cart.messages(Pose)[::every]]
     seen = cart.watch(cart.messages(Joints, Imu) + [(m.time + 0.1, m) for m in poses])
@@ -346,7 +348,7 @@ def test_on_a_slope_a_wrong_tilt_does_not_run_away_with_the_speed(speed, error, 
 
 @pytest.mark.parametrize("creep", [0.0, 0.7])
 def test_creep_under_torque_is_not_slip_and_leaves_the_wheels_their_size(creep):
-    """A skid drags on the robot and resists every turn, which no accelerometer feels."""
+    """A skid drags on the robot and resists every turn, which no accelerometer measures."""
     cart, mass = Cart(14), 10.0
 
     def pulled(message):

@@ -13,7 +13,7 @@ import onnx
 import onnxruntime
 import pytest
 from field_rig import run
-from test_store import bundle_of, random_network
+from test_model_bundle import bundle_of, random_network
 from typer.testing import CliRunner
 
 from ferro_learn_ros.cli.main import app
@@ -239,7 +239,7 @@ def test_the_c_mpc_takes_other_parameters(models, tmp_path):
     assert x == pytest.approx([0.5, 0], abs=1e-3)
 
 
-def test_drawn_parameters_have_the_fits_covariance():
+def test_sampled_parameters_have_the_fits_covariance():
     bundle = machine_bundle(SWING)
     draws = [posterior_sample(bundle, seed).manifest.parameters for seed in range(400)]
     values = np.array([[each["k"].value, each["c"].value] for each in draws])
@@ -249,7 +249,7 @@ def test_drawn_parameters_have_the_fits_covariance():
     assert 0.1 < np.std(masses) < 0.4
 
 
-def test_the_gymnasium_example_steps_a_batch_of_drawn_models(models, tmp_path):
+def test_the_gymnasium_example_steps_a_batch_of_sampled_models(models, tmp_path):
     pytest.importorskip("gymnasium")
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "gym_batch.py"))
     paths = [export(models / "swing", "onnx", tmp_path / s, "--draw", s) for s in "012"]
@@ -294,7 +294,7 @@ def test_wrong_arguments_are_refused_in_json_too(arguments, said):
     assert (status, finding["code"], said in finding["message"]) == (2, "input_refused", True)
 
 
-def test_a_failing_disk_is_told_in_json_too(monkeypatch, tmp_path):
+def test_a_failing_disk_is_reported_in_json_too(monkeypatch, tmp_path):
     def fail(_):
         raise OSError(5, "Input/output error")
 

@@ -9,8 +9,8 @@ import pytest
 from field_rig import run
 from test_export import SWING, machine_bundle
 from test_free_run import driven, relative_error
+from test_model_bundle import bundle_of
 from test_robot_learners import BASE, logs, sagging  # noqa: F401
-from test_store import bundle_of
 
 from ferro_learn_ros import engine
 from ferro_learn_ros.learn.learner import find_learner

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from loop_rig import Rig
-from test_store import ROBOT
+from test_model_bundle import ROBOT
 
 from ferro_learn_ros.control.feedforward import Feedforward
 from ferro_learn_ros.control.mpc import Mpc
@@ -47,7 +47,7 @@ def test_the_feedback_teaches_the_inverse_of_a_robot_twice_as_heavy_as_stated():
         )
 
 
-def test_no_teacher_takes_the_feedforward_past_its_bounds():
+def test_no_feedback_takes_the_feedforward_past_its_bounds():
     feedforward, target = Feedforward(BASE), request(1.0, 1.0)
     for torque in (1e9, math.nan, math.inf):
         for _ in range(20):
@@ -56,7 +56,7 @@ def test_no_teacher_takes_the_feedforward_past_its_bounds():
     assert feedforward(target)[3:] == pytest.approx([0.5 * 15] * 2)
 
 
-def test_catching_up_teaches_nothing():
+def test_nothing_is_learned_while_catching_up():
     feedforward = Feedforward(BASE)
     feedforward.learn(0.1, rolling(0.2), request(1.0), np.full(2, 4.0))
     assert not feedforward.weights.any()
@@ -81,12 +81,12 @@ def test_the_mpc_teaches_the_pid_to_take_over_in_a_skid_steers_turn(monkeypatch)
 
 def test_the_pid_drives_without_a_solver_and_learns_nothing_in_the_air(monkeypatch):
     monkeypatch.setattr(Mpc, "__init__", None)
-    lessons = []
-    monkeypatch.setattr(Feedforward, "learn", lambda *_: lessons.append(len(rig.decisions)))
+    updates = []
+    monkeypatch.setattr(Feedforward, "learn", lambda *_: updates.append(len(rig.decisions)))
     rig = Rig(scene=Scene(events=(Lift(1.5, 1.0),)), overrides={"control.controller": "pid"})
     rig.loop.arm()
     assert rig.run(1.4, lambda now: Twist(now, 0.4, 0.0)).mode == "active"
     assert rig.speeds[-1] == pytest.approx(0.4, abs=0.02)
     rig.run(1.0, lambda now: Twist(now, 0.4, 0.0))
     assert any(each.regime == "airborne" for each in rig.decisions)
-    assert {rig.decisions[tick].regime for tick in lessons} == {"grip"}
+    assert {rig.decisions[tick].regime for tick in updates} == {"grip"}

@@ -28,7 +28,7 @@ def robots_with(rows, std=1.0, name="wheel_radius"):
     }
 
 
-def test_the_one_that_stands_apart_is_found_and_a_sound_class_seldom_flags_any():
+def test_the_one_that_stands_apart_is_found_and_a_healthy_class_seldom_flags_any():
     rng, alarms = np.random.default_rng(0), 0
     for count in [5, 10, 100] * 25:
         rows = rng.normal(0, 2, (count, 1)) + rng.normal(0, 1, (count, 3))
@@ -64,8 +64,8 @@ def fleet(tmp_path, monkeypatch):
 def test_a_bad_log_costs_one_job_and_a_rerun_does_only_what_is_new(tmp_path, fleet, monkeypatch):
     for day in (8, 9, 10, 11):
         spring_rig.log(tmp_path / "logs" / HOSTILE / f"day_{day}.csv", day, damping=0.1 * day)
-    spring_rig.log(tmp_path / "logs" / "sound" / "day_1.csv", 1)
-    (tmp_path / "logs" / "sound" / "day_2.bag").write_text("no bag")
+    spring_rig.log(tmp_path / "logs" / "healthy" / "day_1.csv", 1)
+    (tmp_path / "logs" / "healthy" / "day_2.bag").write_text("no bag")
     status, result = fleet("out")
     assert (status, result["jobs"]) == (1, {"run": 5, "skipped": 0, "failed": 1})
     assert ["day_2.bag" in each["message"] for each in result["findings"]] == [True]
@@ -73,7 +73,7 @@ def test_a_bad_log_costs_one_job_and_a_rerun_does_only_what_is_new(tmp_path, fle
     assert (result["flagged"], flag["kind"], flag["parameter"]) == ([HOSTILE], "drifts", "damping")
     assert (flag["usual"], flag["value"]) == pytest.approx((0.8, 1.1), abs=0.02)
 
-    (tmp_path / "logs" / "sound" / "day_2.bag").unlink()
+    (tmp_path / "logs" / "healthy" / "day_2.bag").unlink()
     store = Store(tmp_path / "store")
     status, again = fleet("out", "--store", store.folder, "--promote")
     assert (status, again["jobs"]) == (0, {"run": 1, "skipped": 5, "failed": 0})
@@ -83,7 +83,7 @@ def test_a_bad_log_costs_one_job_and_a_rerun_does_only_what_is_new(tmp_path, fle
 
     # What was rolled back does not return, and a result that is damaged is made again.
     store.history(HOSTILE).roll_back(version, "")
-    Path(result["robots"]["sound"]["fits"][0]["model"]).with_name("result.json").write_text("{")
+    Path(result["robots"]["healthy"]["fits"][0]["model"]).with_name("result.json").write_text("{")
     monkeypatch.undo()
     status, again = fleet("out", "--store", store.folder, "--promote")
     assert (again["jobs"]["run"], again["robots"][HOSTILE]["promoted"]) == (1, None)

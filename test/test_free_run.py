@@ -9,7 +9,7 @@ from scipy.interpolate import CubicSpline
 from scipy.optimize import least_squares
 from scipy.signal import lsim
 from test_export import DT, export, machine_bundle, with_onnx
-from test_store import bundle_of
+from test_model_bundle import bundle_of
 
 from ferro_learn_ros import engine
 from ferro_learn_ros.core.errors import InputError

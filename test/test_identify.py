@@ -235,7 +235,7 @@ def test_a_payload_is_timed_and_each_segment_fitted():
     assert_found(result, 0.01, m=60, d=30)
 
 
-def test_a_push_is_told_from_free_motion_and_measured_in_newtons():
+def test_a_push_is_distinguished_from_free_motion_and_measured_in_newtons():
     result = fit(CART, cart_log(lambda t, v: (push(t) - 30 * v + 80 * (6 < t < 7)) / 42))
     _, contact, _ = regimes = result.summary()["regimes"]
     assert [each["regime"] for each in regimes] == ["free", "contact", "free"]
@@ -258,7 +258,7 @@ def test_the_command_saves_a_pinns_fit_which_agrees_with_shooting(tmp_path, monk
         assert saved[name].std == pytest.approx(shot.std, rel=0.2)
 
 
-def test_another_methods_values_are_judged_as_they_are():
+def test_another_methods_values_are_assessed_as_they_are():
     machine, time = machine_of(system_file_from(SPRING)), SWING["time"]
     run = Run("run", time, np.zeros((400, 0)), np.c_[SWING["x"], np.full(400, np.nan)])
     exact = simulate(spring, [1, 0], 5, {"x": 0, "v": 0})
@@ -277,10 +277,10 @@ def test_intervals_hold_a_line_under_white_and_filtered_noise(memory):
         misses = slope * x + offset - y
         jacobian = np.c_[x, np.ones(1000)][:, None] / misses.std()
         line = [Parameter("slope", "", 0, lower=-9, upper=9)]
-        judged = assess_parameters(
+        assessed = assess_parameters(
             line, np.array([slope]), jacobian, misses[:, None] / misses.std()
         )
-        held += abs(slope) < 1.96 * judged.estimates["slope"].std
+        held += abs(slope) < 1.96 * assessed.estimates["slope"].std
     assert 180 <= held <= 198
 
 

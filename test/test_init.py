@@ -167,7 +167,7 @@ def test_a_separation_that_was_not_identified_is_not_exported(tmp_path):
         ["left: #1", "left: #2", "right\n1", 'right"2'],
     ],
 )
-def test_wheels_are_told_by_their_names(tmp_path, names):
+def test_wheels_are_recognised_by_their_names(tmp_path, names):
     others = ["wheel_drop_left_joint", "left_caster_wheel", "arm"]
     messages = [Joints(1.0 + t, [*names[::-1], *others], None, [0.0] * 7) for t in (0, 0.1, 0.2)]
     assert init(tmp_path, record(tmp_path / "bag", messages))[0].robot.wheel_names == tuple(names)
@@ -203,7 +203,7 @@ def test_other_drives_show_their_quirks_and_no_others(tmp_path, name):
     assert found.settings.robot.reversed_wheels == stated.robot.right_wheel_names
 
 
-def test_a_tables_columns_are_told_by_their_names(tmp_path):
+def test_a_tables_columns_are_recognised_by_their_names(tmp_path):
     messages = readings()
     rows = [
         [j.time, *j.velocity, *i.gyro, *i.accel]
@@ -230,7 +230,7 @@ def test_a_guessed_radius_is_warned_of_until_it_is_measured(tmp_path):
     assert "dimensions_guessed" not in findings(run("check", log, "--robot", robot, "--json")[1])
 
 
-def test_evaluate_tells_of_a_fault_in_the_log(tmp_path):
+def test_evaluate_reports_a_fault_in_the_log(tmp_path):
     good = record(tmp_path / "good", readings(seconds=4))
     init(tmp_path, good, "--wheel-radius", RADIUS)
     assert run("fit", good, "--robot", tmp_path / "robot.yaml", "--out", tmp_path / "model")[0] == 0

@@ -140,10 +140,12 @@ def test_behind_nav2s_controller_it_stands_before_the_collision_monitor(node):
     with launched("nav2_behind_controller", node, params_file=robot_file):
         await_message(node, messages.Status, "ferro_learn/status", lambda s: s.ticks > 20)
         sent = node.get_publisher_names_and_types_by_node("control", node.get_namespace())
-        heard = node.get_subscriber_names_and_types_by_node("control", node.get_namespace())
-    sent, heard = ({name.rpartition("/")[2] for name, _ in each} for each in (sent, heard))
+        subscribed = node.get_subscriber_names_and_types_by_node("control", node.get_namespace())
+    sent, subscribed = (
+        {name.rpartition("/")[2] for name, _ in each} for each in (sent, subscribed)
+    )
     assert {name for name in sent if "cmd_vel" in name} == {"cmd_vel_corrected"}
-    assert {"cmd_vel_smoothed", "cmd_vel"} < heard
+    assert {"cmd_vel_smoothed", "cmd_vel"} < subscribed
 
 
 def test_a_replay_follows_the_bag_and_cannot_command(node):

@@ -276,7 +276,7 @@ def test_a_seed_repeats_a_fit(log, models):
     assert other != again
 
 
-def test_logs_that_teach_nothing_give_no_model(tmp_path):
+def test_uninformative_logs_give_no_model(tmp_path):
     rows = simulate(pendulum, [1, 0], 16)
     still, wandering = rows.copy(), rows.copy()
     still[:, 1:3] = 1
@@ -290,7 +290,7 @@ def test_logs_that_teach_nothing_give_no_model(tmp_path):
         assert (codes(result), result.bundle) == ([code], None)
 
 
-def test_a_wild_value_does_not_spoil_a_fit(tmp_path):
+def test_an_outlier_does_not_spoil_a_fit(tmp_path):
     rows = simulate(pendulum, [1.2, 0], 16)
     rows[100, 1] += 2.5
     result = fit("sindy", DRIVEN, write(tmp_path / "log.csv", rows, 0.003, "time,q,_,torque"))

@@ -18,7 +18,7 @@ import ros_rig
 import yaml
 
 # isort: split
-from least_robot import ROBOT
+from minimal_robot import ROBOT
 from prometheus_client import generate_latest
 
 from ferro_learn_ros.core.errors import InputError

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from least_robot import ROBOT
+from minimal_robot import ROBOT
 
 from ferro_learn_ros.calibrate.samples import Sample
 from ferro_learn_ros.core.messages import Calibration, Estimate, PredictionError
@@ -144,7 +144,7 @@ def calls(tmp_path, monkeypatch):
     return lambda: [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def test_a_load_or_a_floor_is_told_as_such_and_a_soft_tyre_as_drift_across_a_restart(tmp_path):
+def test_a_load_or_a_floor_is_reported_as_such_and_a_soft_tyre_as_drift_across_a_restart(tmp_path):
     robot = Driven(tmp_path)
     robot.drive(2)
     robot.mass = 30.0
@@ -161,7 +161,7 @@ def test_a_load_or_a_floor_is_told_as_such_and_a_soft_tyre_as_drift_across_a_res
     assert len(robot.said) == 1
 
 
-def test_drift_is_retrained_on_one_load_and_judged_on_other_logs(tmp_path, calls):
+def test_drift_is_retrained_on_one_load_and_scored_on_other_logs(tmp_path, calls):
     robot = Driven(tmp_path, **{"store.folder": f"{tmp_path}/store", "monitor.promote": True})
     robot.drive(10, soft=0.002)
     robot.mass = 15.0
@@ -178,7 +178,9 @@ def test_drift_is_retrained_on_one_load_and_judged_on_other_logs(tmp_path, calls
     assert not list(robot.folder.glob(".*"))
 
 
-def test_without_leave_a_winner_only_waits_and_the_command_for_it_is_given(tmp_path, calls):
+def test_without_monitor_promote_a_winner_only_waits_and_the_command_for_it_is_given(
+    tmp_path, calls
+):
     robot = Driven(tmp_path, **{"store.folder": f"{tmp_path}/store"})
     robot.drive(10, soft=0.002)
     robot.drive(6)
@@ -195,7 +197,7 @@ def test_without_leave_a_winner_only_waits_and_the_command_for_it_is_given(tmp_p
 
 
 @pytest.mark.parametrize("program", [STAND_IN, "raise MemoryError"], ids=["loses", "crashes"])
-def test_a_retraining_that_fails_is_told_and_not_repeated_at_once(
+def test_a_retraining_that_fails_is_reported_and_not_repeated_at_once(
     tmp_path, calls, monkeypatch, program
 ):
     monkeypatch.setattr(retraining, "_PROGRAM", program)
@@ -267,7 +269,7 @@ def test_it_deletes_only_what_it_made(tmp_path):
     assert all((folder / name / "readings").exists() for name in (*names, f"{stamp}.003"))
 
 
-def test_a_disk_that_fails_is_told_once_and_drift_is_still_found(tmp_path):
+def test_a_disk_that_fails_is_reported_once_and_drift_is_still_found(tmp_path):
     (tmp_path / "monitor").touch()
     robot = Driven(tmp_path)
     assert "drift: the left tyres" in robot.drive(10, soft=0.002).message
@@ -283,7 +285,7 @@ def test_a_disk_that_fails_is_told_once_and_drift_is_still_found(tmp_path):
         ("{", "[", "damaged"),
     ],
 )
-def test_the_stored_state_opens_and_a_spoilt_one_is_put_aside(tmp_path, old, new, problem):
+def test_the_stored_state_opens_and_a_damaged_one_is_put_aside(tmp_path, old, new, problem):
     (tmp_path / "monitor").mkdir()
     (tmp_path / "monitor" / STORED.name).write_text(STORED.read_text().replace(old, new, 1))
     robot = Driven(tmp_path)
@@ -298,7 +300,7 @@ def test_another_robot_file_begins_anew(tmp_path):
     assert "another robot file" in Driven(tmp_path, **{"robot.wheel_radius": 0.12}).said[0]
 
 
-def test_a_simulated_wheel_wears_as_it_is_told():
+def test_a_simulated_wheel_wears_as_configured():
     from ferro_learn_ros.sim import ROBOTS, Simulation, Wear
 
     wear = Wear(0.0, 2.0, 0, radius=0.02), *(Wear(0.0, 2.0, i, 0, 0.2, 0.03) for i in (0, 1))

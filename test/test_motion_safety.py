@@ -349,7 +349,7 @@ def test_braking_in_a_bend_on_ice_keeps_the_limit_on_the_yaw_rate():
     assert 0.7 < np.abs(rig.true("yaw_rate")).max() < 1.05
 
 
-def test_a_base_that_is_faster_than_it_is_told_keeps_the_speed_limit():
+def test_a_base_that_is_faster_than_commanded_keeps_the_speed_limit():
     rig = rig_for(replace(BASE, firmware=Firmware(gain=1.3)), safety__max_speed=0.5)
     rig.run(4.0, steady(0.5))
     assert 0.47 < rig.speeds[-1] <= rig.speeds.max() < 0.525

@@ -130,7 +130,7 @@ def test_it_reaches_a_goal_behind_it_with_a_payload_and_no_solver(monkeypatch):
     assert rig.speeds.max() < 0.6
 
 
-def test_it_follows_the_mass_that_it_is_told_and_no_input_passes_the_motors():
+def test_it_follows_the_mass_that_it_is_given_and_no_input_passes_the_motors():
     settings, rng = ROBOT.settings(ALONE), np.random.default_rng(0)
     base = load_robot_model(settings).base
     pilot = PolicyRunner(base.vehicle, load_model(STORED).auxiliary.policy, settings)
@@ -199,10 +199,10 @@ def test_a_policy_that_cannot_drive_is_refused_at_the_start(robot, overrides, wo
 
 def test_a_version_without_the_policy_that_is_to_drive_is_not_promoted_or_started_on(tmp_path):
     settings = ROBOT.settings({"control.controller": "policy", "store.folder": str(tmp_path / "s")})
-    sound = promote(settings, load_model(STORED))
+    good = promote(settings, load_model(STORED))
     without_policy = promote(settings, replace(load_model(STORED), parts={}))
     said, store = [], Store(settings.store.folder)
-    assert starting_version(settings, said.append) == sound
+    assert starting_version(settings, said.append) == good
     assert "holds no policy" in said[0]
     with pytest.raises(InputError, match="holds no policy"):
         judge(store.path(without_policy), store, "another", Trial([], settings))

@@ -91,7 +91,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
         assert fact in page.text
 
 
-def test_stops_and_late_ticks_are_told_with_their_times():
+def test_stops_and_late_ticks_are_reported_with_their_times():
     def status(second):
         mode = "stopped" if second >= 7 else "active"
         late = 50 * min(max(second - 2, 0), 3)

@@ -6,7 +6,7 @@ import casadi as ca
 import numpy as np
 import pytest
 from scipy.optimize import root
-from test_store import ROBOT, bundle_of
+from test_model_bundle import ROBOT, bundle_of
 
 from ferro_learn_ros.calibrate.residual_targets import residual_meter
 from ferro_learn_ros.calibrate.samples import POINTS, Sample, Segment

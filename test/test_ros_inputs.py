@@ -10,7 +10,7 @@ from ros_rig import PATIENCE
 
 # isort: split
 from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped, Twist
-from least_robot import ROBOT
+from minimal_robot import ROBOT
 from nav_msgs.msg import Path
 from sensor_msgs.msg import Imu, JointState
 from std_msgs.msg import Bool

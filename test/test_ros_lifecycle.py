@@ -74,15 +74,15 @@ def test_a_stop_that_fails_ends_the_process_so_that_the_watchdog_brakes(worker, 
         request(worker.node, number)
 
 
-def test_a_watchdog_stays_ready_after_a_namesake_has_come_and_gone(worker):
+def test_a_watchdog_stays_ready_after_a_node_of_the_same_name_has_come_and_gone(worker):
     control = HeartbeatLink(worker.node, "control", "watchdog", 60.0)
     ours, namesake = (HeartbeatLink(worker.node, "watchdog", "control", 60.0) for _ in range(2))
 
-    def heard(watchdog):
+    def is_alive(watchdog):
         watchdog.beat(commanding=False)
         return control.listen() > 0
 
     ours.ready = True
-    until(lambda: heard(namesake))
+    until(lambda: is_alive(namesake))
     assert not control.peer_ready
-    until(lambda: heard(ours) and control.peer_ready)
+    until(lambda: is_alive(ours) and control.peer_ready)

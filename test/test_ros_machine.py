@@ -56,10 +56,10 @@ def test_commands_go_to_any_message_type():
     with temporary_node("test", private_namespace()) as node:
         topics = CommandTopics(node, system_file_from({"control": control}))
         inbox, deadline = Inbox(node, WrenchStamped, "push", 1), time.monotonic() + 30
-        while not (heard := inbox.take()) and time.monotonic() < deadline:
+        while not (received := inbox.take()) and time.monotonic() < deadline:
             topics.send([1.5, -2.0])
             time.sleep(0.01)
-        assert (heard[0].wrench.force.x, heard[0].wrench.torque.z) == (1.5, -2.0)
+        assert (received[0].wrench.force.x, received[0].wrench.torque.z) == (1.5, -2.0)
         control["commands"]["fx"] = "push/wrench.force.q"
         with pytest.raises(InputError, match="no such field"):
             CommandTopics(node, system_file_from({"control": control}))

@@ -1,4 +1,4 @@
-"""The `monitor` node by itself, told of made-up driving."""
+"""The `monitor` node by itself, on synthetic driving."""
 
 import shutil
 import signal
@@ -30,7 +30,7 @@ def test_it_recalls_a_drift_and_keeps_driving_as_a_log(tmp_path):
         folder.mkdir(parents=True)
         shutil.copy(STORED, folder)
         rig = Rig(node, robot.settings, tmp_path)
-        heard = rig.listen(DiagnosticArray, "/diagnostics")
+        received = rig.listen(DiagnosticArray, "/diagnostics")
         joints = node.create_publisher(JointState, "joint_states", 10)
         samples = node.create_publisher(Samples, "ferro_learn/_adapt/samples", 10)
         found = node.create_publisher(Calibration, "ferro_learn/_adapt/calibration", 10)
@@ -45,7 +45,7 @@ def test_it_recalls_a_drift_and_keeps_driving_as_a_log(tmp_path):
             return bags_in(folder, "drive")
 
         def ours():
-            every = (status for message in heard for status in message.status)
+            every = (status for message in received for status in message.status)
             return [each for each in every if each.hardware_id == node.get_namespace()]
 
         try:

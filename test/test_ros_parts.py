@@ -17,7 +17,7 @@ import ros_rig  # noqa: F401  Skips this module where there is no ROS.
 from geometry_msgs.msg import Point32, PolygonStamped, TwistStamped, Vector3
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from least_robot import ROBOT
+from minimal_robot import ROBOT
 from nav_msgs.msg import OccupancyGrid
 from rclpy.serialization import serialize_message
 from rosbags.typesys import Stores
@@ -170,7 +170,7 @@ def test_only_a_costmaps_lethal_cells_near_the_robot_are_passed_on_in_its_frame(
 
 
 @pytest.mark.dds
-def test_nav2s_footprint_is_read_beside_its_costmap_and_shows_that_it_lives():
+def test_nav2s_footprint_is_read_beside_its_costmap_and_shows_that_it_is_alive():
     state = SimpleNamespace(x=5.0, y=1.1, yaw=math.pi / 2, vx=1.0, vy=0.0, yaw_rate=0.0)
     world = Mock(decision=Mock(time=10.1, state=state), transform_from=lambda *_: np.eye(4))
     grid = OccupancyGrid(data=[100])
@@ -207,15 +207,15 @@ def ticks_with(sensor_rate, seconds=10.0):
     """Return the tick times at 100 Hz, and how old the wheel data were at each."""
     arrivals = np.arange(0.004, seconds + 1, 1 / sensor_rate)
     arrivals = iter(np.sort(arrivals + np.random.default_rng(0).uniform(0, 0.001, len(arrivals))))
-    pacer, now, heard, coming, ticks = Pacer(100.0), 0.0, 0.0, next(arrivals), []
+    pacer, now, last_arrival, coming, ticks = Pacer(100.0), 0.0, 0.0, next(arrivals), []
     while now < seconds:
         now = min(now + max(pacer.remaining(now), 0.0), coming)
         if now == coming:
             pacer.note_arrival(now)
-            heard, coming = now, next(arrivals)
+            last_arrival, coming = now, next(arrivals)
         if pacer.remaining(now) <= 1e-12:
             pacer.tick(now)
-            ticks.append((now, now - heard))
+            ticks.append((now, now - last_arrival))
     return np.array(ticks[200:]).T
 
 
@@ -288,9 +288,9 @@ def sent(monkeypatch):
 class Cart:
     """10 kg on frictionless wheels. It is also the clock, the base and the wheels' topic."""
 
-    def __init__(self, monkeypatch, heard, slope=0.0, speed=1.0, last=(0.0, 0.0)):
+    def __init__(self, monkeypatch, has_data, slope=0.0, speed=1.0, last=(0.0, 0.0)):
         self.now, self.speed, self.place, self.last = 0.0, speed, 0.0, last
-        self.recent, self.speeds, self._heard = [], [], heard
+        self.recent, self.speeds, self._has_data = [], [], has_data
         self._pull = 9.81 * math.sin(math.radians(slope))
         torque = {"command.interface": "effort", "robot.mass": 10.0, "robot.max_torque": 5.0}
         monkeypatch.setattr(braking, "time", self)
@@ -304,7 +304,7 @@ class Cart:
 
     def take(self, now):
         joints = Joints(now, ["left", "right"], velocity=[self.speed / 0.1] * 2)
-        return [(joints, now)] if self._heard(round(now * 100)) else []
+        return [(joints, now)] if self._has_data(round(now * 100)) else []
 
     def sleep(self, seconds):
         self.speed += seconds * (sum(self.last) / 0.1 / 10.0 + self._pull)
@@ -318,7 +318,7 @@ class Cart:
 
 
 @pytest.mark.parametrize(
-    ("heard", "speed"),
+    ("has_data", "speed"),
     [
         pytest.param(lambda tick: tick > 250, 0.0, id="late"),
         pytest.param(lambda tick: not 15 < tick < 250, 0.0, id="gap"),
@@ -327,8 +327,8 @@ class Cart:
         pytest.param(lambda _: False, 1.0, id="never"),
     ],
 )
-def test_the_brake_acts_whenever_it_hears_the_wheels_and_adds_no_speed(monkeypatch, heard, speed):
-    cart = Cart(monkeypatch, heard, last=(3.0, 3.0))
+def test_the_brake_acts_whenever_it_has_wheel_data_and_adds_no_speed(monkeypatch, has_data, speed):
+    cart = Cart(monkeypatch, has_data, last=(3.0, 3.0))
     cart.brake(until=lambda: cart.braking.settled)
     assert cart.speed == pytest.approx(speed, abs=0.02)
     assert -0.1 < min(cart.speeds) <= max(cart.speeds) <= 1.0
@@ -366,12 +366,12 @@ def test_a_cars_stop_keeps_its_steering_and_asks_for_no_speed(sent, car):
     assert (message.drive.speed, message.drive.steering_angle) == (0.0, 0.3)
 
 
-def test_each_of_our_commands_excuses_one_echo_though_some_are_lost_or_rounded(car):
+def test_each_of_our_commands_matches_one_echo_though_some_are_lost_or_rounded(car):
     _, publisher = car
     for speed in (0.1, 0.0, 0.2, 0.3):
         publisher.send([speed, 0.0])
-    heard = [0.0, 0.0, 0.7, float(np.float32(0.3)), 0.1]
-    echoes = [publisher.is_echo(Command(0.0, [speed, 0.0])) for speed in heard]
+    received = [0.0, 0.0, 0.7, float(np.float32(0.3)), 0.1]
+    echoes = [publisher.is_echo(Command(0.0, [speed, 0.0])) for speed in received]
     assert echoes == [True, False, False, True, False]
 
 

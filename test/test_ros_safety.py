@@ -34,13 +34,13 @@ import os, subprocess, sys
 del os.environ["FERRO_LEARN_PARENT"]
 subprocess.run([sys.executable, "-m", "ferro_learn_ros.nodes.control", *sys.argv[1:]])
 """
-# Each pair of processes meets by itself, up to 3 s apart, so only the monitor knows whom it hears.
-SAYS_WHAT_IT_HEARS = """
+# Discovery takes up to 3 s for each pair of processes, so the monitor must say what it receives.
+PRINTS_RECEIVED_TOPICS = """
 import functools
 from ferro_learn_ros.nodes import monitor
 from ferro_learn_ros.nodes.common import subscriptions
 take = subscriptions.Inbox.take_timed
-say = functools.cache(lambda topic: print("hears", topic, flush=True))
+say = functools.cache(lambda topic: print("received", topic, flush=True))
 def take_and_say(self, now):
     if taken := take(self, now):
         say(self.name)
@@ -134,11 +134,11 @@ def test_emergency_stop_brakes_and_holds_until_released(rig):
 
 def test_it_gives_way_to_another_publisher_and_drives_again_when_that_is_silent(rig):
     rig.drive()
-    rival = rig.node.create_publisher(Float64MultiArray, rig.settings.command.topic, 1)
+    other = rig.node.create_publisher(Float64MultiArray, rig.settings.command.topic, 1)
     theirs = Float64MultiArray(data=[0.125] * 4)
 
     def given_way():
-        rival.publish(theirs)
+        other.publish(theirs)
         return len(rig.commands) > 20 and all(each == theirs for each in rig.commands[-20:])
 
     try:
@@ -146,7 +146,7 @@ def test_it_gives_way_to_another_publisher_and_drives_again_when_that_is_silent(
         rig.until(lambda: given_way() and rig.statuses[-1].reason.endswith(": test"), "its name")
         assert rig.statuses[-1].armed
     finally:
-        rig.node.destroy_publisher(rival)
+        rig.node.destroy_publisher(other)
     rig.cruise()
 
 
@@ -164,7 +164,7 @@ def test_deactivating_brakes_and_disarms(rig):
     assert rig.commands == []
 
 
-def test_a_frozen_control_is_relieved_and_must_be_armed_again(rig):
+def test_a_frozen_control_is_taken_over_and_must_be_armed_again(rig):
     rig.drive()
     rig.processes["control"].send_signal(signal.SIGSTOP)
     try:
@@ -199,7 +199,7 @@ def test_without_the_watchdog_it_stops_and_will_not_arm(rig):
     assert "watchdog" in refusal.message
 
 
-def test_it_does_not_set_off_under_a_watchdog_that_cannot_hear_the_wheels(rig):
+def test_it_does_not_set_off_under_a_watchdog_without_wheel_data(rig):
     rig.end("watchdog")
     rig.start("watchdog", "topics.joint_states:=elsewhere")
     rig.speed_request = 1.0
@@ -243,9 +243,9 @@ def test_control_brakes_and_ends_with_whatever_started_it(world):
 def test_a_crash_is_recorded_as_a_bag_that_replays_but_disarming_is_not(rig):
     faults = node_folder() / "faults" / rig.node.get_namespace().lstrip("/")
     rig.drive()
-    rig.start("monitor", script=SAYS_WHAT_IT_HEARS)
+    rig.start("monitor", script=PRINTS_RECEIVED_TOPICS)
     for topic in (heartbeat_topic("watchdog"), "ferro_learn/status", "joint_states", "imu"):
-        line = f"hears {rig.node.resolve_topic_name(topic)}"
+        line = f"received {rig.node.resolve_topic_name(topic)}"
         rig.until(lambda line=line: line in rig.log_file.read_text(), f"the monitor's {topic}")
     rig.arm(False)
     rig.mode("stopped")

@@ -9,7 +9,7 @@ from ros_rig import TIMEOUTS, Rig
 # isort: split
 from action_msgs.msg import GoalStatus
 from rclpy.action import ActionClient
-from test_taught import driven, taught
+from test_taught_skills import driven, taught
 from visualization_msgs.msg import InteractiveMarkerFeedback, InteractiveMarkerUpdate
 from visualization_msgs.srv import GetInteractiveMarkers
 

@@ -52,7 +52,7 @@ def test_a_rollback_reaches_a_driving_robot(tmp_path):
             rig.statuses.clear()
             rig.until(lambda: mass() == pytest.approx(29.0), "the old version's mass")
             assert {each.mode for each in rig.statuses} <= {"active", "degraded"}
-            rig.until(lambda: history.running().version == old, "the store to hear of it")
+            rig.until(lambda: history.running().version == old, "the store to record it")
             rig.until(lambda: f'model="{old}"' in scrape(), "the metrics to show it")
             assert "ferro_learn_rollbacks_total 1.0" in scrape()
             assert 'ferro_learn_regime_ticks_total{regime="grip"} 0.0' not in scrape()

@@ -1,7 +1,7 @@
 """What the launch files tell rviz about one robot."""
 
 import pytest
-from least_robot import ROBOT
+from minimal_robot import ROBOT
 
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.nodes.bringup.rviz_config import rviz_config, rviz_remappings

@@ -106,7 +106,7 @@ def test_motors_that_are_wired_wrongly_end_with_no_torque(wiring):
     assert not rig.commands[-1].any()
 
 
-def test_a_first_reading_that_comes_late_is_not_taken_for_a_brake_that_fails():
+def test_a_first_reading_that_comes_late_is_not_taken_for_a_failing_brake():
     stopping, none = stopping_for(ROBOTS["differential"].settings()), np.zeros(2)
     stopping.command(np.full(2, math.nan), none, 0.01)
     for dt in (0.2, 0.01, 0.01):
@@ -123,7 +123,7 @@ def test_late_wheel_readings_still_brake_a_robot_that_is_heavier_than_its_model(
     assert rig.speeds[start:].sum() * 0.01 < 1.0 * 0.07 + 1.0**2 / (2 * 0.15 * 9.81)
 
 
-def test_a_wheel_that_rattles_in_its_backlash_is_not_taken_for_a_brake_that_fails():
+def test_a_wheel_that_rattles_in_its_backlash_is_not_taken_for_a_failing_brake():
     robot = ROBOTS["differential"]
     stopping, torques = stopping_for(robot.settings()), np.zeros(2)
     for tread in [0.65, 1.05, 0.7, 1.0] * 10:
@@ -267,8 +267,8 @@ def test_after_a_nan_in_the_calibration_it_drives_on_and_learns_again(monkeypatc
     rig, segment = cruising(), DynamicCalibration.observation
 
     def poisoned(*arguments):
-        sound = segment(*arguments)
-        return sound and replace(sound, data=sound.data * math.nan)
+        valid = segment(*arguments)
+        return valid and replace(valid, data=valid.data * math.nan)
 
     with monkeypatch.context() as patch:
         patch.setattr(DynamicCalibration, "observation", poisoned)
@@ -280,7 +280,7 @@ def test_after_a_nan_in_the_calibration_it_drives_on_and_learns_again(monkeypatc
 
 @each_drive
 @pytest.mark.parametrize("friction", [0.15, 0.8])
-def test_a_controller_gone_mad_breaks_no_limit(robot, friction, monkeypatch):
+def test_a_faulty_controller_breaks_no_limit(robot, friction, monkeypatch):
     limits = {"safety.fence": BOX, "safety.keep_out": [1.0, 0.5, 0.3], "safety.max_speed": 0.8}
     scene = Scene(friction=friction, events=(Payload(0.0, 0.25 * ROBOTS[robot].mass),))
     rig, rng = Rig(robot, scene, overrides=limits), np.random.default_rng(0)

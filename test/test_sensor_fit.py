@@ -174,7 +174,7 @@ def test_a_gyro_alone_gives_the_geometry_but_no_scale():
 
 
 @pytest.mark.parametrize("scale", [1 / 8, 2.0])
-def test_a_gyro_with_a_wrong_range_is_blamed_or_leaves_the_separation_open(scale):
+def test_a_gyro_with_a_wrong_range_is_detected_or_leaves_the_separation_open(scale):
     truth = Truth(gyro_scale=scale)
     messages = drive(truth, 20)
     assert_found(problem(messages).solve(), truth, WHEELS | {"gyro_scale": 0.004 * scale})
@@ -207,7 +207,7 @@ def test_a_model_that_does_not_fit_widens_the_interval():
     assert separation.std > 5 * steady.std
 
 
-def test_held_poses_a_jump_and_being_carried_teach_nothing(flawed):
+def test_held_poses_a_jump_and_being_carried_are_not_learned_from(flawed):
     def spoilt(message, last=[None]):  # noqa: B006
         if isinstance(message, Imu) and 33 < message.time < 36:
             return replace(message, gyro=[0, 0, 0.05])

@@ -1,4 +1,4 @@
-"""The simulator judges everything else, so it is checked here against mechanics done by hand."""
+"""The simulator is the reference for all else, so it is checked against mechanics done by hand."""
 
 import math
 from dataclasses import replace
@@ -205,7 +205,7 @@ def test_sensors_keep_their_own_rates_lateness_bias_and_quantum():
     assert not sent(coast(DEMO_ROBOT, 0.0, 0.2, Sensors(pose_rate=0)), Pose)
 
 
-def test_an_imu_off_centre_feels_the_turn_late_and_out_of_scale():
+def test_an_imu_off_centre_measures_the_turn_late_and_out_of_scale():
     flaws = {"imu_xyz": (0.2, -0.1, 0.0), "imu_delay": 0.04, "gyro_scale": 1.1}
     sensors = Sensors(gyro_bias=0.0, accel_bias=0.0, gyro_noise=0.0, accel_noise=0.0, **flaws)
     run = coast(ROBOTS["differential"], [-0.25, 0.25], 1.0, sensors)
@@ -213,8 +213,8 @@ def test_an_imu_off_centre_feels_the_turn_late_and_out_of_scale():
     then, rising = np.interp(last.time - 0.04, time, rate), np.gradient(rate, time)[-5]
     assert last.gyro[2] == pytest.approx(1.1 * then)
     midway = then - 0.005 * rising  # an acceleration is the mean over a period
-    felt = (1j * rising - midway**2) * (0.2 - 0.1j)
-    assert last.accel[:2] == pytest.approx([felt.real, felt.imag], rel=0.03)
+    specific_force = (1j * rising - midway**2) * (0.2 - 0.1j)
+    assert last.accel[:2] == pytest.approx([specific_force.real, specific_force.imag], rel=0.03)
 
 
 def test_a_localiser_jumps_away_and_back():

@@ -68,7 +68,7 @@ def test_nav2_gets_no_empty_section_and_no_empty_file():
         exported(nav2, {}, measured={})
 
 
-def test_robot_localization_fuses_the_gyro_only_if_it_is_sound():
+def test_robot_localization_fuses_the_gyro_only_if_it_is_healthy():
     odd = 'a"b\n: #'
     (ekf,) = exported(robot_localization, settings={"topics.imu": odd})[0].values()
     assert (ekf["imu0"], np.flatnonzero(ekf["imu0_config"]).tolist()) == (odd, [11])

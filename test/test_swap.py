@@ -148,7 +148,7 @@ def test_a_payload_decides_the_comparison_only_if_nothing_adapts_to_it(tmp_path,
 @pytest.mark.parametrize(
     ("differs", "fails"), [("command_turn_gain", False), ("command_gain", True)]
 )
-def test_a_payload_rolls_back_no_sound_version_of_a_velocity_base(
+def test_a_payload_rolls_back_no_good_version_of_a_velocity_base(
     tmp_path, loaded, differs, fails, monkeypatch
 ):
     """The old one happens to suit the load. A load excuses how the new one turns, not its speed."""
@@ -171,18 +171,20 @@ def test_a_payload_rolls_back_no_sound_version_of_a_velocity_base(
     assert rolled_back() == fails
 
 
-def test_a_version_is_not_blamed_for_a_disk_that_fails_to_read_it(tmp_path, driving, monkeypatch):
+def test_a_version_is_not_withdrawn_for_a_disk_that_fails_to_read_it(
+    tmp_path, driving, monkeypatch
+):
     robot, read = Replayed(tmp_path), Path.read_bytes
-    sound = robot.promote(TRUE | {"mass": 12.5})
+    good = robot.promote(TRUE | {"mass": 12.5})
 
     def failing(path):
-        if path.parent.name == sound:
+        if path.parent.name == good:
             raise OSError(errno.EIO, "Input/output error")
         return read(path)
 
     monkeypatch.setattr(Path, "read_bytes", failing)
     assert not robot.offers(driving[:15])
-    assert robot.history.promoted() == sound
+    assert robot.history.promoted() == good
     assert ["Input/output error" in each for each in robot.said] == [True]
 
 
@@ -232,13 +234,13 @@ def test_a_store_that_cannot_be_written_still_keeps_a_bad_version_out(
     assert "No space" in robot.said[1]
 
 
-def test_a_version_is_not_blamed_for_a_missing_compiler(tmp_path, driving, monkeypatch):
+def test_a_version_is_not_withdrawn_for_a_missing_compiler(tmp_path, driving, monkeypatch):
     robot = Replayed(tmp_path)
-    sound = robot.promote(TRUE | {"mass": 12.5})
+    good = robot.promote(TRUE | {"mass": 12.5})
     monkeypatch.setenv("CC", "false")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert not robot.offers(driving[:15])
-    assert robot.history.promoted() == sound
+    assert robot.history.promoted() == good
     assert len(robot.said) == 1
     assert "could not be compiled" in robot.said[0]
 
@@ -257,28 +259,28 @@ def test_a_child_process_gives_the_reason_for_a_refusal(tmp_path):
 
 def test_an_offer_that_does_not_fit_is_dropped_and_changes_no_command(tmp_path):
     robot = Replayed(tmp_path)
-    sound = prepare(robot.settings, robot.first)
-    libraries = list(sound.libraries)
+    good = prepare(robot.settings, robot.first)
+    libraries = list(good.libraries)
     spoiled = [
-        {"values": [math.nan] * len(sound.values)},
-        {"values": sound.values[1:]},
+        {"values": [math.nan] * len(good.values)},
+        {"values": good.values[1:]},
         {"libraries": libraries[1:]},
         {"libraries": libraries[::-1]},
         {"libraries": [*libraries[:-1], f"../ferro_learn/{libraries[-1]}"]},
         {"libraries": [*libraries[:-1], "law-0"]},
         {"last_layer": [1.0] * 4},
     ]
-    calm, teased = Following(tmp_path / "none"), Following(tmp_path / "none")
-    calm.start(), teased.start()
+    calm, target = Following(tmp_path / "none"), Following(tmp_path / "none")
+    calm.start(), target.start()
     for change in spoiled:
-        teased.loop.observe(replace(sound, **change))
-        teased.loop.observe(Calibration(0.0, {"mass": Estimate(40, 0, "", True)}, version="other"))
-        calm.run(0.2, weaving), teased.run(0.2, weaving)
-    assert teased.decisions[-1].dropped == {"offer": len(spoiled)}
-    np.testing.assert_array_equal(teased.commands, calm.commands)
+        target.loop.observe(replace(good, **change))
+        target.loop.observe(Calibration(0.0, {"mass": Estimate(40, 0, "", True)}, version="other"))
+        calm.run(0.2, weaving), target.run(0.2, weaving)
+    assert target.decisions[-1].dropped == {"offer": len(spoiled)}
+    np.testing.assert_array_equal(target.commands, calm.commands)
 
 
-def test_a_velocity_base_takes_other_values_and_a_part_that_feels(tmp_path, monkeypatch):
+def test_a_velocity_base_takes_other_values_and_a_part_that_needs_spectra(tmp_path, monkeypatch):
     monkeypatch.setattr(handover, "FADE", 0.3)
     rig = Following(tmp_path / "store", sim.BASES["twist_differential"], {"adapt.enabled": False})
     levels = vibration_spectrum.LEVELS.stop

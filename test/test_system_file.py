@@ -88,7 +88,7 @@ def test_a_rollout_matches_the_closed_form(tmp_path):
         ("angles: []", "template: nothing", "template: there is no 'nothing'"),
     ],
 )
-def test_a_bad_file_is_told_its_key_and_the_fix(tmp_path, old, new, said):
+def test_a_bad_file_is_refused_with_its_key_and_the_fix(tmp_path, old, new, said):
     with pytest.raises(InputError, match=said):
         cart(tmp_path, old, new)
 

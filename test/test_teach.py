@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from test_taught import DOCK, apart, driven, moment, points, start
+from test_taught_skills import DOCK, apart, driven, moment, points, start
 
 from ferro_learn_ros.cli.main import main
 from ferro_learn_ros.skills.taught import Taught

@@ -169,7 +169,7 @@ def test_an_arm_is_guessed_from_its_angles_alone():
         ({**VESSEL, "inputs": ["fx"]}, "inputs: fy is missing"),
     ],
 )
-def test_a_bad_file_is_told_its_key(keys, said):
+def test_a_bad_file_is_refused_with_its_key(keys, said):
     with pytest.raises(InputError, match=said):
         built(**keys)
 

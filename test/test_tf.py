@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from least_robot import ROBOT
+from minimal_robot import ROBOT
 from rosbags.typesys import Stores
 
 from ferro_learn_ros.core.errors import InputError

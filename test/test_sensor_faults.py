@@ -166,7 +166,7 @@ def test_a_differential_drive_stops_when_an_encoder_and_the_imu_are_both_lost():
     assert rig.run(0.4, circle).mode == "stopped"
 
 
-def test_a_drifting_gyro_is_told_from_the_wheels():
+def test_a_drifting_gyro_is_distinguished_from_the_wheels():
     def signals(t):
         return (0.8, 0.8), (0, 0, 0.3 * (5 < t < 9)), (0, 0, 0)
 
@@ -207,7 +207,7 @@ def test_slow_wheel_data_do_not_stop_the_robot_but_their_loss_does():
 
 
 @pytest.mark.parametrize("tread", [0.0, 0.3])
-def test_a_carried_robot_is_airborne_and_teaches_nothing(tread):
+def test_a_carried_robot_is_airborne_and_is_not_learned_from(tread):
     def signals(t):
         lift = 3 * math.sin(math.tau * (t - 2)) * (2 < t < 3)
         lower = -3 * math.sin(math.tau * (t - 11)) * (11 < t < 12)
@@ -224,7 +224,7 @@ def test_a_carried_robot_is_airborne_and_teaches_nothing(tread):
     assert not any(each.faults for each in seen)
 
 
-def test_a_robot_that_is_carried_off_gently_on_turning_wheels_teaches_nothing():
+def test_a_robot_that_is_carried_off_gently_on_turning_wheels_is_not_learned_from():
     def signals(t):
         held = t > 6
         sway = 0.1 * held * math.sin(3 * t), 0.1 * held * math.cos(2 * t)
@@ -304,7 +304,7 @@ def test_a_real_huskys_vibration_does_not_run_away_with_its_speed(data):
 def test_a_real_husky_that_digs_itself_in_is_stuck(data):
     seen = drives.borealtc(data, "snow/05").replay(rate=7)
     assert share(seen, "stuck", 4.7, 41.9) > 0.9
-    assert share(seen, "stuck", 43) < 0.02  # one reading, just after a jolt
+    assert share(seen, "stuck", 43) < 0.02  # one reading, just after an impact
 
 
 def test_the_wait_for_the_first_readings_adds_nothing_to_the_odometrys_covariance():

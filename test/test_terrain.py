@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from test_fit import RADIUS, ROBOT, command_line, ideal, motion, readings, record
-from test_store import random_network
+from test_model_bundle import random_network
 
 from ferro_learn_ros.cli.evaluate import evaluate
 from ferro_learn_ros.core.errors import InputError
@@ -35,8 +35,8 @@ def over(ground, start, end):
     rng = np.random.default_rng(end)
     for message in readings(start, end, ideal):
         if isinstance(message, Imu):
-            jolt = [0, 0, ground(message.time - 1) * rng.normal()]
-            message = replace(message, accel=message.accel + jolt)  # noqa: PLW2901
+            vibration = [0, 0, ground(message.time - 1) * rng.normal()]
+            message = replace(message, accel=message.accel + vibration)  # noqa: PLW2901
         yield message
 
 

@@ -133,7 +133,7 @@ def test_better_needs_the_margin_and_most_cases():
     assert not (empty.surely_worse(0))
 
 
-def test_the_sure_verdicts_are_a_paired_t_test():
+def test_the_significance_tests_are_a_paired_t_test():
     ours, theirs = np.random.default_rng(0).lognormal([[0.0], [0.5]], 0.5, (2, 40))
     score = stats.ttest_rel(np.log(theirs), np.log(ours)).statistic
     assert compare((ours, theirs)).surely_better(0.99 * score)

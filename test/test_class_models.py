@@ -125,7 +125,7 @@ def test_a_soft_arm_sags_and_rings_as_a_cantilever_does():
         ({"template": "quadruped", "inputs": ["lf_x"]}, "inputs: lf_y is missing"),
     ],
 )
-def test_a_bad_file_is_told_its_key(keys, said):
+def test_a_bad_file_is_refused_with_its_key(keys, said):
     with pytest.raises(InputError, match=said):
         built(keys)
 
@@ -153,7 +153,7 @@ def test_the_first_estimate_is_a_method_of_its_own():
 
 
 @pytest.mark.parametrize("name", class_models.KINDS)
-def test_a_shipped_network_betters_the_balance_on_new_machines(name, monkeypatch):
+def test_a_shipped_network_beats_the_inverse_dynamics_fit_on_new_machines(name, monkeypatch):
     monkeypatch.setattr(wheeled, "_RUNS_A_ROBOT", 15)
     monkeypatch.setattr(mechanisms, "_SAMPLES", (40, 80))
     rng, errors = np.random.default_rng(1), []

@@ -25,10 +25,12 @@ from ferro_learn_ros.templates.machines._examples import tones
 def test_a_wide_interval_or_a_bound_is_not_identified(value, std, bounds, identified, code):
     parameter = Parameter("k", "", value, 1.0, *bounds)
     slopes = np.full((100, 1, 1), 0.1 / std)
-    verdict = assess_parameters([parameter], np.array([float(value)]), slopes, np.zeros((100, 1)))
-    assert verdict.estimates["k"].std == pytest.approx(std, rel=0.01)
-    assert verdict.estimates["k"].identified is identified
-    assert [each.code for each in verdict.findings] == [code] * bool(code)
+    assessment = assess_parameters(
+        [parameter], np.array([float(value)]), slopes, np.zeros((100, 1))
+    )
+    assert assessment.estimates["k"].std == pytest.approx(std, rel=0.01)
+    assert assessment.estimates["k"].identified is identified
+    assert [each.code for each in assessment.findings] == [code] * bool(code)
 
 
 def test_a_free_scale_is_not_identified_even_when_the_equations_are_rough():

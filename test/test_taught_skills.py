@@ -291,7 +291,7 @@ def test_refusals_come_before_any_command_and_a_stop_or_a_reference_ends_a_skill
     assert (decision.mode, decision.skill.reason) == ("stopped", "disarmed")
 
     assert rig.go(RunSkill(rig.now, "dock"), 0.05).skill.state == "running"
-    rig.loop.pause_reason = "the watchdog is deaf"
+    rig.loop.pause_reason = "the watchdog has no wheel data"
     rig.run(0.02)
     rig.loop.pause_reason = None
     decision = rig.run(0.02)

@@ -1,4 +1,4 @@
-"""What outlives the nodes: files written whole, the calibration, and the bags of faults."""
+"""What outlives the nodes: atomic writes, the calibration, and the bags of faults."""
 
 import json
 import os
@@ -76,7 +76,7 @@ def kept(tmp_path):
     return memory.path
 
 
-def test_a_kept_value_stands_in_until_new_driving_has_spoken(kept):
+def test_a_saved_value_is_used_until_new_driving_identifies_it(kept):
     memory, reports = started(kept.parent)
     assert (memory.recalled, reports) == ({"mass": WEIGHED}, [])
     assert mass_after(memory, GUESSED) == WEIGHED
@@ -94,7 +94,7 @@ def test_a_calibration_of_the_first_release_is_still_found_and_read(tmp_path):
     assert (memory.recalled, reports) == ({"mass": WEIGHED, "wheel_separation": separation}, [])
 
 
-def test_a_kept_value_that_the_data_refute_is_forgotten(kept):
+def test_a_saved_value_that_the_data_refute_is_forgotten(kept):
     rough = Estimate(25.0, 3.0, "kg", False)
     assert mass_after(started(kept.parent)[0], rough) == rough
     assert started(kept.parent)[0].recalled == {}

@@ -237,7 +237,7 @@ def test_a_skid_steer_gives_its_effective_separation_with_one_wheel_reversed(che
     assert value(result, "wheel_separation") == pytest.approx(SEPARATION, rel=0.03)
 
 
-def test_a_separation_far_from_the_drawn_one_is_still_found(check, same):
+def test_a_separation_far_from_the_nominal_one_is_still_found(check, same):
     result = check(CLEAN, {"robot.wheel_separation": 1.2})
     assert "dimensions_implausible" in findings(result, "warning")
     same(result, rel=0.01, names=["wheel_separation"])
@@ -318,7 +318,7 @@ def test_late_and_repeated_messages_do_no_harm(check, same):
     same(result, rel=0.03)
 
 
-def test_wheels_that_spin_in_the_air_teach_nothing(check, same):
+def test_nothing_is_learned_from_wheels_that_spin_in_the_air(check, same):
     def aloft(t):
         return slalom(t) if t < 9 else np.array([0.8, 1.4 * math.sin(1.1 * (t - 2))])
 
@@ -368,17 +368,17 @@ def contradictions(messages, changes=None, driving=False):
         (reversed_wheels(1, -1), "disagree", {"robot.reversed_wheels": NAMES[1:]}),
     ],
 )
-def test_evidence_speaks_against_a_wrong_file_only(spoiler, word, line):
+def test_the_config_check_contradicts_only_a_wrong_file(spoiler, word, line):
     assert word in contradictions(spoiler(CLEAN))[-1]
     assert not any(contradictions(spoiler(CLEAN), line))
 
 
-def test_once_the_file_is_borne_out_no_upset_counts_as_config_check():
+def test_once_the_file_is_confirmed_a_later_fault_does_not_contradict_it():
     flipped = spoil(Imu, start=5, gyro=np.negative, accel=np.negative)
     assert not any(contradictions(flipped(CLEAN), driving=True))
 
 
-def test_a_quirky_robot_is_driven_like_a_clean_one_and_never_against_config_check():
+def test_a_quirky_robot_is_driven_like_a_clean_one_and_never_with_a_contradicted_file():
     sim = pytest.importorskip("ferro_learn_ros.sim", reason="needs MuJoCo: pip install '.[sim]'")
     robot = sim.ROBOTS["differential"]
     signs, constant = np.array([1, -1]), 0.25

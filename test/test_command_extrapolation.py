@@ -1,4 +1,4 @@
-"""What is foreseen of a velocity command, and what must not be."""
+"""When a velocity command is extrapolated, and when it must not be."""
 
 import numpy as np
 import pytest
@@ -23,13 +23,13 @@ def slopes(times, speeds):
 
 
 @pytest.mark.parametrize("rate", [5, 20, 100, 1000])
-def test_a_ramp_is_carried_on_and_a_step_is_not(rate):
+def test_a_ramp_is_extrapolated_and_a_step_is_not(rate):
     times = np.arange(0, 2, 1 / rate)
     assert slopes(times, 0.3 * times)[-1] == pytest.approx(0.3, rel=0.01)
     assert not slopes(times, 0.5 * (times > 1)).any()
 
 
-def test_noise_earns_no_trust():
+def test_noise_is_not_extrapolated():
     times, noise = np.arange(0, 20, 0.05), np.random.default_rng(0).normal(0.5, 0.05, 400)
     assert np.abs(slopes(times, noise)[100:]).max() < 0.1  # the noise has slopes of 1
 
