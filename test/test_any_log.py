@@ -236,13 +236,12 @@ def test_odometry_stands_in_for_the_wheels_and_gives_a_multiplier(tmp_path, with
     assert "wheel_separation × 1." in findings(result)["odometry_as_wheels"]
 
 
-@pytest.mark.parametrize(("averaged", "pose_noise"), [(10, 0.0), (1, 0.002)])
-def test_an_averaged_twist_gives_way_to_the_pose_and_a_noisy_pose_does_not(averaged, pose_noise):
+def true_and_read_speeds(averaged, pose_errors):
+    """Read 10 s of odometry at 20 Hz, whose twist is the mean of some cycles. Return the last 7."""
     source = WheelSource(changed(SETTINGS, {"topics.odometry": "odom"}))
-    rng = np.random.default_rng(0)
     times = np.arange(0, 10, 0.05)
     speeds = np.array([slalom(t)[0] for t in times])
-    places = np.cumsum(speeds) * 0.05 + rng.normal(0, pose_noise, len(times))
+    places = np.cumsum(speeds) * 0.05 + pose_errors
     twists = np.convolve(speeds, np.ones(averaged) / averaged)
     read = []
     for time, place, twist in zip(times, places, twists, strict=False):
@@ -252,7 +251,19 @@ def test_an_averaged_twist_gives_way_to_the_pose_and_a_noisy_pose_does_not(avera
             twist=SimpleNamespace(twist=SimpleNamespace(linear=vector(twist), angular=vector())),
         )
         read.append(source.read(message, 0.0).velocity[0] * RADIUS)
-    np.testing.assert_allclose(read[60:], speeds[60:], atol=1e-6)
+    return speeds[60:], np.array(read[60:])
+
+
+@pytest.mark.parametrize(("averaged", "pose_noise"), [(10, 0.0), (1, 0.002)])
+def test_an_averaged_twist_gives_way_to_the_pose_and_a_noisy_pose_does_not(averaged, pose_noise):
+    noise = np.random.default_rng(0).normal(0, pose_noise, 200)
+    speeds, read = true_and_read_speeds(averaged, noise)
+    np.testing.assert_allclose(read, speeds, atol=1e-6)
+
+
+def test_encoders_read_out_of_step_do_not_make_the_speed_swing():
+    speeds, read = true_and_read_speeds(10, np.resize([0.002, -0.002], 200))  # ±0.08 m/s
+    np.testing.assert_allclose(read[1:], (speeds[1:] + speeds[:-1]) / 2, atol=1e-6)
 
 
 def vector(x=0.0, w=0.0):

@@ -87,6 +87,7 @@ def test_a_healthy_robot_gives_its_rates_and_is_sent_nothing(rig):
 def test_wrong_names_are_reported_with_the_right_ones(rig):
     changes = {
         "topics.imu": "imu_raw",
+        "topics.pose": "nowhere",
         "command.topic": "wrong",
         "command.joints": [],
         "robot.left_wheel_names": ["lf_joint", "absent"],
@@ -95,6 +96,8 @@ def test_wrong_names_are_reported_with_the_right_ones(rig):
     found = findings(result)
     assert status == 1
     assert f"one of {rig.node.get_namespace()}/imu" in found["imu_missing"]
+    assert "localizer/odom" in found["topic_silent"]
+    assert "ferro_learn/odom" not in found["topic_silent"], "The nodes' own output is no pose."
     assert "lr_joint" in found["joint_missing"]
     assert "command_unheard" in found
 
@@ -142,6 +145,21 @@ def test_the_drive_needs_an_armed_robot_and_ends_before_it_leaves_its_space(rig,
     assert "about to leave its space" in findings(result)["drive_aborted"]
     rig.mode("stopped")
     assert 0.2 < rig.more(rig.truth, 50).pose.pose.position.x < 0.65
+
+
+@pytest.mark.dds
+def test_the_drive_sends_the_kind_of_twist_that_control_reads(rig, monkeypatch):
+    """A multiplexer may have made `control` read another kind than the robot file names."""
+    standing = np.array([[0.0, 0, 0], [2, 0, 0]])
+    monkeypatch.setattr(
+        "ferro_learn_ros.nodes.clients.calibration_drive.excitation", lambda *_: standing
+    )
+    rig.until(lambda: rig.arm().success, "arming")
+    rig.more(rig.statuses, 2)
+    other_kind = {"topics.cmd_vel_stamped": not rig.settings.topics.cmd_vel_stamped}
+    monkeypatch.setattr("ferro_learn_ros.nodes.clients.calibration_drive._SILENCE", math.inf)
+    status, result, _ = check(rig, "--drive", "--space", "1", "--speed", "0.5", changes=other_kind)
+    assert (status, findings(result, "error")) == (0, {})
 
 
 @pytest.mark.dds

@@ -101,6 +101,12 @@ def test_a_urdf_gives_wheels_by_their_place_and_not_their_names(tmp_path):
     assert found.imu.xyz == (0.1, 0, 0.2)
 
 
+def test_long_names_are_printed_whole(tmp_path):
+    (tmp_path / "r.urdf").write_text(URDF.replace("front_1", "x" * 300))
+    status, printed, _ = run("init", "--urdf", tmp_path / "r.urdf", "--out", tmp_path / "r.yaml")
+    assert (status, "…" in printed) == (0, False)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -75,6 +75,22 @@ def test_an_unidentified_value_is_never_plotted_and_speed_is_beside_its_command(
     assert figures["Regime"]["link"] == figures["mass, kg"]["link"] == "Time, s"
 
 
+def test_fitted_values_fill_the_table_and_stay_out_of_the_online_plots(tmp_path):
+    run = record()
+    run.fitted = {
+        "mass": Estimate(50.0, 0.5, "kg", True),
+        "bias": Estimate(-1e-9, 0.1, "", True),
+    }
+    write_report(tmp_path / "report.html", "", [run])
+    page, figures = parts(tmp_path / "report.html")
+    assert "50.00 ± 0.98 kg" in page.text
+    assert "0.00 ± 0.20" in page.text
+    assert "-0.00" not in page.text
+    assert "bias" not in figures
+    mass = next(trace for trace in figures["mass, kg"]["data"] if trace.get("name") == "estimate")
+    assert set(mass["y"]) == {41.0, None}
+
+
 def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
     odd = '</script><a href="x">%{y} {{ 7 * 7 }} 車'
     run = record(odd)

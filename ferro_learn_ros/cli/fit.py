@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ferro_learn_ros.cli.common import Json, MaybeRobot, MaybeSystem, Scheduler, cluster_at
+from ferro_learn_ros.cli.common import Json, MaybeRobot, MaybeSystem, Scheduler, Seed, cluster_at
 from ferro_learn_ros.core.errors import InputError, suggest
 from ferro_learn_ros.core.names import METHODS
 from ferro_learn_ros.workflows.output import check_outside
@@ -44,7 +44,7 @@ def fit(
         Path | None,
         typer.Option(metavar="MODEL", help="Save the model and its report in this new folder."),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")] = 0,
+    seed: Seed = 0,
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:

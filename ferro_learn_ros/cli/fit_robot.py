@@ -49,11 +49,11 @@ def fit_robot(
         print_summary(summary, result.findings)
         print_tables(result.sections)
         if saved:
-            holds = ", ".join(["the physics", *summary["parts"]])
+            learned = f", with {listing(summary['parts'])}" if summary["parts"] else ""
             how = f"set control.model to {saved}"
             if settings.store.folder:
                 how = f"run: ferro-learn models promote {saved} ANOTHER_LOG --robot {robot}"
-            text = f"\nSaved: {holds}. To use the model, {how}"
+            text = f"\nSaved the calibrated model{learned}. To use it, {how}"
             results.print(f"{text}\nReport: {saved / 'report.html'}", soft_wrap=True)
         elif result.bundle:
             results.print("\nNothing was saved. To keep the model, add --out MODEL.")

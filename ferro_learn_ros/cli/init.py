@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.table import Table
+from rich.table import Column, Table
 
 from ferro_learn_ros.cli.common import Json, console, print_findings, print_json, require, results
 from ferro_learn_ros.core.errors import InputError
@@ -93,7 +93,8 @@ def init(
         findings = [asdict(finding) for finding in draft.findings]
         print_json({"robot": out, "settings": values, "findings": findings})
         return
-    table = Table.grid(padding=(0, 2))
+    columns = Column(no_wrap=True), Column(overflow="fold"), Column()  # Names are never cut.
+    table = Table.grid(*columns, padding=(0, 2))
     for key, value in values.items():
         table.add_row(key, spell(value), draft.origins[key])
     results.print(table)

@@ -11,6 +11,7 @@ from ferro_learn_ros.cli.common import (
     Json,
     Robot,
     Scheduler,
+    Seed,
     cluster_at,
     print_findings,
     print_json,
@@ -49,14 +50,16 @@ def tune(
             help="Compare these values, as in control.bandwidth=4,8, in place of a search.",
         ),
     ] = None,
-    trials: Annotated[int, typer.Option(min=1, max=1000, help="How many settings to try.")] = 16,
+    trials: Annotated[
+        int, typer.Option(metavar="N", min=1, max=1000, help="How many settings to try.")
+    ] = 16,
     learner: Annotated[
         str | None,
         typer.Option(
             metavar="NAME", help="Also learn a residual model, with a learner such as mlp."
         ),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")] = 0,
+    seed: Seed = 0,
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
@@ -88,7 +91,7 @@ def tune(
             trials, seed=seed, learner=learner, choices=choices, executor=cluster
         )
         tuning = workflow.tune(opened, settings, plan, progress)
-    title = f"Tuned on {listing(path.resolve().name for path in logs)}"
+    title = f"Tuning on {listing(path.resolve().name for path in logs)}"
     summary = files.save(tuning, original, folder, title)
     if as_json:
         print_json(summary)

@@ -91,6 +91,7 @@ class _TwistLag:
         self._last: list[float] = []
         self._changes = self._products = self._shortfalls = 0.0
         self._lags = False
+        self._jitter = _Jitter()
 
     def timely(self, by_twist: list[float], by_pose: list[float], dt: float) -> list[float]:
         """Return the treads' speeds from whichever of the two is on time."""
@@ -106,7 +107,27 @@ class _TwistLag:
         explains = self._products**2 > 0.3 * self._changes * self._shortfalls
         late = self._products > _MOST_LAG * self._changes > _MOST_LAG * _LEAST_CHANGE
         self._lags = self._lags or (late and explains)
-        return by_pose if self._lags else by_twist
+        return self._jitter.calmed(by_pose) if self._lags else by_twist
+
+
+class _Jitter:
+    """Encoders that are read out of step with the stamps make a pose's rate swing about the truth.
+
+    A real Husky's alternates between 0.7 and 1.05 m/s. The mean of two rates cancels that, and is
+    half a period later, so it is used only while it predicts the next rate better than one does.
+    """
+
+    def __init__(self) -> None:
+        self._last: list[float] = []
+        self._means: list[float] = []
+        self._advantage = 0.0
+
+    def calmed(self, rates: list[float]) -> list[float]:
+        """Return the treads' speeds, from their next rates."""
+        rows = list(zip(rates, self._last or rates, self._means or rates, strict=True))
+        self._advantage += sum((now - last) ** 2 - (now - mean) ** 2 for now, last, mean in rows)
+        self._last, self._means = rates, [(now + last) / 2 for now, last, _ in rows]
+        return self._means if self._advantage > 0 else rates
 
 
 def wheel_velocities(robot: RobotSettings, vx: float, vy: float, yaw_rate: float) -> list[float]:

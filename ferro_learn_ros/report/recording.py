@@ -101,6 +101,8 @@ class Recording:
         """Times, and the speed and the yaw rate that the base was told."""
         self.begins = 0.0
         """s, where only a later part of a log was replayed."""
+        self.fitted: Mapping[str, Estimate] | None = None
+        """The parameters of a fit to the whole run, which replace the last online estimates."""
         self.marks: list[tuple[float, str]] = []
         self.tick_ms: Counter[float] = Counter()
         """How many ticks took each time, to three digits."""
@@ -150,8 +152,8 @@ class Recording:
 
     @property
     def parameters(self) -> Mapping[str, Estimate]:
-        """The last estimates."""
-        return self.frames[-1].parameters if self.frames else {}
+        """The fitted estimates, or else the last online ones."""
+        return self.fitted or (self.frames[-1].parameters if self.frames else {})
 
     def summary(self) -> dict[str, Any]:
         """Return the results as plain data for JSON, with None in place of NaN and infinity."""

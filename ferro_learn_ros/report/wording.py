@@ -11,7 +11,7 @@ from typing import Any
 Z_95 = 1.96
 """Standard deviations on each side of a 95% interval."""
 TRACKING = "Tracking error, RMS"
-OWN_ESTIMATE = "against our own estimate"
+OWN_ESTIMATE = "against the estimated motion"
 """What a prediction is scored against."""
 _UNKNOWN = "not identified"
 _GEOMETRY = ("wheel_separation", "wheel_radius")
@@ -68,6 +68,7 @@ def estimate_text(estimate: Mapping[str, Any]) -> str:
     if not std:
         return f"{value:.4g}{unit}"
     digits = min(max(1 - math.floor(math.log10(Z_95 * std)), 0), 9)
+    value = round(value, digits) + 0.0  # never -0.00
     return f"{value:.{digits}f} ± {Z_95 * std:.{digits}f}{unit}"
 
 
@@ -107,5 +108,7 @@ def comparison(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
         for name, summary in summaries.items()
     }
     titles = list(dict.fromkeys(title for own in cells.values() for title in own))
-    rows = ([name, *(own.get(title, "none") for title in titles)] for name, own in cells.items())
+    scored = {title for summary in summaries.values() for title in scores(summary)}
+    missing = {title: "not scored" if title in scored else "none" for title in titles}
+    rows = ([name, *(missing | own).values()] for name, own in cells.items())
     return [["Run", *titles], *rows]

@@ -118,11 +118,14 @@ class OnlineEstimator:
     def tick(self, time: Array, inputs: Array, measured: Array) -> Tick:
         """Take the samples since the last tick, a row each. A missing measurement is NaN."""
         machine = self._machine
-        shapes = [(len(time), len(names)) for names in (machine.file.inputs, machine.measured)]
-        if not len(time) or [np.shape(inputs), np.shape(measured)] != shapes:
+        rows = len(time) if np.ndim(time) == 1 else 0
+        shapes = [(rows, len(names)) for names in (machine.file.inputs, machine.measured)]
+        if not rows or [np.shape(inputs), np.shape(measured)] != shapes:
             raise InputError(
-                f"Give a row for each time: of the inputs ({', '.join(machine.file.inputs)}), and "
-                f"of the measurements ({', '.join(machine.measured)}), with NaN for a missing one."
+                "Give an array of n times, and a row for each time: of the inputs "
+                f"({', '.join(machine.file.inputs)}), with the shape (n, {shapes[0][1]}), and of "
+                f"the measurements ({', '.join(machine.measured)}), with the shape "
+                f"(n, {shapes[1][1]}). A missing measurement is NaN."
             )
         return self._guarded(
             zip(time, np.array(inputs, float), np.array(measured, float), strict=True)

@@ -62,8 +62,7 @@ class _Robot:
 
     def __init__(self, listener: Listener, settings: Settings) -> None:
         node, self._listener, self._settings = listener.node, listener, settings
-        kind = TwistStamped if settings.topics.cmd_vel_stamped else Twist
-        self._publisher = node.create_publisher(kind, "ferro_learn/cmd_vel", 1)
+        self._publisher: Any = None
         self._statuses = Inbox(node, Status, "ferro_learn/status", SENSOR)
         self._poses = Inbox(node, Odometry, "ferro_learn/odom", SENSOR)
         self._received_at = -math.inf
@@ -79,22 +78,35 @@ class _Robot:
     def send(self, linear: float, angular: float) -> None:
         twist = Twist()
         twist.linear.x, twist.angular.z = linear, angular
-        stamped = self._settings.topics.cmd_vel_stamped  # with no stamp, its arrival stands in
+        stamped = self._publisher.msg_type is TwistStamped  # with no stamp, its arrival stands in
         self._publisher.publish(TwistStamped(twist=twist) if stamped else twist)
 
     def await_ready(self) -> None:
         deadline = time.monotonic() + DISCOVERY
-        while not (self.status and self.odometry and self._publisher.get_subscription_count()):
+        while not (self.status and self.odometry and self._connected()):
             if time.monotonic() > deadline:
                 raise InputError(
-                    "--drive needs the nodes, and they do not answer. In another terminal, run: "
-                    "ferro-learn run --robot ROBOT --armed"
+                    "--drive needs the nodes, and they do not answer. Check --namespace, or in "
+                    "another terminal run: ferro-learn run --robot ROBOT --armed"
                 )
             self.poll()
-        if self.status.mode in (Status.ACTIVE, Status.DEGRADED):
-            raise InputError("--drive: the robot is following another reference. Stop that first.")
-        if not self.status.reason.startswith("armed"):
+        if not self.status.armed:
             raise InputError(f"--drive: arm the robot first. It says: {self.status.reason}.")
+        if self.status.mode in (Status.ACTIVE, Status.DEGRADED) and not self.status.arrived:
+            raise InputError("--drive: the robot is following another reference. Stop that first.")
+
+    def _connected(self) -> bool:
+        """Publish the kind of twist that `control` reads, which other publishers may have set."""
+        node = self._listener.node
+        topic = node.resolve_topic_name("ferro_learn/cmd_vel")
+        control = {
+            each.node_name for each in node.get_publishers_info_by_topic(self._statuses.name)
+        }
+        for each in node.get_subscriptions_info_by_topic(topic):
+            if each.node_name in control and not self._publisher:
+                kind = TwistStamped if each.topic_type.endswith("Stamped") else Twist
+                self._publisher = node.create_publisher(kind, topic, 1)
+        return bool(self._publisher and self._publisher.get_subscription_count())
 
     def objection(self, start: Any, elapsed: float, space: float) -> str | None:
         """Return why the drive must end, if it must."""

@@ -106,7 +106,7 @@ class Listener:
                 yield self._missing_topic(kind, key, topic, types)
         commands = self._settings.command.interface != "none"
         if commands and (problem := subscriber_problem(self.node, self._settings)):
-            yield Finding("command_unheard", "error", problem)
+            yield Finding("command_unheard", "error", f"{problem}.")
 
     def _sources(self) -> Iterator[tuple[type, str, tuple[str, ...]]]:
         """Yield each sensor's kind of reading, its key in `topics`, and its types."""
@@ -152,9 +152,13 @@ class Listener:
             advice = "It has a publisher: see whether its driver is active, and the firewall open."
         else:
             graph = self.node.get_topic_names_and_types()
-            others = [n for n, kinds in graph if set(kinds) & set(wanted) and n != topic]
+            others = [
+                name
+                for name, kinds in graph
+                if set(kinds) & set(wanted) and name != topic and "/ferro_learn/" not in name
+            ]
             advice = (
-                f"Set topics.{key} to one of {listing(others)}."
+                f"Check --namespace, or set topics.{key} to one of {listing(others)}."
                 if others
                 else "Start its driver, and check ROS_DOMAIN_ID and --namespace."
             )

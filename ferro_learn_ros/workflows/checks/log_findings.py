@@ -144,7 +144,7 @@ class Diagnosis:
         if not (command.takes_torque or counts[Command]):
             out_of_reach |= set(_RESPONSE)
             advice = f"The log has no commands on {command.topic}, so the base's gain, lag and "
-            advice += "delay cannot be learned. Record them; see command.topic, columns.command."
+            advice += "delay cannot be learned. Check command.topic, or a table's columns.command."
             yield Finding("command_missing", "info", advice)
         if not (self.survey.has_effort or (command.takes_torque and counts[Command])):
             out_of_reach |= set(parameters).difference(_KINEMATIC, _RESPONSE)
@@ -152,8 +152,11 @@ class Diagnosis:
                 "effort_missing",
                 "info",
                 "The wheels report no effort, so mass cannot be identified, nor inertia or "
-                "resistances. If the base takes torque, record command.topic too.",
+                "resistances. Only torque control needs them, and there the commands on "
+                "command.topic serve as well.",
             )
+        if command.takes_torque and not counts[Command]:
+            out_of_reach.add("command_delay")
         drives: dict[str, list[str]] = {}
         for name, drive in _HOW_TO_EXCITE.items():
             estimate = parameters.get(name)
@@ -197,9 +200,9 @@ class Diagnosis:
             yield Finding(
                 "odometry_as_wheels",
                 "info",
-                "The wheels' speeds come from the base's own odometry. So each length, over the "
-                "robot file's, is a multiplier on the value that the base works with"
-                f"{': ' * bool(found)}{' and '.join(found)}.",
+                "The wheels' speeds come from the base's own odometry, so the lengths here are "
+                "relative. Divide each by the robot file's, and multiply the base's own value by "
+                f"the result{': ' * bool(found)}{' and '.join(found)}.",
             )
 
     def _boundaries(self) -> Iterator[Finding]:

@@ -141,9 +141,9 @@ class Demo:
                 frame = self._frame(observer, pose.time, start, true_pose)
                 seen = (pose.x, pose.y, pose.yaw)
                 recording.add(replace(frame, pose=seen, tick_seconds=tick_seconds.get(index)))
-        recording.add_statuses(
-            [each for each in observer.statuses if start <= each[0] <= truth[0, -1]]
-        )
+        during = [each for each in observer.statuses if start <= each[0] <= truth[0, -1]]
+        # In shadow mode the nodes are still starting, which is no reason to report.
+        recording.add_statuses([each for each in during if each[1].mode != Mode.SHADOW])
         return recording
 
     def _frame(self, observer: Observer, now: float, start: float, pose: Sequence[float]) -> Frame:

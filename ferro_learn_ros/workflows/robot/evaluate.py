@@ -192,7 +192,7 @@ def _horizon_section(errors: Mapping[str, Array], source: str, count: int) -> Se
     ]
     return Section(
         f"Error against the horizon, from the {source}",
-        f"The root mean square over {count} predictions, against our own estimate of the motion. "
+        f"The root mean square over {count} predictions, against the estimated motion. "
         f"'{_NOMINAL}' is the robot file alone. "
         f"'{UNCHANGED}' holds the speed and the yaw rate.",
         charts,

@@ -21,7 +21,7 @@ _LABELS = {
     "recorded": "The base's recorded odometry",
     "nominal": "Wheels, on the file's values",
     "calibrated": "Wheels, calibrated",
-    "fused": "Ours, without the pose",
+    "fused": "Fused, without the pose",
 }
 
 

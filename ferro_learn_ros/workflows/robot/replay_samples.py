@@ -153,7 +153,7 @@ class Replays:
 
     def close(self, parameters: dict[str, Estimate]) -> list[Finding]:
         """Put the fitted parameters in the recording, and return the findings on the logs."""
-        self.recording.add(replace(self.recording.frames[-1], parameters=parameters))
+        self.recording.fitted = parameters
         found: dict[Finding, list[str]] = {}
         for diagnosis, _ in self._ends:
             for finding in diagnosis.findings(parameters):

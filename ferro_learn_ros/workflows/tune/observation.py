@@ -130,9 +130,10 @@ def shortcoming(observations: Sequence[ObservedReplay], settings: Settings) -> F
     turning = STEP * min(np.maximum(side * twists[:, 2], 0).sum() for side in (-1, 1))
     if len(twists) * STEP < _LEAST_DRIVING or turning < _LEAST_TURNING:
         message = (
-            f"The robot drives freely for {len(twists) * STEP:.0f} s, and turns at least "
-            f"{math.degrees(turning):.0f}° each way. Tuning needs {_LEAST_DRIVING:.0f} s and "
-            f"{math.degrees(_LEAST_TURNING):.0f}°. {WHAT_TO_DRIVE}"
+            f"Tuning needs {_LEAST_DRIVING:.0f} s of free driving, and turns that add up to "
+            f"{math.degrees(_LEAST_TURNING):.0f}° to each side. The log has "
+            f"{len(twists) * STEP:.0f} s, and {math.degrees(turning):.0f}° to the side with less. "
+            f"{WHAT_TO_DRIVE}"
         )
         return Finding("too_little_data", "error", message)
     return None
