@@ -1,4 +1,4 @@
-"""Random machines of each template's class. docs/templates.md lists these ranges."""
+"""Random machines of each template's class. The package docstring lists the ranges."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Random wheeled robots as they set off. docs/templates.md lists these ranges."""
+"""Random wheeled robots as they set off. The package docstring lists the ranges."""
 
 from __future__ import annotations
 
