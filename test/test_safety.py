@@ -123,6 +123,16 @@ def test_late_wheel_readings_still_brake_a_robot_that_is_heavier_than_its_model(
     assert rig.speeds[start:].sum() * 0.01 < 1.0 * 0.07 + 1.0**2 / (2 * 0.15 * 9.81)
 
 
+@pytest.mark.parametrize(("degrees", "imu_latency"), [(-5, 0.03), (5, 0.0), (10, 0.0)])
+def test_late_wheel_readings_on_a_slope_do_not_unsettle_the_speed(degrees, imu_latency):
+    sensors = Sensors(imu_rate=50, pose_rate=0, joint_latency=0.09, imu_latency=imu_latency)
+    rig = Rig("skid_steer", Scene(slope=math.radians(degrees)), sensors)
+    rig.loop.arm()
+    assert rig.run(3.5, lambda now: Twist(now, 0.6, 0.4)).mode == "active"
+    estimated = [decision.state.vx for decision in rig.decisions[150:]]
+    assert estimated == pytest.approx(rig.true("vx")[150:], abs=0.05)
+
+
 def test_a_wheel_that_rattles_in_its_backlash_is_not_taken_for_a_failing_brake():
     robot = ROBOTS["differential"]
     stopping, torques = stopping_for(robot.settings()), np.zeros(2)

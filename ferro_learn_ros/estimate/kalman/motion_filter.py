@@ -136,6 +136,8 @@ class MotionFilter:
         self.idle = False
         """Whether the wheels stand still."""
         self._speed = self._slope = self._surge = self._turn = self._turn_rate = 0.0
+        self._integrated = 0.0
+        """s for which the accelerometer had been integrated beyond the wheels' last reading."""
 
     @property
     def valid(self) -> bool:
@@ -199,7 +201,11 @@ class MotionFilter:
 
     def reopen(self, state: int, std: float) -> None:
         """Add this standard deviation to a state's uncertainty."""
-        self.covariance[state, state] += std**2
+        error = np.zeros(s.SIZE)
+        error[state] = std
+        # A wrong tilt has been integrated since the time of the wheels' last reading.
+        error[s.VELOCITY] -= self._integrated * error[s.TILT]
+        self.covariance += np.outer(error, error)
 
     def recover(self, diverged: Diverged, body: WheelSummary) -> None:
         """Raise the variances of the states that have diverged."""
@@ -295,10 +301,13 @@ class MotionFilter:
         )
         values = report.tolist()
         body, wheels = WheelSummary(*values[: -3 * count - 1]), values[-3 * count - 1 :]
-        vx, vy = (self.mean[s.VELOCITY] - signals[3:5] + then[3:5]).tolist()
         if kind == "motion" or body.misfit > tuning.slip_speed / 3:
             kind = "motion" if self.sensing.accelerometer else "wheels"
-        dx, dy = self._correct(residual, rows, noise, kind)[s.VELOCITY].tolist()
+        change = self._correct(residual, rows, noise, kind)
+        self._integrated = age * self.sensing.accelerometer
+        dx, dy = (
+            change[s.VELOCITY] + self._integrated * (change[s.TILT] + change[s.BIAS])
+        ).tolist()
         self._follow_wheels(time, dt, reading.treads, body.yaw_rate + body.error_yaw)
 
         if self._turn_to_open < 0 or (body.offset and self._turns_gently()):
@@ -306,8 +315,8 @@ class MotionFilter:
 
         before = self.velocity
         signals[-4:] = (
-            vx + body.lead_x + age * self._surge,
-            vy + body.lead_y,
+            body.rolled_x + age * self._surge,
+            body.rolled_y,
             body.reliance_x,
             body.reliance_y,
         )
@@ -490,6 +499,8 @@ class MotionFilter:
         gain = self._masks[kind] * shared.T.dot(self._inverses[size](spread)[0].reshape(size, size))
         change: Array = gain.dot(residual)
         self.mean = np.minimum(np.maximum(self.mean + change, self.priors.lower), self.priors.upper)
+        if self.sensing.accelerometer:
+            self.signals[s.OFFSET] += change[s.TILT] + change[s.BIAS]
         half = 0.5 * self.covariance - gain.dot(shared - 0.5 * spread.dot(gain.T))
         self.covariance = half + half.T
         return change

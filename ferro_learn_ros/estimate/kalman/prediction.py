@@ -105,17 +105,20 @@ def prediction(robot: RobotSettings) -> ca.Function:
     turn_rate = share * (yaw_rate - was.smooth_yaw_rate)
     rolled = ca.vertcat(was.rolled_x, was.rolled_y)
     reliance = ca.vertcat(was.reliance_x, was.reliance_y)
+    offset = ca.vertcat(was.offset_x, was.offset_y)
     reported = mean + reliance * (rolled + surged / 2 - mean)
     now = ca.vertcat(
         ca.vertcat(was.x, was.y) + dt * rotated(reported, was.yaw + turn / 2),
         was.yaw + turn,
-        ca.vertcat(was.gained_x, was.gained_y) + reached - velocity,
+        ca.vertcat(was.gained_x, was.gained_y) + reached - velocity + dt * offset,
         yaw_rate,
         was.smooth_yaw_rate + turn_rate,
         turning,
         was.yaw_acceleration + share * (turn_rate / ca.fmax(dt, 1e-6) - was.yaw_acceleration),
         smooth + share * (acceleration - smooth),
         acceleration,
+        offset,
+        was.elapsed + dt,
         rolled + surged,
         reliance,
     )

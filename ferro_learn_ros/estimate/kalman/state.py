@@ -46,7 +46,7 @@ class Signals(NamedTuple):
     """A pose that follows the twist, and that no localiser corrects."""
     gained_x: float = 0.0
     gained_y: float = 0.0
-    """The sum of all predicted changes of the velocity."""
+    """The sum of all predicted changes of the velocity, and of what `offset` took from them."""
     yaw_rate: float = 0.0
     smooth_yaw_rate: float = 0.0
     turning: float = 0.0
@@ -57,12 +57,19 @@ class Signals(NamedTuple):
     """Smoothed, in the robot's frame."""
     raw_ax: float = 0.0
     raw_ay: float = 0.0
+    offset_x: float = 0.0
+    offset_y: float = 0.0
+    """The sum of all corrections to the accelerometer's bias and the tilt."""
+    elapsed: float = 0.0
     rolled_x: float = 0.0
     rolled_y: float = 0.0
     """The velocity by the wheels alone."""
     reliance_x: float = 0.0
     reliance_y: float = 0.0
     """How much the reported velocity follows that, rather than the filter's."""
+
+
+OFFSET = slice(Signals._fields.index("offset_x"), Signals._fields.index("elapsed"))
 
 
 class Sensing(NamedTuple):

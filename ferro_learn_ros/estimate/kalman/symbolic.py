@@ -60,8 +60,12 @@ def left_of(vector: ca.SX) -> ca.SX:
 
 
 def gained(then: Signals, now: Signals) -> ca.SX:
-    """Return the velocity that was predicted to be gained between two times."""
-    return ca.vertcat(now.gained_x - then.gained_x, now.gained_y - then.gained_y)
+    """Return the velocity that was gained between two times, by the present bias and tilt.
+
+    With those that were then believed, a late reading would correct the same error again.
+    """
+    integrated = ca.vertcat(now.gained_x - then.gained_x, now.gained_y - then.gained_y)
+    return integrated - (now.elapsed - then.elapsed) * ca.vertcat(now.offset_x, now.offset_y)
 
 
 def geometry(drive: Drive, separation: Any) -> dict[str, Any]:

@@ -91,6 +91,8 @@ class WheelSummary(NamedTuple):
     lead_x: float
     lead_y: float
     """The wheels' velocity, less the filter's."""
+    rolled_x: float
+    rolled_y: float
     reliance_x: float
     reliance_y: float
     """The new values for `Signals`."""
@@ -153,7 +155,9 @@ class _WheelModel:
             either = turn_excitation
         changing = ca.vertcat(has.accelerometer * surge_excitation, 0, either)
         gyro_error = (dx[s.GYRO_BIAS] + dx[s.GYRO_SCALE] * then.turning) / x[s.GYRO_SCALE]
-        twist = ca.vertcat((x + dx)[s.VELOCITY] - gained(then, now), then.yaw_rate - gyro_error)
+        age = has.accelerometer * (now.elapsed - then.elapsed)
+        velocity = (x + dx)[s.VELOCITY] - gained(then, now) + age * (dx[s.TILT] + dx[s.BIAS])
+        self._velocity, twist = value(velocity), ca.vertcat(velocity, then.yaw_rate - gyro_error)
         twist += self._u.ahead * self._change + has.gyro * dx[s.IMU_DELAY] * changing
         self._twist = value(twist)
         self._speed_row = jacobian(twist[0] - self._twist[0] * dx[s.RADIUS])
@@ -238,6 +242,7 @@ class _WheelModel:
             ca.sqrt(ca.fmin(known[0], self._variances(self._speed_row))),
             scrub,
             lead,
+            self._velocity + lead,
             reliance,
         )
         return [
