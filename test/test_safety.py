@@ -133,6 +133,14 @@ def test_late_wheel_readings_on_a_slope_do_not_unsettle_the_speed(degrees, imu_l
     assert estimated == pytest.approx(rig.true("vx")[150:], abs=0.05)
 
 
+@pytest.mark.parametrize("base", ["twist_differential", "twist_mecanum"])
+def test_the_end_of_a_ramp_is_not_overshot(base):
+    rig = Rig(BASES[base])
+    rig.loop.arm()
+    rig.run(3, lambda now: Twist(now, min(0.5 * now, 0.25), 0.0))
+    assert 0.24 < rig.speeds.max() < 1.075 * 0.25
+
+
 def test_a_wheel_that_rattles_in_its_backlash_is_not_taken_for_a_failing_brake():
     robot = ROBOTS["differential"]
     stopping, torques = stopping_for(robot.settings()), np.zeros(2)

@@ -140,7 +140,7 @@ class VelocityReference:
     TIMEOUT = 0.5
     """s after which it is stale."""
     _MOST_LEAD = np.array([0.1, 0.1, 0.3])
-    """m/s and rad/s. A ramp that ends without warning is overshot by this much at most."""
+    """m/s and rad/s. A ramp may end without warning, so the lead never raises the top speed."""
 
     def __init__(
         self, twist: Twist, limits: SafetySettings, drive: Drive, slopes: Numbers = (0, 0, 0)
@@ -165,6 +165,5 @@ class VelocityReference:
         # No more than the command itself, so that a robot that is to stop never turns back.
         most = np.minimum(self._MOST_LEAD, np.abs(twist)) * (share == 1)
         lead = clamp((horizon.time - self._time + TIMES)[:, None] * self._slopes, most)
-        top = max(share * speed, math.hypot(*(twist + lead[-1])[:2].tolist()))
         rests = not (vx or vy or yaw_rate)
-        return Target(poses, twist + lead, holds_pose=False, rests=rests, top_speed=top)
+        return Target(poses, twist + lead, holds_pose=False, rests=rests, top_speed=share * speed)
