@@ -192,6 +192,14 @@ def test_it_frees_itself_from_an_icy_kerb_only_when_allowed_and_then_goes_on():
     assert "getting unstuck: run up" in {decision.reason for decision in rig.decisions}
 
 
+def test_a_robot_that_a_kerb_has_turned_still_backs_away_from_it():
+    kerb = trap("kerb", 206)
+    rig = Rig(kerb.robot, kerb.scene, overrides=ALLOWED, seed=206)
+    rig.go(kerb.goal, 5.0)
+    until(rig, lambda _: rig.truth[-1].x < rig.true("x").max() - 0.1, 10)
+    assert rig.decisions[-1].reason.startswith("getting unstuck")
+
+
 def test_against_a_wall_on_a_dry_floor_it_takes_no_run_up_and_gives_up():
     rig = Rig("skid_steer", scene=Scene(walls=(Wall(0.6),)), overrides=ALLOWED)
     rig.go(Goal(0, 3, 0, 0), 0.5)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -171,19 +172,19 @@ class Escape(Run):
         cause = f"these wheels spin: {spun}" if self._grip.slippery else "something is in its way"
         raise SkillError(f"The robot is still stuck, because {cause}.")
 
-    def _push(self, step: str, driven: Array) -> _Steps:
+    def _push(self, step: str, driven: Array, sign: float = 1.0) -> _Steps:
         """Turn some wheels and hold the rest."""
         self.step, context = step, self._context
         settings, radius = context.settings, patterns.applied(context, "wheel_radius")
         speed = _PUSHING_SHARE * min(settings.control.cruise_speed, settings.safety.max_speed)
-        vx, vy, yaw_rate = twist = speed * self._line.twist
+        vx, vy, yaw_rate = twist = sign * speed * self._line.twist
         treads = driven * (patterns.tread_map(context) @ twist)
         servo = WheelServo(patterns.applied(context, "wheel_inertia"), settings)
         steady = VelocityReference(
             Twist(0, vx, yaw_rate, vy), settings.safety, context.base.vehicle.drive
         )
         probed_at = context.now + _PROBING_TIME
-        for _ in self._while_gaining(1.0):
+        for _ in self._while_gaining(sign):
             if self._veer > _VEER and self._context.now > probed_at:
                 return
             servo.update(treads / radius, self._context.wheel_speeds, self._dt)
@@ -191,6 +192,10 @@ class Escape(Run):
 
     def _back(self, step: str, widths: float) -> _Steps:
         control, to = self._context.settings.control, max(-widths * self._width, self._behind)
+        if (clear := self._along - LEAST_PROGRESS) > to:
+            # A controller would first straighten the robot, and so turn one side into the obstacle.
+            pulling = self._push(step, np.ones(len(self._context.wheel_speeds)), -1.0)
+            yield from itertools.takewhile(lambda _: self._along > clear, pulling)
         if self._along > to + LEAST_PROGRESS:
             yield from self._move(step, to, control.cruise_speed, control.acceleration)
 
