@@ -33,7 +33,7 @@ from ferro_learn_ros.logs import open_log
 from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Loop
 from ferro_learn_ros.runtime.checks.config_check import ConfigCheck
-from ferro_learn_ros.runtime.intake import Intake
+from ferro_learn_ros.runtime.input_validation import InputValidator
 from ferro_learn_ros.workflows.checks.log_findings import Diagnosis
 
 CLEAN = readings()
@@ -350,11 +350,11 @@ def test_being_carried_about_is_taken_for_no_quirk(speeds, seconds, tmp_path):
 
 def contradictions(messages, changes=None, driving=False):
     settings = settings_from(ROBOT | (changes or {}), "test")
-    evidence = ConfigCheck(settings.robot, intake := Intake(settings))
+    evidence = ConfigCheck(settings.robot, validator := InputValidator(settings))
     found = []
     for message in messages:
-        intake.add(message)
-        found.append(evidence.contradiction(intake.take(message.time), driving=driving))
+        validator.add(message)
+        found.append(evidence.contradiction(validator.take(message.time), driving=driving))
     return found
 
 

@@ -23,7 +23,7 @@ from ferro_learn_ros.logs.bag_writer import BagWriter
 from ferro_learn_ros.runtime import Decision, Loop, RunSkill, Twist
 from ferro_learn_ros.sim import BASES, ROBOTS, Payload, Robot, Scene, Simulation
 from ferro_learn_ros.skills import Dmp
-from ferro_learn_ros.skills.bending import moved
+from ferro_learn_ros.skills.path_warping import moved
 from ferro_learn_ros.workflows.robot.demonstration import read_demonstration
 from ferro_learn_ros.workflows.robot.teach import file_for, teach
 

@@ -22,7 +22,7 @@ from ferro_learn_ros.core.physics import rotation
 from ferro_learn_ros.core.robot_file import settings_from
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime import Decision, Loop
-from ferro_learn_ros.runtime.intake import ImuReader
+from ferro_learn_ros.runtime.input_validation import ImuReader
 from ferro_learn_ros.sim import ROBOTS, Course, Robot, Run, Truth, drive
 
 SIDES = ("left", "right")

@@ -22,7 +22,7 @@ from ferro_learn_ros.nodes.common.lifecycle import LifecycleWorker
 from ferro_learn_ros.nodes.common.message_types import installed_type
 from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.common.rate import LONGEST_WAIT, Pacer, time_on
-from ferro_learn_ros.nodes.inputs.locks import EMERGENCY_STOP, Lock
+from ferro_learn_ros.nodes.inputs.estop_and_pause import EMERGENCY_STOP, Lock
 from ferro_learn_ros.nodes.inputs.nav2_limits import Nav2Limits
 from ferro_learn_ros.nodes.inputs.references import References
 from ferro_learn_ros.nodes.inputs.sensors import SensorInputs

@@ -17,7 +17,7 @@ from ferro_learn_ros.nodes.common import conversions, priority
 from ferro_learn_ros.nodes.common.interfaces import Parameters, Status
 from ferro_learn_ros.nodes.common.process import serve
 from ferro_learn_ros.nodes.common.rate import LONGEST_WAIT, Pacer, Throttle
-from ferro_learn_ros.nodes.inputs.locks import EMERGENCY_STOP, Lock
+from ferro_learn_ros.nodes.inputs.estop_and_pause import EMERGENCY_STOP, Lock
 from ferro_learn_ros.nodes.machine.commands import STOP_TIME, CommandTopics, command_fields
 from ferro_learn_ros.nodes.machine.fields import system_of
 from ferro_learn_ros.nodes.machine.inputs import Measurements, Trajectories

@@ -38,7 +38,7 @@ from ferro_learn_ros.runtime.controllers import ControlInputs
 from ferro_learn_ros.runtime.decision import Decision, State, Wheels
 from ferro_learn_ros.runtime.driver import Driver
 from ferro_learn_ros.runtime.handover import Handover
-from ferro_learn_ros.runtime.intake import CheckedReading, Intake
+from ferro_learn_ros.runtime.input_validation import CheckedReading, InputValidator
 from ferro_learn_ros.runtime.model_version import starting_version
 from ferro_learn_ros.runtime.perception import Perception
 from ferro_learn_ros.runtime.sample_queue import SampleQueue
@@ -67,8 +67,8 @@ class Loop:
         self._settings, settings = settings, with_version(settings, version)
         model = load_robot_model(settings)
         base = self._base = model.base
-        self._intake = Intake(settings)
-        self._config_check = ConfigCheck(settings.robot, self._intake)
+        self._validator = InputValidator(settings)
+        self._config_check = ConfigCheck(settings.robot, self._validator)
         self._command_scales = np.array(settings.command_scales)
         self._applied = AppliedParameters(base, model.stds)
         self._samples = SampleQueue(
@@ -163,14 +163,14 @@ class Loop:
     def observe(self, message: Message) -> None:
         """Take a message. One that makes no sense is dropped and counted."""
         if isinstance(message, Reading):
-            self._intake.add(message)
+            self._validator.add(message)
             if isinstance(message, Command) and not message.relayed:
                 self._authority.other_publisher.heard = True
             return
         try:
             self._take(message)
         except (ValueError, TypeError, OverflowError):
-            self._intake.drop(message)
+            self._validator.drop(message)
 
     def tick(self, now: float) -> Decision:
         """Estimate from what was observed since the last tick, and decide."""
@@ -196,7 +196,7 @@ class Loop:
             if offer := self._handover.advance(dt):
                 self._samples.want_spectra(offer.feels)
         except ValueError:
-            self._intake.dropped["offer"] += 1
+            self._validator.dropped["offer"] += 1
 
     def _take(self, message: Reference | SpeedLimit | Costmap | Calibration | Offer) -> None:
         if isinstance(message, Calibration):
@@ -228,7 +228,7 @@ class Loop:
             self.stop("the clock is not a valid time")
         elif clock.jumped_back:
             self.stop("time jumped back")
-            self._intake.restart()
+            self._validator.restart()
             self._perception.restart()
             self._commands.clear()
         elif clock.jumped_ahead and self._supervisor.mode is not Mode.SHADOW:
@@ -242,7 +242,7 @@ class Loop:
         """Take the readings, and adapt. Return what contradicts the robot file, if anything."""
         perception, dt, driving = self._perception, self._clock.dt, self._supervisor.driving
         self._commands.delay = self._command_delay()
-        readings = self._intake.take(now)
+        readings = self._validator.take(now)
         # A dead sensor says nothing against the robot file. One that seems to drift may.
         dead = set(perception.faults.values()) - {"drifting"}
         escaping = self._authority.recovery.escape  # Nor do wheels that spin.
@@ -374,7 +374,7 @@ class Loop:
             plan=driver.plan if driver else None,
             target=driver.target if driver else None,
             faults=perception.faults,
-            dropped=dict(self._intake.dropped),
+            dropped=dict(self._validator.dropped),
         )
 
 

@@ -17,7 +17,7 @@ from ferro_learn_ros.estimate.tuning import tuning
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
 from ferro_learn_ros.runtime.applied_parameters import AppliedParameters
 from ferro_learn_ros.runtime.command_history import CommandHistory
-from ferro_learn_ros.runtime.intake import CheckedReading, ImuReading
+from ferro_learn_ros.runtime.input_validation import CheckedReading, ImuReading
 from ferro_learn_ros.templates.bases import Base
 
 _MISSED_READINGS = 3.0

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferro_learn_ros.calibrate.samples import Sample
 from ferro_learn_ros.core.messages import Array
-from ferro_learn_ros.runtime.intake import CheckedReading
+from ferro_learn_ros.runtime.input_validation import CheckedReading
 from ferro_learn_ros.runtime.terrain_features import TerrainFeatures, with_spectra
 
 _MOST_ROWS = 2000

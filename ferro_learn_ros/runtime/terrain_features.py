@@ -16,7 +16,7 @@ from ferro_learn_ros.estimate.terrain.vibration_spectrum import (
     spectrum,
 )
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
-from ferro_learn_ros.runtime.intake import CheckedReading, ImuReading
+from ferro_learn_ros.runtime.input_validation import CheckedReading, ImuReading
 
 PERIOD = 0.1
 """s between spectra, at the least."""

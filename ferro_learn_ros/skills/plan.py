@@ -14,7 +14,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.skills import bending
+from ferro_learn_ros.skills import path_warping
 from ferro_learn_ros.skills.interface import LONGEST
 
 _MOST_BEND = 0.6
@@ -59,11 +59,11 @@ class Plan:
     def between(self, start: Array, goal: Array, settings: Settings, *, pivot: bool) -> Plan:
         """Return it bent to new ends. With `pivot` it may begin with a turn on the spot."""
         lever = settings.robot.wheel_separation / 2
-        ratio = bending.chord_ratio(self.poses, start, goal)
+        ratio = path_warping.chord_ratio(self.poses, start, goal)
         wrong = 0.0 if ratio is None else wrap(start[2] - self.poses[0, 2] - cmath.phase(ratio))
         turn = math.copysign(max(abs(wrong) - _MOST_BEND, 0.0), -wrong) * pivot
         turned = start + np.array([0.0, 0.0, turn])
-        plan = replace(self, poses=bending.bent(self.poses, turned, goal, lever, ratio))
+        plan = replace(self, poses=path_warping.bent(self.poses, turned, goal, lever, ratio))
         if abs(turn) < 1e-6:
             return plan
         poses = np.linspace(start, turned, 3 + int(abs(turn) / _TURN_STEP))

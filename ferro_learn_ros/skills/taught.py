@@ -17,7 +17,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, RunSkill
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.stored_json import Envelope, NewerFormatError, UnusableFileError
-from ferro_learn_ros.skills import bending
+from ferro_learn_ros.skills import path_warping
 from ferro_learn_ros.skills.dmp import WEIGHTS, Dmp
 from ferro_learn_ros.skills.following import Following
 from ferro_learn_ros.skills.interface import LONGEST, Run, SkillContext
@@ -63,8 +63,8 @@ class Taught:
         """Learn from rows of x, y and an unwrapped yaw."""
         primitive = Dmp.fit(times, poses)
         path = primitive.rollout(dt=primitive.duration / _FEWEST_STEPS)[1]
-        on_the_spot = bending.size_of(path) < bending.ON_THE_SPOT
-        sideways = not on_the_spot and bending.sideways_share(path) > _SIDEWAYS
+        on_the_spot = path_warping.size_of(path) < path_warping.ON_THE_SPOT
+        sideways = not on_the_spot and path_warping.sideways_share(path) > _SIDEWAYS
         return cls(primitive, relative or on_the_spot, sideways)
 
     @classmethod
@@ -101,7 +101,7 @@ class Taught:
         distance = math.dist(start[:2], goal[:2])
         plan = self._shape(distance, sideways=drive.sideways)
         near, angle = tolerance(settings)
-        ratio = bending.chord_ratio(plan.poses, *ends)
+        ratio = path_warping.chord_ratio(plan.poses, *ends)
         if ratio is not None and abs(ratio) < _TINY and distance < settings.robot.wheel_separation:
             if distance < near and abs(wrap(goal[2] - start[2])) < angle:
                 return Following(TimedPoses(np.array([0.0, 1e-3]), np.array([goal, goal])), context)
@@ -109,7 +109,7 @@ class Taught:
                 f"The goal is {100 * distance:.0f} cm away, too near for the shape of "
                 f"{request.name}. Start further off."
             )
-        if distance > near and bending.size_of(plan.poses) < bending.ON_THE_SPOT:
+        if distance > near and path_warping.size_of(plan.poses) < path_warping.ON_THE_SPOT:
             raise InputError(f"{request.name} only turns on the spot. Give it no other place.")
         plan = plan.between(*ends, settings, pivot=not drive.turning_radius)
         plan = plan.reversed() if request.reverse else plan
@@ -123,7 +123,7 @@ class Taught:
         if request.goal is not None:
             return np.asarray(request.goal)
         if self.relative:
-            return bending.moved(last, first, context.pose)
+            return path_warping.moved(last, first, context.pose)
         if not context.located:
             raise InputError(
                 f"{request.name} goes to the place where it was taught, and no pose has come on "
@@ -136,13 +136,13 @@ class Taught:
         length = max(distance, math.dist(dmp.start[:2], dmp.goal[:2]))
         count = min(_FEWEST_STEPS + int(length / _SPACING), _MOST_STEPS)
         times, poses = dmp.rollout(dt=dmp.duration / count)
-        return Plan.of(poses if sideways else bending.rolled(poses), np.diff(times))
+        return Plan.of(poses if sideways else path_warping.rolled(poses), np.diff(times))
 
 
 class _Replay(Following):
     def __init__(self, plan: Plan, context: SkillContext, *, speed: float, reverse: bool) -> None:
         radius = context.base.vehicle.drive.turning_radius
-        if radius and bending.excess_turn(plan.poses, radius) > _SPARE_TURN:
+        if radius and path_warping.excess_turn(plan.poses, radius) > _SPARE_TURN:
             raise InputError(
                 f"Its path bends more tightly than this robot can turn, which is a radius of "
                 f"{radius:.2f} m. Start further off, or facing more as it was taught."
@@ -156,7 +156,7 @@ class _Replay(Following):
         times = governor.motion.times
         step = min(int(times.searchsorted(governor.phase, "right")), len(times) - 1) - 1
         rest = self._plan.after(step)
-        if bending.size_of(rest.poses) < bending.ON_THE_SPOT:
+        if path_warping.size_of(rest.poses) < path_warping.ON_THE_SPOT:
             raise InputError("The skill is too near its end for its goal to move.")
         dx, dy, turn = (rest.poses[1] - rest.poses[0]) / (times[step + 1] - times[step])
         speed = math.hypot(dx, dy) + abs(turn) * settings.robot.wheel_separation / 2

@@ -23,7 +23,7 @@ from ferro_learn_ros.nodes.common.rate import Throttle
 from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
 from ferro_learn_ros.runtime import Decision
 from ferro_learn_ros.runtime.decision import State
-from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE
+from ferro_learn_ros.runtime.input_validation import LARGEST_DISTANCE
 
 FOLLOW_PATH_TYPE = "nav2_msgs/action/FollowPath"
 MOST_POSES = 12_000

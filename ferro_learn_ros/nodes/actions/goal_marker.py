@@ -27,7 +27,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.nodes.common import conversions, paths
 from ferro_learn_ros.nodes.common.subscriptions import MAX_BYTES, Inbox
 from ferro_learn_ros.nodes.inputs.world_frame import WorldFrame
-from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE
+from ferro_learn_ros.runtime.input_validation import LARGEST_DISTANCE
 
 NAMESPACE, NAME = "ferro_learn/skill_goal", "goal"
 _MOVES = (InteractiveMarkerFeedback.POSE_UPDATE, InteractiveMarkerFeedback.MOUSE_UP)

@@ -25,7 +25,7 @@ from ferro_learn_ros.logs.tf_tree import TF_TYPE
 from ferro_learn_ros.nodes.common.command_topic import subscriber_problem
 from ferro_learn_ros.nodes.common.temporary_node import temporary_node
 from ferro_learn_ros.nodes.inputs.sensors import SensorInputs
-from ferro_learn_ros.runtime.intake import EARLIEST
+from ferro_learn_ros.runtime.input_validation import EARLIEST
 
 POLL = 0.01
 """s. Short enough for the inboxes to hold all of a 1 kHz sensor."""

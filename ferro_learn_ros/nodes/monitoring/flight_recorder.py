@@ -24,7 +24,7 @@ from ferro_learn_ros.nodes.common.interfaces import Heartbeat, Status
 from ferro_learn_ros.nodes.common.message_types import type_name
 from ferro_learn_ros.nodes.common.rate import time_on
 from ferro_learn_ros.nodes.common.subscriptions import SENSOR, Inbox, MatchingInbox
-from ferro_learn_ros.nodes.inputs.locks import EMERGENCY_STOP
+from ferro_learn_ros.nodes.inputs.estop_and_pause import EMERGENCY_STOP
 from ferro_learn_ros.nodes.inputs.references import CMD_VEL, TRAJECTORY, twist_kinds
 from ferro_learn_ros.nodes.inputs.sensors import POSE_KINDS
 from ferro_learn_ros.nodes.inputs.tf_listener import tf_inboxes

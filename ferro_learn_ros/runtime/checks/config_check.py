@@ -11,7 +11,7 @@ import math
 from ferro_learn_ros.core.physics import GRAVITY
 from ferro_learn_ros.core.settings import RobotSettings
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
-from ferro_learn_ros.runtime.intake import CheckedReading, ImuReading, Intake
+from ferro_learn_ros.runtime.input_validation import CheckedReading, ImuReading, InputValidator
 
 _FIX = "; `ferro-learn check` says what to fix"
 _NORMAL_READINGS = 10
@@ -27,8 +27,8 @@ _LONGEST_STEP = 0.2
 class ConfigCheck:
     """Compares gravity, the gyro and the wheels with what the robot file says of them."""
 
-    def __init__(self, robot: RobotSettings, intake: Intake) -> None:
-        self._robot, self._wheels = robot, intake.wheels
+    def __init__(self, robot: RobotSettings, validator: InputValidator) -> None:
+        self._robot, self._wheels = robot, validator.wheels
         self._normal = self._abnormal = 0
         self._gyro = (-math.inf, 0.0)
         self._time = math.inf

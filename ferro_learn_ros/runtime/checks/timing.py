@@ -8,7 +8,7 @@ from statistics import median_low
 
 from ferro_learn_ros.control.safety.stopping import is_overdue
 from ferro_learn_ros.core.physics import blend
-from ferro_learn_ros.runtime.intake import LARGEST_TIME
+from ferro_learn_ros.runtime.input_validation import LARGEST_TIME
 
 LATE_TICKS = "ticks are late"
 

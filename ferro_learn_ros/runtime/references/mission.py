@@ -18,7 +18,7 @@ from ferro_learn_ros.core.messages import Array, Goal, RunSkill, Trajectory, Twi
 from ferro_learn_ros.core.physics import moved_by, wrap
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.runtime.decision import SkillStatus
-from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, LARGEST_TIME, numbers
+from ferro_learn_ros.runtime.input_validation import LARGEST_DISTANCE, LARGEST_TIME, numbers
 from ferro_learn_ros.runtime.references.skill_execution import SkillExecution
 from ferro_learn_ros.runtime.references.trajectories import checked_trajectory, rest_of, same_path
 from ferro_learn_ros.skills.interface import SkillContext

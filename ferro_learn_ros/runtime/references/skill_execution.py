@@ -12,7 +12,7 @@ from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Array, Numbers, RunSkill
 from ferro_learn_ros.core.physics import moved_by
 from ferro_learn_ros.runtime.decision import SkillState, SkillStatus
-from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, numbers
+from ferro_learn_ros.runtime.input_validation import LARGEST_DISTANCE, numbers
 from ferro_learn_ros.skills import library
 from ferro_learn_ros.skills.interface import LONGEST, Run, Skill, SkillContext, SkillError
 

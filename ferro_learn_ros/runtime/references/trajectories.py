@@ -9,7 +9,7 @@ from ferro_learn_ros.control.reference.routes import headings
 from ferro_learn_ros.core import messages
 from ferro_learn_ros.core.messages import Array, Trajectory
 from ferro_learn_ros.core.physics import moved_by
-from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, LARGEST_TIME, numbers
+from ferro_learn_ros.runtime.input_validation import LARGEST_DISTANCE, LARGEST_TIME, numbers
 
 MOST_POSES = 100_000
 """In one trajectory: a quarter of an hour at 100 Hz."""

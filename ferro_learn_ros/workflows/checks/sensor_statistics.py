@@ -15,7 +15,7 @@ from ferro_learn_ros.core.messages import Array, Command, Imu, Joints, Pose, Rea
 from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_AHEAD, JUMP_BACK, Stopwatch
-from ferro_learn_ros.runtime.intake import ImuReader
+from ferro_learn_ros.runtime.input_validation import ImuReader
 
 WINDOW = 0.2
 """s. Long enough to average out vibration and lag, and short enough to follow a turn."""

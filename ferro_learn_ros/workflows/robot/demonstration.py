@@ -20,7 +20,7 @@ from ferro_learn_ros.logs import Log, open_log, reading
 from ferro_learn_ros.logs.bags.reader import bag_files
 from ferro_learn_ros.logs.columns import open_tables
 from ferro_learn_ros.runtime import Loop
-from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE
+from ferro_learn_ros.runtime.input_validation import LARGEST_DISTANCE
 from ferro_learn_ros.workflows.checks.log_findings import Diagnosis
 from ferro_learn_ros.workflows.robot.replay import decisions, observing
 

@@ -14,7 +14,7 @@ from ferro_learn_ros.learn.robot.impacts import Hit, ImpactPulse, pulses
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
 from ferro_learn_ros.runtime import Decision
-from ferro_learn_ros.runtime.intake import ImuReading, Intake
+from ferro_learn_ros.runtime.input_validation import ImuReading, InputValidator
 
 _LONGEST_STEP = 0.06
 """s. A slower accelerometer misses most of a hit, or makes too much of one reading."""
@@ -49,15 +49,15 @@ class HitFinder:
 
 def _accelerations(log: Log, settings: Settings) -> Array:
     """Return the rows that `pulses` takes."""
-    intake, watch = Intake(settings), Stopwatch(log.start)
+    validator, watch = InputValidator(settings), Stopwatch(log.start)
     rows, latest, stamp = [], -math.inf, -math.inf
     for arrival, message in log:
         if arrival < latest - JUMP_BACK:
-            intake.restart()
+            validator.restart()
         latest, elapsed = arrival, watch.advance(arrival)
         if isinstance(message, Imu):
-            intake.add(message)
-        for reading in intake.take(arrival):
+            validator.add(message)
+        for reading in validator.take(arrival):
             if isinstance(reading, ImuReading):
                 step, stamp = reading.time - stamp, reading.time
                 if 0 < step < _LONGEST_STEP:

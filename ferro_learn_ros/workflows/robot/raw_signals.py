@@ -17,7 +17,7 @@ from ferro_learn_ros.core.settings import Settings
 from ferro_learn_ros.estimate.wheel_reader import WheelReader
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
-from ferro_learn_ros.runtime.intake import LARGEST_DISTANCE, ImuReader
+from ferro_learn_ros.runtime.input_validation import LARGEST_DISTANCE, ImuReader
 
 
 @dataclass(frozen=True)

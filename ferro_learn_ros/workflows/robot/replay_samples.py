@@ -25,7 +25,7 @@ from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
 from ferro_learn_ros.report.recording import Frame, Recording
 from ferro_learn_ros.runtime import Decision, Loop
 from ferro_learn_ros.runtime.adapter import Adapter
-from ferro_learn_ros.runtime.intake import Intake
+from ferro_learn_ros.runtime.input_validation import InputValidator
 from ferro_learn_ros.runtime.terrain_features import TerrainFeatures
 from ferro_learn_ros.templates.vehicle import WHEELS
 from ferro_learn_ros.workflows.checks.log_findings import Diagnosis
@@ -181,16 +181,16 @@ class _Excerpt:
 
 def spectra_of(log: Log, settings: Settings) -> Spectra:
     """Return the spectra that the loop would make of a log, in a tenth of a replay's time."""
-    intake, terrain = Intake(settings), TerrainFeatures(settings.robot.wheel_radius)
+    validator, terrain = InputValidator(settings), TerrainFeatures(settings.robot.wheel_radius)
     times, rows, latest = [], [], -math.inf
     for arrival, message in log:
         if arrival < latest - JUMP_BACK:
-            intake.restart()
+            validator.restart()
         latest = arrival
         if isinstance(message, Imu | Joints):
-            intake.add(message)
+            validator.add(message)
         if isinstance(message, Joints):
-            terrain.add(intake.take(arrival))
+            terrain.add(validator.take(arrival))
             if not math.isnan((row := terrain.take())[0]):
                 times.append(terrain.time)
                 rows.append(row)

@@ -17,7 +17,7 @@ from ferro_learn_ros.core.findings import Finding
 from ferro_learn_ros.core.messages import Array
 from ferro_learn_ros.core.physics import wrap
 from ferro_learn_ros.core.settings import Settings
-from ferro_learn_ros.skills import bending, library
+from ferro_learn_ros.skills import library, path_warping
 from ferro_learn_ros.skills.interface import LONGEST
 from ferro_learn_ros.skills.taught import Taught
 from ferro_learn_ros.templates.drives import drive_of
@@ -51,23 +51,23 @@ class Teaching:
         """Return it as plain data for JSON."""
         shown, (times, poses) = self.shown, self._replay()
         since = shown.times - shown.times[0]
-        replayed = np.interp(since, times, bending.places(poses))
-        error = float(np.abs(replayed - bending.places(shown.poses)).max())
+        replayed = np.interp(since, times, path_warping.places(poses))
+        error = float(np.abs(replayed - path_warping.places(shown.poses)).max())
         findings = list(shown.findings)
-        if error > max(_FAITHFUL * bending.size_of(shown.poses), _NOISE):
+        if error > max(_FAITHFUL * path_warping.size_of(shown.poses), _NOISE):
             message = (
                 f"The replay is up to {100 * error:.1f} cm from what was shown. Look at the plot. "
                 "A long or intricate motion is better taught in parts, with --start and --end."
             )
             findings.append(Finding("skill_rounded", "warning", message))
-        ahead = bending.own_steps(poses).real
+        ahead = path_warping.own_steps(poses).real
         x, y, yaw = shown.poses[-1].tolist()
         return {
             "name": self.file.stem,
             "start": float(shown.times[0]),
             "end": float(shown.times[-1]),
             "duration": float(since[-1]),
-            "length": float(np.abs(np.diff(bending.places(poses))).sum()),
+            "length": float(np.abs(np.diff(path_warping.places(poses))).sum()),
             "reversing": float(np.maximum(-ahead, 0).sum()),
             "error": error,
             "goal": None if self.skill.relative else [x, y, wrap(yaw)],
@@ -109,11 +109,11 @@ class Teaching:
 
         def speeds(times: Array, poses: Array) -> tuple[Array, Array]:
             middles = (times[:-1] + times[1:]) / 2
-            return middles, bending.own_steps(poses).real / np.diff(times)
+            return middles, path_warping.own_steps(poses).real / np.diff(times)
 
         x, y, yaw = poses.T
         was = np.column_stack([np.interp(times, shown.times, axis) for axis in shown.poses.T])
-        distance = Series("", times, 100 * np.abs(bending.places(poses - was)))
+        distance = Series("", times, 100 * np.abs(path_warping.places(poses - was)))
         charts = [
             dataclasses.replace(
                 both("Path, y in m", "x, m", (x, y), was[:, 0], was[:, 1]), equal_axes=True

@@ -17,7 +17,7 @@ from ferro_learn_ros.estimate.wheel_reader import WheelReading
 from ferro_learn_ros.logs import Log
 from ferro_learn_ros.logs.clock import JUMP_BACK, Stopwatch
 from ferro_learn_ros.runtime import Loop
-from ferro_learn_ros.runtime.intake import ImuReading, Intake
+from ferro_learn_ros.runtime.input_validation import ImuReading, InputValidator
 from ferro_learn_ros.twin.motion import STEP, LoggedMotion
 from ferro_learn_ros.twin.sensors import Channel, SensorSet
 from ferro_learn_ros.workflows.robot.replay import decisions, observing
@@ -53,13 +53,13 @@ class ObservedReplay:
 
     def __iter__(self) -> Iterator[tuple[float, Reading]]:
         """Pass the log on, and keep each reading in SI units and the robot's frame."""
-        intake, watch, latest = Intake(self._settings), Stopwatch(self.start), self.start
+        validator, watch, latest = InputValidator(self._settings), Stopwatch(self.start), self.start
         for arrival, message in self._log:
             if arrival < latest - JUMP_BACK:
-                intake.restart()
+                validator.restart()
             elapsed, latest = watch.advance(arrival), arrival
-            intake.add(message)
-            for each in intake.take(arrival):
+            validator.add(message)
+            for each in validator.take(arrival):
                 times, rows = [elapsed, elapsed + each.time - arrival], self.readings[type(each)]
                 if isinstance(each, WheelReading):
                     rows.append([*times, *each.speeds])

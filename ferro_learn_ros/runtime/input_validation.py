@@ -51,7 +51,7 @@ def numbers(values: Any, largest: float, size: int | None = None) -> Array:
     return array
 
 
-class Intake:
+class InputValidator:
     """Checks readings, counts those it drops, and hands the rest over in the order of time."""
 
     def __init__(self, settings: Settings) -> None:
