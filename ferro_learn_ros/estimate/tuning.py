@@ -141,6 +141,8 @@ class Tuning:
     """m/s² from one reading to the next. No tyre changes its force by the robot's whole weight."""
     free_force: float = 0.025
     """Share of the weight. Even wet ice gives a spinning wheel more."""
+    spin_up_error: float = 0.3
+    """The share by which a wheel's inertia may be wrong."""
     lift_speed: float = 0.15
     """m/s along the robot's own vertical, which is zero on any ground."""
     catching_speed: float = 0.7

@@ -158,7 +158,7 @@ class FaultDetector:
         # On two wheels, one that slips without any force also looks like being in the air.
         disturbed = regime is Regime.AIRBORNE and (odd is None or evidence.vertical.raised)
         disturbed |= regimes.blocked or regime in (Regime.STUCK, Regime.CONTACT)
-        disturbed |= offset and speed < tuning.still_speed
+        disturbed |= offset and speed < tuning.still_speed and not evidence.slip_refuted
         allowed = speed if disturbed or by_pose else min(self._ceiling, speed)
         self._ceiling = max(*map(abs, treads), allowed)
         runaway = speed > 1.05 * self._ceiling + 2 * tuning.slip_speed

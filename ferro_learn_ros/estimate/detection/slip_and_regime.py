@@ -57,6 +57,24 @@ class Evidence(NamedTuple):
     delay: float
     """s by which the IMU and the wheels may be apart."""
 
+    @property
+    def slip_refuted(self) -> bool:
+        """Whether wheels that seem to slip cannot: the pose follows them, or the ground turns them.
+
+        The accelerometer alone may miss that a held robot has got away, above all on a slope.
+        """
+        lead, traction, pose = self.wheels.body.error_x, self.traction, self.pose
+        if abs(lead) < tuning.still_speed:
+            return False
+        if pose:
+            least = max(tuning.still_speed + tuning.false_alarms * pose.speed_noise, abs(lead) / 3)
+            if math.copysign(1, lead) * pose.speed_error > least:
+                return True
+        return traction is not None and (
+            -math.copysign(1, lead) * traction.forward
+            > tuning.free_force + tuning.spin_up_error * abs(traction.forward_spin_up)
+        )
+
 
 class RegimeDetector:
     """Finds each regime's sign, and goes by the table of transitions."""
@@ -178,9 +196,9 @@ class RegimeDetector:
             least = tuning.still_speed + tuning.false_alarms * pose.speed_noise
             self.standing |= speed < least < rolling - 2 * speed
             self.refuted = speed < least < abs(pose.speed) - 2 * speed
-            if self.regime is Regime.STUCK and speed > max(least, rolling / 2):  # It has got away.
-                self.standing = False
-                self._blocked.reset()
+        if self.standing and evidence.slip_refuted:
+            self.standing = False
+            self._blocked.reset()
 
         # A turn on the spot that fails. Shaking hides that from single readings.
         least, share, creeping = tuning.failed_turn
@@ -221,9 +239,8 @@ class RegimeDetector:
         traction, vertical, airborne = evidence.traction, evidence.vertical, self._air_time > 0
         free = sliding and traction is not None
         if free and traction:
-            free = bool(
-                np.all(np.abs(traction.force) < tuning.free_force + 0.3 * np.abs(traction.spin_up))
-            )
+            most = tuning.free_force + tuning.spin_up_error * np.abs(traction.spin_up)
+            free = bool(np.all(np.abs(traction.force) < most))
         raised = airborne and vertical.raised
         swaying = (vertical.swaying and (evidence.idle or raised)) or (raised and vertical.unsteady)
         proven = self._free.vote(free, evidence.dt) or (free and airborne)

@@ -17,6 +17,8 @@ _SLOWED_SHARE, _SLOWED_SPARE, _GAINING = 0.6, 0.03, 0.05
 """It is held back below this share of the asked speed, less this, unless it is gaining this."""
 _CRAWLING = 0.14
 """The share of the asked speed below which a robot that is held back has been stopped."""
+_LEFT_SHARE, _IMPACT_TIME = 0.2, 0.5
+"""It has hit something if only this share is left of the speed that it had these s ago."""
 _SETTLING_TIME = 0.5
 """s after such a stop, by which the estimated speed has settled."""
 _STALL_TIME = 0.1
@@ -52,7 +54,7 @@ class HoldCheck:
         """Whether something has stopped it on its way."""
         self._free_for = math.inf
         self._stalled_for = self._held_for = self._stopped_for = 0.0
-        self._slowest = self._standstill = 0.0
+        self._slowest = self._fastest = self._standstill = 0.0
 
     @property
     def just_released(self) -> bool:
@@ -63,6 +65,7 @@ class HoldCheck:
         """Take a tick. A robot that is `blocked` is held too, whatever its wheels say."""
         asked, made, progress, pushing, carries_on, response = tracking
         size, speed = math.hypot(*asked), math.hypot(*asked[:2])
+        ahead = speed > abs(asked[2])  # A turn that slows may only be sticking, as scrub does.
         sets_off = progress > min(_GAINING, size / 2) > 0
         self.under_way = carries_on and (self.under_way or sets_off)
         stuck = regime is Regime.STUCK
@@ -71,17 +74,17 @@ class HoldCheck:
         self.stalled = self._stalled_for > _STALL_TIME
         slowed = dot(made, (*asked[:2], 0.0)) < speed * (_SLOWED_SHARE * speed - _SLOWED_SPARE)
         self._slowest = min(self._slowest, progress)
+        self._fastest = min(max(progress, self._fastest * math.exp(-dt / _IMPACT_TIME)), size)
         freed = self._moves_again(dt, progress)
-        gaining = freed or progress > self._slowest + _GAINING
+        gaining = freed if self.stopped_dead else progress > self._slowest + _GAINING
         if not (still or (slowed and speed > _GAINING)) or gaining:
             self._held_for, self._slowest, self._hit = 0.0, progress, False
-        else:
-            self._hit |= regime is Regime.CONTACT
+        else:  # A slow IMU misses the impact.
+            lost = ahead and progress < _LEFT_SHARE * self._fastest
+            self._hit |= regime is Regime.CONTACT or lost
         self._held_for += dt
         spinning = regime is Regime.SLIP and self._held_for > 2 * _STALL_TIME
-        # A slow IMU misses the impact, and tyres that creep on the spot then pass for some speed.
-        # A turn that is as slow may only be sticking, as scrub does.
-        ahead = speed > abs(asked[2])
+        # Tyres that creep on the spot pass for some speed.
         crawling = self.under_way and ahead and progress < _CRAWLING * size and not freed
         self.stopped_dead = (self.held and (spinning or stuck or crawling)) or (
             self.under_way and (self.stalled or spinning or self._hit)
