@@ -11,6 +11,7 @@ from ferro_learn_ros.control.reference import routes
 from ferro_learn_ros.control.reference.governor import Governor
 from ferro_learn_ros.control.reference.targets import HorizonStart, TimedPoses
 from ferro_learn_ros.core.errors import InputError
+from ferro_learn_ros.core.names import Regime
 from ferro_learn_ros.runtime import (
     Command,
     Costmap,
@@ -21,6 +22,7 @@ from ferro_learn_ros.runtime import (
     Trajectory,
     Twist,
 )
+from ferro_learn_ros.runtime.checks.hold_check import HoldCheck, Tracking
 from ferro_learn_ros.sim import (
     AMCL,
     BASES,
@@ -124,6 +126,30 @@ def test_a_robot_that_was_held_resumes_as_it_set_off(speed):
     assert rig.speeds[-1] == pytest.approx(speed, rel=0.05)
     assert rig.speeds.max() < 1.1 * speed
     assert hardest_acceleration(rig) < 1.1
+
+
+def test_a_robot_that_rolls_away_after_a_hold_is_not_taken_to_spin_its_wheels():
+    scene = Scene(slope=math.radians(-12), events=(Hold(1.72, 0.97),))
+    rig = rig_for("skid_steer", scene, Sensors(imu_rate=20, pose_rate=0))
+    rig.run(4.5, lambda now: Twist(now, 0.23, -0.4 * 0.23))
+    assert rig.speeds[200:].max() < 1.15 * 0.23
+    assert rig.decisions[-1].state.vx == pytest.approx(rig.truth[-1].vx, abs=0.03)
+
+
+def test_a_stop_that_a_slow_imu_misses_still_cuts_a_bases_command():
+    scene = Scene(slope=math.radians(-12), events=(Hold(2.2, 0.8),))
+    rig = rig_for(BASE, scene, Sensors(imu_rate=20), delay=0.04, control__cruise_speed=0.31)
+    assert rig.go(line(), 5.0).mode == "active"
+    assert max(each.command[0] for each in rig.decisions[240:290]) < 0.1
+    assert rig.speeds[220:].max() < 1.5 * 0.31  # The commands on their way still wind it up.
+
+
+def test_a_robot_that_drifts_as_its_reference_starts_has_not_been_stopped_dead():
+    check = HoldCheck()
+    for asked, made in [(0.015, 0.012)] * 5 + [(0.1, 0.0)] * 20:
+        tracking = Tracking((asked, 0, 0), (made, 0, 0), made, True, True, 0.3)
+        check.update(0.01, tracking, Regime.GRIP, blocked=False)
+    assert (check.stalled, check.stopped_dead) == (True, False)
 
 
 def test_a_bases_wheel_loops_do_not_wind_up_while_it_is_held():

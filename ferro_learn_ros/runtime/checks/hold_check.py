@@ -66,7 +66,7 @@ class HoldCheck:
         asked, made, progress, pushing, carries_on, response = tracking
         size, speed = math.hypot(*asked), math.hypot(*asked[:2])
         ahead = speed > abs(asked[2])  # A turn that slows may only be sticking, as scrub does.
-        sets_off = progress > min(_GAINING, size / 2) > 0
+        sets_off = pushing and progress > max(min(_GAINING, size / 2), STILL)
         self.under_way = carries_on and (self.under_way or sets_off)
         stuck = regime is Regime.STUCK
         still = pushing and (stuck or math.hypot(*made) < min(STILL, size / 2))
