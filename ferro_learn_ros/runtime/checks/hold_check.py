@@ -80,7 +80,7 @@ class HoldCheck:
         if not (still or (slowed and speed > _GAINING)) or gaining:
             self._held_for, self._slowest, self._hit = 0.0, progress, False
         else:  # A slow IMU misses the impact.
-            lost = ahead and progress < _LEFT_SHARE * self._fastest
+            lost = ahead and max(progress, STILL) < _LEFT_SHARE * self._fastest
             self._hit |= regime is Regime.CONTACT or lost
         self._held_for += dt
         spinning = regime is Regime.SLIP and self._held_for > 2 * _STALL_TIME
