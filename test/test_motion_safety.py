@@ -144,6 +144,12 @@ def test_a_stop_that_a_slow_imu_misses_still_cuts_a_bases_command():
     assert rig.speeds[220:].max() < 1.5 * 0.31  # The commands on their way still wind it up.
 
 
+def test_a_brief_reversal_of_the_command_is_no_impact():
+    rig = rig_for(BASE)
+    rig.run(2.8, lambda now: Twist(now, -0.5 if 1.5 < now < 1.75 else 0.5, 0.0))
+    assert min(each.command[0] for each in rig.decisions[190:]) > 0.2
+
+
 def test_a_robot_that_drifts_as_its_reference_starts_has_not_been_stopped_dead():
     check = HoldCheck()
     for asked, made in [(0.015, 0.012)] * 5 + [(0.1, 0.0)] * 20:

@@ -53,7 +53,7 @@ class HoldCheck:
         self.stopped_dead = self._hit = False
         """Whether something has stopped it on its way."""
         self._free_for = math.inf
-        self._stalled_for = self._held_for = self._stopped_for = 0.0
+        self._asked_for = self._stalled_for = self._held_for = self._stopped_for = 0.0
         self._slowest = self._fastest = self._standstill = 0.0
 
     @property
@@ -74,7 +74,10 @@ class HoldCheck:
         self.stalled = self._stalled_for > _STALL_TIME
         slowed = dot(made, (*asked[:2], 0.0)) < speed * (_SLOWED_SHARE * speed - _SLOWED_SPARE)
         self._slowest = min(self._slowest, progress)
-        self._fastest = min(max(progress, self._fastest * math.exp(-dt / _IMPACT_TIME)), size)
+        self._asked_for = (self._asked_for + dt) * (pushing and carries_on)
+        fastest = max(progress, self._fastest * math.exp(-dt / _IMPACT_TIME))
+        # Until then, it may be slowing down for an earlier command.
+        self._fastest = min(fastest, size) if self._asked_for > response else 0.0
         freed = self._moves_again(dt, progress)
         gaining = freed if self.stopped_dead else progress > self._slowest + _GAINING
         if not (still or (slowed and speed > _GAINING)) or gaining:
