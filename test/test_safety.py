@@ -15,7 +15,7 @@ from ferro_learn_ros.control.safety.stopping import stopping_for
 from ferro_learn_ros.core.errors import InputError
 from ferro_learn_ros.core.messages import Calibration, Estimate
 from ferro_learn_ros.runtime import Command, Goal, Imu, Joints, Loop, Pose, Trajectory, Twist
-from ferro_learn_ros.sim import BASES, ROBOTS, Payload, Scene, Sensors
+from ferro_learn_ros.sim import BASES, ROBOTS, Payload, Scene, Sensors, Simulation
 from ferro_learn_ros.sim.courses import eight
 
 each_drive = pytest.mark.parametrize("robot", ["differential", "skid_steer"])
@@ -139,6 +139,16 @@ def test_the_end_of_a_ramp_is_not_overshot(base):
     rig.loop.arm()
     rig.run(3, lambda now: Twist(now, min(0.5 * now, 0.25), 0.0))
     assert 0.24 < rig.speeds.max() < 1.075 * 0.25
+
+
+def test_the_brake_does_not_wait_for_a_slow_imu():
+    rig, scene = Rig(BASES["six_wheels"]), Scene(slope=math.radians(-11))
+    rig.simulation = Simulation(rig.robot, scene, Sensors(imu_rate=10), delay=0.03)
+    rig.loop.arm()
+    rig.run(5.0, lambda now: Twist(now, 0.2, -0.02))
+    rig.loop.stop("asked to")
+    rig.run(2.0)
+    assert rig.speeds[-170:].max() < 0.03
 
 
 def test_a_wheel_that_rattles_in_its_backlash_is_not_taken_for_a_failing_brake():

@@ -34,7 +34,7 @@ from ferro_learn_ros.estimate.screening.poses import OwnOdometry, PoseScreen
 from ferro_learn_ros.estimate.traction import Traction
 from ferro_learn_ros.estimate.tuning import tuning
 from ferro_learn_ros.estimate.wheel_reader import WheelReading
-from ferro_learn_ros.templates.vehicle import Vehicle
+from ferro_learn_ros.templates.vehicle import WHEELS, Vehicle
 
 
 class Estimator:
@@ -76,6 +76,15 @@ class Estimator:
     def pose_time(self) -> float:
         """The stamp of the newest pose that tells where the robot is."""
         return self._poses.time
+
+    @property
+    def wheel_speeds(self) -> Array:
+        """rad/s by the newest reading, which may still be waiting for a slow or late IMU."""
+        estimated = self.motion.mean[WHEELS]
+        if not self._wheel_queue:
+            return estimated
+        read = np.array(self._wheel_queue[-1].treads) / self._settings.robot.wheel_radius
+        return np.where(np.isnan(read), estimated, read)
 
     @property
     def suspect(self) -> bool:

@@ -35,8 +35,10 @@ class ControlInputs:
     measured: float
     """The time of `state`."""
     state: Array
+    wheel_speeds: Array
+    """The newest. Those in `state` are only as new as the IMU's reading."""
     wheels_read: bool
-    """Whether the wheel speeds in `state` are current readings."""
+    """Whether they are current readings."""
     wheel_latency: float
     """s that those readings usually take to arrive."""
     wheel_period: float

@@ -205,7 +205,7 @@ class Driver:
             self._filter.reset()
             self.plan, self.limited, self._stopping = None, False, True
             self.actuation.begin_stop(inputs.model, inputs.slope)
-        speeds = inputs.state[WHEELS]
+        speeds = inputs.wheel_speeds
         if self._observed and not inputs.wheels_read:
             # Braking past rest drives the robot backwards, so the lower of two guesses counts.
             most = self._guess(inputs, *self._observed)[WHEELS]

@@ -180,7 +180,7 @@ class Loop:
         if self._driver is None:
             self._authority.watch(self._settings.command.silence)
             return self._decision(now, None)
-        inputs = self._situation(now)
+        inputs = self._control_inputs(now)
         if new_wheels:
             self._driver.observe(inputs)
         command = self._authority.command(self._driver, inputs, contradiction, self.pause_reason)
@@ -301,7 +301,7 @@ class Loop:
             settings=self._settings,
         )
 
-    def _situation(self, now: float) -> ControlInputs:
+    def _control_inputs(self, now: float) -> ControlInputs:
         perception, settings = self._perception, self._settings
         motion, regime = perception.motion, perception.regime(now)
         if regime is Regime.UNKNOWN:
@@ -320,6 +320,7 @@ class Loop:
             acts=now + self._commands.delay,
             measured=now if motion.time is None else motion.time,
             state=motion.mean,
+            wheel_speeds=perception.estimator.wheel_speeds,
             wheels_read=recent and not self._wheel_period.overdue(now),
             wheel_latency=self._wheel_period.latency,
             wheel_period=period,
