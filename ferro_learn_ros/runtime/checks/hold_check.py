@@ -77,13 +77,13 @@ class HoldCheck:
         self._asked_for = (self._asked_for + dt) * (pushing and carries_on)
         fastest = max(progress, self._fastest * math.exp(-dt / _IMPACT_TIME))
         # Until then, it may be slowing down for an earlier command.
-        self._fastest = min(fastest, size) if self._asked_for > response else 0.0
+        self._fastest = min(fastest, speed) if self._asked_for > response else 0.0
         freed = self._moves_again(dt, progress)
         gaining = freed if self.stopped_dead else progress > self._slowest + _GAINING
         if not (still or (slowed and speed > _GAINING)) or gaining:
             self._held_for, self._slowest, self._hit = 0.0, progress, False
         else:  # A slow IMU misses the impact.
-            lost = ahead and max(progress, STILL) < _LEFT_SHARE * self._fastest
+            lost = ahead and max(math.hypot(*made), STILL) < _LEFT_SHARE * self._fastest
             self._hit |= regime is Regime.CONTACT or lost
         self._held_for += dt
         spinning = regime is Regime.SLIP and self._held_for > 2 * _STALL_TIME
