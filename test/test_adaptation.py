@@ -239,3 +239,10 @@ def test_a_fits_standard_deviation_ends_with_its_version():
     assert applied.uncertainty("command_delay") == 0.01
     applied.take(*applied.fitted)
     assert applied.uncertainty("command_delay") == applied.estimates["command_delay"].std > 0.05
+
+
+def test_the_jolt_of_meeting_ice_in_a_turn_does_not_delay_learning_its_friction():
+    rig = Rig("skid_steer", Scene(events=(Friction(4.0, 0.15),)))
+    rig.loop.arm()
+    last = rig.run(5.2, lambda now: Twist(now, min(now, 1.2), min(now, 1.3)))
+    assert last.parameters["friction"].value == pytest.approx(0.15, abs=0.08)

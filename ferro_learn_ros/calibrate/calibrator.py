@@ -96,7 +96,7 @@ class RollingCalibrator:
         """Take one observation, and refit the last `window` seconds if enough is new."""
         self._window.extend([observation])
         self._window.follow(self._estimate)
-        self._refit_need += self._refit_need_of(
+        self._refit_need += observation.urgent + self._refit_need_of(
             self._window.newest / self._noise_ratio, observation.freedom
         )
         if due := not self._refit_need < 1:  # A NaN must reach the estimates, where it is seen.

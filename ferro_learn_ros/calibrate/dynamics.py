@@ -109,7 +109,7 @@ class DynamicCalibration:
         excites = frozenset(name for name in _NAMES if shown.get(name, True))
         # A small error in a scrubbing tyre's slip turns its force.
         tyre_error = tuning.TYRE_ERROR[0] + tuning.TYRE_ERROR[1] * np.abs(whole.across)
-        tyre_error *= 1 + (segment.vibration / tuning.HOPPING) ** 2
+        tyre_error *= 1 + (segment.bouncing / tuning.HOPPING) ** 2
         spread = np.where(sliding, tyre_error * self.calibrator.values["friction"], _UNKNOWN_FORCE)
         spinning = sliding.any() and not segment.gripping
         data = [
@@ -120,9 +120,8 @@ class DynamicCalibration:
             states.ravel(),
             inputs.ravel(),
         ]
-        return Observation(
-            segment.time, np.concatenate(data), noise, 2 + int(sliding.sum()), excites
-        )
+        freedom = 2 + int(sliding.sum())
+        return Observation(segment.time, np.concatenate(data), noise, freedom, excites, spinning)
 
     def _prove_friction(self, used: float, sliding: bool, noise: float) -> None:
         if sliding:

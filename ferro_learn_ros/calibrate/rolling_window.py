@@ -28,6 +28,8 @@ class Observation:
     """How many independent residuals it has."""
     excites: frozenset[str]
     """The parameters that it shows above its noise. It does not update the others."""
+    urgent: bool = False
+    """Whether the window is to be refitted at once, as while the wheels slip."""
 
 
 class Window:

@@ -19,7 +19,7 @@ POINTS = 6
 _SHARES = np.linspace(0, 1, POINTS)
 _REGIMES = list(Regime)
 _TIME, _REGIME, _GYRO, _SPEED_STD, _VIBRATION, _RADIUS, _SLOPE = range(7)
-_SLIDING_SPEED, _SEPARATION, _SEPARATION_STD, _STATE = range(7, 11)
+_SLIDING_SPEED, _SEPARATION, _SEPARATION_STD, _BOUNCING, _STATE = range(7, 12)
 
 _EXCLUDED = {Regime.STUCK, Regime.CONTACT, Regime.AIRBORNE, Regime.UNKNOWN}
 
@@ -46,12 +46,14 @@ class Sample:
     """m/s beyond which a contact patch slides, rather than creeps."""
     separation: float = math.nan
     separation_std: float = math.inf
+    bouncing: float = 0.0
+    """The mean vertical m/s². `vibration` is their peak, which one jolt raises for a second."""
 
     def row(self) -> Array:
         """Return the sample as `Segmenter.add` takes it."""
         code = _REGIMES.index(self.regime)
         head = [self.time, code, self.gyro, self.speed_std, self.vibration, self.radius, self.slope]
-        head += self.sliding_speed, self.separation, self.separation_std
+        head += self.sliding_speed, self.separation, self.separation_std, self.bouncing
         return np.array(head + self.state.tolist() + self.inputs.tolist() + self.commands.tolist())
 
 
@@ -79,6 +81,7 @@ class Segment:
     sliding_speed: float = tuning.sliding_speed
     separation: float = math.nan
     separation_std: float = math.inf
+    bouncing: float = 0.0
 
 
 class Segmenter:
@@ -135,4 +138,5 @@ class Segmenter:
             sliding_speed=most[_SLIDING_SPEED],
             separation=last[_SEPARATION],
             separation_std=last[_SEPARATION_STD],
+            bouncing=most[_BOUNCING],
         )

@@ -47,7 +47,7 @@ class SlidingFriction:
         if not segment.gripping and slide.shows_friction(segment.sliding_speed):
             self._least = 0.0
             shown = np.array([slide.friction])
-            return Observation(segment.time, shown, noise, 1, frozenset(["friction"]))
+            return Observation(segment.time, shown, noise, 1, frozenset(["friction"]), urgent=True)
         self._least = max(self._least, slide.used - 1.5 * noise)
         if self._least > self.calibrator.values["friction"]:
             self.calibrator.reopen("friction", tuning.FRICTION_HEADROOM * self._least)

@@ -47,8 +47,8 @@ MOMENTUM_NOISE = (0.002, 0.3, 0.001)
 """m/s in a segment's change of speed: a constant, and shares of the speed's and the IMU's noise."""
 TYRE_ERROR = (1.2, 4.0)
 """How uncertain a sliding tyre's force is, for each unit of friction; and more, if it scrubs."""
-HOPPING = 0.5
-"""m/s² of vibration that double that. A wheel that hops slides when it bears least."""
+HOPPING = 0.18
+"""m/s² of bouncing that double that. A wheel that hops slides when it bears least."""
 WIDEST = {"mass": 0.12, "yaw_inertia": 0.18, "mass_x": 0.08, "wheel_separation": 0.06}
 """The largest identified standard deviation, as a share of the value. These priors follow the robot
 file, and a third of them says little if that is far off. A caster's drag mimics a small mass_x."""

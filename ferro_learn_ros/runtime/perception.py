@@ -186,6 +186,7 @@ class Perception:
             speed_std=wheels.body.speed_std if sensing.accelerometer else sensing.tread_std,
             sliding_speed=sliding_speed,
             vibration=estimator.vertical.vibration,
+            bouncing=estimator.vertical.bouncing,
             radius=self.motion.radius,
             separation=separation.value,
             separation_std=separation.std,
