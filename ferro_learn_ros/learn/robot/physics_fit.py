@@ -21,8 +21,9 @@ from ferro_learn_ros.templates.vehicle import Vehicle
 
 _PASSES = 6
 """Which tyres slide depends on the values, so the segments are read again with each result."""
-_SETTLED = 0.5
-"""Standard deviations by which no value moves any more in a fit that has converged."""
+_SETTLED, _UNDETERMINED = 0.5, 2.0
+"""Standard deviations by which an identified value still moves in a fit that has converged; and any
+other, as values that act alike may go on trading places."""
 _DISAGREEMENT = 3.0
 """Standard deviations between two fits, beyond which chance does not explain them."""
 _GEOMETRY = ("wheel_separation", "tyre_creep")
@@ -92,7 +93,8 @@ def calibrate(vehicle: Vehicle, segments: Sequence[Segment]) -> Physics:
         dynamics.calibrator.fit_all(observations)
         estimates = dynamics.calibrator.estimates()
         converged = all(
-            abs(each.value - known.get(name, np.inf)) < _SETTLED * each.std
+            abs(each.value - known.get(name, np.inf))
+            < (_SETTLED if each.identified else _UNDETERMINED) * each.std
             for name, each in estimates.items()
         )
         known = {name: each.value for name, each in estimates.items()}
