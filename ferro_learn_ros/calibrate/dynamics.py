@@ -121,7 +121,9 @@ class DynamicCalibration:
             inputs.ravel(),
         ]
         freedom = 2 + int(sliding.sum())
-        return Observation(segment.time, np.concatenate(data), noise, freedom, excites, spinning)
+        return Observation(
+            segment.time, np.concatenate(data), noise, freedom, excites, urgent=spinning
+        )
 
     def _prove_friction(self, used: float, sliding: bool, noise: float) -> None:
         if sliding:

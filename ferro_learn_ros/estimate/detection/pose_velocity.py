@@ -23,6 +23,11 @@ class PoseVelocity:
         self.speed_noise = self.turn_noise = 0.0
         self._last: tuple[float, complex, float, complex, float] | None = None
 
+    @property
+    def least_speed(self) -> float:
+        """The m/s from which the localiser shows motion, beyond its noise."""
+        return tuning.still_speed + tuning.false_alarms * self.speed_noise
+
     def current(self, time: float) -> bool:
         """Say whether the last pose is recent enough to use."""
         return time - self.time < 2 * tuning.comparison_time

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,14 +66,17 @@ class Evidence(NamedTuple):
         lead, traction, pose = self.wheels.body.error_x, self.traction, self.pose
         if abs(lead) < tuning.still_speed:
             return False
-        if pose:
-            least = max(tuning.still_speed + tuning.false_alarms * pose.speed_noise, abs(lead) / 3)
-            if math.copysign(1, lead) * pose.speed_error > least:
-                return True
+        sign = math.copysign(1, lead)
+        if pose and sign * pose.speed_error > max(pose.least_speed, abs(lead) / 3):
+            return True
         return traction is not None and (
-            -math.copysign(1, lead) * traction.forward
-            > tuning.free_force + tuning.spin_up_error * abs(traction.forward_spin_up)
+            -sign * traction.forward > _least_force(traction.forward_spin_up)
         )
+
+
+def _least_force(spin_up: Any) -> Any:
+    """Return the force that proves contact with the ground, beside what spins a wheel up."""
+    return tuning.free_force + tuning.spin_up_error * abs(spin_up)
 
 
 class RegimeDetector:
@@ -193,7 +196,7 @@ class RegimeDetector:
             speed, rolling = abs(pose.speed + pose.speed_error), abs(sum(treads)) / len(treads)
             if self.regime is not Regime.STUCK:  # The pose's speed lags, and so must the wheels'.
                 rolling = min(rolling, abs(pose.speed))
-            least = tuning.still_speed + tuning.false_alarms * pose.speed_noise
+            least = pose.least_speed
             self.standing |= speed < least < rolling - 2 * speed
             self.refuted = speed < least < abs(pose.speed) - 2 * speed
         if self.standing and evidence.slip_refuted:
@@ -239,8 +242,7 @@ class RegimeDetector:
         traction, vertical, airborne = evidence.traction, evidence.vertical, self._air_time > 0
         free = sliding and traction is not None
         if free and traction:
-            most = tuning.free_force + tuning.spin_up_error * np.abs(traction.spin_up)
-            free = bool(np.all(np.abs(traction.force) < most))
+            free = bool(np.all(np.abs(traction.force) < _least_force(traction.spin_up)))
         raised = airborne and vertical.raised
         swaying = (vertical.swaying and (evidence.idle or raised)) or (raised and vertical.unsteady)
         proven = self._free.vote(free, evidence.dt) or (free and airborne)
